@@ -1,0 +1,95 @@
+"""A model as plain data: what the reader makes, passes rewrite and the planner walks."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .errors import printable
+
+Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+DType: TypeAlias = "np.dtype[Any]"
+Shape: TypeAlias = tuple[int, ...]
+
+
+class ValueInfo(NamedTuple):
+    """An input or output as the model declares it.
+
+    A free size is its name, or None. `shape` or `dtype` is None where the model does not give it.
+    """
+
+    name: str
+    dtype: "DType | None"
+    shape: tuple[int | str | None, ...] | None
+
+
+class Node:
+    """One use of an operator.
+
+    An omitted optional input or output is "". Attributes are int, float, str, arrays, Graphs, or tuples of those.
+    `op` carries its domain, unless that is ONNX's own: "com.microsoft.QGemm". The runtime's fused forms are in the
+    domain "weebill", which no file may use.
+    """
+
+    __slots__ = ("attrs", "inputs", "name", "op", "outputs")
+
+    def __init__(
+        self, op: str, inputs: list[str], outputs: list[str], attrs: dict[str, Any] | None = None, name: str = ""
+    ) -> None:
+        self.op = op
+        self.inputs = inputs
+        self.outputs = outputs
+        self.attrs = {} if attrs is None else attrs
+        self.name = name or next(iter(outputs), "")
+
+    def __str__(self) -> str:
+        return f'{printable(self.op.removeprefix("weebill."))} "{printable(self.name)}"'
+
+    def __repr__(self) -> str:
+        return f"<{self} {self.inputs} -> {self.outputs}>"
+
+    def subgraphs(self) -> list["Graph"]:
+        return [value for value in self.attrs.values() if isinstance(value, Graph)]
+
+    def reads(self) -> list[str]:
+        """Every name that the node reads: its inputs, and what its subgraphs take from outside."""
+        names = [name for name in self.inputs if name]
+        for graph in self.subgraphs():
+            names += graph.captured()
+        return names
+
+
+class Graph:
+    """Nodes in an order that can run, and the constants that they read.
+
+    Once normalized, a name is defined once in the whole model, subgraphs included; every constant is in the outermost
+    graph, C-contiguous, aligned and never written to; and every operator is in its current form.
+    """
+
+    def __init__(
+        self,
+        nodes: list[Node],
+        inputs: list[ValueInfo],
+        outputs: list[ValueInfo],
+        constants: dict[str, Array] | None = None,
+        metadata: dict[str, str] | None = None,
+    ) -> None:
+        self.nodes = nodes
+        self.inputs = inputs
+        self.outputs = outputs
+        self.constants = {} if constants is None else constants
+        self.metadata = {} if metadata is None else metadata
+
+    def walk(self) -> Iterator["Graph"]:
+        """Yield this graph, then every graph nested in it."""
+        yield self
+        for node in self.nodes:
+            for graph in node.subgraphs():
+                yield from graph.walk()
+
+    def captured(self) -> list[str]:
+        """The names that a subgraph takes from the graphs around it."""
+        own = {info.name for info in self.inputs} | set(self.constants)
+        own.update(name for node in self.nodes for name in node.outputs)
+        read = [name for node in self.nodes for name in node.reads()] + [info.name for info in self.outputs]
+        return [name for name in dict.fromkeys(read) if name not in own]

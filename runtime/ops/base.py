@@ -1,0 +1,105 @@
+"""What an operator is, and the registry of them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Protocol, TypeAlias
+
+from ..builder import Builder
+from ..errors import InputError, ModelError, UnsupportedError, printable
+from ..graph import Array, DType, Node, Shape
+from ..tensor import Tensor
+
+Type: TypeAlias = tuple[DType, Shape]
+
+REQUIRED: Any = object()
+"""In `Operator.attributes`: the attribute has no default."""
+
+REGISTRY: dict[str, type["Operator"]] = {}
+
+
+class Editor(Protocol):
+    """What `Operator.upgrade` may do to the graph around its node."""
+
+    def constant(self, value: Array) -> str:
+        """Add a constant, and return its name."""
+
+    def name(self) -> str:
+        """Return an unused name for a tensor."""
+
+
+class Operator:
+    """One node, ready to be planned. A subclass with `names` registers itself.
+
+    A subclass gives two methods, which take the node's inputs as arguments, None for an omitted one:
+
+    - `infer(*tensors)` checks types and shapes, and returns the output's (dtype, shape), or a list of them.
+    - `evaluate(*arrays)` computes with NumPy, and returns an array, or a list of them. It leaves its inputs unchanged.
+
+    That is enough to run. One that has a kernel, or whose result is a view, also gives `plan(builder, *tensors)`, which
+    returns a tensor or a list of them. An operator without `evaluate` is never folded.
+
+    The constructor checks the attributes. Errors need not name the node: the caller adds that.
+    """
+
+    names: ClassVar[tuple[str, ...]] = ()
+    since: ClassVar[int] = 1
+    """The oldest opset whose form of the operator `upgrade` understands."""
+    attributes: ClassVar[Mapping[str, Any]] = {}
+    """Every attribute, with its default. Any other is refused."""
+    arity: ClassVar[tuple[int, int | None]] = (1, 1)
+    """The least and the most inputs; None for any number."""
+
+    deciding: tuple[int, ...] = ()
+    """The inputs whose values `infer` and `plan` need. The planner sees to it that they are known."""
+    packs: tuple[int, ...] = ()
+    """The inputs that `plan` reads only through `Builder.packed`. Constants there have `weights` and no `value`."""
+    eager: bool = False
+    """The output's shape is known only once it is computed. Such an operator has `evaluate` alone."""
+    random: bool = False
+    """The output differs from run to run, so it is never folded."""
+    reads_data: bool = True
+    """False if the output depends on the input's shape alone."""
+    takes_pending: bool = False
+    """`plan` accepts pending tensors, and calls `Builder.stored` on those that it cannot extend."""
+
+    infer: Callable[..., "Type | list[Type]"]
+    evaluate: Callable[..., "Array | list[Array]"]
+    plan: Callable[..., "Tensor | list[Tensor]"]
+
+    def __init_subclass__(cls) -> None:
+        REGISTRY.update(dict.fromkeys(cls.__dict__.get("names", ()), cls))
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.attrs = {**self.attributes, **node.attrs}
+        for name, value in self.attrs.items():
+            if name not in self.attributes:
+                raise UnsupportedError(f'attribute "{printable(name)}" is not supported')
+            if value is REQUIRED:
+                raise ModelError(f'attribute "{name}" is missing')
+        least, most = self.arity
+        if len(node.inputs) < least or not all(node.inputs[:least] if most is not None else node.inputs):
+            raise ModelError(f"a required input is missing: it has {sum(map(bool, node.inputs))}, and needs {least}")
+        if most is not None and len(node.inputs) > most:
+            raise ModelError(f"it has {len(node.inputs)} inputs, but takes at most {most}")
+
+    @classmethod
+    def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
+        """Return nodes that mean at opset `target` what `node` means at `opset`."""
+        return [node]
+
+    def plan_numpy(self, builder: Builder, *inputs: Tensor | None) -> list[Tensor]:
+        """Plan one step that calls `evaluate`: the default `plan`, and the fallback of one that has a kernel."""
+        types = self.infer(*inputs)
+        outputs = [builder.new(*kind) for kind in (types if isinstance(types, list) else [types])]
+        builder.numpy(self.evaluate, inputs, outputs)
+        return outputs
+
+
+Operator.plan = Operator.plan_numpy
+
+
+def axis_index(axis: int, ndim: int) -> int:
+    """Check an axis that may count from the end, and return it counted from the start."""
+    if not -ndim <= axis < ndim:
+        raise InputError(f"axis {axis} is out of range for {ndim} dimensions")
+    return axis % ndim

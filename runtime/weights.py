@@ -1,0 +1,65 @@
+"""A model's weights, packed once per layout and shared by all its plans and clones."""
+
+from typing import Protocol
+
+import numpy as np
+
+from .graph import Array, DType, Shape
+
+ALIGNMENT = 64
+
+
+class Layout(Protocol):
+    """How a kernel wants its weights. Layouts that pack alike are equal and hash alike."""
+
+    def packed_type(self, shape: Shape) -> tuple[DType, Shape]:
+        """The type and shape of the packed form of weights of this shape."""
+
+    def pack(self, source: Array, packed: Array) -> None:
+        """Fill all of `packed`."""
+
+    def unpack(self, packed: Array, shape: Shape) -> "Array | None":
+        """Undo `pack`, at best as a cheap view; or return None if that cannot be done."""
+
+
+class Weights:
+    """One constant. Its source is dropped as soon as a packing exists that can give it back."""
+
+    __slots__ = ("_packed", "_source", "shape")
+
+    def __init__(self, source: Array) -> None:
+        self.shape: Shape = source.shape
+        self._source: Array | None = source
+        self._packed: dict[tuple[type, Layout], Array] = {}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in [self._source, *self._packed.values()] if array is not None)
+
+    def source(self) -> Array:
+        source = self._source
+        if source is None:
+            undone = (layout.unpack(packed, self.shape) for (_, layout), packed in list(self._packed.items()))
+            source = next(array for array in undone if array is not None)
+        return source
+
+    def find(self, layout: Layout) -> "Array | None":
+        return self._packed.get((type(layout), layout))
+
+    def pack(self, layout: Layout) -> Array:
+        """Add a packing. Clones may race here without a lock: both pack, and both get the one that was stored first."""
+        packed = aligned_empty(*layout.packed_type(self.shape))
+        layout.pack(self.source(), packed)
+        packed = self._packed.setdefault((type(layout), layout), packed)
+        if self._source is not None and layout.unpack(packed, self.shape) is not None:
+            self._source = None
+        return packed
+
+
+def aligned_empty(dtype: DType, shape: Shape) -> Array:
+    """An array that starts on a cache line, so that no vector load straddles two."""
+    nbytes = dtype.itemsize
+    for size in shape:
+        nbytes *= size
+    raw = np.empty(nbytes + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % ALIGNMENT)
