@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 
 from ._kernels.copy import Copy
 from ._kernels.stream import Isa, Kernel
-from .cache import Cache
+from .cache import ARRAY_BYTES, Cache, Key
+from .errors import show_shape
 from .graph import Array, DType, Node, Shape
 from .numpy_step import NumpyStep
-from .tensor import Buffer, Tensor, dense_strides, known
+from .tensor import CONSTANT, Buffer, Tensor, dense_strides, known
 from .weights import Layout, Weights
 
 K = TypeVar("K")
@@ -28,22 +29,28 @@ class Builder:
         self.buffers: list[Buffer] = []
         self.in_place: dict[Buffer, list[Buffer]] = {}
         """For a step's output, the inputs whose place it may take if they die at that step."""
-        self.descriptors: list[Any] = []
-        """The cache keys of the descriptors that the steps use."""
+        self.descriptors: dict[Key, Any] = {}
+        """Those that the steps use. They enter the cache with the finished plan."""
+        self.constant_bytes = 0
+        """The size of the constants that only this plan holds."""
         self._cache = cache
         self._reserve = reserve
 
     def new(self, dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> Tensor:
         """A tensor in the arena, without gaps, its axes in C order or in `order` (outermost first)."""
         buffer = Buffer(prod(shape) * dtype.itemsize)
+        if buffer.nbytes > 1 << 20:
+            self._reserve(buffer.nbytes, f"a tensor of shape {show_shape(shape)}")
         self.buffers.append(buffer)
         return Tensor(dtype, shape, dense_strides(shape, order), buffer)
 
     def descriptor(self, kind: Callable[..., K], *geometry: Any) -> K:
         """Return `kind(isa, *geometry)`, from the cache if it is there. The geometry is the key, so it is hashable."""
         key = (kind, geometry)
-        self.descriptors.append(key)
-        descriptor: K = self._cache.descriptor(key, self.isa)
+        descriptor: K | None = self._cache.descriptor(key, self.descriptors)
+        if descriptor is None:
+            descriptor = kind(self.isa, *geometry)
+        self.descriptors[key] = descriptor
         return descriptor
 
     def step(self, kernel: Kernel | NumpyStep, *operands: Tensor | None, in_place: bool = False) -> None:
@@ -57,6 +64,8 @@ class Builder:
                 buffer = tensor.buffer
                 if buffer.first < 0:
                     buffer.first = index
+                    if buffer.slot == CONSTANT:
+                        self.constant_bytes += buffer.nbytes + ARRAY_BYTES
                 buffer.last = index
         if in_place:
             self._allow_in_place(*operands)
@@ -118,11 +127,11 @@ class Builder:
         if weights is None and tensor.value is not None:
             weights = Weights(tensor.value)
         if weights is not None and (array := weights.find(layout)) is not None:
-            return known(array)
+            return known(array, shared=True)
         dtype, shape = layout.packed_type(tensor.shape)
         if weights is not None:
             self._reserve(prod(shape) * dtype.itemsize, "packed weights")
-            return known(weights.pack(layout))
+            return known(weights.pack(layout), shared=weights is tensor.weights)
         result = self.new(dtype, shape)
         self.numpy(lambda source: Weights(source).pack(layout), [tensor], [result])
         return result

@@ -125,9 +125,11 @@ def channels_last(ndim: int) -> Shape:
     return (0, *range(2, ndim), 1)
 
 
-def known(value: Array) -> Tensor:
-    """A tensor whose data is at hand while planning."""
+def known(value: Array, shared: bool = False) -> Tensor:
+    """A tensor whose data is at hand while planning. Unless `shared` with the model, it counts as part of the plan."""
     value = np.asarray(value, order="C")
     tensor = Tensor(value.dtype, value.shape, dense_strides(value.shape), Buffer(value.nbytes, CONSTANT, value))
     tensor.value = value
+    if shared:
+        tensor.buffer.first = 0
     return tensor

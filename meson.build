@@ -1,0 +1,28 @@
+project(
+  'weebill',
+  'c',
+  'cython',
+  license: 'MIT',
+  meson_version: '>=1.10',
+  default_options: ['buildtype=release', 'c_std=gnu11'],
+)
+
+py = import('python').find_installation(pure: false)
+cc = meson.get_compiler('c')
+
+# Every fused multiply-add is written out. One that the compiler made up would change quantization codes.
+add_project_arguments('-ffp-contract=off', '-fno-math-errno', language: 'c')
+
+subdir('pyx')
+
+caches = []
+foreach folder : ['.', '_kernels', 'cli', 'onnx', 'ops', 'ort', 'passes', 'quantize']
+  caches += folder == '.' ? '__pycache__' : folder / '__pycache__'
+endforeach
+install_subdir(
+  'runtime',
+  install_dir: py.get_install_dir() / 'weebill',
+  strip_directory: true,
+  exclude_directories: caches,
+  install_tag: 'python-runtime',
+)

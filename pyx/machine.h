@@ -1,0 +1,64 @@
+/* What the stream needs from the CPU and the system, and Cython cannot say: atomics, float flags and a clock. */
+#ifndef WB_MACHINE_H
+#define WB_MACHINE_H
+
+#include <sched.h>
+#include <stdint.h>
+#include <time.h>
+
+#ifdef _OPENMP
+#define WB_OPENMP _OPENMP
+#else
+#define WB_OPENMP 0
+#endif
+
+static inline uint32_t wb_read(const uint32_t *word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
+static inline void wb_write(uint32_t *word, uint32_t value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
+static inline void wb_subtract(uint32_t *word, uint32_t value) { __atomic_fetch_sub(word, value, __ATOMIC_ACQ_REL); }
+static inline int wb_exchange(uint32_t *word, uint32_t expected, uint32_t value) {
+    return __atomic_compare_exchange_n(word, &expected, value, 0, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+}
+
+/* One turn of a busy wait. Now and then it gives way, in case the thread waited for needs this core. */
+static inline void wb_relax(unsigned turn) {
+    if (turn % 512 == 511) sched_yield();
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__) || __ARM_ARCH >= 7
+    __asm__ volatile("yield");
+#endif
+}
+
+/* The thread's floating-point control word, and the bits in it that flush subnormals to zero. */
+#if defined(__x86_64__)
+#define WB_FLUSH 0x8040
+#define WB_GET_FLAGS(flags) __asm__ volatile("stmxcsr %0" : "=m"(flags))
+#define WB_SET_FLAGS(flags) __asm__ volatile("ldmxcsr %0" : : "m"(flags) : "memory")
+#elif defined(__aarch64__)
+#define WB_FLUSH (1 << 24)
+#define WB_GET_FLAGS(flags) __asm__ volatile("mrs %x0, fpcr" : "=r"(flags))
+#define WB_SET_FLAGS(flags) __asm__ volatile("msr fpcr, %x0" : : "r"((uint64_t)flags) : "memory")
+#elif defined(__arm__) && defined(__ARM_FP)
+#define WB_FLUSH (1 << 24)
+#define WB_GET_FLAGS(flags) __asm__ volatile("vmrs %0, fpscr" : "=r"(flags))
+#define WB_SET_FLAGS(flags) __asm__ volatile("vmsr fpscr, %0" : : "r"(flags) : "memory")
+#else
+#define WB_FLUSH 0
+#define WB_GET_FLAGS(flags) flags = 0
+#define WB_SET_FLAGS(flags) (void)flags
+#endif
+
+static inline uint32_t wb_float_flags(void) {
+    uint32_t flags;
+    WB_GET_FLAGS(flags);
+    return flags;
+}
+static inline void wb_set_float_flags(uint32_t flags) { WB_SET_FLAGS(flags); }
+
+static inline double wb_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + 1e-9 * now.tv_nsec;
+}
+
+#endif

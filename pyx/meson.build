@@ -1,0 +1,73 @@
+# Cython modules, one a kernel family. The stream is built apart, because it carries the tiles.
+modules = [
+  'copy',
+]
+
+# Declarations that modules share.
+declarations = [
+  'gemm',
+  'stream',
+  'transpose',
+]
+
+# Families of tiles: simd/NAME.c is compiled once for each instruction set of its kind.
+families = {
+  'float': [
+    'gemm',
+    'transpose',
+  ],
+  'integer': [
+  ],
+}
+
+subdir('simd')
+
+# Cython finds a .pxd only in a folder that is named after its package.
+foreach name : declarations
+  configure_file(input: name + '.pxd', output: name + '.pxd', copy: true, build_subdir: 'weebill/_kernels')
+endforeach
+
+checks = get_option('bounds_checks') ? 'True' : 'False'
+cython_args = [
+  '-3',
+  '-I' + meson.current_build_dir(),
+  '--shared=weebill._kernels._shared',
+  '-Xboundscheck=@0@,wraparound=False,initializedcheck=False,cdivision=True'.format(checks),
+  '-Xbinding=False,auto_pickle=False',
+]
+# The loops that matter are in the tiles; the rest is built for size and a quick compile.
+c_args = ['-O2', '-DCYTHON_CLINE_IN_TRACEBACK=0', '-DCYTHON_COMPRESS_STRINGS=0']
+link_args = get_option('debug') or get_option('b_sanitize') not in ['none', ''] ? [] : cc.get_supported_link_arguments('-s')
+extension = {
+  'c_args': c_args,
+  'link_args': link_args,
+  'include_directories': include_directories('.', 'simd'),
+  'limited_api': '3.11',
+  'install': true,
+  'subdir': 'weebill/_kernels',
+}
+
+# Cython's memoryview support, once for all modules.
+shared = custom_target(
+  output: '_shared.c',
+  command: [meson.get_compiler('cython').cmd_array(), '-3', '--generate-shared=@OUTPUT@'],
+)
+py.extension_module('_shared', shared, kwargs: extension)
+
+py.extension_module(
+  'stream',
+  'stream.pyx',
+  cython_args: cython_args + ['--module-name=weebill._kernels.stream'],
+  dependencies: [dependency('openmp', required: get_option('openmp')), dependency('threads'), libm],
+  link_with: tiles,
+  kwargs: extension,
+)
+foreach name : modules
+  py.extension_module(
+    name,
+    name + '.pyx',
+    cython_args: cython_args + ['--module-name=weebill._kernels.' + name],
+    dependencies: libm,
+    kwargs: extension,
+  )
+endforeach

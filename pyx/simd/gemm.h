@@ -1,0 +1,41 @@
+/* The float matrix product behind convolutions, deconvolutions, MatMul and the recurrent operators. */
+#ifndef WB_GEMM_H
+#define WB_GEMM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "epilogue.h"
+
+/* C = epilogue(bias + A B + addend), for any number of rows and one panel of B. Strides and offsets count floats.
+ *
+ * A row of A is `tap_count` runs of `depth` floats, which start at `taps` from the row's start: a convolution reads its
+ * windows in place. Row r starts at a_rows[r], or at r * a_stride without that table; the same holds for C.
+ */
+struct gemm_call {
+    const float *a;
+    const int32_t *a_rows, *taps; /* no taps: one run at 0 */
+    ptrdiff_t a_stride, tap_count, depth;
+    const float *b; /* tap_count * depth rows, each readable up to a whole number of vectors */
+    ptrdiff_t b_stride;
+    float *c;
+    const int32_t *c_rows;
+    ptrdiff_t c_stride;
+    ptrdiff_t rows, columns; /* columns <= GEMM_VECTORS * lanes */
+    const float *bias;       /* or NULL */
+    const float *addend;     /* or NULL; it may be C itself */
+    ptrdiff_t addend_stride;
+    const void *ahead; /* what the caller reads next, to be fetched meanwhile; or NULL */
+    ptrdiff_t ahead_bytes;
+    struct epilogue epilogue;
+};
+
+#define GEMM_VECTORS 3
+
+struct gemm_tiles {
+    int lanes;
+    int rows[GEMM_VECTORS]; /* of a tile that is 1, 2 and 3 vectors wide */
+    void (*panel)(const struct gemm_call *call);
+};
+
+#endif

@@ -1,0 +1,44 @@
+# Compiles each family of tiles once per instruction set, and tells dispatch.c which tables exist.
+
+# set: [compiler flags, kinds of family that are built for it]
+sets = {'generic': [[], ['float', 'integer']]}
+cpu = host_machine.cpu_family()
+if cpu == 'x86_64'
+  avx2 = ['-DWB_AVX2', '-mavx2', '-mfma', '-mf16c']
+  avx512 = ['-DWB_AVX512', '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma', '-mf16c']
+  sets += {
+    'avx2': [avx2, ['float', 'integer']],
+    'avx512': [avx512, ['float']],
+    'avx512vnni': [avx512 + ['-DWB_VNNI', '-mavx512vnni'], ['integer']],
+  }
+elif cpu == 'aarch64'
+  sets += {
+    'neon': [['-DWB_NEON'], ['float', 'integer']],
+    'neondot': [['-DWB_NEON', '-DWB_DOT', '-march=armv8.2-a+dotprod'], ['integer']],
+  }
+elif cpu == 'arm'
+  sets += {'neon': [['-DWB_NEON', '-march=armv7-a', '-mfpu=neon'], ['float', 'integer']]}
+endif
+
+libm = cc.find_library('m', required: false)
+tiles = []
+tables = ''
+foreach set, build : sets
+  sources = []
+  foreach kind : build[1]
+    foreach family : families[kind]
+      sources += family + '.c'
+      tables += ' X(@0@,@1@)'.format(family, set)
+    endforeach
+  endforeach
+  if sources.length() > 0
+    tiles += static_library(set, sources, c_args: build[0] + ['-DWB_SET=' + set], gnu_symbol_visibility: 'hidden')
+  endif
+endforeach
+tiles = static_library(
+  'dispatch',
+  'dispatch.c',
+  c_args: '-DWB_TABLES(X)=' + tables,
+  link_with: tiles,
+  gnu_symbol_visibility: 'hidden',
+)

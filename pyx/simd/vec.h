@@ -1,0 +1,53 @@
+/* A thin layer over each instruction set's vectors, so that a tile is written once.
+ *
+ * A set's header gives `vec` (VL floats), `ivec` (VL 32-bit integers), VREGS (how many vector registers there are) and
+ * the primitives that vec_generic.h documents. Tiles do arithmetic through these only: on armv7, GCC turns + and * on
+ * float vectors into scalar code. Nothing here needs alignment beyond the element's, or touches memory past a count.
+ */
+#ifndef WB_VEC_H
+#define WB_VEC_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define NOINLINE static __attribute__((noinline))
+/* Loops over registers have constant bounds and must unroll, or their arrays end up in memory. */
+#if defined(__clang__)
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL _Pragma("GCC unroll 32")
+#endif
+#define ROLLED _Pragma("GCC unroll 1")
+
+/* Defines this set's table of a family: TILES(gemm) = {...} is a `struct gemm_tiles`. */
+#define TILES(family) TILES_OF(family, WB_SET)
+#define TILES_OF(family, set) TILES_NAMED(family, set)
+#define TILES_NAMED(family, set) const struct family##_tiles wb_##family##_##set
+
+#if defined(WB_AVX512)
+#include "vec_avx512.h"
+#elif defined(WB_AVX2)
+#include "vec_avx2.h"
+#elif defined(WB_NEON)
+#include "vec_neon.h"
+#else
+#include "vec_generic.h"
+#endif
+
+INLINE vec v_zero(void) { return v_splat(0.0f); }
+/* NaN stays NaN. */
+INLINE vec v_clamp(vec x, vec low, vec high) { return v_min(high, v_max(low, x)); }
+/* The first n floats, for any n from 1 up. */
+INLINE vec v_load_upto(const float *p, ptrdiff_t n) { return n >= VL ? v_load(p) : v_load_part(p, n); }
+INLINE void v_store_upto(float *p, vec x, ptrdiff_t n) { n >= VL ? v_store(p, x) : v_store_part(p, x, n); }
+
+#ifndef V_LANES
+/* Where a broadcast from memory costs no more than a load, "four floats in a register" is only their address. */
+typedef const float *quad;
+INLINE quad q_load(const float *p) { return p; }
+INLINE vec v_fma_lane(vec a, quad q, int lane, vec c) { return v_fma(a, v_splat(q[lane]), c); }
+#endif
+
+#endif

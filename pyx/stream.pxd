@@ -1,0 +1,54 @@
+# What a kernel module needs from the stream.
+
+from libc.stdint cimport int32_t, int64_t, uint8_t
+
+
+cdef struct Operand:
+    char* data  # the tensor's first element, or NULL for an omitted operand
+    Py_ssize_t nbytes  # from there to the end of its buffer
+
+cdef struct Call:
+    const Operand* operands  # as given to Builder.step: outputs first
+    Py_ssize_t count
+    Operand scratch  # this thread's own, on a cache line, with undefined contents
+
+
+cdef class Isa:
+    cdef readonly str name
+    cdef readonly int lanes
+    cdef dict tables
+    cdef const void* tiles(self, str family) except NULL
+
+
+cdef class Kernel:
+    cdef readonly str name
+    cdef readonly Py_ssize_t tasks, scratch_bytes, table_bytes
+    cdef readonly double flops, cost
+    cdef readonly bint exact
+    cdef void** tables
+    cdef void* table(self, Py_ssize_t count, Py_ssize_t itemsize) except NULL
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil
+
+
+# Typed memoryviews of an operand. They have no owning object, so making and dropping one needs neither the GIL nor an
+# atomic count, and the build with bounds checks tests every index against the operand's buffer.
+cdef extern from *:
+    """
+    #define WB_VIEW(operand, size) ((__Pyx_memviewslice){ \
+        (struct __pyx_memoryview_obj *)Py_None, (operand).data, {(operand).nbytes / (size)}, {size}, {-1}})
+    #define WB_VIEW_1(operand) WB_VIEW(operand, 1)
+    #define WB_VIEW_4(operand) WB_VIEW(operand, 4)
+    #define WB_VIEW_8(operand) WB_VIEW(operand, 8)
+    """
+    uint8_t[::1] octets "WB_VIEW_1"(Operand operand) noexcept nogil
+    float[::1] floats "WB_VIEW_4"(Operand operand) noexcept nogil
+    int32_t[::1] ints "WB_VIEW_4"(Operand operand) noexcept nogil
+    int64_t[::1] longs "WB_VIEW_8"(Operand operand) noexcept nogil
+
+
+cdef inline Py_ssize_t ceil_div(Py_ssize_t size, Py_ssize_t part) noexcept nogil:
+    return (size + part - 1) // part
+
+
+cdef inline Py_ssize_t round_up(Py_ssize_t size, Py_ssize_t unit) noexcept nogil:
+    return ceil_div(size, unit) * unit

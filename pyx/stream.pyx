@@ -1,0 +1,424 @@
+"""The stream, which runs programs of kernels on its threads, in its arena, without the GIL."""
+
+cimport cython
+from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.object cimport PyObject
+from cython.parallel cimport prange
+from libc.stdint cimport uint32_t
+from libc.stdlib cimport getenv
+from libc.string cimport memset
+
+from weebill._kernels.gemm cimport GemmTiles
+
+import mmap
+import sys
+
+from weebill.errors import InputError, MemoryLimitError, UnsupportedError, blame, printable
+
+
+cdef extern from "dispatch.h" nogil:
+    const char* wb_usable_set(int index)
+    const void* wb_find_tiles(const char* family, const char* set)
+
+cdef extern from "machine.h" nogil:
+    const int WB_OPENMP
+    const uint32_t WB_FLUSH
+    uint32_t wb_read(const uint32_t* word)
+    void wb_write(uint32_t* word, uint32_t value)
+    void wb_subtract(uint32_t* word, uint32_t value)
+    bint wb_exchange(uint32_t* word, uint32_t expected, uint32_t value)
+    void wb_relax(unsigned turn)
+    uint32_t wb_float_flags()
+    void wb_set_float_flags(uint32_t flags)
+    double wb_seconds()
+
+cdef extern from "<pthread.h>" nogil:
+    int pthread_atfork(void (*before)() noexcept nogil, void (*parent)() noexcept nogil, void (*child)() noexcept nogil)
+
+include "team.pxi"
+
+cdef enum:
+    LINE = 64
+    ARENA = -1  # as in tensor.py
+    CONSTANT = -2
+    SETTLING_RUNS = 16
+
+# Costs are estimated nanoseconds on one fast core.
+cdef double SHARED_STEP = 3e3  # a smaller step stays on the calling thread
+cdef double SHARED_PROGRAM = 25e3  # and so does a program with less than this to share
+cdef double WAKING_PROGRAM = 3e6  # idle workers spin for milliseconds: a smaller program uses them only in a burst
+cdef double BURST_GAP = 2e-3  # seconds between the calls of a burst, at most
+cdef double SIGNAL_GAP = 0.05  # seconds between checks for Ctrl-C
+
+cdef double last_finish = 0  # of a program worth sharing, on any stream
+cdef bint forked = False
+
+
+cdef void note_fork() noexcept nogil:
+    # libgomp's workers do not survive a fork, and the child would wait for them for ever.
+    global forked
+    forked = True
+
+
+pthread_atfork(NULL, NULL, note_fork)
+
+OPENMP = WB_OPENMP
+ISAS = tuple([wb_usable_set(index).decode() for index in range(8) if wb_usable_set(index)])
+cdef dict isas = {name: Isa(name) for name in ISAS}
+
+
+cdef void* allocate(Py_ssize_t count, Py_ssize_t itemsize) except NULL:
+    cdef void* memory = PyMem_Calloc(count + 1, itemsize)
+    if not memory:
+        raise MemoryLimitError(f"the system refused {<object>count * itemsize} bytes")
+    return memory
+
+
+@cython.final
+cdef class Isa:
+    """An instruction set, and the way to its tiles."""
+
+    def __init__(self, str name):
+        self.name = name
+        self.tables = {}
+        self.lanes = (<const GemmTiles*>self.tiles("gemm")).lanes
+
+    cdef const void* tiles(self, str family) except NULL:
+        if family not in self.tables:
+            self.tables[family] = <size_t>wb_find_tiles(family.encode(), self.name.encode())
+        if not self.tables[family]:
+            raise UnsupportedError(f"this build has no {family} tiles")
+        return <const void*><size_t>self.tables[family]
+
+
+def current_isa():
+    """The set that WEEBILL_ISA names, or else the best one."""
+    cdef const char* forced = getenv("WEEBILL_ISA")
+    if not forced or not forced[0]:
+        return isas[ISAS[len(ISAS) - 1]]
+    name = forced.decode(errors="replace")
+    if name not in isas:
+        raise UnsupportedError(f'WEEBILL_ISA is "{printable(name)}", but this CPU runs only {", ".join(ISAS)}')
+    return isas[name]
+
+
+cdef class Kernel:
+    """A descriptor: all that one kernel works out from shapes, made as `Kind(isa, *geometry)` and never changed.
+
+    A subclass sets `name` and `tasks`, and gives `task`, which does one of the independent parts of the work. It sets
+    `cost`, in nanoseconds on one fast core; `flops` for the profile; `scratch_bytes` if it needs memory for each
+    thread; and `exact` if subnormals must not be flushed. A task returns 0, or a code that `error` explains.
+    """
+
+    def __dealloc__(self):
+        cdef void** block
+        while self.tables:
+            block, self.tables = self.tables, <void**>self.tables[0]
+            PyMem_Free(block)
+
+    cdef void* table(self, Py_ssize_t count, Py_ssize_t itemsize) except NULL:
+        """Zeroed memory that lives as long as the descriptor, and counts towards the cache."""
+        cdef void** block = <void**>allocate(count + ceil_div(16, itemsize), itemsize)
+        block[0], self.tables = self.tables, block
+        self.table_bytes += count * itemsize + 32
+        return <char*>block + 16
+
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        return -1
+
+    def error(self, code):
+        """The exception for the smallest code that a task returned."""
+        return InputError(f"{self.name} failed with code {code}")
+
+
+cdef struct Place:
+    Py_ssize_t slot, offset, nbytes  # a constant's offset is its address
+
+cdef struct Step:
+    PyObject* kernel  # NULL for a step that runs Python
+    const Place* places
+    Py_ssize_t count
+
+
+cdef Operand address_of(array) except *:
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_STRIDES)
+    cdef Operand operand = Operand(<char*>view.buf, reach(&view, 1))
+    PyBuffer_Release(&view)
+    return operand
+
+
+cdef Py_ssize_t reach(const Py_buffer* view, int direction) noexcept nogil:
+    """How many bytes an array spans from its first element: upwards, or with direction -1 downwards."""
+    cdef Py_ssize_t nbytes = view.itemsize if direction > 0 else 0
+    cdef int axis
+    if view.len == 0:
+        return 0
+    for axis in range(view.ndim):
+        nbytes += max(0, direction * view.strides[axis]) * (view.shape[axis] - 1)
+    return nbytes
+
+
+@cython.final
+cdef class Program:
+    """The steps of a plan, with each operand as an offset into the arena, a constant, or one of a run's arrays."""
+
+    cdef Step* steps
+    cdef Place* places
+    cdef Py_ssize_t count, most_operands, slots
+    cdef double shared_cost
+    cdef list constants
+    cdef readonly list actions, nodes
+    cdef readonly Py_ssize_t tensor_bytes, scratch_bytes, nbytes
+
+    def __init__(self, list steps, Py_ssize_t tensor_bytes):
+        cdef Py_ssize_t total = sum([len(step[1]) for step in steps])
+        cdef Step* entry
+        cdef Place* place
+        self.steps = <Step*>allocate(len(steps), sizeof(Step))
+        place = self.places = <Place*>allocate(total, sizeof(Place))
+        self.actions, self.nodes, self.constants = [], [], []
+        self.tensor_bytes = tensor_bytes
+        for action, operands, node in steps:
+            entry = &self.steps[self.count]
+            self.count += 1
+            self.actions.append(action)
+            self.nodes.append(node)
+            if not isinstance(action, Kernel):
+                continue
+            entry[0] = Step(<PyObject*>action, place, len(operands))
+            self.most_operands = max(self.most_operands, entry.count)
+            self.scratch_bytes = max(self.scratch_bytes, round_up((<Kernel>action).scratch_bytes, LINE))
+            if is_shared(entry.kernel):
+                self.shared_cost += (<Kernel>action).cost
+            for tensor in operands:
+                place[0] = Place(CONSTANT, 0, 0) if tensor is None else self.locate(tensor)
+                place += 1
+        self.nbytes = 512 + self.count * (sizeof(Step) + 18) + total * sizeof(Place) + 9 * len(self.constants)
+
+    def __dealloc__(self):
+        PyMem_Free(self.steps)
+        PyMem_Free(self.places)
+
+    cdef Place locate(self, tensor) except *:
+        buffer = tensor.buffer
+        cdef Py_ssize_t offset = tensor.offset
+        cdef Place place = Place(buffer.slot, offset + <Py_ssize_t>buffer.offset, <Py_ssize_t>buffer.nbytes - offset)
+        self.slots = max(self.slots, place.slot + 1)
+        if place.slot == CONSTANT and buffer.array is not None:
+            self.constants.append(buffer.array)
+            place.offset = <Py_ssize_t>(address_of(buffer.array).data + offset)
+        return place
+
+
+cdef inline bint is_shared(PyObject* kernel) noexcept nogil:
+    return (<Kernel>kernel).tasks > 1 and (<Kernel>kernel).cost >= SHARED_STEP
+
+
+cdef struct Run:
+    const Step* steps
+    Py_ssize_t next, stop, failure
+    double deadline  # 0 if the program is too short to look at the clock
+    double* finished  # when each step did, or NULL
+
+
+@cython.final
+cdef class Stream:
+    """A thread count, an instruction set, and an arena that holds a plan's tensors and then each thread's scratch.
+
+    One call at a time may use a stream.
+    """
+
+    cdef readonly int threads
+    cdef readonly Isa isa
+    cdef readonly Py_ssize_t arena_bytes
+    cdef object arena
+    cdef char* memory
+    cdef Py_ssize_t recent_need, recent_runs, capacity, held
+    cdef Py_buffer* views  # of the arrays of the current call
+    cdef Operand* operands  # of the current step
+    cdef Operand scratch
+    cdef Team team
+
+    def __init__(self, threads):
+        self.threads = min(threads, MOST_THREADS) if WB_OPENMP else 1
+        self.isa = current_isa()
+        self.team.members = <Member*>allocate(self.threads, sizeof(Member))
+
+    def __dealloc__(self):
+        PyMem_Free(self.team.members)
+        PyMem_Free(self.views)
+        PyMem_Free(self.operands)
+
+    def need(self, Program program):
+        """The bytes of arena that a program takes."""
+        return <object>program.tensor_bytes + <object>program.scratch_bytes * self.threads
+
+    def resize(self, nbytes):
+        """Replace the arena. It is a mapping of its own, so that the system gets it back at once."""
+        self.arena, self.memory, self.arena_bytes = None, NULL, 0
+        if not nbytes:
+            return
+        try:
+            arena = mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE)
+        except (OSError, OverflowError, MemoryError) as error:
+            raise MemoryLimitError(f"the system refused an arena of {nbytes} bytes") from error
+        if nbytes >= 4 << 20 and hasattr(mmap, "MADV_HUGEPAGE"):
+            try:
+                arena.madvise(mmap.MADV_HUGEPAGE)
+            except OSError:
+                pass  # the kernel was built without huge pages
+        self.arena, self.memory, self.arena_bytes = arena, address_of(arena).data, nbytes
+
+    def settle(self):
+        """Count a finished run, and shrink an arena that has been far too large for some of them."""
+        self.recent_runs += 1
+        if self.recent_runs == SETTLING_RUNS:
+            if self.arena_bytes // 2 > self.recent_need + (256 << 10):
+                self.resize(self.recent_need)
+            self.recent_runs = self.recent_need = 0
+
+    def run(self, Program program, list arrays, list times=None):
+        """Run a program on the arrays of its slots. `times` receives the clock at the start and after each step."""
+        cdef Run run = Run(program.steps, 0, program.count, 0, 0, NULL)
+        if len(arrays) < program.slots:
+            raise InputError(f"the program takes {program.slots} arrays, not {len(arrays)}")
+        try:
+            self.prepare(arrays, program.most_operands, program.tensor_bytes, program.scratch_bytes)
+            if times is not None:
+                run.finished = <double*>allocate(program.count, sizeof(double))
+                times.append(wb_seconds())
+            while run.next < run.stop:
+                if run.steps[run.next].kernel:
+                    self.advance(&run, program.shared_cost)
+                    if run.failure:
+                        raise blame(program.nodes[run.next], program.actions[run.next].error(run.failure))
+                else:
+                    program.actions[run.next](self.arena, arrays)
+                    end_step(&run)
+            if times is not None:
+                times += [run.finished[index] for index in range(program.count)]
+        finally:
+            PyMem_Free(run.finished)
+            self.release()
+
+    def execute(self, Kernel kernel, *arrays):
+        """Run one kernel straight on arrays, or None for omitted ones. The caller has checked their sizes."""
+        cdef Py_ssize_t index, count = len(arrays)
+        cdef Step step = Step(<PyObject*>kernel, NULL, count)
+        cdef Run run = Run(&step, 0, 1, 0, 0, NULL)
+        try:
+            self.prepare(arrays, count, 0, round_up(kernel.scratch_bytes, LINE))
+            for index in range(count):
+                self.operands[index] = Operand(<char*>self.views[index].buf, reach(&self.views[index], 1))
+            self.advance(&run, kernel.cost if is_shared(step.kernel) else 0)
+        finally:
+            self.release()
+        if run.failure:
+            raise kernel.error(run.failure)
+
+    cdef int prepare(self, arrays, Py_ssize_t operands, Py_ssize_t tensor_bytes, Py_ssize_t scratch_bytes) except -1:
+        cdef Py_ssize_t capacity = max(operands, len(arrays))
+        if tensor_bytes + <double>scratch_bytes * self.threads > self.arena_bytes:
+            self.resize(min(<object>tensor_bytes + <object>scratch_bytes * self.threads, sys.maxsize))
+        self.recent_need = max(self.recent_need, tensor_bytes + scratch_bytes * self.threads)
+        self.scratch = Operand(self.memory + tensor_bytes, scratch_bytes)
+        if capacity > self.capacity:
+            PyMem_Free(self.views)
+            PyMem_Free(self.operands)
+            self.views, self.operands, self.capacity = NULL, NULL, 0
+            self.views = <Py_buffer*>allocate(capacity, sizeof(Py_buffer))
+            self.operands = <Operand*>allocate(capacity, sizeof(Operand))
+            self.capacity = capacity
+        for array in arrays:
+            if array is None:
+                memset(&self.views[self.held], 0, sizeof(Py_buffer))
+            else:
+                PyObject_GetBuffer(array, &self.views[self.held], PyBUF_STRIDES)
+            self.held += 1
+        return 0
+
+    cdef void release(self) noexcept:
+        while self.held:
+            self.held -= 1
+            PyBuffer_Release(&self.views[self.held])
+
+    cdef int advance(self, Run* run, double shared_cost) except -1:
+        """Run kernels up to the next Python step, a failure, or the time to look for signals."""
+        global last_finish
+        cdef int member, size = 1
+        cdef double now
+        if shared_cost >= SHARED_PROGRAM or run.stop > 64:
+            now = wb_seconds()
+            run.deadline = now + SIGNAL_GAP
+            if shared_cost >= (SHARED_PROGRAM if now - last_finish < BURST_GAP else WAKING_PROGRAM) and not forked:
+                size = self.threads
+        self.team.size, self.team.dismissed = size, False
+        with nogil:
+            if size == 1:
+                self.run_kernels(run)
+            else:
+                for member in prange(size, num_threads=size, schedule="static"):
+                    if member == 0:
+                        self.run_kernels(run)
+                        wb_write(&self.team.dismissed, True)
+                    else:
+                        follow(&self.team, member)
+        if shared_cost >= SHARED_PROGRAM:
+            last_finish = wb_seconds()
+        return PyErr_CheckSignals()
+
+    cdef void run_kernels(self, Run* run) noexcept nogil:
+        cdef const Step* step
+        cdef Call call = Call(self.operands, 0, self.scratch)
+        cdef double unchecked = 0
+        while run.next < run.stop and run.steps[run.next].kernel:
+            step = &run.steps[run.next]
+            call.count = step.count
+            if step.places:
+                self.resolve(step)
+            if self.team.size > 1 and is_shared(step.kernel):
+                run.failure = lead(&self.team, step.kernel, &call)
+            else:
+                run.failure = run_tasks(step.kernel, &call, 0, (<Kernel>step.kernel).tasks)
+            if run.failure:
+                return
+            end_step(run)
+            unchecked += (<Kernel>step.kernel).cost
+            if unchecked > 1e5 and run.deadline:
+                if wb_seconds() > run.deadline:
+                    return
+                unchecked = 0
+
+    cdef void resolve(self, const Step* step) noexcept nogil:
+        cdef const Place* place
+        cdef char* data
+        cdef Py_ssize_t index
+        for index in range(step.count):
+            place = &step.places[index]
+            if place.slot == CONSTANT:
+                data = <char*>place.offset
+            else:
+                data = (self.memory if place.slot == ARENA else <char*>self.views[place.slot].buf) + place.offset
+            self.operands[index] = Operand(data, place.nbytes)
+
+
+cdef inline void end_step(Run* run) noexcept nogil:
+    if run.finished:
+        run.finished[run.next] = wb_seconds()
+    run.next += 1
+
+
+def overlap(a, b):
+    """Whether the memory that one array spans meets another's."""
+    cdef Py_buffer[2] views
+    cdef size_t[2] low, high
+    cdef int index
+    for index in range(2):
+        PyObject_GetBuffer(b if index else a, &views[index], PyBUF_STRIDES)
+        low[index] = <size_t>views[index].buf - reach(&views[index], -1)
+        high[index] = <size_t>views[index].buf + reach(&views[index], 1)
+        PyBuffer_Release(&views[index])
+    return max(low[0], low[1]) < min(high[0], high[1])

@@ -1,0 +1,50 @@
+from collections.abc import Sequence
+from typing import Any, final
+
+from ..graph import Array, Node
+from ..numpy_step import NumpyStep
+from ..tensor import Tensor
+
+OPENMP: int
+ISAS: tuple[str, ...]
+
+@final
+class Isa:
+    name: str
+    lanes: int
+
+def current_isa() -> Isa: ...
+def overlap(a: Array, b: Array) -> bool: ...
+
+class Kernel:
+    name: str
+    tasks: int
+    scratch_bytes: int
+    table_bytes: int
+    flops: float
+    cost: float
+    exact: bool
+    def error(self, code: int) -> Exception: ...
+
+@final
+class Program:
+    actions: list[Kernel | NumpyStep]
+    nodes: list[Node | None]
+    tensor_bytes: int
+    scratch_bytes: int
+    nbytes: int
+    def __init__(
+        self, steps: list[tuple[Kernel | NumpyStep, Sequence[Tensor | None], Node | None]], tensor_bytes: int
+    ) -> None: ...
+
+@final
+class Stream:
+    threads: int
+    isa: Isa
+    arena_bytes: int
+    def __init__(self, threads: int) -> None: ...
+    def need(self, program: Program) -> int: ...
+    def resize(self, nbytes: int) -> None: ...
+    def settle(self) -> None: ...
+    def run(self, program: Program, arrays: list[Array], times: list[float] | None = None) -> None: ...
+    def execute(self, kernel: Kernel, *arrays: Any) -> None: ...

@@ -1,0 +1,175 @@
+"""A loaded model."""
+
+from _thread import RLock
+from collections.abc import Mapping, Sequence
+from operator import index
+from os import PathLike
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .errors import InputError, MemoryLimitError, UnsupportedError
+from .executor import Executor, StepTime
+from .feed import Feeder, check_shape, targets
+from .graph import Array, Graph, Shape, ValueInfo
+from .onnx.reader import read_model
+from .passes import optimize
+from .passes.normalize import normalize
+from .schedule import Constants, Schedule
+from .threads import thread_count
+
+CACHE_BYTES = 8 << 20
+
+
+class Stats(NamedTuple):
+    """Counts since the model was loaded, and the memory that it holds now besides its weights."""
+
+    plan_hits: int
+    plan_misses: int
+    descriptor_hits: int
+    descriptor_misses: int
+    cache_bytes: int
+    arena_bytes: int
+
+
+class Settings(NamedTuple):
+    threads: int | None = None
+    memory_limit: int | None = None
+    cache_bytes: int = CACHE_BYTES
+
+
+class Model:
+    """What `weebill.load` returns. Calls from several threads are safe, and take turns."""
+
+    inputs: tuple[ValueInfo, ...]
+    outputs: tuple[ValueInfo, ...]
+    metadata: dict[str, str]
+
+    def __init__(self, graph: Graph, settings: Settings | None = None) -> None:
+        """Take over a normalized graph. The constructor is not public: use `load`."""
+        self.inputs, self.outputs, self.metadata = tuple(graph.inputs), tuple(graph.outputs), graph.metadata
+        self._names = [info.name for info in graph.outputs]
+        self._nodes = graph.nodes
+        self._settings = settings or Settings()
+        constants = Constants(graph.constants)
+        self._schedule = Schedule(graph, constants)
+        constants.seal()
+        self._open_stream()
+
+    def _open_stream(self) -> None:
+        threads, memory_limit, cache_bytes = self._settings
+        self._executor = Executor(self._schedule.constants, thread_count(threads), cache_bytes, memory_limit)
+        self._executor.reserve(0, "the rest")
+        self._feeder = Feeder(self.inputs)
+        self._lock = RLock()
+        self._running = False
+
+    def run(self, feed: Mapping[str, Any], *, out: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """Return the outputs by name, in the graph's order. They are new arrays, except for those given in `out`."""
+        with self._lock:
+            if self._running:
+                raise InputError("the model was called from inside its own run: use a clone() there")
+            executor = self._executor
+            try:
+                self._running = True
+                arrays = self._feeder.arrays(feed)
+                results = executor.run(self._schedule, arrays, None if out is None else targets(out, self._names))
+                executor.stream.settle()
+            except MemoryLimitError:
+                raise
+            except MemoryError as error:
+                raise MemoryLimitError(f"out of memory. {error}".rstrip()) from error
+            finally:
+                self._running = False
+        return dict(zip(self._names, results))  # noqa: B905 (strict costs a twentieth of a small call)
+
+    def stats(self) -> Stats:
+        cache = self._executor.cache
+        counts = cache.plan_hits, cache.plan_misses, cache.descriptor_hits, cache.descriptor_misses
+        return Stats(*counts, cache.nbytes, self._executor.stream.arena_bytes)
+
+    def clone(self) -> "Model":
+        """Return a model with a stream and a cache of its own over the same weights. The two can run at once."""
+        twin = object.__new__(Model)
+        twin.__dict__.update(self.__dict__, metadata=dict(self.metadata))
+        twin._open_stream()
+        return twin
+
+    def trim(self) -> None:
+        """Give the arena and the cache back to the system. The next run builds what it needs."""
+        with self._lock:
+            if not self._running:
+                self._executor.cache.clear()
+                self._executor.stream.resize(0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        constants = self._schedule.constants.arrays()
+        return _unpickle, (Graph(self._nodes, [*self.inputs], [*self.outputs], constants, self.metadata), self._settings)
+
+    def __repr__(self) -> str:
+        return f"<weebill model {[info.name for info in self.inputs]} -> {self._names}>"
+
+    def _profile(self, feed: Mapping[str, Any]) -> list[StepTime]:
+        """Run once, and return the time of each step."""
+        steps: list[StepTime] = []
+        with self._lock:
+            self._executor.profile = steps
+            try:
+                self.run(feed)
+            finally:
+                self._executor.profile = None
+        return steps
+
+    def _memory_needed(self, shapes: Mapping[str, Shape]) -> dict[str, int]:
+        """Plan for these input shapes without running, and return the bytes of weights, arena and outputs."""
+        for info in self.inputs:
+            check_shape(info, shapes[info.name])
+        arrays: list[Array] = [np.broadcast_to(np.zeros((), info.dtype), shapes[info.name]) for info in self.inputs]
+        start = self._schedule.start
+        with self._lock:
+            plan = None if any(start.by_value) else self._executor.plan(self._schedule, start, arrays)
+        if plan is None or plan.next is not None:
+            raise UnsupportedError("the memory that this model needs depends on the values of its inputs")
+        arena = self._executor.stream.need(plan.program)
+        return {"weights": self._schedule.constants.nbytes, "arena": arena, "outputs": plan.fresh_bytes}
+
+
+def _unpickle(graph: Graph, settings: Settings) -> Model:
+    graph.constants = {name: np.require(array, requirements="CA") for name, array in graph.constants.items()}
+    return Model(graph, settings)
+
+
+def load(
+    path_or_bytes: str | PathLike[str] | bytes | bytearray | memoryview,
+    *,
+    threads: int | None = None,
+    memory_limit: int | None = None,
+    cache_bytes: int = CACHE_BYTES,
+    outputs: Sequence[str] | None = None,
+) -> Model:
+    """Read and optimise an ONNX model.
+
+    `threads` defaults to the cores that the process may use. `memory_limit` bounds weights, arena, cache and outputs,
+    in bytes, and `cache_bytes` the cache alone. `outputs` names the tensors to return, inner ones included.
+    """
+    settings = Settings(
+        None if threads is None else thread_count(threads),
+        None if memory_limit is None else _byte_count("memory_limit", memory_limit),
+        _byte_count("cache_bytes", cache_bytes),
+    )
+    try:
+        return Model(optimize(normalize(read_model(path_or_bytes), outputs)), settings)
+    except MemoryLimitError:
+        raise
+    except MemoryError as error:
+        raise MemoryLimitError(f"out of memory while loading. {error}".rstrip()) from error
+
+
+def _byte_count(name: str, value: Any) -> int:
+    try:
+        count = int(value) if isinstance(value, float) and value.is_integer() else index(value)
+    except TypeError:
+        count = -1
+    if count < 0 or isinstance(value, bool):
+        raise InputError(f"{name} must be a number of bytes, 0 or more, but is {value!r}")
+    return count

@@ -1,0 +1,94 @@
+"""If and Loop. The schedule lays an If out as a Branch and two Moves, and gives a Loop its body to call."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..builder import Builder
+from ..errors import InputError, ModelError, show_shape
+from ..graph import Array, Graph, Node
+from ..limits import LOOP_TRIPS
+from ..tensor import Tensor
+from .base import REQUIRED, Operator
+
+
+class If(Operator):
+    names = ("If",)
+    attributes = {"then_branch": REQUIRED, "else_branch": REQUIRED}
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.branches = [_subgraph(self, name, 0, len(node.outputs)) for name in self.attributes]
+
+
+class Branch(Operator):
+    deciding = (0,)
+
+    def taken(self, condition: Tensor | None) -> bool:
+        assert condition is not None
+        return bool(_single("the condition", condition.data))
+
+
+class Move(Operator):
+    """Gives the results of one side of an If the names of its outputs."""
+
+    arity = (0, None)
+
+    def plan(self, builder: Builder, *results: Tensor) -> list[Tensor]:
+        return list(results)
+
+
+class Loop(Operator):
+    names = ("Loop",)
+    attributes = {"body": REQUIRED}
+    arity = (0, None)
+    eager = True
+
+    def __init__(self, node: Node) -> None:
+        # The trip count and the condition are optional, so the usual check of omitted inputs sees only the rest.
+        super().__init__(Node(node.op, node.inputs[2:], node.outputs, node.attrs, node.name))
+        self.node = node
+        node.inputs += [""] * (2 - len(node.inputs))
+        self.carried = len(node.inputs) - 2
+        self.body = _subgraph(self, "body", 2 + self.carried, 1 + max(self.carried, len(node.outputs)))
+
+    def iterate(self, body: Callable[[list[Array]], list[Array]], *arguments: "Array | None") -> list[Array]:
+        """Arguments: the node's inputs, then what the body takes from the graphs around it."""
+        limit, condition = arguments[:2]
+        values = [array for array in arguments[2:] if array is not None]
+        carried, captured = values[: self.carried], values[self.carried :]
+        trips = None if limit is None else int(_single("the trip count", limit))
+        going = np.asarray(True) if condition is None else condition
+        scans: list[list[Array]] = [[] for _ in self.body.outputs[1 + self.carried :]]
+        trip = 0
+        while (trips is None or trip < trips) and (condition is None or _single("the condition", going)):
+            if trip == LOOP_TRIPS:
+                raise InputError(f"it has not ended after {LOOP_TRIPS} trips, the limit")
+            going, *results = body([np.asarray(trip, np.int64), going, *carried, *captured])
+            carried = results[: self.carried]
+            for scan, result in zip(scans, results[self.carried :], strict=True):
+                scan.append(result)
+            trip += 1
+        for scan, info in zip(scans, self.body.outputs[1 + self.carried :], strict=True):
+            sizes = [size if isinstance(size, int) else 0 for size in info.shape or ()]
+            carried.append(np.stack(scan) if scan else np.empty((0, *sizes), info.dtype or np.float32))
+        return carried
+
+
+def _subgraph(op: Operator, name: str, inputs: int, outputs: int) -> Graph:
+    graph = op.attrs[name]
+    if not isinstance(graph, Graph):
+        raise ModelError(f'attribute "{name}" must be a graph')
+    if len(graph.inputs) != inputs or len(graph.outputs) < outputs:
+        raise ModelError(
+            f"its {name} has {len(graph.inputs)} inputs and {len(graph.outputs)} outputs, "
+            f"but needs {inputs} and {outputs}"
+        )
+    return graph
+
+
+def _single(what: str, array: Array) -> int | float:
+    if array.size != 1:
+        raise InputError(f"{what} must be one value, but has shape {show_shape(array.shape)}")
+    value: int | float = array.item()
+    return value

@@ -1,0 +1,185 @@
+"""The planner: walks a schedule with real shapes, and makes a program of its steps.
+
+Shape arithmetic is evaluated here. A stage ends where the way on depends on data: at an eager operator, or at a
+deciding input that is not known yet. What is still needed then crosses to the next stage as arrays.
+"""
+
+from math import prod
+
+import numpy as np
+
+from ._kernels.stream import Kernel, Program
+from .builder import Builder
+from .cache import ARRAY_BYTES
+from .errors import blame
+from .graph import Array, DType, Shape
+from .memory import assign_offsets
+from .numpy_step import as_list
+from .ops.control import Branch
+from .schedule import Instruction, Schedule, Start
+from .tensor import ARENA, Buffer, Tensor, dense_strides, known
+
+MOST_FOLDED = 4096
+"""The most elements that a node may yield while planning. A larger result is computed by a step."""
+MOST_KEYED = 16
+"""A known tensor of up to this many elements stays known in the next stage, and so is part of its key."""
+NUMPY_STEP_BYTES = 1500
+"""A NumPy step, with the tensors that it holds."""
+
+
+class Plan:
+    """One stage at one set of shapes. Its slots are the arrays it is handed, then `fresh` ones, then `constants`."""
+
+    __slots__ = ("arguments", "carried", "constants", "eager", "fresh", "fresh_bytes", "nbytes", "next", "program")
+
+    program: Program
+    fresh_bytes: int
+    nbytes: int
+
+    def __init__(self) -> None:
+        self.fresh: list[tuple[Shape, DType]] = []
+        """The arrays that a run allocates. In the last stage, they are the outputs."""
+        self.constants: list[Array] = []
+        self.next: Start | None = None
+        self.carried: list[int] = []
+        """The slots that go on to the next stage, before the results of `eager`."""
+        self.eager: Instruction | None = None
+        self.arguments: list[int | None] = []
+
+
+class Planner:
+    """Makes one plan."""
+
+    def __init__(self, schedule: Schedule, builder: Builder, start: Start, arrays: list[Array]) -> None:
+        self.schedule = schedule
+        self.builder = builder
+        self.start = start
+        self.result = Plan()
+        self.tensors: dict[str, Tensor] = {}
+        for slot, (name, by_value, array) in enumerate(zip(start.names, start.by_value, arrays, strict=True)):
+            self.tensors[name] = (
+                known(array.copy())
+                if by_value
+                else Tensor(array.dtype, array.shape, dense_strides(array.shape), Buffer(array.nbytes, slot))
+            )
+
+    def plan(self) -> Plan:
+        builder, plan = self.builder, self.result
+        try:
+            with np.errstate(all="ignore"):
+                position = self._walk()
+                if position < len(self.schedule.instructions):
+                    self._hand_over(position)
+                else:
+                    for tensor in self._inputs(self.schedule.results):
+                        assert tensor is not None
+                        self._export(tensor)
+            plan.program = Program(builder.steps, assign_offsets(builder.buffers, builder.in_place))
+        except Exception as error:
+            raise blame(builder.node or "the model", error) from error
+        plan.fresh_bytes = sum([prod(shape) * dtype.itemsize for shape, dtype in plan.fresh])
+        plan.nbytes = (
+            plan.program.nbytes
+            + builder.constant_bytes
+            + NUMPY_STEP_BYTES * sum([not isinstance(action, Kernel) for action in plan.program.actions])
+            + sum([array.nbytes for array in plan.constants])
+            + ARRAY_BYTES * (4 + len(plan.fresh) + len(plan.carried))
+        )
+        return plan
+
+    def _inputs(self, sources: list[str | Tensor | None]) -> list[Tensor | None]:
+        tensors = self.tensors
+        return [tensors[x] if isinstance(x, str) else x for x in sources]
+
+    def _walk(self) -> int:
+        """Plan as far as shapes alone allow, and return the position reached."""
+        builder, tensors = self.builder, self.tensors
+        instructions, readers = self.schedule.instructions, self.schedule.readers
+        position = self.start.position
+        while position < len(instructions):
+            instruction = instructions[position]
+            op = instruction.op
+            builder.node = op.node
+            inputs = self._inputs(instruction.sources)
+            if op.eager or (op.deciding and self._undecided(instruction, inputs)):
+                break
+            position += 1
+            if type(op) is Branch:
+                position = position if op.taken(*inputs) else instruction.jump
+                continue
+            results = self._fold(instruction, inputs) if instruction.folds else None
+            if results is None:
+                if op.reads_data and not op.takes_pending:
+                    for tensor in inputs:
+                        if tensor is not None and tensor.pending is not None:
+                            builder.stored(tensor)
+                planned = op.plan(builder, *inputs)
+                results = planned if isinstance(planned, list) else [planned]
+            for name, tensor in zip(instruction.outputs, results, strict=False):
+                if tensor.pending is not None and readers.get(name, 0) > 1:
+                    builder.stored(tensor)
+                tensors[name] = tensor
+            position = instruction.jump or position
+        return position
+
+    @staticmethod
+    def _undecided(instruction: Instruction, inputs: list[Tensor | None]) -> list[int]:
+        return [i for i in instruction.op.deciding if i < len(inputs) and (x := inputs[i]) and x.value is None]
+
+    @staticmethod
+    def _fold(instruction: Instruction, inputs: list[Tensor | None]) -> list[Tensor] | None:
+        """Evaluate a node now, if its inputs are known and its result is small."""
+        for tensor in inputs:
+            if tensor is not None and tensor.value is None:
+                return None
+        op = instruction.op
+        inferred = op.infer(*inputs)
+        types = inferred if isinstance(inferred, list) else [inferred]
+        for _, shape in types:
+            if prod(shape) > MOST_FOLDED:
+                return None
+        values = as_list(op.evaluate(*[None if x is None else x.value for x in inputs]))
+        return [known(np.asarray(value, dtype)) for value, (dtype, _) in zip(values, types, strict=False)]
+
+    def _hand_over(self, position: int) -> None:
+        """End the stage before the instruction at `position`."""
+        plan, instruction = self.result, self.schedule.instructions[position]
+        inputs = self._inputs(instruction.sources)
+        eager = instruction.op.eager
+        needed = [] if eager else [instruction.sources[i] for i in self._undecided(instruction, inputs)]
+        last_use = self.schedule.last_use
+        live = {name: x for name, x in self.tensors.items() if last_use.get(name, -1) >= position + eager}
+        crossing = dict.fromkeys([*live.values(), *(filter(None, inputs) if eager else ())])
+        slots = {tensor: self._slot(tensor) for tensor in crossing if tensor.value is None}
+        for tensor in crossing:
+            if tensor.value is not None:
+                slots[tensor] = len(self.start.names) + len(plan.fresh) + len(plan.constants)
+                plan.constants.append(tensor.value)
+        plan.carried = [slots[tensor] for tensor in live.values()]
+        by_value = {name: name in needed or (x.value is not None and x.size <= MOST_KEYED) for name, x in live.items()}
+        names, keyed = tuple(by_value), tuple(by_value.values())
+        if eager:
+            plan.eager, plan.arguments = instruction, [None if x is None else slots[x] for x in inputs]
+            names, keyed = names + tuple(instruction.outputs), keyed + (False,) * len(instruction.outputs)
+        plan.next = Start(self.start.schedule, position + eager, names, keyed)
+
+    def _slot(self, tensor: Tensor) -> int:
+        """The slot of an array that holds just this tensor."""
+        slot, handed = tensor.buffer.slot, len(self.start.names)
+        if 0 <= slot < handed and self.tensors[self.start.names[slot]] is tensor:
+            return slot
+        self._export(tensor)
+        return handed + len(self.result.fresh) - 1
+
+    def _export(self, tensor: Tensor) -> None:
+        """Have the steps leave a tensor in a new array. A buffer that already looks like it just moves there."""
+        slot = len(self.start.names) + len(self.result.fresh)
+        self.result.fresh.append((tensor.shape, tensor.dtype))
+        buffer = tensor.buffer
+        nbytes = tensor.size * tensor.dtype.itemsize
+        if buffer.slot == ARENA and buffer.nbytes == nbytes and not tensor.offset and tensor.is_dense():
+            buffer.slot = slot
+            return
+        destination = self.builder.new(tensor.dtype, tensor.shape)
+        destination.buffer.slot = slot
+        self.builder.write(tensor, destination)
