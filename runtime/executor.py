@@ -39,7 +39,9 @@ class Executor:
         """While this is a list, each step that runs is added to it."""
         self._constants = constants
 
-    def run(self, schedule: Schedule, arrays: list[Array], out: dict[int, tuple[str, Array]] | None = None) -> list[Array]:
+    def run(
+        self, schedule: Schedule, arrays: list[Array], out: dict[int, tuple[str, Array]] | None = None
+    ) -> list[Array]:
         """Return the outputs for dense, aligned inputs. `out` gives some outputs, by position, a name and an array."""
         start = schedule.start
         while True:

@@ -104,7 +104,10 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         constants = self._schedule.constants.arrays()
-        return _unpickle, (Graph(self._nodes, [*self.inputs], [*self.outputs], constants, self.metadata), self._settings)
+        return _unpickle, (
+            Graph(self._nodes, [*self.inputs], [*self.outputs], constants, self.metadata),
+            self._settings,
+        )
 
     def __repr__(self) -> str:
         return f"<weebill model {[info.name for info in self.inputs]} -> {self._names}>"

@@ -36,7 +36,9 @@ class NumpyStep:
                 results = self.function(*[None if x is None else _view(x, arena, arrays) for x in self.inputs])
                 for tensor, result in zip(self.outputs, as_list(results), strict=False):
                     if np.shape(result) != tensor.shape:
-                        raise ModelError(f"it gave shape {show_shape(np.shape(result))}, not {show_shape(tensor.shape)}")
+                        raise ModelError(
+                            f"it gave shape {show_shape(np.shape(result))}, not {show_shape(tensor.shape)}"
+                        )
                     _view(tensor, arena, arrays)[...] = result
         except Exception as error:
             raise blame(self.node, error) from error
