@@ -1,0 +1,41 @@
+"""What an ONNX file holds besides its graph."""
+
+from typing import Any, NamedTuple
+
+from ..graph import Graph
+
+CURRENT = 29
+"""The newest opset whose changes the operators follow."""
+
+
+class Reference(NamedTuple):
+    """An attribute in a function's body that takes its value from the call."""
+
+    name: str
+
+
+class Function(NamedTuple):
+    """A model-local function. `attributes` holds the default of each, or None."""
+
+    body: Graph
+    attributes: dict[str, Any]
+    opsets: dict[str, int]
+
+
+class ModelFile(NamedTuple):
+    """A model as it is stored. ONNX's own domain is "" in `opsets`, and `functions` are keyed like `Node.op`.
+
+    The model's metadata is `graph.metadata`. With `ir_version` 0, the writer picks the lowest that suits the opset.
+    """
+
+    graph: Graph
+    opsets: dict[str, int]
+    functions: dict[str, Function] = {}
+    ir_version: int = 0
+    producer: str = ""
+    producer_version: str = ""
+    domain: str = ""
+    version: int = 0
+    doc: str = ""
+    graph_name: str = ""
+    graph_doc: str = ""

@@ -1,0 +1,168 @@
+"""An ONNX file to a ModelFile, with nothing rewritten."""
+
+import os
+from typing import Any, TypeAlias
+
+from .. import limits
+from ..errors import InputError, MemoryLimitError, ModelError, UnsupportedError, WeebillError, blame, printable
+from ..graph import Array, Graph, Node, ValueInfo
+from . import schema
+from .file import Function, ModelFile, Reference
+from .protobuf import Decoder, Message
+from .source import Source
+from .tensors import TensorReader
+from .types import opaque, read_type
+
+ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview"
+
+_IMPOSTORS = (
+    (b"version https://git-lfs", "a Git LFS pointer: fetch the file itself with `git lfs pull`"),
+    ((b"<!doctype", b"<html", b"<?xml", b"<head"), "an HTML or XML page: download the file itself, not its page"),
+    (b"pk\x03\x04", "a zip archive, such as a PyTorch checkpoint: unpack it, or export it to ONNX"),
+    (b"\x1f\x8b", "a gzip archive: unpack it"),
+    (b"\x93numpy", "a NumPy array"),
+    ((b"\x89png", b"\xff\xd8\xff"), "a picture"),
+    (b"{", "JSON"),
+)
+_EMPTY: dict[str, Any] = {"f": 0.0, "i": 0, "s": "", "t": {}, "g": {}, "sparse_tensor": {}}
+
+
+def read_model(source: ModelSource, memory_limit: int | None = None) -> ModelFile:
+    """Read a model from its path or its bytes. The result shares no memory with either."""
+    try:
+        opened = Source(source)
+        try:
+            return _Reader(opened, memory_limit).model()
+        finally:
+            opened.close()
+    except InputError:
+        raise
+    except (WeebillError, MemoryError) as error:
+        name = printable(os.fsdecode(source)) if isinstance(source, str | os.PathLike) else "the model's bytes"
+        raise blame(name, error) from None
+
+
+class _Reader:
+    def __init__(self, source: Source, memory_limit: int | None) -> None:
+        self._source = source
+        self._memory_limit = memory_limit
+        self._bytes = 0
+        self._tensors = TensorReader(source.path, self._reserve)
+
+    def _reserve(self, size: int) -> None:
+        self._bytes += size
+        if self._memory_limit is not None and self._bytes > self._memory_limit:
+            raise MemoryLimitError(f"it needs {self._bytes:,} bytes, but memory_limit is {self._memory_limit:,}")
+
+    def model(self) -> ModelFile:
+        model = self._decode()
+        graph = self._graph(model["graph"])
+        graph.metadata = {entry.get("key", ""): entry.get("value", "") for entry in model.get("metadata_props", ())}
+        return ModelFile(
+            graph,
+            _opsets(model),
+            {_op(function, "name"): self._function(function) for function in model.get("functions", ())},
+            model.get("ir_version", 0),
+            model.get("producer_name", ""),
+            model.get("producer_version", ""),
+            model.get("domain", ""),
+            model.get("model_version", 0),
+            model.get("doc_string", ""),
+            model["graph"].get("name", ""),
+            model["graph"].get("doc_string", ""),
+        )
+
+    def _decode(self) -> Message:
+        source = self._source
+        if not source.size:
+            raise ModelError("expected an ONNX model, but it is empty")
+        head = source.read(0, min(source.size, 64)).tobytes()
+        for start, what in _IMPOSTORS:
+            if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith(start):
+                raise ModelError(f"expected an ONNX model, got {what}")
+        self._reserve(source.size)
+        try:
+            model = Decoder(source.read).message(schema.MODEL, 0, source.size)
+            if "graph" not in model:
+                raise ModelError("it has no graph")
+            if "opset_import" not in model:
+                raise ModelError("it names no opset")
+        except ModelError as error:
+            # Every writer starts with field 1, the IR version.
+            if head[0] == 8:
+                raise ModelError(f"expected a whole ONNX model, but it is truncated or damaged: {error}") from None
+            raise ModelError(f"expected an ONNX model, got {source.size:,} bytes that start {head[:16]!r}") from None
+        source.check_unchanged()
+        return model
+
+    def _graph(self, message: Message) -> Graph:
+        constants: dict[str, Array] = {}
+        for tensor in message.pop("initializer", ()):
+            constants[tensor.get("name", "")] = self._tensors.dense(tensor)
+        for tensor in message.pop("sparse_initializer", ()):
+            constants[tensor.get("values", {}).get("name", "")] = self._tensors.sparse(tensor)
+        inputs, outputs = ([_value_info(info) for info in message.get(side, ())] for side in ("input", "output"))
+        return Graph(self._nodes(message), inputs, outputs, constants)
+
+    def _nodes(self, message: Message) -> list[Node]:
+        nodes: list[Any] = message.pop("node", [])
+        # In place, so that each message is freed as its node is made.
+        for index, node in enumerate(nodes):
+            attrs = self._attributes(node["attribute"]) if "attribute" in node else {}
+            op = _op(node, "op_type")
+            nodes[index] = Node(op, node.get("input", []), node.get("output", []), attrs, node.get("name", ""))
+        return nodes
+
+    def _attributes(self, messages: list[Message]) -> dict[str, Any]:
+        return {message.get("name", ""): self._attribute(message) for message in messages}
+
+    def _attribute(self, message: Message) -> Any:
+        if message.get("ref_attr_name"):
+            return Reference(message["ref_attr_name"])
+        field = schema.ATTRIBUTE_FIELDS.get(message.get("type", 0))
+        if field is None:
+            field = next((name for name in schema.ATTRIBUTE_FIELDS.values() if name in message), None)
+            if field is None:
+                raise UnsupportedError(f'the type of attribute "{printable(message.get("name", ""))}" is not supported')
+        value = message[field] if field in message else _EMPTY.get(field, ())
+        if field == "t":
+            return self._tensors.dense(value)
+        if field == "g":
+            return self._graph(value)
+        if field == "sparse_tensor":
+            return self._tensors.sparse(value)
+        if field == "tensors":
+            return tuple(map(self._tensors.dense, value))
+        return tuple(value) if type(value) is list else value
+
+    def _function(self, message: Message) -> Function:
+        inputs, outputs = ([ValueInfo(name, None, None) for name in message.get(s, ())] for s in ("input", "output"))
+        defaults = dict.fromkeys(message.get("attribute", ())) | self._attributes(message.get("attribute_proto", []))
+        return Function(Graph(self._nodes(message), inputs, outputs), defaults, _opsets(message))
+
+
+def _op(message: Message, field: str) -> str:
+    op: str = message.get(field, "")
+    if message.get("domain", "") not in ("", "ai.onnx"):
+        op = f"{message['domain']}.{op}"
+    return f"{op}:{message['overload']}" if message.get("overload") else op
+
+
+def _opsets(message: Message) -> dict[str, int]:
+    pairs = ((opset.get("domain", ""), opset.get("version", 0)) for opset in message.get("opset_import", ()))
+    return {"" if domain == "ai.onnx" else domain: version for domain, version in pairs}
+
+
+def _value_info(message: Message) -> ValueInfo:
+    name, kind = message.get("name", ""), message.get("type", {})
+    if "tensor" not in kind:
+        return ValueInfo(name, opaque(next(iter(kind))) if kind else None, None)
+    tensor = kind["tensor"]
+    dtype = read_type(tensor["elem_type"]) if tensor.get("elem_type") else None
+    if "shape" not in tensor:
+        return ValueInfo(name, dtype, None)
+    dims = tensor["shape"].get("dim", ())
+    if len(dims) > limits.RANK:
+        raise UnsupportedError(f'"{printable(name)}" has {len(dims):,} dimensions, and the limit is {limits.RANK}')
+    sizes = (dim["value"] if dim.get("value", -1) >= 0 else dim.get("param") or None for dim in dims)
+    return ValueInfo(name, dtype, tuple(sizes))

@@ -1,0 +1,114 @@
+"""Where a model's bytes come from. Files are read and never mapped: a mapping kills the process if its file shrinks."""
+
+import os
+import stat
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, ModelError, printable
+from ..graph import Array
+
+
+class Source:
+    """A regular file, or bytes in memory."""
+
+    def __init__(self, source: Any) -> None:
+        self.path: str | None = None
+        self._file = None
+        if isinstance(source, str | os.PathLike):
+            self.path = os.fsdecode(source)
+            try:
+                # Without O_NONBLOCK, opening a named pipe waits for a writer.
+                self._file = open(self.path, "rb", buffering=0, opener=_open_without_waiting)  # noqa: SIM115
+            except (OSError, ValueError) as error:
+                reason = getattr(error, "strerror", None) or error
+                raise ModelError(f"expected a file, but it cannot be opened: {reason}") from None
+            self._status = os.fstat(self._file.fileno())
+            self.size = self._status.st_size
+            if not stat.S_ISREG(self._status.st_mode):
+                self.close()
+                raise ModelError("expected a regular file, got a pipe or a device")
+        else:
+            try:
+                self._bytes = np.frombuffer(source, np.uint8)
+            except (TypeError, ValueError, BufferError):
+                raise InputError(f"expected a model's path or its bytes, got {type(source).__name__}") from None
+            self.size = self._bytes.size
+
+    def read(self, offset: int, size: int) -> Array:
+        if self._file is None:
+            return self._bytes[offset : offset + size].copy()
+        data = np.empty(size, np.uint8)
+        rest = data.data
+        try:
+            self._file.seek(offset)
+            while len(rest):
+                count = self._file.readinto(rest)
+                if not count:
+                    raise ModelError("the file shrank while it was being read")
+                rest = rest[count:]
+        except OSError as error:
+            raise ModelError(f"it cannot be read: {error.strerror}") from None
+        return data
+
+    def check_unchanged(self) -> None:
+        """Refuse what may be half of one file and half of another."""
+        if self._file is not None:
+            now = os.fstat(self._file.fileno())
+            if (now.st_size, now.st_mtime_ns) != (self._status.st_size, self._status.st_mtime_ns):
+                raise ModelError("the file changed while it was being read")
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+
+def _open_without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
+
+
+class ExternalData:
+    """The files beside a model that hold its tensors."""
+
+    def __init__(self, model_path: str | None) -> None:
+        self._model_path = model_path
+        self._parts: dict[tuple[str, int, int], Array] = {}
+        self._used: dict[str, int] = {}
+
+    def read(self, entries: dict[str, str], size: int) -> Array:
+        location = entries.get("location", "")
+        try:
+            return self._read(self._resolve(location), int(entries.get("offset") or 0), entries.get("length"), size)
+        except (ModelError, ValueError) as error:
+            raise ModelError(f'external data "{printable(location)}": {printable(str(error))}') from None
+
+    def _resolve(self, location: str) -> str:
+        if self._model_path is None:
+            raise ModelError("a model that keeps its weights in other files must be loaded from its path")
+        folder = os.path.dirname(self._model_path)
+        path = os.path.realpath(os.path.join(folder, location))
+        # In a Hugging Face cache, the model and its data are both links into one other folder.
+        homes = os.path.realpath(folder), os.path.dirname(os.path.realpath(self._model_path))
+        inside = path.startswith(os.path.join(homes[0], "")) or os.path.dirname(path) == homes[1]
+        if not inside or os.path.isabs(location) or os.path.normpath(location).split(os.sep)[0] == os.pardir:
+            raise ModelError("it must be a relative path that stays inside the model's folder")
+        return path
+
+    def _read(self, path: str, offset: int, length: str | None, size: int) -> Array:
+        if length and int(length) not in (0, size):
+            raise ModelError(f"the tensor's shape needs {size:,} bytes, but its length is {int(length):,}")
+        key = (path, offset, size)
+        if key not in self._parts:
+            source = Source(path)
+            try:
+                if not 0 <= offset <= source.size - size:
+                    raise ModelError(f"expected {size:,} bytes at offset {offset:,}, but the file has {source.size:,}")
+                self._used[path] = self._used.get(path, 0) + size
+                if self._used[path] > 2 * source.size:
+                    raise ModelError("its tensors overlap")
+                self._parts[key] = source.read(offset, size)
+                source.check_unchanged()
+            finally:
+                source.close()
+        return self._parts[key]

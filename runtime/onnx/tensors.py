@@ -1,0 +1,105 @@
+"""Tensor messages to arrays."""
+
+import sys
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from .. import limits
+from ..errors import ModelError, UnsupportedError, WeebillError, blame, printable, show_shape
+from ..graph import Array, DType, Shape
+from .protobuf import Message, varints
+from .source import ExternalData
+from .types import is_4bit, read_type
+
+_EXTERNAL = 1
+
+
+class TensorReader:
+    """Makes arrays that are contiguous, aligned and independent of the source. `reserve` hears of their sizes first."""
+
+    def __init__(self, model_path: str | None, reserve: Callable[[int], None]) -> None:
+        self._external = ExternalData(model_path)
+        self._reserve = reserve
+        self._sparse_bytes = 0
+
+    def dense(self, message: Message) -> Array:
+        try:
+            dtype = read_type(message.get("data_type", 0))
+            if dtype.kind == "V":
+                return np.empty(0, dtype)
+            shape = _shape(message)
+            if is_4bit(dtype):
+                packed = self._elements(message, np.dtype(np.uint8), ((prod(shape) + 1) // 2,))
+                return _unpack(packed, dtype, shape)
+            return self._elements(message, dtype, shape)
+        except WeebillError as error:
+            raise blame(f'tensor "{printable(message.get("name", ""))}"', error) from None
+
+    def _elements(self, message: Message, dtype: DType, shape: Shape) -> Array:
+        size = prod(shape) * dtype.itemsize
+        data: Any
+        if message.get("data_location") == _EXTERNAL:
+            self._reserve(size)
+            entries = {entry.get("key"): entry.get("value", "") for entry in message.get("external_data", ())}
+            data = self._external.read(entries, size)
+        elif "raw_data" in message:
+            data = message.pop("raw_data")
+        elif dtype.char in "fd":
+            data = _join(message.pop("float_data" if dtype.char == "f" else "double_data", []))
+        else:
+            wide = "uint64_data" if dtype.kind == "u" else "int64_data"
+            field = wide if dtype.itemsize == 8 or dtype == np.uint32 else "int32_data"
+            data = varints(_join(message.pop(field, [])), f"<u{dtype.itemsize}").view(np.uint8)
+        if len(data) != size:
+            raise ModelError(f"{dtype} of shape {show_shape(shape)} needs {size:,} bytes, but it has {len(data):,}")
+        array: Array = np.ndarray(shape, dtype, data)
+        if dtype.kind == "b":
+            return np.asarray(array.view(np.uint8) != 0)
+        if sys.byteorder == "big":
+            return array.byteswap()
+        return array.copy() if isinstance(data, bytes) else array
+
+    def sparse(self, message: Message) -> Array:
+        values, indices = self.dense(message.get("values", {})), self.dense(message.get("indices", {}))
+        if values.dtype.kind == "V":
+            return values
+        shape = _shape(message)
+        size = prod(shape)
+        self._sparse_bytes += size * values.itemsize
+        if self._sparse_bytes > limits.SPARSE_BYTES:
+            raise UnsupportedError(f"sparse tensors expand to more than {limits.SPARSE_BYTES:,} bytes")
+        self._reserve(size * values.itemsize)
+        array = np.zeros(shape, values.dtype)
+        if values.size:
+            flat = indices.ndim == 1
+            fits = indices.dtype.kind == "i" and indices.shape == (values.size, *(() if flat else (len(shape),)))
+            if not fits or indices.min() < 0 or (indices >= (size if flat else shape)).any():
+                raise ModelError(f"a sparse tensor's indices do not fit its values and its shape {show_shape(shape)}")
+            array.reshape(-1)[indices if flat else np.ravel_multi_index(tuple(indices.T), shape)] = values.reshape(-1)
+        return array
+
+
+def _shape(message: Message) -> Shape:
+    shape = tuple(message.get("dims", ()))
+    if shape:
+        if len(shape) > limits.RANK:
+            raise UnsupportedError(f"it has {len(shape):,} dimensions, and the limit is {limits.RANK}")
+        if min(shape) < 0 or prod(filter(None, shape)) > sys.maxsize // 8:
+            raise ModelError(f"shape {show_shape(shape)} is impossible")
+    return shape
+
+
+def _join(pieces: list[Any]) -> Any:
+    return pieces[0] if len(pieces) == 1 else b"".join(pieces)
+
+
+def _unpack(packed: Array, dtype: DType, shape: Shape) -> Array:
+    array = np.empty(shape, dtype)
+    flat, pairs = array.reshape(-1), packed.view(dtype)
+    # Shifting up and then down again extends the sign of int4.
+    flat[0::2] = pairs << 4 >> 4
+    flat[1::2] = pairs[: flat.size // 2] >> 4
+    return array

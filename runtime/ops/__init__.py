@@ -1,0 +1,54 @@
+"""The operators, one family a file."""
+
+from importlib import import_module
+
+from ..errors import ModelError, UnsupportedError, blame
+from ..graph import Node
+from .base import REGISTRY, Operator
+
+# Families are imported in this order, and only until the operator that is wanted turns up: keep the rare ones last.
+FAMILIES = (
+    # What most image models use.
+    "shape",
+    "cast",
+    "slicing",
+    # What sequence models add.
+    "gather",
+    "generate",
+    "pad",
+    "control",
+    # What quantized models add.
+    # The rest.
+    "search",
+    "scatter",
+    "cumulative",
+    "random",
+    "blocks",
+)
+
+
+def find(op: str) -> type[Operator] | None:
+    """The class that implements `op`, if there is one."""
+    if op not in REGISTRY:
+        for family in FAMILIES:
+            import_module(f".{family}", __name__)
+            if op in REGISTRY:
+                break
+    return REGISTRY.get(op)
+
+
+def registry() -> dict[str, type[Operator]]:
+    """Every operator, by name."""
+    for family in FAMILIES:
+        import_module(f".{family}", __name__)
+    return REGISTRY
+
+
+def create(node: Node) -> Operator:
+    try:
+        kind = REGISTRY.get(node.op) or find(node.op)
+        if kind is None:
+            raise UnsupportedError("the operator is not supported")
+        return kind(node)
+    except Exception as error:
+        raise blame(node, error, ModelError) from error

@@ -1,0 +1,49 @@
+"""Conversions between element types."""
+
+from ..builder import Builder
+from ..errors import UnsupportedError
+from ..graph import Array, Node
+from ..onnx.types import element_type, is_4bit, type_name
+from ..tensor import Tensor
+from .base import REQUIRED, Operator, Type
+
+# These two concern only the 8-bit float types.
+_FLOAT8 = {"saturate": 1, "round_mode": "up"}
+
+
+class Cast(Operator):
+    names = ("Cast",)
+    since = 6
+    attributes = {"to": REQUIRED, **_FLOAT8}
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.dtype = element_type(self.attrs["to"])
+        if is_4bit(self.dtype):
+            raise UnsupportedError(f"type {type_name(self.dtype)} is not supported")
+
+    def infer(self, x: Tensor) -> Type:
+        return self.dtype, x.shape
+
+    def evaluate(self, x: Array) -> Array:
+        return x.astype(self.dtype)
+
+    def plan(self, builder: Builder, x: Tensor) -> "Tensor | list[Tensor]":
+        return x if x.dtype == self.dtype else self.plan_numpy(builder, x)
+
+
+class CastLike(Operator):
+    names = ("CastLike",)
+    attributes = _FLOAT8
+    arity = (2, 2)
+
+    def infer(self, x: Tensor, like: Tensor) -> Type:
+        if is_4bit(like.dtype):
+            raise UnsupportedError(f"type {type_name(like.dtype)} is not supported")
+        return like.dtype, x.shape
+
+    def evaluate(self, x: Array, like: Array) -> Array:
+        return x.astype(like.dtype)
+
+    def plan(self, builder: Builder, x: Tensor, like: Tensor) -> "Tensor | list[Tensor]":
+        return x if x.dtype == like.dtype else self.plan_numpy(builder, x, like)

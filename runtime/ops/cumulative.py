@@ -1,0 +1,28 @@
+"""Running sums."""
+
+import numpy as np
+
+from ..graph import Array
+from ..tensor import Tensor
+from .arguments import number
+from .base import Operator, Type, axis_index
+
+
+class CumSum(Operator):
+    names = ("CumSum",)
+    attributes = {"exclusive": 0, "reverse": 0}
+    arity = (2, 2)
+
+    def infer(self, x: Tensor, axis: Tensor) -> Type:
+        return x.dtype, x.shape
+
+    def evaluate(self, x: Array, axis: Array) -> Array:
+        along = axis_index(int(number(axis, "axis")), x.ndim)
+        result = np.zeros(x.shape, x.dtype)
+        source, sums = x.swapaxes(0, along), result.swapaxes(0, along)
+        if self.attrs["reverse"]:
+            source, sums = source[::-1], sums[::-1]
+        if self.attrs["exclusive"]:
+            source, sums = source[:-1], sums[1:]
+        source.cumsum(0, x.dtype, sums)
+        return result

@@ -1,0 +1,105 @@
+"""Operators that read elements by index. Every index is checked."""
+
+from typing import Any
+
+import numpy as np
+
+from ..builder import Builder
+from ..errors import InputError, show_shape
+from ..graph import Array, Shape
+from ..tensor import Tensor
+from .arguments import checked_shape
+from .base import Operator, Type, axis_index
+
+
+def check_index_type(indices: Tensor) -> None:
+    if indices.dtype.kind != "i":
+        raise InputError(f"indices must be int32 or int64, got {indices.dtype}")
+
+
+def checked_indices(indices: Array, size: int) -> Any:
+    """Return indices into an axis of `size`, of the type that NumPy indexes with."""
+    if indices.size:
+        bounds = (indices.item(),) if indices.size == 1 else (int(indices.min()), int(indices.max()))
+        for index in bounds:
+            if not -size <= index < size:
+                raise InputError(f"index {index} is out of range for an axis of size {size}")
+    return indices.astype(np.intp, copy=False)
+
+
+def element_index(shape: Shape, indices: Array, axis: int) -> tuple[Array, ...]:
+    """The NumPy index of GatherElements and ScatterElements."""
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
+    index[axis] = checked_indices(indices, shape[axis])
+    return tuple(index)
+
+
+def check_element_indices(x: Tensor, indices: Tensor, axis: int) -> None:
+    check_index_type(indices)
+    axis = axis_index(axis, x.ndim)
+    if x.ndim != indices.ndim or any(indices.shape[a] > x.shape[a] for a in range(x.ndim) if a != axis):
+        raise InputError(f"indices of shape {show_shape(indices.shape)} do not fit data of shape {show_shape(x.shape)}")
+
+
+def tuple_index(shape: Shape, indices: Array) -> tuple[Array, ...]:
+    """The NumPy index of GatherND and ScatterND, whose last axis of indices holds coordinates."""
+    return tuple(checked_indices(indices[..., axis], shape[axis]) for axis in range(indices.shape[-1]))
+
+
+class Gather(Operator):
+    names = ("Gather",)
+    attributes = {"axis": 0}
+    arity = (2, 2)
+
+    def infer(self, x: Tensor, indices: Tensor) -> Type:
+        check_index_type(indices)
+        axis = axis_index(self.attrs["axis"], len(x.shape))
+        shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
+        return x.dtype, checked_shape(shape) if len(indices.shape) > 1 else shape
+
+    def evaluate(self, x: Array, indices: Array) -> Array:
+        axis = self.attrs["axis"]
+        return np.asarray(x.take(checked_indices(indices, x.shape[axis]), axis))
+
+    def plan(self, builder: Builder, x: Tensor, indices: Tensor) -> "Tensor | list[Tensor]":
+        axis = self.attrs["axis"] % x.ndim
+        if indices.value is None or indices.size != 1:
+            return self.plan_numpy(builder, x, indices)
+        index = checked_indices(indices.value, x.shape[axis]).item() % x.shape[axis]
+        strides = x.strides[:axis] + (x.strides[axis],) * indices.ndim + x.strides[axis + 1 :]
+        return x.view(self.infer(x, indices)[1], strides, index * x.strides[axis])
+
+
+class GatherElements(Operator):
+    names = ("GatherElements",)
+    attributes = {"axis": 0}
+    arity = (2, 2)
+
+    def infer(self, x: Tensor, indices: Tensor) -> Type:
+        check_element_indices(x, indices, self.attrs["axis"])
+        return x.dtype, indices.shape
+
+    def evaluate(self, x: Array, indices: Array) -> Array:
+        return x[element_index(x.shape, indices, self.attrs["axis"])]
+
+
+class GatherND(Operator):
+    names = ("GatherND",)
+    attributes = {"batch_dims": 0}
+    arity = (2, 2)
+
+    def infer(self, x: Tensor, indices: Tensor) -> Type:
+        check_index_type(indices)
+        batch = self.attrs["batch_dims"]
+        fits = 0 <= batch < indices.ndim and 1 <= indices.shape[-1] <= x.ndim - batch
+        if not fits or x.shape[:batch] != indices.shape[:batch]:
+            raise InputError(
+                f"indices of shape {show_shape(indices.shape)} do not fit data of shape {show_shape(x.shape)} "
+                f"with batch_dims {batch}"
+            )
+        return x.dtype, checked_shape(indices.shape[:-1] + x.shape[batch + indices.shape[-1] :])
+
+    def evaluate(self, x: Array, indices: Array) -> Array:
+        batch = self.attrs["batch_dims"]
+        leading = tuple(np.indices(indices.shape[:-1], sparse=True))[:batch] if batch else ()
+        return np.asarray(x[leading + tuple_index(x.shape[batch:], indices)])

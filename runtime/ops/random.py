@@ -1,0 +1,69 @@
+"""Random tensors. With a seed, each loaded model gives the same series of results, but not another runtime's."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..graph import Array, DType, Node, Shape
+from ..onnx.types import element_type
+from ..tensor import Tensor
+from .arguments import checked_shape
+from .base import REQUIRED, Operator, Type
+
+_NORMAL = {"mean": 0.0, "scale": 1.0, "seed": None}
+_UNIFORM = {"low": 0.0, "high": 1.0, "seed": None}
+
+
+class _Random(Operator):
+    random = True
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.dtype = None if self.attrs["dtype"] is None else element_type(self.attrs["dtype"])
+
+    @cached_property
+    def _seeded(self) -> Any:
+        return np.random.default_rng(int(np.float32(self.attrs["seed"]).view(np.uint32)))
+
+    def infer(self, like: "Tensor | Array | None" = None) -> Type:
+        dtype: DType = like.dtype if like is not None and self.dtype is None else np.dtype(self.dtype)
+        shape: Shape = checked_shape(self.attrs["shape"]) if like is None else like.shape
+        if dtype.kind != "f":
+            raise InputError(f"expected a float type, got {dtype}")
+        return dtype, shape
+
+    def evaluate(self, like: "Array | None" = None) -> Array:
+        dtype, shape = self.infer(like)
+        # Without a seed, fresh entropy each time keeps forked processes from drawing the same numbers.
+        generator = np.random.default_rng() if self.attrs["seed"] is None else self._seeded
+        attrs = self.attrs
+
+        if "mean" in attrs:
+            values = generator.standard_normal(shape, dtype) * attrs["scale"] + attrs["mean"]
+        else:
+            values = generator.random(shape, dtype) * (attrs["high"] - attrs["low"]) + attrs["low"]
+        return np.asarray(values)
+
+
+class RandomNormal(_Random):
+    names = ("RandomNormal",)
+    attributes = {**_NORMAL, "dtype": 1, "shape": REQUIRED}
+    arity = (0, 0)
+
+
+class RandomUniform(_Random):
+    names = ("RandomUniform",)
+    attributes = {**_UNIFORM, "dtype": 1, "shape": REQUIRED}
+    arity = (0, 0)
+
+
+class RandomNormalLike(_Random):
+    names = ("RandomNormalLike",)
+    attributes = {**_NORMAL, "dtype": None}
+
+
+class RandomUniformLike(_Random):
+    names = ("RandomUniformLike",)
+    attributes = {**_UNIFORM, "dtype": None}

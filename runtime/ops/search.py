@@ -1,0 +1,130 @@
+"""Operators that find elements: the largest, those that are not zero, the best boxes."""
+
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, show_shape
+from ..graph import Array, Node
+from ..tensor import INT64, Tensor
+from .arguments import attributes_to_inputs, number
+from .base import Editor, Operator, Type, axis_index
+
+
+class ArgExtreme(Operator):
+    names = ("ArgMax", "ArgMin")
+    attributes = {"axis": 0, "keepdims": 1, "select_last_index": 0}
+
+    def infer(self, x: Tensor) -> Type:
+        axis = axis_index(self.attrs["axis"], x.ndim)
+        if not x.shape[axis]:
+            raise InputError(f"axis {axis} of {show_shape(x.shape)} is empty")
+        return INT64, x.shape[:axis] + (1,) * bool(self.attrs["keepdims"]) + x.shape[axis + 1 :]
+
+    def evaluate(self, x: Array) -> Array:
+        find: Any = np.argmax if self.node.op == "ArgMax" else np.argmin
+        axis, keep = self.attrs["axis"], bool(self.attrs["keepdims"])
+        if self.attrs["select_last_index"]:
+            return np.asarray(x.shape[axis] - 1 - find(np.flip(x, axis), axis, keepdims=keep), INT64)
+        return np.asarray(find(x, axis, keepdims=keep), INT64)
+
+
+class TopK(Operator):
+    """The result is always sorted. Of equal elements the first wins, and NaN counts as the largest."""
+
+    names = ("TopK",)
+    attributes = {"axis": -1, "largest": 1, "sorted": 1}
+    arity = (2, 2)
+    deciding = (1,)
+
+    @classmethod
+    def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
+        if opset < 10 <= target and "k" in node.attrs:
+            node.attrs["k"] = (node.attrs["k"],)
+            attributes_to_inputs(node, editor, "k")
+        return [node]
+
+    def infer(self, x: Tensor, k: Tensor) -> list[Type]:
+        axis, count = axis_index(self.attrs["axis"], x.ndim), int(number(k, "k"))
+        if not 0 <= count <= x.shape[axis]:
+            raise InputError(f"k is {count}, but axis {axis} has {x.shape[axis]} elements")
+        shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+        return [(x.dtype, shape), (INT64, shape)]
+
+    def evaluate(self, x: Array, k: Array) -> list[Array]:
+        axis, count, largest = self.attrs["axis"], int(k.item()), self.attrs["largest"]
+        rows = np.moveaxis(x, axis, -1)
+        if 0 < 8 * count < rows.shape[-1] and rows.size and not np.isnan(rows.max()):
+            chosen = _choose(rows, count, largest)
+            best = np.take_along_axis(chosen, _ranking(np.take_along_axis(rows, chosen, -1), largest), -1)
+        else:
+            best = _ranking(rows, largest)[..., :count]
+        best = np.moveaxis(best, -1, axis)
+        return [np.take_along_axis(x, best, axis), best.astype(INT64, copy=False)]
+
+
+def _ranking(rows: Array, largest: bool) -> Array:
+    if largest:
+        return np.asarray(rows.shape[-1] - 1 - np.argsort(rows[..., ::-1], kind="stable")[..., ::-1])
+    return np.argsort(rows, kind="stable")
+
+
+def _choose(rows: Array, count: int, largest: bool) -> Array:
+    """The positions of the best `count` of each row, in rising order, without sorting the row."""
+    place = -count if largest else count - 1
+    bound = np.partition(rows, place)[..., place, None]
+    better, tied = rows > bound if largest else rows < bound, rows == bound
+    room = count - np.count_nonzero(better, -1, keepdims=True)
+    if np.count_nonzero(tied) > room.sum():
+        tied &= tied.cumsum(-1) <= room
+    return np.asarray(np.flatnonzero(better | tied).reshape(*rows.shape[:-1], count) % rows.shape[-1])
+
+
+class NonZero(Operator):
+    names = ("NonZero",)
+    eager = True
+
+    def evaluate(self, x: Array) -> Array:
+        return np.array(x.nonzero(), INT64) if x.ndim else np.empty((0, int(x != 0)), INT64)
+
+
+class NonMaxSuppression(Operator):
+    names = ("NonMaxSuppression",)
+    attributes = {"center_point_box": 0}
+    arity = (2, 5)
+    eager = True
+
+    def evaluate(self, boxes: Array, scores: Array, most: Any = None, overlap: Any = None, least: Any = None) -> Array:
+        if scores.ndim != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4):
+            raise InputError(f"boxes of shape {show_shape(boxes.shape)} do not fit scores {show_shape(scores.shape)}")
+        most = int(number(most, "max_output_boxes_per_class")) if most is not None and most.size else 0
+        overlap = number(overlap, "iou_threshold") if overlap is not None and overlap.size else 0.0
+        if not 0 <= overlap <= 1:
+            raise InputError(f"iou_threshold must be between 0 and 1, got {overlap}")
+        wanted = scores > number(least, "score_threshold") if least is not None and least.size else scores == scores
+        if self.attrs["center_point_box"]:
+            a, b = boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2
+        else:
+            a, b = boxes[..., :2], boxes[..., 2:]
+        low, high = np.minimum(a, b), np.maximum(a, b)
+        selected = []
+        for batch, label in np.argwhere(wanted.any(-1)).tolist() if scores.size else ():
+            candidates = np.flatnonzero(wanted[batch, label])
+            candidates = candidates[np.argsort(-scores[batch, label, candidates], kind="stable")]
+            kept = _suppress(low[batch, candidates].T, high[batch, candidates].T, most, overlap)
+            selected += [(batch, label, candidates[place]) for place in kept]
+        return np.array(selected, INT64).reshape(-1, 3)
+
+
+def _suppress(low: Array, high: Array, most: int, overlap: float) -> list[int]:
+    """Of boxes in falling order of score, given by rows of coordinates, those that no earlier winner covers."""
+    areas = (high - low).prod(0)
+    left = np.arange(areas.size)
+    kept: list[int] = []
+    while left.size and len(kept) < most:
+        best, left = left[0], left[1:]
+        kept.append(best)
+        sides = np.minimum(high[:, left], high[:, best, None]) - np.maximum(low[:, left], low[:, best, None])
+        shared = np.maximum(sides, 0).prod(0)
+        left = left[~(shared / (areas[left] + areas[best] - shared) > overlap)]
+    return kept

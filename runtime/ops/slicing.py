@@ -1,0 +1,111 @@
+"""Operators whose results are parts of their input, and so views of it."""
+
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from ..builder import Builder
+from ..errors import InputError, printable
+from ..graph import Array, Node, Shape
+from ..tensor import Tensor
+from .arguments import attributes_to_inputs, distinct_axes, integers
+from .base import Editor, Operator, Type, axis_index
+
+# Exporters write the largest integer for "to the end", also where they step backwards.
+_ENDLESS = (2**31 - 1, 2**63 - 1)
+
+
+class Slice(Operator):
+    names = ("Slice",)
+    arity = (3, 5)
+    deciding = (1, 2, 3, 4)
+
+    @classmethod
+    def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
+        if opset < 10 <= target:
+            attributes_to_inputs(node, editor, "starts", "ends", "axes")
+        return [node]
+
+    def _ranges(self, shape: Shape, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> dict[int, range]:
+        """The indices that are kept along each sliced axis."""
+        starts, ends = integers(starts, "starts"), integers(ends, "ends")
+        axes = distinct_axes(range(len(starts)) if axes is None else integers(axes, "axes"), len(shape))
+        steps = [1] * len(starts) if steps is None else integers(steps, "steps")
+        if not len(starts) == len(ends) == len(axes) == len(steps):
+            raise InputError("starts, ends, axes and steps differ in length")
+        ranges = {}
+        for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+            size = shape[axis]
+            if step > 0:
+                ranges[axis] = range(size)[start:end:step]
+            elif step < 0:
+                ranges[axis] = range(size)[max(start, -size) : None if end in _ENDLESS else end : step]
+            else:
+                raise InputError("a step is 0")
+        return ranges
+
+    def infer(self, x: Tensor, *bounds: Tensor | None) -> Type:
+        shape = list(x.shape)
+        for axis, kept in self._ranges(x.shape, *bounds).items():
+            shape[axis] = len(kept)
+        return x.dtype, tuple(shape)
+
+    def evaluate(self, x: Array, *bounds: "Array | None") -> Array:
+        index: list[Any] = [slice(None)] * x.ndim
+        for axis, kept in self._ranges(x.shape, *bounds).items():
+            index[axis] = slice(kept.start, kept.stop if kept.stop >= 0 else None, kept.step) if kept else slice(0)
+        return np.asarray(x[tuple(index)])
+
+    def plan(self, builder: Builder, x: Tensor, *bounds: Tensor | None) -> Tensor:
+        shape, strides, skip = list(x.shape), list(x.strides), 0
+        for axis, kept in self._ranges(x.shape, *bounds).items():
+            shape[axis] = len(kept)
+            if kept:
+                skip += kept.start * strides[axis]
+            if len(kept) > 1:
+                strides[axis] *= kept.step
+        return x.view(tuple(shape), tuple(strides), skip)
+
+
+class Split(Operator):
+    names = ("Split",)
+    since = 2
+    attributes = {"axis": 0, "num_outputs": None}
+    arity = (1, 2)
+    deciding = (1,)
+
+    @classmethod
+    def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
+        if opset < 13 <= target:
+            attributes_to_inputs(node, editor, "split")
+        if opset < 18 <= target and len(node.inputs) == 1:
+            node.attrs["num_outputs"] = len(node.outputs)
+        return [node]
+
+    def _parts(self, shape: Shape, split: "Array | Tensor | None") -> tuple[int, list[tuple[int, int]]]:
+        """The axis, and the start and the size of each part."""
+        axis = axis_index(self.attrs["axis"], len(shape))
+        total, count = shape[axis], len(self.node.outputs)
+        if split is not None and split.size:
+            sizes = integers(split, "split")
+        elif self.attrs["num_outputs"] in (None, count):
+            most = -(-total // count)
+            sizes = [max(0, min(most, total - part * most)) for part in range(count)]
+        else:
+            raise InputError(f"num_outputs is {self.attrs['num_outputs']}, but it has {count} outputs")
+        if len(sizes) != count or sum(sizes) != total or min(sizes) < 0:
+            raise InputError(f"cannot split {total} into {count} parts of sizes {printable(str(sizes))}")
+        return axis, list(zip(accumulate(sizes, initial=0), sizes, strict=False))
+
+    def infer(self, x: Tensor, split: Tensor | None = None) -> list[Type]:
+        axis, parts = self._parts(x.shape, split)
+        return [(x.dtype, (*x.shape[:axis], size, *x.shape[axis + 1 :])) for _, size in parts]
+
+    def evaluate(self, x: Array, split: "Array | None" = None) -> list[Array]:
+        axis, parts = self._parts(x.shape, split)
+        return [x[(slice(None),) * axis + (slice(start, start + size),)] for start, size in parts]
+
+    def plan(self, builder: Builder, x: Tensor, split: Tensor | None = None) -> list[Tensor]:
+        axis, parts = self._parts(x.shape, split)
+        return [x.narrow(axis, start if size else 0, size) for start, size in parts]

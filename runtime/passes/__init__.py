@@ -1,0 +1,46 @@
+"""Rewrites of a normalized graph, one a file. A pass is a function that takes a `Rewriter`."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from ..errors import ModelError, WeebillError, blame
+from ..graph import Graph
+from .duplicates import merge_duplicates
+from .float16 import widen_float16
+from .folding import fold_constants
+from .identity import remove_identities
+from .rewrite import Rewriter
+
+Pass: TypeAlias = Callable[[Rewriter], None]
+
+REQUIRED: tuple[Pass, ...] = (widen_float16,)
+"""What a graph needs in order to run at all."""
+
+PORTABLE: tuple[Pass, ...] = (
+    *REQUIRED,
+    remove_identities,
+    fold_constants,
+    merge_duplicates,
+)
+"""These add only standard operators, in forms that hold from opset 13 on, so their result can be written to a file."""
+
+FUSING: tuple[Pass, ...] = (
+    # Quantized layers.
+    # Spelled-out activations and normalizations.
+    # Epilogues, and rewrites of convolutions.
+)
+"""These may add the runtime's own forms, in the domain "weebill"."""
+
+
+def optimize(graph: Graph, passes: Sequence[Pass] = PORTABLE + FUSING) -> Graph:
+    """Run the passes in order. The graph is changed in place, and returned."""
+    rewriter = Rewriter(graph)
+    for rewrite in passes:
+        try:
+            rewrite(rewriter)
+        except WeebillError:
+            raise
+        except Exception as error:
+            # Passes meet weights before any operator has checked them against its input.
+            raise blame(f"the model is inconsistent ({rewrite.__name__})", error, ModelError) from error
+    return rewriter.finish()

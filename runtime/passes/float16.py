@@ -1,0 +1,48 @@
+"""Compute float16 models in float32. Their inputs and outputs stay float16, and a Cast to float16 still rounds."""
+
+import numpy as np
+
+from ..graph import Graph, Node, ValueInfo
+from .rewrite import Rewriter
+
+_HALF = np.dtype(np.float16)
+_FLOAT = np.dtype(np.float32)
+_FLOAT_CODE, _HALF_CODE = 1, 10
+
+
+def widen_float16(graph: Rewriter) -> None:
+    for name, value in graph.constants.items():
+        if value.dtype == _HALF:
+            graph.constants[name] = value.astype(_FLOAT)
+    for node in graph.nodes():
+        if node.attrs:
+            _widen_attributes(graph, node)
+    for info in graph.graph.inputs:
+        if _is_half(info) and graph.readers(info.name):
+            wide = graph.name(info.name)
+            graph.redirect(info.name, wide)
+            graph.prepend(Node("Cast", [info.name], [wide], {"to": _FLOAT_CODE}, info.name))
+    for name in {info.name: None for info in graph.graph.outputs if _is_half(info)}:
+        if name in graph.constants or graph.producer(name):
+            wide = graph.rename(name)
+            graph.append(Node("Cast", [wide], [name], {"to": _HALF_CODE}))
+
+
+def _is_half(info: ValueInfo) -> bool:
+    return info.dtype is not None and info.dtype == _HALF
+
+
+def _widen_attributes(graph: Rewriter, node: Node) -> None:
+    for key, value in node.attrs.items():
+        if type(value) is int:
+            if value == _HALF_CODE and key in ("dtype", "output_dtype", "output_datatype"):
+                node.attrs[key] = _FLOAT_CODE
+        elif type(value) is np.ndarray and value.dtype == _HALF:
+            node.attrs[key] = value.astype(_FLOAT)
+        elif type(value) is Graph:
+            for infos in (value.inputs, value.outputs):
+                infos[:] = [info._replace(dtype=_FLOAT) if _is_half(info) else info for info in infos]
+    if node.op == "Cast" and node.attrs["to"] == _HALF_CODE:
+        half = graph.name(node.outputs[0])
+        rounded = Node("Cast", node.inputs, [half], node.attrs, node.name)
+        graph.replace(node, rounded, Node("Cast", [half], node.outputs, {"to": _FLOAT_CODE}, node.name))

@@ -1,0 +1,51 @@
+"""Compute at load what depends on constants alone."""
+
+from math import prod
+
+import numpy as np
+
+from .. import limits, ops
+from ..graph import Array, Node
+from ..numpy_step import as_list
+from ..tensor import known
+from .rewrite import Rewriter
+
+
+def fold_constants(graph: Rewriter) -> None:
+    constants = graph.constants
+    budget = limits.FOLD_TOTAL_BYTES + 4 * sum(value.nbytes for value in constants.values())
+    for node in graph.nodes():
+        # Quantized weights stay small, and recognisable to the integer kernels.
+        if node.op != "DequantizeLinear" and all(name in constants for name in node.inputs if name):
+            inputs = [constants.get(name) for name in node.inputs]
+            size = sum(value.nbytes for value in {id(x): x for x in inputs}.values() if value is not None)
+            # Widening float16 weights doubles them.
+            room = min(budget - size, limits.FOLD_BYTES + size * (4 if node.op == "Cast" else 1))
+            results = _evaluate(node, inputs, room)
+            if results is not None:
+                budget -= size + sum(value.nbytes for value in results)
+                constants.update({name: value for name, value in zip(node.outputs, results, strict=False) if name})
+                graph.replace(node)
+
+
+def _evaluate(node: Node, inputs: "list[Array | None]", room: int) -> "list[Array] | None":
+    operator = ops.create(node)
+    if operator.random or operator.eager or not hasattr(operator, "evaluate"):
+        return None
+    try:
+        inferred = operator.infer(*[None if value is None else known(value) for value in inputs])
+        types = inferred if isinstance(inferred, list) else [inferred]
+        if len(types) < len(node.outputs) or sum(prod(shape) * dtype.itemsize for dtype, shape in types) > room:
+            return None
+        with np.errstate(all="ignore"):
+            results = as_list(operator.evaluate(*inputs))
+            return [_own(result, dtype) for result, (dtype, _) in zip(results, types, strict=False)]
+    except Exception:
+        # The node may be in a branch that never runs. If it does run, it fails then, under its name.
+        return None
+
+
+def _own(result: Array, dtype: "np.dtype[np.generic]") -> Array:
+    """Return the result as a constant, which must not keep a larger array alive."""
+    array = np.asarray(result, dtype, order="C")
+    return array.copy() if isinstance(array.base, np.ndarray) and array.base.nbytes > array.nbytes else array
