@@ -8,6 +8,7 @@ declarations = [
   'gemm',
   'stream',
   'transpose',
+  'unary',
 ]
 
 # Families of tiles: simd/NAME.c is compiled once for each instruction set of its kind.
@@ -15,6 +16,7 @@ families = {
   'float': [
     'gemm',
     'transpose',
+    'unary',
   ],
   'integer': [
   ],

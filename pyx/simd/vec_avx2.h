@@ -51,6 +51,7 @@ INLINE ivec i_and(ivec a, ivec b) { return _mm256_and_si256(a, b); }
 INLINE ivec i_or(ivec a, ivec b) { return _mm256_or_si256(a, b); }
 INLINE ivec i_xor(ivec a, ivec b) { return _mm256_xor_si256(a, b); }
 INLINE ivec i_shift_left(ivec x, int n) { return _mm256_slli_epi32(x, n); }
+INLINE vec i_to_float(ivec x) { return _mm256_cvtepi32_ps(x); }
 
 INLINE void v_transpose(vec r[VL]) {
     vec t[8], u[8];

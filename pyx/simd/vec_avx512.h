@@ -37,6 +37,7 @@ INLINE ivec i_and(ivec a, ivec b) { return _mm512_and_si512(a, b); }
 INLINE ivec i_or(ivec a, ivec b) { return _mm512_or_si512(a, b); }
 INLINE ivec i_xor(ivec a, ivec b) { return _mm512_xor_si512(a, b); }
 INLINE ivec i_shift_left(ivec x, int n) { return _mm512_slli_epi32(x, n); }
+INLINE vec i_to_float(ivec x) { return _mm512_cvtepi32_ps(x); }
 
 INLINE void v_transpose(vec r[VL]) {
     vec t[16], u[16];

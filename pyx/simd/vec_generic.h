@@ -56,6 +56,8 @@ INLINE ivec i_and(ivec a, ivec b) { return a & b; }
 INLINE ivec i_or(ivec a, ivec b) { return a | b; }
 INLINE ivec i_xor(ivec a, ivec b) { return a ^ b; }
 INLINE ivec i_shift_left(ivec x, int n) { return (ivec)((wrapping)x << n); }
+/* The same value as a float. */
+INLINE vec i_to_float(ivec x) { return __builtin_convertvector(x, vec); }
 
 /* Transposes VL vectors in place. */
 INLINE void v_transpose(vec r[VL]) {

@@ -82,6 +82,7 @@ INLINE ivec i_and(ivec a, ivec b) { return vandq_s32(a, b); }
 INLINE ivec i_or(ivec a, ivec b) { return vorrq_s32(a, b); }
 INLINE ivec i_xor(ivec a, ivec b) { return veorq_s32(a, b); }
 INLINE ivec i_shift_left(ivec x, int n) { return vshlq_s32(x, vdupq_n_s32(n)); }
+INLINE vec i_to_float(ivec x) { return vcvtq_f32_s32(x); }
 
 INLINE void v_transpose(vec r[VL]) {
     float32x4x2_t a = vtrnq_f32(r[0], r[1]), b = vtrnq_f32(r[2], r[3]);

@@ -1,0 +1,83 @@
+#include "vec_math.h"
+
+#include "unary.h"
+
+INLINE vec gelu_tanh(vec x) {
+    const float slope = -2 * 0.797884561f * LOG2_E; /* (1 + tanh(u)) / 2 is sigmoid(2u) */
+    return v_gated(x, v_mul(x, POLYNOMIAL(v_mul(x, x), slope * 0.044715f, slope)));
+}
+
+/* tanh(log(1 + e)) is n / (n + 2), where n = e (e + 2). */
+INLINE vec mish(vec x) {
+    vec two = v_splat(2.0f), e = v_exp(v_min(v_splat(20.0f), x)), n = v_mul(e, v_add(e, two));
+    return v_mul(x, v_ratio(n, v_add(n, two)));
+}
+
+/* exp(x) - 1 is 2t / (1 - t), where t = tanh(x / 2): nothing cancels near 0. */
+INLINE vec elu(vec x, vec alpha) {
+    vec t = v_tanh(v_mul(x, v_splat(0.5f)));
+    return v_if_less(x, v_zero(), v_mul(alpha, v_ratio(v_add(t, t), v_sub(v_splat(1.0f), t))), x);
+}
+
+INLINE vec softplus(vec x) {
+    vec e = v_exp(v_sub(v_zero(), v_abs(x)));
+    return v_add(v_max(v_zero(), x), log_ratio(v_ratio(e, v_add(e, v_splat(2.0f)))));
+}
+
+INLINE vec round_down(vec x) {
+    vec nearest = v_nearest(x);
+    return v_if_less(x, nearest, v_sub(nearest, v_splat(1.0f)), nearest);
+}
+
+INLINE vec gelu_1(vec x) {
+    gelu(&x, 1);
+    return x;
+}
+
+#define MAP(result)                                  \
+    for (; i < count; i += VL) {                     \
+        vec x = v_load_upto(from + i, count - i);    \
+        v_store_upto(y + i, result, count - i);      \
+    }                                                \
+    break
+
+static void row(int kind, float *y, const float *from, ptrdiff_t count, float first, float second) {
+    const vec alpha = v_splat(first), beta = v_splat(second), zero = v_zero(), one = v_splat(1.0f);
+    ptrdiff_t i = 0;
+    switch (kind) {
+    case UNARY_NONE: MAP(x);
+    case UNARY_CLAMP: MAP(v_clamp(x, alpha, beta));
+    case UNARY_GATE: MAP(v_mul(x, v_clamp(v_fma(x, alpha, beta), zero, one)));
+    case UNARY_LEAKY: MAP(v_if_less(x, zero, v_mul(x, alpha), x));
+    case UNARY_AFFINE: MAP(v_fma(x, alpha, beta));
+    case UNARY_HARD_SIGMOID: MAP(v_clamp(v_fma(x, alpha, beta), zero, one));
+    case UNARY_SIGMOID: MAP(v_sigmoid(x));
+    case UNARY_TANH: MAP(v_tanh(x));
+    case UNARY_GELU:
+        for (; i + ABREAST * VL <= count; i += ABREAST * VL) {
+            vec x[ABREAST];
+            EACH(v, ABREAST) x[v] = v_load(from + i + v * VL);
+            gelu(x, ABREAST);
+            EACH(v, ABREAST) v_store(y + i + v * VL, x[v]);
+        }
+        MAP(gelu_1(x));
+    case UNARY_GELU_TANH: MAP(gelu_tanh(x));
+    case UNARY_SWISH: MAP(v_gated(x, v_mul(x, v_splat(-LOG2_E * first))));
+    case UNARY_MISH: MAP(mish(x));
+    case UNARY_ELU: MAP(v_mul(beta, elu(x, alpha)));
+    case UNARY_SOFTPLUS: MAP(softplus(x));
+    case UNARY_ERF: MAP(v_erf(x));
+    case UNARY_EXP: MAP(v_exp(x));
+    case UNARY_SQUARE: MAP(v_mul(x, x));
+    case UNARY_SQRT: MAP(v_sqrt(x));
+    case UNARY_RECIPROCAL: MAP(v_div(one, x));
+    case UNARY_LOG: MAP(v_log(x));
+    case UNARY_ABS: MAP(v_abs(x));
+    case UNARY_SIGN: MAP(v_if_less(zero, v_abs(x), v_signed_like(one, x), x));
+    case UNARY_FLOOR: MAP(round_down(x));
+    case UNARY_CEIL: MAP(v_mul(round_down(v_mul(x, v_splat(-1.0f))), v_splat(-1.0f)));
+    case UNARY_ROUND: MAP(v_nearest(x));
+    }
+}
+
+TILES(unary) = {row};

@@ -1,0 +1,211 @@
+"""Functions of one tensor, element by element."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import InputError, ModelError, printable, show_shape
+from ..graph import Array, Node
+from ..tensor import FLOAT, Tensor
+from .base import REGISTRY, Editor, Operator, Type
+
+# What the unary tile computes, as in simd/unary.h. A tile's epilogue can do the first four itself.
+NONE, CLAMP, GATE, LEAKY = range(4)
+AFFINE, HARD_SIGMOID, SIGMOID, TANH, GELU, GELU_TANH, SWISH, MISH, ELU, SOFTPLUS, ERF, EXP, SQUARE = range(4, 17)
+SQRT, RECIPROCAL, LOG, ABS, SIGN, FLOOR, CEIL, ROUND = range(17, 25)
+
+
+class Activation(NamedTuple):
+    """A function of the unary tile, with its parameters."""
+
+    kind: int
+    alpha: float = 0.0
+    beta: float = 0.0
+
+
+def activation_of(node: Node, constants: Mapping[str, Array]) -> Activation | None:
+    """What a node does to its first input, if the unary tile can do it to float32."""
+    kind = REGISTRY.get(node.op)
+    if kind is None or not issubclass(kind, Unary) or any(name and name not in constants for name in node.inputs[1:]):
+        return None
+    parameters = [constants[name] if name else None for name in node.inputs[1:]]
+    if any(value is not None and value.size != 1 for value in parameters):
+        return None
+    return kind(node).activation(*parameters)
+
+
+def sigmoid(x: Array) -> Array:
+    return np.reciprocal(1 + np.exp(-x))  # type: ignore[no-any-return]
+
+
+def softplus(x: Array) -> Array:
+    return np.logaddexp(x, x.dtype.type(0))  # type: ignore[no-any-return]
+
+
+def erf(x: Array) -> Array:
+    return np.fromiter(map(math.erf, x.flat), np.float64, x.size).reshape(x.shape).astype(x.dtype)
+
+
+class Unary(Operator):
+    """A subclass gives `evaluate`, and `activation` for float32."""
+
+    since = 6
+    integers = False
+    """Whether it takes integers as well as floats."""
+
+    def activation(self, *parameters: "Array | None") -> Activation | None:
+        return None
+
+    def infer(self, x: Tensor, *parameters: Tensor | None) -> Type:
+        if x.dtype.kind not in ("fiu" if self.integers else "f"):
+            raise InputError(f"it takes {'numbers' if self.integers else 'floats'}, not {x.dtype}")
+        return x.dtype, x.shape
+
+
+# operator: its activation, its NumPy form, and whether it takes integers
+_PLAIN: dict[str, tuple[Activation | None, Callable[[Array], Any], bool]] = {
+    "Relu": (Activation(CLAMP, 0.0, math.inf), lambda x: np.maximum(x, 0), True),
+    "HardSwish": (Activation(GATE, 1 / 6, 0.5), lambda x: x * np.clip(x / 6 + 0.5, 0, 1), False),
+    "Sigmoid": (Activation(SIGMOID), sigmoid, False),
+    "Tanh": (Activation(TANH), np.tanh, False),
+    "Mish": (Activation(MISH), lambda x: x * np.tanh(softplus(x)), False),
+    "Softplus": (Activation(SOFTPLUS), softplus, False),
+    "Erf": (Activation(ERF), erf, True),
+    "Exp": (Activation(EXP), np.exp, False),
+    "Log": (Activation(LOG), np.log, False),
+    "Sqrt": (Activation(SQRT), np.sqrt, False),
+    "Reciprocal": (Activation(RECIPROCAL), np.reciprocal, False),
+    "Neg": (Activation(AFFINE, -1.0, -0.0), np.negative, True),
+    "Abs": (Activation(ABS), np.abs, True),
+    "Sign": (Activation(SIGN), np.sign, True),
+    "Floor": (Activation(FLOOR), np.floor, False),
+    "Ceil": (Activation(CEIL), np.ceil, False),
+    "Round": (Activation(ROUND), np.rint, False),
+    "Sin": (None, np.sin, False),
+    "Cos": (None, np.cos, False),
+    "Atan": (None, np.arctan, False),
+}
+
+
+class Plain(Unary):
+    """The functions that have no parameters."""
+
+    names = tuple(_PLAIN)
+    since = 1
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self._activation, self.evaluate, self.integers = _PLAIN[node.op]
+
+    def activation(self, *_: "Array | None") -> Activation | None:
+        return self._activation
+
+
+class LeakyRelu(Unary):
+    names = ("LeakyRelu",)
+    attributes = {"alpha": 0.01}
+
+    def activation(self, *_: "Array | None") -> Activation:
+        return Activation(LEAKY, self.attrs["alpha"])
+
+    def evaluate(self, x: Array) -> Array:
+        return np.where(x < 0, x * self.attrs["alpha"], x)
+
+
+class HardSigmoid(Unary):
+    names = ("HardSigmoid",)
+    attributes = {"alpha": 0.2, "beta": 0.5}
+
+    def activation(self, *_: "Array | None") -> Activation:
+        return Activation(HARD_SIGMOID, self.attrs["alpha"], self.attrs["beta"])
+
+    def evaluate(self, x: Array) -> Any:
+        return np.clip(x * self.attrs["alpha"] + self.attrs["beta"], 0, 1)
+
+
+class HardGate(HardSigmoid):
+    """x * HardSigmoid(x)"""
+
+    names = ("weebill.HardGate",)
+
+    def activation(self, *_: "Array | None") -> Activation:
+        return Activation(GATE, self.attrs["alpha"], self.attrs["beta"])
+
+    def evaluate(self, x: Array) -> Any:
+        return x * super().evaluate(x)
+
+
+class Swish(Unary):
+    names = ("Swish",)
+    attributes = {"alpha": 1.0}
+
+    def activation(self, *_: "Array | None") -> Activation:
+        return Activation(SWISH, self.attrs["alpha"])
+
+    def evaluate(self, x: Array) -> Any:
+        return x * sigmoid(x * self.attrs["alpha"])
+
+
+class Elu(Unary):
+    names = ("Elu",)
+    attributes = {"alpha": 1.0}
+
+    def activation(self, *_: "Array | None") -> Activation:
+        return Activation(ELU, self.attrs["alpha"], self.attrs.get("gamma", 1.0))
+
+    def evaluate(self, x: Array) -> Any:
+        _, alpha, gamma = self.activation()
+        return gamma * np.where(x < 0, alpha * np.expm1(x), x)
+
+
+class Selu(Elu):
+    names = ("Selu",)
+    attributes = {"alpha": 1.67326319217681884765625, "gamma": 1.05070102214813232421875}
+
+
+class Gelu(Unary):
+    names = ("Gelu",)
+    attributes = {"approximate": "none"}
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        if self.attrs["approximate"] not in ("none", "tanh"):
+            raise ModelError(f'approximate is "{printable(str(self.attrs["approximate"]))}", not "none" or "tanh"')
+
+    def activation(self, *_: "Array | None") -> Activation:
+        return Activation(GELU if self.attrs["approximate"] == "none" else GELU_TANH)
+
+    def evaluate(self, x: Array) -> Any:
+        if self.attrs["approximate"] == "none":
+            return x / 2 * (1 + erf(x * math.sqrt(0.5)))
+        return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+class Clip(Unary):
+    names = ("Clip",)
+    arity = (1, 3)
+    integers = True
+
+    @classmethod
+    def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
+        if opset < 11 <= target:
+            bounds = [node.attrs.pop(name, None) for name in ("min", "max")]
+            node.inputs += ["" if value is None else editor.constant(np.array(value, FLOAT)) for value in bounds]
+        return [node]
+
+    def activation(self, *bounds: "Array | None") -> Activation:
+        low, high = (*bounds, None, None)[:2]
+        return Activation(CLAMP, -math.inf if low is None else low.item(), math.inf if high is None else high.item())
+
+    def infer(self, x: Tensor, *bounds: Tensor | None) -> Type:
+        for bound in bounds:
+            if bound is not None and bound.size != 1:
+                raise InputError(f"a bound must be one number, but has shape {show_shape(bound.shape)}")
+        return super().infer(x)
+
+    def evaluate(self, x: Array, low: "Array | None" = None, high: "Array | None" = None) -> Array:
+        if low is not None:
+            x = np.maximum(x, low.reshape(()).astype(x.dtype))
+        return x if high is None else np.minimum(x, high.reshape(()).astype(x.dtype))
