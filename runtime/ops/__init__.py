@@ -10,6 +10,7 @@ from .base import REGISTRY, Operator
 FAMILIES = (
     # What most image models use.
     "shape",
+    "activation",
     "cast",
     "slicing",
     # What sequence models add.
