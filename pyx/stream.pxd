@@ -11,11 +11,13 @@ cdef struct Call:
     const Operand* operands  # as given to Builder.step: outputs first
     Py_ssize_t count
     Operand scratch  # this thread's own, on a cache line, with undefined contents
+    bint resumes  # the scratch is as the task before this one left it
 
 
 cdef class Isa:
     cdef readonly str name
     cdef readonly int lanes
+    cdef readonly Py_ssize_t cache_bytes
     cdef dict tables
     cdef const void* tiles(self, str family) except NULL
 

@@ -33,6 +33,7 @@ cdef extern from "machine.h" nogil:
     uint32_t wb_float_flags()
     void wb_set_float_flags(uint32_t flags)
     double wb_seconds()
+    long wb_cache_bytes()
 
 cdef extern from "<pthread.h>" nogil:
     int pthread_atfork(void (*before)() noexcept nogil, void (*parent)() noexcept nogil, void (*child)() noexcept nogil)
@@ -78,12 +79,13 @@ cdef void* allocate(Py_ssize_t count, Py_ssize_t itemsize) except NULL:
 
 @cython.final
 cdef class Isa:
-    """An instruction set, and the way to its tiles."""
+    """An instruction set, the way to its tiles, and the size of the cache that kernels block for."""
 
     def __init__(self, str name):
         self.name = name
         self.tables = {}
         self.lanes = (<const GemmTiles*>self.tiles("gemm")).lanes
+        self.cache_bytes = wb_cache_bytes()
 
     cdef const void* tiles(self, str family) except NULL:
         if family not in self.tables:
@@ -372,11 +374,11 @@ cdef class Stream:
 
     cdef void run_kernels(self, Run* run) noexcept nogil:
         cdef const Step* step
-        cdef Call call = Call(self.operands, 0, self.scratch)
+        cdef Call call = Call(self.operands, 0, self.scratch, False)
         cdef double unchecked = 0
         while run.next < run.stop and run.steps[run.next].kernel:
             step = &run.steps[run.next]
-            call.count = step.count
+            call.count, call.resumes = step.count, False
             if step.places:
                 self.resolve(step)
             if self.team.size > 1 and is_shared(step.kernel):

@@ -29,12 +29,13 @@ cdef inline Py_ssize_t smaller_failure(Py_ssize_t a, Py_ssize_t b) noexcept nogi
     return b if a == 0 or (b != 0 and b < a) else a
 
 
-cdef Py_ssize_t run_tasks(PyObject* kernel, const Call* call, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+cdef Py_ssize_t run_tasks(PyObject* kernel, Call* call, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
     cdef Py_ssize_t index, failure = 0
     cdef uint32_t flags = wb_float_flags()
     wb_set_float_flags(flags & ~WB_FLUSH if (<Kernel>kernel).exact else flags | WB_FLUSH)
     for index in range(start, stop):
         failure = smaller_failure(failure, (<Kernel>kernel).task(call, index))
+        call.resumes = True
     wb_set_float_flags(flags)
     return failure
 
@@ -53,7 +54,7 @@ cdef inline int claim(Member* member, bint own) noexcept nogil:
 
 cdef void work(Team* team, int me) noexcept nogil:
     cdef Call call
-    cdef Py_ssize_t start, stop
+    cdef Py_ssize_t start, stop = -1
     cdef uint32_t done = 0
     cdef int turn, chunk
     for turn in range(team.size):
@@ -65,6 +66,7 @@ cdef void work(Team* team, int me) noexcept nogil:
             call = team.call
             call.scratch.data += me * call.scratch.nbytes
             start = chunk * team.chunk_tasks
+            call.resumes = start == stop
             stop = min(start + team.chunk_tasks, (<Kernel>team.kernel).tasks)
             team.members[me].failure = smaller_failure(
                 team.members[me].failure, run_tasks(team.kernel, &call, start, stop)

@@ -10,16 +10,16 @@ ALIGNMENT = 64
 
 
 class Layout(Protocol):
-    """How a kernel wants its weights. Layouts that pack alike are equal and hash alike."""
+    """How a kernel wants its weights. Layouts that pack alike are equal and hash alike.
+
+    One that loses nothing also has `unpack(packed, shape)`, which returns the source.
+    """
 
     def packed_type(self, shape: Shape) -> tuple[DType, Shape]:
         """The type and shape of the packed form of weights of this shape."""
 
     def pack(self, source: Array, packed: Array) -> None:
         """Fill all of `packed`."""
-
-    def unpack(self, packed: Array, shape: Shape) -> "Array | None":
-        """Undo `pack`, at best as a cheap view; or return None if that cannot be done."""
 
 
 class Weights:
@@ -38,9 +38,10 @@ class Weights:
 
     def source(self) -> Array:
         source = self._source
-        if source is None:
-            undone = (layout.unpack(packed, self.shape) for (_, layout), packed in list(self._packed.items()))
-            source = next(array for array in undone if array is not None)
+        for (_, layout), packed in list(self._packed.items()):
+            if source is None and hasattr(layout, "unpack"):
+                source = layout.unpack(packed, self.shape)
+        assert source is not None
         return source
 
     def find(self, layout: Layout) -> "Array | None":
@@ -51,7 +52,7 @@ class Weights:
         packed = aligned_empty(*layout.packed_type(self.shape))
         layout.pack(self.source(), packed)
         packed = self._packed.setdefault((type(layout), layout), packed)
-        if self._source is not None and layout.unpack(packed, self.shape) is not None:
+        if hasattr(layout, "unpack"):
             self._source = None
         return packed
 

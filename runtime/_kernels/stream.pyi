@@ -12,6 +12,7 @@ ISAS: tuple[str, ...]
 class Isa:
     name: str
     lanes: int
+    cache_bytes: int
 
 def current_isa() -> Isa: ...
 def overlap(a: Array, b: Array) -> bool: ...
