@@ -1,4 +1,4 @@
-"""Pictures as a model's input, and a model's output as a picture. Only this module uses Pillow."""
+"""Pictures as a model's input, and a model's output as a picture. Pillow is imported only when it is used."""
 
 import warnings
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
@@ -67,12 +67,12 @@ def _deep_grey(pixels: Array) -> Array:
     return pixels.astype(np.float32) / np.float32(white / 255)
 
 
-def _layout(info: ValueInfo) -> tuple[str, dict[str, int]]:
+def layout(info: ValueInfo) -> tuple[str, dict[str, int]]:
     """The axes of an input that takes pictures, such as NCHW, and those of their sizes that are fixed."""
     shape = (None,) * 4 if info.shape is None else info.shape
     layouts = {2: ["HW"], 3: ["CHW", "HWC"], 4: ["NCHW", "NHWC"]}.get(len(shape), [])
     found = [(axes, {a: n for a, n in zip(axes, shape, strict=True) if isinstance(n, int)}) for axes in layouts]
-    for axes, fixed in sorted(found, key=lambda layout: layout[1].get("C") not in _MODES):
+    for axes, fixed in sorted(found, key=lambda pair: pair[1].get("C") not in _MODES):
         if fixed.get("C", 3) in _MODES:
             return axes, fixed
     raise InputError(
@@ -83,7 +83,7 @@ def _layout(info: ValueInfo) -> tuple[str, dict[str, int]]:
 
 def to_input(file: BinaryIO, info: ValueInfo, options: PictureOptions) -> Array:
     """Read a picture in the layout and type of a model's input. An integer input gets pixels from 0 to 255."""
-    axes, fixed = _layout(info)
+    axes, fixed = layout(info)
     channels = fixed.get("C", 3 if "C" in axes else 1)
     picture = open_picture(file, channels)
     width, height = options.size or picture.size

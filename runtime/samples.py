@@ -2,17 +2,21 @@
 
 import os
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import BinaryIO, TypeAlias
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 import numpy as np
 
 from . import pictures
 from .atomic import replacing
 from .errors import InputError, WeebillError, blame, printable
+from .feed import quoted
 from .graph import Array, ValueInfo
 from .pictures import PictureOptions
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -22,12 +26,6 @@ _NPY, _NPZ = b"\x93NUMPY", (b"PK\x03\x04", b"PK\x05\x06")
 
 def suffix(path: FilePath) -> str:
     return os.path.splitext(path)[1].lower()
-
-
-def show_names(names: Iterable[str]) -> str:
-    """Quote names for a message, the first few only."""
-    quoted = [f'"{printable(name)}"' for name in names]
-    return ", ".join(quoted[:12] + ["..."] * (len(quoted) > 12)) or "none"
 
 
 def sample_files(folder: FilePath) -> list[str]:
@@ -62,7 +60,7 @@ def _arrays(file: BinaryIO) -> dict[str, Array]:
     with np.load(file, allow_pickle=False) as archive:
         arrays = {name: archive[name] for name in archive.files}
     if strays := [name for name, array in arrays.items() if not isinstance(array, np.ndarray)]:
-        raise InputError(f"expected only arrays in the archive, but it holds {show_names(strays)}")
+        raise InputError(f"expected only arrays in the archive, but it holds {quoted(strays)}")
     return arrays
 
 
@@ -83,10 +81,10 @@ def read_sample(path: FilePath, inputs: Sequence[ValueInfo], options: PictureOpt
             if list(feed) == ["arr_0"] and len(names) == 1:  # What numpy.savez calls an array without a name.
                 return {names[0]: feed["arr_0"]}
             if not feed or not feed.keys() <= set(names):
-                raise InputError(f"its keys are {show_names(feed)}, but the model's inputs are {show_names(names)}")
+                raise InputError(f"its keys are {quoted([*feed])}, but the model's inputs are {quoted(names)}")
             return feed
         if len(inputs) != 1:
-            raise InputError(f"it holds one array, but the model's inputs are {show_names(names)}")
+            raise InputError(f"it holds one array, but the model's inputs are {quoted(names)}")
         return {names[0]: _array(file, start, inputs[0], options)}
 
 
@@ -99,8 +97,14 @@ def read_input(path: FilePath, info: ValueInfo, options: PictureOptions | None =
         if len(arrays) == 1:
             return arrays.popitem()[1]
         if info.name not in arrays:
-            raise InputError(f"expected the key {show_names([info.name])}, but its keys are {show_names(arrays)}")
+            raise InputError(f"expected the key {quoted([info.name])}, but its keys are {quoted([*arrays])}")
         return arrays[info.name]
+
+
+def read_picture(path: FilePath) -> "Image":
+    """Read a picture as a viewer shows it."""
+    with _opened(path) as (file, _):
+        return pictures.open_picture(file)
 
 
 def is_picture(path: FilePath) -> bool:
@@ -137,6 +141,8 @@ def write_array(path: FilePath, name: str, array: Array, bgr: bool = False) -> N
     from PIL import Image
 
     if (kind := Image.registered_extensions().get(suffix(path))) not in Image.SAVE:
-        raise InputError(f"cannot write {os.fspath(path)}: this Pillow lacks the format")
+        raise InputError(
+            f"cannot write {os.fspath(path)}: expected a name that ends in .npy, or in a format that Pillow writes"
+        )
     with replacing(path) as file:
         picture.save(file, kind)
