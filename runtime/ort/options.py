@@ -1,0 +1,76 @@
+"""ONNX Runtime's settings. They keep what an app writes, but few have a meaning for Weebill."""
+
+from enum import IntEnum
+
+
+class GraphOptimizationLevel(IntEnum):
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+class ExecutionOrder(IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+class _Options:
+    logid = ""
+    log_severity_level = -1
+    log_verbosity_level = 0
+
+    def __init__(self) -> None:
+        self._entries: dict[str, str] = {}
+
+    def _add_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def _get_entry(self, key: str) -> str:
+        if key not in self._entries:
+            raise RuntimeError(f"{type(self).__name__} has no entry {key!r}")
+        return self._entries[key]
+
+
+class SessionOptions(_Options):
+    """Only `intra_op_num_threads` has an effect; 0 is Weebill's default."""
+
+    intra_op_num_threads = 0
+    inter_op_num_threads = 0
+    graph_optimization_level = GraphOptimizationLevel.ORT_ENABLE_ALL
+    execution_mode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order = ExecutionOrder.DEFAULT
+    enable_cpu_mem_arena = True
+    enable_mem_pattern = True
+    enable_mem_reuse = True
+    enable_profiling = False
+    profile_file_prefix = "onnxruntime_profile_"
+    optimized_model_filepath = ""
+    use_deterministic_compute = False
+    use_per_session_threads = True
+
+    add_session_config_entry = _Options._add_entry
+    get_session_config_entry = _Options._get_entry
+
+    def add_free_dimension_override_by_name(self, name: str, value: int) -> None:
+        """Weebill plans for the sizes that it is given, so it needs no promise about them."""
+
+    add_free_dimension_override_by_denotation = add_free_dimension_override_by_name
+
+
+class RunOptions(_Options):
+    """Only `terminate` has an effect: a run that starts while it is set fails."""
+
+    terminate = False
+    only_execute_path_to_fetches = False
+    training_mode = False
+
+    add_run_config_entry = _Options._add_entry
+    get_run_config_entry = _Options._get_entry

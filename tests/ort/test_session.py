@@ -1,0 +1,159 @@
+import pickle
+import sys
+
+import numpy as np
+import pytest
+
+import weebill
+from tests.support import build, need, node
+from weebill import ort
+from weebill.graph import Graph, ValueInfo
+from weebill.onnx.file import ModelFile
+from weebill.onnx.writer import model_bytes
+
+SHAPE = ("batch", None, 2)
+INPUTS = [ValueInfo("x", np.dtype("f4"), SHAPE), ValueInfo("n", np.dtype("i8"), ())]
+OUTPUTS = [ValueInfo("y", np.dtype("f4"), SHAPE), ValueInfo("m", np.dtype("f8"), ())]
+GRAPH = Graph([node("Neg", "x", "y"), node("Cast", "n", "m", to=11)], INPUTS, OUTPUTS, metadata={"letters": "a\nb"})
+MODEL = model_bytes(ModelFile(GRAPH, {"": 17}, producer="tests", domain="d", version=3, doc="about", graph_name="g"))
+FEED = {"x": [[[1, 2]]], "n": np.array(5, np.int64)}
+
+
+@pytest.fixture(params=["stand-in", "real"])
+def runtime(request):
+    """These tests also run on ONNX Runtime itself, which shows that they describe it."""
+    return ort if request.param == "stand-in" else need("onnxruntime")
+
+
+@pytest.fixture
+def path(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(MODEL)
+    return tmp_path / "model.onnx"
+
+
+def test_sources(runtime, path):
+    for source, recorded in [(path, str(path)), (str(path), str(path)), (MODEL, None)]:
+        session = runtime.InferenceSession(source)
+        assert session._model_path == recorded
+        assert session.run(["m"], FEED) == [5]
+    with pytest.raises(TypeError):
+        runtime.InferenceSession(3)
+
+
+def test_run(runtime):
+    session = runtime.InferenceSession(MODEL)
+    for names in (None, [], ("y", "m")):
+        y, m = session.run(names, FEED, runtime.RunOptions())
+        assert (y.dtype, y.tolist(), m.dtype, m.shape) == (np.float32, [[[-1, -2]]], np.float64, ())
+    assert [a.ndim for a in session.run(output_names=["m", "y"], input_feed=FEED, run_options=None)] == [0, 3]
+
+
+def test_descriptions(runtime, path):
+    session = runtime.InferenceSession(path)
+    assert [(a.name, a.type, a.shape) for a in session.get_inputs() + session.get_outputs()] == [
+        ("x", "tensor(float)", ["batch", None, 2]),
+        ("n", "tensor(int64)", []),
+        ("y", "tensor(float)", ["batch", None, 2]),
+        ("m", "tensor(double)", []),
+    ]
+    meta = session.get_modelmeta()
+    assert meta.custom_metadata_map == {"letters": "a\nb"}
+    assert (meta.producer_name, meta.domain, meta.version, meta.description) == ("tests", "d", 3, "about")
+    assert (meta.graph_name, meta.graph_description) == ("g", "")
+
+
+def test_providers(runtime):
+    cpu = "CPUExecutionProvider"
+    assert cpu in runtime.get_available_providers()
+    assert runtime.get_device() == "CPU"
+    for settings in [
+        {"providers": None},
+        {"providers": [(cpu, {"arena_extend_strategy": "kSameAsRequested"})]},
+        {"providers": [cpu], "provider_options": [{}]},
+    ]:
+        session = runtime.InferenceSession(MODEL, **settings)
+        session.set_providers([cpu])
+        assert (session.get_providers(), session.get_provider_options()) == ([cpu], {cpu: {}})
+    with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
+        assert runtime.InferenceSession(MODEL, providers=["CUDAExecutionProvider", cpu]).get_providers() == [cpu]
+
+
+def test_options(runtime):
+    options = runtime.SessionOptions()
+    assert (options.intra_op_num_threads, options.inter_op_num_threads) == (0, 0)
+    assert options.graph_optimization_level == runtime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads = 1
+    options.execution_mode = runtime.ExecutionMode.ORT_PARALLEL
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    kept = runtime.InferenceSession(MODEL, sess_options=options).get_session_options()
+    assert (kept.intra_op_num_threads, kept.get_session_config_entry("session.intra_op.allow_spinning")) == (1, "0")
+    assert runtime.SessionOptions().intra_op_num_threads == 0
+    runtime.set_default_logger_severity(3)
+    runtime.disable_telemetry_events()
+
+
+def test_errors(runtime, tmp_path):
+    errors = runtime.capi.onnxruntime_pybind11_state
+    with pytest.raises(errors.NoSuchFile):
+        runtime.InferenceSession(tmp_path / "none.onnx")
+    with pytest.raises(errors.InvalidProtobuf):
+        runtime.InferenceSession(b"<html>not a model</html>")
+    session = runtime.InferenceSession(MODEL)
+    for names, wrong in [
+        (["z"], {}),
+        (None, {"x": np.zeros(2, "f4")}),
+        (None, {"n": np.array(1.5)}),
+        (None, {"z": [1]}),
+    ]:
+        with pytest.raises(errors.InvalidArgument):
+            session.run(names, FEED | {name: np.asarray(x) for name, x in wrong.items()})
+    with pytest.raises(ValueError, match="n"):
+        session.run(None, {"x": FEED["x"]})
+    stop = runtime.RunOptions()
+    stop.terminate = True
+    with pytest.raises(errors.Fail):
+        session.run(None, FEED, stop)
+
+
+def test_an_unsupported_model():
+    with pytest.raises(ort.capi.onnxruntime_pybind11_state.NotImplemented, match="Frobnicate") as caught:
+        ort.InferenceSession(build([node("Frobnicate", "x", "y")], {"x": ("f4", (1,))}, "y"))
+    assert isinstance(caught.value, weebill.UnsupportedError)
+
+
+class Named(ort.InferenceSession):
+    def __init__(self, source, name):
+        super().__init__(source, ort.SessionOptions())
+        self._model = name
+
+
+class Reloading(ort.InferenceSession):
+    """How apps make ONNX Runtime's sessions picklable."""
+
+    def __getstate__(self):
+        return self._model_path
+
+    def __setstate__(self, path):
+        self.__init__(path)
+
+
+def test_subclasses_pickle(path):
+    named, reloading = pickle.loads(pickle.dumps([Named(path, "mine"), Reloading(path)]))
+    assert named._model == "mine"
+    assert named.run(["m"], FEED) == reloading.run(["m"], FEED) == [5]
+
+
+def test_install(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    before = {name: module for name, module in sys.modules.items() if name.startswith("onnxruntime")}
+    try:
+        weebill.ort.install()
+        import onnxruntime
+        from onnxruntime.capi.onnxruntime_pybind11_state import Fail
+
+        assert onnxruntime is ort
+        assert Fail is ort.capi.onnxruntime_pybind11_state.Fail
+    finally:
+        for name in [name for name in sys.modules if name.startswith("onnxruntime")]:
+            del sys.modules[name]
+        sys.modules.update(before)
