@@ -1,0 +1,73 @@
+"""What the commands share: loading the model, timing it, and printing tables."""
+
+import argparse
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from time import perf_counter
+from typing import TypeVar
+
+from .. import load
+from ..errors import printable, show_shape
+from ..graph import Array
+from ..model import Model
+
+T = TypeVar("T")
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, got {text!r}")
+    return int(text)
+
+
+def amount(text: str) -> float:
+    if not re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?", text):
+        raise argparse.ArgumentTypeError(f"expected a number from 0 up, got {text!r}")
+    return float(text)
+
+
+def _byte_count(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmg]?)(i?)b?", text.lower())
+    if match is None:
+        raise argparse.ArgumentTypeError(f"expected bytes, such as 200M or 1GiB, got {text!r}")
+    unit: int = (1024 if match[3] else 1000) ** " kmg".index(match[2] or " ")
+    return int(float(match[1]) * unit)
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an ONNX file")
+    parser.add_argument("--threads", type=count, metavar="N", help="default: as `weebill info` shows")
+    parser.add_argument("--memory-limit", type=_byte_count, metavar="BYTES", help="refuse to use more, such as 200M")
+
+
+def load_model(options: argparse.Namespace, outputs: list[str] | None = None) -> Model:
+    return load(options.model, threads=options.threads, memory_limit=options.memory_limit, outputs=outputs)
+
+
+def add_repeat_arguments(parser: argparse.ArgumentParser, seconds: float) -> None:
+    parser.add_argument("--runs", type=count, metavar="N", help="how many runs to time (default: as fit in --seconds)")
+    parser.add_argument("--seconds", type=amount, default=seconds, metavar="S", help=f"default: {seconds}")
+
+
+def repeat(measure: Callable[[], T], options: argparse.Namespace, most: int) -> list[T]:
+    """Call `measure` --runs times; without that, for --seconds, but three to `most` times."""
+    if options.runs:
+        return [measure() for _ in range(options.runs)]
+    results: list[T] = []
+    end = perf_counter() + options.seconds
+    while len(results) < 3 or (len(results) < most and perf_counter() < end):
+        results.append(measure())
+    return results
+
+
+def show_feed(feed: Mapping[str, Array]) -> str:
+    return ", ".join(f"{printable(name)} {show_shape(x.shape)}" for name, x in feed.items()) or "none"
+
+
+def print_table(rows: Iterable[Sequence[object]], align: str, indent: str = "") -> None:
+    """Print escaped cells in columns. `align` has < or > for each column."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True))
+        print(indent + "  ".join(padded).rstrip())
