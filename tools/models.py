@@ -167,6 +167,10 @@ SHAPES: dict[str, tuple[int, ...]] = {
     **{name: layer.input for name, layer in DECONVOLUTIONS.items()},
 }
 
+# How far an output may be from ONNX Runtime's, as a share of its largest value, where that is not 2e-3. minilm_q rounds
+# its activations to 8 bits in every layer, so a difference in the last bit of a float can grow to a whole step.
+TOLERANCES = {"piper": 2e-2, "minilm_q": 0.15}
+
 
 def fetch(name: str) -> Path:
     """Return the path of a model in `SHAPES` or a file in `FILES`, which is downloaded or made on first use."""
