@@ -25,7 +25,14 @@ FAMILIES = (
     "cumulative",
     "random",
     "blocks",
+    "einsum",
+    "grid_sample",
+    "lrn",
+    "stft",
 )
+
+CUSTOM: dict[str, type[Operator]] = {}
+"""The operators of `register_op`, by their names in a file."""
 
 
 def find(op: str) -> type[Operator] | None:

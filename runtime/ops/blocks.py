@@ -60,8 +60,8 @@ class _Blocks(Operator):
         return x.reshape(split).transpose(order).reshape(shape)
 
     def plan(self, builder: Builder, x: Tensor) -> Tensor:
-        split, order, shape = self._layout(x.shape)
-        result = builder.new(x.dtype, shape, channels_last(4) if x.strides[1] == 1 else None)
+        result = builder.new(*self.infer(x), channels_last(4) if x.strides[1] == 1 else None)
+        split, order, _ = self._layout(x.shape)
         source = reshaped(builder, x, split).transpose(order)
         builder.write(source, reshaped(builder, result, source.shape))
         return result

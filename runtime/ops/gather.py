@@ -62,12 +62,12 @@ class Gather(Operator):
         return np.asarray(x.take(checked_indices(indices, x.shape[axis]), axis))
 
     def plan(self, builder: Builder, x: Tensor, indices: Tensor) -> "Tensor | list[Tensor]":
-        axis = self.attrs["axis"] % x.ndim
         if indices.value is None or indices.size != 1:
             return self.plan_numpy(builder, x, indices)
+        shape, axis = self.infer(x, indices)[1], self.attrs["axis"] % x.ndim
         index = checked_indices(indices.value, x.shape[axis]).item() % x.shape[axis]
         strides = x.strides[:axis] + (x.strides[axis],) * indices.ndim + x.strides[axis + 1 :]
-        return x.view(self.infer(x, indices)[1], strides, index * x.strides[axis])
+        return x.view(shape, strides, index * x.strides[axis])
 
 
 class GatherElements(Operator):

@@ -74,7 +74,7 @@ class Pad(Operator):
             value = known(np.zeros((), x.dtype))
         # A border that is wider than the data repeats it, which is no single copy.
         repeats = any(max(wide) > kept - (self.mode == "reflect") for _, kept, *wide in extents if any(wide))
-        if value.dtype != x.dtype or (repeats and self.mode in ("reflect", "wrap")):
+        if value.dtype != x.dtype or value.size > 1 or (repeats and self.mode in ("reflect", "wrap")):
             return self.plan_numpy(builder, x, pads, value, axes)
 
         for axis, (start, kept, _, _) in enumerate(extents):

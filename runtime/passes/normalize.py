@@ -104,7 +104,7 @@ def _keep_needed(graph: Graph) -> set[str]:
 def _upgrade(node: Node, flat: Flattener, target: int, problems: dict[str, None]) -> list[Node]:
     """Return the node in its current form, checked, so that passes can trust its attributes and its inputs' count."""
     op = node.op
-    kind = None if op.startswith("weebill.") else ops.find(op)
+    kind = None if op.startswith("weebill.") else ops.CUSTOM.get(op) or ops.find(op)
     if kind is None:
         problems[printable(op)] = None
         return [node]

@@ -1,0 +1,75 @@
+"""Einsum. The equation is resolved to one number for each axis, so that NumPy and the planner read it alike."""
+
+from collections import Counter
+from collections.abc import Sequence
+from string import ascii_letters
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, ModelError, UnsupportedError, printable, show_shape
+from ..graph import Array, Node, Shape
+from ..tensor import Tensor
+from .arguments import checked_shape
+from .base import REQUIRED, Operator, Type
+
+Labels = list[int]
+
+
+class Einsum(Operator):
+    names = ("Einsum",)
+    attributes = {"equation": REQUIRED}
+    arity = (1, None)
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        equation = self.attrs["equation"]
+        inputs, arrow, output = equation.replace(" ", "").replace("...", "*").partition("->")
+        self.terms: list[str] = inputs.split(",")
+        letters = Counter(inputs.replace(",", "").replace("*", ""))
+        self.output: str = output if arrow else "*" + "".join(sorted(c for c in letters if letters[c] == 1))
+        if (
+            "*" in equation
+            or len(self.terms) != len(node.inputs)
+            or any(term.count("*") > 1 for term in self.terms)
+            or len(set(self.output)) != len(self.output)
+            or not set(self.output) - {"*"} <= set(letters) <= set(ascii_letters)
+        ):
+            raise ModelError(f'"{printable(equation)}" is not an equation of {len(node.inputs)} operands')
+        if len(self.terms) >= 32:
+            raise UnsupportedError("more than 31 operands are not supported")
+
+    def _resolve(self, shapes: Sequence[Shape]) -> tuple[list[Labels], Labels, list[int]]:
+        """The labels of each input's axes and of the output's, and the size of each label."""
+        numbers: dict[str | int, int] = {}
+        sizes: list[int] = []
+        inputs, most = [], 0
+        for term, shape in zip(self.terms, shapes, strict=True):
+            extra = len(shape) - len(term.replace("*", ""))
+            if extra < 0 or (extra and "*" not in term):
+                raise InputError(f'"{printable(term.replace("*", "..."))}" does not fit shape {show_shape(shape)}')
+            most = max(most, extra)
+            inputs.append([numbers.setdefault(key, len(numbers)) for key in _expand(term, extra)])
+            sizes += [1] * (len(numbers) - len(sizes))
+            for label, size in zip(inputs[-1], shape, strict=True):
+                if size != 1 and sizes[label] not in (1, size):
+                    raise InputError(f"shapes {', '.join(map(show_shape, shapes))} do not fit the equation")
+                sizes[label] = sizes[label] if size == 1 else size
+        return inputs, [numbers[key] for key in _expand(self.output, most)], sizes
+
+    def infer(self, *operands: Tensor) -> Type:
+        if any(x.dtype != operands[0].dtype for x in operands):
+            raise InputError(f"operands must have one type, got {', '.join(str(x.dtype) for x in operands)}")
+        _, output, sizes = self._resolve([x.shape for x in operands])
+        return operands[0].dtype, checked_shape(sizes[label] for label in output)
+
+    def evaluate(self, *operands: Array) -> Array:
+        inputs, output, _ = self._resolve([x.shape for x in operands])
+        arguments: list[Any] = [item for pair in zip(operands, inputs, strict=True) for item in pair]
+        return np.asarray(np.einsum(*arguments, output, optimize=len(operands) > 1))
+
+
+def _expand(term: str, extra: int) -> list[str | int]:
+    """The axes of a term. Those of the ellipsis are counted from its end, as broadcasting aligns them."""
+    before, star, after = term.partition("*")
+    return [*before, *range(-extra if star else 0, 0), *after]
