@@ -1,8 +1,5 @@
 # The GEMM tile, and the loop over panels that its users share. simd/gemm.h documents the fields.
 
-from libc.stdint cimport int32_t
-
-
 cdef extern from "gemm.h" nogil:
     struct Epilogue "epilogue":
         int kind, affine
@@ -10,14 +7,12 @@ cdef extern from "gemm.h" nogil:
 
     struct GemmCall "gemm_call":
         const float* a
-        const int32_t* a_rows
-        const int32_t* taps
-        Py_ssize_t a_stride, tap_count, depth
+        const ptrdiff_t* taps
+        Py_ssize_t a_stride, a_line_stride, tap_count, depth
         const float* b
         Py_ssize_t b_stride
         float* c
-        const int32_t* c_rows
-        Py_ssize_t c_stride, rows, columns
+        Py_ssize_t c_stride, c_line_stride, line, rows, columns
         const float* bias
         const float* addend
         Py_ssize_t addend_stride
@@ -34,14 +29,20 @@ cdef extern from "gemm.h" nogil:
 cdef inline void multiply(
     const GemmTiles* tiles, const GemmCall* whole, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
-    """Compute columns `start` to `stop` of a product whose B is packed in panels, `b_stride` wide.
+    """`multiply_part`, for all of each panel's rows."""
+    multiply_part(tiles, whole, start, stop, whole.depth * (whole.tap_count if whole.taps else 1))
 
-    `whole` points at column 0, and `start` is at a panel's edge. Each panel fetches the memory that follows it.
+
+cdef inline void multiply_part(
+    const GemmTiles* tiles, const GemmCall* whole, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t depth
+) noexcept nogil:
+    """Compute columns `start` to `stop` of a product whose B is in panels `depth` by `b_stride`.
+
+    `whole` points at column 0, and `start` is at a panel's edge. Each panel fetches the next ahead.
     """
     cdef GemmCall call = whole[0]
     cdef Py_ssize_t width = call.b_stride
-    cdef Py_ssize_t depth = call.depth * (call.tap_count if call.taps else 1)
-    call.ahead_bytes = depth * width * sizeof(float)
+    call.ahead_bytes = call.depth * (call.tap_count if call.taps else 1) * width * sizeof(float)
     while start < stop:
         call.b = whole.b + start * depth
         call.c = whole.c + start

@@ -18,8 +18,35 @@ struct prefetch {
     uintptr_t next, step;
 };
 
-/* `mr` rows from `row` on, by `nv` vectors. Rows past the last repeat it, so that edges need no code of their own. */
-INLINE void tile(const struct gemm_call *g, ptrdiff_t row, struct prefetch *prefetch, const int mr, const int nv) {
+/* Where the next row of a matrix starts, and how many are left in its line. */
+struct cursor {
+    ptrdiff_t next, left;
+};
+
+/* The offsets of the next `mr` rows, of which `valid` exist. */
+INLINE void advance(struct cursor *cursor, ptrdiff_t *at, const int mr, ptrdiff_t valid, ptrdiff_t stride,
+                    ptrdiff_t line_stride, ptrdiff_t line) {
+    ptrdiff_t next = cursor->next, left = cursor->left;
+    if (__builtin_expect(left >= mr && valid >= mr, 1)) {
+        UNROLL for (int r = 0; r < mr; r++, next += stride) at[r] = next;
+        if (!(left -= mr)) left = line, next += line_stride - line * stride;
+    } else {
+        UNROLL for (int r = 0; r < mr; r++) {
+            at[r] = r == 0 || r < valid ? next : at[0];
+            next += stride;
+            if (!--left) left = line, next += line_stride - line * stride;
+        }
+    }
+    *cursor = (struct cursor){next, left};
+}
+
+struct progress {
+    struct cursor a, c;
+    struct prefetch prefetch;
+};
+
+/* `mr` rows from `row` on, by `nv` vectors. Rows past the last are computed from the first, and not stored. */
+INLINE void tile(const struct gemm_call *g, ptrdiff_t row, struct progress *p, const int mr, const int nv) {
     const ptrdiff_t last = g->rows - 1, tail = g->columns - (nv - 1) * VL;
     vec sum[MOST_ROWS * GEMM_VECTORS];
     UNROLL for (int v = 0; v < nv; v++) {
@@ -27,14 +54,13 @@ INLINE void tile(const struct gemm_call *g, ptrdiff_t row, struct prefetch *pref
         UNROLL for (int r = 0; r < mr; r++) sum[r * nv + v] = bias;
     }
     const float *a[MOST_ROWS];
-    UNROLL for (int r = 0; r < mr; r++) {
-        ptrdiff_t i = row + r < last ? row + r : last;
-        a[r] = g->a + (g->a_rows ? g->a_rows[i] : i * g->a_stride);
-    }
+    ptrdiff_t at[MOST_ROWS];
+    advance(&p->a, at, mr, g->rows - row, g->a_stride, g->a_line_stride, g->line);
+    UNROLL for (int r = 0; r < mr; r++) a[r] = g->a + at[r];
 
     const float *b = g->b;
     const ptrdiff_t b_stride = g->b_stride;
-    uintptr_t ahead = prefetch->next;
+    uintptr_t ahead = p->prefetch.next;
     ptrdiff_t tap = 0;
     do {
         ptrdiff_t k = g->taps ? g->taps[tap] : 0;
@@ -43,7 +69,7 @@ INLINE void tile(const struct gemm_call *g, ptrdiff_t row, struct prefetch *pref
             quad four[MOST_ROWS];
             UNROLL for (int r = 0; r < mr; r++) four[r] = q_load(a[r] + k);
             UNROLL for (int i = 0; i < LINES_AHEAD; i++) __builtin_prefetch((const void *)(ahead + i * LINE), 0, 2);
-            ahead += prefetch->step;
+            ahead += p->prefetch.step;
             UNROLL for (int lane = 0; lane < 4; lane++, b += b_stride) {
                 vec w[GEMM_VECTORS];
                 UNROLL for (int v = 0; v < nv; v++) w[v] = v_load(b + v * VL);
@@ -59,7 +85,7 @@ INLINE void tile(const struct gemm_call *g, ptrdiff_t row, struct prefetch *pref
                 UNROLL for (int v = 0; v < nv; v++) sum[r * nv + v] = v_fma(w[v], v_splat(a[r][k]), sum[r * nv + v]);
         }
     } while (++tap < g->tap_count);
-    prefetch->next = ahead;
+    p->prefetch.next = ahead;
 
     if (g->addend) {
         UNROLL for (int r = 0; r < mr; r++) {
@@ -70,11 +96,10 @@ INLINE void tile(const struct gemm_call *g, ptrdiff_t row, struct prefetch *pref
     }
     finish(&g->epilogue, sum, mr * nv);
     float *const base = g->c;
-    const int32_t *const c_rows = g->c_rows;
-    const ptrdiff_t c_stride = g->c_stride;
+    advance(&p->c, at, mr, g->rows - row, g->c_stride, g->c_line_stride, g->line);
     UNROLL for (int r = 0; r < mr; r++) {
         if (r && row + r > last) break;
-        float *c = base + (c_rows ? c_rows[row + r] : (row + r) * c_stride);
+        float *c = base + at[r];
         UNROLL for (int v = 0; v < nv; v++) v_store_upto(c + v * VL, sum[r * nv + v], v < nv - 1 ? VL : tail);
     }
 }
@@ -87,15 +112,16 @@ INLINE struct prefetch plan_prefetch(const struct gemm_call *g, int mr) {
     return (struct prefetch){(uintptr_t)g->ahead, step < LINES_AHEAD * LINE ? step : LINES_AHEAD * LINE};
 }
 
-#define PANEL(nv, mr)                                                              \
-    NOINLINE void panel_##nv(const struct gemm_call *g) {                          \
-        struct prefetch prefetch = plan_prefetch(g, mr);                           \
-        ptrdiff_t row = 0;                                                         \
-        for (; g->rows - row > mr / 2; row += mr) tile(g, row, &prefetch, mr, nv); \
-        if (mr > 3 && g->rows - row > 1)                                           \
-            tile(g, row, &prefetch, mr / 2, nv);                                   \
-        else if (row < g->rows)                                                    \
-            tile(g, row, &prefetch, 1, nv);                                        \
+#define PANEL(nv, mr)                                                       \
+    NOINLINE void panel_##nv(const struct gemm_call *g) {                   \
+        struct cursor start = {0, g->line ? g->line : PTRDIFF_MAX};         \
+        struct progress p = {start, start, plan_prefetch(g, mr)};           \
+        ptrdiff_t row = 0;                                                  \
+        for (; g->rows - row > mr / 2; row += mr) tile(g, row, &p, mr, nv); \
+        if (mr > 3 && g->rows - row > 1)                                    \
+            tile(g, row, &p, mr / 2, nv);                                   \
+        else if (row < g->rows)                                             \
+            tile(g, row, &p, 1, nv);                                        \
     }
 PANEL(1, ROWS_1)
 PANEL(2, ROWS_2)

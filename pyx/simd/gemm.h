@@ -3,24 +3,23 @@
 #define WB_GEMM_H
 
 #include <stddef.h>
-#include <stdint.h>
 
 #include "epilogue.h"
 
 /* C = epilogue(bias + A B + addend), for any number of rows and one panel of B. Strides and offsets count floats.
  *
- * A row of A is `tap_count` runs of `depth` floats, which start at `taps` from the row's start: a convolution reads its
- * windows in place. Row r starts at a_rows[r], or at r * a_stride without that table; the same holds for C.
+ * A row of A is `tap_count` pieces of `depth` floats, which start at `taps` from the row's start: a convolution reads
+ * its windows in place. The rows of A and C come in lines of `line`, like the pixels of an image, or all in one if it
+ * is 0: row r of A starts at r / line * a_line_stride + r % line * a_stride.
  */
 struct gemm_call {
     const float *a;
-    const int32_t *a_rows, *taps; /* no taps: one run at 0 */
-    ptrdiff_t a_stride, tap_count, depth;
+    const ptrdiff_t *taps; /* or NULL: one piece at 0 */
+    ptrdiff_t a_stride, a_line_stride, tap_count, depth;
     const float *b; /* tap_count * depth rows, each readable up to a whole number of vectors */
     ptrdiff_t b_stride;
     float *c;
-    const int32_t *c_rows;
-    ptrdiff_t c_stride;
+    ptrdiff_t c_stride, c_line_stride, line;
     ptrdiff_t rows, columns; /* columns <= GEMM_VECTORS * lanes */
     const float *bias;       /* or NULL */
     const float *addend;     /* or NULL; it may be C itself */
