@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #ifdef _OPENMP
+#include <omp.h>
 #define WB_OPENMP _OPENMP
 #else
 #define WB_OPENMP 0
@@ -63,6 +64,19 @@ static inline long wb_cache_bytes(void) {
     if (size >= 256 << 10) return size < 2 << 20 ? size : 2 << 20;
 #endif
     return 512 << 10;
+}
+
+/* If OpenMP binds its threads, lists up to `room` CPUs that it binds them to. Returns how many it listed. */
+static inline int wb_openmp_cpus(int *cpus, int room) {
+    int count = 0;
+#if WB_OPENMP >= 201511
+    if (omp_get_proc_bind() == omp_proc_bind_false) return 0;
+    for (int place = 0; place < omp_get_num_places() && count + omp_get_place_num_procs(place) <= room; place++) {
+        omp_get_place_proc_ids(place, cpus + count);
+        count += omp_get_place_num_procs(place);
+    }
+#endif
+    return count;
 }
 
 static inline double wb_seconds(void) {

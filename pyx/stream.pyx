@@ -34,6 +34,7 @@ cdef extern from "machine.h" nogil:
     void wb_set_float_flags(uint32_t flags)
     double wb_seconds()
     long wb_cache_bytes()
+    int wb_openmp_cpus(int* cpus, int room)
 
 cdef extern from "<pthread.h>" nogil:
     int pthread_atfork(void (*before)() noexcept nogil, void (*parent)() noexcept nogil, void (*child)() noexcept nogil)
@@ -104,6 +105,19 @@ def current_isa():
     if name not in isas:
         raise UnsupportedError(f'WEEBILL_ISA is "{printable(name)}", but this CPU runs only {", ".join(ISAS)}')
     return isas[name]
+
+
+def thread_variables():
+    """WEEBILL_THREADS and OMP_NUM_THREADS, or "". Every array function asks, and os.environ is ten times slower."""
+    cdef const char* own = getenv("WEEBILL_THREADS")
+    cdef const char* openmp = getenv("OMP_NUM_THREADS")
+    return own.decode("latin-1") if own else "", openmp.decode("latin-1") if openmp else ""
+
+
+def openmp_cpus():
+    """The CPUs that OpenMP binds its threads to: none, unless its environment variables ask for that."""
+    cdef int[MOST_THREADS] cpus
+    return {cpus[index] for index in range(wb_openmp_cpus(cpus, MOST_THREADS))}
 
 
 cdef class Kernel:
