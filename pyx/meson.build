@@ -1,6 +1,7 @@
 # Cython modules, one a kernel family. The stream is built apart, because it carries the tiles.
 modules = [
   'copy',
+  'elementwise',
 ]
 
 # Declarations that modules share.
@@ -14,6 +15,7 @@ declarations = [
 # Families of tiles: simd/NAME.c is compiled once for each instruction set of its kind.
 families = {
   'float': [
+    'binary',
     'gemm',
     'transpose',
     'unary',

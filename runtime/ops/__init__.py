@@ -11,6 +11,7 @@ FAMILIES = (
     # What most image models use.
     "shape",
     "activation",
+    "arithmetic",
     "cast",
     "slicing",
     # What sequence models add.
@@ -18,6 +19,7 @@ FAMILIES = (
     "generate",
     "pad",
     "control",
+    "logic",
     # What quantized models add.
     # The rest.
     "search",

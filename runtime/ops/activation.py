@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, ModelError, printable, show_shape
+from ..builder import Builder
+from ..errors import InputError, show_shape
 from ..graph import Array, Node
 from ..tensor import FLOAT, Tensor
+from .arguments import choice
 from .base import REGISTRY, Editor, Operator, Type
+from .expression import apply
 
 # What the unary tile computes, as in simd/unary.h. A tile's epilogue can do the first four itself.
 NONE, CLAMP, GATE, LEAKY = range(4)
@@ -52,6 +55,7 @@ class Unary(Operator):
     """A subclass gives `evaluate`, and `activation` for float32."""
 
     since = 6
+    takes_pending = True
     integers = False
     """Whether it takes integers as well as floats."""
 
@@ -62,6 +66,14 @@ class Unary(Operator):
         if x.dtype.kind not in ("fiu" if self.integers else "f"):
             raise InputError(f"it takes {'numbers' if self.integers else 'floats'}, not {x.dtype}")
         return x.dtype, x.shape
+
+    def plan(self, builder: Builder, x: Tensor, *parameters: Tensor | None) -> "Tensor | list[Tensor]":
+        self.infer(x, *parameters)
+        if x.dtype == FLOAT and all(given is None or given.value is not None for given in parameters):
+            activation = self.activation(*[None if given is None else given.value for given in parameters])
+            if activation is not None:
+                return apply(builder, x, activation)
+        return self.plan_numpy(builder, x, *parameters)
 
 
 # operator: its activation, its NumPy form, and whether it takes integers
@@ -171,8 +183,7 @@ class Gelu(Unary):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        if self.attrs["approximate"] not in ("none", "tanh"):
-            raise ModelError(f'approximate is "{printable(str(self.attrs["approximate"]))}", not "none" or "tanh"')
+        choice(self.attrs, "approximate", "none", "tanh")
 
     def activation(self, *_: "Array | None") -> Activation:
         return Activation(GELU if self.attrs["approximate"] == "none" else GELU_TANH)

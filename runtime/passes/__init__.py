@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from ..errors import ModelError, WeebillError, blame
 from ..graph import Graph
+from .activations import fuse_activations
 from .duplicates import merge_duplicates
 from .float16 import widen_float16
 from .folding import fold_constants
@@ -27,6 +28,7 @@ PORTABLE: tuple[Pass, ...] = (
 FUSING: tuple[Pass, ...] = (
     # Quantized layers.
     # Spelled-out activations and normalizations.
+    fuse_activations,
     # Epilogues, and rewrites of convolutions.
 )
 """These may add the runtime's own forms, in the domain "weebill"."""

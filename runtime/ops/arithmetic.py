@@ -1,0 +1,189 @@
+"""Arithmetic on two or more tensors, which broadcast."""
+
+from collections.abc import Callable
+from functools import reduce
+from math import frexp
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..builder import Builder
+from ..errors import InputError, show_shape
+from ..graph import Array, Node
+from ..tensor import FLOAT, Tensor, known
+from .activation import AFFINE, RECIPROCAL, SQRT, SQUARE
+from .base import Operator, Type
+from .expression import ADD, DIV, MAX, MIN, MUL, PRELU, SUB, Function, apply, broadcast_shape, combine
+
+
+def common_type(first: Tensor, *others: Tensor) -> Type:
+    """The type that all the tensors have, and the shape that they broadcast to."""
+    shape = first.shape
+    for x in others:
+        if x.dtype != first.dtype:
+            raise InputError(f"the inputs must have one type, but are {first.dtype} and {x.dtype}")
+        shape = broadcast_shape(shape, x.shape)
+    return first.dtype, shape
+
+
+def divide(a: Array, b: Array) -> Any:
+    """Integers round towards zero, as in C."""
+    if a.dtype.kind == "f":
+        return a / b
+    _check_divisor(b)
+    return (a - np.fmod(a, b)) // b
+
+
+def _check_divisor(b: Array) -> None:
+    if not b.all():
+        raise InputError("an integer is divided by zero")
+
+
+def _affine(kind: int, constant: Tensor, on_left: bool) -> Function | None:
+    """The same as arithmetic with a constant of one element, to the last bit."""
+    c = constant.data.item()
+    if kind == ADD:
+        return AFFINE, 1.0, c
+    if kind == SUB:
+        return (AFFINE, -1.0, c) if on_left else (AFFINE, 1.0, -c)
+    if kind == MUL:
+        return AFFINE, c, -0.0
+    if kind == DIV and not on_left and abs(frexp(c)[0]) == 0.5 and 1e-30 < abs(c) < 1e30:
+        return AFFINE, 1 / c, -0.0
+    return None
+
+
+def arithmetic(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
+    """Plan one operation on float32."""
+    for x, c in (a, b), (b, a):
+        if c.value is not None and c.value.size == 1 and len(c.shape) <= len(x.shape):
+            function = _affine(kind, c, c is a)
+            if function is not None:
+                return x if function == (AFFINE, 1, 0) else apply(builder, x, function)
+    return combine(builder, kind, a, b)
+
+
+_FUNCTIONS: dict[str, tuple[int, Callable[[Array, Array], Any]]] = {
+    "Add": (ADD, np.add),
+    "Sub": (SUB, np.subtract),
+    "Mul": (MUL, np.multiply),
+    "Div": (DIV, divide),
+    "PRelu": (PRELU, lambda x, slope: np.where(x < 0, x * slope, x)),
+    "Max": (MAX, np.maximum),
+    "Min": (MIN, np.minimum),
+    "Sum": (ADD, np.add),
+    "Mean": (ADD, np.add),
+}
+
+
+class Arithmetic(Operator):
+    names: ClassVar[tuple[str, ...]] = ("Add", "Sub", "Mul", "Div")
+    since = 7
+    arity: ClassVar[tuple[int, int | None]] = (2, 2)
+    takes_pending = True
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.kind, self.function = _FUNCTIONS[node.op]
+
+    def infer(self, *inputs: Tensor) -> Type:
+        if inputs[0].dtype.kind == "b":
+            raise InputError("it takes numbers, not bool")
+        return common_type(*inputs)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return reduce(self.function, inputs)
+
+    def plan(self, builder: Builder, *inputs: Tensor) -> "Tensor | list[Tensor]":
+        for x in inputs:
+            if x.dtype != FLOAT:
+                return self.plan_numpy(builder, *inputs)
+        result = inputs[0]
+        for x in inputs[1:]:
+            result = arithmetic(builder, self.kind, result, x)
+        return result
+
+
+class PRelu(Arithmetic):
+    names = ("PRelu",)
+
+    def infer(self, *inputs: Tensor) -> Type:
+        x, slope = inputs
+        if broadcast_shape(x.shape, slope.shape) != x.shape:
+            raise InputError(f"a slope of shape {show_shape(slope.shape)} does not fit input {show_shape(x.shape)}")
+        return super().infer(x, slope)
+
+    def plan(self, builder: Builder, *inputs: Tensor) -> "Tensor | list[Tensor]":
+        self.infer(*inputs)
+        return super().plan(builder, *inputs)
+
+
+class Variadic(Arithmetic):
+    names: ClassVar[tuple[str, ...]] = ("Max", "Min", "Sum")
+    since = 6
+    arity = (1, None)
+
+
+class Mean(Variadic):
+    names = ("Mean",)
+
+    def evaluate(self, *inputs: Array) -> Any:
+        return super().evaluate(*inputs) / len(inputs)
+
+    def plan(self, builder: Builder, *inputs: Tensor) -> "Tensor | list[Tensor]":
+        total = super().plan(builder, *inputs)
+        if isinstance(total, list):
+            return total
+        return arithmetic(builder, DIV, total, known(np.array(len(inputs), FLOAT)))
+
+
+class Pow(Operator):
+    """The exponent may have another type than the base."""
+
+    names = ("Pow",)
+    since = 7
+    arity = (2, 2)
+    takes_pending = True
+
+    def infer(self, x: Tensor, exponent: Tensor) -> Type:
+        if "b" in (x.dtype.kind, exponent.dtype.kind):
+            raise InputError("it takes numbers, not bool")
+        return x.dtype, broadcast_shape(x.shape, exponent.shape)
+
+    def evaluate(self, x: Array, exponent: Array) -> Any:
+        if x.dtype.kind == "f":
+            return np.power(x, exponent.astype(x.dtype))
+        if exponent.dtype.kind == "f" or (exponent < 0).any():
+            return np.power(x.astype(np.float64), exponent).astype(x.dtype)
+        return np.power(x.astype(np.int64), exponent.astype(np.int64)).astype(x.dtype)
+
+    def plan(self, builder: Builder, x: Tensor, exponent: Tensor) -> "Tensor | list[Tensor]":
+        if self.infer(x, exponent) == (FLOAT, x.shape) and exponent.value is not None and exponent.size == 1:
+            power = exponent.value.item()
+            if power == 1:
+                return x
+            if power == 3:
+                x = builder.stored(x)
+                return combine(builder, MUL, apply(builder, x, (SQUARE, 0.0, 0.0)), x)
+            kinds = {2: [SQUARE], 4: [SQUARE, SQUARE], 0.5: [SQRT], -1: [RECIPROCAL], -0.5: [SQRT, RECIPROCAL]}
+            if power in kinds:
+                for kind in kinds[power]:
+                    x = apply(builder, x, (kind, 0.0, 0.0))
+                return x
+        return self.plan_numpy(builder, x, exponent)
+
+
+class Mod(Operator):
+    names = ("Mod",)
+    attributes = {"fmod": 0}
+    arity = (2, 2)
+
+    def infer(self, a: Tensor, b: Tensor) -> Type:
+        if a.dtype.kind == "b":
+            raise InputError("it takes numbers, not bool")
+        return common_type(a, b)
+
+    def evaluate(self, a: Array, b: Array) -> Any:
+        if a.dtype.kind != "f":
+            _check_divisor(b)
+        return np.fmod(a, b) if self.attrs["fmod"] else np.mod(a, b)

@@ -1,0 +1,85 @@
+"""Activations that an exporter has spelled out become one node each."""
+
+from collections.abc import Iterator
+from math import isclose, pi, sqrt
+from typing import Any, TypeAlias
+
+from ..graph import Node
+from .rewrite import Rewriter
+
+Form: TypeAlias = tuple[str, dict[str, Any], float]
+"""An operator and its attributes, and the factor by which a product exceeds what that operator gives."""
+
+_CUBES = [("Pow", "x", 3), ("Mul", "x", ("Mul", "x", "x"))]
+_CUBICS = [("Add", "x", ("Mul", cube, 0.044715)) for cube in _CUBES]
+_ERFS = [("Erf", ("Div", "x", sqrt(2))), ("Erf", ("Mul", "x", sqrt(0.5)))]
+_TANHS = [
+    *[("Tanh", ("Mul", cubic, sqrt(2 / pi))) for cubic in _CUBICS],
+    ("Tanh", ("Mul", ("Mul", "x", sqrt(2 / pi)), ("Add", ("Mul", ("Mul", "x", 0.044715), "x"), 1))),
+]
+
+
+def fuse_activations(graph: Rewriter) -> None:
+    """Each is a product of x, a gate that depends on x alone, and constants, in any order."""
+    for gate in graph.nodes("Clip", "HardSigmoid", "Sigmoid", "Erf", "Tanh"):
+        for last, x, form in _gates(graph, gate):
+            if _fuse_product(graph, last, x, form):
+                break
+
+
+def _gates(graph: Rewriter, node: Node) -> Iterator[tuple[Node, str, Form]]:
+    """The ways to read `node` as part of a gate: the gate's last node, its input, and what x times the gate is."""
+    x = node.inputs[0]
+    if node.op == "HardSigmoid":
+        yield node, x, ("weebill.HardGate", node.attrs, 1.0)
+    elif node.op == "Clip":
+        found = graph.match(node, ("Clip", ("Add", "x", 3), 0, 6))
+        if found:
+            yield node, found["x"], ("HardSwish", {}, 6.0)
+    elif node.op == "Sigmoid":
+        yield node, x, ("Swish", {}, 1.0)
+        scaling = graph.sole_producer(x, "Mul")
+        if scaling is not None:
+            for x, name in scaling.inputs, scaling.inputs[::-1]:
+                if (alpha := graph.scalar(name)) is not None:
+                    yield node, x, ("Swish", {"alpha": float(alpha)}, 1.0)
+    elif node.op == "Tanh" and (found := graph.match(node, ("Tanh", ("Softplus", "x")))):
+        yield node, found["x"], ("Mish", {}, 1.0)
+    elif (last := graph.sole_reader(node.outputs[0], "Add")) is not None:
+        for pattern in _ERFS if node.op == "Erf" else _TANHS:
+            if found := graph.match(last, ("Add", pattern, 1)):
+                yield last, found["x"], ("Gelu", {"approximate": "none" if node.op == "Erf" else "tanh"}, 2.0)
+
+
+def _fuse_product(graph: Rewriter, gate: Node, x: str, form: Form) -> bool:
+    """Follow the gate through its product with x, and as many constants as cancel the form's factor."""
+    op, attrs, factor = form
+    name, last = gate.outputs[0], None
+    while last is None or not isclose(factor, 1, rel_tol=5e-4):
+        node = graph.sole_reader(name, "Mul", "Div")
+        if node is None:
+            break
+        if (scale := _scaling(graph, node, name)) is None:
+            if last is not None or node.op != "Mul":
+                break
+            other = node.inputs[node.inputs[0] == name]
+            producer = graph.sole_producer(other, "Mul", "Div")
+            scale = 1.0 if other == x else _scaling(graph, producer, x) if producer else None
+            if scale is None:
+                break
+            last = node
+        factor *= scale
+        name, last = node.outputs[0], last and node
+    if last is None or not isclose(factor, 1, rel_tol=5e-4):
+        return False
+    graph.replace(last, Node(op, [x], last.outputs, dict(attrs), last.name))
+    return True
+
+
+def _scaling(graph: Rewriter, node: Node, name: str) -> float | None:
+    """The constant by which a Mul or Div multiplies the tensor `name`."""
+    split = graph.split_constant(node)
+    if split is None or split[0] != name or split[1].size != 1 or split[1].ndim > 1 or split[1].dtype.kind != "f":
+        return None
+    value = float(split[1].item())
+    return value if node.op == "Mul" else 1 / value if value else None
