@@ -2,6 +2,7 @@
 modules = [
   'copy',
   'elementwise',
+  'gather',
 ]
 
 # Declarations that modules share.

@@ -161,7 +161,7 @@ def load(
         _byte_count("cache_bytes", cache_bytes),
     )
     try:
-        return Model(optimize(normalize(read_model(path_or_bytes), outputs)), settings)
+        return Model(optimize(normalize(read_model(path_or_bytes, settings.memory_limit), outputs)), settings)
     except MemoryLimitError:
         raise
     except MemoryError as error:

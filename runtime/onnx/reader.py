@@ -4,7 +4,7 @@ import os
 from typing import Any, TypeAlias
 
 from .. import limits
-from ..errors import InputError, MemoryLimitError, ModelError, UnsupportedError, WeebillError, blame, printable
+from ..errors import InputError, ModelError, UnsupportedError, WeebillError, blame, printable
 from ..graph import Array, Graph, Node, ValueInfo
 from . import schema
 from .file import Function, ModelFile, Reference
@@ -45,14 +45,7 @@ def read_model(source: ModelSource, memory_limit: int | None = None) -> ModelFil
 class _Reader:
     def __init__(self, source: Source, memory_limit: int | None) -> None:
         self._source = source
-        self._memory_limit = memory_limit
-        self._bytes = 0
-        self._tensors = TensorReader(source.path, self._reserve)
-
-    def _reserve(self, size: int) -> None:
-        self._bytes += size
-        if self._memory_limit is not None and self._bytes > self._memory_limit:
-            raise MemoryLimitError(f"it needs {self._bytes:,} bytes, but memory_limit is {self._memory_limit:,}")
+        self._tensors = TensorReader(source.path, memory_limit)
 
     def model(self) -> ModelFile:
         model = self._decode()
@@ -80,7 +73,7 @@ class _Reader:
         for start, what in _IMPOSTORS:
             if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith(start):
                 raise ModelError(f"expected an ONNX model, got {what}")
-        self._reserve(source.size)
+        self._tensors.reserve(source.size)
         try:
             model = Decoder(source.read).message(schema.MODEL, 0, source.size)
             if "graph" not in model:

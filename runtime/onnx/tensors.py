@@ -1,14 +1,13 @@
 """Tensor messages to arrays."""
 
 import sys
-from collections.abc import Callable
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from .. import limits
-from ..errors import ModelError, UnsupportedError, WeebillError, blame, printable, show_shape
+from ..errors import MemoryLimitError, ModelError, UnsupportedError, WeebillError, blame, printable, show_shape
 from ..graph import Array, DType, Shape
 from .protobuf import Message, varints
 from .source import ExternalData
@@ -18,12 +17,18 @@ _EXTERNAL = 1
 
 
 class TensorReader:
-    """Makes arrays that are contiguous, aligned and independent of the source. `reserve` hears of their sizes first."""
+    """Makes arrays that are contiguous, aligned and independent of the source."""
 
-    def __init__(self, model_path: str | None, reserve: Callable[[int], None]) -> None:
+    def __init__(self, model_path: str | None, memory_limit: int | None) -> None:
         self._external = ExternalData(model_path)
-        self._reserve = reserve
-        self._sparse_bytes = 0
+        self._memory_limit = memory_limit
+        self._bytes = self._sparse_bytes = 0
+
+    def reserve(self, size: int) -> None:
+        """Count bytes that are about to be allocated."""
+        self._bytes += size
+        if self._memory_limit is not None and self._bytes > self._memory_limit:
+            raise MemoryLimitError(f"it needs {self._bytes} bytes or more, but memory_limit is {self._memory_limit}")
 
     def dense(self, message: Message) -> Array:
         try:
@@ -42,7 +47,7 @@ class TensorReader:
         size = prod(shape) * dtype.itemsize
         data: Any
         if message.get("data_location") == _EXTERNAL:
-            self._reserve(size)
+            self.reserve(size)
             entries = {entry.get("key"): entry.get("value", "") for entry in message.get("external_data", ())}
             data = self._external.read(entries, size)
         elif "raw_data" in message:
@@ -71,7 +76,7 @@ class TensorReader:
         self._sparse_bytes += size * values.itemsize
         if self._sparse_bytes > limits.SPARSE_BYTES:
             raise UnsupportedError(f"sparse tensors expand to more than {limits.SPARSE_BYTES:,} bytes")
-        self._reserve(size * values.itemsize)
+        self.reserve(size * values.itemsize)
         array = np.zeros(shape, values.dtype)
         if values.size:
             flat = indices.ndim == 1
@@ -87,7 +92,7 @@ def _shape(message: Message) -> Shape:
     if shape:
         if len(shape) > limits.RANK:
             raise UnsupportedError(f"it has {len(shape):,} dimensions, and the limit is {limits.RANK}")
-        if min(shape) < 0 or prod(filter(None, shape)) > sys.maxsize // 8:
+        if min(shape) < 0 or prod(filter(None, shape)) > (sys.maxsize // 8 if 0 in shape else 1 << 60):
             raise ModelError(f"shape {show_shape(shape)} is impossible")
     return shape
 

@@ -1,9 +1,11 @@
 """Operators that read elements by index. Every index is checked."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
 
+from .._kernels.gather import GatherRows
 from ..builder import Builder
 from ..errors import InputError, show_shape
 from ..graph import Array, Shape
@@ -59,15 +61,26 @@ class Gather(Operator):
 
     def evaluate(self, x: Array, indices: Array) -> Array:
         axis = self.attrs["axis"]
-        return np.asarray(x.take(checked_indices(indices, x.shape[axis]), axis))
+        index = checked_indices(indices, x.shape[axis])
+        return np.asarray(
+            x.take(index, axis) if x.flags.c_contiguous else x[(slice(None),) * (axis % x.ndim) + (index,)]
+        )
 
     def plan(self, builder: Builder, x: Tensor, indices: Tensor) -> "Tensor | list[Tensor]":
-        if indices.value is None or indices.size != 1:
-            return self.plan_numpy(builder, x, indices)
         shape, axis = self.infer(x, indices)[1], self.attrs["axis"] % x.ndim
-        index = checked_indices(indices.value, x.shape[axis]).item() % x.shape[axis]
-        strides = x.strides[:axis] + (x.strides[axis],) * indices.ndim + x.strides[axis + 1 :]
-        return x.view(shape, strides, index * x.strides[axis])
+        size = x.shape[axis]
+        if indices.value is not None and indices.size == 1:
+            index = checked_indices(indices.value, size).item() % size
+            strides = x.strides[:axis] + (x.strides[axis],) * indices.ndim + x.strides[axis + 1 :]
+            return x.view(shape, strides, index * x.strides[axis])
+        # NumPy reads a strided table where it lies, and the kernel would need a copy of all of it.
+        if 0 in shape or not size or indices.dtype.itemsize < 4 or not x.is_dense():
+            return self.plan_numpy(builder, x, indices)
+        y = builder.new(x.dtype, shape)
+        outer, row = prod(x.shape[:axis]), prod(x.shape[axis + 1 :]) * x.dtype.itemsize
+        kernel = builder.descriptor(GatherRows, outer, size, indices.size, row, indices.dtype.itemsize == 8)
+        builder.step(kernel, y, x, builder.dense(indices))
+        return y
 
 
 class GatherElements(Operator):

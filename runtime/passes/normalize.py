@@ -17,6 +17,7 @@ _LISTED = 50
 def normalize(file: ModelFile, outputs: Sequence[str] | None = None, target: int = CURRENT) -> Graph:
     """Return the part of the model that `outputs` need, with each operator in its form at opset `target`.
 
+    The target is 13 or later, and no older than the file.
     The result shares the file's arrays: let go of the file, so that passes and packing can free them.
     """
     graph, problems = _normalize(file, outputs, target)

@@ -1,0 +1,192 @@
+import os
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import weebill
+from tests.support import build, graph, need, node
+from weebill import limits
+from weebill.onnx import schema
+from weebill.onnx.protobuf import encode
+from weebill.onnx.reader import read_model
+from weebill.onnx.source import Source
+from weebill.onnx.types import is_4bit
+
+WEIGHTS = np.arange(6, dtype=np.float32)
+
+
+def holding(*tensors, field="initializer"):
+    """A model that has just these tensor messages."""
+    return b"".join(
+        encode(schema.MODEL, {"ir_version": 8, "graph": {field: tensors}, "opset_import": [{"version": 9}]})
+    )
+
+
+def external(location, name="w", **entries):
+    pairs = [{"key": key, "value": str(value)} for key, value in {"location": location, **entries}.items()]
+    return {"name": name, "dims": [6], "data_type": 1, "data_location": 1, "external_data": pairs}
+
+
+def small_model(constants=None):
+    return build([node("Transpose", "w", "y", perm=[0])], {}, "y", constants or {"w": WEIGHTS})
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?"])
+@pytest.mark.parametrize("size", [0, 5, 40_000])
+def test_typed_and_raw_data_as_onnx_writes_them(rng, dtype, size):
+    onnx = need("onnx")
+    want = rng.integers(-(2**63), 2**63, size) >> rng.integers(0, 64, size)
+    want = (want % 2 if dtype == "?" else want % 1000 - 500 if dtype[0] == "f" else want).astype(dtype)
+    raw = onnx.numpy_helper.from_array(want, "raw")
+    typed = onnx.helper.make_tensor("typed", raw.data_type, [size], want)
+    model = onnx.helper.make_model(onnx.helper.make_graph([], "g", [], [], [raw, typed]))
+    for got in read_model(model.SerializeToString()).graph.constants.values():
+        assert got.dtype == want.dtype and got.flags.carray
+        np.testing.assert_array_equal(got, want)
+
+
+def test_four_bit_tensors_are_unpacked_and_marked():
+    tensors = [{"name": str(code), "dims": [3], "data_type": code, "raw_data": b"\x8f\x07"} for code in (21, 22)]
+    constants = read_model(holding(*tensors)).graph.constants
+    assert (constants["21"].tolist(), constants["22"].tolist()) == ([15, 8, 7], [-1, -8, 7])
+    assert is_4bit(constants["22"][::-1].copy().dtype) and not is_4bit(np.dtype(np.int8))
+
+
+def test_sparse_initializers():
+    def sparse(indices, dims=(2, 2)):
+        values = {"name": "w", "dims": [2], "data_type": 1, "raw_data": WEIGHTS[1:3].tobytes()}
+        places = {"dims": np.shape(indices), "data_type": 7, "raw_data": np.int64(indices).tobytes()}
+        message = {"values": values, "indices": places, "dims": dims}
+        return read_model(holding(message, field="sparse_initializer")).graph.constants["w"].tolist()
+
+    assert sparse([1, 2]) == sparse([[0, 1], [1, 0]]) == [[0, 1], [2, 0]]
+    for indices in ([1, 4], [-1, 0], [[0, 2], [0, 0]], [1]):
+        with pytest.raises(weebill.ModelError, match="do not fit"):
+            sparse(indices)
+    with pytest.raises(weebill.UnsupportedError, match="expand to more"):
+        sparse([0, 1], (2**20, 2**20))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "it is empty"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 5\n", "got a Git LFS pointer"),
+        (b"\n<!DOCTYPE html><html></html>", "got an HTML"),
+        (b"PK\x03\x04rest", "got a zip archive"),
+        (b"Entry not found", "got 15 bytes that start b'Entry not found'"),
+        (small_model()[:-20], "truncated or damaged"),
+    ],
+)
+def test_what_is_not_a_model_is_named(tmp_path, content, message):
+    (tmp_path / "m.onnx").write_bytes(content)
+    with pytest.raises(weebill.ModelError, match=rf"m\.onnx: expected .*ONNX model.*{message}"):
+        weebill.load(tmp_path / "m.onnx")
+
+
+def test_what_is_not_a_file(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for name, message in [("absent", "No such file"), ("", "directory"), ("pipe", "a pipe"), ("a\0b", "null")]:
+        with pytest.raises(weebill.ModelError, match=message):
+            weebill.load(f"{tmp_path}/{name}")
+    with pytest.raises(weebill.InputError, match="got int"):
+        weebill.load(3)
+
+
+def test_every_truncation_is_refused_and_no_damage_escapes(rng):
+    whole = small_model()
+    for size in range(len(whole)):
+        with pytest.raises(weebill.ModelError):
+            weebill.load(whole[:size])
+    refused = 0
+    for _ in range(1500):
+        damaged = bytearray(whole)
+        damaged[rng.integers(len(whole))] = rng.integers(256)
+        try:
+            weebill.load(damaged).run({})
+        except weebill.WeebillError:
+            refused += 1
+    assert refused > 500
+
+
+@pytest.mark.parametrize("dims", [[7], [-6], [-2, -3], [2**62, 2**62], [0, 2**62, 2**62]])
+def test_sizes_must_match_the_data(dims):
+    with pytest.raises(weebill.ModelError, match='tensor "w"'):
+        read_model(holding({"name": "w", "dims": dims, "data_type": 1, "raw_data": WEIGHTS.tobytes()}))
+
+
+def test_limits(monkeypatch):
+    inner = graph([], {}, "y")
+    for _ in range(limits.NESTING + 8):
+        inner = graph([node("If", "c", "y", then_branch=inner)], {}, "y")
+    with pytest.raises(weebill.UnsupportedError, match="nested"):
+        read_model(build(inner.nodes, {}, "y"))
+    with pytest.raises(weebill.MemoryLimitError, match="memory_limit is 50"):
+        read_model(small_model(), 50)
+    monkeypatch.setattr(limits, "FIELDS", 1000)
+    with pytest.raises(weebill.UnsupportedError, match="1,000 fields"):
+        read_model(holding(*[{}] * 2000))
+
+
+def test_the_peak_is_near_the_weights_and_the_source_is_let_go(tmp_path, rng):
+    constants = {f"w{i}": rng.random(size, np.float32) for i, size in enumerate([500_000, 9000, 17] * 4)}
+    path = tmp_path / "m.onnx"
+    path.write_bytes(small_model(constants))
+    tracemalloc.start()
+    try:
+        from_file = read_model(path)
+        assert tracemalloc.get_traced_memory()[1] < 1.1 * path.stat().st_size
+    finally:
+        tracemalloc.stop()
+    data = bytearray(path.read_bytes())
+    from_bytes = read_model(data)
+    data.clear()
+    path.write_bytes(b"")
+    for name, want in constants.items():
+        np.testing.assert_array_equal(from_file.graph.constants[name], want)
+        np.testing.assert_array_equal(from_bytes.graph.constants[name], want)
+
+
+@pytest.mark.parametrize(("size", "message"), [(100, "shrank"), (10**6, "changed")])
+def test_a_file_that_changes_while_it_is_read(tmp_path, monkeypatch, size, message):
+    path, read = tmp_path / "m.onnx", Source.read
+    path.write_bytes(small_model({"w": np.zeros(100_000, np.float32)}))
+    monkeypatch.setattr(Source, "read", lambda *arguments: (read(*arguments), os.truncate(path, size))[0])
+    with pytest.raises(weebill.ModelError, match=message):
+        read_model(path)
+
+
+def test_external_data_and_a_hugging_face_cache(tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots" / "0"
+    blobs.mkdir()
+    snapshot.mkdir(parents=True)
+    (blobs / "a").write_bytes(holding(external("m.data", offset=3, length=24)))
+    (blobs / "b").write_bytes(b"pad" + WEIGHTS.tobytes())
+    (snapshot / "m.onnx").symlink_to("../../blobs/a")
+    (snapshot / "m.data").symlink_to("../../blobs/b")
+    np.testing.assert_array_equal(read_model(snapshot / "m.onnx").graph.constants["w"], WEIGHTS)
+    with pytest.raises(weebill.ModelError, match="from its path"):
+        read_model((blobs / "a").read_bytes())
+
+
+def test_external_data_is_checked(tmp_path):
+    folder = tmp_path / "model"
+    folder.mkdir()
+    for path in (tmp_path / "outside", folder / "inside"):
+        path.write_bytes(WEIGHTS.tobytes() + bytes(4))
+    (folder / "link").symlink_to(tmp_path / "outside")
+    for tensors, message in [
+        ([external("../outside")], "inside the model's folder"),
+        ([external(tmp_path / "outside")], "inside the model's folder"),
+        ([external("link")], "inside the model's folder"),
+        ([external("absent")], "No such file"),
+        ([external("inside", offset=5)], "the file has 28"),
+        ([external("inside", offset=-1)], "the file has 28"),
+        ([external("inside", offset="x")], "invalid"),
+        ([external("inside", length=20)], "needs 24 bytes"),
+        ([external("inside", str(i), offset=i) for i in range(4)], "overlap"),
+    ]:
+        (folder / "m.onnx").write_bytes(holding(*tensors))
+        with pytest.raises(weebill.ModelError, match=message):
+            read_model(folder / "m.onnx")

@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+
+import weebill
+from tests.ops.checking import DTYPES, check, refuses, sample
+from weebill.onnx.types import type_code
+
+
+@pytest.mark.parametrize("source", DTYPES)
+def test_every_pair_of_types(rng, source):
+    x = sample(rng, 3, 5, dtype=source)
+    for target in DTYPES:
+        check(x.astype(target), "Cast", x, to=type_code(np.dtype(target)))
+        check(x.astype(target), "CastLike", x, np.zeros(1, target))
+
+
+def test_floats_truncate_and_integers_wrap():
+    check(np.int32([-1, 0, 1, 2]), "Cast", np.float32([-1.9, -0.5, 1.9, 2]), to=6)
+    check(np.int8([-56, 1]), "Cast", np.int64([200, 257]), to=3)
+    check(np.array([False, False, True, True]), "Cast", np.float32([0, -0.0, 1e-45, np.nan]), to=9)
+
+
+@pytest.mark.parametrize(("code", "name"), [(8, "string"), (16, "bfloat16"), (22, "int4"), (99, "number 99")])
+def test_other_types_are_unsupported(code, name):
+    refuses(name, "Cast", np.float32([1]), to=code, error=weebill.UnsupportedError)

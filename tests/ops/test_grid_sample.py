@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+
+from tests.ops.checking import check, refuses
+from tests.support import need, normal
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+@pytest.mark.parametrize("aligned", [0, 1])
+def test_against_pytorch(rng, mode, padding, aligned):
+    torch = need("torch")
+    for sizes in [(4, 5), (1, 3)] + [(2, 3, 4)] * (mode != "bicubic"):
+        x, grid = normal(rng, 2, 3, *sizes), 1.5 * normal(rng, 2, *[6] * len(sizes), len(sizes))
+        want = torch.nn.functional.grid_sample(
+            torch.from_numpy(x), torch.from_numpy(grid), mode, padding, bool(aligned)
+        )
+        attrs = {"mode": mode, "padding_mode": padding, "align_corners": aligned}
+        check(want.numpy(), "GridSample", x, grid, opset=16, tolerance=1e-5, **attrs)
+
+
+def test_wild_coordinates_read_nothing():
+    grid = np.float32([np.nan, np.inf, -1e38, 0]).reshape(1, 4, 1)
+    check(np.float32([[[0, 0, 0, 2]]]), "GridSample", np.float32([[[1, 2, 3]]]), grid)
+
+
+def test_the_grid_must_fit(rng):
+    refuses("does not fit", "GridSample", normal(rng, 1, 1, 2, 2), normal(rng, 1, 2, 2, 3))

@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+from tests.ops.checking import DTYPES, check, ints, refuses, sample
+from tests.support import kernels_of, one_node
+
+MODES = ["constant", "reflect", "edge", "wrap"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_random_pads(rng, mode):
+    for _ in range(25):
+        x, pads = sample(rng, 3, 4, 6), rng.integers(-1, rng.choice([2, 3, 8]), (2, 3))
+        cropped = x[tuple(slice(max(-a, 0), size + min(b, 0)) for size, a, b in zip(x.shape, *pads, strict=True))]
+        check(np.pad(cropped, pads.T.clip(0), mode), "Pad", x, pads.ravel(), mode=mode)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_value_and_axes(rng, dtype):
+    x = sample(rng, 2, 3, dtype=dtype)
+    check(np.pad(x, [(0, 0), (2, 1)], constant_values=1), "Pad", x, ints(2, 1), dtype(1), ints(-1))
+
+
+def test_old_form_and_empty_input(rng):
+    x = sample(rng, 2, 3)
+    check(np.pad(x, [(1, 0), (0, 2)], constant_values=1.5), "Pad", x, pads=[1, 0, 0, 2], value=1.5, opset=2)
+    check(np.zeros((2, 3), np.float32), "Pad", x[:0], ints(1, 0, 1, 0))
+    check(np.zeros((1, 3), np.float32), "Pad", x, ints(-3, 0, 2, 0))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_it_runs_as_kernels(rng, mode):
+    assert "numpy" not in kernels_of(*one_node("Pad", sample(rng, 4, 5), ints(1, 2, 3, 4), constant=[1], mode=mode))
+
+
+def test_errors(rng):
+    x = sample(rng, 2, 3)
+    refuses("expected 4 pads", "Pad", x, ints(1, 1))
+    refuses("cannot pad axis 0", "Pad", x, ints(-2, 0, -1, 0))
+    refuses("cannot pad axis 0", "Pad", x[:0], ints(1, 0, 1, 0), mode="edge")
+    refuses("one number", "Pad", x, ints(1, 0, 1, 0), x[0])

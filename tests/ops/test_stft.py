@@ -1,0 +1,23 @@
+import numpy as np
+import pytest
+
+from tests.ops.checking import check, refuses
+from tests.support import normal
+
+
+@pytest.mark.parametrize(("parts", "onesided"), [(1, 1), (1, 0), (2, 0)])
+def test_against_the_definition(rng, parts, onesided):
+    x, window = normal(rng, 2, 30, parts), normal(rng, 9)
+    signal = x @ np.array([1, 1j][:parts])
+    basis = np.exp(-2j * np.pi * np.outer(np.arange(9), np.arange(5 if onesided else 9)) / 9)
+    for weights, arguments in [(window, [window]), (1, [None, np.int64(9)])]:
+        spectra = np.stack([signal[:, start : start + 9] * weights @ basis for start in range(0, 22, 4)], 1)
+        want = np.stack([spectra.real, spectra.imag], -1).astype(np.float32)
+        check(want, "STFT", x, np.int64(4), *arguments, onesided=onesided, tolerance=1e-5)
+
+
+def test_errors(rng):
+    x = normal(rng, 1, 8, 1)
+    refuses("cannot cut", "STFT", x, np.int64(0), None, np.int64(4))
+    refuses("cannot cut", "STFT", x, np.int64(1), normal(rng, 9))
+    refuses("the window", "STFT", x, np.int64(1), normal(rng, 3), np.int64(4))

@@ -1,0 +1,75 @@
+"""Write docs/operators.md from the registry: `python -m tools.operator_docs`."""
+
+from pathlib import Path
+
+from weebill import ops
+from weebill.onnx.file import CURRENT
+from weebill.ops.base import Operator
+
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
+
+INTRODUCTION = f"""\
+# Operators
+
+<!-- Written by `python -m tools.operator_docs`. Edit that tool, not this page. -->
+
+`weebill inspect MODEL` lists everything in a model that Weebill does not support, and loading such a model raises one
+`UnsupportedError` with the same list. An attribute that is not in the table below is refused, never ignored.
+[`register_op`](extending.md) supplies a missing operator.
+
+## Opsets
+
+Weebill reads opsets 9 to {CURRENT}. An operator that has not changed since an older one also loads from there: the
+table gives the oldest. Attributes that later opsets turned into inputs, such as `axes`, are accepted at the opsets
+that have them. Model-local functions are inlined. Training mode is not supported.
+
+## Types
+
+| Type | Support |
+|---|---|
+| float32 | Every operator, and the type that the kernels are for. |
+| float16 | Computed in float32. Inputs and outputs stay float16, and a `Cast` to float16 rounds. |
+| float64, int8 to int64, uint8 to uint64, bool | Wherever ONNX allows them; arithmetic is mostly NumPy's. |
+| int4, uint4 | As quantized weights. They take a byte each in memory. |
+| bfloat16, 8-bit and smaller floats, complex, strings, sequences, maps, optionals | Not supported. |
+
+## Behaviour that ONNX leaves open
+
+- An index that is out of range raises `InputError`.
+- `TopK` always sorts. Of equal elements the first wins, and NaN counts as the largest.
+- `Squeeze` with an empty list of axes drops every axis of size 1, and `Slice` with a negative step reads the largest
+  int32 or int64 as "to the end". Both are as in ONNX Runtime.
+- With a `seed`, a random operator gives the same series of results each time the model is loaded, but not the numbers
+  of another runtime.
+
+## List
+
+*Native* operators have a kernel, at least for float32, or are views that cost nothing, or are rewritten at load.
+*NumPy* steps take the GIL and allocate. After a *dynamic* operator, whose output shape depends on data, the rest of the
+graph is planned for the shape that came out.
+
+| Operator | From opset | Runs as | Attributes |
+|---|---|---|---|
+| Constant | any | native | `sparse_value` `value` `value_float` `value_floats` `value_int` `value_ints` |
+"""
+
+
+def runs_as(kind: type[Operator]) -> str:
+    if kind.eager:
+        return "dynamic"
+    return "NumPy" if kind.plan is Operator.plan_numpy and hasattr(kind, "evaluate") else "native"
+
+
+def page() -> str:
+    *text, constant = INTRODUCTION.splitlines()
+    rows = [constant]
+    for name, kind in ops.registry().items():
+        if not name.startswith("weebill."):
+            attributes = " ".join(f"`{attribute}`" for attribute in sorted(kind.attributes))
+            since = kind.since if kind.since > 1 else "any"
+            rows.append(f"| {name} | {since} | {runs_as(kind)} | {attributes} |")
+    return "\n".join([*text, *sorted(rows), ""])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
