@@ -29,7 +29,8 @@ install_optional() {
     pip "${options[@]}" -r "$list" && return
     [ -z "${CI:-}" ] || return 1
     for package in $(grep -v '^#' "$list"); do
-        pip "${options[@]}" "$package" 2>/dev/null || say "Going on without $package, which cannot be installed here."
+        pip "${options[@]}" "$package" 2>/dev/null ||
+            say "Going on without $package, which cannot be installed here. To try again, delete $venv/*.installed."
     done
 }
 

@@ -167,6 +167,8 @@ SHAPES: dict[str, tuple[int, ...]] = {
     **{name: layer.input for name, layer in DECONVOLUTIONS.items()},
 }
 
+GENERATED = {name for name in SHAPES if f"{name}.onnx" not in FILES} - {"detector"}
+
 # How far an output may be from ONNX Runtime's, as a share of its largest value, where that is not 2e-3. minilm_q rounds
 # its activations to 8 bits in every layer, so a difference in the last bit of a float can grow to a whole step.
 TOLERANCES = {"piper": 2e-2, "minilm_q": 0.15}
@@ -181,7 +183,7 @@ def fetch(name: str) -> Path:
     for file in (name, f"{name}.onnx"):
         if file in FILES:
             return _download(file)
-    if name not in SHAPES:
+    if name not in GENERATED:
         raise KeyError(f'no test model is called "{name}"; there are {", ".join(SHAPES)}')
     return _generate(name)
 

@@ -41,13 +41,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.command is None:
         parser.print_help(sys.stderr)
         return 2
-    run = import_module(f".{options.command}", __name__).main
-    if options.command == "exec":
-        return int(run(options))  # The program's errors and streams are its own.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = run(options)
+        status = import_module(f".{options.command}", __name__).main(options)
         sys.stdout.flush()
         return int(status or 0)
     except BrokenPipeError:
