@@ -10,6 +10,8 @@ FIELDS = 5_000_000
 """Names, attributes and other protobuf fields in a file, or in the inlined graph. A tensor's data is one field."""
 SPARSE_BYTES = 1 << 30
 """What all the sparse tensors of a model expand to."""
+EXTERNAL_REUSE = 4
+"""How many times over the tensors of a model may cover a file of external data."""
 FOLD_BYTES = 1 << 20
 """What one node may add to the constants by being folded. Larger results are computed in each run."""
 FOLD_TOTAL_BYTES = 64 << 20

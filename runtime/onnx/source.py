@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import limits
 from ..errors import InputError, ModelError, printable
 from ..graph import Array
 
@@ -99,16 +100,16 @@ class ExternalData:
         if length and int(length) not in (0, size):
             raise ModelError(f"the tensor's shape needs {size:,} bytes, but its length is {int(length):,}")
         key = (path, offset, size)
-        if key not in self._parts:
-            source = Source(path)
-            try:
-                if not 0 <= offset <= source.size - size:
-                    raise ModelError(f"expected {size:,} bytes at offset {offset:,}, but the file has {source.size:,}")
-                self._used[path] = self._used.get(path, 0) + size
-                if self._used[path] > 2 * source.size:
-                    raise ModelError("its tensors overlap")
+        source = Source(path)
+        try:
+            if not 0 <= offset <= source.size - size:
+                raise ModelError(f"expected {size:,} bytes at offset {offset:,}, but the file has {source.size:,}")
+            self._used[path] = self._used.get(path, 0) + size
+            if self._used[path] > limits.EXTERNAL_REUSE * source.size:
+                raise ModelError(f"its tensors overlap, and take over {limits.EXTERNAL_REUSE} times its size")
+            if key not in self._parts:
                 self._parts[key] = source.read(offset, size)
                 source.check_unchanged()
-            finally:
-                source.close()
+        finally:
+            source.close()
         return self._parts[key]

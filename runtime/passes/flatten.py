@@ -40,6 +40,7 @@ class Flattener:
         """The opsets in force at each node of the copy."""
         self._functions = file.functions
         self._constants: dict[str, Array] = {}
+        self._first_names: dict[int, str] = {}
         self._used: set[str] = set()
         self._count = self._nodes = self._fields = 0
         self.graph = self._graph(file.graph, _Scope(None, 0, file.opsets, {}))
@@ -81,11 +82,24 @@ class Flattener:
             raise ModelError("an input, an output or an initializer has no name")
         made = [name for node in graph.nodes for name in node.outputs]
         self._define(scope, [*[info.name for info in inputs], *graph.constants, *made])
-        self._constants.update({scope.names[name]: value for name, value in graph.constants.items()})
         nodes: list[Node] = []
+        for name, value in graph.constants.items():
+            self._hoist(scope.names[name], value, scope, nodes)
         self._copy(graph.nodes, scope, nodes, "")
         inputs = [info._replace(name=scope.names[info.name]) for info in inputs]
         return Graph(nodes, inputs, [info._replace(name=scope.find(info.name, "an output")) for info in graph.outputs])
+
+    def _hoist(self, name: str, value: Array, scope: _Scope, into: list[Node]) -> None:
+        """Add a constant. All calls of a function share its constants, so that they are converted and packed once."""
+        first = self._first_names.setdefault(id(value), name)
+        if first is name:
+            self._constants[name] = value
+        else:
+            self._alias(first, name, scope, into)
+
+    def _alias(self, old: str, new: str, scope: _Scope, into: list[Node]) -> None:
+        into.append(Node("Identity", [old], [new]))
+        self.opsets[into[-1]] = scope.opsets if "" in scope.opsets else {"": 1}
 
     def _copy(self, nodes: list[Node], scope: _Scope, into: list[Node], prefix: str) -> None:
         names = scope.names
@@ -94,7 +108,7 @@ class Flattener:
             attrs = self._attributes(node, scope) if node.attrs else {}
             if node.op == "Constant":
                 value = _constant_value(node, attrs)
-                self._constants[outputs[0] or self.name()] = value
+                self._hoist(outputs[0] or self.name(), value, scope, into)
                 continue
             inputs = [names[name] if name in names else scope.find(name, node) for name in node.inputs]
             copy = Node(node.op, inputs, outputs, attrs, prefix + node.name)
@@ -117,6 +131,8 @@ class Flattener:
                     raise UnsupportedError(f"{node}: a graph as the attribute of a function is not supported")
             elif type(value) is Graph:
                 value = self._graph(value, _Scope(scope, scope.depth + 1, scope.opsets, scope.attrs))
+            if type(value) is tuple:
+                self._fields += len(value)
             if value is not None:
                 attrs[name] = value
         return attrs
@@ -134,8 +150,7 @@ class Flattener:
         self._copy(body.nodes, scope, into, f"{call.name[-200:]}/")
         for info, name in zip(body.outputs, call.outputs, strict=False):
             if name:
-                into.append(Node("Identity", [scope.find(info.name, call)], [name], name=call.name))
-                self.opsets[into[-1]] = {"": 1} | scope.opsets
+                self._alias(scope.find(info.name, call), name, scope, into)
 
 
 def _constant_value(node: Node, attrs: dict[str, Any]) -> Array:

@@ -185,7 +185,7 @@ def test_external_data_is_checked(tmp_path):
         ([external("inside", offset=-1)], "the file has 28"),
         ([external("inside", offset="x")], "invalid"),
         ([external("inside", length=20)], "needs 24 bytes"),
-        ([external("inside", str(i), offset=i) for i in range(4)], "overlap"),
+        ([external("inside", str(i), offset=i) for i in range(5)], "overlap"),
     ]:
         (folder / "m.onnx").write_bytes(holding(*tensors))
         with pytest.raises(weebill.ModelError, match=message):

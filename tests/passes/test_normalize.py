@@ -38,6 +38,13 @@ def test_functions_are_inlined_with_their_attributes_and_opsets():
     assert [y.shape for y in run(model, FEED)] == [(1, 1, 2, 3), (3, 2, 1, 1), (1, 3, 2, 1)]
 
 
+def test_calls_share_the_constants_of_their_function():
+    body = [node("Constant", "", "k", value=np.zeros(100, np.int64)), node("Gather", "a k", "b")]
+    model = with_functions([node("local.F", "x", "t"), node("local.F", "t", "y")], "y", F=function(body))
+    assert len(normalize(read_model(model)).constants) == 1
+    assert run(model, FEED)[0].shape == (100, 2, 3)
+
+
 def test_recursion_and_explosion_are_refused(monkeypatch):
     call = [node("local.F0", "x", "y")]
     with pytest.raises(weebill.UnsupportedError, match="nested"):
