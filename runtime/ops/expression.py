@@ -11,7 +11,7 @@ from ..tensor import FLOAT, Tensor
 LOAD, UNARY, BINARY, SELECT = range(4)
 ADD, SUB, MUL, DIV, MAX, MIN, PRELU = range(7)
 MOST_LEAVES = 7
-MOST_INSTRUCTIONS = 32
+LONG_PROGRAM = 32
 
 Function: TypeAlias = tuple[int, float, float]
 """An `activation.Activation`."""
@@ -113,9 +113,8 @@ def _operand(builder: Builder, x: Tensor, shape: Shape, room: int) -> tuple[Prog
     work = x.pending
     if work is None and x.weights is None:
         return _LOAD, [x]
-    if type(work) is Expression and x.shape == shape and len(work.leaves) <= room:
-        if len(work.program) < MOST_INSTRUCTIONS:
-            return work.program, work.leaves
+    if type(work) is Expression and x.shape == shape and len(work.leaves) <= room and len(work.program) < LONG_PROGRAM:
+        return work.program, work.leaves
     return _LOAD, [builder.stored(x)]
 
 
