@@ -6,6 +6,7 @@ from typing import TypeAlias
 from ..errors import ModelError, WeebillError, blame
 from ..graph import Graph
 from .activations import fuse_activations
+from .casts import simplify_casts
 from .duplicates import merge_duplicates
 from .float16 import widen_float16
 from .folding import fold_constants
@@ -18,6 +19,7 @@ REQUIRED: tuple[Pass, ...] = (widen_float16,)
 """What a graph needs in order to run at all."""
 
 PORTABLE: tuple[Pass, ...] = (
+    simplify_casts,
     *REQUIRED,
     remove_identities,
     fold_constants,
