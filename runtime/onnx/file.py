@@ -39,3 +39,5 @@ class ModelFile(NamedTuple):
     doc: str = ""
     graph_name: str = ""
     graph_doc: str = ""
+    paths: tuple[str, ...] = ()
+    """The files that it was read from, external data included."""

@@ -63,6 +63,7 @@ class _Reader:
             model.get("doc_string", ""),
             model["graph"].get("name", ""),
             model["graph"].get("doc_string", ""),
+            self._tensors.external.paths(),
         )
 
     def _decode(self) -> Message:

@@ -84,6 +84,10 @@ class ExternalData:
         except (ModelError, ValueError) as error:
             raise ModelError(f'external data "{printable(location)}": {printable(str(error))}') from None
 
+    def paths(self) -> tuple[str, ...]:
+        """The model's file, if it has one, and those read so far."""
+        return () if self._model_path is None else (self._model_path, *self._used)
+
     def _resolve(self, location: str) -> str:
         if self._model_path is None:
             raise ModelError("a model that keeps its weights in other files must be loaded from its path")

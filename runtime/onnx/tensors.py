@@ -20,7 +20,7 @@ class TensorReader:
     """Makes arrays that are contiguous, aligned and independent of the source."""
 
     def __init__(self, model_path: str | None, memory_limit: int | None) -> None:
-        self._external = ExternalData(model_path)
+        self.external = ExternalData(model_path)
         self._memory_limit = memory_limit
         self._bytes = self._sparse_bytes = 0
 
@@ -49,7 +49,7 @@ class TensorReader:
         if message.get("data_location") == _EXTERNAL:
             self.reserve(size)
             entries = {entry.get("key"): entry.get("value", "") for entry in message.get("external_data", ())}
-            data = self._external.read(entries, size)
+            data = self.external.read(entries, size)
         elif "raw_data" in message:
             data = message.pop("raw_data")
         elif dtype.char in "fd":
