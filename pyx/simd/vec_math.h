@@ -101,8 +101,9 @@ INLINE vec v_erf(vec x) {
 /* max(x, 0) - |x| Q(|x|), where the normal distribution's tail Q is 2 to a polynomial. That needs no division. */
 INLINE void gelu(vec *x, const int n) {
     vec size[ABREAST], tail[ABREAST];
-    EACH(i, n) size[i] = v_min(v_splat(11.49f), v_abs(x[i])); /* where the polynomial reaches -127 */
-    horner(tail, size, n, TERMS(-0.000495731772f, 0.0072530983f, -0.0522813499f, -0.459459871f, -1.15104699f, -1.0f));
+    EACH(i, n) size[i] = v_min(v_splat(14.0f), v_abs(x[i])); /* where the polynomial reaches -127 */
+    horner(tail, size, n, TERMS(2.74714264e-05f, -0.000713609401f, 0.00787879714f, -0.0530743989f,
+                                -0.459035292f, -1.15111679f, -1.0f));
     exp2_within(tail, n);
     EACH(i, n) x[i] = v_fnma(size[i], tail[i], v_max(v_zero(), x[i]));
 }
