@@ -28,7 +28,6 @@ INLINE vec v_add(vec a, vec b) { return vaddq_f32(a, b); }
 INLINE vec v_sub(vec a, vec b) { return vsubq_f32(a, b); }
 INLINE vec v_mul(vec a, vec b) { return vmulq_f32(a, b); }
 INLINE vec v_abs(vec x) { return vabsq_f32(x); }
-INLINE vec v_if_less(vec a, vec b, vec x, vec y) { return vbslq_f32(vcltq_f32(a, b), x, y); }
 INLINE vec v_min(vec a, vec b) { return vminq_f32(a, b); }
 INLINE vec v_max(vec a, vec b) { return vmaxq_f32(a, b); }
 
@@ -39,6 +38,7 @@ INLINE quad q_load(const float *p) { return vld1q_f32(p); }
 
 #if defined(__aarch64__)
 #define VREGS 32
+INLINE vec v_if_less(vec a, vec b, vec x, vec y) { return vbslq_f32(vcltq_f32(a, b), x, y); }
 INLINE vec v_div(vec a, vec b) { return vdivq_f32(a, b); }
 INLINE vec v_fma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
 INLINE vec v_fnma(vec a, vec b, vec c) { return vfmsq_f32(c, a, b); }
@@ -53,6 +53,12 @@ INLINE float v_total(vec x) { return vaddvq_f32(x); }
 INLINE float v_largest(vec x) { return vmaxvq_f32(x); }
 #else
 #define VREGS 16
+/* GCC turns vcltq_f32 into four scalar comparisons, which also keeps its operands to half of the registers. */
+INLINE vec v_if_less(vec a, vec b, vec x, vec y) {
+    uint32x4_t less;
+    __asm__("vcgt.f32 %q0, %q1, %q2" : "=w"(less) : "w"(b), "w"(a));
+    return vbslq_f32(less, x, y);
+}
 /* armv7 NEON has no exact divide or root: these two go through the scalar unit. */
 INLINE vec v_div(vec a, vec b) { return (vec){a[0] / b[0], a[1] / b[1], a[2] / b[2], a[3] / b[3]}; }
 INLINE vec v_sqrt(vec x) { return (vec){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }
