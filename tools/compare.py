@@ -227,6 +227,7 @@ def parse() -> argparse.Namespace:
     if options.avx2:
         os.environ |= {"WEEBILL_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
         options.peers = ["openvino"]
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Cold start is taken with bytecode, as users have it.
     options.isa = "avx2" if options.avx2 else weebill.info()["isa"]
     options.peers = [peer for peer in options.peers if find_spec(peer)]
     if not options.peers:

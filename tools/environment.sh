@@ -5,6 +5,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
 python=$venv/bin/python
 export PIP_DISABLE_PIP_VERSION_CHECK=1
+unset PYTHONDONTWRITEBYTECODE # The large packages are installed without bytecode, and compile only what is imported.
 
 say() { echo "$*" >&2; }
 pip() { "$python" -m pip --quiet "$@" >&2; }
@@ -45,7 +46,7 @@ install_list() {
             # It declares Python below 3.13, and an OpenCV that overlaps rapidocr's.
             pip install --no-deps --ignore-requires-python rapidocr-onnxruntime==1.4.4 || [ -z "${CI:-}" ]
             ;;
-        *) pip install --no-compile --prefer-binary -r "$list" ;;
+        *) pip install --prefer-binary -r "$list" ;;
     esac
     cp "$list" "$venv/$1.installed"
 }

@@ -245,7 +245,7 @@ def _download(file: str) -> Path:
                 return path
     data = source.read(member)
     if (found := hashlib.sha256(data).hexdigest()) != digest:
-        raise ValueError(f"{member} of {source[0]} has the SHA-256 {found}, but {digest} is pinned")
+        raise ValueError(f"{member} of {source} has the SHA-256 {found}, but {digest} is pinned")
     _store(path, data)
     return path
 
