@@ -3,20 +3,11 @@
 cimport cython
 from libc.stdint cimport uint8_t, uint32_t
 
+from weebill._kernels.binary cimport BinaryTiles, Block
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, octets, round_up
 from weebill._kernels.transpose cimport TransposeTiles
 from weebill._kernels.unary cimport UnaryTiles
 
-
-cdef extern from "binary.h" nogil:
-    struct Block "block":
-        float* data
-        Py_ssize_t stride, step
-
-    struct BinaryTiles "binary_tiles":
-        void (*block)(
-            int kind, const Block* y, const Block* a, const Block* b, Py_ssize_t rows, Py_ssize_t columns
-        ) noexcept nogil
 
 cdef extern from "unary.h":
     enum:

@@ -2,11 +2,14 @@
 modules = [
   'copy',
   'elementwise',
+  'product',
+  'reduce',
   'gather',
 ]
 
 # Declarations that modules share.
 declarations = [
+  'binary',
   'gemm',
   'stream',
   'transpose',
@@ -18,6 +21,7 @@ families = {
   'float': [
     'binary',
     'gemm',
+    'reduce',
     'transpose',
     'unary',
   ],

@@ -1,9 +1,6 @@
-#include "vec.h"
+#include "vec_math.h"
 
 #include "binary.h"
-
-/* Taken both ways round, a maximum or minimum gives a NaN from either side in one of them. */
-INLINE vec either(vec a, vec b) { return i_as_float(i_or(v_bits(a), v_bits(b))); }
 
 INLINE vec combine(const int kind, vec a, vec b) {
     switch (kind) {
@@ -11,8 +8,8 @@ INLINE vec combine(const int kind, vec a, vec b) {
     case BINARY_SUB: return v_sub(a, b);
     case BINARY_MUL: return v_mul(a, b);
     case BINARY_DIV: return v_div(a, b);
-    case BINARY_MAX: return either(v_max(a, b), v_max(b, a));
-    case BINARY_MIN: return either(v_min(a, b), v_min(b, a));
+    case BINARY_MAX: return v_maximum(a, b);
+    case BINARY_MIN: return v_minimum(a, b);
     default: return v_if_less(a, v_zero(), v_mul(a, b), a);
     }
 }

@@ -39,6 +39,10 @@ INLINE vec v_ratio(vec a, vec b) {
 #endif
 }
 
+/* A NaN on either side is the result: taken both ways round, one of the two gives it. */
+INLINE vec v_maximum(vec a, vec b) { return i_as_float(i_or(v_bits(v_max(a, b)), v_bits(v_max(b, a)))); }
+INLINE vec v_minimum(vec a, vec b) { return i_as_float(i_or(v_bits(v_min(a, b)), v_bits(v_min(b, a)))); }
+
 /* `size`, which is not negative, with the sign of x. */
 INLINE vec v_signed_like(vec size, vec x) { return i_as_float(i_or(v_bits(size), i_and(v_bits(x), i_splat(INT32_MIN)))); }
 

@@ -14,7 +14,11 @@ FAMILIES = (
     "arithmetic",
     "cast",
     "slicing",
+    "normalization",
+    "reduce",
+    "softmax",
     # What sequence models add.
+    "matmul",
     "gather",
     "generate",
     "pad",
@@ -22,6 +26,7 @@ FAMILIES = (
     "logic",
     # What quantized models add.
     # The rest.
+    "recurrent",
     "search",
     "scatter",
     "cumulative",

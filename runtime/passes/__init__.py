@@ -11,6 +11,7 @@ from .duplicates import merge_duplicates
 from .float16 import widen_float16
 from .folding import fold_constants
 from .identity import remove_identities
+from .normalizations import fuse_normalizations, fuse_softmax
 from .rewrite import Rewriter
 
 Pass: TypeAlias = Callable[[Rewriter], None]
@@ -31,6 +32,8 @@ FUSING: tuple[Pass, ...] = (
     # Quantized layers.
     # Spelled-out activations and normalizations.
     fuse_activations,
+    fuse_normalizations,
+    fuse_softmax,
     # Epilogues, and rewrites of convolutions.
 )
 """These may add the runtime's own forms, in the domain "weebill"."""

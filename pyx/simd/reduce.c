@@ -1,0 +1,148 @@
+#include "vec_math.h"
+
+#include "reduce.h"
+
+enum { CHAINS = 4 }; /* independent running results, to hide the latency of an addition */
+
+/* x in the first n lanes, and `rest` in the others. */
+INLINE vec first_lanes(vec x, ptrdiff_t n, vec rest) {
+    static const float lanes[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return v_if_less(v_load(lanes), v_splat((int)n), x, rest);
+}
+
+INLINE vec neutral(const int kind) {
+    return v_splat(kind == REDUCE_PRODUCT ? 1 : kind == REDUCE_MAX ? -INFINITY : kind == REDUCE_MIN ? INFINITY : 0);
+}
+
+/* Two partial results as one. */
+INLINE vec merge(const int kind, vec a, vec b) {
+    if (kind == REDUCE_MAX) return v_maximum(a, b);
+    if (kind == REDUCE_MIN) return v_minimum(a, b);
+    return kind == REDUCE_PRODUCT ? v_mul(a, b) : v_add(a, b);
+}
+
+INLINE vec include(const int kind, vec partial, vec x, vec centre) {
+    if (kind == REDUCE_SQUARES) return v_fma(v_sub(x, centre), v_sub(x, centre), partial);
+    return merge(kind, partial, kind == REDUCE_SIZES ? v_abs(x) : x);
+}
+
+/* A row, reduced to a vector. */
+INLINE vec fold(const int kind, const float *x, ptrdiff_t count, vec centre) {
+    vec partial[CHAINS];
+    EACH(c, CHAINS) partial[c] = neutral(kind);
+    for (; count >= CHAINS * VL; count -= CHAINS * VL, x += CHAINS * VL)
+        EACH(c, CHAINS) partial[c] = include(kind, partial[c], v_load(x + c * VL), centre);
+    ROLLED for (; count >= VL; count -= VL, x += VL) partial[0] = include(kind, partial[0], v_load(x), centre);
+    if (count) partial[1] = first_lanes(include(kind, partial[1], v_load_part(x, count), centre), count, partial[1]);
+    return merge(kind, merge(kind, partial[0], partial[1]), merge(kind, partial[2], partial[3]));
+}
+
+INLINE void whole_of(const int kind, float *y, const struct reduce_block *b) {
+    vec all = b->fresh ? neutral(kind) : first_lanes(v_splat(*y), 1, neutral(kind));
+    vec centre = v_splat(b->centre ? *b->centre : 0);
+    for (ptrdiff_t r = 0; r < b->rows; r++) all = merge(kind, all, fold(kind, b->x + r * b->stride, b->count, centre));
+    if (kind < REDUCE_PRODUCT) {
+        *y = v_total(all);
+        return;
+    }
+    float lanes[2 * VL];
+    for (int half = VL / 2; half; half /= 2) {
+        v_store(lanes, all), v_store(lanes + VL, all);
+        all = merge(kind, all, v_load(lanes + half));
+    }
+    v_store_part(y, all, 1);
+}
+
+INLINE void columns_of(const int kind, float *y, const struct reduce_block *b) {
+    for (ptrdiff_t i = 0; i < b->count; i += VL) {
+        const ptrdiff_t n = b->count - i;
+        const float *x = b->x + i;
+        vec even = neutral(kind), odd = even, centre = b->centre ? v_load_upto(b->centre + i, n) : v_zero();
+        for (ptrdiff_t r = 0; r < b->rows; r++) {
+            vec next = include(kind, even, v_load_upto(x + r * b->stride, n), centre);
+            even = odd, odd = next;
+        }
+        even = merge(kind, even, odd);
+        v_store_upto(y + i, b->fresh ? even : merge(kind, even, v_load_upto(y + i, n)), n);
+    }
+}
+
+#define BY_KIND(name)                                                    \
+    static void name(float *y, const struct reduce_block *block) {       \
+        switch (block->kind) {                                           \
+        case REDUCE_SUM: name##_of(REDUCE_SUM, y, block); break;         \
+        case REDUCE_SQUARES: name##_of(REDUCE_SQUARES, y, block); break; \
+        case REDUCE_SIZES: name##_of(REDUCE_SIZES, y, block); break;     \
+        case REDUCE_PRODUCT: name##_of(REDUCE_PRODUCT, y, block); break; \
+        case REDUCE_MAX: name##_of(REDUCE_MAX, y, block); break;         \
+        case REDUCE_MIN: name##_of(REDUCE_MIN, y, block); break;         \
+        }                                                                \
+    }
+BY_KIND(whole)
+BY_KIND(columns)
+
+/* exp(x - top), where no x is above top. */
+INLINE void exp_below(vec *x, const int n, vec top) {
+    EACH(v, n) x[v] = v_max(v_splat(-127.0f), v_mul(v_sub(x[v], top), v_splat(LOG2_E)));
+    exp2_within(x, n);
+}
+
+/* A NaN that this misses still reaches the sum of the powers. */
+INLINE vec largest(const float *x, ptrdiff_t count) {
+    vec top = v_splat(x[0]), other = top;
+    ptrdiff_t i = 0;
+    for (; i + 2 * VL <= count; i += 2 * VL) top = v_max(top, v_load(x + i)), other = v_max(other, v_load(x + i + VL));
+    for (; i < count; i += VL) top = v_max(top, first_lanes(v_load_upto(x + i, count - i), count - i, top));
+    return v_splat(v_largest(v_max(top, other)));
+}
+
+static void softmax(float *y, const float *x, ptrdiff_t count) {
+    vec top = largest(x, count), sum = v_zero();
+    ptrdiff_t i = 0;
+    for (; i + ABREAST * VL <= count; i += ABREAST * VL) {
+        vec e[ABREAST];
+        EACH(v, ABREAST) e[v] = v_load(x + i + v * VL);
+        exp_below(e, ABREAST, top);
+        EACH(v, ABREAST) v_store(y + i + v * VL, e[v]);
+        EACH(v, ABREAST - 1) e[0] = v_add(e[0], e[v + 1]);
+        sum = v_add(sum, e[0]);
+    }
+    for (; i < count; i += VL) {
+        vec e = v_load_upto(x + i, count - i);
+        exp_below(&e, 1, top);
+        v_store_upto(y + i, e, count - i);
+        sum = v_add(sum, first_lanes(e, count - i, v_zero()));
+    }
+    vec scale = v_splat(1 / v_total(sum));
+    for (i = 0; i < count; i += VL) v_store_upto(y + i, v_mul(v_load_upto(y + i, count - i), scale), count - i);
+}
+
+/* The maximum's own power, 1, is summed apart, so that the logarithm of a probability near 1 keeps its digits. */
+static void log_softmax(float *y, const float *x, ptrdiff_t count) {
+    vec top = largest(x, count), ones = v_zero(), rest = v_zero();
+    for (ptrdiff_t i = 0; i < count; i += VL) {
+        vec value = v_load_upto(x + i, count - i), e = value;
+        exp_below(&e, 1, top);
+        e = first_lanes(e, count - i, v_zero());
+        rest = v_add(rest, v_if_less(value, top, e, v_zero()));
+        ones = v_add(ones, v_if_less(value, top, v_zero(), e));
+    }
+    vec shift = v_splat(log1pf(v_total(ones) - 1 + v_total(rest)));
+    for (ptrdiff_t i = 0; i < count; i += VL)
+        v_store_upto(y + i, v_sub(v_sub(v_load_upto(x + i, count - i), top), shift), count - i);
+}
+
+static void normalize(float *y, const float *x, ptrdiff_t count, int centred, float epsilon, const float *scale,
+                      const float *bias) {
+    vec mean = v_splat(centred ? v_total(fold(REDUCE_SUM, x, count, v_zero())) / count : 0);
+    vec factor = v_splat(1 / sqrtf(v_total(fold(REDUCE_SQUARES, x, count, mean)) / count + epsilon));
+    for (ptrdiff_t i = 0; i < count; i += VL) {
+        const ptrdiff_t n = count - i;
+        vec value = v_mul(v_sub(v_load_upto(x + i, n), mean), factor);
+        if (scale) value = v_mul(value, v_load_upto(scale + i, n));
+        if (bias) value = v_add(value, v_load_upto(bias + i, n));
+        v_store_upto(y + i, value, n);
+    }
+}
+
+TILES(reduce) = {whole, columns, softmax, log_softmax, normalize};

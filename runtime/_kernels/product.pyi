@@ -1,0 +1,28 @@
+from ..graph import Shape
+from .stream import Isa, Kernel
+
+class MatMul(Kernel):
+    def __init__(
+        self,
+        isa: Isa,
+        shape: Shape,
+        strides: tuple[Shape, ...],
+        depth: int,
+        columns: int,
+        width: int,
+        b_strides: Shape | None,
+        function: tuple[int, float, float],
+        affine: tuple[float, float] | None,
+    ) -> None: ...
+
+class Recurrence(Kernel):
+    def __init__(
+        self,
+        isa: Isa,
+        sizes: Shape,
+        width: int,
+        reverse: bool,
+        resets_product: bool,
+        clip: float,
+        functions: tuple[tuple[int, float, float], ...],
+    ) -> None: ...

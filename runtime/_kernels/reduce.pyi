@@ -1,0 +1,15 @@
+from ..graph import Shape
+from .stream import Isa, Kernel
+
+class Reduce(Kernel):
+    def __init__(
+        self, isa: Isa, kind: int, divisor: float, shape: Shape, y_shape: Shape, y_strides: Shape, x_strides: Shape
+    ) -> None: ...
+
+class Softmax(Kernel):
+    def __init__(self, isa: Isa, logarithm: bool, count: int, shape: Shape, strides: tuple[Shape, ...]) -> None: ...
+
+class Normalize(Kernel):
+    def __init__(
+        self, isa: Isa, centred: bool, epsilon: float, count: int, shape: Shape, strides: tuple[Shape, ...]
+    ) -> None: ...

@@ -1,0 +1,75 @@
+"""Softmax and LogSoftmax, and how any function of whole rows is planned."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from .._kernels import reduce as kernels
+from ..builder import Builder
+from ..errors import InputError
+from ..graph import Array, Node, Shape
+from ..tensor import FLOAT, Tensor
+from .base import Editor, Operator, Type, axis_index
+from .reduce import reduced_shape
+
+
+def as_rows(builder: Builder, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, tuple[int, Shape, Any]]:
+    """Return a result and an input in which `axes` make dense rows, and the geometry of a kernel that maps them.
+
+    The other axes keep their order in memory.
+    """
+    order = (*[axis for axis in x.order() if axis not in axes], *axes)
+    if not x.transpose(axes).is_dense() or min(x.strides, default=0) < 0:
+        x = builder.dense(x, order)
+    y = builder.new(FLOAT, x.shape, order)
+    if x.is_dense(order):
+        y.strides = x.strides
+    return y, x, (prod([x.shape[axis] for axis in axes]), reduced_shape(x.shape, axes), (y.strides, x.strides))
+
+
+def check_floats(x: Tensor) -> None:
+    if x.dtype.kind != "f":
+        raise InputError(f"it takes floats, not {x.dtype}")
+
+
+class Softmax(Operator):
+    names = ("Softmax", "LogSoftmax")
+    attributes = {"axis": -1}
+
+    @classmethod
+    def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
+        """Before opset 13, a row is all the axes from `axis` on."""
+        if opset >= 13 or target < 13 or node.attrs.get("axis") == -1:
+            return [node]
+        cls(node)
+        shape, matrix, result = editor.name(), editor.name(), editor.name()
+        return [
+            Node("Shape", node.inputs, [shape], name=node.name),
+            Node("Flatten", node.inputs, [matrix], {"axis": node.attrs.get("axis", 1)}, node.name),
+            Node(node.op, [matrix], [result], {"axis": -1}, node.name),
+            Node("Reshape", [result, shape], node.outputs, {"allowzero": 1} if target >= 14 else {}, node.name),
+        ]
+
+    def infer(self, x: Tensor) -> Type:
+        check_floats(x)
+        axis_index(self.attrs["axis"], x.ndim)
+        return x.dtype, x.shape
+
+    def evaluate(self, x: Array) -> Any:
+        axis = self.attrs["axis"]
+        x = x - x.max(axis, keepdims=True, initial=-np.inf)
+        powers = np.exp(x)
+        if self.node.op == "Softmax":
+            return powers / powers.sum(axis, keepdims=True)
+        # The maximum's own power is summed apart, so that the logarithm of a probability near 1 keeps its digits.
+        ones, rest = (powers.sum(axis, keepdims=True, where=where) for where in (x == 0, x != 0))
+        return x - np.log1p(ones - 1 + rest)
+
+    def plan(self, builder: Builder, x: Tensor) -> "Tensor | list[Tensor]":
+        if x.dtype != FLOAT or 0 in x.shape:
+            return self.plan_numpy(builder, x)
+        y, x, rows = as_rows(builder, x, (axis_index(self.attrs["axis"], x.ndim),))
+        builder.step(builder.descriptor(kernels.Softmax, self.node.op == "LogSoftmax", *rows), y, x, in_place=True)
+        return y
