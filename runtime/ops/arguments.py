@@ -1,7 +1,7 @@
 """Checks of the small inputs that operators take as arguments: shapes, axes and counts."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from math import prod
 from typing import Any
 
@@ -61,3 +61,10 @@ def attributes_to_inputs(node: Node, editor: Editor, *names: str) -> None:
     while values and values[-1] is None:
         values.pop()
     node.inputs += ["" if value is None else editor.constant(np.array(value, np.int64)) for value in values]
+
+
+def constant_axes(node: Node, constants: Mapping[str, Array]) -> Shape | None:
+    """The axes that a Reduce node lists, as it writes them; None if it lists none, or they are computed."""
+    if len(node.inputs) > 1 and node.inputs[1] in constants:
+        return tuple(integers(constants[node.inputs[1]], "axes")) or None
+    return node.attrs.get("axes") or None
