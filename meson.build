@@ -16,7 +16,7 @@ add_project_arguments('-ffp-contract=off', '-fno-math-errno', language: 'c')
 subdir('pyx')
 
 caches = []
-foreach folder : ['.', '_kernels', 'cli', 'onnx', 'ops', 'ort', 'ort/capi', 'ort/path', 'passes', 'quantize']
+foreach folder : ['.', '_kernels', 'arrays', 'cli', 'onnx', 'ops', 'ort', 'ort/capi', 'ort/path', 'passes', 'quantize']
   caches += folder == '.' ? '__pycache__' : folder / '__pycache__'
 endforeach
 install_subdir(

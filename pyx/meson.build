@@ -1,10 +1,12 @@
 # Cython modules, one a kernel family. The stream is built apart, because it carries the tiles.
 modules = [
+  'concat',
   'copy',
   'elementwise',
   'product',
   'reduce',
   'gather',
+  'formats',
 ]
 
 # Declarations that modules share.
@@ -20,8 +22,12 @@ declarations = [
 families = {
   'float': [
     'binary',
+    'channels',
     'gemm',
     'reduce',
+    'interleave',
+    'rowwise',
+    'stochastic',
     'transpose',
     'unary',
   ],

@@ -1,12 +1,19 @@
 """A small, fast ONNX inference runtime for ARM and x86 CPUs. The names in `__all__` are public."""
 
 from importlib import import_module
-from types import ModuleType
+from typing import TYPE_CHECKING
 
 from .about import __version__, info
 from .errors import InputError, MemoryLimitError, ModelError, UnsupportedError, WeebillError
 from .model import Model, load
 from .ops.custom import register_op
+
+if TYPE_CHECKING:
+    from .arrays.bags import embedding_bag
+    from .arrays.channels import dequantize_per_channel, quantize_per_channel
+    from .arrays.concat import concat
+    from .arrays.rowwise import dequantize_rowwise, quantize_rowwise
+    from .arrays.stochastic import dequantize_stochastic, quantize_stochastic
 
 __all__ = [
     "InputError",
@@ -16,14 +23,42 @@ __all__ = [
     "UnsupportedError",
     "WeebillError",
     "__version__",
+    "concat",
+    "dequantize_per_channel",
+    "dequantize_rowwise",
+    "dequantize_stochastic",
+    "embedding_bag",
     "info",
     "load",
+    "quantize_per_channel",
+    "quantize_rowwise",
+    "quantize_stochastic",
     "register_op",
 ]
 
+# Running a model needs none of these, so they are imported on first use.
+_SUBMODULES = ("backend", "ort")
+_HOMES = {
+    "concat": "arrays.concat",
+    "dequantize_per_channel": "arrays.channels",
+    "dequantize_rowwise": "arrays.rowwise",
+    "dequantize_stochastic": "arrays.stochastic",
+    "embedding_bag": "arrays.bags",
+    "quantize_per_channel": "arrays.channels",
+    "quantize_rowwise": "arrays.rowwise",
+    "quantize_stochastic": "arrays.stochastic",
+}
 
-def __getattr__(name: str) -> ModuleType:
-    """Import the public submodules on first use."""
-    if name not in ("backend", "ort"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return import_module(f".{name}", __name__)
+if not TYPE_CHECKING:  # where it would make every misspelt name valid
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return import_module(f".{name}", __name__)
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

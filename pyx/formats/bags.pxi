@@ -1,0 +1,77 @@
+# Embedding bags, straight from row-wise packed rows.
+
+class BadLookup(InputError):
+    """Its argument is the position of a lookup whose index, row or weight is wrong. The caller can tell which."""
+
+
+@cython.final
+cdef class EmbeddingBag(Kernel):
+    """Operands: the result, the table, indices, offsets or None for bags of one size, weights or None.
+
+    `offset_count` is the number of bags, or one more if the last offset ends the last bag.
+    """
+
+    cdef const RowwiseTiles* tiles
+    cdef Lookups lookups
+    cdef Py_ssize_t bags, task_bags, offset_count
+    cdef bint wide_offsets, mean
+
+    def __init__(
+        self,
+        Isa isa,
+        Py_ssize_t rows,
+        Py_ssize_t columns,
+        Py_ssize_t stride,
+        int bits,
+        str mode,
+        Py_ssize_t bags,
+        Py_ssize_t count,
+        bint wide_indices,
+        Py_ssize_t offset_count,
+        bint wide_offsets,
+    ):
+        self.tiles = <const RowwiseTiles*>isa.tiles("rowwise")
+        self.lookups = Lookups(NULL, rows, stride, columns, NULL, NULL, count, bits, wide_indices, mode == "max")
+        self.bags, self.offset_count, self.wide_offsets, self.mean = bags, offset_count, wide_offsets, mode == "mean"
+        self.cost = (<double>count + bags) * (3 + 0.1 * columns)
+        self.task_bags = <Py_ssize_t>max(1.0, min(bags, 5e3 * bags / (self.cost + 1)))
+        self.tasks = ceil_div(bags, self.task_bags)
+        self.exact = True
+
+    cdef int64_t offset(self, const Call* call, Py_ssize_t bag) noexcept nogil:
+        if not self.offset_count:
+            return bag * (self.lookups.count // self.bags)
+        if bag == self.offset_count:
+            return self.lookups.count
+        return longs(call.operands[3])[bag] if self.wide_offsets else ints(call.operands[3])[bag]
+
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        """A failure's code is 1 + 2 * the position of an offset, or 2 + 2 * the position of a lookup."""
+        cdef float[::1] y = floats(call.operands[0])
+        cdef Lookups lookups = self.lookups
+        cdef Py_ssize_t done, bag = index * self.task_bags, columns = lookups.columns
+        cdef int64_t stop, first = self.offset(call, bag)
+        lookups.table, lookups.indices = <uint8_t*>call.operands[1].data, call.operands[2].data
+        lookups.weights = <float*>call.operands[4].data
+        if not 0 <= first <= lookups.count:
+            return 1 + 2 * bag
+        for bag in range(bag, min(self.bags, bag + self.task_bags)):
+            stop = self.offset(call, bag + 1)
+            if not first <= stop <= lookups.count:
+                return 3 + 2 * bag
+            if first < stop and columns:
+                done = self.tiles.bag(&y[bag * columns], &lookups, first, stop, stop - first if self.mean else 1)
+                if done < stop:
+                    return 2 + 2 * done
+            elif columns:
+                memset(&y[bag * columns], 0, 4 * columns)
+            first = stop
+        return 0
+
+    def error(self, Py_ssize_t code):
+        if code % 2:
+            return InputError(
+                f"offsets[{code // 2}] is out of order: offsets must not decrease, "
+                f"and must lie between 0 and the number of indices, {self.lookups.count}"
+            )
+        return BadLookup(code // 2 - 1)

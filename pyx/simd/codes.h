@@ -1,0 +1,68 @@
+/* What the tiles of the packed formats need beyond vec.h: lanes as unsigned words (u_), and an ivec as 4 * VL bytes
+ * (b_). codes_generic.h documents the primitives. They give the same bits on every set, except for v_fused on armv7.
+ */
+#ifndef WB_CODES_H
+#define WB_CODES_H
+
+#include "half.h"
+#include "vec.h"
+
+/* Up to 8 bytes, as a little-endian number. */
+INLINE uint64_t load_word(const uint8_t *p, ptrdiff_t n) {
+    uint64_t word = 0;
+    if (__builtin_constant_p(n)) memcpy(&word, p, n);
+    else
+        ROLLED while (n) word = word << 8 | p[--n];
+    return word;
+}
+
+/* The bytes that n codes take. */
+INLINE ptrdiff_t code_bytes(ptrdiff_t n, int bits) { return bits == 8 ? n : (ptrdiff_t)(((size_t)n * bits + 7) / 8); }
+
+#if defined(WB_AVX512)
+#include "codes_avx512.h"
+#elif defined(WB_AVX2)
+#include "codes_avx2.h"
+#elif defined(WB_NEON)
+#include "codes_neon.h"
+#else
+#include "codes_generic.h"
+#endif
+
+#if !defined(WB_AVX512)
+/* The first n bytes, 0 < n <= 4 * VL. */
+INLINE void b_store(uint8_t *p, ivec x, ptrdiff_t n) {
+    const uint8_t *from = (const uint8_t *)&x;
+    UNROLL for (int piece = 4 * VL; piece; piece /= 2)
+        if (n & piece) memcpy(p, from, piece), p += piece, from += piece;
+}
+#endif
+
+/* 0, 1, 2, ... */
+INLINE ivec u_lanes(void) {
+    static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    ivec x;
+    memcpy(&x, numbers, sizeof x);
+    return x;
+}
+
+/* The first n floats, for any n from 1 up, and `rest` in the other lanes. */
+INLINE vec v_load_padded(const float *p, ptrdiff_t n, vec rest) {
+    return n >= VL ? v_load(p) : v_if_less(u_to_float(u_lanes()), v_splat(n), v_load_part(p, n), rest);
+}
+
+/* Asks for the lines that lie `ahead` bytes after the `bytes` at p. They need not exist. */
+INLINE void fetch(const void *p, ptrdiff_t ahead, int bytes) {
+    UNROLL for (int i = 0; i < bytes; i += 64) __builtin_prefetch((const void *)((uintptr_t)p + ahead + i));
+}
+
+/* Whether this set would take x for zero, so that a row that depends on it goes to the generic tile. */
+INLINE int is_flushed(float x) {
+#if defined(WB_NEON) && !defined(__aarch64__)
+    return (wb_bits(x) & INT32_MAX) - 1 < 0x7fffff;
+#else
+    return (void)x, 0;
+#endif
+}
+
+#endif

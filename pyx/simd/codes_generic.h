@@ -1,0 +1,57 @@
+/* The primitives of codes.h in the compiler's own vector types. */
+typedef uint32_t words __attribute__((vector_size(16)));
+typedef uint8_t octets __attribute__((vector_size(16)));
+
+INLINE ivec u_select(ivec mask, ivec a, ivec b) { return (mask & a) | (~mask & b); }
+INLINE ivec u_min(ivec a, ivec b) { return u_select((words)a < (words)b, a, b); }
+INLINE ivec u_max(ivec a, ivec b) { return u_select((words)a > (words)b, a, b); }
+INLINE ivec u_signed_max(ivec a, ivec b) { return u_select(a > b, a, b); }
+/* Across the lanes. */
+INLINE int32_t u_signed_largest(ivec x) {
+    x = u_signed_max(x, (ivec){x[2], x[3], x[0], x[1]});
+    return x[0] > x[1] ? x[0] : x[1];
+}
+/* The low half of the product. */
+INLINE ivec u_mul(ivec a, ivec b) { return (ivec)((words)a * (words)b); }
+INLINE ivec u_shift_right(ivec x, int n) { return (ivec)((words)x >> n); }
+INLINE vec u_to_float(ivec x) { return __builtin_convertvector(x, vec); }
+/* To the nearest integer, ties to even, for -2^22 < x < 2^31. Below that, to some negative number. */
+INLINE ivec u_round(vec x) {
+    vec shift = v_if_less(x, v_splat(0x1p23f), v_splat(0x1p23f), v_zero());
+    shift = v_if_less(x, v_zero(), v_splat(0x1.8p23f), shift);
+    return __builtin_convertvector(x + shift - shift, ivec);
+}
+
+/* code * scale + bias, with the product exact. */
+INLINE vec v_fused(vec code, vec scale, vec bias) {
+    typedef double wide __attribute__((vector_size(32)));
+    wide product = __builtin_convertvector(code, wide) * __builtin_convertvector(scale, wide);
+    return __builtin_convertvector(product + __builtin_convertvector(bias, wide), vec);
+}
+INLINE vec v_load_halves(const uint16_t *p) {
+    return (vec){wb_from_half(p[0]), wb_from_half(p[1]), wb_from_half(p[2]), wb_from_half(p[3])};
+}
+
+/* The first n codes of 8, 4 or 2 bits, 0 < n <= VL, one to a lane. The first code is in the low bits of its byte. */
+INLINE ivec u_load_codes(const uint8_t *p, ptrdiff_t n, int bits) {
+    uint32_t word = load_word(p, code_bytes(n, bits));
+    return (ivec)(words){word, word >> bits, word >> 2 * bits, word >> 3 * bits} & ((1 << bits) - 1);
+}
+
+/* The lanes of four vectors as bytes, in order, each clamped to 0..255. */
+INLINE ivec b_narrow(const ivec q[4]) {
+    typedef uint8_t four __attribute__((vector_size(4)));
+    ivec x = {0};
+    UNROLL for (int i = 0; i < 4; i++)
+        x[i] = (int32_t) __builtin_convertvector(u_min(u_signed_max(q[i], i_splat(0)), i_splat(255)), four);
+    return x;
+}
+INLINE ivec b_min(ivec x, uint8_t top) { return u_select((ivec)((octets)x < top), x, i_splat(top * 0x01010101u)); }
+/* Joins neighbouring bytes that hold `bits` bits each. The result is in the first half of the vector. */
+INLINE ivec b_join(ivec x, int bits) {
+    typedef uint16_t pairs __attribute__((vector_size(16)));
+    typedef uint8_t eight __attribute__((vector_size(8)));
+    eight joined = __builtin_convertvector((pairs)x | (pairs)x >> (8 - bits), eight);
+    memcpy(&x, &joined, 8);
+    return x;
+}

@@ -1,0 +1,55 @@
+/* The tiles of the packed formats in docs/formats.md. Each works on a few rows of n elements, which lie `stride`
+ * elements apart. `ahead` is the distance in bytes to the input that will be needed next.
+ */
+#ifndef WB_FORMATS_H
+#define WB_FORMATS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* The lookups of one call of embedding_bag. */
+struct lookups {
+    const uint8_t *table;
+    ptrdiff_t rows, stride, columns;
+    const void *indices; /* `count` of them: int64 if `wide`, else int32 */
+    const float *weights; /* or NULL */
+    ptrdiff_t count;
+    int bits, wide, maximum;
+};
+
+struct rowwise_tiles {
+    void (*widen)(float *y, const uint16_t *halves, ptrdiff_t n);
+    /* Each row's least and greatest element, with -0 below +0. A NaN ends up in one of the two. n > 0. */
+    void (*bounds)(float *low, float *high, const float *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n);
+    /* The codes of (x - bias[row]) * factor[row]. */
+    void (*encode)(uint8_t *y, ptrdiff_t y_stride, const float *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n,
+                   int bits, const float *bias, const float *factor, ptrdiff_t ahead);
+    /* Returns the number of rows done: it stops at one whose scale or bias is not finite. */
+    ptrdiff_t (*decode)(float *y, const uint8_t *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n, int bits);
+    /* Sums the rows of lookups first..stop, or takes their maximum, and divides. Returns `stop`, or else the lookup
+     * with an index out of range, a damaged row or a weight that is not finite. first < stop. */
+    ptrdiff_t (*bag)(float *y, const struct lookups *lookups, ptrdiff_t first, ptrdiff_t stop, float divisor);
+};
+
+/* One row, whose codes lie in planes of `size` bytes. */
+struct stochastic_tiles {
+    /* The codes of (x - low) * factor. They are rounded by the noise that `key` selects, or to nearest if it is NULL. */
+    void (*encode)(uint8_t *y, ptrdiff_t size, const float *x, ptrdiff_t n, int bits, float low, float factor,
+                   const uint64_t *key, ptrdiff_t ahead);
+    void (*decode)(float *y, const uint8_t *x, ptrdiff_t size, ptrdiff_t n, int bits, float step, float low);
+};
+
+/* A block of a tensor. With `each`, every column has its own scale and zero point; otherwise all share the first. */
+struct channels_tiles {
+    /* Widens each column's low <= -0 and high >= +0 to hold the block. A NaN ends up in one of the two. */
+    void (*bounds)(float *low, float *high, const float *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n,
+                   ptrdiff_t ahead);
+    /* Codes are clipped to least..most. */
+    void (*encode)(uint8_t *y, const float *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n, const float *scale,
+                   const float *zero, int each, int least, int most, ptrdiff_t ahead);
+    /* Codes are read as unsigned after an exclusive or with `flip`, and the zero points are shifted to match. */
+    void (*decode)(float *y, const uint8_t *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n, const float *scale,
+                   const float *zero, int each, int flip);
+};
+
+#endif

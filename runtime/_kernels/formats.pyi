@@ -1,0 +1,48 @@
+from ..errors import InputError
+from .stream import Isa, Kernel
+
+class RowKernel(Kernel):
+    def __init__(self, isa: Isa, rows: int, columns: int, stride: int, bits: int) -> None: ...
+
+class RowQuantizer(RowKernel):
+    def __init__(self, isa: Isa, rows: int, columns: int, stride: int, bits: int, half: bool) -> None: ...
+
+class QuantizeRowwise(RowQuantizer): ...
+class DequantizeRowwise(RowKernel): ...
+class QuantizeStochastic(RowQuantizer): ...
+class DequantizeStochastic(RowKernel): ...
+
+def damaged_row(row: int, bits: int) -> InputError: ...
+
+class BadLookup(InputError): ...
+
+class EmbeddingBag(Kernel):
+    def __init__(
+        self,
+        isa: Isa,
+        rows: int,
+        columns: int,
+        stride: int,
+        bits: int,
+        mode: str,
+        bags: int,
+        count: int,
+        wide_indices: bool,
+        offset_count: int,
+        wide_offsets: bool,
+    ) -> None: ...
+
+class QuantizePerChannel(Kernel):
+    def __init__(
+        self,
+        isa: Isa,
+        outer: int,
+        channels: int,
+        inner: int,
+        mapped: tuple[int, int],
+        clipped: tuple[int, int],
+        symmetric: bool,
+    ) -> None: ...
+
+class DequantizePerChannel(Kernel):
+    def __init__(self, isa: Isa, outer: int, channels: int, inner: int, is_signed: bool) -> None: ...

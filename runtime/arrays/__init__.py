@@ -1,0 +1,1 @@
+"""The kernels as functions of NumPy arrays, one family a file."""
