@@ -123,7 +123,7 @@ class Executor:
                     f'out["{printable(name)}"] must be {dtype} of shape {show_shape(shape)}, '
                     f"but is {target.dtype} of shape {show_shape(target.shape)}"
                 )
-            direct = target.flags.carray and not any([overlap(target, other) for other in slots])
+            direct = target.flags.carray and not any([overlap(target, other) for other in slots])  # noqa: C419 (quicker)
             slots.append(target if direct else np.empty(shape, dtype))
             outputs.append(target)
         self._launch(plan.program, slots)

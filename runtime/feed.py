@@ -101,7 +101,7 @@ def _convert(info: ValueInfo, value: Any) -> Array:
         given = f"is {have}" if isinstance(value, np.ndarray) or have.kind in "biuf" else f"is {_kind(value)}"
         raise InputError(f"{label} must be {want if want.kind in 'biuf' else 'numeric'}, but {given}")
     with np.errstate(all="ignore"):
-        converted = np.require(array, want, "CA")
+        converted = np.require(array, want, ["C", "A"])
         if want.kind != "f" and not np.can_cast(have, want) and array.size:
             low, high = (0, 1) if want.kind == "b" else (np.iinfo(want).min, np.iinfo(want).max)
             fraction = have.kind == "f" and bool((np.rint(array) != array).any())

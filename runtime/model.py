@@ -138,7 +138,7 @@ class Model:
 
 
 def _unpickle(graph: Graph, settings: Settings) -> Model:
-    graph.constants = {name: np.require(array, requirements="CA") for name, array in graph.constants.items()}
+    graph.constants = {name: np.require(array, requirements=["C", "A"]) for name, array in graph.constants.items()}
     return Model(graph, settings)
 
 

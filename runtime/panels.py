@@ -13,7 +13,7 @@ class Panels(NamedTuple):
     """Matrices of `depth` rows by `columns`, each cut into panels `width` columns wide, the last filled with zeros.
 
     The source is reshaped to `view` and transposed by `order`; its axes then run over matrices, rows and columns.
-    A plain [K, N] matrix is `Panels(width, K, N, (K, N), (0, 1))`. The packed shape is [matrices, panels, depth, width].
+    A plain [K, N] matrix is `Panels(width, K, N, (K, N), (0, 1))`. It packs to [matrices, panels, depth, width].
     Subnormal weights stay as they are: kernels run with the CPU's flag that reads them as zero.
     """
 
