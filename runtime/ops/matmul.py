@@ -77,8 +77,11 @@ class Product(Extensible):
 
 
 def multiply(builder: Builder, a: Tensor, b: Tensor, transposed: bool = False) -> Tensor:
-    """Plan A B, or A B' if `transposed`, for float32 that is not empty and has been checked. B may be a vector."""
+    """Plan A B, or A B' if `transposed`, for float32 that is not empty and has been checked."""
     a = builder.stored(a)
+    kept = [*[-2][: a.ndim - 1], *[-1][: b.ndim - 1]]  # a vector's axis is missing from the result
+    if a.ndim == 1:
+        a = a.broadcast((1, *a.shape))
     if not _has_dense_rows(a):
         a = builder.dense(a)
     stack, ndim = b.shape[:-2], max(2, b.ndim)
@@ -97,7 +100,7 @@ def multiply(builder: Builder, a: Tensor, b: Tensor, transposed: bool = False) -
         b_strides = b.strides[-2], 1 if columns == 1 else b.strides[-1]
     y = Tensor(FLOAT, (*broadcast_shape(a.shape[:-2], stack), a.shape[-2], columns))
     y.pending = Product(builder, a, b, b_strides, width)
-    return y
+    return y if len(kept) == 2 else builder.stored(y).transpose([*range(y.ndim - 2), *kept])
 
 
 def _stack_strides(stack: Shape, matrix: int) -> Shape:
@@ -132,34 +135,39 @@ class MatMul(Operator):
         dtype, _ = self.infer(a, b)
         if dtype != FLOAT or 0 in a.shape or 0 in b.shape:
             return self.plan_numpy(builder, a, b)
-        if a.ndim > 1 and b.ndim > 1:
-            return multiply(builder, a, b)
-        y = builder.stored(multiply(builder, a if a.ndim > 1 else a.broadcast((1, *a.shape)), b))
-        return y.transpose([*range(y.ndim - 2), *[-2][: a.ndim - 1], *[-1][: b.ndim - 1]])
+        return multiply(builder, a, b)
 
 
 class Gemm(Operator):
+    """From opset 29 on, A may have any rank but 0."""
+
     names = ("Gemm",)
     since = 7
     attributes = {"alpha": 1.0, "beta": 1.0, "transA": 0, "transB": 0}
     arity = (2, 3)
     packs = (1,)
 
+    def _order(self, ndim: int) -> list[int]:
+        """A's axes, as they are multiplied."""
+        axes = list(range(ndim))
+        return axes[:-2] + axes[-2:][::-1] if self.attrs["transA"] else axes
+
     def infer(self, a: Tensor, b: Tensor, c: Tensor | None = None) -> Type:
         _check_types(a, b, c)
-        if a.ndim != 2 or b.ndim != 2:
+        if not a.shape or b.ndim != 2:
             raise _mismatch(a, b)
-        rows, depth = a.shape[::-1] if self.attrs["transA"] else a.shape
+        *rows, depth = [a.shape[axis] for axis in self._order(a.ndim)]
         b_depth, columns = b.shape[::-1] if self.attrs["transB"] else b.shape
         if depth != b_depth:
             raise _mismatch(a, b)
-        if c is not None and broadcast_shape((rows, columns), c.shape) != (rows, columns):
-            raise InputError(f"C of shape {show_shape(c.shape)} does not fit a product of {rows}x{columns}")
-        return a.dtype, (rows, columns)
+        shape = (*rows, columns)
+        if c is not None and broadcast_shape(shape, c.shape) != shape:
+            raise InputError(f"C of shape {show_shape(c.shape)} does not fit a product of {show_shape(shape)}")
+        return a.dtype, shape
 
     def evaluate(self, a: Array, b: Array, c: "Array | None" = None) -> Any:
         alpha, beta = self.attrs["alpha"], self.attrs["beta"]
-        y = (a.T if self.attrs["transA"] else a) @ (b.T if self.attrs["transB"] else b)
+        y = a.transpose(self._order(a.ndim)) @ (b.T if self.attrs["transB"] else b)
         y = y if alpha == 1 else y * alpha
         return (y if c is None or not beta else y + (c if beta == 1 else c * beta)).astype(a.dtype)
 
@@ -168,7 +176,7 @@ class Gemm(Operator):
         if dtype != FLOAT or 0 in a.shape or 0 in b.shape:
             return self.plan_numpy(builder, a, b, c)
         alpha, beta = self.attrs["alpha"], self.attrs["beta"]
-        y = multiply(builder, a.transpose((1, 0)) if self.attrs["transA"] else a, b, bool(self.attrs["transB"]))
+        y = multiply(builder, a.transpose(self._order(a.ndim)), b, bool(self.attrs["transB"]))
         if alpha != 1:
             y = apply(builder, y, (AFFINE, alpha, -0.0))
         if c is None or not beta:

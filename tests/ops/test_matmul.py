@@ -52,6 +52,12 @@ def test_gemm(rng, dtype, c_shape):
     assert_close(got, a @ b / 2 - (0 if c is None else 2 * c))
 
 
+def test_gemm_of_any_rank(rng):
+    a, b, c = normal(rng, 2, 7, 3), normal(rng, 7, 4), normal(rng, 4)
+    assert_close(run_op("Gemm", a, b, c, opset=29, transA=1), a.swapaxes(1, 2) @ b + c)
+    assert_close(run_op("Gemm", a[0, :, 0], b, c, opset=29, transA=1), a[0, :, 0] @ b + c)
+
+
 @pytest.mark.parametrize(
     ("after", "steps"),
     [
