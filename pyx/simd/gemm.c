@@ -6,7 +6,9 @@
 #if defined(V_LANES) && VREGS == 32
 enum { ROWS_1 = 8, ROWS_2 = 8, ROWS_3 = 6 };
 #elif defined(V_LANES)
-enum { ROWS_1 = 4, ROWS_2 = 4, ROWS_3 = 2 };
+enum { ROWS_1 = 4, ROWS_2 = 4, ROWS_3 = 3 };
+#elif defined(__arm__) /* no NEON: a vector is four of the 32 scalar registers */
+enum { ROWS_1 = 2, ROWS_2 = 2, ROWS_3 = 1 };
 #elif VREGS == 32
 enum { ROWS_1 = 8, ROWS_2 = 8, ROWS_3 = 8 };
 #else

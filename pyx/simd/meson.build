@@ -3,6 +3,9 @@
 # set: [compiler flags, kinds of family that are built for it]
 sets = {'generic': [[], ['float', 'integer']]}
 cpu = host_machine.cpu_family()
+# On ARM, GCC's first scheduling pass hoists loads until sums spill, and moves dependent multiply-adds next to each
+# other. The order in the source is better, above all for in-order cores.
+neon = ['-DWB_NEON'] + (cc.get_id() == 'gcc' ? ['-fno-schedule-insns', '-mtune=cortex-a53'] : [])
 if cpu == 'x86_64'
   avx2 = ['-DWB_AVX2', '-mavx2', '-mfma', '-mf16c']
   avx512 = ['-DWB_AVX512', '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma', '-mf16c']
@@ -13,11 +16,11 @@ if cpu == 'x86_64'
   }
 elif cpu == 'aarch64'
   sets += {
-    'neon': [['-DWB_NEON'], ['float', 'integer']],
-    'neondot': [['-DWB_NEON', '-DWB_DOT', '-march=armv8.2-a+dotprod'], ['integer']],
+    'neon': [neon, ['float', 'integer']],
+    'neondot': [neon + ['-DWB_DOT', '-march=armv8.2-a+dotprod'], ['integer']],
   }
 elif cpu == 'arm'
-  sets += {'neon': [['-DWB_NEON', '-march=armv7-a', '-mfpu=neon'], ['float', 'integer']]}
+  sets += {'neon': [neon + ['-march=armv7-a', '-mfpu=neon'], ['float', 'integer']]}
 endif
 
 libm = cc.find_library('m', required: false)
