@@ -1,6 +1,11 @@
 # Cython modules, one a kernel family. The stream is built apart, because it carries the tiles.
 modules = [
   'concat',
+  'chain',
+  'lines',
+  'resample',
+  'window',
+  'winograd',
   'copy',
   'elementwise',
   'product',
@@ -12,6 +17,9 @@ modules = [
 # Declarations that modules share.
 declarations = [
   'binary',
+  'chain',
+  'pixels',
+  'window',
   'gemm',
   'stream',
   'transpose',
@@ -23,6 +31,9 @@ families = {
   'float': [
     'binary',
     'channels',
+    'pixels',
+    'resample',
+    'winograd',
     'gemm',
     'reduce',
     'interleave',

@@ -10,7 +10,17 @@ INLINE void square(float *y, ptrdiff_t y_stride, const float *x, ptrdiff_t x_str
         if (i < columns) v_store_upto(y + i * y_stride, r[i], rows);
 }
 
+/* Three planes into pixels, as a picture enters a model. A square would be mostly empty; this loop vectorises well. */
+static void interleave(float *restrict y, const float *restrict x, ptrdiff_t x_stride, ptrdiff_t columns) {
+    for (ptrdiff_t c = 0; c < columns; c++)
+        UNROLL for (int r = 0; r < 3; r++) memcpy(y + 3 * c + r, x + r * x_stride + c, sizeof *y);
+}
+
 static void block(float *y, ptrdiff_t y_stride, const float *x, ptrdiff_t x_stride, ptrdiff_t rows, ptrdiff_t columns) {
+    if (rows == 3 && y_stride == 3) {
+        interleave(y, x, x_stride, columns);
+        return;
+    }
     for (ptrdiff_t c = 0; c < columns; c += VL)
         for (ptrdiff_t r = 0; r < rows; r += VL) {
             if (rows - r >= VL && columns - c >= VL)

@@ -20,6 +20,8 @@
 #define UNROLL _Pragma("GCC unroll 32")
 #endif
 #define ROLLED _Pragma("GCC unroll 1")
+/* Makes a pointer that steps through a loop stay one register, where the compiler would spill a table of offsets. */
+#define KEEP_IN_REGISTER(pointer) __asm__("" : "+r"(pointer))
 
 /* Defines this set's table of a family: TILES(gemm) = {...} is a `struct gemm_tiles`. */
 #define TILES(family) TILES_OF(family, WB_SET)

@@ -1,0 +1,52 @@
+# What a stage of a chain is. Sizes have three spatial axes: a picture is (rows, 1, width), a signal (length, 1, 1).
+
+from weebill._kernels.gemm cimport Epilogue
+from weebill._kernels.stream cimport Kernel, Operand
+
+
+cdef struct Image:
+    Py_ssize_t[3] size
+    Py_ssize_t[3] pitch  # in floats; channels are adjacent
+    Py_ssize_t channels
+    bint in_scratch
+
+cdef struct Held:
+    Operand memory  # holds some rows of an image, with its borders
+    Py_ssize_t origin  # where pixel (0, 0, 0) would be, in floats
+
+cdef struct Band:
+    Held x, y
+    Py_ssize_t image  # in the batch
+    Py_ssize_t start, stop  # the rows of y to write
+    Py_ssize_t first, last  # and its channels
+    const Operand* operands  # the stage's own
+    Operand scratch
+
+# Along one axis, output i reads the inputs from (i * step + low) // divisor to (i * step + high) // divisor.
+cdef struct Reach:
+    Py_ssize_t step, low, high, divisor
+    Py_ssize_t granule  # outputs are computed in aligned groups of this many, also past the edge
+
+
+cdef class Stage:
+    # Set by the subclass's constructor.
+    cdef str name
+    cdef Reach[3] reach
+    cdef Epilogue epilogue
+    cdef Py_ssize_t operand_count
+    cdef Py_ssize_t column_unit  # the channels of y can be shared out in multiples of this; 0 if they cannot
+    cdef Py_ssize_t weight_bytes
+    cdef Py_ssize_t least_pixels  # of y in a band, for the stage to run well
+    cdef float fill  # of x's borders
+    cdef bint reads_vectors  # it reads whole vectors, past x's last channel
+    # Set by the chain, before `bind`.
+    cdef Image x, y
+    # Set by `bind`.
+    cdef Py_ssize_t scratch_bytes
+
+    cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1
+    cdef void run(self, const Band* band) noexcept nogil
+
+
+cdef inline Py_ssize_t floor_div(Py_ssize_t a, Py_ssize_t b) noexcept nogil:
+    return a // b - (a % b < 0)

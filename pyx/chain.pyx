@@ -1,0 +1,319 @@
+"""A chain: several layers of an image model, run band by band so that what passes between them stays in the cache.
+
+Each tensor in the chain is a link. A link's first stage makes its rows from the link before, or from operands, and any
+further stages change them in place. An inner link lives in the thread's scratch, with the borders that its reader
+needs, and holds only the rows that the current band depends on. Rows that the band before has made are kept, so a
+thread repeats work only where its run of bands begins.
+"""
+
+cimport cython
+from cpython.object cimport PyObject
+from cpython.pyport cimport PY_SSIZE_T_MAX
+from libc.string cimport memmove, memset
+
+from weebill._kernels.stream cimport Call, Isa, ceil_div, floats, round_up
+
+from weebill.errors import MemoryLimitError
+
+
+cdef enum:
+    LINE = 16  # floats
+    TASKS_PER_THREAD = 4
+
+cdef struct Link:
+    Image image
+    Py_ssize_t[3] before, after  # borders; along the rows they are made as bands reach them
+    Py_ssize_t capacity  # in rows
+    Py_ssize_t first_stage, stop_stage
+    int operand  # where the link is not in the scratch, or -1
+    Py_ssize_t offset  # in the scratch, or from one image of the operand to the next; in floats
+
+# At the start of the scratch, for each link: the rows that it holds, and the first that the current band must make.
+cdef struct Rows:
+    Py_ssize_t start, stop, missing
+
+
+cdef class Stage:
+    """One operator's part in a chain, made as `Kind(isa, spec, epilogue)`. chain.pxd lists what a subclass sets."""
+
+    def __cinit__(self, isa, spec, epilogue):
+        cdef int axis
+        for axis in range(3):
+            self.reach[axis] = Reach(1, 0, 0, 1, 1)
+        self.epilogue.kind, self.epilogue.alpha, self.epilogue.beta, self.epilogue.scale, self.epilogue.shift = epilogue
+        self.epilogue.affine = self.epilogue.scale != 1 or self.epilogue.shift != 0
+        self.column_unit = 1
+
+    cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
+        """Work out what depends on the pitches of x and y. Tables belong to `owner`."""
+        return 0
+
+    cdef void run(self, const Band* band) noexcept nogil:
+        pass
+
+
+cdef inline Py_ssize_t first_input(const Reach* reach, Py_ssize_t start) noexcept nogil:
+    return floor_div(start * reach.step + reach.low, reach.divisor)
+
+
+cdef inline Py_ssize_t stop_input(const Reach* reach, Py_ssize_t stop) noexcept nogil:
+    return floor_div((round_up(stop, reach.granule) - 1) * reach.step + reach.high, reach.divisor) + 1
+
+
+cdef inline void fill(float* y, Py_ssize_t count, float value) noexcept nogil:
+    cdef Py_ssize_t i
+    if value != 0:
+        for i in range(count):
+            y[i] = value
+    elif count:
+        memset(y, 0, count * sizeof(float))
+
+
+cdef Py_ssize_t checked(double floats) except -1:
+    if floats > min(PY_SSIZE_T_MAX // 16, 2.0**50):
+        raise MemoryLimitError(f"a padded image of {4 * floats:.0f} bytes is more than this system can address")
+    return <Py_ssize_t>floats
+
+
+@cython.final
+cdef class Chain(Kernel):
+    """Operands: the destination, then those of each stage in turn. A task makes one band of one image.
+
+    `links` holds (size, channels, stages), and a stage is (Kind, spec, epilogue). `destination` is the four strides
+    (image, then spatial) of a channels-last tensor, or None if the last stage stores the result itself.
+    """
+
+    cdef list owned
+    cdef PyObject** stages
+    cdef Link* links
+    cdef Py_ssize_t link_count, stage_offset
+    cdef Py_ssize_t unit, units, bands  # a band is a whole number of units, and a unit some rows of the last link
+    cdef Py_ssize_t parts, column_unit  # a small image is shared out by channels too
+
+    def __init__(self, Isa isa, int threads, Py_ssize_t batch, tuple links, destination, double cost, double flops):
+        self.owned = [kind(isa, spec, epilogue) for link in links for kind, spec, epilogue in link[2]]
+        self.stages = <PyObject**>self.table(len(self.owned), sizeof(PyObject*))
+        for index, stage in enumerate(self.owned):
+            self.stages[index] = <PyObject*><Stage?>stage
+            self.table_bytes += stage.__sizeof__() + 32
+        self.link_count = len(links)
+        self.links = <Link*>self.table(self.link_count, sizeof(Link))
+        self.lay_out(isa, links, destination)
+        self.choose_bands(isa, threads, batch)
+        self.place_links()
+        self.name = "+".join(dict.fromkeys([(<Stage>stage).name for stage in self.owned if (<Stage>stage).name]))
+        self.cost, self.flops = cost, flops
+
+    cdef inline PyObject* maker(self, Py_ssize_t link) noexcept nogil:
+        return self.stages[self.links[link].first_stage]
+
+    cdef int lay_out(self, Isa isa, tuple links, destination) except -1:
+        cdef Py_ssize_t index, count = 0
+        cdef Link* link
+        for index in range(self.link_count):
+            link = &self.links[index]
+            size, link.image.channels, stages = links[index]
+            link.image.size = size
+            link.first_stage, link.operand, link.image.in_scratch = count, -1, True
+            count = link.stop_stage = count + len(stages)
+        for index in range(self.link_count):
+            if index + 1 < self.link_count:
+                self.lay_out_input(&self.links[index], <Stage>self.maker(index + 1), &self.links[index + 1].image, isa)
+            else:
+                self.set_pitches(&self.links[index], self.links[index].image.channels)
+        if destination is not None:
+            self.use_operand(&self.links[self.link_count - 1], 0, destination)
+        # A plain load is spared where its reader needs no borders.
+        link, first = &self.links[0], self.owned[0]
+        if self.link_count > 1 and link.stop_stage == 1 and first.source is not None:
+            if not (self.has_borders(link) or (<Stage>self.maker(1)).reads_vectors):
+                self.use_operand(link, 1, first.source)
+                (<Stage>first).name = ""
+        return 0
+
+    cdef int lay_out_input(self, Link* link, Stage reader, const Image* output, Isa isa) except -1:
+        cdef Py_ssize_t pitch = link.image.channels
+        cdef int axis
+        for axis in range(3):
+            link.before[axis] = max(0, -first_input(&reader.reach[axis], 0))
+            link.after[axis] = max(0, stop_input(&reader.reach[axis], output.size[axis]) - link.image.size[axis])
+        if reader.reads_vectors and pitch > isa.lanes:
+            pitch = round_up(pitch, isa.lanes)
+        # Pixels a multiple of 1 kB apart would fight over a few cache sets.
+        return self.set_pitches(link, pitch + LINE if pitch % 256 == 0 else pitch)
+
+    cdef int set_pitches(self, Link* link, Py_ssize_t pitch) except -1:
+        cdef int axis
+        for axis in range(2, -1, -1):
+            link.image.pitch[axis] = pitch
+            pitch = checked((<double>link.before[axis] + link.image.size[axis] + link.after[axis]) * pitch)
+        return 0
+
+    cdef bint has_borders(self, const Link* link) noexcept:
+        return link.before[0] or link.before[1] or link.before[2] or link.after[0] or link.after[1] or link.after[2]
+
+    cdef int use_operand(self, Link* link, int operand, tuple strides) except -1:
+        link.operand, link.offset, link.image.in_scratch = operand, strides[0], False
+        link.image.pitch = strides[1:]
+        return 0
+
+    cdef int choose_bands(self, Isa isa, int threads, Py_ssize_t batch) except -1:
+        """Bands as high as half the cache allows, but enough of them for the threads."""
+        cdef const Link* last = &self.links[self.link_count - 1]
+        cdef const Image* image
+        cdef Py_ssize_t index, rows = last.image.size[0]
+        cdef double scale, row_bytes = 0, weight_bytes = 0, least = 1
+        self.unit = self.parts = 1
+        for index in range(self.link_count):
+            image, stage = &self.links[index].image, <Stage>self.maker(index)
+            scale = <double>rows / image.size[0]
+            row_bytes += 4.0 * image.size[1] * image.size[2] * image.channels / scale
+            weight_bytes += stage.weight_bytes
+            least = max(least, stage.least_pixels * scale / (image.size[1] * image.size[2]))
+            if stage.reach[0].granule > 1:
+                self.unit = max(self.unit, <Py_ssize_t>(stage.reach[0].granule * scale + 0.5))
+        self.units = ceil_div(rows, self.unit)
+        cdef double fitting = (isa.cache_bytes / 2.0 - min(weight_bytes, isa.cache_bytes / 4.0)) / row_bytes
+        cdef Py_ssize_t most = max(1, <Py_ssize_t>(rows / least))
+        self.bands = min(<Py_ssize_t>min(rows / fitting, rows) + 1, most, self.units)
+        if threads > 1 and batch * self.bands < TASKS_PER_THREAD * threads:
+            self.bands = min(ceil_div(TASKS_PER_THREAD * threads, batch), most, self.units)
+            self.even_out(threads, batch)
+        self.tasks = batch * self.bands * self.parts
+        return 0
+
+    cdef void even_out(self, int threads, Py_ssize_t batch) noexcept:
+        """Make few tasks a multiple of the threads: by channels if only a load would be repeated, else by rows."""
+        cdef Py_ssize_t index, columns = self.links[self.link_count - 1].image.channels
+        if batch * self.bands % threads == 0:
+            return
+        self.column_unit = self.link_count == 2
+        for index in range(self.links[self.link_count - 1].first_stage, self.links[self.link_count - 1].stop_stage):
+            if self.column_unit:
+                self.column_unit = (<Stage>self.stages[index]).column_unit and max(
+                    self.column_unit, (<Stage>self.stages[index]).column_unit
+                )
+        if self.column_unit:
+            index = ceil_div(columns, self.column_unit)
+            if index % threads == 0 or index >= 2 * threads or (self.units < threads and index > 1):
+                self.parts = min(index, threads)
+                return
+        self.bands = min(self.units, round_up(self.bands, threads))
+
+    cdef int place_links(self) except -1:
+        """Find how many rows each link can be asked for, give it its room in the scratch, and bind the stages."""
+        cdef Py_ssize_t index, number, rows = ceil_div(self.units, self.bands) * self.unit, spare = 0
+        cdef Py_ssize_t offset = round_up(self.link_count * sizeof(Rows) // 4, LINE)
+        cdef Link* link
+        cdef const Reach* reach
+        for index in range(self.link_count - 1, -1, -1):
+            link, reach = &self.links[index], &(<Stage>self.maker(index)).reach[0]
+            link.capacity = min(rows, link.before[0] + link.image.size[0] + link.after[0])
+            link.capacity += 2 * (reach.granule - 1)
+            if link.operand < 0:
+                link.offset = offset
+                offset = round_up(checked(offset + <double>link.capacity * link.image.pitch[0] + LINE), LINE)
+            rows = min(link.capacity, round_up(link.image.size[0], reach.granule))
+            for number in range(link.first_stage, link.stop_stage):
+                stage = <Stage>self.stages[number]
+                stage.x, stage.y = self.links[max(0, index - 1)].image, link.image
+                stage.bind(self, rows)
+                spare = max(spare, stage.scratch_bytes)
+            rows = ceil_div((rows - 1) * reach.step + reach.high - reach.low, reach.divisor) + 1
+        self.stage_offset = offset
+        self.scratch_bytes = 4 * checked(offset + spare / 4.0 + 1)
+        return 0
+
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        cdef Rows* rows = <Rows*>call.scratch.data
+        cdef Py_ssize_t last = self.link_count - 1, part = index % self.parts
+        cdef Py_ssize_t number = index // self.parts % self.bands, link, stage, units
+        cdef Band band
+        if not call.resumes or number == 0 and part == 0:
+            memset(rows, 0, self.link_count * sizeof(Rows))
+        rows[last].stop = rows[last].start  # another part of these rows is other work
+        cdef Py_ssize_t deepest = self.request(
+            call,
+            <Py_ssize_t>(<long long>number * self.units // self.bands) * self.unit,
+            min(<Py_ssize_t>((number + 1LL) * self.units // self.bands) * self.unit, self.links[last].image.size[0]),
+        )
+
+        band.image = index // self.parts // self.bands
+        band.operands = call.operands + 1
+        band.scratch = Operand(call.scratch.data + 4 * self.stage_offset, call.scratch.nbytes - 4 * self.stage_offset)
+        band.y = self.held(call, 0, band.image)
+        for link in range(self.link_count):
+            band.x, band.y = band.y, self.held(call, link, band.image)
+            band.start, band.stop = max(0, rows[link].missing), min(rows[link].stop, self.links[link].image.size[0])
+            band.first, band.last = 0, self.links[link].image.channels
+            if link < deepest or link == 0 and self.links[0].operand == 1:
+                band.stop = band.start
+            elif link < last:
+                self.fill_borders(link, &band.y, rows[link].missing, rows[link].stop)
+            elif self.parts > 1:
+                units = ceil_div(band.last, self.column_unit)
+                band.first = units * part // self.parts * self.column_unit
+                band.last = min(band.last, units * (part + 1) // self.parts * self.column_unit)
+            for stage in range(self.links[link].first_stage, self.links[link].stop_stage):
+                if band.start < band.stop:
+                    (<Stage>self.stages[stage]).run(&band)
+                band.operands += (<Stage>self.stages[stage]).operand_count
+        return 0
+
+    cdef Py_ssize_t request(self, const Call* call, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        """Ask the last link for some rows, and each link the one before it. Return the first link that has work."""
+        cdef float[::1] scratch = floats(call.scratch)
+        cdef Rows* rows
+        cdef const Link* link
+        cdef const Reach* reach
+        cdef Py_ssize_t index, pitch
+        for index in range(self.link_count - 1, -1, -1):
+            rows, link = <Rows*>call.scratch.data + index, &self.links[index]
+            reach = &(<Stage>self.maker(index)).reach[0]
+            if start >= stop:
+                return index + 1
+            if 0 < stop < link.image.size[0]:
+                stop = min(round_up(stop, reach.granule), link.image.size[0])
+            if rows.start <= start < rows.stop:
+                pitch = link.image.pitch[0]
+                if start > rows.start and link.operand < 0:
+                    memmove(
+                        &scratch[link.offset],
+                        &scratch[link.offset + (start - rows.start) * pitch],
+                        (rows.stop - start) * pitch * sizeof(float),
+                    )
+                rows[0] = Rows(start, max(stop, rows.stop), rows.stop)
+            else:
+                start -= start % reach.granule if 0 < start < link.image.size[0] else 0
+                rows[0] = Rows(start, stop, start)
+            start, stop = max(0, rows.missing), min(rows.stop, link.image.size[0])
+            if start >= stop:
+                return index
+            start, stop = first_input(reach, start), stop_input(reach, stop)
+        return 0
+
+    cdef Held held(self, const Call* call, Py_ssize_t index, Py_ssize_t image) noexcept nogil:
+        cdef const Link* link = &self.links[index]
+        if link.operand >= 0:
+            return Held(call.operands[link.operand], image * link.offset)
+        cdef const Py_ssize_t* pitch = &link.image.pitch[0]
+        cdef Py_ssize_t start = (<Rows*>call.scratch.data)[index].start
+        return Held(call.scratch, link.offset - start * pitch[0] + link.before[1] * pitch[1] + link.before[2] * pitch[2])
+
+    cdef void fill_borders(self, Py_ssize_t index, const Held* held, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        cdef float[::1] y = floats(held.memory)
+        cdef const Link* link = &self.links[index]
+        cdef const Py_ssize_t* pitch = &link.image.pitch[0]
+        cdef float value = (<Stage>self.maker(index + 1)).fill
+        cdef Py_ssize_t row, line, edge, inside, width = link.image.size[2] * pitch[2]
+        cdef bint sides = link.before[1] or link.before[2] or link.after[1] or link.after[2]
+        for row in range(start, stop):
+            if not sides and 0 <= row < link.image.size[0]:
+                continue
+            inside = held.origin + row * pitch[0]
+            edge = inside - link.before[1] * pitch[1] - link.before[2] * pitch[2]
+            stop = edge + pitch[0]
+            for line in range(link.image.size[1] if 0 <= row < link.image.size[0] else 0):
+                fill(&y[edge], inside + line * pitch[1] - edge, value)
+                edge = inside + line * pitch[1] + width
+            fill(&y[edge], stop - edge, value)

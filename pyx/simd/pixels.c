@@ -1,0 +1,152 @@
+#include "vec.h"
+
+#include "pixels.h"
+
+INLINE void combine_vectors(const struct combine_call *c, float *y, const float *x, ptrdiff_t tail, const int count,
+                            const int combination, const int plain) {
+    vec value[4];
+    UNROLL for (int i = 0; i < count; i++) {
+        value[i] = v_load_upto(x + i * VL, tail);
+        if (combination == COMBINE_ADD) value[i] = v_add(v_load_upto(y + i * VL, tail), value[i]);
+        if (combination == COMBINE_MULTIPLY) value[i] = v_mul(v_load_upto(y + i * VL, tail), value[i]);
+    }
+    if (!plain) finish(&c->epilogue, value, count);
+    UNROLL for (int i = 0; i < count; i++) v_store_upto(y + i * VL, value[i], tail);
+}
+
+INLINE void combine_as(const struct combine_call *call, const int combination, const int plain) {
+    const struct combine_call c = *call;
+    const float *x = c.x;
+    float *y = c.y;
+    for (ptrdiff_t pixel = 0, left = c.repeat; pixel < c.pixels; pixel++, y += c.y_stride) {
+        ptrdiff_t i = 0;
+        for (; i + 4 * VL <= c.channels; i += 4 * VL) combine_vectors(&c, y + i, x + i, VL, 4, combination, plain);
+        ROLLED for (; i + VL <= c.channels; i += VL) combine_vectors(&c, y + i, x + i, VL, 1, combination, plain);
+        if (i < c.channels) combine_vectors(&c, y + i, x + i, (c.channels - i) % VL, 1, combination, plain);
+        if (!--left) left = c.repeat, x += c.x_stride;
+    }
+}
+
+static void combine(const struct combine_call *call) {
+    struct combine_call c = *call;
+    if (c.repeat == 1 && c.x_stride == c.channels && c.y_stride == c.channels) c.channels *= c.pixels, c.pixels = 1;
+    int plain = !c.epilogue.kind && !c.epilogue.affine;
+    if (c.combination == COMBINE_ASSIGN)
+        plain ? combine_as(&c, COMBINE_ASSIGN, 1) : combine_as(&c, COMBINE_ASSIGN, 0);
+    else if (c.combination == COMBINE_ADD)
+        plain ? combine_as(&c, COMBINE_ADD, 1) : combine_as(&c, COMBINE_ADD, 0);
+    else
+        plain ? combine_as(&c, COMBINE_MULTIPLY, 1) : combine_as(&c, COMBINE_MULTIPLY, 0);
+}
+
+enum { SPAN = 8 };
+
+/* One vector of channels, `tail` of them real, of `count` pixels. */
+INLINE void window_tile(const struct window_call *c, float *y, const float *x, ptrdiff_t channel, ptrdiff_t tail,
+                        const int count, const int reduction) {
+    const ptrdiff_t pitch = (c->channels + VL - 1) / VL * VL, x_stride = c->x_stride, y_stride = c->y_stride;
+    vec sum[SPAN], start = reduction == REDUCE_MAX ? v_splat(-__builtin_inff()) : v_zero();
+    if (reduction == REDUCE_WEIGHTED && c->bias) start = v_load_upto(c->bias + channel, tail);
+    UNROLL for (int i = 0; i < count; i++) sum[i] = start;
+    ROLLED for (ptrdiff_t tap = 0; tap < c->tap_count; tap++) {
+        const float *from = x + c->taps[tap] + channel;
+        vec weight = reduction == REDUCE_WEIGHTED ? v_load(c->weights + tap * pitch + channel) : start;
+        UNROLL for (int i = 0; i < count; i++) {
+            vec value = v_load_upto(from + i * x_stride, tail);
+            sum[i] = reduction == REDUCE_WEIGHTED ? v_fma(value, weight, sum[i])
+                     : reduction == REDUCE_SUM    ? v_add(sum[i], value)
+                                                  : v_max(sum[i], value);
+        }
+    }
+    finish(&c->epilogue, sum, count);
+    UNROLL for (int i = 0; i < count; i++) v_store_upto(y + i * y_stride + channel, sum[i], tail);
+}
+
+INLINE void window_pixels(const struct window_call *c, float *y, const float *x, const int count, const int reduction) {
+    ptrdiff_t channel = 0;
+    for (; channel + VL <= c->channels; channel += VL) window_tile(c, y, x, channel, VL, count, reduction);
+    if (channel < c->channels) window_tile(c, y, x, channel, (c->channels - channel) % VL, count, reduction);
+}
+
+/* A line's last span overlaps the one before it, so only a line shorter than a span needs the narrow tile. */
+INLINE void window_as(const struct window_call *c, const int reduction) {
+    const ptrdiff_t span = c->pixels < SPAN ? 1 : SPAN;
+    for (ptrdiff_t line = 0; line < c->lines; line++)
+        for (ptrdiff_t next = 0; next < c->pixels; next += span) {
+            ptrdiff_t pixel = next + span > c->pixels ? c->pixels - span : next;
+            float *y = c->y + line * c->y_line_stride + pixel * c->y_stride;
+            const float *x = c->x + line * c->x_line_stride + pixel * c->x_stride;
+            span == 1 ? window_pixels(c, y, x, 1, reduction) : window_pixels(c, y, x, SPAN, reduction);
+        }
+}
+
+static void window(const struct window_call *c) {
+    if (c->reduction == REDUCE_WEIGHTED)
+        window_as(c, REDUCE_WEIGHTED);
+    else if (c->reduction == REDUCE_SUM)
+        window_as(c, REDUCE_SUM);
+    else
+        window_as(c, REDUCE_MAX);
+}
+
+/* `count` neighbouring pixels, down all the lines. Each vector of x is loaded once for all the windows that hold it,
+ * and a line finds most of its input in the first-level cache, from the line above. */
+INLINE void slide_tile(const struct window_call *c, ptrdiff_t pixel, const int count, const int width, const int step) {
+    const ptrdiff_t pitch = (c->channels + VL - 1) / VL * VL, x_stride = c->x_stride / step, y_stride = c->y_stride;
+    for (ptrdiff_t channel = 0; channel < c->channels; channel += VL) {
+        const ptrdiff_t tail = c->channels - channel;
+        const vec bias = c->bias ? v_load_upto(c->bias + channel, tail) : v_zero();
+        for (ptrdiff_t line = 0; line < c->lines; line++) {
+            const float *x = c->x + line * c->x_line_stride + pixel * c->x_stride + channel;
+            const float *weights = c->weights + channel;
+            vec sum[SPAN];
+            UNROLL for (int i = 0; i < count; i++) sum[i] = bias;
+            ROLLED for (ptrdiff_t tap = 0; tap < c->tap_count; tap += width) {
+                const float *from = x + c->taps[tap];
+                vec weight[7];
+                UNROLL for (int k = 0; k < width; k++, weights += pitch) weight[k] = v_load(weights);
+                UNROLL for (int j = 0; j < (count - 1) * step + width; j++, from += x_stride) {
+                    vec value = v_load(from);
+                    KEEP_IN_REGISTER(from);
+                    UNROLL for (int i = 0; i < count; i++)
+                        if (j >= i * step && j < i * step + width) sum[i] = v_fma(value, weight[j - i * step], sum[i]);
+                }
+            }
+            finish(&c->epilogue, sum, count);
+            float *y = c->y + line * c->y_line_stride + pixel * y_stride + channel;
+            if (tail >= VL) {
+                UNROLL for (int i = 0; i < count; i++, y += y_stride) v_store(y, sum[i]);
+            } else {
+                UNROLL for (int i = 0; i < count; i++, y += y_stride) v_store_part(y, sum[i], tail);
+            }
+        }
+    }
+}
+
+INLINE void slide_as(const struct window_call *c, const int width, const int step) {
+    for (ptrdiff_t next = 0; next < c->pixels;) {
+        int whole = c->pixels - next > SPAN / 2 && c->pixels >= SPAN;
+        next += whole ? SPAN : SPAN / 2;
+        ptrdiff_t stop = next < c->pixels ? next : c->pixels;
+        whole ? slide_tile(c, stop - SPAN, SPAN, width, step) : slide_tile(c, stop - SPAN / 2, SPAN / 2, width, step);
+    }
+}
+
+#define SLIDE(width, step) \
+    NOINLINE void slide_##width##_##step(const struct window_call *c) { slide_as(c, width, step); }
+SLIDE(3, 1)
+SLIDE(3, 2)
+SLIDE(5, 1)
+SLIDE(5, 2)
+SLIDE(7, 1)
+
+static int slide(const struct window_call *c, int width, int step) {
+    void (*tile)(const struct window_call *) = NULL;
+    if (step == 1) tile = width == 3 ? slide_3_1 : width == 5 ? slide_5_1 : width == 7 ? slide_7_1 : NULL;
+    if (step == 2) tile = width == 3 ? slide_3_2 : width == 5 ? slide_5_2 : NULL;
+    if (!tile || c->pixels < SPAN / 2) return 0;
+    tile(c);
+    return 1;
+}
+
+TILES(pixels) = {combine, window, slide};

@@ -1,0 +1,42 @@
+/* Tiles that treat each channel of a channels-last image by itself. Strides count floats. */
+#ifndef WB_PIXELS_H
+#define WB_PIXELS_H
+
+#include <stddef.h>
+
+#include "epilogue.h"
+
+enum combination { COMBINE_ASSIGN, COMBINE_ADD, COMBINE_MULTIPLY };
+
+/* y = epilogue(x), epilogue(y + x) or epilogue(y * x) on a line of pixels. Each pixel of x serves `repeat` of y. */
+struct combine_call {
+    const float *x; /* it may be y */
+    float *y;
+    ptrdiff_t x_stride, y_stride, pixels, repeat, channels;
+    int combination;
+    struct epilogue epilogue;
+};
+
+enum reduction { REDUCE_WEIGHTED, REDUCE_SUM, REDUCE_MAX };
+
+/* Each pixel of y is epilogue(bias + a reduction of its window of x), for `lines` lines of `pixels`. */
+struct window_call {
+    const float *x;
+    float *y;
+    ptrdiff_t x_stride, y_stride, x_line_stride, y_line_stride, lines, pixels, channels;
+    const ptrdiff_t *taps; /* where a window's pixels are, from its first */
+    ptrdiff_t tap_count;
+    const float *weights, *bias; /* weights: [tap][channels, filled up to whole vectors]; bias may be NULL */
+    int reduction;
+    struct epilogue epilogue;
+};
+
+struct pixels_tiles {
+    void (*combine)(const struct combine_call *call);
+    void (*window)(const struct window_call *call);
+    /* REDUCE_WEIGHTED for windows whose taps come in rows of `width` adjacent pixels, `step` pixels from one window to
+     * the next. It reads x in whole vectors. Returns 0, with nothing done, if there is no tile for this form. */
+    int (*slide)(const struct window_call *call, int width, int step);
+};
+
+#endif

@@ -1,0 +1,18 @@
+from typing import Any
+
+from ..graph import Shape
+from .stream import Isa, Kernel
+
+class Stage: ...
+
+class Chain(Kernel):
+    def __init__(
+        self,
+        isa: Isa,
+        threads: int,
+        batch: int,
+        links: tuple[tuple[Shape, int, tuple[tuple[type[Stage], Any, tuple[float, ...]], ...]], ...],
+        destination: Shape | None,
+        cost: float,
+        flops: float,
+    ) -> None: ...

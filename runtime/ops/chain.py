@@ -1,0 +1,254 @@
+"""Chains: image operators stay pending while they can be joined into one step. pyx/chain.pyx says how that runs."""
+
+from math import prod
+from typing import Any, NamedTuple, TypeAlias
+
+from .._kernels import chain as kernel
+from .._kernels.lines import Load, Map, Store
+from .._kernels.window import Dense
+from ..builder import Builder
+from ..graph import Node, Shape
+from .activation import AFFINE, LEAKY
+from .expression import Extensible, Function
+from ..tensor import FLOAT, Tensor, channels_last
+
+ASSIGN, ADD, MULTIPLY = range(3)
+
+Epilogue: TypeAlias = tuple[int, float, float, float, float]
+"""An activation that a tile can apply (kind, alpha, beta), then a scale and a shift."""
+PLAIN: Epilogue = (0, 0.0, 0.0, 1.0, 0.0)
+
+MOST_STAGES = 48
+PASS_COST = 0.12
+"""Nanoseconds for a float to pass through a cheap stage in the cache."""
+SPILL_COST = 0.5
+"""And for it to go out to memory and come back."""
+
+
+class LoadSpec(NamedTuple):
+    first: int
+    last: int
+    strides: Shape
+    repeat: Shape = (1, 1, 1)
+    combination: int = ASSIGN
+
+
+class MapSpec(NamedTuple):
+    first: int
+    last: int
+    kind: int
+    alpha: float
+    beta: float
+
+
+class Stage:
+    """A kind of stage from the kernels, the hashable spec that it is made from, and its operands."""
+
+    __slots__ = ("epilogue", "kind", "operands", "spec")
+
+    def __init__(self, kind: type[kernel.Stage], spec: Any, *operands: Tensor | None) -> None:
+        self.kind = kind
+        self.spec = spec
+        self.operands = operands
+        self.epilogue = PLAIN
+
+
+class Link(NamedTuple):
+    size: Shape
+    channels: int
+    stages: list[Stage]
+
+
+def spatial(values: Shape, neutral: int = 1) -> Shape:
+    """One to three values, one for each spatial axis, as a chain's three: rows, depth and width."""
+    if len(values) == 2:
+        return values[0], neutral, values[1]
+    return values if len(values) == 3 else (values[0], neutral, neutral)
+
+
+def is_image(x: Tensor) -> bool:
+    """Whether a chain can hold it."""
+    return x.dtype == FLOAT and 3 <= len(x.shape) <= 5 and 0 not in x.shape
+
+
+def _strides(x: Tensor) -> Shape:
+    """Image, rows, depth, width and channel."""
+    strides = x.strides
+    return strides[0], *spatial(strides[2:], 0), 1 if x.shape[1] == 1 else strides[1]
+
+
+def _has_adjacent_pixels(x: Tensor) -> bool:
+    _, depth, width = spatial(x.shape[2:])
+    return _strides(x)[1 if depth == 1 == width else 3] == 1
+
+
+def has_adjacent_channels(x: Tensor) -> bool:
+    return (x.strides[1] == 1 or x.shape[1] == 1) and min(x.strides) >= 0
+
+
+class Chain(Extensible):
+    """Its only reader may change it, so each method adds to it in place."""
+
+    __slots__ = ("batch", "cost", "flops", "links", "nodes", "stage_count", "weight_bytes")
+
+    def __init__(self, shape: Shape) -> None:
+        """A chain whose first link is still to be loaded."""
+        self.batch = shape[0]
+        self.links = [Link(spatial(shape[2:]), shape[1], [])]
+        self.nodes: list[Node | None] = []
+        """Those that the profile names the step after."""
+        self.cost = self.flops = 0.0
+        self.weight_bytes = self.stage_count = 0
+
+    @classmethod
+    def load(cls, builder: Builder, x: Tensor) -> "Chain":
+        """A new chain that starts from a tensor, which is stored if it is pending."""
+        x = builder.stored(x)
+        if not has_adjacent_channels(x) and not (_has_adjacent_pixels(x) and min(x.strides) >= 0):
+            x = builder.dense(x, channels_last(x.ndim))
+        chain = cls(x.shape)
+        chain.combine(x, ASSIGN)
+        return chain
+
+    def tensor(self, shape: Shape) -> Tensor:
+        result = Tensor(FLOAT, shape)
+        result.pending = self
+        return result
+
+    def floats(self) -> int:
+        """The size of the last link."""
+        size, channels, _ = self.links[-1]
+        return self.batch * size[0] * size[1] * size[2] * channels
+
+    def combine(self, x: Tensor, combination: int) -> None:
+        """Assign, add or multiply a stored tensor of the last link's shape."""
+        self._append(Stage(Load, LoadSpec(0, x.shape[1], _strides(x), (1, 1, 1), combination), x))
+
+    def _append(self, stage: Stage) -> None:
+        self.links[-1].stages.append(stage)
+        self.stage_count += 1
+        self.cost += PASS_COST * self.floats()
+
+    def extend(self, node: Node | None, stage: Stage, shape: Shape, cost: float, flops: float) -> None:
+        """Add a link of this shape, which `stage` makes from the last."""
+        self.links.append(Link(spatial(shape[2:]), shape[1], [stage]))
+        self.nodes.append(node)
+        self.stage_count += 1
+        self.cost += cost
+        self.flops += flops
+        self.weight_bytes += getattr(stage.spec, "weight_bytes", 0)
+
+    def is_worth_extending(self, builder: Builder, overlap: int, weight_bytes: int) -> bool:
+        """Whether to add a link that reads `overlap` rows which its neighbouring band reads too."""
+        if len(self.links) == 1:
+            return self.stage_count < MOST_STAGES
+        cache = builder.isa.cache_bytes
+        if self.weight_bytes + weight_bytes > cache // 2 and min(self.weight_bytes, weight_bytes) > cache // 32:
+            return False
+        # A few rows of every link must fit in the cache beside the weights.
+        row_bytes = sum([4 * size[1] * size[2] * channels for size, channels, _ in self.links])
+        if overlap and 4 * row_bytes > cache or self.stage_count >= MOST_STAGES:
+            return False
+        repeated = 2 * (builder.threads - 1) * self.cost * overlap / (self.batch * self.links[-1].size[0])
+        return repeated < SPILL_COST * self.floats()
+
+    def then(self, function: Function) -> bool:
+        kind, alpha, beta = function
+        link = self.links[-1]
+        stage = link.stages[-1]
+        # A load of some of the channels, or one that transposes, has no epilogue for the whole link.
+        usable = stage.kind not in (Load, Map) or (
+            stage.spec.last - stage.spec.first == link.channels and (stage.kind is Map or stage.spec.strides[4] == 1)
+        )
+        if kind > AFFINE or not usable or (kind != AFFINE and stage.epilogue != PLAIN):
+            if self.stage_count >= MOST_STAGES:
+                return False
+            stage = Stage(Map, MapSpec(0, link.channels, *(function if kind > AFFINE else (0, 0.0, 0.0))))
+            self._append(stage)
+        if kind == AFFINE:
+            activation, low, high, scale, shift = stage.epilogue
+            stage.epilogue = (activation, low, high, scale * alpha, shift * alpha + beta)
+        elif kind <= LEAKY:
+            stage.epilogue = (kind, alpha, beta, 1.0, 0.0)
+        return True
+
+    def plus(self, builder: Builder, shape: Shape, addend: Tensor) -> bool:
+        return self._with(builder, shape, addend, ADD)
+
+    def times(self, builder: Builder, shape: Shape, factor: Tensor) -> bool:
+        return self._with(builder, shape, factor, MULTIPLY)
+
+    def _with(self, builder: Builder, shape: Shape, x: Tensor, combination: int) -> bool:
+        other = x.pending
+        if self.stage_count >= MOST_STAGES or len(x.shape) > len(shape):
+            return False
+        if isinstance(other, Chain) and x.shape == shape:
+            if other.stage_count == 1 and other.links[0].stages[0].epilogue == PLAIN:
+                load = other.links[0].stages[0]
+                if load.spec.strides[4] == 1:
+                    self._append(Stage(Load, load.spec._replace(combination=combination), *load.operands))
+                    return True
+            if len(self.links) == 1 < len(other.links):
+                return False  # the other has more to gain from going on
+        x = builder.stored(x)
+        whole = x.broadcast(shape)
+        if not has_adjacent_channels(whole):
+            return False
+        stage = self.links[-1].stages[-1]
+        if combination == ADD and stage.kind is Dense and stage.epilogue == PLAIN and stage.operands[2] is None:
+            if not stage.spec.window.transposed and whole.is_dense(channels_last(len(shape))):
+                stage.spec = stage.spec._replace(addend=(prod(shape[1:]), shape[1]))
+                stage.operands = (*stage.operands[:2], whole)
+                return True
+        self.combine(whole, combination)
+        return True
+
+    def only_loads(self) -> bool:
+        """Whether it has one link, and all its operands have adjacent channels."""
+        return len(self.links) == 1 and all(s.kind is Map or s.spec.strides[4] == 1 for s in self.links[0].stages)
+
+    def repeat(self, shape: Shape, factors: Shape) -> None:
+        """Upsample a chain that `only_loads` to `shape`, by repeating each pixel."""
+        stages = self.links[0].stages
+        for stage in stages:
+            if stage.kind is Load:
+                repeat = tuple([a * b for a, b in zip(stage.spec.repeat, spatial(factors), strict=True)])
+                stage.spec = stage.spec._replace(repeat=repeat)
+        self.links[0] = Link(spatial(shape[2:]), shape[1], stages)
+        self.cost *= prod(factors)
+
+    def include(self, part: "Chain", first: int) -> None:
+        """Load the channels from `first` on as a chain of one link would."""
+        for stage in part.links[0].stages:
+            stage.spec = stage.spec._replace(first=stage.spec.first + first, last=stage.spec.last + first)
+            self.links[0].stages.append(stage)
+        self.stage_count += part.stage_count
+        self.cost += part.cost
+
+    def emit(self, builder: Builder, tensor: Tensor, destination: Tensor | None) -> Tensor:
+        links, strides = self.links, None
+        if destination is None or not (has_adjacent_channels(destination) or _has_adjacent_pixels(destination)):
+            destination = builder.new(FLOAT, tensor.shape, channels_last(tensor.ndim))
+        if has_adjacent_channels(destination):
+            strides = _strides(destination)[:4]
+        else:
+            size, channels, stages = links[-1]
+            store = Stage(Store, LoadSpec(0, channels, _strides(destination)), destination)
+            links = [*links[:-1], Link(size, channels, [*stages, store])]
+        geometry = tuple(
+            [(size, channels, tuple([(s.kind, s.spec, s.epilogue) for s in stages])) for size, channels, stages in links]
+        )
+        descriptor = builder.descriptor(
+            kernel.Chain, builder.threads, self.batch, geometry, strides, self.cost, self.flops
+        )
+        reader, builder.node = builder.node, self._node(builder.node)
+        builder.step(descriptor, destination, *[x for link in links for stage in link.stages for x in stage.operands])
+        builder.node = reader
+        return destination
+
+    def _node(self, default: Node | None) -> Node | None:
+        nodes = [node for node in self.nodes if node is not None]
+        if len(nodes) < 2:
+            return nodes[0] if nodes else default
+        ops = "+".join(dict.fromkeys([node.op.removeprefix("weebill.") for node in nodes]))
+        return Node(ops, [], [], name=", ".join([node.name for node in nodes]))

@@ -1,0 +1,184 @@
+"""Conv and ConvTranspose."""
+
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._kernels.window import Channelwise, Dense
+from .._kernels.winograd import Winograd
+from ..builder import Builder
+from ..errors import InputError, ModelError, show_shape
+from ..graph import Array, Node, Shape
+from ..panels import Panels, panel_width
+from ..tensor import Tensor
+from .arguments import checked_shape
+from .base import Type
+from .chain import PASS_COST, Stage, is_image
+from .chaining import chain_to_extend
+from .conv_weights import Phased, Transformed
+from .window import Window, Windowed
+
+WEIGHTED, SUM, MAX = range(3)
+"""How a channelwise stage reduces its window."""
+MOST_PHASES = 4096
+
+
+class DenseSpec(NamedTuple):
+    window: Window
+    groups: int
+    width: int
+    weight_bytes: int
+    addend: tuple[int, int] = (0, 0)
+
+
+class ChannelwiseSpec(NamedTuple):
+    window: Window
+    reduction: int
+
+
+class Conv(Windowed):
+    names: Any = ("Conv",)
+    attributes = {**Windowed.attributes, "group": 1}
+    arity = (2, 3)
+    packs = (1,)
+    takes_pending = True
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.groups: int = self.attrs["group"]
+        if type(self.groups) is not int or self.groups < 1:
+            raise ModelError(f"group must be 1 or more, but is {self.groups!r:.40}")
+
+    def channels(self, weights: Shape) -> tuple[int, int]:
+        """How many the weights take and give."""
+        return weights[1] * self.groups, weights[0]
+
+    def place(self, shape: Shape, kernel: Shape) -> tuple[Window, Shape]:
+        return self.slide(shape, kernel)[:2]
+
+    def geometry(self, x: Shape, weights: Shape, bias: Shape | None) -> tuple[Window, Shape]:
+        """Check the shapes, and return the window and the output's shape."""
+        if len(weights) != len(x) or len(x) < 3:
+            raise InputError(f"input of shape {show_shape(x)} does not fit weights of shape {show_shape(weights)}")
+        if weights[0] % self.groups:
+            raise InputError(f"weights of shape {show_shape(weights)} do not split into {self.groups} groups")
+        taken, given = self.channels(weights)
+        if x[1] != taken:
+            raise InputError(f"input has {x[1]} channels, but its weights expect {taken} (input shape {show_shape(x)})")
+        if bias is not None and bias != (given,):
+            raise InputError(f"bias has shape {show_shape(bias)}, but there are {given} output channels")
+        window, size = self.place(x, weights[2:])
+        return window, (x[0], given, *size)
+
+    def infer(self, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Type:
+        self._check_types(x, weights, bias)
+        return x.dtype, self.geometry(x.shape, weights.shape, bias and bias.shape)[1]
+
+    @staticmethod
+    def _check_types(x: Tensor, *others: Tensor | None) -> None:
+        for other in others:
+            if other is not None and (other.dtype != x.dtype or x.dtype.kind != "f"):
+                raise InputError(f"input and weights must be floats of one type, but are {x.dtype} and {other.dtype}")
+
+    def evaluate(self, x: Array, weights: Array, bias: "Array | None" = None) -> Array:
+        window, shape = self.geometry(x.shape, weights.shape, None)
+        y = self.products(x, weights, window, shape)
+        return y if bias is None else y + bias.reshape(-1, *[1] * (x.ndim - 2))
+
+    def products(self, x: Array, weights: Array, window: Window, shape: Shape) -> Array:
+        x, weights = self.grouped(window.padded(x, shape[2:]), 1), self.grouped(weights, 0)
+        y = np.zeros(shape, x.dtype)
+        for position, index in window.taps(shape[2:]):
+            y += np.einsum("ngc...,gmc->ngm...", x[index], weights[(..., *position)]).reshape(shape)
+        return y
+
+    def grouped(self, array: Array, axis: int) -> Array:
+        shape = array.shape
+        return array.reshape(*shape[:axis], self.groups, shape[axis] // self.groups, *shape[axis + 1 :])
+
+    def plan(self, builder: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor | list[Tensor]:
+        self._check_types(x, weights, bias)
+        window, shape = self.geometry(x.shape, weights.shape, bias and bias.shape)
+        if not is_image(x) or 0 in shape or (window.transposed and prod(window.strides) > MOST_PHASES):
+            return self.plan_numpy(builder, x, weights, bias)
+        bias = bias and builder.dense(bias)
+        flops = 2.0 * shape[0] * prod((x.shape if window.transposed else shape)[2:]) * weights.size
+        lanes = builder.isa.lanes
+        if self.groups == x.shape[1] == shape[1] > 1:
+            stage, cost = self._depthwise(builder, window, weights, bias), flops / (3 * lanes)
+        elif self._suits_winograd(window, weights, shape):
+            stage, cost = self._winograd(builder, window, weights, bias), flops / (18 * lanes)
+        else:
+            stage, cost = self._dense(builder, window, weights, bias), flops / (7 * min(lanes, shape[1]))
+        weight_bytes = getattr(stage.spec, "weight_bytes", 0)
+        chain = chain_to_extend(builder, x, window.overlap() + 3 * (stage.kind is Winograd), weight_bytes)
+        chain.extend(self.node, stage, shape, cost + PASS_COST * prod(shape) + weight_bytes / 40, flops)
+        return chain.tensor(shape)
+
+    def _packed(self, builder: Builder, window: Window, weights: Tensor, panels: Panels) -> Tensor:
+        return builder.packed(weights, Phased(panels, *window[:3]) if window.transposed else panels)
+
+    def _depthwise(self, builder: Builder, window: Window, weights: Tensor, bias: Tensor | None) -> Stage:
+        channels, taps = self.groups, prod(window.kernel)
+        panels = Panels(channels + -channels % builder.isa.lanes, taps, channels, (channels, taps), (1, 0))
+        spec = ChannelwiseSpec(window.for_chain(), WEIGHTED)
+        return Stage(Channelwise, spec, self._packed(builder, window, weights, panels), bias)
+
+    def _dense(self, builder: Builder, window: Window, weights: Tensor, bias: Tensor | None) -> Stage:
+        taken, given = self.channels(weights.shape)
+        depth, columns, taps = taken // self.groups, given // self.groups, prod(window.kernel)
+        view = (self.groups, weights.shape[0] // self.groups, weights.shape[1], taps)
+        width = panel_width(builder.isa.lanes, columns)
+        panels = Panels(width, taps * depth, columns, view, (0, 3, 1, 2) if window.transposed else (0, 3, 2, 1))
+        packed = self._packed(builder, window, weights, panels)
+        return Stage(Dense, DenseSpec(window.for_chain(), self.groups, width, packed.buffer.nbytes), packed, bias, None)
+
+    def _suits_winograd(self, window: Window, weights: Tensor, shape: Shape) -> bool:
+        """It must have enough channels to pay for its transforms, and enough tiles for its larger weights."""
+        if window[:3] != ((3, 3), (1, 1), (1, 1)) or window.transposed or self.groups > 1 or weights.weights is None:
+            return False
+        tiles = -(-shape[2] // 4) * -(-shape[3] // 4)
+        return weights.shape[1] >= 16 and shape[1] >= 8 and tiles >= 12 and 8 * tiles <= shape[2] * shape[3]
+
+    def _winograd(self, builder: Builder, window: Window, weights: Tensor, bias: Tensor | None) -> Stage:
+        width = panel_width(builder.isa.lanes, weights.shape[0])
+        packed = builder.packed(weights, Transformed(width))
+        return Stage(Winograd, DenseSpec(window.for_chain(), 1, width, packed.buffer.nbytes), packed, bias)
+
+
+class ConvTranspose(Conv):
+    names = ("ConvTranspose",)
+    attributes = {**Conv.attributes, "output_padding": (), "output_shape": ()}
+
+    def channels(self, weights: Shape) -> tuple[int, int]:
+        return weights[0], weights[1] * self.groups
+
+    def place(self, shape: Shape, kernel: Shape) -> tuple[Window, Shape]:
+        count = len(kernel)
+        strides, dilations, pads = self.steps(shape, kernel)
+        extra = self.per_axis("output_padding", count, 0)
+        wanted: Shape = self.attrs["output_shape"]
+        if len(wanted) not in (0, count, count + 2):
+            raise InputError(f"output_shape has {len(wanted)} values, but the input's rank calls for {count}")
+        window, before, sizes = Window(kernel, strides, dilations, pads[:count], True), [], []
+        for axis, whole in enumerate(window.spans(shape[2:])):
+            whole += extra[axis]
+            if wanted or self.auto_pad[0] == "S":
+                sizes.append(wanted[axis - count] if wanted else shape[2 + axis] * strides[axis])
+                before.append((max(0, whole - sizes[-1]) + (self.auto_pad != "SAME_UPPER")) // 2)
+            else:
+                sizes.append(whole - pads[axis] - pads[count + axis])
+                before.append(pads[axis])
+        if min(sizes) < 1 or 0 in shape[2:]:
+            raise InputError(f"input of shape {show_shape(shape)} leaves an output of size {show_shape(sizes)}")
+        return window._replace(pads=tuple(before)), checked_shape(sizes)
+
+    def products(self, x: Array, weights: Array, window: Window, shape: Shape) -> Array:
+        kept = [slice(pad, pad + size) for pad, size in zip(window.pads, shape[2:], strict=True)]
+        sizes = [max(span, part.stop) for span, part in zip(window.spans(x.shape[2:]), kept, strict=True)]
+        y = np.zeros((*shape[:2], *sizes), x.dtype)
+        for position, index in window.taps(x.shape[2:]):
+            terms = np.einsum("ngc...,gcm->ngm...", self.grouped(x, 1), self.grouped(weights, 0)[(..., *position)])
+            y[index] += terms.reshape(*shape[:2], *x.shape[2:])
+        return y[(..., *kept)]

@@ -1,0 +1,131 @@
+"""Pooling."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from .._kernels.window import Channelwise
+from ..builder import Builder
+from ..errors import InputError, show_shape
+from ..graph import Array, Node, Shape
+from ..tensor import FLOAT, INT64, Tensor, known
+from . import create
+from .activation import AFFINE
+from .base import REQUIRED, Operator, Type
+from .chain import MULTIPLY, PASS_COST, Chain, Stage, is_image
+from .chaining import chain_to_extend
+from .conv import MAX, SUM, ChannelwiseSpec
+from .window import Window, Windowed
+
+
+class Pool(Windowed):
+    attributes = {**Windowed.attributes, "kernel_shape": REQUIRED, "ceil_mode": 0}
+    takes_pending = True
+    kinds = "f"
+
+    def place(self, x: "Tensor | Array") -> tuple[Window, Shape, Shape]:
+        if x.dtype.kind not in self.kinds:
+            raise InputError(f"it does not take {x.dtype}")
+        return self.slide(x.shape, self.attrs["kernel_shape"], bool(self.attrs["ceil_mode"]))
+
+    def infer(self, x: Tensor) -> list[Type]:
+        shape = (*x.shape[:2], *self.place(x)[1])
+        return [(x.dtype, shape), (INT64, shape)][: len(self.node.outputs)]
+
+    def reduce(self, builder: Builder, x: Tensor, window: Window, shape: Shape, reduction: int) -> Chain:
+        chain = chain_to_extend(builder, x, window.overlap())
+        stage = Stage(Channelwise, ChannelwiseSpec(window.for_chain(), reduction), None, None)
+        count = float(prod(shape) * prod(window.kernel))
+        chain.extend(self.node, stage, shape, PASS_COST * count / 2, count)
+        return chain
+
+
+class MaxPool(Pool):
+    names = ("MaxPool",)
+    attributes = {**Pool.attributes, "storage_order": 0}
+    kinds = "fiu"
+
+    def evaluate(self, x: Array) -> list[Array]:
+        window, size, _ = self.place(x)
+        lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+        padded = window.padded(x, size, lowest)
+        y = np.full((*x.shape[:2], *size), lowest, x.dtype)
+        if not any(self.node.outputs[1:]):
+            for _, index in window.taps(size):
+                np.maximum(y, padded[index], out=y)
+            return [y]
+        order: Any = "F" if self.attrs["storage_order"] else "C"
+        pixels = np.arange(prod(x.shape[2:]), dtype=INT64).reshape(x.shape[2:], order=order)
+        planes = np.arange(prod(x.shape[:2]), dtype=INT64).reshape(x.shape[:2] + (1,) * len(size))
+        places, found = window.padded(planes * pixels.size + pixels, size, -1), np.full(y.shape, -1, INT64)
+        for _, index in window.taps(size):
+            better = (padded[index] > y) | (found < 0)
+            y, found = np.where(better, padded[index], y), np.where(better, places[index], found)
+        return [y, found]
+
+    def plan(self, builder: Builder, x: Tensor) -> Tensor | list[Tensor]:
+        if not is_image(x) or any(self.node.outputs[1:]):
+            return self.plan_numpy(builder, x)
+        window, size, _ = self.place(x)
+        shape = (*x.shape[:2], *size)
+        return self.reduce(builder, x, window, shape, MAX).tensor(shape)
+
+
+class AveragePool(Pool):
+    names = ("AveragePool",)
+    attributes = {**Pool.attributes, "count_include_pad": 0}
+
+    def _counts(self, shape: Shape, window: Window, size: Shape, after: Shape) -> list["int | Array"]:
+        """For each axis, how many taps count at each output: one number, or an array that broadcasts."""
+        counts: list[int | Array] = []
+        for axis, (taps, stride, dilation, pad) in enumerate(zip(*window[:4], strict=True)):
+            low, high = 0, shape[2 + axis]
+            if self.attrs["count_include_pad"]:
+                low, high = -pad, high + after[axis]
+            if -pad >= low and window.spans(size)[axis] - pad <= high:
+                counts.append(taps)
+                continue
+            starts = np.arange(size[axis], dtype=INT64) * stride - pad
+            first, stop = (np.clip(-((starts - edge) // dilation), 0, taps) for edge in (low, high))
+            counts.append(np.maximum(stop - first, 1).reshape(-1, *[1] * (len(size) - 1 - axis)))
+        return counts
+
+    def evaluate(self, x: Array) -> Array:
+        window, size, after = self.place(x)
+        padded, y = window.padded(x, size), np.zeros((*x.shape[:2], *size), x.dtype)
+        for _, index in window.taps(size):
+            y += padded[index]
+        for count in self._counts(x.shape, window, size, after):
+            y /= count
+        return y
+
+    def plan(self, builder: Builder, x: Tensor) -> Tensor | list[Tensor]:
+        if not is_image(x):
+            return self.plan_numpy(builder, x)
+        window, size, after = self.place(x)
+        shape = (*x.shape[:2], *size)
+        chain, counts = self.reduce(builder, x, window, shape, SUM), self._counts(x.shape, window, size, after)
+        chain.then((AFFINE, 1 / prod([count for count in counts if isinstance(count, int)]), 0.0))
+        for count in counts:
+            if not isinstance(count, int):
+                factors = known(np.repeat((1 / count)[..., None].astype(FLOAT), shape[1], -1))
+                spread = factors.broadcast((shape[0], *size, shape[1]))
+                chain.combine(spread.transpose([0, x.ndim - 1, *range(1, x.ndim - 1)]), MULTIPLY)
+        return chain.tensor(shape)
+
+
+class GlobalPool(Operator):
+    """A reduction over the spatial axes."""
+
+    names = ("GlobalAveragePool", "GlobalMaxPool")
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        op = "ReduceMean" if node.op == "GlobalAveragePool" else "ReduceMax"
+        self._reduction = create(Node(op, [*node.inputs, "axes"], node.outputs, name=node.name))
+
+    def plan(self, builder: Builder, x: Tensor) -> Tensor | list[Tensor]:
+        if x.ndim < 3:
+            raise InputError(f"input of shape {show_shape(x.shape)} has no spatial axis")
+        return self._reduction.plan(builder, x, known(np.arange(2, x.ndim, dtype=INT64)))

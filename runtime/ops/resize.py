@@ -1,0 +1,233 @@
+"""Resize, and its older form Upsample."""
+
+from math import ceil, floor, isfinite, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._kernels.resample import Resample
+from ..builder import Builder
+from ..errors import InputError, show_shape
+from ..graph import Array, Node, Shape
+from ..tensor import FLOAT, INT64, Tensor, channels_last, known
+from .arguments import checked_shape, choice, distinct_axes, integers
+from .base import Editor, Operator, Type
+from .chain import Chain, is_image
+from .chaining import loading_chain
+
+_TRANSFORMS = (
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
+)
+_ROUNDINGS = {
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+class Axis(NamedTuple):
+    """One axis that changes. `scale` is None where it is exactly size / length."""
+
+    axis: int
+    length: int
+    size: int
+    scale: float | None
+    crop: tuple[float, float]
+
+
+class Resize(Operator):
+    names = ("Resize", "Upsample")
+    since = 7
+    attributes = {
+        "antialias": 0,
+        "axes": None,
+        "coordinate_transformation_mode": "half_pixel",
+        "cubic_coeff_a": -0.75,
+        "exclude_outside": 0,
+        "extrapolation_value": 0.0,
+        "keep_aspect_ratio_policy": "stretch",
+        "mode": "nearest",
+        "nearest_mode": "round_prefer_floor",
+    }
+    arity = (1, 4)
+    deciding = (1, 2, 3)
+    takes_pending = True
+
+    @classmethod
+    def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
+        if node.op == "Resize" and opset >= 11:
+            return [node]
+        attrs = {**node.attrs, "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        x, scales, *_ = *node.inputs, "", ""
+        if "scales" in attrs:
+            scales = editor.constant(np.array(attrs.pop("scales"), FLOAT))
+        if attrs.get("mode") == "bilinear":
+            attrs["mode"] = "linear"
+        if node.op == "Upsample" or attrs.get("mode", "nearest") != "nearest":
+            return [Node("Resize", [x, "", scales], node.outputs, attrs, node.name)]
+        # Opset 10 rounds down along an axis that grows, and up along one that shrinks.
+        one, growth, shrinkage, shrunk = editor.constant(np.ones(1, FLOAT)), editor.name(), editor.name(), editor.name()
+        return [
+            Node("Min", [scales, one], [shrinkage]),
+            Node("Max", [scales, one], [growth]),
+            Node("Resize", [x, "", shrinkage], [shrunk], {**attrs, "nearest_mode": "ceil"}, node.name),
+            Node("Resize", [shrunk, "", growth], node.outputs, attrs, node.name),
+        ]
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.mode = choice(self.attrs, "mode", "nearest", "linear", "cubic")
+        self.transform = choice(self.attrs, "coordinate_transformation_mode", *_TRANSFORMS)
+        self.rounding = choice(self.attrs, "nearest_mode", *_ROUNDINGS)
+        self.policy = choice(self.attrs, "keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+        centred = self.transform in _TRANSFORMS[:3] and self.rounding.startswith("round")
+        cornered = self.transform in ("asymmetric", "tf_half_pixel_for_nn") and self.rounding == "floor"
+        self.repeats = self.mode == "nearest" and (centred or cornered)
+        """Whether a whole factor just repeats each element."""
+        if self.transform != "tf_crop_and_resize":
+            self.deciding = (2, 3)
+
+    def _axes(self, shape: Shape, roi: Any = None, scales: Any = None, sizes: Any = None) -> list[Axis]:
+        axes = distinct_axes(range(len(shape)) if self.attrs["axes"] is None else self.attrs["axes"], len(shape))
+        given = [x for x in (scales, sizes) if x is not None and x.size]
+        if len(given) != 1 or given[0].shape != (len(axes),):
+            raise InputError(f"it needs either scales or sizes, with {len(axes)} values for shape {show_shape(shape)}")
+        lengths = [shape[axis] for axis in axes]
+        factors: list[Any] = [None] * len(axes)
+        if given[0] is scales:
+            factors = _values(scales)
+            if not all([0 < factor < 2**40 for factor in factors]):
+                raise InputError(f"scales must be positive and finite, but are {factors}")
+            counts = [int(np.float32(factor * length)) for factor, length in zip(factors, lengths, strict=True)]
+        else:
+            counts = integers(sizes, "sizes")
+            if self.policy != "stretch" and 0 not in lengths:
+                ratios = [count / length for count, length in zip(counts, lengths, strict=True)]
+                factors = [min(ratios) if self.policy == "not_larger" else max(ratios)] * len(axes)
+                counts = [floor(factors[0] * length + 0.5) for length in lengths]
+        if any([count and not length for count, length in zip(counts, lengths, strict=True)]):
+            raise InputError(f"an empty input of shape {show_shape(shape)} cannot grow to {show_shape(counts)}")
+        crops = [(0.0, 1.0)] * len(axes)
+        if self.transform == "tf_crop_and_resize" and roi is not None and roi.size:
+            if roi.shape != (2 * len(axes),) or not all(map(isfinite, _values(roi))):
+                raise InputError(f"roi must have {2 * len(axes)} finite values")
+            crops = list(zip(_values(roi)[: len(axes)], _values(roi)[len(axes) :], strict=True))
+        return [
+            Axis(axis, length, count, factor, crop)
+            for axis, length, count, factor, crop in zip(axes, lengths, counts, factors, crops, strict=True)
+            if count != length or factor not in (None, 1) or crop != (0, 1)
+        ]
+
+    def _sources(self, axis: Axis) -> Any:
+        """Where each output lies in the input. Sizes go in before the division, so that whole results are exact."""
+        _, length, size, scale, (start, end) = axis
+        outputs = np.arange(size, dtype=np.float64)
+        exact_size = size if scale is None else scale * length
+        if self.transform == "tf_crop_and_resize":
+            share = outputs / (exact_size - 1) if exact_size > 1 else np.full(size, 0.5)
+            return (start + share * (end - start)) * (length - 1)
+        if self.transform == "align_corners":
+            return outputs * (length - 1) / (exact_size - 1) if exact_size > 1 else outputs * 0
+        if self.transform == "pytorch_half_pixel" and size == 1:
+            return outputs
+        if self.transform != "asymmetric":
+            outputs += 0.5
+        # A scale is a float32: 3 / 0.6 is meant to be 5.
+        sources = outputs * length / size if scale is None else (outputs / scale).astype(FLOAT).astype(np.float64)
+        if self.transform == "half_pixel_symmetric":
+            sources += length / 2 * (1 - size / exact_size)
+        return sources - 0.5 if self.transform in _TRANSFORMS[:3] else sources
+
+    def _taps(self, axis: Axis) -> tuple[Array, Array, Array]:
+        """For each output, the indices of its inputs, their weights, and a number to add."""
+        sources = self._sources(axis)[:, None]
+        outside = (sources < 0) | (sources > axis.length - 1)
+        sources = sources.clip(-2.0 * axis.length - 4, 3.0 * axis.length + 4)
+        if self.mode == "nearest":
+            indices, weights = _ROUNDINGS[self.rounding](sources), np.ones(sources.shape)
+        else:
+            narrowing = min(1, axis.scale or axis.size / axis.length) if self.attrs["antialias"] else 1
+            radius = ceil((1 if self.mode == "linear" else 2) / narrowing)
+            indices = np.floor(sources) + np.arange(1 - radius, radius + 1)
+            weights = self._filter(np.abs(indices - sources) * narrowing)
+            if self.attrs["exclude_outside"]:
+                weights[(indices < 0) | (indices >= axis.length)] = 0
+            total = weights.sum(1, keepdims=True)
+            weights /= np.where(total == 0, 1, total)
+        outside &= self.transform == "tf_crop_and_resize"
+        offsets = np.where(outside, self.attrs["extrapolation_value"], -0.0)
+        return indices.clip(0, axis.length - 1).astype(INT64), np.where(outside, 0, weights), offsets[:, 0]
+
+    def _filter(self, distance: Array) -> Any:
+        if self.mode == "linear":
+            return np.maximum(1 - distance, 0)
+        a = self.attrs["cubic_coeff_a"]
+        near, far = ((a + 2) * distance - a - 3) * distance**2 + 1, a * (distance - 1) * (distance - 2) ** 2
+        return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+
+    def infer(self, x: Tensor, *arguments: Tensor | None) -> Type:
+        return x.dtype, _resized(x.shape, self._axes(x.shape, *arguments))
+
+    def evaluate(self, x: Array, *arguments: "Array | None") -> Array:
+        axes = self._axes(x.shape, *arguments)
+        if 0 in _resized(x.shape, axes):
+            return np.empty(_resized(x.shape, axes), x.dtype)
+        y = x
+        for axis in axes:
+            indices, weights, offsets = self._taps(axis)
+            taken = np.moveaxis(y, axis.axis, -1)[..., indices]
+            if self.mode == "nearest":
+                y = np.where(weights[:, 0] != 0, taken[..., 0], offsets.astype(x.dtype))
+            else:
+                y = np.where(weights != 0, taken * weights, 0).sum(-1) + offsets
+            y = np.moveaxis(y, -1, axis.axis)
+        if x.dtype.kind in "iu" and y.dtype != x.dtype:
+            y = np.rint(y).clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+        return y.astype(x.dtype)
+
+    def plan(self, builder: Builder, x: Tensor, *arguments: Tensor | None) -> Tensor | list[Tensor]:
+        axes = self._axes(x.shape, *arguments)
+        shape = _resized(x.shape, axes)
+        if not axes:
+            return x
+        if x.dtype != FLOAT or 0 in shape:
+            return self.plan_numpy(builder, x, *arguments)
+        whole = [a.axis > 1 and a.size % a.length == 0 and a.scale in (None, a.size // a.length) for a in axes]
+        if self.repeats and is_image(x) and all(whole):
+            chain = loading_chain(builder, x)
+            if not chain.only_loads():
+                chain = Chain.load(builder, builder.dense(chain.tensor(x.shape), channels_last(x.ndim)))
+            chain.repeat(shape, tuple([size // length for size, length in zip(shape[2:], x.shape[2:], strict=True)]))
+            chain.nodes.append(self.node)
+            return chain.tensor(shape)
+        order = builder.stored(x).order()
+        x = builder.dense(x, order)
+        # Shrinking comes first, and inner axes, which are the slower, grow while the tensor is small.
+        for axis in sorted(axes, key=lambda a: (a.size > a.length, -order.index(a.axis))):
+            y = builder.new(FLOAT, _resized(x.shape, [axis]), order)
+            indices, weights, offsets = self._taps(axis)
+            inner = prod([x.shape[other] for other in order[order.index(axis.axis) + 1 :]])
+            outer = x.size // (inner * axis.length)
+            kernel = builder.descriptor(Resample, outer, axis.length, axis.size, inner, indices.shape[1])
+            builder.step(kernel, y, x, known(indices), known(weights.astype(FLOAT)), known(offsets.astype(FLOAT)))
+            x = y
+        return x
+
+
+def _values(x: "Array | Tensor") -> list[float]:
+    values: list[float] = (x.data if isinstance(x, Tensor) else x).tolist()
+    return values
+
+
+def _resized(shape: Shape, axes: list[Axis]) -> Shape:
+    sizes = list(shape)
+    for axis in axes:
+        sizes[axis.axis] = axis.size
+    return checked_shape(sizes)

@@ -1,0 +1,72 @@
+"""Folds the scales and shifts that follow a convolution, batch normalization among them, into its weights."""
+
+import numpy as np
+
+from ..graph import Array, Node
+from .rewrite import Rewriter
+
+
+def fold_conv_affines(graph: Rewriter) -> None:
+    for conv in graph.nodes("Conv", "ConvTranspose"):
+        parameters = constant_parameters(graph, conv)
+        if parameters is None:
+            continue
+        weights, bias = parameters
+        scale, shift, last = np.ones(len(bias)), bias.astype(np.float64), conv
+        with np.errstate(all="ignore"):
+            while (reader := graph.sole_reader(last.outputs[0])) is not None:
+                affine = _affine(graph, reader, last.outputs[0], len(bias), weights.ndim)
+                if affine is None or not np.isfinite(affine[0]).all():
+                    break
+                scale, shift, last = scale * affine[0], shift * affine[0] + affine[1], reader
+            if last is conv:
+                continue
+            inputs = [*conv.inputs[:2], graph.constant(shift.astype(weights.dtype), "bias")]
+            if (scale != 1).any():
+                inputs[1] = graph.constant(_scaled(conv, weights, scale.astype(weights.dtype)), conv.inputs[1])
+        graph.replace(last, Node(conv.op, inputs, last.outputs[:1], conv.attrs, conv.name))
+
+
+def constant_parameters(graph: Rewriter, conv: Node) -> "tuple[Array, Array] | None":
+    """A convolution's float weights and its bias, zeros if it has none; or None unless both are constant and fit."""
+    _, name, bias_name, *_ = *conv.inputs, "", "", ""
+    weights, groups = graph.constants.get(name), conv.attrs.get("group", 1)
+    if weights is None or weights.dtype.kind != "f" or weights.ndim < 3 or not weights.size or len(conv.inputs) > 3:
+        return None
+    if type(groups) is not int or groups < 1 or len(weights) % groups or len(conv.outputs) != 1:
+        return None
+    channels = len(weights) if conv.op == "Conv" else weights.shape[1] * groups
+    bias = graph.constants.get(bias_name) if bias_name else np.zeros(channels, weights.dtype)
+    return (weights, bias) if bias is not None and bias.shape == (channels,) else None
+
+
+def _affine(graph: Rewriter, node: Node, x: str, channels: int, ndim: int) -> "tuple[Array, Array] | None":
+    """The scale and shift for each channel that a node applies to `x`."""
+    if node.op == "BatchNormalization":
+        values = [graph.constants[name].astype(np.float64) for name in node.inputs[1:] if name in graph.constants]
+        if [value.shape for value in values] != [(channels,)] * 4 or any(node.outputs[1:]):
+            return None
+        if node.attrs.get("training_mode") or node.attrs.keys() - {"epsilon", "momentum", "training_mode"}:
+            return None
+        gamma, beta, mean, variance = values
+        scale = gamma / np.sqrt(variance + node.attrs.get("epsilon", 1e-5))
+        return scale, beta - mean * scale
+    split = graph.split_constant(node) if node.op in ("Add", "Sub", "Mul", "Div") and not node.attrs else None
+    if split is None or split[0] != x or split[1].ndim > ndim or split[1].dtype.kind != "f":
+        return None
+    shape = (1,) * (ndim - split[1].ndim) + split[1].shape
+    if split[1].size != shape[1] or shape[1] not in (1, channels):
+        return None
+    value = split[1].astype(np.float64).ravel()
+    if node.op in ("Add", "Sub"):
+        return np.ones(1), value if node.op == "Add" else -value
+    return value if node.op == "Mul" else 1 / value, np.zeros(1)
+
+
+def _scaled(conv: Node, weights: Array, scale: Array) -> Array:
+    if conv.op == "Conv":
+        scaled = weights.reshape(len(scale), -1) * scale[:, None]
+    else:
+        groups = conv.attrs.get("group", 1)
+        scaled = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1) * scale.reshape(groups, 1, -1, 1)
+    return np.asarray(scaled).reshape(weights.shape)
