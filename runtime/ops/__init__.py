@@ -9,6 +9,10 @@ from .base import REGISTRY, Operator
 # Families are imported in this order, and only until the operator that is wanted turns up: keep the rare ones last.
 FAMILIES = (
     # What most image models use.
+    "conv",
+    "concat",
+    "pool",
+    "resize",
     "shape",
     "activation",
     "arithmetic",

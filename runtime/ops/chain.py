@@ -8,9 +8,9 @@ from .._kernels.lines import Load, Map, Store
 from .._kernels.window import Dense
 from ..builder import Builder
 from ..graph import Node, Shape
+from ..tensor import FLOAT, Tensor, channels_last
 from .activation import AFFINE, LEAKY
 from .expression import Extensible, Function
-from ..tensor import FLOAT, Tensor, channels_last
 
 ASSIGN, ADD, MULTIPLY = range(3)
 
@@ -147,7 +147,7 @@ class Chain(Extensible):
             return False
         # A few rows of every link must fit in the cache beside the weights.
         row_bytes = sum([4 * size[1] * size[2] * channels for size, channels, _ in self.links])
-        if overlap and 4 * row_bytes > cache or self.stage_count >= MOST_STAGES:
+        if (overlap and 4 * row_bytes > cache) or self.stage_count >= MOST_STAGES:
             return False
         repeated = 2 * (builder.threads - 1) * self.cost * overlap / (self.batch * self.links[-1].size[0])
         return repeated < SPILL_COST * self.floats()
@@ -236,7 +236,10 @@ class Chain(Extensible):
             store = Stage(Store, LoadSpec(0, channels, _strides(destination)), destination)
             links = [*links[:-1], Link(size, channels, [*stages, store])]
         geometry = tuple(
-            [(size, channels, tuple([(s.kind, s.spec, s.epilogue) for s in stages])) for size, channels, stages in links]
+            [
+                (size, channels, tuple([(s.kind, s.spec, s.epilogue) for s in stages]))
+                for size, channels, stages in links
+            ]
         )
         descriptor = builder.descriptor(
             kernel.Chain, builder.threads, self.batch, geometry, strides, self.cost, self.flops

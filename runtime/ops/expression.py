@@ -32,6 +32,9 @@ class Extensible:
         """`addend` broadcasts to `shape`, which is the pending tensor's. It may be pending too."""
         raise NotImplementedError
 
+    def times(self, builder: Builder, shape: Shape, factor: Tensor) -> bool:
+        return False
+
 
 class Expression:
     """A postfix program, and the stored tensors that it reads."""
@@ -91,10 +94,12 @@ def apply(builder: Builder, x: Tensor, function: Function) -> Tensor:
 def combine(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
     """A function of two tensors, which broadcast."""
     shape = broadcast_shape(a.shape, b.shape)
-    if kind == ADD:
+    if kind in (ADD, MUL):
         for x, other in (b, a), (a, b):
-            if isinstance(x.pending, Extensible) and x.shape == shape and x.pending.plus(builder, shape, other):
-                return x
+            work = x.pending
+            if isinstance(work, Extensible) and x.shape == shape:
+                if (work.plus if kind == ADD else work.times)(builder, shape, other):
+                    return x
     first, leaves = _operand(builder, a, shape, MOST_LEAVES - 1)
     second, more = _operand(builder, b, shape, MOST_LEAVES - len(leaves))
     return _pending(builder, shape, (*first, *second, (BINARY, kind, 0.0, 0.0)), leaves + more)

@@ -7,11 +7,13 @@ from ..errors import ModelError, WeebillError, blame
 from ..graph import Graph
 from .activations import fuse_activations
 from .casts import simplify_casts
+from .conv_affine import fold_conv_affines
 from .duplicates import merge_duplicates
 from .float16 import widen_float16
 from .folding import fold_constants
 from .identity import remove_identities
 from .normalizations import fuse_normalizations, fuse_softmax
+from .pointwise import factor_gates, merge_pointwise, pool_before_pointwise
 from .rewrite import Rewriter
 
 Pass: TypeAlias = Callable[[Rewriter], None]
@@ -25,6 +27,10 @@ PORTABLE: tuple[Pass, ...] = (
     remove_identities,
     fold_constants,
     merge_duplicates,
+    fold_conv_affines,
+    factor_gates,
+    pool_before_pointwise,
+    merge_pointwise,
 )
 """These add only standard operators, in forms that hold from opset 13 on, so their result can be written to a file."""
 

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+import weebill
+from tests.support import assert_close, build, kernels_of, node, normal, run, run_op
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64, np.uint8, np.bool_])
+def test_any_axis(isa, rng, dtype):
+    for axis in range(-3, 3):
+        parts = [rng.integers(0, 9, np.roll([size, 3, 5], axis)).astype(dtype) for size in (1, 17, 0, 4)]
+        np.testing.assert_array_equal(run_op("Concat", *parts, axis=axis), np.concatenate(parts, axis), strict=True)
+
+
+@pytest.mark.parametrize("constant", [(), (0,), (0, 1)])
+def test_cases_that_other_runtimes_got_wrong(constant):
+    def concat(a, b, axis):
+        return run_op("Concat", np.float32(a), np.float32(b), axis=axis, constant=constant)
+
+    assert concat([], [1, 2], 0).tolist() == [1, 2]
+    assert concat(np.empty((0, 2)), np.empty((0, 3)), 1).shape == (0, 5)
+    assert concat([[1], [2]], [[3, 4], [5, 6]], -1).ravel().tolist() == [1, 3, 4, 2, 5, 6]
+
+
+def test_one_input_and_the_same_input_twice(rng):
+    feed = {"x": normal(rng, 2, 3)}
+    model = weebill.load(build([node("Concat", "x", "y", axis=0), node("Concat", "x x", "z", axis=1)], feed, "y z"))
+    y, z = model.run(feed).values()
+    assert not np.shares_memory(y, feed["x"])
+    np.testing.assert_array_equal(y, feed["x"])
+    np.testing.assert_array_equal(z, np.tile(feed["x"], 2))
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2, -1])
+def test_convolutions_write_straight_into_their_slices(isa, rng, axis):
+    feed, weights = {"x": normal(rng, 2, 3, 4, 5)}, {name: normal(rng, 6, 3, 1, 1) for name in "vw"}
+    nodes = [node("Conv", "x v", "a"), node("Conv", "x w", "b"), node("Concat", "a b", "y", axis=axis)]
+    model = build(nodes, feed, "y", weights)
+    want = np.concatenate([np.einsum("nchw,mc->nmhw", feed["x"], w[:, :, 0, 0]) for w in weights.values()], axis)
+    assert_close(run(model, feed)[0], want)
+    assert len(kernels_of(model, feed)) == 2
+
+
+def test_inputs_that_do_not_fit(rng):
+    with pytest.raises(weebill.InputError, match="input 1 has shape 3x4, which does not fit 2x3"):
+        run_op("Concat", normal(rng, 2, 3), normal(rng, 3, 4), axis=1)
+    with pytest.raises(weebill.InputError, match="input 1 is int64"):
+        run_op("Concat", normal(rng, 2), np.arange(2, dtype=np.int64), axis=0)

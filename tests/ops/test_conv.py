@@ -1,0 +1,183 @@
+"""Conv and ConvTranspose against loops over the kernel's positions."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+import weebill
+from tests.support import assert_close, kernels_of, normal, one_node, run, run_op, run_peer
+
+CHANNELS = [1, 3, 7, 15, 16, 17, 33, 50]
+
+
+def convolve(x, w, b, strides, dilations, pads, group):
+    count = x.ndim - 2
+    x = np.pad(x.astype(np.float64), [(0, 0), (0, 0), *zip(pads[:count], pads[count:], strict=True)])
+    size = [(x.shape[2 + a] - (w.shape[2 + a] - 1) * dilations[a] - 1) // strides[a] + 1 for a in range(count)]
+    y = np.zeros((len(x), group, len(w) // group, *size))
+    for k in product(*map(range, w.shape[2:])):
+        part = x[(..., *[slice(k[a] * dilations[a], None, strides[a]) for a in range(count)])]
+        part = part[(..., *map(slice, size))].reshape(len(x), group, -1, *size)
+        y += np.einsum("ngc...,gmc->ngm...", part, w[(..., *k)].reshape(group, len(w) // group, -1))
+    return y.reshape(len(x), -1, *size) + (0 if b is None else b.reshape(-1, *[1] * count))
+
+
+def deconvolve(x, w, b, strides, dilations, pads, group, output_padding):
+    """By the definition that the kernel avoids: insert zeros, and convolve with the flipped kernel."""
+    count = x.ndim - 2
+    spread = np.zeros((*x.shape[:2], *[(n - 1) * s + 1 for n, s in zip(x.shape[2:], strides, strict=True)]))
+    spread[(..., *[slice(None, None, s) for s in strides])] = x
+    w = np.flip(w, tuple(range(2, w.ndim))).reshape(group, -1, *w.shape[1:]).swapaxes(1, 2)
+    w = w.reshape(-1, *w.shape[2:])
+    spans = [(k - 1) * d for k, d in zip(w.shape[2:], dilations, strict=True)]
+    y = convolve(spread, w, b, [1] * count, dilations, [*spans, *np.add(spans, output_padding)], group)
+    return y[(..., *[slice(pads[a], y.shape[2 + a] - pads[count + a]) for a in range(count)])]
+
+
+def random_case(rng, count, transposed):
+    def each(low, high, n=count):
+        return rng.integers(low, high + 1, n).tolist()
+
+    kernel, dilations = each(1, 3 if count == 3 else 4), each(1, 2)
+    attrs = {"strides": each(1, 3), "dilations": dilations, "pads": each(0, 2, 2 * count)}
+    form = rng.integers(4)
+    group = [1, 1, int(rng.integers(2, 4)), int(rng.choice(CHANNELS))][form]
+    taken, given = (1, 1) if form == 3 else rng.choice(CHANNELS[: 8 if count < 3 else 4], 2)
+    if transposed:
+        attrs["output_padding"] = [int(rng.integers(s)) for s in attrs["strides"]]
+        size, w = each(5, [20, 7, 5][count - 1]), normal(rng, group * taken, given, *kernel)
+    else:
+        size = [(k - 1) * d + n for k, d, n in zip(kernel, dilations, each(1, [40, 10, 4][count - 1]), strict=True)]
+        w = normal(rng, group * given, taken, *kernel)
+    bias = normal(rng, group * given) if rng.integers(3) else None
+    return normal(rng, rng.integers(1, 3), group * taken, *size), w, bias, {**attrs, "group": group}
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize(("op", "reference"), [("Conv", convolve), ("ConvTranspose", deconvolve)])
+def test_random_attributes(isa, rng, count, op, reference):
+    for trial in range(16):
+        x, w, b, attrs = random_case(rng, count, op == "ConvTranspose")
+        got = run_op(op, x, w, b, constant=(1, 2) if trial % 4 else (), threads=1 + trial % 3, **attrs)
+        assert_close(got, reference(x, w, b, **attrs))
+
+
+@pytest.mark.parametrize(("op", "reference"), [("Conv", convolve), ("ConvTranspose", deconvolve)])
+def test_float64(rng, op, reference):
+    for count in (1, 2, 2, 3):
+        x, w, b, attrs = random_case(rng, count, op == "ConvTranspose")
+        x, w, b = (None if a is None else a.astype(np.float64) for a in (x, w, b))
+        assert_close(run_op(op, x, w, b, **attrs), reference(x, w, b, **attrs), 1e-12)
+
+
+def test_every_edge_of_the_gemm_tile(isa, rng):
+    for rows, columns in zip(
+        [*range(1, 18), 25], [1, 3, 4, 5, 8, 9, 12, 13, 16, 17, 24, 25, 32, 33, 48, 49, 64, 97], strict=True
+    ):
+        for depth in (1, 4, 7):
+            x, w, b = normal(rng, 1, depth, rows), normal(rng, columns, depth, 1), normal(rng, columns)
+            assert_close(run_op("Conv", x, w, b, constant=(1, 2)), convolve(x, w, b, [1], [1], [0, 0], 1))
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (7, 2), (2, 1)])
+def test_every_edge_of_the_depthwise_tiles(isa, rng, size, stride):
+    for width, channels in zip([1, 3, 4, 5, 7, 8, 9, 12, 13, 17], [*CHANNELS, 8, 24], strict=True):
+        x, w, b = (
+            normal(rng, 1, channels, 5, width * stride),
+            normal(rng, channels, 1, size, size),
+            normal(rng, channels),
+        )
+        attrs = {"strides": [stride] * 2, "dilations": [1, 1], "pads": [size // 2] * 4, "group": channels}
+        assert_close(run_op("Conv", x, w, b, constant=(1, 2), **attrs), convolve(x, w, b, **attrs))
+
+
+@pytest.mark.parametrize(
+    ("shape", "given", "pads"),
+    [
+        ((1, 16, 13, 14), 8, [1, 1, 1, 1]),
+        ((2, 17, 18, 19), 24, [0, 0, 0, 0]),
+        ((1, 24, 3, 61), 50, [1, 2, 1, 0]),
+        ((1, 33, 41, 16), 64, [5, 1, 6, 1]),
+    ],
+)
+def test_winograd(isa, rng, shape, given, pads):
+    x, w, b = normal(rng, *shape), normal(rng, given, shape[1], 3, 3), normal(rng, given)
+    model, feed = one_node("Conv", x, w, b, constant=(1, 2), pads=pads)
+    assert "winograd" in kernels_of(model, feed)[0]
+    results = [run(model, feed, threads=threads)[0] for threads in (1, 3)]
+    assert_close(results[0], convolve(x, w, b, [1, 1], [1, 1], pads, 1), 2e-5)
+    np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER", "VALID"])
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+def test_auto_pad_as_onnx_runtime(rng, op, auto_pad):
+    x, w = normal(rng, 1, 4, 9, 10), normal(rng, 4, 4, 4, 3)
+    model, feed = one_node(op, x, w, constant=(1,), auto_pad=auto_pad, strides=[2, 2])
+    assert_close(run(model, feed)[0], run_peer(model, feed)[0])
+
+
+def floats(values, *shape):
+    return np.array(values, np.float32).reshape(shape)
+
+
+@pytest.mark.parametrize(
+    ("attrs", "want"),
+    [
+        ({}, [1, 1, 3, 2, 5, 3, 3]),
+        ({"auto_pad": "SAME_UPPER"}, [1, 1, 3, 2, 5, 3]),
+        ({"auto_pad": "SAME_LOWER"}, [1, 3, 2, 5, 3, 3]),
+        ({"output_shape": [6]}, [1, 3, 2, 5, 3, 3]),
+        ({"output_shape": [1, 1, 6]}, [1, 3, 2, 5, 3, 3]),
+    ],
+)
+def test_which_end_a_deconvolution_crops(attrs, want):
+    got = run_op("ConvTranspose", floats([1, 2, 3], 1, 1, 3), np.ones((1, 1, 3), np.float32), strides=[2], **attrs)
+    assert got.ravel().tolist() == want
+
+
+def test_deconvolutions_that_other_runtimes_got_wrong():
+    def ones(*shape):
+        return np.ones(shape, np.float32)
+
+    got = run_op(
+        "ConvTranspose", floats(range(2, 6), 1, 1, 2, 2), floats(range(2, 11), 1, 1, 3, 3), auto_pad="SAME_UPPER"
+    )
+    assert got.ravel().tolist() == [49, 63, 91, 105]
+
+    got = run_op("ConvTranspose", floats(range(9), 1, 1, 3, 3), ones(1, 2, 3, 3), strides=[3, 2], output_shape=[10, 8])
+    assert got.shape == (1, 2, 10, 8)
+    assert got[0, 0, 8].tolist() == [6, 6, 13, 7, 15, 8, 8, 0]
+    assert not got[:, :, 9].any()
+
+    attrs = {"strides": [2, 1], "dilations": [3, 1], "pads": [4, 2, 4, 2]}
+    assert run_op("ConvTranspose", ones(1, 1, 50, 50), ones(1, 3, 3, 5), **attrs).shape == (1, 3, 97, 50)
+
+    attrs = {"dilations": [2, 2], "pads": [3] * 4, "output_padding": [1, 1]}
+    got = run_op("ConvTranspose", ones(1, 1, 6, 6) / 2, ones(1, 3, 2, 2), **attrs)
+    np.testing.assert_array_equal(got, np.full((1, 3, 3, 3), 2, np.float32), strict=True)
+
+    got = run_op("ConvTranspose", floats(range(1, 5), 1, 2, 2), ones(2, 2, 1), floats([10, 20, 30, 40], 4), group=2)
+    assert got.ravel().tolist() == [11, 12, 21, 22, 33, 34, 43, 44]
+
+
+def test_an_empty_batch(rng):
+    assert run_op("Conv", normal(rng, 0, 3, 5, 5), normal(rng, 4, 3, 3, 3), constant=(1,)).shape == (0, 4, 3, 3)
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "attrs", "message"),
+    [
+        ((1, 4, 8, 8), (2, 3, 3, 3), {}, r"input has 4 channels, but its weights expect 3 \(input shape 1x4x8x8\)"),
+        ((1, 3, 2, 8), (2, 3, 3, 3), {}, "too small for a kernel of 3x3"),
+        ((1, 3, 8), (2, 3, 3, 3), {}, "does not fit weights"),
+        ((1, 6, 8, 8), (3, 3, 3, 3), {"group": 2}, "do not split into 2 groups"),
+        ((1, 3, 8, 8), (2, 3, 3, 3), {"strides": [0, 1]}, "strides must be"),
+        ((1, 3, 8, 8), (2, 3, 3, 3), {"pads": [1, 1]}, "pads has 2 values"),
+        ((1, 3, 8, 8), (2, 3, 3, 3), {"kernel_shape": [2, 2]}, "kernel_shape is"),
+    ],
+)
+def test_shapes_that_do_not_fit(rng, x, w, attrs, message):
+    with pytest.raises(weebill.WeebillError, match=f'Conv "y0": .*{message}'):
+        run_op("Conv", normal(rng, *x), normal(rng, *w), constant=(1,), **attrs)
