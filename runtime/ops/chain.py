@@ -195,12 +195,17 @@ class Chain(Extensible):
         if not has_adjacent_channels(whole):
             return False
         stage = self.links[-1].stages[-1]
-        if combination == ADD and stage.kind is Dense and stage.epilogue == PLAIN and stage.operands[2] is None:
-            if not stage.spec.window.transposed and whole.is_dense(channels_last(len(shape))):
-                stage.spec = stage.spec._replace(addend=(prod(shape[1:]), shape[1]))
-                stage.operands = (*stage.operands[:2], whole)
-                return True
-        self.combine(whole, combination)
+        free = stage.kind is Dense and stage.epilogue == PLAIN and stage.operands[2] is None
+        if (
+            free
+            and combination == ADD
+            and not stage.spec.window.transposed
+            and whole.is_dense(channels_last(len(shape)))
+        ):
+            stage.spec = stage.spec._replace(addend=(prod(shape[1:]), shape[1]))
+            stage.operands = (*stage.operands[:2], whole)
+        else:
+            self.combine(whole, combination)
         return True
 
     def only_loads(self) -> bool:

@@ -97,9 +97,9 @@ def combine(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
     if kind in (ADD, MUL):
         for x, other in (b, a), (a, b):
             work = x.pending
-            if isinstance(work, Extensible) and x.shape == shape:
-                if (work.plus if kind == ADD else work.times)(builder, shape, other):
-                    return x
+            extend = isinstance(work, Extensible) and (work.plus if kind == ADD else work.times)
+            if extend and x.shape == shape and extend(builder, shape, other):
+                return x
     first, leaves = _operand(builder, a, shape, MOST_LEAVES - 1)
     second, more = _operand(builder, b, shape, MOST_LEAVES - len(leaves))
     return _pending(builder, shape, (*first, *second, (BINARY, kind, 0.0, 0.0)), leaves + more)

@@ -103,7 +103,7 @@ class Resize(Operator):
         factors: list[Any] = [None] * len(axes)
         if given[0] is scales:
             factors = _values(scales)
-            if not all([0 < factor < 2**40 for factor in factors]):
+            if not all(0 < factor < 2**40 for factor in factors):
                 raise InputError(f"scales must be positive and finite, but are {factors}")
             counts = [int(np.float32(factor * length)) for factor, length in zip(factors, lengths, strict=True)]
         else:
@@ -112,7 +112,7 @@ class Resize(Operator):
                 ratios = [count / length for count, length in zip(counts, lengths, strict=True)]
                 factors = [min(ratios) if self.policy == "not_larger" else max(ratios)] * len(axes)
                 counts = [floor(factors[0] * length + 0.5) for length in lengths]
-        if any([count and not length for count, length in zip(counts, lengths, strict=True)]):
+        if any(count and not length for count, length in zip(counts, lengths, strict=True)):
             raise InputError(f"an empty input of shape {show_shape(shape)} cannot grow to {show_shape(counts)}")
         crops = [(0.0, 1.0)] * len(axes)
         if self.transform == "tf_crop_and_resize" and roi is not None and roi.size:

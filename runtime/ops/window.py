@@ -62,7 +62,7 @@ class Windowed(Operator):
         self.auto_pad = choice(self.attrs, "auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "") or "NOTSET"
         for name in "dilations", "kernel_shape", "pads", "strides", "output_padding", "output_shape":
             values, least = self.attrs.get(name, ()), int(name in ("dilations", "kernel_shape", "strides"))
-            if type(values) is not tuple or not all([type(n) is int and least <= n <= LARGEST for n in values]):
+            if type(values) is not tuple or not all(type(n) is int and least <= n <= LARGEST for n in values):
                 raise ModelError(f"{name} must be a list of integers from {least} to {LARGEST}, but is {values!r:.80}")
 
     def per_axis(self, name: str, count: int, default: int) -> Shape:
