@@ -69,10 +69,10 @@ cdef inline void fill(float* y, Py_ssize_t count, float value) noexcept nogil:
         memset(y, 0, count * sizeof(float))
 
 
-cdef Py_ssize_t checked(double floats) except -1:
-    if floats > min(PY_SSIZE_T_MAX // 16, 2.0**50):
-        raise MemoryLimitError(f"a padded image of {4 * floats:.0f} bytes is more than this system can address")
-    return <Py_ssize_t>floats
+cdef Py_ssize_t checked(double count) except -1:
+    if count > min(PY_SSIZE_T_MAX // 16, 2.0**50):
+        raise MemoryLimitError(f"a padded image of {4 * count:.0f} bytes is more than this system can address")
+    return <Py_ssize_t>count
 
 
 @cython.final
@@ -297,8 +297,8 @@ cdef class Chain(Kernel):
         if link.operand >= 0:
             return Held(call.operands[link.operand], image * link.offset)
         cdef const Py_ssize_t* pitch = &link.image.pitch[0]
-        cdef Py_ssize_t start = (<Rows*>call.scratch.data)[index].start
-        return Held(call.scratch, link.offset - start * pitch[0] + link.before[1] * pitch[1] + link.before[2] * pitch[2])
+        cdef Py_ssize_t corner = link.offset - (<Rows*>call.scratch.data)[index].start * pitch[0]
+        return Held(call.scratch, corner + link.before[1] * pitch[1] + link.before[2] * pitch[2])
 
     cdef void fill_borders(self, Py_ssize_t index, const Held* held, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef float[::1] y = floats(held.memory)

@@ -27,7 +27,9 @@ cdef class Resample(Kernel):
     cdef const ResampleTiles* tiles
     cdef Py_ssize_t lines, length, size, inner, taps, task_lines
 
-    def __init__(self, Isa isa, Py_ssize_t outer, Py_ssize_t length, Py_ssize_t size, Py_ssize_t inner, Py_ssize_t taps):
+    def __init__(
+        self, Isa isa, Py_ssize_t outer, Py_ssize_t length, Py_ssize_t size, Py_ssize_t inner, Py_ssize_t taps
+    ):
         self.tiles = <const ResampleTiles*>isa.tiles("resample")
         self.lines, self.length, self.size, self.inner, self.taps = outer * size, length, size, inner, taps
         self.task_lines = ceil_div(TASK_FLOATS, inner)

@@ -163,6 +163,7 @@ cdef class Dense(Window):
         cdef float[::1] bias = floats(band.operands[1]), addend = floats(band.operands[2])
         cdef Py_ssize_t group, depth = self.x.channels // self.groups, columns = self.y.channels // self.groups
         cdef Py_ssize_t panel_depth = self.tap_count * depth, matrix = panel_depth * round_up(columns, self.width)
+        cdef Py_ssize_t first_addend = band.image * self.addend_image + sweep.index * self.addend_pixel
         cdef GemmCall call
         memset(&call, 0, sizeof(call))
         if sweep.phase.tap_count:
@@ -179,7 +180,7 @@ cdef class Dense(Window):
             if band.operands[1].data:
                 call.bias = &bias[group * columns]
             if band.operands[2].data:
-                call.addend = &addend[band.image * self.addend_image + sweep.index * self.addend_pixel + group * columns]
+                call.addend = &addend[first_addend + group * columns]
             multiply_part(self.tiles, &call, band.first, min(band.last, columns), panel_depth)
 
 
