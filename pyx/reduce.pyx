@@ -59,7 +59,10 @@ cdef class Reduce(Kernel):
         if self.reduced.axes[0].strides[0] == 1:
             self.run = take_axis(&self.reduced, 0).size
         self.rows = take_axis(&self.reduced, 0)
-        self.span = max(1, TASK_FLOATS // each) if self.run else max(64, TASK_FLOATS // each // 16 * 16)
+        if self.run:
+            self.span = max(1, TASK_FLOATS // each)
+        else:
+            self.span = max(512 if self.kept.size > 3 else 64, TASK_FLOATS // each // 16 * 16)
         self.spans = ceil_div(self.results.size, self.span)
         self.tasks = self.kept.size * self.spans
         self.name = "reduce"

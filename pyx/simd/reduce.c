@@ -54,7 +54,16 @@ INLINE void whole_of(const int kind, float *y, const struct reduce_block *b) {
 }
 
 INLINE void columns_of(const int kind, float *y, const struct reduce_block *b) {
-    for (ptrdiff_t i = 0; i < b->count; i += VL) {
+    ptrdiff_t i = 0;
+    for (; i + CHAINS * VL <= b->count; i += CHAINS * VL) {
+        const float *x = b->x + i;
+        vec partial[CHAINS], centre[CHAINS];
+        EACH(c, CHAINS) partial[c] = neutral(kind), centre[c] = b->centre ? v_load(b->centre + i + c * VL) : v_zero();
+        for (ptrdiff_t r = 0; r < b->rows; r++)
+            EACH(c, CHAINS) partial[c] = include(kind, partial[c], v_load(x + r * b->stride + c * VL), centre[c]);
+        EACH(c, CHAINS) v_store(y + i + c * VL, b->fresh ? partial[c] : merge(kind, partial[c], v_load(y + i + c * VL)));
+    }
+    for (; i < b->count; i += VL) {
         const ptrdiff_t n = b->count - i;
         const float *x = b->x + i;
         vec even = neutral(kind), odd = even, centre = b->centre ? v_load_upto(b->centre + i, n) : v_zero();

@@ -42,13 +42,17 @@ def reduced(
     if min([stride for size, stride in zip(x.shape, x.strides, strict=True) if size != 1], default=1) != 1:
         x = builder.dense(x, x.order())
     order = x.order()
+    long = [axis for axis in order if axis in axes and x.shape[axis] > 1]
+    count = prod([x.shape[axis] for axis in long])
+    if len(long) > 1 and count >= 256 and x.size > 1 << 15:
+        # Threads share out results, so the outermost axis waits for a second step: each then reads its own part.
+        x = reduced(builder, kind, x, long[1:], centre=centre)
+        kind, centre = kind if kind >= PRODUCT else SUM, None
     y = builder.new(FLOAT, reduced_shape(x.shape, axes), order)
     if centre is not None:
         centre = builder.dense(builder.stored(centre).broadcast(y.shape), order)
-    divisor = x.size // y.size if mean else 1
-    builder.step(
-        builder.descriptor(kernels.Reduce, kind, divisor, x.shape, y.shape, y.strides, x.strides), y, x, centre
-    )
+    kernel = builder.descriptor(kernels.Reduce, kind, count if mean else 1, x.shape, y.shape, y.strides, x.strides)
+    builder.step(kernel, y, x, centre)
     return y
 
 

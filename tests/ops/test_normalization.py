@@ -40,7 +40,7 @@ def test_layer_statistics(rng):
 @types
 @pytest.mark.parametrize("groups", [1, 3, 18])
 def test_groups(isa, rng, order, dtype, groups):
-    x, scale, bias = (normal(rng, *shape).astype(dtype) + 9 for shape in [(2, 18, 9, 11), (18,), (18,)])
+    x, scale, bias = (normal(rng, *shape).astype(dtype) + 9 for shape in [(2, 18, 9, 111), (18,), (18,)])
     want = standard(x.reshape(2, groups, -1), 2).reshape(x.shape) * scale[:, None, None] + bias[:, None, None]
     assert_close(run_on_views("GroupNormalization", x, scale, bias, orders=[order], num_groups=groups), want)
     if groups == 18:

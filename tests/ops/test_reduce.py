@@ -35,6 +35,13 @@ def test_any_axes_on_any_layout(rng, order):
         assert_close(run_on_views("ReduceSum", x, np.int64(axes), orders=[order]), x.sum(axes, keepdims=True))
 
 
+@pytest.mark.parametrize("op", REFERENCES)
+def test_large_images_take_two_steps(rng, op):
+    x = 1 + normal(rng, 2, 70, 20, 15) / 100
+    got = run_on_views(op, x, np.int64([2, 3]), orders=[(0, 2, 3, 1)])
+    assert_close(got, REFERENCES[op](x.astype(np.float64), axis=(2, 3), keepdims=True))
+
+
 def test_a_broadcast_input(rng):
     feed = {"x": normal(rng, 4, 1)}
     nodes = [node("Expand", "x shape", "wide"), node("ReduceSum", "wide axes", "y")]
