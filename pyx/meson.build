@@ -62,7 +62,8 @@ cython_args = [
   '-Xbinding=False,auto_pickle=False',
 ]
 # The loops that matter are in the tiles; the rest is built for size and a quick compile.
-c_args = ['-O2', '-DCYTHON_CLINE_IN_TRACEBACK=0', '-DCYTHON_COMPRESS_STRINGS=0', '-Wno-unused-function']
+c_args = get_option('optimization') == '3' ? ['-O2'] : []
+c_args += ['-DCYTHON_CLINE_IN_TRACEBACK=0', '-DCYTHON_COMPRESS_STRINGS=0', '-Wno-unused-function']
 link_args = get_option('debug') or get_option('b_sanitize') not in ['none', ''] ? [] : cc.get_supported_link_arguments('-s')
 extension = {
   'c_args': c_args,
