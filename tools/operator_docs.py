@@ -39,6 +39,8 @@ that have them. Model-local functions are inlined. Training mode is not supporte
 - `TopK` always sorts. Of equal elements the first wins, and NaN counts as the largest.
 - `Squeeze` with an empty list of axes drops every axis of size 1, and `Slice` with a negative step reads the largest
   int32 or int64 as "to the end". Both are as in ONNX Runtime.
+- With `count_include_pad`, `AveragePool` does not count what `ceil_mode` lets a window reach past the padding. If that
+  window is dilated, ONNX's tests and ONNX Runtime disagree, and Weebill raises `UnsupportedError`.
 - With a `seed`, a random operator gives the same series of results each time the model is loaded, but not the numbers
   of another runtime.
 

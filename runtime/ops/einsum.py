@@ -2,16 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from math import prod
 from string import ascii_letters
 from typing import Any
 
 import numpy as np
 
+from ..builder import Builder
 from ..errors import InputError, ModelError, UnsupportedError, printable, show_shape
 from ..graph import Array, Node, Shape
-from ..tensor import Tensor
+from ..tensor import FLOAT, Tensor
 from .arguments import checked_shape
 from .base import REQUIRED, Operator, Type
+from .matmul import multiply
+from .shape import reshaped
 
 Labels = list[int]
 
@@ -67,6 +71,35 @@ class Einsum(Operator):
         inputs, output, _ = self._resolve([x.shape for x in operands])
         arguments: list[Any] = [item for pair in zip(operands, inputs, strict=True) for item in pair]
         return np.asarray(np.einsum(*arguments, output, optimize=len(operands) > 1))
+
+    def plan(self, builder: Builder, *operands: Tensor) -> "Tensor | list[Tensor]":
+        dtype, _ = self.infer(*operands)
+        inputs, output, sizes = self._resolve([x.shape for x in operands])
+        if len(operands) != 2 or dtype != FLOAT or 0 in sizes:
+            return self.plan_numpy(builder, *operands)
+        left, right = inputs
+        stack = [label for label in output if label in left and label in right]
+        rows = [label for label in left if label in output and label not in right]
+        columns = [label for label in right if label in output and label not in left]
+        summed = [label for label in left if label in right and label not in output]
+        # Diagonals, and sums over one operand's own axes, are no matrix product.
+        if (
+            len(left) != len(stack + rows + summed)
+            or len(right) != len(stack + summed + columns)
+            or any(len(set(labels)) != len(labels) for labels in inputs)
+        ):
+            return self.plan_numpy(builder, *operands)
+
+        def matrices(x: Tensor, labels: Labels, down: Labels, across: Labels) -> Tensor:
+            order = [labels.index(label) for label in stack + down + across]
+            x = x.broadcast(tuple([sizes[label] for label in labels])).transpose(order)
+            sides = [prod([sizes[label] for label in side]) for side in (down, across)]
+            return reshaped(builder, x, (*x.shape[: len(stack)], *sides))
+
+        y = multiply(builder, matrices(operands[0], left, rows, summed), matrices(operands[1], right, summed, columns))
+        made = stack + rows + columns
+        y = reshaped(builder, builder.stored(y), tuple([sizes[label] for label in made]))
+        return y.transpose([made.index(label) for label in output])
 
 
 def _expand(term: str, extra: int) -> list[str | int]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._kernels.window import Channelwise
 from ..builder import Builder
-from ..errors import InputError, show_shape
+from ..errors import InputError, UnsupportedError, show_shape
 from ..graph import Array, Node, Shape
 from ..tensor import FLOAT, INT64, Tensor, known
 from . import create
@@ -86,6 +86,9 @@ class AveragePool(Pool):
             if -pad >= low and window.spans(size)[axis] - pad <= high:
                 counts.append(taps)
                 continue
+            if dilation > 1 and self.attrs["count_include_pad"]:
+                # ONNX's tests count the taps past the end here, and ONNX Runtime does not.
+                raise UnsupportedError("count_include_pad is not supported where ceil_mode adds a dilated window")
             starts = np.arange(size[axis], dtype=INT64) * stride - pad
             first, stop = (np.clip(-((starts - edge) // dilation), 0, taps) for edge in (low, high))
             counts.append(np.maximum(stop - first, 1).reshape(-1, *[1] * (len(size) - 1 - axis)))

@@ -134,7 +134,7 @@ class Resize(Operator):
             share = outputs / (exact_size - 1) if exact_size > 1 else np.full(size, 0.5)
             return (start + share * (end - start)) * (length - 1)
         if self.transform == "align_corners":
-            return outputs * (length - 1) / (exact_size - 1) if exact_size > 1 else outputs * 0
+            return outputs * (length - 1) / max(size - 1, 1)
         if self.transform == "pytorch_half_pixel" and size == 1:
             return outputs
         if self.transform != "asymmetric":

@@ -3,6 +3,7 @@ import pytest
 
 import weebill
 from tests.ops.checking import check, refuses, sample
+from tests.support import kernels_of, one_node
 
 CASES = {
     "ij->ji": [(2, 3)],
@@ -27,6 +28,11 @@ CASES = {
 def test_equations(rng, equation, dtype):
     operands = [sample(rng, *shape, dtype=dtype) % 9 for shape in CASES[equation]]
     check(np.asarray(np.einsum(equation, *operands), dtype), "Einsum", *operands, equation=equation)
+
+
+def test_a_product_of_two_runs_as_kernels(rng):
+    model = one_node("Einsum", sample(rng, 2, 3, 4, 5), sample(rng, 2, 6, 3), equation="bchw,bkc->bhwk")
+    assert "matmul" in kernels_of(*model)
 
 
 def test_errors(rng):
