@@ -3,6 +3,7 @@ from itertools import product
 import numpy as np
 import pytest
 
+import weebill
 from tests.support import assert_close, normal, one_node, run, run_op, run_peer
 
 
@@ -35,7 +36,8 @@ def random_case(rng, op, count):
         "ceil_mode": int(rng.integers(2)),
     }
     if op == "AveragePool":
-        attrs["count_include_pad"] = int(rng.integers(2))
+        # All three together can be refused: see the test of the dilated window.
+        attrs["count_include_pad"] = int(rng.integers(2) and not (attrs["ceil_mode"] and 2 in attrs["dilations"]))
     return normal(rng, 2, rng.choice([1, 3, 16, 21]), *rng.integers(5, [30, 12, 6][count - 1], count)), attrs
 
 
@@ -46,6 +48,14 @@ def test_random_attributes(isa, rng, op, count):
         x, attrs = random_case(rng, op, count)
         got = run_op(op, x if trial else x.astype(np.float64), **attrs)
         assert_close(got, pool(x, got.shape[2:], op, **attrs))
+
+
+def test_a_dilated_window_past_the_padding_has_no_agreed_divisor():
+    attrs = {"kernel_shape": [2], "strides": [2], "dilations": [2], "ceil_mode": 1, "count_include_pad": 1}
+    x = np.float32([[[1, 2, 3, 4, 5, 6]]])
+    assert run_op("AveragePool", x[..., :5], **attrs).tolist() == [[[2, 4]]]
+    with pytest.raises(weebill.UnsupportedError, match="dilated window"):
+        run_op("AveragePool", x, **attrs)
 
 
 @pytest.mark.parametrize(("op", "outputs"), [("MaxPool", 1), ("MaxPool", 2), ("AveragePool", 1)])
