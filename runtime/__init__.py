@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .arrays.concat import concat
     from .arrays.rowwise import dequantize_rowwise, quantize_rowwise
     from .arrays.stochastic import dequantize_stochastic, quantize_stochastic
+    from .quantize import quantize_model
 
 __all__ = [
     "InputError",
@@ -30,6 +31,7 @@ __all__ = [
     "embedding_bag",
     "info",
     "load",
+    "quantize_model",
     "quantize_per_channel",
     "quantize_rowwise",
     "quantize_stochastic",
@@ -44,6 +46,7 @@ _HOMES = {
     "dequantize_rowwise": "arrays.rowwise",
     "dequantize_stochastic": "arrays.stochastic",
     "embedding_bag": "arrays.bags",
+    "quantize_model": "quantize",
     "quantize_per_channel": "arrays.channels",
     "quantize_rowwise": "arrays.rowwise",
     "quantize_stochastic": "arrays.stochastic",

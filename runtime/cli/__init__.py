@@ -17,6 +17,7 @@ COMMANDS = {
     "bench": "measure cold start, time and memory",
     "profile": "show where a model's time goes",
     "check": "compare a model's results with ONNX Runtime's, or with saved ones",
+    "quantize": "make an int8 model that keeps its accuracy, and report on it",
     "exec": "run a Python program with Weebill in the place of onnxruntime",
     "info": "show the version, instruction set and thread count",
 }

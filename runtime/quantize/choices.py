@@ -1,0 +1,93 @@
+"""The forms that each layer may take, from the most quantized to the least, and what each is worth."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from .calibration import Statistics
+from .forms import Dynamic, Form, Static, Table
+from .layers import Layer, Weights
+
+THIN = 8
+"""Fewer channels than this to sum over gain nothing from integer products, or from blocks of int4."""
+SIZE_WORTH = 2.0
+"""Saving a share of the weights' bytes is worth this many times as much as speeding up that share of the products."""
+
+
+class Choice(NamedTuple):
+    form: Form
+    worth: float
+
+
+class Ladder:
+    """The choices that are left for one set of weights. It takes the first, or stays float if there is none."""
+
+    def __init__(self, weights: Weights, choices: list[Choice], reason: str) -> None:
+        self.weights = weights
+        self.choices = choices
+        self.reason = reason
+        """Why it is less quantized than was asked for, or ""."""
+
+
+def takes_int4(weights: Weights) -> bool:
+    """Gather cannot read int4, and a short axis would need nearly a scale for each weight."""
+    return weights.node.op != "Gather" and weights.values.shape[weights.input_axis] >= THIN
+
+
+def ladders(
+    found: Sequence[Weights], statistics: Mapping[Weights, Statistics] | None, mode: str, bits: int
+) -> list[Ladder]:
+    """`mode` is "static", "dynamic" or "weights"."""
+    seen = statistics or {}
+    sizes = _shares({weights: weights.values.size for weights in found})
+    work = _shares({weights: seen[weights].products for weights in seen} if seen else sizes)
+    # Small layers are often the touchiest, and measuring each takes a run.
+    large = _bulk(sizes, 0.99 if statistics is None else 0.96)
+    able = [
+        each
+        for each in found
+        if isinstance(each, Layer) and (mode == "static" or (mode == "dynamic" and each.is_matrix))
+    ]
+    thick = [layer for layer in able if layer.group_channels >= THIN]
+    if sum(work[layer] for layer in thick) <= sum(work[layer] for layer in able) / 4:
+        thick = able
+    heavy = _bulk({layer: work[layer] for layer in thick}, 0.998)
+    # Weights that several nodes share get one set of codes, so those cannot depend on any one input.
+    uses = Counter(id(weights.values) for weights in found)
+    wanted: set[Weights] = set(able)
+
+    result = []
+    for weights in found:
+        if weights in seen and not seen[weights].rows:
+            result.append(Ladder(weights, [], "no sample reached it"))
+            continue
+        own = seen.get(weights) if uses[id(weights.values)] == 1 else None
+        forms: list[Form] = []
+        if weights in heavy:
+            forms.append(Static(weights, own, seen[weights]) if mode == "static" else Dynamic(weights, own))
+        if weights in large:
+            if bits == 4 and takes_int4(weights):
+                forms.append(Form(weights, own, 4))
+            forms.append(Table(weights) if weights.node.op == "Gather" else Form(weights, own))
+        choices = [
+            Choice(form, SIZE_WORTH * sizes[weights] * (1 - form.bits / 32) + (work[weights] if form.integer else 0))
+            for form in forms
+        ]
+        short = not forms or (weights in wanted and weights not in heavy)
+        result.append(Ladder(weights, choices, "little to gain" if short else ""))
+    return result
+
+
+def _shares(amounts: Mapping[Weights, float]) -> dict[Weights, float]:
+    total = sum(amounts.values()) or 1
+    return {weights: amount / total for weights, amount in amounts.items()}
+
+
+def _bulk(amounts: Mapping[Weights, float], share: float) -> set[Weights]:
+    """The fewest keys whose amounts make up this share of all, and any that are as large as the last of those."""
+    left, least = sum(amounts.values()) * share, float("inf")
+    for amount in sorted(amounts.values(), reverse=True):
+        if left <= 0:
+            break
+        left, least = left - amount, amount
+    return {key for key, amount in amounts.items() if amount >= least}
