@@ -29,6 +29,8 @@ FAMILIES = (
     "control",
     "logic",
     # What quantized models add.
+    "quantize",
+    "integer",
     # The rest.
     "recurrent",
     "search",
@@ -40,6 +42,7 @@ FAMILIES = (
     "grid_sample",
     "lrn",
     "stft",
+    "qlinear",
 )
 
 CUSTOM: dict[str, type[Operator]] = {}

@@ -14,6 +14,7 @@ from .folding import fold_constants
 from .identity import remove_identities
 from .normalizations import fuse_normalizations, fuse_softmax
 from .pointwise import factor_gates, merge_pointwise, pool_before_pointwise
+from .quantized import dequantize_weights
 from .rewrite import Rewriter
 
 Pass: TypeAlias = Callable[[Rewriter], None]
@@ -26,6 +27,7 @@ PORTABLE: tuple[Pass, ...] = (
     *REQUIRED,
     remove_identities,
     fold_constants,
+    dequantize_weights,
     merge_duplicates,
     fold_conv_affines,
     factor_gates,
