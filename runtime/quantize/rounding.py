@@ -11,7 +11,7 @@ from .layers import Layer, Weights
 
 HEADROOM = 1.25
 """An input's range, over the widest that calibration saw."""
-QUIET = 0.75
+QUIET = 0.5
 """No channel gets a narrower range than this quantile of the layer's: one that slept in calibration may wake."""
 INT4_BLOCK = 32
 _TINY = np.finfo(np.float32).tiny
