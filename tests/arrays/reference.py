@@ -25,10 +25,12 @@ def varied_rows(rng, columns, largest=1e4):
 
 
 def bounds(x):
-    """With -0 below +0."""
+    """With -0 below +0. On armv7, NumPy takes a subnormal float32 for zero when it compares."""
+    x = x.astype(np.float64)
     low, high = x.min(1, keepdims=True), x.max(1, keepdims=True)
     low = np.where(low == 0, np.where(np.signbit(x).any(1, keepdims=True), F(-0.0), F(0)), low)
-    return low, np.where(high == 0, np.where(np.signbit(x).all(1, keepdims=True), F(-0.0), F(0)), high)
+    high = np.where(high == 0, np.where(np.signbit(x).all(1, keepdims=True), F(-0.0), F(0)), high)
+    return low.astype(F), high.astype(F)
 
 
 def as_bytes(*fields):
