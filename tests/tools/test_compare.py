@@ -1,0 +1,43 @@
+import json
+import subprocess
+import sys
+from types import SimpleNamespace
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from tests.support import need
+from tools import chart, compare
+from tools.models import DETECTOR, ROOT
+
+
+def test_figures_and_their_chart():
+    need("onnxruntime")
+    sys.modules.setdefault("openvino.tools.ovc", None)
+    need("openvino")
+    command = [sys.executable, "-m", "tools.compare", DETECTOR, "--shape", "1x3x64x64", "--threads", "1", "--json"]
+    command += ["--rounds", "1", "--seconds", "0.01", "--new-sizes", "1"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    (model,) = report["models"]
+    (speed,) = model["speed"]
+    ms = speed["ms"]
+    assert speed["ratio"] == pytest.approx(ms["weebill"] / min(ms["onnxruntime"], ms["openvino"]))
+    assert speed["gflops"] > 0 and speed["fma_peak_gflops"] > 0
+    assert set(ms) == set(speed["new_size_ratio"]) == set(model["memory_mb"]) == set(model["cold_start_ms"])
+
+    svg = ElementTree.fromstring(chart.draw(report))
+    bars = [float(bar.get("width")) for bar in svg.findall("{*}rect") if bar.get("y") not in (None, "14")]
+    assert len(bars) == 9
+    assert bars[:3] == pytest.approx([chart.LONGEST * time / max(ms.values()) for time in ms.values()], abs=0.1)
+
+
+def test_a_wrong_answer_is_not_timed():
+    processes = {
+        name: SimpleNamespace(first={"outputs": [np.array([value])]})
+        for name, value in {"weebill": 1.01, "onnxruntime": 1.0}.items()
+    }
+    with pytest.raises(RuntimeError, match=r"differs from onnxruntime's by 0\.01"):
+        compare.check_outputs(compare.Work("model", DETECTOR, {}, 2e-3), processes)
