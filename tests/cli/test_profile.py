@@ -1,0 +1,30 @@
+import json
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from tools.models import DETECTOR
+from weebill.onnx.reader import read_model
+
+
+def test_steps_operators_and_trace(weebill):
+    figures = json.loads(weebill.ok("profile --shape 1x3x64x64 --runs 3 --json --trace t.json", DETECTOR))
+    steps, operators = figures["steps"], figures["operators"]
+    convolutions = [step for step in steps if step["operator"] == "Conv"]
+    nodes, named = read_model(DETECTOR).graph.nodes, {name for step in steps for name in step["node"].split(", ")}
+    assert {node.name for node in nodes if node.op == "Conv"} <= named <= {"output", *(node.name for node in nodes)}
+    assert any(step["gflops"] for step in convolutions)
+    assert all(step["kernel"] for step in steps)
+    assert sum(step["share"] for step in steps) == pytest.approx(1)
+    assert sum(row["ms"] for row in operators) == pytest.approx(figures["total_ms"])
+    events = json.loads(Path("t.json").read_text())["traceEvents"]
+    assert len(events) == len(steps)
+    assert all(a["ts"] + a["dur"] <= b["ts"] + 0.01 for a, b in pairwise(events))
+
+
+def test_the_tables(weebill):
+    steps, operators, total = weebill.ok("profile two.onnx --shape 4x4 --runs 2 --top 1").split("\n\n")
+    assert len(steps.splitlines()) == 2
+    assert "Add" in operators
+    assert "2 runs on a 4x4, b 4x4" in total
