@@ -109,6 +109,7 @@ cdef class MatMul(Kernel):
         cdef float[::1] y = floats(call.operands[Y]), a = floats(call.operands[A]), b = floats(call.operands[B])
         cdef float[::1] addend = floats(call.operands[ADDEND]), bias = floats(call.operands[BIAS])
         cdef Py_ssize_t done = 0
+        cdef Block slab
         cdef GemmCall g
         memset(&g, 0, sizeof(g))
         g.rows, g.columns = rows, min(self.width, self.columns - column)
@@ -123,21 +124,11 @@ cdef class MatMul(Kernel):
                 g.b, g.b_stride = &b[at[B] + column * self.depth + done * self.width], self.width
                 g.ahead, g.ahead_bytes = g.b + g.depth * self.width, self.slab * self.width * sizeof(float)
             else:
-                self.pack(&g, &b[at[B] + done * self.b_down + column * self.b_across], <float*>call.scratch.data)
+                slab = Block(&b[at[B] + done * self.b_down + column * self.b_across], self.b_down, self.b_across)
+                if not use_in_place(&g, &slab, self.gemm.lanes):
+                    pack_panel(&g, &slab, <float*>call.scratch.data, self.width, self.transpose)
             done += g.depth
             if done == self.depth:
                 g.epilogue = self.epilogue
             self.gemm.panel(&g)
             g.bias, g.addend, g.addend_stride = NULL, g.c, g.c_stride
-
-    cdef void pack(self, GemmCall* g, const float* b, float* room) noexcept nogil:
-        """Give the call a slab of B: where it is, if it has whole vectors and is small or hardly reused."""
-        cdef Py_ssize_t row
-        g.b, g.b_stride = room, self.width
-        if self.b_across != 1:
-            self.transpose.block(room, self.width, b, self.b_across, g.columns, g.depth)
-        elif g.columns % self.gemm.lanes == 0 and (g.rows <= 16 or g.depth <= 64):
-            g.b, g.b_stride = b, self.b_down
-        else:
-            for row in range(g.depth):
-                memcpy(room + row * self.width, b + row * self.b_down, g.columns * sizeof(float))

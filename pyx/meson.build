@@ -21,6 +21,7 @@ declarations = [
   'pixels',
   'window',
   'gemm',
+  'reduce_tiles',
   'stream',
   'transpose',
   'unary',

@@ -2,25 +2,8 @@
 
 cimport cython
 
+from weebill._kernels.reduce_tiles cimport ReduceBlock, ReduceTiles, Standard
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats
-
-
-cdef extern from "reduce.h" nogil:
-    struct ReduceBlock "reduce_block":
-        const float* x
-        Py_ssize_t rows, stride, count
-        const float* centre
-        int kind, fresh
-
-    struct ReduceTiles "reduce_tiles":
-        void (*whole)(float* y, const ReduceBlock* block) noexcept nogil
-        void (*columns)(float* y, const ReduceBlock* block) noexcept nogil
-        void (*softmax)(float* y, const float* x, Py_ssize_t count) noexcept nogil
-        void (*log_softmax)(float* y, const float* x, Py_ssize_t count) noexcept nogil
-        void (*normalize)(
-            float* y, const float* x, Py_ssize_t count, int centred, float epsilon, const float* scale,
-            const float* bias
-        ) noexcept nogil
 
 include "axes.pxi"
 
@@ -123,20 +106,19 @@ cdef class Rows(Kernel):
         self.flops = 6.0 * self.outer.size * count
         self.cost = (20 + 0.3 * count) * self.outer.size
         self.rows = take_axis(&self.outer, 0)
-        self.span = max(1, TASK_FLOATS // (count + 64))
+        self.span = max(1, TASK_FLOATS // count)
         self.spans = ceil_div(self.rows.size, self.span)
         self.tasks = self.outer.size * self.spans
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef float[::1] y = floats(call.operands[0]), x = floats(call.operands[1])
         cdef Py_ssize_t[MOST_OPERANDS] at
-        cdef Py_ssize_t row, first = index % self.spans * self.span
+        cdef Py_ssize_t first = index % self.spans * self.span, rows = min(self.span, self.rows.size - first)
         locate(&self.outer, index // self.spans, at)
-        for row in range(first, min(first + self.span, self.rows.size)):
-            self.map(call, &y[at[0] + row * self.rows.strides[0]], &x[at[1] + row * self.rows.strides[1]])
+        self.map(call, &y[at[0] + first * self.rows.strides[0]], &x[at[1] + first * self.rows.strides[1]], rows)
         return 0
 
-    cdef void map(self, const Call* call, float* y, const float* x) noexcept nogil:
+    cdef void map(self, const Call* call, float* y, const float* x, Py_ssize_t rows) noexcept nogil:
         pass
 
 
@@ -150,11 +132,11 @@ cdef class Softmax(Rows):
         Rows.__init__(self, isa, *rows)
         self.name, self.logarithm = "softmax", logarithm
 
-    cdef void map(self, const Call* call, float* y, const float* x) noexcept nogil:
+    cdef void map(self, const Call* call, float* y, const float* x, Py_ssize_t rows) noexcept nogil:
         if self.logarithm:
-            self.tiles.log_softmax(y, x, self.count)
+            self.tiles.log_softmax(y, self.rows.strides[0], x, self.rows.strides[1], rows, self.count)
         else:
-            self.tiles.softmax(y, x, self.count)
+            self.tiles.softmax(y, self.rows.strides[0], x, self.rows.strides[1], rows, self.count)
 
 
 @cython.final
@@ -168,7 +150,8 @@ cdef class Normalize(Rows):
         Rows.__init__(self, isa, *rows)
         self.name, self.centred, self.epsilon = "normalize", centred, epsilon
 
-    cdef void map(self, const Call* call, float* y, const float* x) noexcept nogil:
-        self.tiles.normalize(
-            y, x, self.count, self.centred, self.epsilon, <float*>call.operands[2].data, <float*>call.operands[3].data
+    cdef void map(self, const Call* call, float* y, const float* x, Py_ssize_t rows) noexcept nogil:
+        cdef Standard how = Standard(
+            self.centred, self.epsilon, <float*>call.operands[2].data, <float*>call.operands[3].data
         )
+        self.tiles.normalize(y, self.rows.strides[0], x, self.rows.strides[1], rows, self.count, &how)

@@ -10,6 +10,7 @@ INLINE vec combine(const int kind, vec a, vec b) {
     case BINARY_DIV: return v_div(a, b);
     case BINARY_MAX: return v_maximum(a, b);
     case BINARY_MIN: return v_minimum(a, b);
+    case BINARY_OVERRIDE: return v_if_less(b, v_splat(INFINITY), b, a);
     default: return v_if_less(a, v_zero(), v_mul(a, b), a);
     }
 }
@@ -51,6 +52,7 @@ static void block(int kind, const struct block *y, const struct block *a, const 
         CASE(BINARY_MAX);
         CASE(BINARY_MIN);
         CASE(BINARY_PRELU);
+        CASE(BINARY_OVERRIDE);
     }
 }
 

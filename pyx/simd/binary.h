@@ -5,7 +5,16 @@
 #include <stddef.h>
 
 /* As in ops/expression.py. */
-enum binary_kind { BINARY_ADD, BINARY_SUB, BINARY_MUL, BINARY_DIV, BINARY_MAX, BINARY_MIN, BINARY_PRELU };
+enum binary_kind {
+    BINARY_ADD,
+    BINARY_SUB,
+    BINARY_MUL,
+    BINARY_DIV,
+    BINARY_MAX,
+    BINARY_MIN,
+    BINARY_PRELU,
+    BINARY_OVERRIDE, /* b, but a where b is +infinity */
+};
 
 /* Element (r, c) is data[r * stride + c * step]. */
 struct block {

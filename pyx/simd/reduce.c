@@ -2,6 +2,7 @@
 
 #include "reduce.h"
 
+enum { GROUP = 8 };
 enum { CHAINS = 4 }; /* independent running results, to hide the latency of an addition */
 
 /* x in the first n lanes, and `rest` in the others. */
@@ -97,16 +98,17 @@ INLINE void exp_below(vec *x, const int n, vec top) {
 }
 
 /* A NaN that this misses still reaches the sum of the powers. */
-INLINE vec largest(const float *x, ptrdiff_t count) {
+INLINE float largest(const float *x, ptrdiff_t count) {
     vec top = v_splat(x[0]), other = top;
     ptrdiff_t i = 0;
     for (; i + 2 * VL <= count; i += 2 * VL) top = v_max(top, v_load(x + i)), other = v_max(other, v_load(x + i + VL));
     for (; i < count; i += VL) top = v_max(top, first_lanes(v_load_upto(x + i, count - i), count - i, top));
-    return v_splat(v_largest(v_max(top, other)));
+    return v_largest(v_max(top, other));
 }
 
-static void softmax(float *y, const float *x, ptrdiff_t count) {
-    vec top = largest(x, count), sum = v_zero();
+/* Stores exp(x - top), and returns the sum. */
+INLINE float powers(float *y, const float *x, ptrdiff_t count, vec top) {
+    vec sum = v_zero();
     ptrdiff_t i = 0;
     for (; i + ABREAST * VL <= count; i += ABREAST * VL) {
         vec e[ABREAST];
@@ -122,13 +124,32 @@ static void softmax(float *y, const float *x, ptrdiff_t count) {
         v_store_upto(y + i, e, count - i);
         sum = v_add(sum, first_lanes(e, count - i, v_zero()));
     }
-    vec scale = v_splat(1 / v_total(sum));
-    for (i = 0; i < count; i += VL) v_store_upto(y + i, v_mul(v_load_upto(y + i, count - i), scale), count - i);
+    return v_total(sum);
+}
+
+/* Short rows go through each pass in groups: one alone would mostly wait for its totals and their division. */
+#define EACH_GROUP(n) for (ptrdiff_t first = 0, n = count > 512 ? 1 : GROUP; first < rows; first += n)
+#define EACH_ROW(r, n) for (ptrdiff_t r = first; r < first + n && r < rows; r++)
+
+static void softmax(ROWS_TO_ROWS) {
+    float each[GROUP] = {0};
+    EACH_GROUP(n) {
+        EACH_ROW(r, n) each[r - first] = largest(x + r * x_stride, count);
+        EACH_ROW(r, n)
+            each[r - first] = 1 / powers(y + r * y_stride, x + r * x_stride, count, v_splat(each[r - first]));
+        EACH_ROW(r, n) {
+            float *row = y + r * y_stride;
+            vec scale = v_splat(each[r - first]);
+            ptrdiff_t i = 0;
+            for (; i + VL <= count; i += VL) v_store(row + i, v_mul(v_load(row + i), scale));
+            if (i < count) v_store_part(row + i, v_mul(v_load_part(row + i, count - i), scale), count - i);
+        }
+    }
 }
 
 /* The maximum's own power, 1, is summed apart, so that the logarithm of a probability near 1 keeps its digits. */
-static void log_softmax(float *y, const float *x, ptrdiff_t count) {
-    vec top = largest(x, count), ones = v_zero(), rest = v_zero();
+static void log_softmax_row(float *y, const float *x, ptrdiff_t count) {
+    vec top = v_splat(largest(x, count)), ones = v_zero(), rest = v_zero();
     for (ptrdiff_t i = 0; i < count; i += VL) {
         vec value = v_load_upto(x + i, count - i), e = value;
         exp_below(&e, 1, top);
@@ -141,16 +162,29 @@ static void log_softmax(float *y, const float *x, ptrdiff_t count) {
         v_store_upto(y + i, v_sub(v_sub(v_load_upto(x + i, count - i), top), shift), count - i);
 }
 
-static void normalize(float *y, const float *x, ptrdiff_t count, int centred, float epsilon, const float *scale,
-                      const float *bias) {
-    vec mean = v_splat(centred ? v_total(fold(REDUCE_SUM, x, count, v_zero())) / count : 0);
-    vec factor = v_splat(1 / sqrtf(v_total(fold(REDUCE_SQUARES, x, count, mean)) / count + epsilon));
-    for (ptrdiff_t i = 0; i < count; i += VL) {
-        const ptrdiff_t n = count - i;
-        vec value = v_mul(v_sub(v_load_upto(x + i, n), mean), factor);
-        if (scale) value = v_mul(value, v_load_upto(scale + i, n));
-        if (bias) value = v_add(value, v_load_upto(bias + i, n));
-        v_store_upto(y + i, value, n);
+static void log_softmax(ROWS_TO_ROWS) {
+    for (ptrdiff_t r = 0; r < rows; r++) log_softmax_row(y + r * y_stride, x + r * x_stride, count);
+}
+
+static void normalize(ROWS_TO_ROWS, const struct standard *standard) {
+    const struct standard s = *standard;
+    float means[GROUP] = {0}, factors[GROUP] = {0};
+    EACH_GROUP(n) {
+        if (s.centred)
+            EACH_ROW(r, n) means[r - first] = v_total(fold(REDUCE_SUM, x + r * x_stride, count, v_zero())) / count;
+        EACH_ROW(r, n) {
+            float squares = v_total(fold(REDUCE_SQUARES, x + r * x_stride, count, v_splat(means[r - first])));
+            factors[r - first] = 1 / sqrtf(squares / count + s.epsilon);
+        }
+        EACH_ROW(r, n) {
+            const vec mean = v_splat(means[r - first]), factor = v_splat(factors[r - first]);
+            for (ptrdiff_t i = 0; i < count; i += VL) {
+                vec value = v_mul(v_sub(v_load_upto(x + r * x_stride + i, count - i), mean), factor);
+                if (s.scale) value = v_mul(value, v_load_upto(s.scale + i, count - i));
+                if (s.bias) value = v_add(value, v_load_upto(s.bias + i, count - i));
+                v_store_upto(y + r * y_stride + i, value, count - i);
+            }
+        }
     }
 }
 

@@ -22,15 +22,22 @@ struct reduce_block {
     int kind, fresh;     /* unless fresh, y holds the result of earlier blocks */
 };
 
+/* (x - mean) / sqrt(variance + epsilon) * scale + bias. Unless `centred`, the mean is taken as 0. */
+struct standard {
+    int centred;
+    float epsilon;
+    const float *scale, *bias; /* either may be NULL */
+};
+
+/* From `rows` rows of `count` floats to as many. y may be x. */
+#define ROWS_TO_ROWS float *y, ptrdiff_t y_stride, const float *x, ptrdiff_t x_stride, ptrdiff_t rows, ptrdiff_t count
+
 struct reduce_tiles {
     void (*whole)(float *y, const struct reduce_block *block);   /* to one float */
     void (*columns)(float *y, const struct reduce_block *block); /* to `count` floats */
-    /* In the rest, y may be x. */
-    void (*softmax)(float *y, const float *x, ptrdiff_t count);
-    void (*log_softmax)(float *y, const float *x, ptrdiff_t count);
-    /* (x - mean) / sqrt(variance + epsilon) * scale + bias. Unless `centred`, the mean is taken as 0. */
-    void (*normalize)(float *y, const float *x, ptrdiff_t count, int centred, float epsilon, const float *scale,
-                      const float *bias); /* either may be NULL */
+    void (*softmax)(ROWS_TO_ROWS);
+    void (*log_softmax)(ROWS_TO_ROWS);
+    void (*normalize)(ROWS_TO_ROWS, const struct standard *standard);
 };
 
 #endif

@@ -26,3 +26,16 @@ class Recurrence(Kernel):
         clip: float,
         functions: tuple[tuple[int, float, float], ...],
     ) -> None: ...
+
+class Attention(Kernel):
+    def __init__(
+        self,
+        isa: Isa,
+        shape: Shape,
+        strides: tuple[Shape, ...],
+        sizes: Shape,
+        widths: Shape,
+        scale: float,
+        kinds: tuple[int, ...],
+        clears_nan: bool,
+    ) -> None: ...

@@ -23,6 +23,7 @@ FAMILIES = (
     "softmax",
     # What sequence models add.
     "matmul",
+    "attention",
     "gather",
     "generate",
     "pad",

@@ -9,7 +9,7 @@ from ..graph import Node, Shape
 from ..tensor import FLOAT, Tensor
 
 LOAD, UNARY, BINARY, SELECT = range(4)
-ADD, SUB, MUL, DIV, MAX, MIN, PRELU = range(7)
+ADD, SUB, MUL, DIV, MAX, MIN, PRELU, OVERRIDE = range(8)  # as in simd/binary.h
 MOST_LEAVES = 7
 LONG_PROGRAM = 32
 

@@ -15,9 +15,23 @@ from .base import Operator, Type
 from .expression import ADD, Extensible, Function, apply, broadcast_shape, combine
 
 
-def _has_dense_rows(x: Tensor) -> bool:
+def has_dense_rows(x: Tensor) -> bool:
     """What the kernel asks of each operand."""
     return (x.strides[-1] == 1 or x.shape[-1] == 1) and min(x.strides) >= 0
+
+
+def right_operand(builder: Builder, b: Tensor) -> Tensor:
+    """B as the kernels can pack it: with a stride of 1 along its rows or its columns."""
+    if not has_dense_rows(b) and (b.strides[-2] != 1 or min(b.strides) < 0):
+        b = builder.dense(b)
+    return b.view(b.shape, (*b.strides[:-1], 1)) if b.shape[-1] == 1 else b
+
+
+def new_product(builder: Builder, shape: Shape, b: Tensor) -> Tensor:
+    """A result that lies like B. Attention's heads are then side by side in each row, as they were in its values."""
+    if b.strides[-1] != 1 or b.shape[:-2] != shape[:-2]:
+        return builder.new(FLOAT, shape)
+    return builder.new(FLOAT, shape, (*[axis for axis in b.order() if axis < len(shape) - 1], len(shape) - 1))
 
 
 class Product(Extensible):
@@ -47,7 +61,7 @@ class Product(Extensible):
         if self.function[0] or self.affine or addend.shape[-1:] != shape[-1:] or (self.addend and not is_bias):
             return False
         addend = builder.stored(addend)
-        if not _has_dense_rows(addend):
+        if not has_dense_rows(addend):
             return False
         if is_bias:
             self.bias = addend
@@ -57,13 +71,10 @@ class Product(Extensible):
 
     def emit(self, builder: Builder, tensor: Tensor, destination: Tensor | None) -> Tensor:
         shape, a, b = tensor.shape, self.a, self.b
-        if destination is not None and _has_dense_rows(destination):
+        if destination is not None and has_dense_rows(destination):
             y = destination
-        elif self.b_strides is not None and self.b_strides[1] == 1 and b.shape[:-2] == shape[:-2]:
-            # Attention's heads are then side by side in each row, as they were in its values.
-            y = builder.new(FLOAT, shape, (*[axis for axis in b.order() if axis < len(shape) - 1], len(shape) - 1))
         else:
-            y = builder.new(FLOAT, shape)
+            y = builder.new(FLOAT, shape) if self.b_strides is None else new_product(builder, shape, b)
         rows, depth = shape[:-1], a.shape[-1]
         matrices = b.broadcast(rows[:-1] + b.shape[-2:]).strides[:-2]
         strides = y.strides, a.broadcast((*rows, depth)).strides, (*matrices, 0), (self.addend or y).strides
@@ -82,7 +93,7 @@ def multiply(builder: Builder, a: Tensor, b: Tensor, transposed: bool = False) -
     kept = [*[-2][: a.ndim - 1], *[-1][: b.ndim - 1]]  # a vector's axis is missing from the result
     if a.ndim == 1:
         a = a.broadcast((1, *a.shape))
-    if not _has_dense_rows(a):
+    if not has_dense_rows(a):
         a = builder.dense(a)
     stack, ndim = b.shape[:-2], max(2, b.ndim)
     view = b.shape if b.ndim > 1 else (*b.shape, 1)
@@ -95,9 +106,8 @@ def multiply(builder: Builder, a: Tensor, b: Tensor, transposed: bool = False) -
     else:
         b = builder.stored(b)
         b = b.transpose(order) if b.ndim > 1 else b.view(view, (*b.strides, 1))
-        if not _has_dense_rows(b) and (b.strides[-2] != 1 or min(b.strides) < 0):
-            b = builder.dense(b)
-        b_strides = b.strides[-2], 1 if columns == 1 else b.strides[-1]
+        b = right_operand(builder, b)
+        b_strides = b.strides[-2:]
     y = Tensor(FLOAT, (*broadcast_shape(a.shape[:-2], stack), a.shape[-2], columns))
     y.pending = Product(builder, a, b, b_strides, width)
     return y if len(kept) == 2 else builder.stored(y).transpose([*range(y.ndim - 2), *kept])

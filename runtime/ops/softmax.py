@@ -35,12 +35,14 @@ def check_floats(x: Tensor) -> None:
 
 
 class Softmax(Operator):
-    names = ("Softmax", "LogSoftmax")
+    """The flat forms are those before opset 13, in which a row is all the axes from `axis` on."""
+
+    names = ("Softmax", "LogSoftmax", "weebill.FlatSoftmax", "weebill.FlatLogSoftmax")
     attributes = {"axis": -1}
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
-        """Before opset 13, a row is all the axes from `axis` on."""
+        """The result is portable. A pass makes it one node again."""
         if opset >= 13 or target < 13 or node.attrs.get("axis") == -1:
             return [node]
         cls(node)
@@ -52,16 +54,20 @@ class Softmax(Operator):
             Node("Reshape", [result, shape], node.outputs, {"allowzero": 1} if target >= 14 else {}, node.name),
         ]
 
+    def _axes(self, ndim: int) -> Shape:
+        axis = axis_index(self.attrs["axis"], ndim)
+        return tuple(range(axis, ndim)) if "Flat" in self.node.op else (axis,)
+
     def infer(self, x: Tensor) -> Type:
         check_floats(x)
-        axis_index(self.attrs["axis"], x.ndim)
+        self._axes(x.ndim)
         return x.dtype, x.shape
 
     def evaluate(self, x: Array) -> Any:
-        axis = self.attrs["axis"]
+        axis = self._axes(x.ndim)
         x = x - x.max(axis, keepdims=True, initial=-np.inf)
         powers = np.exp(x)
-        if self.node.op == "Softmax":
+        if "Log" not in self.node.op:
             return powers / powers.sum(axis, keepdims=True)
         # The maximum's own power is summed apart, so that the logarithm of a probability near 1 keeps its digits.
         ones, rest = (powers.sum(axis, keepdims=True, where=where) for where in (x == 0, x != 0))
@@ -70,6 +76,6 @@ class Softmax(Operator):
     def plan(self, builder: Builder, x: Tensor) -> "Tensor | list[Tensor]":
         if x.dtype != FLOAT or 0 in x.shape:
             return self.plan_numpy(builder, x)
-        y, x, rows = as_rows(builder, x, (axis_index(self.attrs["axis"], x.ndim),))
-        builder.step(builder.descriptor(kernels.Softmax, self.node.op == "LogSoftmax", *rows), y, x, in_place=True)
+        y, x, rows = as_rows(builder, x, self._axes(x.ndim))
+        builder.step(builder.descriptor(kernels.Softmax, "Log" in self.node.op, *rows), y, x, in_place=True)
         return y

@@ -6,6 +6,7 @@ from typing import TypeAlias
 from ..errors import ModelError, WeebillError, blame
 from ..graph import Graph
 from .activations import fuse_activations
+from .attention import fuse_attention
 from .casts import simplify_casts
 from .conv_affine import fold_conv_affines
 from .duplicates import merge_duplicates
@@ -42,6 +43,7 @@ FUSING: tuple[Pass, ...] = (
     fuse_activations,
     fuse_normalizations,
     fuse_softmax,
+    fuse_attention,
     # Epilogues, and rewrites of convolutions.
 )
 """These may add the runtime's own forms, in the domain "weebill"."""

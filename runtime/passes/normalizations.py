@@ -31,6 +31,14 @@ def fuse_normalizations(graph: Rewriter) -> None:
 
 
 def fuse_softmax(graph: Rewriter) -> None:
+    for inner in graph.nodes("Softmax", "LogSoftmax"):
+        node = graph.sole_reader(inner.outputs[0], "Reshape") if inner.attrs.get("axis", -1) in (-1, 1) else None
+        flatten = graph.sole_producer(inner.inputs[0], "Flatten")
+        if node is not None and flatten is not None and node.inputs[0] == inner.outputs[0]:
+            shape = graph.producer(node.inputs[1], "Shape")
+            if shape is not None and shape.inputs == flatten.inputs and not shape.attrs:
+                attrs = {"axis": flatten.attrs.get("axis", 1)}
+                graph.replace(node, Node(f"weebill.Flat{inner.op}", flatten.inputs, node.outputs, attrs, inner.name))
     if not graph.has("ReduceMax"):
         return
     shifted = ("Sub", "x", ("ReduceMax:top", "x", "top axes"))

@@ -88,21 +88,21 @@ def test_what_follows_joins_the_product(rng, after, steps, depth):
     assert_close(run(model, feed)[0], run(build(nodes, feed, [n.outputs[0] for n in nodes], constants), feed)[-1])
 
 
-def test_attention_copies_nothing(rng):
+def test_products_of_heads_copy_nothing(rng):
     feed = {name: normal(rng, 2, 10, 3, 8) for name in "qkv"}
     nodes = [
         node("Transpose", "q", "qt", perm=[0, 2, 1, 3]),
         node("Transpose", "k", "kt", perm=[0, 2, 3, 1]),
         node("Transpose", "v", "vt", perm=[0, 2, 1, 3]),
         node("MatMul", "qt kt", "scores"),
-        node("Softmax", "scores", "p"),
+        node("Exp", "scores", "p"),
         node("MatMul", "p vt", "heads"),
         node("Transpose", "heads", "y", perm=[0, 2, 1, 3]),
     ]
     model = build(nodes, feed, "y")
-    assert kernels_of(model, feed) == ["matmul", "softmax", "matmul"]
+    assert kernels_of(model, feed) == ["matmul", "matmul"]
     p = np.exp(np.einsum("bqhd,bkhd->bhqk", feed["q"], feed["k"]))
-    assert_close(run(model, feed)[0], np.einsum("bhqk,bkhd->bqhd", p / p.sum(3, keepdims=True), feed["v"]))
+    assert_close(run(model, feed)[0], np.einsum("bhqk,bkhd->bqhd", p, feed["v"]))
 
 
 def test_integers():

@@ -1,0 +1,64 @@
+"""A product, scalings and masks, a softmax and another product become one node."""
+
+from math import inf
+
+from ..graph import Node
+from .rewrite import Rewriter
+
+MOST_CHANGES = 4
+
+
+def fuse_attention(graph: Rewriter) -> None:
+    _drop_expansions(graph)
+    for softmax in graph.nodes("Softmax", "weebill.FlatSoftmax"):
+        before = _scores(graph, softmax.inputs[0], MOST_CHANGES)
+        after = _weighting(graph, softmax) if before else None
+        if not before or not after:
+            continue
+        nodes, last = [*before, softmax, *after], after[-1]
+        made = [node.outputs[0] for node in nodes]
+        others = [name for node in nodes[1:-1] for name in node.inputs if name not in made]
+        inputs = [*nodes[0].inputs, last.inputs[1], *others]
+        numbers = {name: str(number) for number, name in enumerate(inputs + made)}
+        parts = [Node(n.op, [numbers[name] for name in n.inputs], n.outputs, n.attrs, n.name) for n in nodes]
+        attrs = {"nodes": tuple(parts), "changes": len(before) - 1}
+        graph.replace(last, Node("weebill.Attention", inputs, last.outputs, attrs, softmax.name))
+
+
+def _drop_expansions(graph: Rewriter) -> None:
+    """A mask need not be expanded to the shape of the scores, which would be a second reader of them."""
+    for where in graph.nodes("Where"):
+        expand = graph.producer(where.inputs[0], "Expand")
+        shape = graph.producer(expand.inputs[1], "Shape") if expand else None
+        if expand and shape and not shape.attrs and shape.inputs[0] in where.inputs[1:]:
+            graph.set_input(where, 0, expand.inputs[0])
+
+
+def _scores(graph: Rewriter, name: str, room: int) -> list[Node] | None:
+    """The nodes from a MatMul to `name`, if each has no other reader than the next."""
+    node = graph.sole_producer(name, "MatMul", "Add", "Sub", "Mul", "Div", "Where")
+    if node is None or node.op == "MatMul":
+        return None if node is None or node.inputs[1] in graph.constants else [node]
+    if node.op == "Where":
+        fills = [graph.scalar(other, 4) for other in node.inputs[:0:-1]]
+        sources = [x for x, fill in zip(node.inputs[1:], fills, strict=True) if fill is not None and fill < inf]
+    else:
+        sources = node.inputs if node.op in ("Add", "Mul") else node.inputs[:1]
+    for source in sources if room else ():
+        if nodes := _scores(graph, source, room - 1):
+            return [*nodes, node]
+    return None
+
+
+def _weighting(graph: Rewriter, softmax: Node) -> list[Node] | None:
+    """The nodes from a softmax to the MatMul by the values. PyTorch clears the NaN of rows that are masked whole."""
+    name, nodes = softmax.outputs[0], []
+    readers = sorted(graph.readers(name), key=lambda node: node.op)
+    if [node.op for node in readers] == ["IsNaN", "Where"] and not graph.is_output(name):
+        where = readers[1]
+        if graph.match(where, ("Where", ("IsNaN", "p"), 0, "p")) and graph.home(where) is graph.home(softmax):
+            name, nodes = where.outputs[0], readers
+    last = graph.sole_reader(name, "MatMul")
+    if last is None or last.inputs[0] != name or last.inputs[1] in graph.constants:
+        return None
+    return [*nodes, last]
