@@ -29,6 +29,8 @@ def blame(culprit: object, error: Exception, default: type[WeebillError] = Input
         return type(error)(f"{culprit}: {error}")
     if isinstance(error, MemoryError):
         return MemoryLimitError(f"{culprit}: out of memory. {error}".rstrip())
+    if isinstance(error, OverflowError) and "ssize_t" in str(error):
+        return MemoryLimitError(f"{culprit}: a size or a stride is more than this system can address")
     return default(f"{culprit}: {printable(str(error), 400) or type(error).__name__}")
 
 

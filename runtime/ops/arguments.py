@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import limits
-from ..errors import InputError, UnsupportedError, printable, show_shape
+from ..errors import InputError, MemoryLimitError, UnsupportedError, printable, show_shape
 from ..graph import Array, Node, Shape
 from ..tensor import Tensor
 from .base import Editor, axis_index
@@ -44,6 +44,8 @@ def checked_shape(sizes: Iterable[int]) -> Shape:
     if len(shape) > limits.RANK:
         raise UnsupportedError(f"the result has {len(shape):,} dimensions, and the limit is {limits.RANK}")
     if shape and (min(shape) < 0 or prod(filter(None, shape)) > sys.maxsize):
+        if min(shape) >= 0 and prod(filter(None, shape)) < 1 << 63:
+            raise MemoryLimitError(f"shape {show_shape(shape)} is more than a 32-bit system can address")
         raise InputError(f"shape {show_shape(shape)} is impossible")
     return shape
 
