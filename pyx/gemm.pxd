@@ -11,6 +11,7 @@ cdef extern from "gemm.h" nogil:
         Py_ssize_t a_stride, a_line_stride, tap_count, depth
         const float* b
         Py_ssize_t b_stride
+        int fold, resume
         float* c
         Py_ssize_t c_stride, c_line_stride, line, rows, columns
         const float* bias
@@ -24,6 +25,36 @@ cdef extern from "gemm.h" nogil:
         int lanes
         int[3] rows
         void (*panel)(const GemmCall* call) noexcept nogil
+
+
+cdef enum:
+    BLOCK_BYTES = 32768
+
+
+cdef inline void multiply_in_blocks(const GemmTiles* tiles, GemmCall whole) noexcept nogil:
+    """A deep panel, some rows of B at a time, so that they and those being fetched ahead stay in the cache.
+
+    Each block resumes the sums where the last one left them, so the result is that of one call.
+    """
+    cdef GemmCall call = whole
+    cdef Py_ssize_t rows = BLOCK_BYTES // sizeof(float) // whole.b_stride // 16 * 16
+    cdef Py_ssize_t tap = 0, k = 0, tap_count = whole.tap_count if whole.taps else 1
+    cdef bint last = False
+    call.addend, call.epilogue.kind, call.epilogue.affine = NULL, 0, False
+    while not last:
+        call.a, call.taps = whole.a + k, whole.taps + tap if whole.taps else NULL
+        call.depth = whole.depth - k if whole.depth - k < 2 * rows else rows
+        call.tap_count = max(1, min(rows // whole.depth, tap_count - tap))
+        call.ahead_bytes = call.tap_count * call.depth * call.b_stride * sizeof(float)
+        k += call.depth
+        if k == whole.depth:
+            k, tap = 0, tap + call.tap_count
+        last = tap == tap_count
+        call.ahead = whole.ahead if last else <const void*>(<const char*>call.b + call.ahead_bytes)
+        if last:
+            call.addend, call.epilogue = whole.addend, whole.epilogue
+        tiles.panel(&call)
+        call.b, call.resume = <const float*>call.ahead, True
 
 
 cdef inline void multiply(
@@ -50,5 +81,8 @@ cdef inline void multiply_part(
         call.addend = whole.addend + start if whole.addend else NULL
         call.columns = min(width, stop - start)
         call.ahead = call.b + depth * width
-        tiles.panel(&call)
+        if call.ahead_bytes > 3 * BLOCK_BYTES and call.rows > 1 and call.fold < 2 and call.addend != call.c:
+            multiply_in_blocks(tiles, call)
+        else:
+            tiles.panel(&call)
         start += width

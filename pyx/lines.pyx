@@ -52,16 +52,17 @@ cdef class Lines(Stage):
 
 @cython.final
 cdef class Load(Lines):
-    """Operand: a tensor to assign, add or multiply, with each pixel repeated as in nearest upsampling.
+    """Operands: a tensor to assign, add or multiply, with each pixel repeated as in nearest upsampling; a gate or none.
 
     Its five strides are for image, space and channel. Either its channels are adjacent, or it is only assigned, as it
-    is, and its pixels are adjacent.
+    is, and its pixels are adjacent. `spec.gate` is the gate's stride from image to image, or None.
     """
 
     cdef const PixelsTiles* tiles
     cdef const TransposeTiles* transpose
     cdef Py_ssize_t[5] strides
     cdef Py_ssize_t[3] repeat
+    cdef Py_ssize_t gate_stride
     cdef int combination
 
     def __init__(self, Isa isa, spec, epilogue):
@@ -70,15 +71,16 @@ cdef class Load(Lines):
         self.repeat = spec.repeat
         self.combination = spec.combination
         self.name = ("load", "add", "multiply")[self.combination]
-        self.operand_count = 1
+        self.gate_stride = spec.gate or 0
+        self.operand_count = 2
         self.by_pixel = self.repeat[0] > 1
         if self.strides[4] != 1:
             self.transpose = <const TransposeTiles*>isa.tiles("transpose")
-        elif spec.repeat == (1, 1, 1) and not (self.epilogue.kind or self.epilogue.affine):
+        elif spec.repeat == (1, 1, 1) and spec.gate is None and not (self.epilogue.kind or self.epilogue.affine):
             self.source = spec.strides[:4]
 
     cdef void visit(self, const Band* band, const Line* line) noexcept nogil:
-        cdef float[::1] source = floats(band.operands[0])
+        cdef float[::1] source = floats(band.operands[0]), gate = floats(band.operands[1])
         cdef const float* x = &source[
             band.image * self.strides[0]
             + line.row // self.repeat[0] * self.strides[1]
@@ -98,7 +100,10 @@ cdef class Load(Lines):
             line.channels,
             self.combination,
             self.epilogue,
+            NULL,
         )
+        if band.operands[1].data:
+            call.gate = &gate[band.image * self.gate_stride + line.channel - self.first]
         self.tiles.combine(&call)
 
 
@@ -120,7 +125,7 @@ cdef class Map(Lines):
     cdef void visit(self, const Band* band, const Line* line) noexcept nogil:
         cdef Py_ssize_t pixel, pitch = self.y.pitch[line.axis]
         cdef CombineCall call = CombineCall(
-            line.y, line.y, pitch, pitch, line.pixels, 1, line.channels, COMBINE_ASSIGN, self.epilogue
+            line.y, line.y, pitch, pitch, line.pixels, 1, line.channels, COMBINE_ASSIGN, self.epilogue, NULL
         )
         # The gaps between the pixels of a link in the scratch are nobody's, so one long row can run through them.
         cdef bint whole = line.channels == self.y.channels and (pitch == line.channels or self.y.in_scratch)

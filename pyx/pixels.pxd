@@ -16,6 +16,7 @@ cdef extern from "pixels.h" nogil:
         Py_ssize_t x_stride, y_stride, pixels, repeat, channels
         int combination
         Epilogue epilogue
+        const float* gate
 
     struct WindowCall "window_call":
         const float* x

@@ -126,18 +126,18 @@ cdef class Window(Stage):
 
 @cython.final
 cdef class Dense(Window):
-    """Operands: weights in panels `spec.width` wide, a matrix for each group; the bias; a tensor to add.
+    """Operands: weights in panels of `spec.width` and `spec.fold`, a matrix a group; the bias; a tensor to add.
 
     The last two may be omitted. `spec.addend` holds the addend's strides from image to image and from pixel to pixel.
     """
 
     cdef const GemmTiles* tiles
-    cdef Py_ssize_t groups, width, addend_image, addend_pixel
+    cdef Py_ssize_t groups, width, fold, addend_image, addend_pixel
     cdef Py_ssize_t joined  # neighbouring taps that are one piece of x, and go to the tile as one
 
     def __init__(self, Isa isa, spec, epilogue):
         self.tiles = <const GemmTiles*>isa.tiles("gemm")
-        self.groups, self.width, self.weight_bytes = spec.groups, spec.width, spec.weight_bytes
+        self.groups, self.width, self.fold, self.weight_bytes = spec.groups, spec.width, spec.fold, spec.weight_bytes
         self.addend_image, self.addend_pixel = spec.addend
         self.name = "deconvolution" if self.transposed else "gemm"
         self.operand_count = 3
@@ -172,7 +172,8 @@ cdef class Dense(Window):
         call.a_stride, call.a_line_stride = sweep.x_stride, sweep.x_line_stride
         call.c_stride, call.c_line_stride = sweep.y_stride, sweep.y_line_stride
         call.line, call.rows = sweep.pixels, sweep.lines * sweep.pixels
-        call.b_stride, call.addend_stride, call.epilogue = self.width, self.addend_pixel, self.epilogue
+        call.b_stride, call.fold = self.width, self.fold
+        call.addend_stride, call.epilogue = self.addend_pixel, self.epilogue
         for group in range(self.groups):
             call.a = &x[sweep.x + group * depth]
             call.b = &weights[group * matrix] + sweep.phase.first_tap * depth * self.width
@@ -221,3 +222,28 @@ cdef class Channelwise(Window):
         call.reduction, call.epilogue = self.reduction, self.epilogue
         if not (self.reads_vectors and self.y.size[2] > 1 and self.tiles.slide(&call, self.kernel[2], self.strides[2])):
             self.tiles.window(&call)
+
+
+@cython.final
+cdef class Spread(Window):
+    """Deals a pixel's channels out to the phases of a deconvolution whose kernel is its stride. Operand: a bias.
+
+    It has no epilogue.
+    """
+
+    def __init__(self, Isa isa, spec, epilogue):
+        self.name = "spread"
+        self.operand_count = 1
+        self.column_unit = 0
+
+    cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil:
+        cdef float[::1] x = floats(band.x.memory), y = floats(band.y.memory), bias = floats(band.operands[0])
+        cdef Py_ssize_t line, channel, pixel, source, target, x_stride = sweep.x_stride, y_stride = sweep.y_stride
+        cdef float offset
+        for line in range(sweep.lines):
+            for channel in range(self.y.channels):
+                source = sweep.x + line * sweep.x_line_stride + sweep.phase.first_tap * self.y.channels + channel
+                target = sweep.y + line * sweep.y_line_stride + channel
+                offset = bias[channel] if band.operands[0].data else 0
+                for pixel in range(sweep.pixels):
+                    y[target + pixel * y_stride] = x[source + pixel * x_stride] + offset

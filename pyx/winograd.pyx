@@ -34,7 +34,7 @@ cdef class Winograd(Stage):
 
     cdef const WinogradTiles* tiles
     cdef const GemmTiles* gemm
-    cdef Py_ssize_t width, cache_bytes, block, pitch, input_plane, output_plane
+    cdef Py_ssize_t width, fold, cache_bytes, block, pitch, output_pitch, input_plane, output_plane
 
     def __init__(self, Isa isa, spec, epilogue):
         cdef int axis
@@ -43,6 +43,7 @@ cdef class Winograd(Stage):
         for axis in range(0, 3, 2):
             self.reach[axis] = Reach(1, -spec.window.pads[axis], 2 - spec.window.pads[axis], 1, 4)
         self.width = self.column_unit = spec.width
+        self.fold = spec.fold
         self.weight_bytes, self.cache_bytes = spec.weight_bytes, isa.cache_bytes
         self.name = "winograd"
         self.operand_count = 2
@@ -52,13 +53,14 @@ cdef class Winograd(Stage):
     cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
         self.pitch = round_up(self.x.channels, self.gemm.lanes)
         self.pitch += LINE if self.pitch % 256 == 0 else 0
+        self.output_pitch = round_up(self.width, self.gemm.lanes)
         # Weights that do not stay in the cache are read once a block, so their blocks are long.
         self.block = self.cache_bytes // 8 // (POINTS * 4 * (self.pitch + self.width)) // 8 * 8
         self.block = 64 if self.weight_bytes > self.cache_bytes // 2 else min(max(self.block, 16), 48)
         self.block = min(self.block, ceil_div(most_rows, 4) * ceil_div(self.y.size[2], 4))
         # An odd number of cache lines apart, the 36 points fall into different sets.
         self.input_plane = round_up(self.block * self.pitch, 2 * LINE) + LINE
-        self.output_plane = round_up(self.block * self.width, 2 * LINE) + LINE
+        self.output_plane = round_up(self.block * self.output_pitch, 2 * LINE) + LINE
         self.scratch_bytes = POINTS * 4 * (self.input_plane + self.output_plane)
         return 0
 
@@ -98,7 +100,7 @@ cdef class Winograd(Stage):
         memset(&call, 0, sizeof(call))
         call.rows, call.depth = count, depth
         call.columns = round_up(min(self.width, band.last - column), self.gemm.lanes)
-        call.a_stride, call.b_stride, call.c_stride = self.pitch, self.width, self.width
+        call.a_stride, call.b_stride, call.c_stride, call.fold = self.pitch, self.width, self.output_pitch, self.fold
         call.ahead_bytes = depth * self.width * sizeof(float)
         for point in range(POINTS):
             call.a = &scratch[point * self.input_plane]
@@ -120,7 +122,7 @@ cdef class Winograd(Stage):
                 self.y.pitch[2],
                 band.stop - row,
                 self.y.size[2] - pixel,
-                &scratch[POINTS * self.input_plane + tile * self.width],
+                &scratch[POINTS * self.input_plane + tile * self.output_pitch],
                 self.output_plane,
                 min(self.width, band.last - column),
                 &bias[column] if band.operands[1].data else NULL,

@@ -47,21 +47,26 @@ struct progress {
     struct prefetch prefetch;
 };
 
-/* `mr` rows from `row` on, by `nv` vectors. Rows past the last are computed from the first, and not stored. */
-INLINE void tile(const struct gemm_call *g, ptrdiff_t row, struct progress *p, const int mr, const int nv) {
-    const ptrdiff_t last = g->rows - 1, tail = g->columns - (nv - 1) * VL;
-    vec sum[MOST_ROWS * GEMM_VECTORS];
-    UNROLL for (int v = 0; v < nv; v++) {
-        vec bias = g->bias ? v_load_upto(g->bias + v * VL, v < nv - 1 ? VL : tail) : v_zero();
-        UNROLL for (int r = 0; r < mr; r++) sum[r * nv + v] = bias;
+/* Adds the products of `fold` columns of A, from k on, and as many interleaved rows of B. */
+INLINE void step(vec *sum, const float **a, ptrdiff_t k, const float *b, const int mr, const int nv, const int fold) {
+    vec w[GEMM_VECTORS];
+    UNROLL for (int v = 0; v < nv; v++) w[v] = v_load(b + v * VL);
+    UNROLL for (int r = 0; r < mr; r++) {
+        vec x = fold == 4 ? v_splat_4(a[r] + k) : fold == 2 ? v_splat_2(a[r] + k) : v_splat(a[r][k]);
+        UNROLL for (int v = 0; v < nv; v++) sum[r * nv + v] = v_fma(w[v], x, sum[r * nv + v]);
     }
+}
+
+/* Adds the products of the next `mr` rows of A, of which `valid` exist, and `nv` vectors of B. */
+INLINE void accumulate(const struct gemm_call *g, vec *sum, ptrdiff_t valid, struct progress *p, const int mr,
+                       const int nv, const int fold) {
     const float *a[MOST_ROWS];
     ptrdiff_t at[MOST_ROWS];
-    advance(&p->a, at, mr, g->rows - row, g->a_stride, g->a_line_stride, g->line);
+    advance(&p->a, at, mr, valid, g->a_stride, g->a_line_stride, g->line);
     UNROLL for (int r = 0; r < mr; r++) a[r] = g->a + at[r];
 
     const float *b = g->b;
-    const ptrdiff_t b_stride = g->b_stride;
+    const ptrdiff_t b_stride = fold > 1 ? nv * VL : g->b_stride;
     uintptr_t ahead = p->prefetch.next;
     ptrdiff_t tap = 0;
     do {
@@ -69,9 +74,13 @@ INLINE void tile(const struct gemm_call *g, ptrdiff_t row, struct progress *p, c
         const ptrdiff_t end = k + g->depth;
         ROLLED for (; k < end - 3; k += 4) {
             quad four[MOST_ROWS];
-            UNROLL for (int r = 0; r < mr; r++) four[r] = q_load(a[r] + k);
             UNROLL for (int i = 0; i < LINES_AHEAD; i++) __builtin_prefetch((const void *)(ahead + i * LINE), 0, 2);
             ahead += p->prefetch.step;
+            if (fold > 1) {
+                UNROLL for (int i = 0; i < 4; i += fold, b += b_stride) step(sum, a, k + i, b, mr, nv, fold);
+                continue;
+            }
+            UNROLL for (int r = 0; r < mr; r++) four[r] = q_load(a[r] + k);
             UNROLL for (int lane = 0; lane < 4; lane++, b += b_stride) {
                 vec w[GEMM_VECTORS];
                 UNROLL for (int v = 0; v < nv; v++) w[v] = v_load(b + v * VL);
@@ -80,29 +89,55 @@ INLINE void tile(const struct gemm_call *g, ptrdiff_t row, struct progress *p, c
                         sum[r * nv + v] = v_fma_lane(w[v], four[r], lane, sum[r * nv + v]);
             }
         }
-        ROLLED for (; k < end; k++, b += b_stride) {
-            vec w[GEMM_VECTORS];
-            UNROLL for (int v = 0; v < nv; v++) w[v] = v_load(b + v * VL);
-            UNROLL for (int r = 0; r < mr; r++)
-                UNROLL for (int v = 0; v < nv; v++) sum[r * nv + v] = v_fma(w[v], v_splat(a[r][k]), sum[r * nv + v]);
-        }
+        ROLLED for (; k < end; k += fold, b += b_stride) step(sum, a, k, b, mr, nv, fold);
     } while (++tap < g->tap_count);
     p->prefetch.next = ahead;
+}
+
+/* `mr` rows from `row` on, by `nv` vectors of B. Rows past the last are computed from the first, and not stored. */
+INLINE void tile(const struct gemm_call *g, ptrdiff_t row, struct progress *p, const int mr, const int nv,
+                 const int fold) {
+    const int wide = (nv + fold - 1) / fold; /* vectors of C */
+    const ptrdiff_t valid = g->rows - row, tail = g->columns - (wide - 1) * VL;
+    float *const c = g->c;
+    ptrdiff_t at[MOST_ROWS];
+    vec sum[MOST_ROWS * GEMM_VECTORS], bias[GEMM_VECTORS];
+    if (fold > 1) {
+        UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = v_zero();
+        accumulate(g, sum, valid, p, mr, nv, fold);
+    }
+    UNROLL for (int v = 0; v < wide; v++)
+        bias[v] = g->bias ? v_load_upto(g->bias + v * VL, v < wide - 1 ? VL : tail) : v_zero();
+    if (fold > 1) {
+        UNROLL for (int r = 0; r < mr; r++)
+            UNROLL for (int v = 0; v < wide; v++) {
+                vec x = v_add_pairs(sum[r * nv + 2 * v], sum[r * nv + (2 * v + 1 < nv ? 2 * v + 1 : 2 * v)]);
+                sum[r * wide + v] = v_add(bias[v], fold == 4 ? v_add_pairs(x, x) : x);
+            }
+    } else {
+        UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = bias[i % nv];
+        if (g->resume) {
+            struct cursor ahead = p->c;
+            advance(&ahead, at, mr, valid, g->c_stride, g->c_line_stride, g->line);
+            UNROLL for (int i = 0; i < mr * nv; i++)
+                sum[i] = v_load_upto(c + at[i / nv] + i % nv * VL, i % nv < nv - 1 ? VL : tail);
+        }
+        accumulate(g, sum, valid, p, mr, nv, fold);
+    }
 
     if (g->addend) {
         UNROLL for (int r = 0; r < mr; r++) {
-            const float *addend = g->addend + (row + r < last ? row + r : last) * g->addend_stride;
-            UNROLL for (int v = 0; v < nv; v++)
-                sum[r * nv + v] = v_add(sum[r * nv + v], v_load_upto(addend + v * VL, v < nv - 1 ? VL : tail));
+            const float *addend = g->addend + (r < valid ? row + r : row) * g->addend_stride;
+            UNROLL for (int v = 0; v < wide; v++)
+                sum[r * wide + v] = v_add(sum[r * wide + v], v_load_upto(addend + v * VL, v < wide - 1 ? VL : tail));
         }
     }
-    finish(&g->epilogue, sum, mr * nv);
-    float *const base = g->c;
-    advance(&p->c, at, mr, g->rows - row, g->c_stride, g->c_line_stride, g->line);
+    finish(&g->epilogue, sum, mr * wide);
+    advance(&p->c, at, mr, valid, g->c_stride, g->c_line_stride, g->line);
     UNROLL for (int r = 0; r < mr; r++) {
-        if (r && row + r > last) break;
-        float *c = base + at[r];
-        UNROLL for (int v = 0; v < nv; v++) v_store_upto(c + v * VL, sum[r * nv + v], v < nv - 1 ? VL : tail);
+        if (r && r >= valid) break;
+        UNROLL for (int v = 0; v < wide; v++)
+            v_store_upto(c + at[r] + v * VL, sum[r * wide + v], v < wide - 1 ? VL : tail);
     }
 }
 
@@ -114,23 +149,30 @@ INLINE struct prefetch plan_prefetch(const struct gemm_call *g, int mr) {
     return (struct prefetch){(uintptr_t)g->ahead, step < LINES_AHEAD * LINE ? step : LINES_AHEAD * LINE};
 }
 
-#define PANEL(nv, mr)                                                       \
-    NOINLINE void panel_##nv(const struct gemm_call *g) {                   \
-        struct cursor start = {0, g->line ? g->line : PTRDIFF_MAX};         \
-        struct progress p = {start, start, plan_prefetch(g, mr)};           \
-        ptrdiff_t row = 0;                                                  \
-        for (; g->rows - row > mr / 2; row += mr) tile(g, row, &p, mr, nv); \
-        if (mr > 3 && g->rows - row > 1)                                    \
-            tile(g, row, &p, mr / 2, nv);                                   \
-        else if (row < g->rows)                                             \
-            tile(g, row, &p, 1, nv);                                        \
-    }
-PANEL(1, ROWS_1)
-PANEL(2, ROWS_2)
-PANEL(3, ROWS_3)
+INLINE void tiles(const struct gemm_call *g, const int mr, const int nv, const int fold) {
+    struct cursor start = {0, g->line ? g->line : PTRDIFF_MAX};
+    struct progress p = {start, start, plan_prefetch(g, mr)};
+    ptrdiff_t row = 0;
+    for (; g->rows - row > (fold > 1 ? 0 : mr / 2); row += mr) tile(g, row, &p, mr, nv, fold);
+    if (fold == 1 && mr > 3 && g->rows - row > 1)
+        tile(g, row, &p, mr / 2, nv, fold);
+    else if (fold == 1 && row < g->rows)
+        tile(g, row, &p, 1, nv, fold);
+}
+
+NOINLINE void panel_1(const struct gemm_call *g) { tiles(g, ROWS_1, 1, 1); }
+NOINLINE void panel_2(const struct gemm_call *g) { tiles(g, ROWS_2, 2, 1); }
+NOINLINE void panel_3(const struct gemm_call *g) { tiles(g, ROWS_3, 3, 1); }
+NOINLINE void folded_quarter(const struct gemm_call *g) { tiles(g, ROWS_1, 1, 4); }
+NOINLINE void folded_half(const struct gemm_call *g) { tiles(g, ROWS_1, 1, 2); }
+NOINLINE void folded_three_halves(const struct gemm_call *g) { tiles(g, ROWS_3, 3, 2); }
 
 static void panel(const struct gemm_call *g) {
-    if (g->rows > 0) (g->columns > 2 * VL ? panel_3 : g->columns > VL ? panel_2 : panel_1)(g);
+    if (g->rows <= 0) return;
+    if (g->fold > 1)
+        (g->fold == 4 ? folded_quarter : g->b_stride > VL ? folded_three_halves : folded_half)(g);
+    else
+        (g->columns > 2 * VL ? panel_3 : g->columns > VL ? panel_2 : panel_1)(g);
 }
 
 TILES(gemm) = {VL, {ROWS_1, ROWS_2, ROWS_3}, panel};

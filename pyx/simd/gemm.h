@@ -18,6 +18,10 @@ struct gemm_call {
     ptrdiff_t a_stride, a_line_stride, tap_count, depth;
     const float *b; /* tap_count * depth rows, each readable up to a whole number of vectors */
     ptrdiff_t b_stride;
+    /* 0, or 2 or 4 for a B so narrow that it would leave lanes empty: so many of its rows are interleaved, to share the
+     * vectors. `depth` is a multiple of it, and fold * b_stride is one vector; or three, at a fold of 2. */
+    int fold;
+    int resume; /* the sums start from C, not from the bias */
     float *c;
     ptrdiff_t c_stride, c_line_stride, line;
     ptrdiff_t rows, columns; /* columns <= GEMM_VECTORS * lanes */

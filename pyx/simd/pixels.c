@@ -2,41 +2,54 @@
 
 #include "pixels.h"
 
-INLINE void combine_vectors(const struct combine_call *c, float *y, const float *x, ptrdiff_t tail, const int count,
-                            const int combination, const int plain) {
+enum form { PLAIN, GATED, ANY };
+
+INLINE void combine_vectors(const struct combine_call *c, float *y, const float *x, ptrdiff_t at, ptrdiff_t tail,
+                            const int count, const int combination, const enum form form) {
     vec value[4];
     UNROLL for (int i = 0; i < count; i++) {
-        value[i] = v_load_upto(x + i * VL, tail);
-        if (combination == COMBINE_ADD) value[i] = v_add(v_load_upto(y + i * VL, tail), value[i]);
-        if (combination == COMBINE_MULTIPLY) value[i] = v_mul(v_load_upto(y + i * VL, tail), value[i]);
+        value[i] = v_load_upto((combination == COMBINE_ASSIGN ? x : y) + at + i * VL, tail);
+        if (form == GATED || (form == ANY && c->gate))
+            value[i] = v_mul(value[i], v_load_upto(c->gate + at + i * VL, tail));
+        if (combination == COMBINE_ADD) value[i] = v_add(value[i], v_load_upto(x + at + i * VL, tail));
+        if (combination == COMBINE_MULTIPLY) value[i] = v_mul(value[i], v_load_upto(x + at + i * VL, tail));
     }
-    if (!plain) finish(&c->epilogue, value, count);
-    UNROLL for (int i = 0; i < count; i++) v_store_upto(y + i * VL, value[i], tail);
+    if (form == ANY) finish(&c->epilogue, value, count);
+    UNROLL for (int i = 0; i < count; i++) v_store_upto(y + at + i * VL, value[i], tail);
 }
 
-INLINE void combine_as(const struct combine_call *call, const int combination, const int plain) {
+INLINE void combine_as(const struct combine_call *call, const int combination, const enum form form) {
     const struct combine_call c = *call;
     const float *x = c.x;
     float *y = c.y;
     for (ptrdiff_t pixel = 0, left = c.repeat; pixel < c.pixels; pixel++, y += c.y_stride) {
         ptrdiff_t i = 0;
-        for (; i + 4 * VL <= c.channels; i += 4 * VL) combine_vectors(&c, y + i, x + i, VL, 4, combination, plain);
-        ROLLED for (; i + VL <= c.channels; i += VL) combine_vectors(&c, y + i, x + i, VL, 1, combination, plain);
-        if (i < c.channels) combine_vectors(&c, y + i, x + i, (c.channels - i) % VL, 1, combination, plain);
+        for (; i + 4 * VL <= c.channels; i += 4 * VL) combine_vectors(&c, y, x, i, VL, 4, combination, form);
+        ROLLED for (; i + VL <= c.channels; i += VL) combine_vectors(&c, y, x, i, VL, 1, combination, form);
+        if (i < c.channels) combine_vectors(&c, y, x, i, (c.channels - i) % VL, 1, combination, form);
         if (!--left) left = c.repeat, x += c.x_stride;
     }
 }
 
+INLINE void combine_by(const struct combine_call *c, const int combination) {
+    if (c->epilogue.kind || c->epilogue.affine)
+        combine_as(c, combination, ANY);
+    else if (combination != COMBINE_MULTIPLY && c->gate)
+        combine_as(c, combination, GATED);
+    else
+        combine_as(c, combination, PLAIN);
+}
+
 static void combine(const struct combine_call *call) {
     struct combine_call c = *call;
-    if (c.repeat == 1 && c.x_stride == c.channels && c.y_stride == c.channels) c.channels *= c.pixels, c.pixels = 1;
-    int plain = !c.epilogue.kind && !c.epilogue.affine;
+    if (c.repeat == 1 && c.x_stride == c.channels && c.y_stride == c.channels && !c.gate)
+        c.channels *= c.pixels, c.pixels = 1;
     if (c.combination == COMBINE_ASSIGN)
-        plain ? combine_as(&c, COMBINE_ASSIGN, 1) : combine_as(&c, COMBINE_ASSIGN, 0);
+        combine_by(&c, COMBINE_ASSIGN);
     else if (c.combination == COMBINE_ADD)
-        plain ? combine_as(&c, COMBINE_ADD, 1) : combine_as(&c, COMBINE_ADD, 0);
+        combine_by(&c, COMBINE_ADD);
     else
-        plain ? combine_as(&c, COMBINE_MULTIPLY, 1) : combine_as(&c, COMBINE_MULTIPLY, 0);
+        combine_by(&c, COMBINE_MULTIPLY);
 }
 
 enum { SPAN = 8 };

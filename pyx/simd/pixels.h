@@ -8,13 +8,15 @@
 
 enum combination { COMBINE_ASSIGN, COMBINE_ADD, COMBINE_MULTIPLY };
 
-/* y = epilogue(x), epilogue(y + x) or epilogue(y * x) on a line of pixels. Each pixel of x serves `repeat` of y. */
+/* y = epilogue(x), epilogue(y + x) or epilogue(y * x) on a line of pixels. Each pixel of x serves `repeat` of y.
+ * A gate, one factor a channel, makes the first two epilogue(x * gate) and epilogue(y * gate + x). */
 struct combine_call {
     const float *x; /* it may be y */
     float *y;
     ptrdiff_t x_stride, y_stride, pixels, repeat, channels;
     int combination;
     struct epilogue epilogue;
+    const float *gate; /* or NULL */
 };
 
 enum reduction { REDUCE_WEIGHTED, REDUCE_SUM, REDUCE_MAX };

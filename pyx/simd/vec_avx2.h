@@ -32,6 +32,17 @@ INLINE vec v_if_less(vec a, vec b, vec x, vec y) { return _mm256_blendv_ps(y, x,
 INLINE vec v_min(vec a, vec b) { return _mm256_min_ps(a, b); }
 INLINE vec v_max(vec a, vec b) { return _mm256_max_ps(a, b); }
 
+INLINE vec v_splat_2(const float *p) {
+    double pair;
+    memcpy(&pair, p, sizeof pair);
+    return _mm256_castpd_ps(_mm256_set1_pd(pair));
+}
+INLINE vec v_splat_4(const float *p) { return _mm256_broadcast_ps((const void *)p); }
+INLINE vec v_add_pairs(vec a, vec b) {
+    vec sums = _mm256_add_ps(_mm256_shuffle_ps(a, b, 0x88), _mm256_shuffle_ps(a, b, 0xdd));
+    return _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(sums), 0xd8));
+}
+
 INLINE float v_total(vec x) {
     __m128 half = _mm_add_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
     half = _mm_add_ps(half, _mm_movehl_ps(half, half));

@@ -26,6 +26,18 @@ INLINE vec v_if_less(vec a, vec b, vec x, vec y) {
 INLINE vec v_min(vec a, vec b) { return _mm512_min_ps(a, b); }
 INLINE vec v_max(vec a, vec b) { return _mm512_max_ps(a, b); }
 
+INLINE vec v_splat_2(const float *p) {
+    double pair;
+    memcpy(&pair, p, sizeof pair);
+    return _mm512_castpd_ps(_mm512_set1_pd(pair));
+}
+INLINE vec v_splat_4(const float *p) { return _mm512_broadcast_f32x4(_mm_loadu_ps(p)); }
+INLINE vec v_add_pairs(vec a, vec b) {
+    const ivec even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+    const ivec odd = _mm512_setr_epi32(1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
+    return _mm512_add_ps(_mm512_permutex2var_ps(a, even, b), _mm512_permutex2var_ps(a, odd, b));
+}
+
 INLINE float v_total(vec x) { return _mm512_reduce_add_ps(x); }
 INLINE float v_largest(vec x) { return _mm512_reduce_max_ps(x); }
 

@@ -39,6 +39,12 @@ INLINE vec v_if_less(vec a, vec b, vec x, vec y) {
 INLINE vec v_min(vec a, vec b) { return v_if_less(a, b, a, b); }
 INLINE vec v_max(vec a, vec b) { return v_if_less(b, a, a, b); }
 
+/* The two or four floats at p, repeated. */
+INLINE vec v_splat_2(const float *p) { return (vec){p[0], p[1], p[0], p[1]}; }
+INLINE vec v_splat_4(const float *p) { return v_load(p); }
+/* The sums of neighbouring lanes: those of a, then those of b. */
+INLINE vec v_add_pairs(vec a, vec b) { return (vec){a[0], a[2], b[0], b[2]} + (vec){a[1], a[3], b[1], b[3]}; }
+
 /* Across the lanes. */
 INLINE float v_total(vec x) { return (x[0] + x[2]) + (x[1] + x[3]); }
 INLINE float v_largest(vec x) {

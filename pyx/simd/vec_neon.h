@@ -31,6 +31,13 @@ INLINE vec v_abs(vec x) { return vabsq_f32(x); }
 INLINE vec v_min(vec a, vec b) { return vminq_f32(a, b); }
 INLINE vec v_max(vec a, vec b) { return vmaxq_f32(a, b); }
 
+INLINE vec v_splat_2(const float *p) { return vcombine_f32(vld1_f32(p), vld1_f32(p)); }
+INLINE vec v_splat_4(const float *p) { return vld1q_f32(p); }
+INLINE vec v_add_pairs(vec a, vec b) {
+    float32x4x2_t sorted = vuzpq_f32(a, b);
+    return vaddq_f32(sorted.val[0], sorted.val[1]);
+}
+
 /* Four floats in a register, and a * q[lane] + c. */
 #define V_LANES
 typedef float32x4_t quad;

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from .._kernels import chain as kernel
 from .._kernels.lines import Load, Map, Store
-from .._kernels.window import Dense
+from .._kernels.window import Dense, Spread
 from ..builder import Builder
 from ..graph import Node, Shape
 from ..tensor import FLOAT, Tensor, channels_last
@@ -31,6 +31,7 @@ class LoadSpec(NamedTuple):
     strides: Shape
     repeat: Shape = (1, 1, 1)
     combination: int = ASSIGN
+    gate: int | None = None
 
 
 class MapSpec(NamedTuple):
@@ -51,6 +52,12 @@ class Stage:
         self.spec = spec
         self.operands = operands
         self.epilogue = PLAIN
+
+    def finishes(self, channels: int) -> bool:
+        """Whether it can apply an epilogue to all the channels of its link."""
+        if self.kind not in (Load, Map):
+            return self.kind is not Spread
+        return bool(self.spec[:2] == (0, channels) and (self.kind is Map or self.spec.strides[4] == 1))
 
 
 class Link(NamedTuple):
@@ -80,6 +87,10 @@ def _strides(x: Tensor) -> Shape:
 def _has_adjacent_pixels(x: Tensor) -> bool:
     _, depth, width = spatial(x.shape[2:])
     return _strides(x)[1 if depth == 1 == width else 3] == 1
+
+
+def _is_gate(spec: LoadSpec) -> bool:
+    return spec.combination == MULTIPLY and spec.strides[1:4] == (0, 0, 0)
 
 
 def has_adjacent_channels(x: Tensor) -> bool:
@@ -122,7 +133,20 @@ class Chain(Extensible):
 
     def combine(self, x: Tensor, combination: int) -> None:
         """Assign, add or multiply a stored tensor of the last link's shape."""
-        self._append(Stage(Load, LoadSpec(0, x.shape[1], _strides(x), (1, 1, 1), combination), x))
+        self._load(LoadSpec(0, x.shape[1], _strides(x), (1, 1, 1), combination), x)
+
+    def _load(self, spec: LoadSpec, x: Tensor) -> None:
+        """A factor for each channel shares one pass with the load before it, or with a sum after it."""
+        stages = self.links[-1].stages
+        last = stages[-1] if stages and stages[-1].kind is Load and stages[-1].epilogue == PLAIN else None
+        if last and last.spec[:2] == spec[:2] and last.spec.gate is None and last.spec.strides[4] == 1:
+            if last.spec.combination == ASSIGN and _is_gate(spec):
+                last.spec, last.operands = last.spec._replace(gate=spec.strides[0]), (last.operands[0], x)
+                return
+            if _is_gate(last.spec) and spec.combination == ADD:
+                last.spec, last.operands = spec._replace(gate=last.spec.strides[0]), (x, last.operands[0])
+                return
+        self._append(Stage(Load, spec, x, None))
 
     def _append(self, stage: Stage) -> None:
         self.links[-1].stages.append(stage)
@@ -156,11 +180,7 @@ class Chain(Extensible):
         kind, alpha, beta = function
         link = self.links[-1]
         stage = link.stages[-1]
-        # A load of some of the channels, or one that transposes, has no epilogue for the whole link.
-        usable = stage.kind not in (Load, Map) or (
-            stage.spec.last - stage.spec.first == link.channels and (stage.kind is Map or stage.spec.strides[4] == 1)
-        )
-        if kind > AFFINE or not usable or (kind != AFFINE and stage.epilogue != PLAIN):
+        if kind > AFFINE or not stage.finishes(link.channels) or (kind != AFFINE and stage.epilogue != PLAIN):
             if self.stage_count >= MOST_STAGES:
                 return False
             stage = Stage(Map, MapSpec(0, link.channels, *(function if kind > AFFINE else (0, 0.0, 0.0))))
@@ -185,8 +205,8 @@ class Chain(Extensible):
         if isinstance(other, Chain) and x.shape == shape:
             if other.stage_count == 1 and other.links[0].stages[0].epilogue == PLAIN:
                 load = other.links[0].stages[0]
-                if load.spec.strides[4] == 1:
-                    self._append(Stage(Load, load.spec._replace(combination=combination), *load.operands))
+                if load.spec.strides[4] == 1 and load.spec.gate is None and load.operands[0] is not None:
+                    self._load(load.spec._replace(combination=combination), load.operands[0])
                     return True
             if len(self.links) == 1 < len(other.links):
                 return False  # the other has more to gain from going on

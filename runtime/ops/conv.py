@@ -5,18 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._kernels.window import Channelwise, Dense
+from .._kernels.window import Channelwise, Dense, Spread
 from .._kernels.winograd import Winograd
 from ..builder import Builder
 from ..errors import InputError, ModelError, show_shape
 from ..graph import Array, Node, Shape
-from ..panels import Panels, panel_width
+from ..panels import Panels
 from ..tensor import Tensor
 from .arguments import checked_shape
 from .base import Type
 from .chain import PASS_COST, Stage, is_image
 from .chaining import chain_to_extend
-from .conv_weights import Phased, Transformed
+from .conv_weights import Folded, Phased, Transformed, choose_panels
 from .window import Window, Windowed
 
 WEIGHTED, SUM, MAX = range(3)
@@ -28,6 +28,7 @@ class DenseSpec(NamedTuple):
     window: Window
     groups: int
     width: int
+    fold: int
     weight_bytes: int
     addend: tuple[int, int] = (0, 0)
 
@@ -105,6 +106,8 @@ class Conv(Windowed):
         bias = bias and builder.dense(bias)
         flops = 2.0 * shape[0] * prod((x.shape if window.transposed else shape)[2:]) * weights.size
         lanes = builder.isa.lanes
+        if window.transposed and self._is_narrow(window, x.shape, shape, lanes):
+            return self._all_phases(builder, window, shape, flops, x, weights, bias)
         if self.groups == x.shape[1] == shape[1] > 1:
             stage, cost = self._depthwise(builder, window, weights, bias), flops / (3 * lanes)
         elif self._suits_winograd(window, weights, shape):
@@ -116,8 +119,9 @@ class Conv(Windowed):
         chain.extend(self.node, stage, shape, cost + PASS_COST * prod(shape) + weight_bytes / 40, flops)
         return chain.tensor(shape)
 
-    def _packed(self, builder: Builder, window: Window, weights: Tensor, panels: Panels) -> Tensor:
-        return builder.packed(weights, Phased(panels, *window[:3]) if window.transposed else panels)
+    def _packed(self, builder: Builder, window: Window, weights: Tensor, panels: Panels, fold: int = 1) -> Tensor:
+        layout = Phased(panels, *window[:3]) if window.transposed else panels
+        return builder.packed(weights, Folded(layout, fold) if fold > 1 else layout)
 
     def _depthwise(self, builder: Builder, window: Window, weights: Tensor, bias: Tensor | None) -> Stage:
         channels, taps = self.groups, prod(window.kernel)
@@ -129,10 +133,39 @@ class Conv(Windowed):
         taken, given = self.channels(weights.shape)
         depth, columns, taps = taken // self.groups, given // self.groups, prod(window.kernel)
         view = (self.groups, weights.shape[0] // self.groups, weights.shape[1], taps)
-        width = panel_width(builder.isa.lanes, columns)
+        width, fold = choose_panels(builder.isa.lanes, columns, depth)
         panels = Panels(width, taps * depth, columns, view, (0, 3, 1, 2) if window.transposed else (0, 3, 2, 1))
-        packed = self._packed(builder, window, weights, panels)
-        return Stage(Dense, DenseSpec(window.for_chain(), self.groups, width, packed.buffer.nbytes), packed, bias, None)
+        packed = self._packed(builder, window, weights, panels, fold)
+        spec = DenseSpec(window.for_chain(), self.groups, width, fold, packed.buffer.nbytes)
+        return Stage(Dense, spec, packed, bias, None)
+
+    def _is_narrow(self, window: Window, x: Shape, y: Shape, lanes: int) -> bool:
+        """Whether each pixel becomes a block of its own, of so few channels that one phase would leave lanes empty."""
+        blocks = window.kernel == window.strides and max(window.dilations) == 1 and not any(window.pads)
+        return blocks and self.groups == 1 and 2 * y[1] <= lanes and tuple(window.spans(x[2:])) == y[2:]
+
+    def _all_phases(
+        self,
+        builder: Builder,
+        window: Window,
+        shape: Shape,
+        flops: float,
+        x: Tensor,
+        weights: Tensor,
+        bias: Tensor | None,
+    ) -> Tensor:
+        """One pointwise product for all the phases of a narrow deconvolution, whose results are then spread out."""
+        taken, given, taps = x.shape[1], shape[1], prod(window.kernel)
+        width, fold = choose_panels(builder.isa.lanes, taps * given, taken)
+        ones = (1, 1, 1)
+        pointwise = Window(ones, ones, ones, (0, 0, 0))
+        panels = Panels(width, taken, taps * given, (taken, given, taps), (0, 2, 1))
+        packed = self._packed(builder, pointwise, weights, panels, fold)
+        stage = Stage(Dense, DenseSpec(pointwise, 1, width, fold, packed.buffer.nbytes), packed, None, None)
+        chain = chain_to_extend(builder, x)
+        chain.extend(self.node, stage, (shape[0], taps * given, *x.shape[2:]), flops / (7 * min(width, 16)), flops)
+        chain.extend(None, Stage(Spread, ChannelwiseSpec(window.for_chain(), SUM), bias), shape, prod(shape) / 2, 0)
+        return chain.tensor(shape)
 
     def _suits_winograd(self, window: Window, weights: Tensor, shape: Shape) -> bool:
         """It must have enough channels to pay for its transforms, and enough tiles for its larger weights."""
@@ -142,9 +175,9 @@ class Conv(Windowed):
         return weights.shape[1] >= 16 and shape[1] >= 8 and tiles >= 12 and 8 * tiles <= shape[2] * shape[3]
 
     def _winograd(self, builder: Builder, window: Window, weights: Tensor, bias: Tensor | None) -> Stage:
-        width = panel_width(builder.isa.lanes, weights.shape[0])
-        packed = builder.packed(weights, Transformed(width))
-        return Stage(Winograd, DenseSpec(window.for_chain(), 1, width, packed.buffer.nbytes), packed, bias)
+        width, fold = choose_panels(builder.isa.lanes, *weights.shape[:2])
+        packed = builder.packed(weights, Folded(Transformed(width), fold) if fold > 1 else Transformed(width))
+        return Stage(Winograd, DenseSpec(window.for_chain(), 1, width, fold, packed.buffer.nbytes), packed, bias)
 
 
 class ConvTranspose(Conv):
@@ -172,7 +205,10 @@ class ConvTranspose(Conv):
                 before.append(pads[axis])
         if min(sizes) < 1 or 0 in shape[2:]:
             raise InputError(f"input of shape {show_shape(shape)} leaves an output of size {show_shape(sizes)}")
-        return window._replace(pads=tuple(before)), checked_shape(sizes)
+        # One pixel has no stride. Taking the kernel's span for it spares the products with the border.
+        axes = zip(strides, window.spans((1,) * count), shape[2:], sizes, before, strict=True)
+        strides = tuple([span if n == 1 and size + pad <= span else stride for stride, span, n, size, pad in axes])
+        return Window(kernel, strides, dilations, tuple(before), True), checked_shape(sizes)
 
     def products(self, x: Array, weights: Array, window: Window, shape: Shape) -> Array:
         kept = [slice(pad, pad + size) for pad, size in zip(window.pads, shape[2:], strict=True)]

@@ -6,7 +6,30 @@ from typing import NamedTuple
 import numpy as np
 
 from ..graph import Array, DType, Shape
-from ..panels import Panels
+from ..panels import Panels, panel_width
+
+
+def choose_panels(lanes: int, columns: int, depth: int) -> tuple[int, int]:
+    """The width of the panels, and their fold, for a matrix whose rows come in runs of `depth`."""
+    for fold, width in (4, lanes // 4), (2, lanes // 2), (2, 3 * lanes // 2):
+        if depth % fold == 0 and width - lanes // 2 < columns <= width:
+            return width, fold
+    return panel_width(lanes, columns), 1
+
+
+class Folded(NamedTuple):
+    """Another layout of panels, with each `fold` rows interleaved: simd/gemm.h says why."""
+
+    inner: "Panels | Phased | Transformed"
+    fold: int
+
+    def packed_type(self, shape: Shape) -> tuple[DType, Shape]:
+        return self.inner.packed_type(shape)
+
+    def pack(self, source: Array, packed: Array) -> None:
+        self.inner.pack(source, packed)
+        width = packed.shape[-1]
+        packed.reshape(-1, width, self.fold)[...] = packed.reshape(-1, self.fold, width).swapaxes(1, 2).copy()
 
 
 class Phased(NamedTuple):
