@@ -96,6 +96,8 @@ def to_input(file: BinaryIO, info: ValueInfo, options: PictureOptions) -> Array:
     if needed != picture.size:
         from PIL import Image
 
+        if width * height > (Image.MAX_IMAGE_PIXELS or np.inf):
+            raise InputError(f"--size {width}x{height} is over Pillow's limit of {Image.MAX_IMAGE_PIXELS:,} pixels")
         picture = picture.resize(needed, Image.Resampling.BILINEAR)
     pixels = np.empty((height, width, channels), np.float32)
     pixels[:] = np.asarray(picture).reshape(height, width, -1)

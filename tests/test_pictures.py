@@ -105,6 +105,7 @@ def test_mean_and_std_are_in_the_models_channel_order():
         ({"shape": (1, 3, 32, 48)}, "7x5.*--size 48x32"),
         ({"shape": (1, 3, 32, None), "size": (9, 9)}, "--size 9x32"),
         ({"shape": (1, 8, 9, 9)}, "1x8x9x9"),
+        ({"size": (99999, 99999)}, "limit"),
         ({"mean": (1, 2)}, "2 numbers"),
         ({"std": (0,)}, "zero"),
         ({"dtype": np.uint8, "mean": (0.5,)}, "need a float input"),

@@ -60,7 +60,7 @@ def split_name(text: str, names: Collection[str], side: str = "input") -> tuple[
     """Split NAME=VALUE, either of which may hold an equals sign. The name is None where there is none."""
     for name in sorted(names, key=len, reverse=True):
         if text.startswith(f"{name}="):
-            return name, text[len(name) + 1 :]
+            return name, os.path.expanduser(text[len(name) + 1 :])  # Not every shell expands a ~ there.
     name, equals, _ = text.partition("=")
     if equals and not os.path.exists(text) and not os.path.isdir(os.path.dirname(name)):
         raise InputError(f"the model has no {side} {quoted([name])}; its {side}s are {quoted([*names])}")
