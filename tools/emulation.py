@@ -19,8 +19,9 @@ from . import cross, models
 from .cross import AARCH64, ROOT, WORK, X86_64, Build, SetupError
 
 PYTEST = ["pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"]
-MARKED = ("--scope=marked",)
-SAMPLE = ("--scope=kernels", "--cases=1")
+MARKED = ("--scope=marked", "--ignore=tests/test_32_bits.py")
+SAMPLE = ("--scope=kernels", "--cases=1", "--ignore=tests/test_32_bits.py")
+SAMPLE_AND_SIZES = ("--scope=kernels", "--cases=1")
 KERNELS = ("--scope=kernels",)
 EVERYTHING = ("--scope=all",)
 # The dot product set differs from plain NEON in the integer tiles only.
@@ -40,7 +41,7 @@ class Machine(NamedTuple):
 HOST = cross.HOST or X86_64
 BUILDS = {name: Build(name, architecture) for name, architecture in cross.ARCHITECTURES.items()}
 MACHINES = {
-    "a7": Machine(BUILDS["armv7"], "cortex-a7", "generic,neon", SAMPLE, EVERYTHING),
+    "a7": Machine(BUILDS["armv7"], "cortex-a7", "generic,neon", SAMPLE_AND_SIZES, EVERYTHING),
     "a53": Machine(BUILDS["aarch64"], "cortex-a53", "generic,neon", SAMPLE, EVERYTHING),
     "a76": Machine(BUILDS["aarch64"], "cortex-a76", "generic,neon,neondot", INTEGER_SAMPLE, EVERYTHING),
     "a9": Machine(BUILDS["armv7"], "cortex-a9", "generic,neon", MARKED, SAMPLE),

@@ -15,8 +15,8 @@ from . import cross
 from .cross import AARCH64, ARMV7, Architecture, Build, SetupError
 
 CPUS = ["cortex-a55", "cortex-a72"]
-HOT = re.compile("gemm|depthwise")
-"""The families of tiles whose loops are checked and estimated."""
+HOT = re.compile("gemm|depthwise|slide")
+"""The tiles whose loops are checked and estimated. Those that slide are the float depthwise ones."""
 LEAST_FMA_SHARE = 0.7
 
 BRANCH = re.compile(r"(b\.?(eq|ne|cs|cc|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)?(\.[nw])?|[ct]bn?z) (.*, )?(?P<to>[0-9a-f]+) <")
