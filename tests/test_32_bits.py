@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import suppress
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -135,7 +136,7 @@ def test_tensors_that_fit_one_by_one():
     feed = {"x": np.ones(1, np.float32)}
     parts = [f"part{index}" for index in range(9)]
     nodes = [node("Expand", "x shape", "wide"), node("Softmax", "wide", parts[0])]
-    nodes += [node("Softmax", [before], [after]) for before, after in zip(parts, parts[1:], strict=False)]
+    nodes += [node("Softmax", [before], [after]) for before, after in pairwise(parts)]
     nodes += [node("Sum", parts, "y"), node("ReduceMax", "y", "z")]
     with pytest.raises(weebill.MemoryLimitError):
         run(build(nodes, feed, "z", {"shape": ints(2**14, 2**13)}), feed)

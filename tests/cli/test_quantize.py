@@ -13,7 +13,9 @@ def quantize(weebill, rng):
     """The command, beside conv.onnx and a folder of four samples."""
     nodes = [node("Conv", "x v", "t"), node("Relu", "t", "u"), node("Conv", "u w", "y")]
     with open("conv.onnx", "wb") as file:
-        file.write(float_model(nodes, (1, 3, "h", "w"), {"v": normal(rng, 32, 3, 3, 3), "w": normal(rng, 32, 32, 3, 3)}))
+        file.write(
+            float_model(nodes, (1, 3, "h", "w"), {"v": normal(rng, 32, 3, 3, 3), "w": normal(rng, 32, 32, 3, 3)})
+        )
     os.mkdir("samples")
     for index in range(4):
         np.save(f"samples/{index}.npy", rng.random((1, 3, 20, 20 + index), np.float32))
