@@ -21,10 +21,7 @@ cdef class Attention(Kernel):
     The scratch holds a head's K and V in panels, for as long as a thread stays with that head, and then the scores.
     """
 
-    cdef const GemmTiles* gemm
-    cdef const BinaryTiles* binary
-    cdef const ReduceTiles* reduce
-    cdef const TransposeTiles* transpose
+    cdef Tiles tiles
     cdef Nest heads
     cdef Py_ssize_t rows, depth, length, columns, block_rows, down
     cdef Py_ssize_t y_stride, q_stride, key_width, value_width, values_at, scores_at, score_stride, mask_count
@@ -37,10 +34,7 @@ cdef class Attention(Kernel):
         self, Isa isa, tuple shape, tuple strides, tuple sizes, tuple widths, float scale, tuple kinds, bint clears_nan
     ):
         cdef Py_ssize_t index, tile
-        self.gemm = <const GemmTiles*>isa.tiles("gemm")
-        self.binary = <const BinaryTiles*>isa.tiles("binary")
-        self.reduce = <const ReduceTiles*>isa.tiles("reduce")
-        self.transpose = <const TransposeTiles*>isa.tiles("transpose")
+        self.tiles = find_tiles(isa)
         self.heads = make_nest(self, shape, strides, ATTENDED)
         self.rows, self.depth, self.length, self.columns = sizes
         self.key_width, self.value_width = widths
@@ -53,8 +47,8 @@ cdef class Attention(Kernel):
             self.masks[index].kind = kinds[index]
             self.masks[index].stride, self.masks[index].step = own[MASKS + index]
 
-        tile = self.gemm.rows[self.value_width // isa.lanes - 1]
-        tile *= 1 if tile % self.gemm.rows[self.key_width // isa.lanes - 1] == 0 else 2
+        tile = self.tiles.gemm.rows[self.value_width // isa.lanes - 1]
+        tile *= 1 if tile % self.tiles.gemm.rows[self.key_width // isa.lanes - 1] == 0 else 2
         self.down = ceil_div(self.rows, max(2 * tile, SCORE_FLOATS // self.length // tile * tile))
         self.block_rows = min(self.rows, round_up(ceil_div(self.rows, self.down), tile))
         self.down = ceil_div(self.rows, self.block_rows)
@@ -90,8 +84,8 @@ cdef class Attention(Kernel):
         for i in range(self.mask_count):
             operand = floats(call.operands[MASKS + i])
             mask = Block(&operand[at[MASKS + i] + row * self.masks[i].stride], self.masks[i].stride, self.masks[i].step)
-            self.binary.block(self.masks[i].kind, &scores, &scores, &mask, rows, self.length)
-        self.reduce.softmax(scores.data, scores.stride, scores.data, scores.stride, rows, self.length)
+            self.tiles.binary.block(self.masks[i].kind, &scores, &scores, &mask, rows, self.length)
+        self.tiles.reduce.softmax(scores.data, scores.stride, scores.data, scores.stride, rows, self.length)
         for i in range(rows if self.clears_nan else 0):
             line = scores.data + i * scores.stride
             if line[0] != line[0]:
@@ -110,11 +104,13 @@ cdef class Attention(Kernel):
         cdef Block panel = Block(b, layout.stride, layout.step)
         while columns > 0:
             g.columns = min(width, columns)
-            if packed:
+            if self.down == 1:
+                multiply_once(&self.tiles, g[0], &panel, room, width)
+            else:
                 g.b, g.b_stride = room, width
-            elif self.down > 1 or not use_in_place(g, &panel, self.gemm.lanes):
-                pack_panel(g, &panel, room, width, self.transpose)
-            self.gemm.panel(g)
+                if not packed:
+                    pack_panel(&self.tiles, g, &panel, room, width)
+                self.tiles.gemm.panel(g)
             columns -= width
             if columns > 0:
                 g.c += width

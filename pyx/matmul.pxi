@@ -16,13 +16,11 @@ cdef class MatMul(Kernel):
     B is in panels; or it has `b_strides`, and a task packs each slab of a panel as it comes to it.
     """
 
-    cdef const GemmTiles* gemm
-    cdef const UnaryTiles* unary
-    cdef const TransposeTiles* transpose
+    cdef Tiles tiles
     cdef Nest outer
     cdef Axis rows
     cdef Py_ssize_t depth, columns, width, b_down, b_across
-    cdef Py_ssize_t slab, block_rows, block_columns, down, across
+    cdef Py_ssize_t slab, block_rows, block_columns, down, across, share
     cdef bint packed, rows_first
     cdef Epilogue epilogue
     cdef Function function  # one that the epilogue cannot do
@@ -32,9 +30,7 @@ cdef class MatMul(Kernel):
         tuple b_strides, function, affine
     ):
         cdef Py_ssize_t index, longest = -1
-        self.gemm = <const GemmTiles*>isa.tiles("gemm")
-        self.unary = <const UnaryTiles*>isa.tiles("unary")
-        self.transpose = <const TransposeTiles*>isa.tiles("transpose")
+        self.tiles = find_tiles(isa)
         self.depth, self.columns, self.width, self.packed = depth, columns, width, b_strides is None
         if not self.packed:
             self.b_down, self.b_across = b_strides
@@ -60,16 +56,20 @@ cdef class MatMul(Kernel):
 
     cdef void choose_blocks(self, Py_ssize_t cached_floats) noexcept:
         cdef Py_ssize_t rows = self.rows.size, panels = ceil_div(self.columns, self.width)
-        cdef Py_ssize_t tile = self.gemm.rows[self.width // self.gemm.lanes - 1]
+        cdef Py_ssize_t tile = self.tiles.gemm.rows[self.width // self.tiles.gemm.lanes - 1]
         self.slab = ceil_div(self.depth, ceil_div(self.depth, SLAB_BYTES // sizeof(float) // self.width))
         self.slab = min(round_up(self.slab, 16), self.depth)
-        # A block of rows stays in the cache while the panels pass. More blocks give threads more to share.
-        self.down = ceil_div(rows, max(8 * tile, cached_floats // self.depth))
+        # A block of rows stays in the cache while the panels pass, and is as long as it may be if they cannot stay.
+        # More blocks give threads more to share.
+        cdef bint cached = self.packed and <double>self.depth * self.columns <= cached_floats
+        self.down = ceil_div(rows, max(8 * tile, 0 if cached else min(256, cached_floats // self.depth)))
         self.rows_first = self.down == 1
         if self.outer.size * panels * self.down < ENOUGH_TASKS:
             self.down = max(self.down, min(ceil_div(ENOUGH_TASKS, self.outer.size * panels), rows // (2 * tile)))
         self.block_rows = min(round_up(ceil_div(rows, self.down), tile), rows)
         self.down = ceil_div(rows, self.block_rows)
+        if cached and not self.rows_first and self.rows.strides[A] == self.depth:
+            self.share = self.block_rows * self.depth // panels
 
         cdef Py_ssize_t span = <Py_ssize_t>(LEAST_TASK / ((self.block_rows + 3.0) * self.depth * self.width))
         if self.function.kind:
@@ -94,18 +94,25 @@ cdef class MatMul(Kernel):
         for operand in range(BIAS):
             at[operand] += row * self.rows.strides[operand]
 
+        # Once B is in the cache, each panel fetches its share of the next block of A instead.
+        cdef const float* next_rows = NULL
+        if self.share and 0 < row <= self.rows.size - 2 * rows:
+            next_rows = <float*>call.operands[A].data + at[A] + rows * self.depth
         column = start
         while column < stop:
-            self.panel(call, at, rows, column)
+            self.panel(call, at, rows, column, next_rows)
             column += self.width
+        cdef Function function = self.function
         cdef float* line
-        if self.function.kind:
+        if function.kind:
             for row in range(rows):
                 line = &y[at[Y] + row * self.rows.strides[Y] + start]
-                self.unary.row(self.function.kind, line, line, stop - start, self.function.alpha, self.function.beta)
+                self.tiles.unary.row(function.kind, line, line, stop - start, function.alpha, function.beta)
         return 0
 
-    cdef void panel(self, const Call* call, const Py_ssize_t* at, Py_ssize_t rows, Py_ssize_t column) noexcept nogil:
+    cdef void panel(
+        self, const Call* call, const Py_ssize_t* at, Py_ssize_t rows, Py_ssize_t column, const float* next_rows
+    ) noexcept nogil:
         cdef float[::1] y = floats(call.operands[Y]), a = floats(call.operands[A]), b = floats(call.operands[B])
         cdef float[::1] addend = floats(call.operands[ADDEND]), bias = floats(call.operands[BIAS])
         cdef Py_ssize_t done = 0
@@ -120,15 +127,16 @@ cdef class MatMul(Kernel):
             g.addend, g.addend_stride = &addend[at[ADDEND] + column], self.rows.strides[ADDEND]
         while done < self.depth:
             g.a, g.depth = &a[at[A] + done], min(self.slab, self.depth - done)
+            if done + g.depth == self.depth:
+                g.epilogue = self.epilogue
             if self.packed:
                 g.b, g.b_stride = &b[at[B] + column * self.depth + done * self.width], self.width
                 g.ahead, g.ahead_bytes = g.b + g.depth * self.width, self.slab * self.width * sizeof(float)
+                if next_rows:
+                    g.ahead, g.ahead_bytes = next_rows + column // self.width * self.share, self.share * sizeof(float)
+                self.tiles.gemm.panel(&g)
             else:
                 slab = Block(&b[at[B] + done * self.b_down + column * self.b_across], self.b_down, self.b_across)
-                if not use_in_place(&g, &slab, self.gemm.lanes):
-                    pack_panel(&g, &slab, <float*>call.scratch.data, self.width, self.transpose)
+                multiply_once(&self.tiles, g, &slab, <float*>call.scratch.data, self.width)
             done += g.depth
-            if done == self.depth:
-                g.epilogue = self.epilogue
-            self.gemm.panel(&g)
             g.bias, g.addend, g.addend_stride = NULL, g.c, g.c_stride

@@ -20,9 +20,7 @@ cdef class Recurrence(Kernel):
     A task takes some sequences through all the steps of one direction.
     """
 
-    cdef const GemmTiles* gemm
-    cdef const UnaryTiles* unary
-    cdef const BinaryTiles* binary
+    cdef Tiles tiles
     cdef Py_ssize_t gates, steps, directions, batch, size, width, blocks
     cdef bint reverse, resets_product
     cdef float clip
@@ -32,9 +30,7 @@ cdef class Recurrence(Kernel):
         self, Isa isa, tuple sizes, Py_ssize_t width, bint reverse, bint resets_product, float clip, tuple functions
     ):
         cdef Function* function
-        self.gemm = <const GemmTiles*>isa.tiles("gemm")
-        self.unary = <const UnaryTiles*>isa.tiles("unary")
-        self.binary = <const BinaryTiles*>isa.tiles("binary")
+        self.tiles = find_tiles(isa)
         self.gates, self.steps, self.directions, self.batch, self.size = sizes
         self.width, self.reverse, self.resets_product, self.clip = width, reverse, resets_product, clip
         for index in range(self.directions * (self.gates - 1)):
@@ -107,7 +103,7 @@ cdef class Recurrence(Kernel):
             g.bias = &biases[(direction * 2 * self.gates + gate) * size]
         if x:
             g.addend, g.addend_stride = x + gate * size, g.c_stride
-        multiply(self.gemm, &g, 0, size)
+        multiply(self.tiles.gemm, &g, 0, size)
 
     cdef void lstm_update(self, const Function* functions, float* h, float* c, float* sums) noexcept nogil:
         """The sums are the input, output and forget gates', then the candidate's."""
@@ -118,7 +114,7 @@ cdef class Recurrence(Kernel):
         self.combine(BINARY_MUL, candidate, candidate, sums)
         self.combine(BINARY_MUL, c, c, sums + 2 * size)
         self.combine(BINARY_ADD, c, c, candidate)
-        self.unary.row(functions[2].kind, h, c, size, functions[2].alpha, functions[2].beta)
+        self.tiles.unary.row(functions[2].kind, h, c, size, functions[2].alpha, functions[2].beta)
         self.combine(BINARY_MUL, h, h, sums + size)
 
     cdef void gru_gates(
@@ -152,9 +148,9 @@ cdef class Recurrence(Kernel):
 
     cdef void activate(self, const Function* function, float* x, Py_ssize_t count) noexcept nogil:
         if self.clip:
-            self.unary.row(UNARY_CLAMP, x, x, count, -self.clip, self.clip)
-        self.unary.row(function.kind, x, x, count, function.alpha, function.beta)
+            self.tiles.unary.row(UNARY_CLAMP, x, x, count, -self.clip, self.clip)
+        self.tiles.unary.row(function.kind, x, x, count, function.alpha, function.beta)
 
     cdef void combine(self, int kind, float* y, float* a, float* b) noexcept nogil:
         cdef Block result = Block(y, 0, 1), left = Block(a, 0, 1), right = Block(b, 0, 1)
-        self.binary.block(kind, &result, &left, &right, 1, self.size)
+        self.tiles.binary.block(kind, &result, &left, &right, 1, self.size)

@@ -3,7 +3,7 @@
 cimport cython
 
 from weebill._kernels.reduce_tiles cimport ReduceBlock, ReduceTiles, Standard
-from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, round_up
 
 include "axes.pxi"
 
@@ -43,7 +43,7 @@ cdef class Reduce(Kernel):
             self.run = take_axis(&self.reduced, 0).size
         self.rows = take_axis(&self.reduced, 0)
         if self.run:
-            self.span = max(1, TASK_FLOATS // each)
+            self.span = round_up(TASK_FLOATS // each, 16) or 1
         else:
             self.span = max(512 if self.kept.size > 3 else 64, TASK_FLOATS // each // 16 * 16)
         self.spans = ceil_div(self.results.size, self.span)
@@ -51,26 +51,15 @@ cdef class Reduce(Kernel):
         self.name = "reduce"
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef float[::1] y = floats(call.operands[0])
-        cdef Py_ssize_t[MOST_OPERANDS] at
-        cdef Py_ssize_t i, to, first = index % self.spans * self.span, count = min(self.span, self.results.size - first)
-        locate(&self.kept, index // self.spans, at)
-        if not self.run:
-            self.reduce(call, at[0] + first, at[1] + first, count)
-        for i in range(first, first + count):
-            to = at[0] + i * self.results.strides[0]
-            if self.run:
-                self.reduce(call, to, at[1] + i * self.results.strides[1], self.run)
-            if self.divisor != 1:
-                y[to] /= self.divisor
-        return 0
-
-    cdef void reduce(self, const Call* call, Py_ssize_t to, Py_ssize_t start, Py_ssize_t columns) noexcept nogil:
-        """Reduce all the rows that begin at `start`."""
         cdef float[::1] y = floats(call.operands[0]), x = floats(call.operands[1]), centre = floats(call.operands[2])
-        cdef ReduceBlock block = ReduceBlock(NULL, 0, self.rows.strides[0], 0, NULL, self.kind, True)
         cdef Py_ssize_t[MOST_OPERANDS] at
-        cdef Py_ssize_t index, row, column
+        cdef Py_ssize_t first = index % self.spans * self.span, count = min(self.span, self.results.size - first)
+        locate(&self.kept, index // self.spans, at)
+        cdef Py_ssize_t row, column, to = at[0] + first, start = at[1] + first * self.results.strides[1]
+        cdef Py_ssize_t columns = self.run or count
+        cdef ReduceBlock block = ReduceBlock(
+            NULL, 0, self.rows.strides[0], 0, count, self.results.strides[1], NULL, self.kind, True
+        )
         if call.operands[2].data:
             block.centre = &centre[to]
         for index in range(self.reduced.size):
@@ -89,6 +78,10 @@ cdef class Reduce(Kernel):
                     block.fresh = False
                     column += block.count
                 row += block.rows
+        if self.divisor != 1:
+            for index in range(to, to + count):
+                y[index] /= self.divisor
+        return 0
 
 
 cdef class Rows(Kernel):
@@ -106,7 +99,7 @@ cdef class Rows(Kernel):
         self.flops = 6.0 * self.outer.size * count
         self.cost = (20 + 0.3 * count) * self.outer.size
         self.rows = take_axis(&self.outer, 0)
-        self.span = max(1, TASK_FLOATS // count)
+        self.span = round_up(TASK_FLOATS // count, 16) if count <= 256 else max(1, TASK_FLOATS // count)
         self.spans = ceil_div(self.rows.size, self.span)
         self.tasks = self.outer.size * self.spans
 

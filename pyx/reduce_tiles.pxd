@@ -1,7 +1,7 @@
 cdef extern from "reduce.h" nogil:
     struct ReduceBlock "reduce_block":
         const float* x
-        Py_ssize_t rows, stride, count
+        Py_ssize_t rows, stride, count, results, result_stride
         const float* centre
         int kind, fresh
 
@@ -14,6 +14,9 @@ cdef extern from "reduce.h" nogil:
     struct ReduceTiles "reduce_tiles":
         void (*whole)(float* y, const ReduceBlock* block) noexcept nogil
         void (*columns)(float* y, const ReduceBlock* block) noexcept nogil
+        void (*dots)(
+            float* y, const float* x, Py_ssize_t stride, Py_ssize_t rows, const float* vector, Py_ssize_t count
+        ) noexcept nogil
         void (*softmax)(
             float* y, Py_ssize_t y_stride, const float* x, Py_ssize_t x_stride, Py_ssize_t rows, Py_ssize_t count
         ) noexcept nogil

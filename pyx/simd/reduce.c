@@ -29,29 +29,68 @@ INLINE vec include(const int kind, vec partial, vec x, vec centre) {
 
 /* A row, reduced to a vector. */
 INLINE vec fold(const int kind, const float *x, ptrdiff_t count, vec centre) {
-    vec partial[CHAINS];
-    EACH(c, CHAINS) partial[c] = neutral(kind);
-    for (; count >= CHAINS * VL; count -= CHAINS * VL, x += CHAINS * VL)
-        EACH(c, CHAINS) partial[c] = include(kind, partial[c], v_load(x + c * VL), centre);
-    ROLLED for (; count >= VL; count -= VL, x += VL) partial[0] = include(kind, partial[0], v_load(x), centre);
-    if (count) partial[1] = first_lanes(include(kind, partial[1], v_load_part(x, count), centre), count, partial[1]);
-    return merge(kind, merge(kind, partial[0], partial[1]), merge(kind, partial[2], partial[3]));
+    vec all = neutral(kind);
+    if (count >= CHAINS * VL) {
+        vec partial[CHAINS];
+        EACH(c, CHAINS) partial[c] = all;
+        for (; count >= CHAINS * VL; count -= CHAINS * VL, x += CHAINS * VL)
+            EACH(c, CHAINS) partial[c] = include(kind, partial[c], v_load(x + c * VL), centre);
+        all = merge(kind, merge(kind, partial[0], partial[1]), merge(kind, partial[2], partial[3]));
+    }
+    ROLLED for (; count >= VL; count -= VL, x += VL) all = include(kind, all, v_load(x), centre);
+    return count ? first_lanes(include(kind, all, v_load_part(x, count), centre), count, all) : all;
 }
 
-INLINE void whole_of(const int kind, float *y, const struct reduce_block *b) {
-    vec all = b->fresh ? neutral(kind) : first_lanes(v_splat(*y), 1, neutral(kind));
-    vec centre = v_splat(b->centre ? *b->centre : 0);
-    for (ptrdiff_t r = 0; r < b->rows; r++) all = merge(kind, all, fold(kind, b->x + r * b->stride, b->count, centre));
-    if (kind < REDUCE_PRODUCT) {
-        *y = v_total(all);
-        return;
+NOINLINE void transpose(vec x[VL]) {
+    vec held[VL];
+    EACH(i, VL) held[i] = x[i];
+    v_transpose(held);
+    EACH(i, VL) x[i] = held[i];
+}
+
+/* Lane i of the result is the reduction of x[i]. */
+INLINE vec each_reduced(const int kind, vec x[VL]) {
+    transpose(x);
+    vec even = x[0], odd = x[1];
+    ROLLED for (int i = 2; i < VL; i += 2) even = merge(kind, even, x[i]), odd = merge(kind, odd, x[i + 1]);
+    return merge(kind, even, odd);
+}
+
+INLINE void whole_of(const int kind, float *y, const struct reduce_block *block) {
+    const struct reduce_block b = *block;
+    for (ptrdiff_t first = 0; first < b.results; first += VL) {
+        const ptrdiff_t n = b.results - first;
+        vec all[VL];
+        ROLLED for (int i = 0; i < VL; i++) {
+            all[i] = neutral(kind);
+            if (i >= n) continue;
+            const float *x = b.x + (first + i) * b.result_stride;
+            vec centre = v_splat(b.centre ? b.centre[first + i] : 0);
+            for (ptrdiff_t r = 0; r < b.rows; r++) {
+                vec row = fold(kind, x + r * b.stride, b.count, centre);
+                all[i] = r ? merge(kind, all[i], row) : row;
+            }
+        }
+        vec result = each_reduced(kind, all);
+        v_store_upto(y + first, b.fresh ? result : merge(kind, result, v_load_upto(y + first, n)), n);
     }
-    float lanes[2 * VL];
-    for (int half = VL / 2; half; half /= 2) {
-        v_store(lanes, all), v_store(lanes + VL, all);
-        all = merge(kind, all, v_load(lanes + half));
+}
+
+static void dots(float *y, const float *x, ptrdiff_t stride, ptrdiff_t rows, const float *with, ptrdiff_t count) {
+    for (ptrdiff_t first = 0; first < rows; first += VL) {
+        vec all[VL];
+        ROLLED for (int i = 0; i < VL; i += CHAINS) {
+            const float *row[CHAINS];
+            vec sum[CHAINS];
+            EACH(c, CHAINS) row[c] = x + (first + i + c < rows ? first + i + c : first) * stride, sum[c] = v_zero();
+            for (ptrdiff_t k = 0; k < count; k += VL) {
+                vec factor = v_load_upto(with + k, count - k);
+                EACH(c, CHAINS) sum[c] = v_fma(v_load_upto(row[c] + k, count - k), factor, sum[c]);
+            }
+            EACH(c, CHAINS) all[i + c] = sum[c];
+        }
+        v_store_upto(y + first, each_reduced(REDUCE_SUM, all), rows - first);
     }
-    v_store_part(y, all, 1);
 }
 
 INLINE void columns_of(const int kind, float *y, const struct reduce_block *b) {
@@ -131,7 +170,28 @@ INLINE float powers(float *y, const float *x, ptrdiff_t count, vec top) {
 #define EACH_GROUP(n) for (ptrdiff_t first = 0, n = count > 512 ? 1 : GROUP; first < rows; first += n)
 #define EACH_ROW(r, n) for (ptrdiff_t r = first; r < first + n && r < rows; r++)
 
+/* Rows that fit in a vector, with one in each lane. */
+INLINE void narrow_softmax(ROWS_TO_ROWS) {
+    for (ptrdiff_t first = 0; first < rows; first += VL) {
+        const int n = rows - first < VL ? rows - first : VL;
+        vec e[VL], sum = v_zero();
+        ROLLED for (int r = 0; r < VL; r++) e[r] = r < n ? v_load_upto(x + (first + r) * x_stride, count) : v_zero();
+        transpose(e);
+        vec top = e[0];
+        ROLLED for (int i = 1; i < count; i++) top = v_max(top, e[i]);
+        ROLLED for (int i = 0; i < count; i++) exp_below(&e[i], 1, top), sum = v_add(sum, e[i]);
+        vec scale = v_div(v_splat(1.0f), sum);
+        ROLLED for (int i = 0; i < count; i++) e[i] = v_mul(e[i], scale);
+        transpose(e);
+        ROLLED for (int r = 0; r < n; r++) v_store_upto(y + (first + r) * y_stride, e[r], count);
+    }
+}
+
 static void softmax(ROWS_TO_ROWS) {
+    if (count <= VL) {
+        narrow_softmax(y, y_stride, x, x_stride, rows, count);
+        return;
+    }
     float each[GROUP] = {0};
     EACH_GROUP(n) {
         EACH_ROW(r, n) each[r - first] = largest(x + r * x_stride, count);
@@ -188,4 +248,4 @@ static void normalize(ROWS_TO_ROWS, const struct standard *standard) {
     }
 }
 
-TILES(reduce) = {whole, columns, softmax, log_softmax, normalize};
+TILES(reduce) = {whole, columns, dots, softmax, log_softmax, normalize};

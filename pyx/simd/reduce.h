@@ -18,6 +18,7 @@ enum reduce_kind {
 struct reduce_block {
     const float *x;
     ptrdiff_t rows, stride, count;
+    ptrdiff_t results, result_stride; /* for `whole`: how many such blocks, and how far apart */
     const float *centre; /* laid out like y; or NULL, for 0 */
     int kind, fresh;     /* unless fresh, y holds the result of earlier blocks */
 };
@@ -33,8 +34,10 @@ struct standard {
 #define ROWS_TO_ROWS float *y, ptrdiff_t y_stride, const float *x, ptrdiff_t x_stride, ptrdiff_t rows, ptrdiff_t count
 
 struct reduce_tiles {
-    void (*whole)(float *y, const struct reduce_block *block);   /* to one float */
+    void (*whole)(float *y, const struct reduce_block *block);   /* each block to one float */
     void (*columns)(float *y, const struct reduce_block *block); /* to `count` floats */
+    /* The product of each of `rows` rows with one vector. */
+    void (*dots)(float *y, const float *x, ptrdiff_t stride, ptrdiff_t rows, const float *with, ptrdiff_t count);
     void (*softmax)(ROWS_TO_ROWS);
     void (*log_softmax)(ROWS_TO_ROWS);
     void (*normalize)(ROWS_TO_ROWS, const struct standard *standard);

@@ -44,7 +44,7 @@ def reduced(
     order = x.order()
     long = [axis for axis in order if axis in axes and x.shape[axis] > 1]
     count = prod([x.shape[axis] for axis in long])
-    if len(long) > 1 and count >= 256 and x.size > 1 << 15:
+    if len(long) > 1 and count >= 256 and x.size > 1 << 15 and (x.strides[long[-1]] > 1 or x.size < 8 * count):
         # Threads share out results, so the outermost axis waits for a second step: each then reads its own part.
         x = reduced(builder, kind, x, long[1:], centre=centre)
         kind, centre = kind if kind >= PRODUCT else SUM, None

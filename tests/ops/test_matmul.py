@@ -11,7 +11,7 @@ from weebill import InputError
 @pytest.mark.parametrize("b_order", [None, (0, 1), (1, 0)])
 def test_sizes_around_the_tiles(isa, rng, b_order):
     sizes = [(1, 1, 1), (1, 9, 49), (2, 4, 16), (5, 3, 47), (8, 70, 48), (9, 5, 97), (33, 17, 7), (130, 66, 160)]
-    for rows, depth, columns in [*sizes, (3, 7000, 20), (1100, 300, 3)]:
+    for rows, depth, columns in [*sizes, (3, 7000, 20), (1, 2500, 70), (1100, 300, 3)]:
         a, b = normal(rng, rows, depth), normal(rng, depth, columns)
         assert_close(run_on_views("MatMul", a, b, orders=[(0, 1), b_order][: 1 + bool(b_order)]), a @ b)
 
