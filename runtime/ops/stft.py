@@ -40,6 +40,8 @@ class STFT(Operator):
     def evaluate(self, x: Array, step: Array, window: "Array | None" = None, length: "Array | None" = None) -> Array:
         hop, size = self._frames(x.shape, step, window, length)
         real = x.shape[2:] != (2,)
+        # In float32, steady frames cancel to exactly 0, and a model that divides for the phase gets NaN.
+        x = x.astype(np.float64)
         signal = x.reshape(x.shape[:2]) if real else x[..., 0] + 1j * x[..., 1]
         frames = np.lib.stride_tricks.sliding_window_view(signal, size, 1)[:, ::hop]
         if window is not None:
