@@ -43,6 +43,7 @@ FAMILIES = (
     "grid_sample",
     "lrn",
     "stft",
+    "contrib",
     "qlinear",
 )
 

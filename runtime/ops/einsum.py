@@ -75,6 +75,8 @@ class Einsum(Operator):
     def plan(self, builder: Builder, *operands: Tensor) -> "Tensor | list[Tensor]":
         dtype, _ = self.infer(*operands)
         inputs, output, sizes = self._resolve([x.shape for x in operands])
+        if len(inputs) == 1 and sorted(inputs[0]) == sorted(output):
+            return operands[0].transpose([inputs[0].index(label) for label in output])
         if len(operands) != 2 or dtype != FLOAT or 0 in sizes:
             return self.plan_numpy(builder, *operands)
         left, right = inputs

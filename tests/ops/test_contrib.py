@@ -1,0 +1,32 @@
+import pytest
+
+import weebill
+from tests.support import assert_close, build, node, normal, one_node, run, run_op, run_peer
+
+CASES = [
+    ("Gelu", [(2, 9)], {}),
+    ("BiasGelu", [(2, 9), (9,)], {}),
+    ("FastGelu", [(2, 9)], {}),
+    ("FastGelu", [(2, 9), (9,)], {}),
+    ("QuickGelu", [(2, 9)], {"alpha": 1.5}),
+    ("SkipLayerNormalization", [(2, 3, 9), (2, 3, 9), (9,)], {}),
+    ("FusedMatMul", [(2, 3, 4), (4, 5)], {"alpha": 0.125}),
+    ("FusedMatMul", [(2, 4, 3), (2, 5, 4)], {"transA": 1, "transB": 1}),
+    ("FusedMatMul", [(3, 2, 6, 4), (5, 2, 6, 4)], {"transBatchA": 1, "transBatchB": 1, "transB": 1}),
+]
+
+
+@pytest.mark.parametrize(("op", "shapes", "attrs"), CASES)
+def test_as_onnx_runtime(rng, op, shapes, attrs):
+    model, feed = one_node(f"com.microsoft.{op}", *[normal(rng, *shape) for shape in shapes], **attrs)
+    assert_close(run(model, feed)[0], run_peer(model, feed)[0])
+
+
+def test_skip_layer_normalization_gives_its_sum_but_not_its_statistics(rng):
+    op, feed = "com.microsoft.SkipLayerNormalization", {name: normal(rng, 2, 3, 9) for name in "ab"}
+    nodes = [node(op, "a b c d e", ["y", "", "", "sum"], epsilon=0.1)]
+    model = build(nodes, feed, "y sum", {name: normal(rng, 9) for name in "cde"})
+    for got, want in zip(run(model, feed), run_peer(model, feed), strict=True):
+        assert_close(got, want)
+    with pytest.raises(weebill.UnsupportedError, match="output 1"):
+        run_op(op, *feed.values(), normal(rng, 9), outputs=2)
