@@ -1,31 +1,19 @@
 """Concatenation as one pass over the result, seen as rows of bytes to which each input gives a part."""
 
 cimport cython
-from cpython.object cimport PyObject
+from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy
 
 from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, octets
 
-from numpy import ndarray
 
+cdef extern from "concat.h" nogil:
+    struct ConcatTiles "concat_tiles":
+        void (*copy)(uint8_t*, Py_ssize_t, const uint8_t*, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
+        void (*zip)(uint8_t*, Py_ssize_t, const uint8_t**, int, Py_ssize_t, int) noexcept nogil
 
-cdef extern from "interleave.h" nogil:
-    struct InterleaveTiles "interleave_tiles":
-        void (*block)(uint8_t*, Py_ssize_t, const uint8_t**, int, Py_ssize_t, int) noexcept nogil
-
-cdef extern from *:
-    """
-    /* The first fields of an ndarray, which are part of NumPy's ABI in 1.x and 2.x. To export a buffer takes longer
-     * than to copy a kilobyte, and a call can have thousands of inputs. */
-    typedef struct { PyObject_HEAD char *data; int ndim; Py_ssize_t *shape, *strides; PyObject *base, *dtype; } Array;
-    """
-    ctypedef struct Array:
-        char* data
-        int ndim
-        Py_ssize_t* shape
-        Py_ssize_t* strides
-        PyObject* dtype
+include "ndarray.pxi"
 
 cdef enum:
     MOST_AXES = 64
@@ -64,46 +52,6 @@ cdef bint as_rows(const Frame* frame, Py_ssize_t length, const Py_ssize_t* strid
     return stride[0] >= 0
 
 
-cdef inline void move(
-    uint8_t* y, Py_ssize_t y_stride, const uint8_t* x, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t width, size_t size
-) noexcept nogil:
-    """Copy rows of `size` to `2 * size` bytes as one or two moves, which may overlap. `size` is a constant."""
-    cdef Py_ssize_t rest = width - size
-    if rest:
-        for _ in range(rows):
-            memcpy(y, x, size)
-            memcpy(y + rest, x + rest, size)
-            y, x = y + y_stride, x + stride
-        return
-    for _ in range(rows // 2):
-        memcpy(y, x, size)
-        memcpy(y + y_stride, x + stride, size)
-        y, x = y + 2 * y_stride, x + 2 * stride
-    if rows % 2:
-        memcpy(y, x, size)
-
-
-cdef void copy_rows(
-    uint8_t* y, Py_ssize_t y_stride, const uint8_t* x, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t width
-) noexcept nogil:
-    if width > 64:
-        for _ in range(rows):
-            memcpy(y, x, width)
-            y, x = y + y_stride, x + stride
-    elif width >= 32:
-        move(y, y_stride, x, stride, rows, width, 32)
-    elif width >= 16:
-        move(y, y_stride, x, stride, rows, width, 16)
-    elif width >= 8:
-        move(y, y_stride, x, stride, rows, width, 8)
-    elif width >= 4:
-        move(y, y_stride, x, stride, rows, width, 4)
-    elif width >= 2:
-        move(y, y_stride, x, stride, rows, width, 2)
-    else:
-        move(y, y_stride, x, stride, rows, 1, 1)
-
-
 cdef inline bint is_column(const Part* part) noexcept nogil:
     return part.width == part.stride and part.width in (1, 2, 4, 8)
 
@@ -111,7 +59,7 @@ cdef inline bint is_column(const Part* part) noexcept nogil:
 cdef class Joining(Kernel):
     """A task fills a block of rows and bytes of the result, the first operand, from each part that meets it."""
 
-    cdef const InterleaveTiles* interleave
+    cdef const ConcatTiles* tiles
     cdef Part* parts  # or NULL, if the result is not rows
     cdef Py_ssize_t count, rows, stride, span, block_rows, block_bytes
     cdef readonly list others  # (index, start) of each input that is left to the caller, for its layout or its type
@@ -120,7 +68,7 @@ cdef class Joining(Kernel):
         """Take the result's layout from its strides in bytes. The frame has its shape, axis, itemsize and capacity."""
         cdef int place, axis
         self.name, self.exact, self.others = "concat", True, []
-        self.interleave = <const InterleaveTiles*>isa.tiles("interleave")
+        self.tiles = <const ConcatTiles*>isa.tiles("concat")
         for axis in range(frame.ndim):
             place = axis
             while place and strides[frame.order[place - 1]] < strides[axis]:
@@ -192,7 +140,7 @@ cdef class Joining(Kernel):
                 if is_column(part) and begin == part.start and rows * part.width >= 16:
                     zipped = self.zip_columns(call, index, row, rows, stop, &done)
             if done < rows:
-                copy_rows(
+                self.tiles.copy(
                     &y[(row + done) * self.stride + begin], self.stride,
                     source(call, part, (row + done) * part.stride + begin - part.start), part.stride,
                     rows - done, end - begin,
@@ -228,7 +176,7 @@ cdef class Joining(Kernel):
         count -= count % side
         if count:
             done[0] = rows - rows % side
-            self.interleave.block(&y[row * self.stride + parts.start], self.stride, columns, count, done[0], width)
+            self.tiles.zip(&y[row * self.stride + parts.start], self.stride, columns, count, done[0], width)
         return count
 
 
@@ -297,13 +245,6 @@ cdef class ConcatArrays(Joining):
         self.divide()
 
 
-cdef type array_type = ndarray
-
-
-cdef inline const Array* fields(array) noexcept:
-    return <const Array*><PyObject*>array if type(array) is array_type else NULL
-
-
 cdef inline bint fits(const Array* x, int ndim, const Py_ssize_t* shape, int axis) noexcept:
     cdef int each
     if x.ndim != ndim:
@@ -322,7 +263,7 @@ cdef inline void extent(const Array* x, Py_ssize_t itemsize, size_t* ends) noexc
 
 
 def joined_length(tuple arrays, int axis):
-    """The total length on an axis, if all are plain arrays with the first one's dtype and other sizes; or -1."""
+    """The total length on an axis, if all are arrays with the first one's dtype and other sizes; or -1."""
     cdef const Array* first = fields(arrays[0])
     cdef const Array* x
     cdef Py_ssize_t length = 0

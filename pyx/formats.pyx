@@ -21,7 +21,7 @@ cdef extern from "formats.h" nogil:
         const void* indices
         const float* weights
         Py_ssize_t count
-        int bits, wide, maximum
+        int bits, index_bytes, maximum, ahead, far
 
     struct RowwiseTiles "rowwise_tiles":
         void (*widen)(float*, const uint16_t*, Py_ssize_t) noexcept nogil

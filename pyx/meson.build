@@ -12,6 +12,7 @@ modules = [
   'reduce',
   'gather',
   'formats',
+  'launch',
 ]
 
 # Declarations that modules share.
@@ -35,9 +36,9 @@ families = {
     'pixels',
     'resample',
     'winograd',
+    'concat',
     'gemm',
     'reduce',
-    'interleave',
     'rowwise',
     'stochastic',
     'transpose',

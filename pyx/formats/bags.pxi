@@ -13,8 +13,8 @@ cdef class EmbeddingBag(Kernel):
 
     cdef const RowwiseTiles* tiles
     cdef Lookups lookups
-    cdef Py_ssize_t bags, task_bags, offset_count
-    cdef bint wide_offsets, mean
+    cdef Py_ssize_t bags, task_bags, offset_count, offset_bytes
+    cdef bint mean
 
     def __init__(
         self,
@@ -26,13 +26,17 @@ cdef class EmbeddingBag(Kernel):
         str mode,
         Py_ssize_t bags,
         Py_ssize_t count,
-        bint wide_indices,
+        int index_bytes,
         Py_ssize_t offset_count,
-        bint wide_offsets,
+        int offset_bytes,
     ):
         self.tiles = <const RowwiseTiles*>isa.tiles("rowwise")
-        self.lookups = Lookups(NULL, rows, stride, columns, NULL, NULL, count, bits, wide_indices, mode == "max")
-        self.bags, self.offset_count, self.wide_offsets, self.mean = bags, offset_count, wide_offsets, mode == "mean"
+        # Rows that cannot stay in the caches from one call to the next need more requests under way.
+        cdef bint far = min(rows, count) * (stride + 64.0) > 2 * isa.cache_bytes
+        self.lookups = Lookups(
+            NULL, rows, stride, columns, NULL, NULL, count, bits, index_bytes, mode == "max", 48 if far else 16, far
+        )
+        self.bags, self.offset_count, self.offset_bytes, self.mean = bags, offset_count, offset_bytes, mode == "mean"
         self.cost = (<double>count + bags) * (3 + 0.1 * columns)
         self.task_bags = <Py_ssize_t>max(1.0, min(bags, 5e3 * bags / (self.cost + 1)))
         self.tasks = ceil_div(bags, self.task_bags)
@@ -43,7 +47,7 @@ cdef class EmbeddingBag(Kernel):
             return bag * (self.lookups.count // self.bags)
         if bag == self.offset_count:
             return self.lookups.count
-        return longs(call.operands[3])[bag] if self.wide_offsets else ints(call.operands[3])[bag]
+        return longs(call.operands[3])[bag] if self.offset_bytes == 8 else ints(call.operands[3])[bag]
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         """A failure's code is 1 + 2 * the position of an offset, or 2 + 2 * the position of a lookup."""

@@ -16,13 +16,13 @@ cdef class ChannelKernel(Kernel):
     cdef Py_ssize_t outer, channels, inner, stride, block
     cdef bint strips
 
-    def __init__(self, Isa isa, Py_ssize_t outer, Py_ssize_t channels, Py_ssize_t inner):
+    def __init__(self, Isa isa, Py_ssize_t outer, Py_ssize_t channels, Py_ssize_t inner, Py_ssize_t threads):
         self.tiles = <const ChannelsTiles*>isa.tiles("channels")
         self.outer, self.channels, self.inner, self.stride = outer, channels, inner, channels * inner
         self.strips = inner < LONG_RUN or (outer > 1 and inner <= BLOCK_COLUMNS // 4)
         if self.strips:
-            # Wide strips read memory best, but two threads need two of them.
-            self.block = max(1, min(BLOCK_COLUMNS, max(64, self.stride // 2)) // inner)
+            # Wide strips read memory best, but each thread needs one.
+            self.block = min(BLOCK_COLUMNS // inner, max(ceil_div(64, inner), ceil_div(channels, threads)))
         else:
             self.block = max(1, TASK_ELEMENTS // (outer * inner))
         self.tasks = ceil_div(channels, self.block)
@@ -38,8 +38,8 @@ cdef class QuantizePerChannel(ChannelKernel):
     cdef int least, most, floor, ceiling
     cdef bint symmetric
 
-    def __init__(self, Isa isa, outer, channels, inner, tuple mapped, tuple clipped, bint symmetric):
-        ChannelKernel.__init__(self, isa, outer, channels, inner)
+    def __init__(self, Isa isa, outer, channels, inner, threads, tuple mapped, tuple clipped, bint symmetric):
+        ChannelKernel.__init__(self, isa, outer, channels, inner, threads)
         self.rows = <const RowwiseTiles*>isa.tiles("rowwise")
         self.least, self.most = mapped
         self.floor, self.ceiling = clipped
@@ -67,7 +67,7 @@ cdef class QuantizePerChannel(ChannelKernel):
         self.choose(call, channel, low, high, &scale, &zero)
         self.tiles.encode(
             &codes[start], &w[start], self.stride, self.outer, self.inner, &scale, &zero, False,
-            self.floor, self.ceiling, 4 * max(self.inner, 1024),
+            self.floor, self.ceiling, 4 * max(self.inner, 2048),
         )
         return True
 
@@ -122,8 +122,8 @@ cdef class DequantizePerChannel(ChannelKernel):
 
     cdef int flip
 
-    def __init__(self, Isa isa, outer, channels, inner, bint is_signed):
-        ChannelKernel.__init__(self, isa, outer, channels, inner)
+    def __init__(self, Isa isa, outer, channels, inner, threads, bint is_signed):
+        ChannelKernel.__init__(self, isa, outer, channels, inner, threads)
         self.flip = 128 if is_signed else 0
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:

@@ -2,7 +2,7 @@
 
 cdef enum:
     GROUP_ROWS = 32
-    GROUP_ELEMENTS = 1024
+    GROUP_ELEMENTS = 2048
 
 # Why a row cannot be packed. A failure's code is FAULTS * row + fault.
 cdef enum:
@@ -54,7 +54,7 @@ cdef class RowQuantizer(RowKernel):
         cdef Group group
         group.first, group.x = index * self.task_rows, NULL
         group.stride = self.columns if self.half else self.stride
-        group.ahead = 0 if self.half else <size_t>4 * self.group_rows * self.stride
+        group.ahead = 0 if self.half else <size_t>4 * self.stride * self.group_rows * (2 if self.columns < 8192 else 1)
         while group.first < stop:
             group.count = min(self.group_rows, stop - group.first)
             if not self.columns:

@@ -36,6 +36,9 @@ INLINE void b_store(uint8_t *p, ivec x, ptrdiff_t n) {
     UNROLL for (int piece = 4 * VL; piece; piece /= 2)
         if (n & piece) memcpy(p, from, piece), p += piece, from += piece;
 }
+/* u_load_codes as floats, with the lanes in whichever order is cheapest; and the way back to their own. */
+INLINE vec v_load_mixed_codes(const uint8_t *p, ptrdiff_t n, int bits) { return u_to_float(u_load_codes(p, n, bits)); }
+INLINE vec v_unmix(vec x, ptrdiff_t n, int bits) { return x; }
 #endif
 
 /* 0, 1, 2, ... */
@@ -51,8 +54,13 @@ INLINE vec v_load_padded(const float *p, ptrdiff_t n, vec rest) {
     return n >= VL ? v_load(p) : v_if_less(u_to_float(u_lanes()), v_splat(n), v_load_part(p, n), rest);
 }
 
-/* Asks for the lines that lie `ahead` bytes after the `bytes` at p. They need not exist. */
+/* Asks for the lines that lie `ahead` bytes after the `bytes` at p. They need not exist. They go to the second cache,
+ * which can wait for more lines at a time than the first. FAR covers the latency of memory for a stream. */
+enum { FAR = 8192 };
 INLINE void fetch(const void *p, ptrdiff_t ahead, int bytes) {
+    UNROLL for (int i = 0; i < bytes; i += 64) __builtin_prefetch((const void *)((uintptr_t)p + ahead + i), 0, 2);
+}
+INLINE void fetch_near(const void *p, ptrdiff_t ahead, int bytes) {
     UNROLL for (int i = 0; i < bytes; i += 64) __builtin_prefetch((const void *)((uintptr_t)p + ahead + i));
 }
 

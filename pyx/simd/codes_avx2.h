@@ -2,10 +2,11 @@
 INLINE ivec u_min(ivec a, ivec b) { return _mm256_min_epu32(a, b); }
 INLINE ivec u_max(ivec a, ivec b) { return _mm256_max_epu32(a, b); }
 INLINE ivec u_signed_max(ivec a, ivec b) { return _mm256_max_epi32(a, b); }
-INLINE int32_t u_signed_largest(ivec x) {
-    __m128i half = _mm_max_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1));
-    half = _mm_max_epi32(half, _mm_shuffle_epi32(half, 0x4e));
-    return _mm_cvtsi128_si32(_mm_max_epi32(half, _mm_shuffle_epi32(half, 0xb1)));
+INLINE void u_signed_largest(ivec a, ivec b, int32_t *of_a, int32_t *of_b) {
+    ivec eight = u_signed_max(_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+    __m128i four = _mm_max_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256(eight, 1));
+    uint64_t both = _mm_cvtsi128_si64(_mm_max_epi32(four, _mm_unpackhi_epi64(four, four)));
+    *of_a = both, *of_b = both >> 32;
 }
 INLINE ivec u_mul(ivec a, ivec b) { return _mm256_mullo_epi32(a, b); }
 INLINE ivec u_shift_right(ivec x, int n) { return _mm256_srli_epi32(x, n); }
@@ -14,6 +15,10 @@ INLINE ivec u_round(vec x) { return _mm256_cvtps_epi32(x); }
 
 INLINE vec v_fused(vec code, vec scale, vec bias) { return v_fma(code, scale, bias); }
 INLINE vec v_load_halves(const uint16_t *p) { return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i_u *)p)); }
+INLINE void v_splat_halves(const uint8_t *p, vec *first, vec *second) {
+    vec pairs = _mm256_cvtph_ps(_mm_set1_epi32(load_word(p, 4)));
+    *first = _mm256_moveldup_ps(pairs), *second = _mm256_movehdup_ps(pairs);
+}
 
 INLINE ivec u_load_codes(const uint8_t *p, ptrdiff_t n, int bits) {
     if (bits == 8) return _mm256_cvtepu8_epi32(n == VL ? _mm_loadu_si64(p) : _mm_cvtsi64_si128(load_word(p, n)));

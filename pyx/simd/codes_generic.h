@@ -6,10 +6,10 @@ INLINE ivec u_select(ivec mask, ivec a, ivec b) { return (mask & a) | (~mask & b
 INLINE ivec u_min(ivec a, ivec b) { return u_select((words)a < (words)b, a, b); }
 INLINE ivec u_max(ivec a, ivec b) { return u_select((words)a > (words)b, a, b); }
 INLINE ivec u_signed_max(ivec a, ivec b) { return u_select(a > b, a, b); }
-/* Across the lanes. */
-INLINE int32_t u_signed_largest(ivec x) {
-    x = u_signed_max(x, (ivec){x[2], x[3], x[0], x[1]});
-    return x[0] > x[1] ? x[0] : x[1];
+/* Across the lanes, of two vectors at once. */
+INLINE void u_signed_largest(ivec a, ivec b, int32_t *of_a, int32_t *of_b) {
+    ivec x = u_signed_max((ivec){a[0], b[0], a[1], b[1]}, (ivec){a[2], b[2], a[3], b[3]});
+    *of_a = x[0] > x[2] ? x[0] : x[2], *of_b = x[1] > x[3] ? x[1] : x[3];
 }
 /* The low half of the product. */
 INLINE ivec u_mul(ivec a, ivec b) { return (ivec)((words)a * (words)b); }
@@ -30,6 +30,10 @@ INLINE vec v_fused(vec code, vec scale, vec bias) {
 }
 INLINE vec v_load_halves(const uint16_t *p) {
     return (vec){wb_from_half(p[0]), wb_from_half(p[1]), wb_from_half(p[2]), wb_from_half(p[3])};
+}
+/* The two halves at p, each in all lanes. */
+INLINE void v_splat_halves(const uint8_t *p, vec *first, vec *second) {
+    *first = v_splat(wb_from_half(load_word(p, 2))), *second = v_splat(wb_from_half(load_word(p + 2, 2)));
 }
 
 /* The first n codes of 8, 4 or 2 bits, 0 < n <= VL, one to a lane. The first code is in the low bits of its byte. */

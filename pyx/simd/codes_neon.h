@@ -5,6 +5,10 @@
 INLINE ivec u_min(ivec a, ivec b) { return OF_WORDS(vminq_u32(WORDS(a), WORDS(b))); }
 INLINE ivec u_max(ivec a, ivec b) { return OF_WORDS(vmaxq_u32(WORDS(a), WORDS(b))); }
 INLINE ivec u_signed_max(ivec a, ivec b) { return vmaxq_s32(a, b); }
+INLINE void u_signed_largest(ivec a, ivec b, int32_t *of_a, int32_t *of_b) {
+    int32x2_t both = vpmax_s32(vmax_s32(vget_low_s32(a), vget_high_s32(a)), vmax_s32(vget_low_s32(b), vget_high_s32(b)));
+    *of_a = vget_lane_s32(both, 0), *of_b = vget_lane_s32(both, 1);
+}
 INLINE ivec u_mul(ivec a, ivec b) { return OF_WORDS(vmulq_u32(WORDS(a), WORDS(b))); }
 INLINE ivec u_shift_right(ivec x, int n) { return OF_WORDS(WORDS(x) >> n); }
 INLINE vec u_to_float(ivec x) { return vcvtq_f32_s32(x); }
@@ -12,14 +16,9 @@ INLINE vec u_to_float(ivec x) { return vcvtq_f32_s32(x); }
 INLINE vec v_fused(vec code, vec scale, vec bias) { return v_fma(code, scale, bias); }
 
 #if defined(__aarch64__)
-INLINE int32_t u_signed_largest(ivec x) { return vmaxvq_s32(x); }
 INLINE ivec u_round(vec x) { return vcvtnq_s32_f32(x); }
 INLINE vec v_load_halves(const uint16_t *p) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p))); }
 #else
-INLINE int32_t u_signed_largest(ivec x) {
-    int32x2_t half = vmax_s32(vget_low_s32(x), vget_high_s32(x));
-    return vget_lane_s32(vpmax_s32(half, half), 0);
-}
 /* The conversion truncates, so an addition rounds first: of 2^23 with x's sign, unless x is too large for a fraction. */
 INLINE ivec u_round(vec x) {
     ivec signed_shift = i_or(i_and(v_bits(x), i_splat(INT32_MIN)), v_bits(v_splat(0x1p23f)));
@@ -35,6 +34,12 @@ INLINE vec v_load_halves(const uint16_t *p) {
     return i_as_float(i_or(sign, vbslq_s32(vcltq_s32(size, i_splat(0x400)), subnormal, normal)));
 }
 #endif
+
+INLINE void v_splat_halves(const uint8_t *p, vec *first, vec *second) {
+    uint16_t halves[4] = {load_word(p, 2), load_word(p + 2, 2)};
+    float32x2_t pair = vget_low_f32(v_load_halves(halves));
+    *first = vdupq_lane_f32(pair, 0), *second = vdupq_lane_f32(pair, 1);
+}
 
 INLINE ivec u_load_codes(const uint8_t *p, ptrdiff_t n, int bits) {
     uint32x4_t word = vdupq_n_u32(load_word(p, code_bytes(n, bits)));

@@ -11,10 +11,11 @@
 struct lookups {
     const uint8_t *table;
     ptrdiff_t rows, stride, columns;
-    const void *indices; /* `count` of them: int64 if `wide`, else int32 */
+    const void *indices; /* `count` of them, of 4 or 8 bytes */
     const float *weights; /* or NULL */
     ptrdiff_t count;
-    int bits, wide, maximum;
+    int bits, index_bytes, maximum;
+    int ahead, far; /* how many lookups ahead rows are fetched, and whether only as far as the second cache */
 };
 
 struct rowwise_tiles {
@@ -26,7 +27,7 @@ struct rowwise_tiles {
                    int bits, const float *bias, const float *factor, ptrdiff_t ahead);
     /* Returns the number of rows done: it stops at one whose scale or bias is not finite. */
     ptrdiff_t (*decode)(float *y, const uint8_t *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n, int bits);
-    /* Sums the rows of lookups first..stop, or takes their maximum, and divides. Returns `stop`, or else the lookup
+    /* Sums the rows of lookups first..stop, or takes their maximum, and divides. Returns `stop`, or else a lookup
      * with an index out of range, a damaged row or a weight that is not finite. first < stop. */
     ptrdiff_t (*bag)(float *y, const struct lookups *lookups, ptrdiff_t first, ptrdiff_t stop, float divisor);
 };

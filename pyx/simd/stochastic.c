@@ -90,7 +90,7 @@ static void decode(float *y, const uint8_t *x, ptrdiff_t size, ptrdiff_t n, int 
     for (int shift = 0; n > 0; shift += bits) {
         ptrdiff_t count = n < size ? n : size, j = 0;
         for (; j + 16 <= count; j += 16) {
-            fetch(y + j, 2048, 64);
+            fetch(y + j, FAR, 64);
             UNROLL for (int i = 0; i < 16; i += VL) v_store(y + j + i, decoded(x + j + i, VL, shift, mask, steps, lows));
         }
         for (; j + VL <= count; j += VL) v_store(y + j, decoded(x + j, VL, shift, mask, steps, lows));

@@ -27,9 +27,9 @@ class EmbeddingBag(Kernel):
         mode: str,
         bags: int,
         count: int,
-        wide_indices: bool,
+        index_bytes: int,
         offset_count: int,
-        wide_offsets: bool,
+        offset_bytes: int,
     ) -> None: ...
 
 class QuantizePerChannel(Kernel):
@@ -39,10 +39,11 @@ class QuantizePerChannel(Kernel):
         outer: int,
         channels: int,
         inner: int,
+        threads: int,
         mapped: tuple[int, int],
         clipped: tuple[int, int],
         symmetric: bool,
     ) -> None: ...
 
 class DequantizePerChannel(Kernel):
-    def __init__(self, isa: Isa, outer: int, channels: int, inner: int, is_signed: bool) -> None: ...
+    def __init__(self, isa: Isa, outer: int, channels: int, inner: int, threads: int, is_signed: bool) -> None: ...

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._kernels.formats import BadLookup, EmbeddingBag, damaged_row
+from .._kernels.launch import call
 from ..errors import InputError, printable, show_shape
 from ..graph import Array
 from .arguments import FLOAT, bit_width, deliver, dense, floats, integers, packed_bytes, rows_of, target
-from .launch import launch
+from .launch import Done, launch
 from .rowwise import WIDTHS, columns_of
 
 if TYPE_CHECKING:
@@ -36,6 +37,21 @@ def embedding_bag(
     indices are one bag a row. `weights`, one for each index, scale the rows of a sum. An empty bag gives zeros. Only
     the rows that are named are read, so the table can be a memory map of any size.
     """
+    return call(_bags, (packed, indices, offsets, weights), (bits, mode, include_last_offset, columns), out, threads)
+
+
+def _bags(
+    packed: Any,
+    indices: Any,
+    offsets: Any,
+    weights: Any,
+    bits: int,
+    mode: str,
+    include_last_offset: bool,
+    columns: int | None,
+    out: "Array | None",
+    threads: int | None,
+) -> Done:
     inputs = (("packed", packed), ("indices", indices), ("offsets", offsets), ("weights", weights))
     bits = bit_width(bits, WIDTHS)
     if not isinstance(mode, str) or mode not in ("sum", "mean", "max"):
@@ -50,10 +66,10 @@ def embedding_bag(
     bags = _bag_count(lookups, starts, include_last_offset)
     factors = None if weights is None else _factors(weights, lookups, mode)
     y = target(out, (bags, columns), FLOAT, inputs)
-    limits = (0, False) if starts is None else (starts.size, starts.itemsize == 8)
-    geometry = (rows, columns, stride, bits, mode, bags, lookups.size, lookups.itemsize == 8, *limits)
+    limits = (0, 0) if starts is None else (starts.size, starts.itemsize)
+    geometry = (rows, columns, stride, bits, mode, bags, lookups.size, lookups.itemsize, *limits)
     try:
-        launch(EmbeddingBag, geometry, threads, y, table, lookups, starts, factors)
+        kernel = launch(EmbeddingBag, geometry, threads, y, table, lookups, starts, factors)
     except BadLookup as error:
         place = np.unravel_index(error.args[0], lookups.shape)
         row, where = int(np.asarray(indices)[place]), ", ".join(map(str, place))
@@ -62,7 +78,7 @@ def embedding_bag(
         if factors is not None and not np.isfinite(factors[place]):
             raise InputError(f"weights[{where}] is {factors[place]}, but must be finite") from None
         raise damaged_row(row, bits) from None
-    return deliver(y, out)
+    return deliver(y, out), kernel, (table, lookups, starts, factors)
 
 
 def _positions(name: str, value: Any) -> Array:

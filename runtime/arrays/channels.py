@@ -9,6 +9,7 @@ import numpy as np
 from .._kernels.formats import DequantizePerChannel, QuantizePerChannel
 from ..errors import InputError, printable, show_shape
 from ..graph import Array, Shape
+from ..threads import thread_count
 from .arguments import BYTE, FLOAT, as_array, axis_of, deliver, dense, empty, floats, integers, target
 from .launch import launch
 
@@ -40,10 +41,11 @@ def quantize_per_channel(
     full, balanced, reduced = _ranges(dtype)
     array = dense(floats("w", w))
     outer, channels, inner = _split(array.shape, axis)
+    threads = thread_count(threads)
     kind = SIGNED_BYTE if full[0] else BYTE
     codes, scale, zero_point = empty(array.shape, kind), empty((channels,), FLOAT), empty((channels,), kind)
     if array.size:
-        geometry = (outer, channels, inner, reduced if reduce_range else balanced if symmetric else full, full)
+        geometry = (outer, channels, inner, threads, reduced if reduce_range else balanced if symmetric else full, full)
         launch(QuantizePerChannel, (*geometry, bool(symmetric)), threads, codes, scale, zero_point, array)
     else:
         scale[:], zero_point[:] = 1, 0
@@ -64,6 +66,7 @@ def dequantize_per_channel(
     if array.dtype not in (SIGNED_BYTE, BYTE):
         raise InputError(f"codes must be int8 or uint8, but are {array.dtype}")
     outer, channels, inner = _split(array.shape, axis)
+    threads = thread_count(threads)
     scales, zeros = floats("scale", scale), integers("zero_point", zero_point)
     for name, values in (("scale", scales), ("zero_point", zeros)):
         if values.shape != (channels,):
@@ -77,7 +80,7 @@ def dequantize_per_channel(
             raise InputError(f"zero_point holds values that do not fit the codes' type, {array.dtype}")
     y = target(out, array.shape, FLOAT, (("codes", array), ("scale", scale), ("zero_point", zero_point)))
     if array.size:
-        geometry = (outer, channels, inner, array.dtype == SIGNED_BYTE)
+        geometry = (outer, channels, inner, threads, array.dtype == SIGNED_BYTE)
         launch(DequantizePerChannel, geometry, threads, y, dense(array), dense(scales), dense(zeros))
     return deliver(y, out)
 

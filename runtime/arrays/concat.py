@@ -7,11 +7,12 @@ import numpy as np
 
 from .._kernels.concat import ConcatArrays, joined_length
 from .._kernels.copy import Copy
+from .._kernels.launch import execute
 from .._kernels.stream import current_isa
 from ..errors import InputError, show_shape
 from ..graph import Array, DType
 from .arguments import as_array, axis_of, check_apart, check_out, empty
-from .launch import execute, launch
+from .launch import launch
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -49,7 +50,7 @@ def concat(
     kernel = ConcatArrays(current_isa(), y, parts, axis)
     for index in kernel.near:
         check_apart(y, f"arrays[{index}]", parts[index])
-    execute(kernel, threads, y)
+    execute(kernel, threads, (y,))
     for index, start in kernel.others:
         _copy(y[(slice(None),) * axis + (slice(start, start + parts[index].shape[axis]),)], parts[index], threads)
     return y if out is None else out

@@ -1,13 +1,14 @@
 """Stochastic row-wise quantization, in Caffe2's format."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .._kernels.formats import DequantizeStochastic, QuantizeStochastic
+from .._kernels.launch import call
 from ..errors import InputError
 from ..graph import Array
 from .arguments import BYTE, FLOAT, bit_width, deliver, floats, packed_bytes, rows_of, target, whole
-from .launch import launch
+from .launch import Done, launch
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -30,15 +31,20 @@ def quantize_stochastic(
     A value is rounded up or down at random, so that it is right on average; or to nearest if `random` is false. A
     `seed` gives the same bytes on every machine. Without one, each call draws its own.
     """
-    bits = bit_width(bits, WIDTHS)
     if seed is not None and not 0 <= (seed := whole("seed", seed)) < 1 << 64:
         raise InputError("seed must lie between 0 and 2**64 - 1")
+    key = None if not random else os.urandom(8) if seed is None else seed.to_bytes(8, "little")
+    return call(_quantize, (x, key), (bits,), out, threads)
+
+
+def _quantize(x: Any, key: bytes | None, bits: int, out: "Array | None", threads: int | None) -> Done:
+    bits = bit_width(bits, WIDTHS)
     array = floats("x", x, True)
     source, rows, columns, stride = rows_of("x", array)
     packed = target(out, (*array.shape[:-1], HEADER + (columns * bits + 7) // 8), BYTE, (("x", x),))
-    key = None if not random else os.urandom(8) if seed is None else seed.to_bytes(8, "little")
-    launch(QuantizeStochastic, (rows, columns, stride, bits, source.itemsize == 2), threads, packed, source, key)
-    return deliver(packed, out)
+    geometry = (rows, columns, stride, bits, source.itemsize == 2)
+    kernel = launch(QuantizeStochastic, geometry, threads, packed, source, key)
+    return deliver(packed, out), kernel, (source, key)
 
 
 def dequantize_stochastic(packed: "ArrayLike", *, out: "Array | None" = None, threads: int | None = None) -> Array:

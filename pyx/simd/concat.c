@@ -1,8 +1,54 @@
+#include "codes.h"
+
+#include "concat.h"
+
+/* Rows of `size` to 2 * size bytes, as one move or as two that may overlap. */
+INLINE void move(uint8_t *y, ptrdiff_t y_stride, const uint8_t *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t width,
+                 int size) {
+    ptrdiff_t rest = width - size;
+    if (rest)
+        _Pragma("GCC unroll 2") for (; rows; rows--, y += y_stride, x += stride)
+            memcpy(y, x, size), memcpy(y + rest, x + rest, size);
+    else
+        _Pragma("GCC unroll 4") for (; rows; rows--, y += y_stride, x += stride) memcpy(y, x, size);
+}
+
+INLINE void copy_line(uint8_t *y, const uint8_t *x) {
+    UNROLL for (int i = 0; i < 64; i += sizeof(ivec)) memcpy(y + i, x + i, sizeof(ivec));
+}
+
+/* More than 64 bytes, with the stores on whole lines. */
+INLINE void copy_long(uint8_t *y, const uint8_t *x, ptrdiff_t width) {
+    copy_line(y, x);
+    for (ptrdiff_t i = 64 - (uintptr_t)y % 64; i < width - 64; i += 64) {
+        if (i + FAR < width) fetch(x + i, FAR, 64);
+        copy_line(y + i, x + i);
+    }
+    copy_line(y + width - 64, x + width - 64);
+}
+
+static void copy(uint8_t *y, ptrdiff_t y_stride, const uint8_t *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t width) {
+    if (width > 64) {
+        for (; rows; rows--, y += y_stride, x += stride) copy_long(y, x, width);
+        return;
+    }
+    for (ptrdiff_t count; rows; rows -= count, y += count * y_stride, x += count * stride) {
+        count = rows < 64 ? rows : 64;
+        /* These loops have too many instructions to a line for the CPU to read ahead by itself. */
+        if (y_stride <= 64 && stride <= 64) {
+            ROLLED for (ptrdiff_t i = 0; i < count * y_stride; i += 64) fetch(y, i + 2 * FAR, 1);
+            ROLLED for (ptrdiff_t i = 0; i < count * stride; i += 64) fetch(x, i + 2 * FAR, 1);
+        }
+        if (width >= 32) move(y, y_stride, x, stride, count, width, 32);
+        else if (width >= 16) move(y, y_stride, x, stride, count, width, 16);
+        else if (width >= 8) move(y, y_stride, x, stride, count, width, 8);
+        else if (width >= 4) move(y, y_stride, x, stride, count, width, 4);
+        else if (width >= 2) move(y, y_stride, x, stride, count, width, 2);
+        else move(y, y_stride, x, stride, count, 1, 1);
+    }
+}
+
 /* Every set has these shuffles of 16 bytes as single instructions, so they are in the compiler's own vector types. */
-#include "vec.h"
-
-#include "interleave.h"
-
 typedef uint8_t sixteen __attribute__((vector_size(16)));
 
 /* Where byte i comes from when the items of one half of two vectors alternate. */
@@ -45,11 +91,11 @@ INLINE void squares(uint8_t *y, ptrdiff_t y_stride, const uint8_t *const *column
     }
 }
 
-static void block(uint8_t *y, ptrdiff_t y_stride, const uint8_t *const *columns, int count, ptrdiff_t rows, int width) {
+static void zip(uint8_t *y, ptrdiff_t y_stride, const uint8_t *const *columns, int count, ptrdiff_t rows, int width) {
     if (width == 1) squares(y, y_stride, columns, count, rows, 1);
     else if (width == 2) squares(y, y_stride, columns, count, rows, 2);
     else if (width == 4) squares(y, y_stride, columns, count, rows, 4);
     else squares(y, y_stride, columns, count, rows, 8);
 }
 
-TILES(interleave) = {block};
+TILES(concat) = {copy, zip};

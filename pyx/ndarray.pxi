@@ -1,0 +1,31 @@
+# Reads an array's layout where NumPy keeps it. To export a buffer takes longer than to copy a kilobyte.
+
+from numpy import ndarray
+
+
+cdef extern from *:
+    """
+    /* These fields are part of NumPy's ABI, in 1.x and 2.x. */
+    typedef struct {
+        PyObject_HEAD
+        char *data;
+        int ndim;
+        Py_ssize_t *shape, *strides;
+        PyObject *base, *dtype;
+        int flags;
+    } Array;
+    """
+    ctypedef struct Array:
+        char* data
+        int ndim
+        Py_ssize_t* shape
+        Py_ssize_t* strides
+        PyObject* dtype
+        int flags
+
+cdef type array_type = ndarray
+
+
+cdef inline const Array* fields(array) noexcept:
+    """Those of an array or of an instance of a subclass; NULL for any other object."""
+    return <const Array*><PyObject*>array if PyObject_TypeCheck(array, <PyTypeObject*>array_type) else NULL

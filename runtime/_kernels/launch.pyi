@@ -1,0 +1,14 @@
+from collections.abc import Callable
+from typing import Any
+
+from ..graph import Array
+from .stream import Kernel
+
+def execute(kernel: Kernel, threads: int | None, operands: tuple[Any, ...]) -> None: ...
+def call(
+    function: Callable[..., tuple[Array, Kernel, tuple[Any, ...]]],
+    inputs: tuple[Any, ...],
+    options: tuple[Any, ...],
+    out: Array | None,
+    threads: int | None,
+) -> Array: ...
