@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._kernels import concat as kernel
 from ..builder import Builder
 from ..errors import InputError, show_shape
 from ..graph import Array, Node, Shape
@@ -23,12 +24,28 @@ class Joined:
     def emit(self, builder: Builder, tensor: Tensor, destination: Tensor | None) -> Tensor:
         result = destination or builder.new(tensor.dtype, tensor.shape, self._order())
         reader, builder.node = builder.node, self.node
-        start = 0
+        start, starts, copied = 0, [], []
         for part in self.parts:
-            builder.write(part, result.narrow(self.axis, start, part.shape[self.axis]))
+            place = result.narrow(self.axis, start, part.shape[self.axis])
+            source = part if part.pending is None else part.pending.emit(builder, part, place)
+            if source is not place:
+                starts.append(start)
+                copied.append(builder.stored(source))
             start += part.shape[self.axis]
+        if copied:
+            self._copy(builder, result, starts, copied)
         builder.node = reader
         return result
+
+    def _copy(self, builder: Builder, result: Tensor, starts: list[int], parts: list[Tensor]) -> None:
+        """One step takes all the parts that are laid out like the result. Any other needs a strided copy."""
+        axis = self.axis
+        inputs = tuple([(start, x.shape[axis], x.strides) for start, x in zip(starts, parts, strict=True)])
+        concat = builder.descriptor(kernel.Concat, result.dtype.itemsize, axis, result.shape, result.strides, inputs)
+        if concat.tasks:
+            builder.step(concat, result, *parts)
+        for index, start in concat.others:
+            builder.write(parts[index], result.narrow(axis, start, parts[index].shape[axis]))
 
     def _order(self) -> Shape | None:
         """The axes lie as in the largest part."""

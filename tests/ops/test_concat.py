@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import weebill
-from tests.support import assert_close, build, kernels_of, node, normal, run, run_op
+from tests.support import assert_close, build, kernels_of, node, normal, one_node, run, run_op
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int64, np.uint8, np.bool_])
@@ -39,6 +39,31 @@ def test_convolutions_write_straight_into_their_slices(isa, rng, axis):
     want = np.concatenate([np.einsum("nchw,mc->nmhw", feed["x"], w[:, :, 0, 0]) for w in weights.values()], axis)
     assert_close(run(model, feed)[0], want)
     assert len(kernels_of(model, feed)) == 2
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_copied_inputs_share_one_step_of_the_concat_kernel(isa, rng, axis):
+    parts = [normal(rng, *np.roll([size, 20, 33], axis)) for size in [1] * 20 + [3, 70]]
+    model, feed = one_node("Concat", *parts, constant=(4,), axis=axis)
+    assert kernels_of(model, feed) == ["concat"]
+    np.testing.assert_array_equal(run(model, feed)[0], np.concatenate(parts, axis))
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_inputs_that_are_computed_copied_transposed_reversed_repeated_and_joined(isa, rng, axis):
+    x = normal(rng, 18, 18, 18)
+    nodes = [
+        node("Relu", "x", "computed"),
+        node("Transpose", "x", "transposed", perm=[2, 1, 0]),
+        node("Slice", "x last before first last", "reversed"),
+        node("Expand", "row shape", "repeated"),
+        node("Concat", "x x", "joined", axis=axis),
+        node("Concat", "x computed x transposed reversed repeated joined", "y", axis=axis),
+    ]
+    feed, constants = {"x": x, "row": x[0, 0]}, {"last": [-1], "before": [-99], "first": [0], "shape": x.shape}
+    (y,) = run(build(nodes, feed, "y", {name: np.int64(value) for name, value in constants.items()}), feed)
+    parts = [x, np.maximum(x, 0), x, x.T, x[::-1], np.broadcast_to(x[0, 0], x.shape), x, x]
+    np.testing.assert_array_equal(y, np.concatenate(parts, axis))
 
 
 def test_inputs_that_do_not_fit(rng):
