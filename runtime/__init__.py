@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from .arrays.bags import embedding_bag
     from .arrays.channels import dequantize_per_channel, quantize_per_channel
     from .arrays.concat import concat
+    from .arrays.conv_transpose import ConvTranspose, conv_transpose
     from .arrays.rowwise import dequantize_rowwise, quantize_rowwise
     from .arrays.stochastic import dequantize_stochastic, quantize_stochastic
     from .quantize import quantize_model
 
 __all__ = [
+    "ConvTranspose",
     "InputError",
     "MemoryLimitError",
     "Model",
@@ -25,6 +27,7 @@ __all__ = [
     "WeebillError",
     "__version__",
     "concat",
+    "conv_transpose",
     "dequantize_per_channel",
     "dequantize_rowwise",
     "dequantize_stochastic",
@@ -41,7 +44,9 @@ __all__ = [
 # Running a model needs none of these, so they are imported on first use.
 _SUBMODULES = ("backend", "ort")
 _HOMES = {
+    "ConvTranspose": "arrays.conv_transpose",
     "concat": "arrays.concat",
+    "conv_transpose": "arrays.conv_transpose",
     "dequantize_per_channel": "arrays.channels",
     "dequantize_rowwise": "arrays.rowwise",
     "dequantize_stochastic": "arrays.stochastic",

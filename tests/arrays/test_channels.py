@@ -52,6 +52,11 @@ def test_equal_to_onnx_runtime(rng, dtype, symmetric, reduce_range):
             np.testing.assert_array_equal(codes.take(channel, axis), want[2].astype(np.int32))
 
 
+def test_symmetric_int4_keeps_its_full_range_as_in_onnx_runtime():
+    codes, scale, zero = quantize_per_channel([[-7.5, 7.5, 1]], dtype="int4")
+    assert (codes.tolist(), scale.tolist(), zero.tolist()) == ([[-8, 7, 1]], [1], [0])
+
+
 def test_a_channel_of_zeros_gets_scale_one(isa):
     codes, scale, zero = quantize_per_channel([[0, 0], [1, -2]], dtype="uint8")
     assert (scale[0], zero[0], *codes[0]) == (1, 0, 0, 0)
