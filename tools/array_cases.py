@@ -4,36 +4,40 @@ The benchmark suite and `tools.compare_arrays` share this list. Only a case's `p
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import weebill
+from tools.models import DECONVOLUTIONS, Deconvolution
 
 Array = NDArray[Any]
 Call = Callable[[], Any]
 
 ROWS = (100, 120, 1000)
 COLUMNS = (16, 64, 128, 256, 512, 1024, 2048)
+MODULES = {"pytorch": "torch", "onnxruntime": "onnxruntime", "numpy": "numpy", "sub_scale_sum": "numpy"}
+"""What each peer needs."""
 
 
 class Work(NamedTuple):
     """`ours` takes `threads`. `peer` imports what it needs, and returns a call that runs on one thread."""
 
     ours: Callable[..., Any]
-    peer: Callable[[], Call] | None
+    peer: Callable[[], Call]
     nbytes: int
     """What a call has to read and write, counted once."""
     comparable: bool = True
     """Whether the peer computes the same thing."""
+    flops: float = 0
 
 
 class Case(NamedTuple):
     group: str
     size: str
-    against: str
+    against: str | None
     prepare: Callable[[], Work]
     quick: bool = True
     """Whether the quick mode runs it."""
@@ -108,8 +112,7 @@ def _channel_loop(w: Array, axis: int) -> Call:
 def _per_channel(shape: tuple[int, int], axis: int, inverse: bool) -> Work:
     w = _normal(*shape)
     if not inverse:
-        loop = partial(_channel_loop, w, axis) if w.size < 10**7 else None  # it would take seconds
-        return Work(partial(weebill.quantize_per_channel, w, axis), loop, 5 * w.size)
+        return Work(partial(weebill.quantize_per_channel, w, axis), partial(_channel_loop, w, axis), 5 * w.size)
     codes, *fields = weebill.quantize_per_channel(w, axis)
     scale, zero = (np.expand_dims(field, 1 - axis) for field in fields)
     ours = partial(weebill.dequantize_per_channel, codes, *fields, axis)
@@ -122,6 +125,26 @@ def _concat(shapes: list[tuple[int, ...]], axis: int, dtype: type) -> Work:
     out = np.concatenate(parts, axis)
     peer = partial(np.concatenate, parts, axis, out=out)
     return Work(partial(weebill.concat, parts, axis, out=out), lambda: peer, 2 * out.nbytes)
+
+
+def _deconvolution(layer: Deconvolution, packed: bool) -> Work:
+    x, weight = _normal(*layer.input), _normal(*layer.weight, seed=1) / layer.weight[0] ** 0.5
+    attributes = {"strides": layer.stride, "pads": layer.pad, "group": layer.group}
+    fixed = cache(partial(weebill.ConvTranspose, weight, **attributes))
+
+    def peer() -> Call:
+        import torch
+
+        torch.set_num_threads(1)
+        function = getattr(torch.nn.functional, f"conv_transpose{x.ndim - 2}d")
+        return partial(function, *map(torch.from_numpy, (x, weight)), None, layer.stride, layer.pad, groups=layer.group)
+
+    ours = (
+        (lambda threads: fixed(threads=threads)(x))
+        if packed
+        else partial(weebill.conv_transpose, x, weight, **attributes)
+    )
+    return Work(ours, peer, x.nbytes + weight.nbytes + ours(threads=1).nbytes, flops=2 * x.size * weight[0].size)
 
 
 def _cases() -> Iterator[Case]:
@@ -140,6 +163,7 @@ def _cases() -> Iterator[Case]:
                 ((410, 1024), (4096, 1024), (40960, 1024)) if axis == 0 else ((4096, 102), (4096, 1024), (4096, 10240))
             ):
                 prepare, peer = partial(_per_channel, shape, axis, inverse), "numpy" if inverse else "onnxruntime"
+                peer = peer if max(shape) <= 4096 else None  # it would take seconds
                 yield Case(f"{verb}_per_channel-axis{axis}", f"{shape[0]}x{shape[1]}", peer, prepare, min(shape) < 1024)
     for bits in (8, 4):
         for rows, bags in ((100_000, 256), (1_000_000, 32), (1_000_000, 256), (1_000_000, 4096)):
@@ -154,6 +178,9 @@ def _cases() -> Iterator[Case]:
         ("columns", "4096x1024", [(1024, 1)] * 4096, 1, np.int8),
     ):
         yield Case(f"concat-{group}", size, "numpy", partial(_concat, shapes, axis, dtype))
+    for packed, group in enumerate(("conv_transpose", "ConvTranspose")):
+        for name, layer in DECONVOLUTIONS.items():
+            yield Case(group, name, "pytorch", partial(_deconvolution, layer, packed), name in ("ocr_map", "depthwise"))
 
 
 CASES = list(_cases())

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 import weebill
-from tools.array_cases import CASES, Call, Work
+from tools.array_cases import CASES, Call, Case, Work
 from tools.machine import copy_speed, cpu_name
 
 
@@ -36,10 +36,10 @@ def arrays(result: Any) -> list[np.ndarray]:
     return [np.asarray(part).copy() for part in (result if isinstance(result, tuple) else [result])]
 
 
-def contest(work: Work, scaling: bool, rounds: int, budget: float) -> tuple[float, float, float]:
+def contest(case: Case, work: Work, scaling: bool, rounds: int, budget: float) -> tuple[float, float, float]:
     """Our seconds, the other's, and the ratio. With `scaling`, we have two threads, and the other is us on one."""
     ours = partial(work.ours, threads=2 if scaling else 1)
-    if not (scaling or work.peer):
+    if not (scaling or case.against):
         return median(seconds(ours, budget) for _ in range(rounds)), nan, nan
     other = partial(work.ours, threads=1) if scaling else work.peer()
     if work.comparable:
@@ -66,7 +66,7 @@ def main() -> None:
         for case in members:
             work = case.prepare()
             try:
-                ours, other, ratio = contest(work, options.scaling, options.rounds, options.milliseconds / 1e3)
+                ours, other, ratio = contest(case, work, options.scaling, options.rounds, options.milliseconds / 1e3)
             except ImportError as error:
                 print(f"{group}: {error.name} is not installed")
                 break
