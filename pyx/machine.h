@@ -4,6 +4,8 @@
 
 #include <sched.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -12,6 +14,43 @@
 #define WB_OPENMP _OPENMP
 #else
 #define WB_OPENMP 0
+#endif
+
+/* Whether the process is a forked copy that has not called exec, and whether this may be the thread that forked. */
+#ifdef __linux__
+#include <sys/syscall.h>
+#define WB_LINUX 1
+static inline int wb_was_forked(void) {
+    char text[512] = "";
+    unsigned flags = 0;
+    FILE *file = fopen("/proc/self/stat", "re");
+    if (!file) return 0;
+    const char *name_end = fread(text, 1, sizeof text - 1, file) ? strrchr(text, ')') : NULL;
+    fclose(file);
+    return name_end && sscanf(name_end, ") %*c %*d %*d %*d %*d %*d %u", &flags) == 1 && flags & 0x40; /* PF_FORKNOEXEC */
+}
+static inline int wb_is_first_thread(void) { return syscall(SYS_gettid) == getpid(); }
+#else
+#define WB_LINUX 0
+static inline int wb_was_forked(void) { return 0; }
+static inline int wb_is_first_thread(void) { return 1; }
+#endif
+
+/* Under AddressSanitizer, the arena has gaps between its buffers, and a step can reach only its own. Tables come from
+ * calloc there, because the sanitizer cannot see into Python's pools. */
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#define WB_GUARD 64
+#define wb_poison __asan_poison_memory_region
+#define wb_unpoison __asan_unpoison_memory_region
+#define wb_calloc calloc
+#define wb_free free
+#else
+#define WB_GUARD 0
+#define wb_poison(memory, size) (void)0
+#define wb_unpoison(memory, size) (void)0
+#define wb_calloc PyMem_Calloc
+#define wb_free PyMem_Free
 #endif
 
 static inline uint32_t wb_read(const uint32_t *word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
@@ -31,8 +70,10 @@ static inline void wb_relax(unsigned turn) {
 #endif
 }
 
-/* The thread's floating-point control word, and the bits in it that flush subnormals to zero. */
+/* The thread's floating-point control word; its value for rounding to nearest without traps; and the bits in it that
+ * flush subnormals to zero. */
 #if defined(__x86_64__)
+#define WB_USUAL_FLAGS 0x1f80
 #define WB_FLUSH 0x8040
 #define WB_GET_FLAGS(flags) __asm__ volatile("stmxcsr %0" : "=m"(flags))
 #define WB_SET_FLAGS(flags) __asm__ volatile("ldmxcsr %0" : : "m"(flags) : "memory")
@@ -48,6 +89,10 @@ static inline void wb_relax(unsigned turn) {
 #define WB_FLUSH 0
 #define WB_GET_FLAGS(flags) flags = 0
 #define WB_SET_FLAGS(flags) (void)flags
+#endif
+
+#ifndef WB_USUAL_FLAGS
+#define WB_USUAL_FLAGS 0
 #endif
 
 static inline uint32_t wb_float_flags(void) {

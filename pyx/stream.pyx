@@ -3,17 +3,20 @@
 cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.object cimport PyObject
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
 from cython.parallel cimport prange
-from libc.stdint cimport uint32_t
+from libc.stdint cimport uint8_t, uint32_t
 from libc.stdlib cimport getenv
-from libc.string cimport memset
+from libc.string cimport memset, strcpy
 
 from weebill._kernels.gemm cimport GemmTiles
 
 import mmap
 import sys
+from importlib import import_module
+
+import numpy
 
 from weebill.errors import InputError, MemoryLimitError, UnsupportedError, blame, printable
 
@@ -23,8 +26,14 @@ cdef extern from "dispatch.h" nogil:
     const void* wb_find_tiles(const char* family, const char* set)
 
 cdef extern from "machine.h" nogil:
-    const int WB_OPENMP
-    const uint32_t WB_FLUSH
+    const int WB_OPENMP, WB_LINUX, WB_GUARD
+    const uint32_t WB_USUAL_FLAGS, WB_FLUSH
+    bint wb_was_forked()
+    bint wb_is_first_thread()
+    void wb_poison(const void* memory, size_t size)
+    void wb_unpoison(const void* memory, size_t size)
+    void* wb_calloc(size_t count, size_t size)
+    void wb_free(void* memory)
     uint32_t wb_read(const uint32_t* word)
     void wb_write(uint32_t* word, uint32_t value)
     void wb_subtract(uint32_t* word, uint32_t value)
@@ -36,10 +45,9 @@ cdef extern from "machine.h" nogil:
     long wb_cache_bytes()
     int wb_openmp_cpus(int* cpus, int room)
 
-cdef extern from "<pthread.h>" nogil:
-    int pthread_atfork(void (*before)() noexcept nogil, void (*parent)() noexcept nogil, void (*child)() noexcept nogil)
-
 include "team.pxi"
+include "fork.pxi"
+include "meter.pxi"
 
 cdef enum:
     LINE = 64
@@ -48,31 +56,24 @@ cdef enum:
     SETTLING_RUNS = 16
 
 # Costs are estimated nanoseconds on one fast core.
+cdef double STEP_COST = 30
 cdef double SHARED_STEP = 3e3  # a smaller step stays on the calling thread
 cdef double SHARED_PROGRAM = 25e3  # and so does a program with less than this to share
-cdef double WAKING_PROGRAM = 3e6  # idle workers spin for milliseconds: a smaller program uses them only in a burst
-cdef double BURST_GAP = 2e-3  # seconds between the calls of a burst, at most
+cdef double WAKING_BURST = 3e6  # idle workers spin for milliseconds, so they sleep on until a burst has cost this much
+cdef double LONG_STEP = 25e6  # a longer one runs in parts, with a look at the clock after each
+cdef double BURST_GAP = 2e-3  # seconds between the programs of a burst, at most
 cdef double SIGNAL_GAP = 0.05  # seconds between checks for Ctrl-C
 
-cdef double last_finish = 0  # of a program worth sharing, on any stream
-cdef bint forked = False
-
-
-cdef void note_fork() noexcept nogil:
-    # libgomp's workers do not survive a fork, and the child would wait for them for ever.
-    global forked
-    forked = True
-
-
-pthread_atfork(NULL, NULL, note_fork)
+cdef double last_finish = 0, burst_cost = 0  # of the programs worth sharing, on any stream
 
 OPENMP = WB_OPENMP
+GUARD_BYTES = WB_GUARD
 ISAS = tuple([wb_usable_set(index).decode() for index in range(8) if wb_usable_set(index)])
 cdef dict isas = {name: Isa(name) for name in ISAS}
 
 
 cdef void* allocate(Py_ssize_t count, Py_ssize_t itemsize) except NULL:
-    cdef void* memory = PyMem_Calloc(count + 1, itemsize)
+    cdef void* memory = wb_calloc(max(count, 1), itemsize)
     if not memory:
         raise MemoryLimitError(f"the system refused {<object>count * itemsize} bytes")
     return memory
@@ -132,10 +133,12 @@ cdef class Kernel:
         cdef void** block
         while self.tables:
             block, self.tables = self.tables, <void**>self.tables[0]
-            PyMem_Free(block)
+            wb_free(block)
 
     cdef void* table(self, Py_ssize_t count, Py_ssize_t itemsize) except NULL:
         """Zeroed memory that lives as long as the descriptor, and counts towards the cache."""
+        if <double>count * itemsize > 1024:
+            charge(<double>count * itemsize)
         cdef void** block = <void**>allocate(count + ceil_div(16, itemsize), itemsize)
         block[0], self.tables = self.tables, block
         self.table_bytes += count * itemsize + 32
@@ -150,7 +153,8 @@ cdef class Kernel:
 
 
 cdef struct Place:
-    Py_ssize_t slot, offset, nbytes  # a constant's offset is its address
+    Py_ssize_t slot, offset  # a constant's offset is its address
+    Py_ssize_t before, nbytes  # the bytes of its buffer before the first element, and from there on
 
 cdef struct Step:
     PyObject* kernel  # NULL for a step that runs Python
@@ -185,6 +189,7 @@ cdef class Program:
     cdef Place* places
     cdef Py_ssize_t count, most_operands, slots
     cdef double shared_cost
+    cdef readonly double cost
     cdef list constants
     cdef readonly list actions, nodes
     cdef readonly Py_ssize_t tensor_bytes, scratch_bytes, nbytes
@@ -203,25 +208,28 @@ cdef class Program:
             self.actions.append(action)
             self.nodes.append(node)
             if not isinstance(action, Kernel):
+                self.cost += action.cost
                 continue
+            self.cost += STEP_COST + (<Kernel>action).cost
             entry[0] = Step(<PyObject*>action, place, len(operands))
             self.most_operands = max(self.most_operands, entry.count)
-            self.scratch_bytes = max(self.scratch_bytes, round_up((<Kernel>action).scratch_bytes, LINE))
+            self.scratch_bytes = max(self.scratch_bytes, scratch_pitch(<Kernel>action))
             if is_shared(entry.kernel):
                 self.shared_cost += (<Kernel>action).cost
             for tensor in operands:
-                place[0] = Place(CONSTANT, 0, 0) if tensor is None else self.locate(tensor)
+                place[0] = Place(CONSTANT, 0, 0, 0) if tensor is None else self.locate(tensor)
                 place += 1
         self.nbytes = 512 + self.count * (sizeof(Step) + 18) + total * sizeof(Place) + 9 * len(self.constants)
 
     def __dealloc__(self):
-        PyMem_Free(self.steps)
-        PyMem_Free(self.places)
+        wb_free(self.steps)
+        wb_free(self.places)
 
     cdef Place locate(self, tensor) except *:
         buffer = tensor.buffer
         cdef Py_ssize_t offset = tensor.offset
-        cdef Place place = Place(buffer.slot, offset + <Py_ssize_t>buffer.offset, <Py_ssize_t>buffer.nbytes - offset)
+        cdef Py_ssize_t start = buffer.offset, nbytes = buffer.nbytes
+        cdef Place place = Place(buffer.slot, start + offset, offset, nbytes - offset)
         self.slots = max(self.slots, place.slot + 1)
         if place.slot == CONSTANT and buffer.array is not None:
             self.constants.append(buffer.array)
@@ -233,10 +241,14 @@ cdef inline bint is_shared(PyObject* kernel) noexcept nogil:
     return (<Kernel>kernel).tasks > 1 and (<Kernel>kernel).cost >= SHARED_STEP
 
 
+cdef inline Py_ssize_t scratch_pitch(Kernel kernel) noexcept:
+    return round_up(kernel.scratch_bytes, LINE) + WB_GUARD
+
+
 cdef struct Run:
     const Step* steps
     Py_ssize_t next, stop, failure
-    double deadline  # 0 if the program is too short to look at the clock
+    Py_ssize_t task  # the next one, in a long step
     double* finished  # when each step did, or NULL
 
 
@@ -250,12 +262,13 @@ cdef class Stream:
     cdef readonly int threads
     cdef readonly Isa isa
     cdef readonly Py_ssize_t arena_bytes
+    cdef readonly Py_ssize_t in_use  # of those, by the program that is running
     cdef object arena
     cdef char* memory
     cdef Py_ssize_t recent_need, recent_runs, capacity, held
     cdef Py_buffer* views  # of the arrays of the current call
     cdef Operand* operands  # of the current step
-    cdef Operand scratch
+    cdef char* scratch
     cdef Team team
 
     def __init__(self, threads):
@@ -264,13 +277,9 @@ cdef class Stream:
         self.team.members = <Member*>allocate(self.threads, sizeof(Member))
 
     def __dealloc__(self):
-        PyMem_Free(self.team.members)
-        PyMem_Free(self.views)
-        PyMem_Free(self.operands)
-
-    def need(self, Program program):
-        """The bytes of arena that a program takes."""
-        return <object>program.tensor_bytes + <object>program.scratch_bytes * self.threads
+        wb_free(self.team.members)
+        wb_free(self.views)
+        wb_free(self.operands)
 
     def resize(self, nbytes):
         """Replace the arena. It is a mapping of its own, so that the system gets it back at once."""
@@ -287,6 +296,15 @@ cdef class Stream:
             except OSError:
                 pass  # the kernel was built without huge pages
         self.arena, self.memory, self.arena_bytes = arena, address_of(arena).data, nbytes
+
+    def shed(self):
+        """Give back the part of the arena that no running program uses."""
+        cdef Py_ssize_t kept = round_up(self.in_use, mmap.PAGESIZE)
+        if not kept:
+            self.resize(0)
+        elif kept < self.arena_bytes:
+            self.arena.madvise(mmap.MADV_DONTNEED, kept)
+            self.arena_bytes = kept
 
     def settle(self):
         """Count a finished run, and shrink an arena that has been far too large for some of them."""
@@ -317,7 +335,7 @@ cdef class Stream:
             if times is not None:
                 times += [run.finished[index] for index in range(program.count)]
         finally:
-            PyMem_Free(run.finished)
+            wb_free(run.finished)
             self.release()
 
     def execute(self, Kernel kernel, *arrays):
@@ -326,7 +344,7 @@ cdef class Stream:
         cdef Step step = Step(<PyObject*>kernel, NULL, count)
         cdef Run run = Run(&step, 0, 1, 0, 0, NULL)
         try:
-            self.prepare(arrays, count, 0, round_up(kernel.scratch_bytes, LINE))
+            self.prepare(arrays, count, 0, scratch_pitch(kernel))
             for index in range(count):
                 self.operands[index] = Operand(<char*>self.views[index].buf, reach(&self.views[index], 1))
             self.advance(&run, kernel.cost if is_shared(step.kernel) else 0)
@@ -339,11 +357,12 @@ cdef class Stream:
         cdef Py_ssize_t capacity = max(operands, len(arrays))
         if tensor_bytes + <double>scratch_bytes * self.threads > self.arena_bytes:
             self.resize(min(<object>tensor_bytes + <object>scratch_bytes * self.threads, sys.maxsize))
-        self.recent_need = max(self.recent_need, tensor_bytes + scratch_bytes * self.threads)
-        self.scratch = Operand(self.memory + tensor_bytes, scratch_bytes)
+        self.in_use = tensor_bytes + scratch_bytes * self.threads
+        self.recent_need = max(self.recent_need, self.in_use)
+        self.scratch, self.team.scratch_pitch = self.memory + tensor_bytes if scratch_bytes else NULL, scratch_bytes
         if capacity > self.capacity:
-            PyMem_Free(self.views)
-            PyMem_Free(self.operands)
+            wb_free(self.views)
+            wb_free(self.operands)
             self.views, self.operands, self.capacity = NULL, NULL, 0
             self.views = <Py_buffer*>allocate(capacity, sizeof(Py_buffer))
             self.operands = <Operand*>allocate(capacity, sizeof(Operand))
@@ -357,56 +376,86 @@ cdef class Stream:
         return 0
 
     cdef void release(self) noexcept:
+        self.in_use = 0
         while self.held:
             self.held -= 1
             PyBuffer_Release(&self.views[self.held])
 
     cdef int advance(self, Run* run, double shared_cost) except -1:
         """Run kernels up to the next Python step, a failure, or the time to look for signals."""
-        global last_finish
+        global burst_cost, last_finish
         cdef int member, size = 1
-        cdef double now
-        if shared_cost >= SHARED_PROGRAM or run.stop > 64:
-            now = wb_seconds()
-            run.deadline = now + SIGNAL_GAP
-            if shared_cost >= (SHARED_PROGRAM if now - last_finish < BURST_GAP else WAKING_PROGRAM) and not forked:
+        if shared_cost >= SHARED_PROGRAM:
+            burst_cost = shared_cost + (burst_cost if wb_seconds() - last_finish < BURST_GAP else 0)
+            if burst_cost >= WAKING_BURST:
                 size = self.threads
         self.team.size, self.team.dismissed = size, False
         with nogil:
-            if size == 1:
-                self.run_kernels(run)
-            else:
+            if size > 1 and not (forked and wb_is_first_thread()):
                 for member in prange(size, num_threads=size, schedule="static"):
                     if member == 0:
                         self.run_kernels(run)
                         wb_write(&self.team.dismissed, True)
                     else:
                         follow(&self.team, member)
+            elif size > 1 and call_host(&self.team):
+                self.run_kernels(run)
+                dismiss_host()
+            else:
+                self.team.size = 1
+                self.run_kernels(run)
+        wb_unpoison(self.memory, self.in_use)
         if shared_cost >= SHARED_PROGRAM:
             last_finish = wb_seconds()
         return PyErr_CheckSignals()
 
     cdef void run_kernels(self, Run* run) noexcept nogil:
         cdef const Step* step
-        cdef Call call = Call(self.operands, 0, self.scratch, False)
-        cdef double unchecked = 0
+        cdef Call call = Call(self.operands, 0, Operand(self.scratch, 0), False)
+        cdef double cost, unchecked = 0, deadline = 0
+        cdef Py_ssize_t tasks, stop, size
         while run.next < run.stop and run.steps[run.next].kernel:
             step = &run.steps[run.next]
             call.count, call.resumes = step.count, False
+            call.scratch.nbytes = round_up((<Kernel>step.kernel).scratch_bytes, LINE)
             if step.places:
                 self.resolve(step)
-            if self.team.size > 1 and is_shared(step.kernel):
-                run.failure = lead(&self.team, step.kernel, &call)
+            if WB_GUARD:
+                self.guard(step, call.scratch.nbytes)
+            size = self.team.size if is_shared(step.kernel) else 1
+            cost, tasks = (<Kernel>step.kernel).cost, (<Kernel>step.kernel).tasks
+            stop = tasks
+            if cost > LONG_STEP * size:
+                stop = min(tasks, run.task + size * (1 + <Py_ssize_t>(tasks * LONG_STEP / cost)))
+            if size > 1:
+                run.failure = lead(&self.team, step.kernel, &call, run.task, stop)
             else:
-                run.failure = run_tasks(step.kernel, &call, 0, (<Kernel>step.kernel).tasks)
+                run.failure = run_tasks(step.kernel, &call, run.task, stop)
             if run.failure:
                 return
-            end_step(run)
-            unchecked += (<Kernel>step.kernel).cost
-            if unchecked > 1e5 and run.deadline:
-                if wb_seconds() > run.deadline:
+            run.task = stop
+            if stop == tasks:
+                end_step(run)
+            unchecked += STEP_COST + cost
+            if unchecked > 1e5:
+                if not deadline:
+                    deadline = wb_seconds() + SIGNAL_GAP
+                elif wb_seconds() > deadline:
                     return
                 unchecked = 0
+
+    cdef void guard(self, const Step* step, Py_ssize_t scratch_bytes) noexcept nogil:
+        """Leave a step only its own buffers in the arena, and NaNs in its scratch."""
+        cdef const Place* place
+        cdef Py_ssize_t index
+        wb_poison(self.memory, self.in_use)
+        for index in range(step.count if step.places else 0):
+            place = &step.places[index]
+            if place.slot == ARENA and place.before + place.nbytes:
+                wb_unpoison(self.memory + place.offset - place.before, place.before + place.nbytes)
+        for index in range(self.team.size):
+            wb_unpoison(self.scratch + index * self.team.scratch_pitch, scratch_bytes)
+            memset(self.scratch + index * self.team.scratch_pitch, 0xff, scratch_bytes)
 
     cdef void resolve(self, const Step* step) noexcept nogil:
         cdef const Place* place
@@ -425,6 +474,7 @@ cdef inline void end_step(Run* run) noexcept nogil:
     if run.finished:
         run.finished[run.next] = wb_seconds()
     run.next += 1
+    run.task = 0
 
 
 def overlap(a, b):

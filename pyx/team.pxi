@@ -18,7 +18,7 @@ cdef struct Team:
     int size
     PyObject* kernel
     Call call  # with the first member's scratch
-    Py_ssize_t chunk_tasks
+    Py_ssize_t scratch_pitch, first_task, stop_task, chunk_tasks
     char[64] apart
     uint32_t unfinished  # chunks of the current step
     char[64] further_apart
@@ -32,7 +32,7 @@ cdef inline Py_ssize_t smaller_failure(Py_ssize_t a, Py_ssize_t b) noexcept nogi
 cdef Py_ssize_t run_tasks(PyObject* kernel, Call* call, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
     cdef Py_ssize_t index, failure = 0
     cdef uint32_t flags = wb_float_flags()
-    wb_set_float_flags(flags & ~WB_FLUSH if (<Kernel>kernel).exact else flags | WB_FLUSH)
+    wb_set_float_flags(WB_USUAL_FLAGS if (<Kernel>kernel).exact else WB_USUAL_FLAGS | WB_FLUSH)
     for index in range(start, stop):
         failure = smaller_failure(failure, (<Kernel>kernel).task(call, index))
         call.resumes = True
@@ -64,10 +64,10 @@ cdef void work(Team* team, int me) noexcept nogil:
                 break
             # The step cannot end while this thread holds a chunk, so only now is it safe to read.
             call = team.call
-            call.scratch.data += me * call.scratch.nbytes
-            start = chunk * team.chunk_tasks
+            call.scratch.data += me * team.scratch_pitch
+            start = team.first_task + chunk * team.chunk_tasks
             call.resumes = start == stop
-            stop = min(start + team.chunk_tasks, (<Kernel>team.kernel).tasks)
+            stop = min(start + team.chunk_tasks, team.stop_task)
             team.members[me].failure = smaller_failure(
                 team.members[me].failure, run_tasks(team.kernel, &call, start, stop)
             )
@@ -88,12 +88,12 @@ cdef void follow(Team* team, int me) noexcept nogil:
         turn += 1
 
 
-cdef Py_ssize_t lead(Team* team, PyObject* kernel, const Call* call) noexcept nogil:
-    """Run one step on the whole team, and return its smallest failure."""
-    cdef Py_ssize_t tasks = (<Kernel>kernel).tasks, failure = 0
+cdef Py_ssize_t lead(Team* team, PyObject* kernel, const Call* call, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    """Run some tasks of one step on the whole team, and return their smallest failure."""
+    cdef Py_ssize_t tasks = stop - start, failure = 0
     cdef unsigned turn = 0
     cdef int member
-    team.kernel, team.call = kernel, call[0]
+    team.kernel, team.call, team.first_task, team.stop_task = kernel, call[0], start, stop
     team.chunk_tasks = ceil_div(tasks, CHUNKS * team.size)
     cdef uint32_t chunks = ceil_div(tasks, team.chunk_tasks)
     wb_write(&team.unfinished, chunks)

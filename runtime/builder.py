@@ -6,21 +6,27 @@ from typing import Any, TypeVar
 
 from ._kernels.copy import Copy
 from ._kernels.stream import Isa, Kernel
+from .budget import Budget
 from .cache import ARRAY_BYTES, Cache, Key
 from .errors import show_shape
 from .graph import Array, DType, Node, Shape
 from .numpy_step import NumpyStep
+from .system import require
 from .tensor import CONSTANT, Buffer, Tensor, dense_strides, known
 from .weights import Layout, Weights
 
 K = TypeVar("K")
 Step = tuple[Kernel | NumpyStep, Sequence[Tensor | None], Node | None]
 
+LARGE_TENSOR = 64 << 20
+"""A larger one is held against the system's memory at once, before any table is made for it."""
+NUMPY_CALL_COST = 5e3
+
 
 class Builder:
     """Collects the steps of one plan, and notes which of them use each buffer."""
 
-    def __init__(self, isa: Isa, threads: int, cache: Cache, reserve: Callable[[int, str], None]) -> None:
+    def __init__(self, isa: Isa, threads: int, cache: Cache, budget: Budget) -> None:
         self.isa = isa
         self.threads = threads
         self.node: Node | None = None
@@ -34,13 +40,13 @@ class Builder:
         self.constant_bytes = 0
         """The size of the constants that only this plan holds."""
         self._cache = cache
-        self._reserve = reserve
+        self._budget = budget
 
     def new(self, dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> Tensor:
         """A tensor in the arena, without gaps, its axes in C order or in `order` (outermost first)."""
         buffer = Buffer(prod(shape) * dtype.itemsize)
-        if buffer.nbytes > 1 << 20:
-            self._reserve(buffer.nbytes, f"a tensor of shape {show_shape(shape)}")
+        if buffer.nbytes > LARGE_TENSOR:
+            _check_size(dtype, shape)
         self.buffers.append(buffer)
         return Tensor(dtype, shape, dense_strides(shape, order), buffer)
 
@@ -83,12 +89,25 @@ class Builder:
             self.in_place[output.buffer] = [buffer for buffer, fit in fits.items() if fit]
 
     def numpy(
-        self, function: Callable[..., "Array | list[Array]"], inputs: Sequence[Tensor | None], outputs: list[Tensor]
+        self,
+        function: Callable[..., "Array | list[Array]"],
+        inputs: Sequence[Tensor | None],
+        outputs: list[Tensor],
+        cost: float = 0.0,
     ) -> None:
-        """Add a step that takes the GIL, calls `function` on the inputs, and copies its results to the outputs."""
+        """Add a step that takes the GIL, calls `function` on the inputs, and copies its results to the outputs.
+
+        `cost` is as in `Operator.cost`.
+        """
         inputs = [None if x is None else self.stored(x) for x in inputs]
         if any(y.size for y in outputs):
-            self.step(NumpyStep(function, inputs, outputs, self.node), *outputs, *inputs)
+            for x in filter(None, inputs):
+                cost += x.size
+                # A broadcast takes no memory, so nothing else would bound the time that NumPy spends on it.
+                if x.size > LARGE_TENSOR and 0 in x.strides:
+                    _check_size(x.dtype, x.shape)
+            cost += NUMPY_CALL_COST + sum([y.size for y in outputs])
+            self.step(NumpyStep(function, inputs, outputs, self.node, cost), *outputs, *inputs)
 
     def stored(self, tensor: Tensor) -> Tensor:
         """Return the tensor with a buffer: pending work becomes steps, and weights are unpacked."""
@@ -128,10 +147,15 @@ class Builder:
             weights = Weights(tensor.value)
         if weights is not None and (array := weights.find(layout)) is not None:
             return known(array, shared=True)
-        dtype, shape = layout.packed_type(tensor.shape)
         if weights is not None:
-            self._reserve(prod(shape) * dtype.itemsize, "packed weights")
-            return known(weights.pack(layout), shared=weights is tensor.weights)
-        result = self.new(dtype, shape)
+            array = weights.pack(layout)
+            if weights is tensor.weights:
+                self._budget.forget(array.nbytes)
+            return known(array, shared=weights is tensor.weights)
+        result = self.new(*layout.packed_type(tensor.shape))
         self.numpy(lambda source: Weights(source).pack(layout), [tensor], [result])
         return result
+
+
+def _check_size(dtype: DType, shape: Shape) -> None:
+    require(prod(shape) * dtype.itemsize, f"a tensor of shape {show_shape(shape)}", 0)

@@ -65,24 +65,32 @@ class Cache:
         entry = Entry(key, plan, nbytes, uses)
         if entry.nbytes + sum([used.nbytes for used in uses]) > self.limit:
             return
-        for used in uses:
-            used.users += 1
-            if used.users == 1:
-                self._add(used)
-        self._add(entry)
+        try:
+            for used in uses:
+                used.users += 1
+                if used.users == 1:
+                    self._add(used)
+            self._add(entry)
+        except BaseException:
+            self.clear()  # Ctrl-C, or a failed allocation, has left the counts wrong
+            raise
         self.shrink(self.limit)
 
     def shrink(self, nbytes: int) -> None:
-        while self.nbytes > nbytes and self._entries:
-            entry = next(iter(self._entries.values()))
-            if entry.users:
-                self._entries.move_to_end(entry.key)
-                continue
-            self._remove(entry)
-            for used in entry.uses:
-                used.users -= 1
-                if not used.users:
-                    self._remove(used)
+        try:
+            while self.nbytes > nbytes and self._entries:
+                entry = next(iter(self._entries.values()))
+                if entry.users:
+                    self._entries.move_to_end(entry.key)
+                    continue
+                self._remove(entry)
+                for used in entry.uses:
+                    used.users -= 1
+                    if not used.users:
+                        self._remove(used)
+        except BaseException:
+            self.clear()
+            raise
 
     def clear(self) -> None:
         self._entries, self.nbytes = OrderedDict(), 0

@@ -1,20 +1,28 @@
 """Runs a schedule on one stream, stage by stage, with plans from the cache."""
 
-import sys
 from time import monotonic as clock
 from typing import NamedTuple
 
 import numpy as np
 
+from . import limits
 from ._kernels.stream import Program, Stream, overlap
+from .budget import Budget
 from .builder import Builder
 from .cache import Cache
-from .errors import InputError, MemoryLimitError, ModelError, blame, printable, show_shape
+from .errors import InputError, ModelError, blame, printable, show_shape
 from .graph import Array, Node
 from .numpy_step import as_list
 from .ops.control import Loop
 from .planner import Plan, Planner
-from .schedule import Constants, Instruction, Schedule, Start
+from .schedule import Instruction, Schedule, Start
+from .weights import Tally
+
+Targets = dict[int, tuple[str, Array]]
+"""The caller's arrays for some outputs, by position, each with its name."""
+
+# Nanoseconds in Python: to launch a stage, for each array that it takes or makes, and to plan one node.
+STAGE_COST, SLOT_COST, PLANNING_COST = 5e3, 1e3, 2e4
 
 
 class StepTime(NamedTuple):
@@ -31,36 +39,24 @@ class StepTime(NamedTuple):
 class Executor:
     """What one model, or one clone of it, has to itself. One call at a time may use it."""
 
-    def __init__(self, constants: Constants, threads: int, cache_bytes: int, memory_limit: int | None) -> None:
+    def __init__(self, weights: Tally, threads: int, cache_bytes: int, memory_limit: int | None) -> None:
         self.stream = Stream(threads)
         self.cache = Cache(cache_bytes)
-        self.memory_limit = memory_limit
+        self.budget = Budget(memory_limit, weights, self.stream, self.cache)
         self.profile: list[StepTime] | None = None
         """While this is a list, each step that runs is added to it."""
-        self._constants = constants
+        self._unchecked_bytes = 1 << 20 if memory_limit is None else -1
+        self._cost = 0.0
+        self._trips = 0
 
-    def run(
-        self, schedule: Schedule, arrays: list[Array], out: dict[int, tuple[str, Array]] | None = None
-    ) -> list[Array]:
-        """Return the outputs for dense, aligned inputs. `out` gives some outputs, by position, a name and an array."""
-        start = schedule.start
-        while True:
-            plan = self.plan(schedule, start, arrays)
-            if self.memory_limit is not None:
-                self._make_room(plan, arrays if start is not schedule.start else [])
-            if plan.next is None:
-                if out:
-                    return self._finish_into(plan, arrays, out)
-                outputs = [np.empty(shape, dtype) for shape, dtype in plan.fresh]
-                self._launch(plan.program, arrays + outputs)
-                return outputs
-            slots = arrays + [np.empty(shape, dtype) for shape, dtype in plan.fresh]
-            self._launch(plan.program, slots)
-            slots += plan.constants
-            arrays = [slots[slot] for slot in plan.carried]
-            if plan.eager is not None:
-                arrays += self._evaluate(plan.eager, [None if i is None else slots[i] for i in plan.arguments])
-            start = plan.next
+    def run(self, schedule: Schedule, arrays: list[Array], out: Targets | None = None) -> list[Array]:
+        """Return the outputs for dense, aligned inputs."""
+        plan = self.plan(schedule, schedule.start, arrays)
+        if plan.native:
+            return self._finish_into(plan, arrays, out) if out else self._run_stage(plan, arrays)
+        self._cost = self._trips = 0
+        with self.budget:
+            return self._run_stages(schedule, plan, arrays, out)
 
     def plan(self, schedule: Schedule, start: Start, arrays: list[Array]) -> Plan:
         if True in start.by_value:
@@ -70,34 +66,38 @@ class Executor:
             key = (start, *[(a.dtype, a.shape, None) for a in arrays])
         plan: Plan | None = self.cache.plan(key)
         if plan is None:
-            builder = Builder(self.stream.isa, self.stream.threads, self.cache, self.reserve)
-            plan = Planner(schedule, builder, start, arrays).plan()
+            builder = Builder(self.stream.isa, self.stream.threads, self.cache, self.budget)
+            with self.budget:
+                plan = Planner(schedule, builder, start, arrays).plan()
+            _check_work(plan.program.cost, plan.program)
             self.cache.store(key, plan, plan.nbytes, builder.descriptors)
+            stop = plan.next.position if plan.next else len(schedule.instructions)
+            self._cost += PLANNING_COST * (stop - start.position)
         return plan
 
-    def reserve(self, nbytes: int, what: str) -> None:
-        """Raise unless `nbytes` fit beside the weights. The arena and the cache give way if they must."""
-        if self.memory_limit is None:
-            if nbytes > sys.maxsize // 2:
-                raise MemoryLimitError(f"{what} needs {nbytes} bytes, more than this system can address")
-            return
-        weights = self._constants.nbytes
-        room = self.memory_limit - weights - nbytes
-        if room < 0:
-            raise MemoryLimitError(
-                f"needs {weights + nbytes} bytes ({weights} of weights and {nbytes} for {what}), "
-                f"but memory_limit is {self.memory_limit}"
-            )
-        if self.stream.arena_bytes > room:
-            self.stream.resize(0)
-        self.cache.shrink(room - self.stream.arena_bytes)
+    def _run_stages(self, schedule: Schedule, plan: Plan, arrays: list[Array], out: Targets | None) -> list[Array]:
+        while True:
+            self._cost += plan.program.cost + STAGE_COST + SLOT_COST * (len(arrays) + len(plan.fresh))
+            _check_work(self._cost, plan.program)
+            if plan.next is None:
+                return self._finish_into(plan, arrays, out) if out else self._run_stage(plan, arrays)
+            slots = arrays + self._run_stage(plan, arrays) + plan.constants
+            arrays = [slots[slot] for slot in plan.carried]
+            if plan.eager is not None:
+                arrays += self._evaluate(plan.eager, [None if i is None else slots[i] for i in plan.arguments])
+            del slots
+            plan = self.plan(schedule, plan.next, arrays)
 
-    def _make_room(self, plan: Plan, carried: list[Array]) -> None:
-        assert self.memory_limit is not None
-        arena, arrays = self.stream.need(plan.program), plan.fresh_bytes + sum([array.nbytes for array in carried])
-        total = self._constants.nbytes + max(arena, self.stream.arena_bytes) + self.cache.nbytes + arrays
-        if total > self.memory_limit:
-            self.reserve(arena + arrays, "the arena and the outputs")
+    def _run_stage(self, plan: Plan, arrays: list[Array]) -> list[Array]:
+        """Return the arrays that it makes."""
+        if plan.fresh_bytes > self._unchecked_bytes or plan.arena_bytes > self.stream.arena_bytes:
+            self.budget.make_room(plan.arena_bytes, plan.fresh_bytes)
+        fresh = [np.empty(shape, dtype) for shape, dtype in plan.fresh]
+        if self.profile is None:
+            self.stream.run(plan.program, arrays + fresh)
+        else:
+            self._launch(plan.program, arrays + fresh)
+        return fresh
 
     def _launch(self, program: Program, slots: list[Array]) -> None:
         if self.profile is None:
@@ -113,24 +113,34 @@ class Executor:
         name, op = (node.name, node.op.removeprefix("weebill.")) if node else ("output", "Identity")
         self.profile.append(StepTime(name, op, kernel, end - start, flops, start))
 
-    def _finish_into(self, plan: Plan, arrays: list[Array], out: dict[int, tuple[str, Array]]) -> list[Array]:
+    def _finish_into(self, plan: Plan, arrays: list[Array], out: Targets) -> list[Array]:
         """Run the last stage into the caller's arrays; through a copy where one is strided, or is an input too."""
-        slots, outputs = arrays.copy(), []
-        for index, (shape, dtype) in enumerate(plan.fresh):
-            name, target = out.get(index) or ("", np.empty(shape, dtype))
+        direct, fresh_bytes = {}, plan.fresh_bytes
+        for index, (name, target) in out.items():
+            shape, dtype = plan.fresh[index]
             if target.shape != shape or target.dtype != dtype:
                 raise InputError(
                     f'out["{printable(name)}"] must be {dtype} of shape {show_shape(shape)}, '
                     f"but is {target.dtype} of shape {show_shape(target.shape)}"
                 )
-            direct = target.flags.carray and not any([overlap(target, other) for other in slots])  # noqa: C419 (quicker)
-            slots.append(target if direct else np.empty(shape, dtype))
-            outputs.append(target)
-        self._launch(plan.program, slots)
-        for target, result in zip(outputs, slots[len(arrays) :], strict=True):
-            if target is not result:
-                target[...] = result
+            if target.flags.carray and not any([overlap(target, other) for other in arrays]):  # noqa: C419 (quicker)
+                direct[index] = target
+                fresh_bytes -= target.nbytes
+        if fresh_bytes > self._unchecked_bytes or plan.arena_bytes > self.stream.arena_bytes:
+            self.budget.make_room(plan.arena_bytes, fresh_bytes)
+        outputs = [direct[index] if index in direct else np.empty(*kind) for index, kind in enumerate(plan.fresh)]
+        self._launch(plan.program, arrays + outputs)
+        for index, (_, target) in out.items():
+            if target is not outputs[index]:
+                target[...] = outputs[index]
+                outputs[index] = target
         return outputs
+
+    def _trip(self, body: Schedule, arrays: list[Array]) -> list[Array]:
+        self._trips += 1
+        if self._trips > limits.LOOP_TRIPS:
+            raise InputError(f"the loops of this run have not ended after {limits.LOOP_TRIPS:,} trips, the limit")
+        return self._run_stages(body, self.plan(body, body.start, arrays), arrays, None)
 
     def _evaluate(self, instruction: Instruction, arguments: list["Array | None"]) -> list[Array]:
         """Run an eager operator."""
@@ -139,7 +149,7 @@ class Executor:
         try:
             with np.errstate(all="ignore"):
                 if isinstance(op, Loop) and body is not None:
-                    results = op.iterate(lambda arrays: self.run(body, arrays), *arguments)
+                    results = op.iterate(lambda arrays: self._trip(body, arrays), *arguments)
                 else:
                     results = as_list(op.evaluate(*arguments))
             if len(results) < len(instruction.outputs):
@@ -149,3 +159,10 @@ class Executor:
         if self.profile is not None and body is None:
             self._record(op.node, "numpy", 0.0, start, clock())
         return [np.asarray(result, order="C") for result in results[: len(instruction.outputs)]]
+
+
+def _check_work(cost: float, program: Program) -> None:
+    if not cost <= 1e9 * limits.RUN_SECONDS:
+        error = InputError(f"the run would take {cost / 1e9:,.0f} s or more, and the limit is {limits.RUN_SECONDS:,} s")
+        worst, index = max([(action.cost, index) for index, action in enumerate(program.actions)], default=(0, 0))
+        raise blame(program.nodes[index] or "the model", error) if 2 * worst > cost else error

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ._kernels.stream import overlap
 from .errors import InputError, printable, show_shape
 from .graph import Array, DType, Shape, ValueInfo
 
@@ -59,7 +60,7 @@ def targets(out: Mapping[str, Array], names: Sequence[str]) -> dict[int, tuple[s
             kind = "read-only" if isinstance(array, np.ndarray) else _kind(array)
             raise InputError(f"out[{quoted([name])}] must be a writeable array, but is {kind}")
         for other, taken in found.values():
-            if np.shares_memory(array, taken):
+            if overlap(array, taken) and np.shares_memory(array, taken):
                 raise InputError(f"out[{quoted([name])}] overlaps out[{quoted([other])}]")
         found[names.index(name)] = (name, array)
     return found

@@ -3,6 +3,7 @@
 from bisect import bisect
 from collections.abc import Mapping, Sequence
 
+from ._kernels.stream import GUARD_BYTES
 from .tensor import ARENA, Buffer
 from .weights import ALIGNMENT
 
@@ -53,7 +54,7 @@ def assign_offsets(buffers: Sequence[Buffer], in_place: Mapping[Buffer, Sequence
     free, inherited = FreeList(), set()
     for time, index in events:
         buffer = used[index]
-        nbytes = buffer.nbytes + -buffer.nbytes % ALIGNMENT
+        nbytes = buffer.nbytes + -buffer.nbytes % ALIGNMENT + GUARD_BYTES
         if time & 1:
             if buffer not in inherited:
                 free.give(buffer.offset, nbytes)

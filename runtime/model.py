@@ -1,13 +1,15 @@
 """A loaded model."""
 
+import os
 from _thread import RLock
 from collections.abc import Mapping, Sequence
 from operator import index
-from os import PathLike
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 
+from .budget import Budget
 from .errors import InputError, MemoryLimitError, UnsupportedError
 from .executor import Executor, StepTime
 from .feed import Feeder, check_shape, targets
@@ -54,15 +56,17 @@ class Model:
         constants = Constants(graph.constants)
         self._schedule = Schedule(graph, constants)
         constants.seal()
-        self._open_stream()
+        self._loading_bytes = 0
+        self._open_stream(thread_count(self._settings.threads))
+        self._executor.budget.make_room(0, 0)
 
-    def _open_stream(self) -> None:
-        threads, memory_limit, cache_bytes = self._settings
-        self._executor = Executor(self._schedule.constants, thread_count(threads), cache_bytes, memory_limit)
-        self._executor.reserve(0, "the rest")
+    def _open_stream(self, threads: int) -> None:
+        _, memory_limit, cache_bytes = self._settings
+        self._executor = Executor(self._schedule.constants.tally, threads, cache_bytes, memory_limit)
         self._feeder = Feeder(self.inputs)
         self._lock = RLock()
         self._running = False
+        _models.add(self)
 
     def run(self, feed: Mapping[str, Any], *, out: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """Return the outputs by name, in the graph's order. They are new arrays, except for those given in `out`."""
@@ -92,7 +96,7 @@ class Model:
         """Return a model with a stream and a cache of its own over the same weights. The two can run at once."""
         twin = object.__new__(Model)
         twin.__dict__.update(self.__dict__, metadata=dict(self.metadata))
-        twin._open_stream()
+        twin._open_stream(self._executor.stream.threads)
         return twin
 
     def trim(self) -> None:
@@ -124,7 +128,7 @@ class Model:
         return steps
 
     def _memory_needed(self, shapes: Mapping[str, Shape]) -> dict[str, int]:
-        """Plan for these input shapes without running, and return the bytes of weights, arena and outputs."""
+        """Plan for these input shapes without running, and return the parts of a `memory_limit` that will do."""
         for info in self.inputs:
             check_shape(info, shapes[info.name])
         arrays: list[Array] = [np.broadcast_to(np.zeros((), info.dtype), shapes[info.name]) for info in self.inputs]
@@ -133,8 +137,25 @@ class Model:
             plan = None if any(start.by_value) else self._executor.plan(self._schedule, start, arrays)
         if plan is None or plan.next is not None:
             raise UnsupportedError("the memory that this model needs depends on the values of its inputs")
-        arena = self._executor.stream.need(plan.program)
-        return {"weights": self._schedule.constants.nbytes, "arena": arena, "outputs": plan.fresh_bytes}
+        weights = self._schedule.constants.tally.nbytes
+        parts = {"weights": weights, "arena": plan.arena_bytes, "outputs": plan.fresh_bytes}
+        more = max(self._loading_bytes, self._executor.budget.peak) - sum(parts.values())
+        return parts | {"more while loading": more} if more > 0 else parts
+
+
+_models: "WeakSet[Model]" = WeakSet()
+
+
+def _after_fork() -> None:
+    """A thread that was inside a run is gone, and has left its model's lock taken and its stream in use."""
+    for model in list(_models):
+        if model._lock.acquire(blocking=False):
+            model._lock.release()
+        else:
+            model._open_stream(model._executor.stream.threads)
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def _unpickle(graph: Graph, settings: Settings) -> Model:
@@ -143,7 +164,7 @@ def _unpickle(graph: Graph, settings: Settings) -> Model:
 
 
 def load(
-    path_or_bytes: str | PathLike[str] | bytes | bytearray | memoryview,
+    path_or_bytes: str | os.PathLike[str] | bytes | bytearray | memoryview,
     *,
     threads: int | None = None,
     memory_limit: int | None = None,
@@ -160,12 +181,17 @@ def load(
         None if memory_limit is None else _byte_count("memory_limit", memory_limit),
         _byte_count("cache_bytes", cache_bytes),
     )
+    budget = Budget(settings.memory_limit)
     try:
-        return Model(optimize(normalize(read_model(path_or_bytes, settings.memory_limit), outputs)), settings)
+        with budget:
+            graph = optimize(normalize(read_model(path_or_bytes, settings.memory_limit), outputs))
+        model = Model(graph, settings)
     except MemoryLimitError:
         raise
     except MemoryError as error:
         raise MemoryLimitError(f"out of memory while loading. {error}".rstrip()) from error
+    model._loading_bytes = budget.peak
+    return model
 
 
 def _byte_count(name: str, value: Any) -> int:

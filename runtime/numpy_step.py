@@ -13,7 +13,7 @@ from .tensor import ARENA, CONSTANT, Tensor
 class NumpyStep:
     """The stream calls this with the GIL, between kernels."""
 
-    __slots__ = ("function", "inputs", "node", "outputs")
+    __slots__ = ("cost", "function", "inputs", "node", "outputs")
 
     name = "numpy"
     flops = 0.0
@@ -24,7 +24,9 @@ class NumpyStep:
         inputs: Sequence[Tensor | None],
         outputs: Sequence[Tensor],
         node: Node | None,
+        cost: float,
     ) -> None:
+        self.cost = cost
         self.function = function
         self.inputs = inputs
         self.outputs = outputs

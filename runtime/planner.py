@@ -8,10 +8,11 @@ from math import prod
 
 import numpy as np
 
+from . import limits
 from ._kernels.stream import Kernel, Program
 from .builder import Builder
 from .cache import ARRAY_BYTES
-from .errors import blame
+from .errors import InputError, blame
 from .graph import Array, DType, Shape
 from .memory import assign_offsets
 from .numpy_step import as_list
@@ -21,6 +22,7 @@ from .tensor import ARENA, Buffer, Tensor, dense_strides, known
 
 MOST_FOLDED = 4096
 """The most elements that a node may yield while planning. A larger result is computed by a step."""
+MOST_FOLDING_COST = 1e5
 MOST_KEYED = 16
 """A known tensor of up to this many elements stays known in the next stage, and so is part of its key."""
 NUMPY_STEP_BYTES = 1500
@@ -30,9 +32,24 @@ NUMPY_STEP_BYTES = 1500
 class Plan:
     """One stage at one set of shapes. Its slots are the arrays it is handed, then `fresh` ones, then `constants`."""
 
-    __slots__ = ("arguments", "carried", "constants", "eager", "fresh", "fresh_bytes", "nbytes", "next", "program")
+    __slots__ = (
+        "arena_bytes",
+        "arguments",
+        "carried",
+        "constants",
+        "eager",
+        "fresh",
+        "fresh_bytes",
+        "native",
+        "nbytes",
+        "next",
+        "program",
+    )
 
     program: Program
+    native: bool
+    """It is the last stage, and all its steps are kernels."""
+    arena_bytes: int
     fresh_bytes: int
     nbytes: int
 
@@ -78,10 +95,13 @@ class Planner:
         except Exception as error:
             raise blame(builder.node or "the model", error) from error
         plan.fresh_bytes = sum([prod(shape) * dtype.itemsize for shape, dtype in plan.fresh])
+        plan.arena_bytes = plan.program.tensor_bytes + plan.program.scratch_bytes * builder.threads
+        numpy_steps = sum([not isinstance(action, Kernel) for action in plan.program.actions])
+        plan.native = plan.next is None and not numpy_steps
         plan.nbytes = (
             plan.program.nbytes
             + builder.constant_bytes
-            + NUMPY_STEP_BYTES * sum([not isinstance(action, Kernel) for action in plan.program.actions])
+            + NUMPY_STEP_BYTES * numpy_steps
             + sum([array.nbytes for array in plan.constants])
             + ARRAY_BYTES * (4 + len(plan.fresh) + len(plan.carried))
         )
@@ -138,6 +158,8 @@ class Planner:
         for _, shape in types:
             if prod(shape) > MOST_FOLDED:
                 return None
+        if op.cost(*inputs) > MOST_FOLDING_COST:
+            return None
         values = as_list(op.evaluate(*[None if x is None else x.value for x in inputs]))
         return [known(np.asarray(value, dtype)) for value, (dtype, _) in zip(values, types, strict=False)]
 
@@ -157,6 +179,8 @@ class Planner:
                 plan.constants.append(tensor.value)
         plan.carried = [slots[tensor] for tensor in live.values()]
         by_value = {name: name in needed or (x.value is not None and x.size <= MOST_KEYED) for name, x in live.items()}
+        if any(x.size > limits.DECIDING_ELEMENTS for name, x in live.items() if name in needed):
+            raise InputError(f"a shape or a list of axes has more than {limits.DECIDING_ELEMENTS:,} elements")
         names, keyed = tuple(by_value), tuple(by_value.values())
         if eager:
             plan.eager, plan.arguments = instruction, [None if x is None else slots[x] for x in inputs]

@@ -9,7 +9,7 @@ from .ops import create
 from .ops.base import Operator
 from .ops.control import Branch, If, Loop, Move
 from .tensor import Tensor, known
-from .weights import Weights
+from .weights import Tally, Weights
 
 SMALL_INPUT = 8
 """The most elements of an input that may be part of a plan's key."""
@@ -43,6 +43,7 @@ class Constants:
     """A model's constants. One that kernels only pack is held by its Weights alone, so that its source can go."""
 
     def __init__(self, arrays: dict[str, Array]) -> None:
+        self.tally = Tally()
         self._arrays = arrays
         self._plain: dict[str, Tensor] = {}
         self._packed: dict[str, Tensor] = {}
@@ -55,17 +56,14 @@ class Constants:
         if name not in tensors:
             tensors[name] = Tensor(array.dtype, array.shape) if packed else known(array, shared=True)
             if packed:
-                tensors[name].weights = Weights(array)
+                tensors[name].weights = Weights(array, self.tally)
+            else:
+                self.tally.nbytes += array.nbytes
         return tensors[name]
 
     def seal(self) -> None:
         """All schedules are made: let go of the arrays."""
         self._arrays = {}
-
-    @property
-    def nbytes(self) -> int:
-        packed = sum([tensor.weights.nbytes for tensor in self._packed.values() if tensor.weights])
-        return packed + sum([tensor.buffer.nbytes for tensor in self._plain.values()])
 
     def arrays(self) -> dict[str, Array]:
         """The constants as the graph had them."""

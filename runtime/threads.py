@@ -7,6 +7,7 @@ from operator import index
 
 from ._kernels.stream import openmp_cpus, thread_variables
 from .errors import InputError, printable
+from .system import cgroups, number, read
 
 Choice = tuple[int, str]
 """A thread count, and the reason for it."""
@@ -47,10 +48,10 @@ def default_threads() -> Choice:
 def from_variables(own: str, openmp: str) -> Choice | None:
     """What WEEBILL_THREADS or OMP_NUM_THREADS asks for. Like OpenMP, it ignores a bad OMP_NUM_THREADS."""
     if own.strip():
-        if not (count := _number(own)):
+        if not (count := number(own)):
             raise InputError(f'WEEBILL_THREADS must be a whole number, 1 or more, but is "{printable(own)}"')
         return count, "set by WEEBILL_THREADS"
-    if count := _number(openmp.partition(",")[0]):
+    if count := number(openmp.partition(",")[0]):
         return count, "set by OMP_NUM_THREADS"
     return None
 
@@ -77,42 +78,32 @@ def _physical_cores(folder: str, cpus: Set[int]) -> list[int]:
     """One CPU of each core."""
     cores: dict[str, int] = {}
     for cpu in sorted(cpus):
-        cores.setdefault(_read(f"{folder}{cpu}/topology/thread_siblings_list") or str(cpu), cpu)
+        cores.setdefault(read(f"{folder}{cpu}/topology/thread_siblings_list") or str(cpu), cpu)
     return list(cores.values())
 
 
 def _little_cores(folder: str, cores: list[int]) -> int:
     """How many of the cores are little ones beside big ones: by the scheduler's rating, or else by their model."""
-    rated = [_number(_read(f"{folder}{cpu}/cpu_capacity")) for cpu in cores]
+    rated = [number(read(f"{folder}{cpu}/cpu_capacity")) for cpu in cores]
     if 0 < min(rated) < max(rated):
         # Cores of one kind are binned a few percent apart.
         return sum([rating < min(1.1 * min(rated), LITTLE_CAPACITY * max(rated)) for rating in rated])
     little = 0
     for cpu in cores:
-        if not (model := _number(_read(f"{folder}{cpu}/regs/identification/midr_el1"), 16)):
+        if not (model := number(read(f"{folder}{cpu}/regs/identification/midr_el1"), 16)):
             return 0
         little += model & 0xFF00FFF0 in LITTLE_PARTS
     return little if little < len(cores) else 0
 
 
 def _quotas(root: str) -> Iterator[tuple[int, int]]:
-    """Quota and period of the process's cgroup and of each one above it; 0 for no quota.
-
-    A container may see its own cgroup at the top, under a path that does not exist. Going up finds that too.
-    """
-    for line in _read(f"{root}/proc/self/cgroup").splitlines() or ["0::/", "1:cpu:/"]:
-        controllers, _, path = line.partition(":")[2].partition(":")
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        names = path.rstrip("/").split("/")
-        for group in ["/".join(names[: depth + 1]) for depth in range(len(names))]:
-            if not controllers:
-                quota, _, period = _read(f"{root}/sys/fs/cgroup{group}/cpu.max").partition(" ")
-                yield _number(quota), _number(period)
-                continue
-            for mount in {"cpu", controllers}:
-                files = f"{root}/sys/fs/cgroup/{mount}{group}/cpu.cfs_"
-                yield _number(_read(files + "quota_us")), _number(_read(files + "period_us"))
+    """Quota and period of the process's cgroup and of each one above it; 0 for no quota."""
+    for folder, unified in cgroups("cpu", root):
+        if unified:
+            quota, _, period = read(f"{folder}/cpu.max").partition(" ")
+        else:
+            quota, period = read(f"{folder}/cpu.cfs_quota_us"), read(f"{folder}/cpu.cfs_period_us")
+        yield number(quota), number(period)
 
 
 def _apple_performance_cores() -> int:
@@ -123,20 +114,3 @@ def _apple_performance_cores() -> int:
         if not ctypes.CDLL(None).sysctlbyname(name, ctypes.byref(count), ctypes.byref(size), None, ctypes.c_size_t(0)):
             break
     return count.value
-
-
-def _read(path: str) -> str:
-    """A file's text, or "" if it cannot be read."""
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return os.fsdecode(file.read()).strip()
-    except OSError:
-        return ""
-
-
-def _number(text: str, base: int = 10) -> int:
-    """A positive number, or 0 for anything else."""
-    try:
-        return max(0, int(text, base))
-    except ValueError:
-        return 0

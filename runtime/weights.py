@@ -22,19 +22,23 @@ class Layout(Protocol):
         """Fill all of `packed`."""
 
 
+class Tally:
+    """The bytes of all the constants of a model, which change as they are packed."""
+
+    nbytes = 0
+
+
 class Weights:
     """One constant. Its source is dropped as soon as a packing exists that can give it back."""
 
-    __slots__ = ("_packed", "_source", "shape")
+    __slots__ = ("_packed", "_source", "_tally", "shape")
 
-    def __init__(self, source: Array) -> None:
+    def __init__(self, source: Array, tally: Tally | None = None) -> None:
+        self._tally = tally or Tally()
+        self._tally.nbytes += source.nbytes
         self.shape: Shape = source.shape
         self._source: Array | None = source
         self._packed: dict[tuple[type, Layout], Array] = {}
-
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in [self._source, *self._packed.values()] if array is not None)
 
     def source(self) -> Array:
         source = self._source
@@ -51,10 +55,13 @@ class Weights:
         """Add a packing. Clones may race here without a lock: both pack, and both get the one that was stored first."""
         packed = aligned_empty(*layout.packed_type(self.shape))
         layout.pack(self.source(), packed)
-        packed = self._packed.setdefault((type(layout), layout), packed)
-        if hasattr(layout, "unpack"):
+        first = self._packed.setdefault((type(layout), layout), packed)
+        if first is packed:
+            self._tally.nbytes += packed.nbytes
+        if hasattr(layout, "unpack") and self._source is not None:
+            self._tally.nbytes -= self._source.nbytes
             self._source = None
-        return packed
+        return first
 
 
 def aligned_empty(dtype: DType, shape: Shape) -> Array:

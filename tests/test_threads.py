@@ -145,7 +145,7 @@ def test_a_bad_argument_is_refused(value):
 def test_files_are_read_once_for_a_mask(monkeypatch):
     mask, choice = os.sched_getaffinity(0), default_threads()
     with monkeypatch.context() as patch:
-        patch.setattr(threads, "_read", None)
+        patch.setattr(threads, "read", None)
         assert default_threads() == choice
     try:
         os.sched_setaffinity(0, {min(mask)})

@@ -87,11 +87,18 @@ class Operator:
         """Return nodes that mean at opset `target` what `node` means at `opset`."""
         return [node]
 
+    def cost(self, *inputs: Any) -> float:
+        """Roughly the nanoseconds of `evaluate` beyond a pass over its data, for tensors that `infer` has accepted.
+
+        An operator that can work for long on little data says so here, and so comes under the limit on work.
+        """
+        return 0.0
+
     def plan_numpy(self, builder: Builder, *inputs: Tensor | None) -> list[Tensor]:
         """Plan one step that calls `evaluate`: the default `plan`, and the fallback of one that has a kernel."""
         types = self.infer(*inputs)
         outputs = [builder.new(*kind) for kind in (types if isinstance(types, list) else [types])]
-        builder.numpy(self.evaluate, inputs, outputs)
+        builder.numpy(self.evaluate, inputs, outputs, self.cost(*inputs))
         return outputs
 
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .. import limits
 from ..builder import Builder
 from ..errors import InputError, ModelError, show_shape
 from ..graph import Array, Graph, Node
-from ..limits import LOOP_TRIPS
 from ..tensor import Tensor
 from .base import REQUIRED, Operator
 
@@ -51,6 +51,7 @@ class Loop(Operator):
         node.inputs += [""] * (2 - len(node.inputs))
         self.carried = len(node.inputs) - 2
         self.body = _subgraph(self, "body", 2 + self.carried, 1 + max(self.carried, len(node.outputs)))
+        self._decides = _computes_condition(self.body)
 
     def iterate(self, body: Callable[[list[Array]], list[Array]], *arguments: "Array | None") -> list[Array]:
         """Arguments: the node's inputs, then what the body takes from the graphs around it."""
@@ -62,8 +63,9 @@ class Loop(Operator):
         scans: list[list[Array]] = [[] for _ in self.body.outputs[1 + self.carried :]]
         trip = 0
         while (trips is None or trip < trips) and (condition is None or _single("the condition", going)):
-            if trip == LOOP_TRIPS:
-                raise InputError(f"it has not ended after {LOOP_TRIPS} trips, the limit")
+            if trip == 1 and (condition is None or not self._decides) and (trips is None or trips > limits.LOOP_TRIPS):
+                fate = "never end" if trips is None else f"make {trips:,} trips"
+                raise InputError(f"it would {fate}, and the limit is {limits.LOOP_TRIPS:,} trips")
             going, *results = body([np.asarray(trip, np.int64), going, *carried, *captured])
             carried = results[: self.carried]
             for scan, result in zip(scans, results[self.carried :], strict=True):
@@ -73,6 +75,17 @@ class Loop(Operator):
             sizes = [size if isinstance(size, int) else 0 for size in info.shape or ()]
             carried.append(np.stack(scan) if scan else np.empty((0, *sizes), info.dtype or np.float32))
         return carried
+
+
+def _computes_condition(body: Graph) -> bool:
+    """Whether a loop's condition can change after the first trip."""
+    name = body.outputs[0].name
+    for node in reversed(body.nodes):
+        if name in node.outputs:
+            if node.op != "Identity":
+                return True
+            name = node.inputs[0]
+    return any(info.name == name for info in (body.inputs[0], *body.inputs[2:]))
 
 
 def _subgraph(op: Operator, name: str, inputs: int, outputs: int) -> Graph:

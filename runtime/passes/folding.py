@@ -14,6 +14,7 @@ from .rewrite import Rewriter
 def fold_constants(graph: Rewriter) -> None:
     constants = graph.constants
     budget = limits.FOLD_TOTAL_BYTES + 4 * sum(value.nbytes for value in constants.values())
+    time = 1e9 * limits.FOLD_SECONDS
     for node in graph.nodes():
         # Quantized weights stay small, and recognisable to the integer kernels.
         if node.op != "DequantizeLinear" and all(name in constants for name in node.inputs if name):
@@ -21,25 +22,31 @@ def fold_constants(graph: Rewriter) -> None:
             size = sum(value.nbytes for value in {id(x): x for x in inputs}.values() if value is not None)
             # Widening float16 weights doubles them.
             room = min(budget - size, limits.FOLD_BYTES + size * (4 if node.op == "Cast" else 1))
-            results = _evaluate(node, inputs, room)
-            if results is not None:
+            evaluated = _evaluate(node, inputs, room, time)
+            if evaluated is not None:
+                results, cost = evaluated
+                time -= cost
                 budget -= size + sum(value.nbytes for value in results)
                 constants.update({name: value for name, value in zip(node.outputs, results, strict=False) if name})
                 graph.replace(node)
 
 
-def _evaluate(node: Node, inputs: "list[Array | None]", room: int) -> "list[Array] | None":
+def _evaluate(node: Node, inputs: "list[Array | None]", room: int, time: float) -> "tuple[list[Array], float] | None":
+    """The node's results and their cost, if they fit in `room` bytes and `time` nanoseconds."""
     operator = ops.create(node)
     if operator.random or operator.eager or not hasattr(operator, "evaluate"):
         return None
     try:
-        inferred = operator.infer(*[None if value is None else known(value) for value in inputs])
+        tensors = [None if value is None else known(value) for value in inputs]
+        inferred = operator.infer(*tensors)
         types = inferred if isinstance(inferred, list) else [inferred]
         if len(types) < len(node.outputs) or sum(prod(shape) * dtype.itemsize for dtype, shape in types) > room:
             return None
+        if (cost := operator.cost(*tensors)) > time:
+            return None
         with np.errstate(all="ignore"):
             results = as_list(operator.evaluate(*inputs))
-            return [_own(result, dtype) for result, (dtype, _) in zip(results, types, strict=False)]
+            return [_own(result, dtype) for result, (dtype, _) in zip(results, types, strict=False)], cost
     except Exception:
         # The node may be in a branch that never runs. If it does run, it fails then, under its name.
         return None
