@@ -11,6 +11,7 @@ modules = [
   'product',
   'reduce',
   'gather',
+  'planning',
   'formats',
   'launch',
 ]

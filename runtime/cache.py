@@ -4,6 +4,8 @@ from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from typing import Any, TypeAlias
 
+from ._kernels.planning import footprint
+
 Key: TypeAlias = tuple[Hashable, ...]
 
 ARRAY_BYTES = 200
@@ -44,15 +46,14 @@ class Cache:
         self._entries.move_to_end(key)
         return entry.value
 
-    def descriptor(self, key: Key, fresh: Mapping[Key, Any]) -> Any:
-        """The descriptor under `key`, here or among those of the plan being built; or None."""
+    def descriptor(self, key: Key) -> Any:
+        """The descriptor under `key`, or None."""
         entry = self._entries.get(key)
-        descriptor = fresh.get(key) if entry is None else entry.value
-        if descriptor is None:
+        if entry is None:
             self.descriptor_misses += 1
-        else:
-            self.descriptor_hits += 1
-        return descriptor
+            return None
+        self.descriptor_hits += 1
+        return entry.value
 
     def store(self, key: Key, plan: Any, nbytes: int, descriptors: Mapping[Key, Any]) -> None:
         """Keep a finished plan and its descriptors, unless they alone pass the limit."""
@@ -102,14 +103,3 @@ class Cache:
     def _remove(self, entry: Entry) -> None:
         del self._entries[entry.key]
         self.nbytes -= entry.nbytes
-
-
-def footprint(key: tuple[Any, ...]) -> int:
-    """The memory of a key, as if it shared nothing and a third of its items were numbers of their own."""
-    nbytes = 48 + 20 * len(key)
-    for item in key:
-        if isinstance(item, tuple):
-            nbytes += footprint(item)
-        elif type(item) is bytes:
-            nbytes += 40 + len(item)
-    return nbytes

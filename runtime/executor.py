@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import limits
+from ._kernels.planning import Memo
 from ._kernels.stream import Program, Stream, overlap
 from .budget import Budget
 from .builder import Builder
@@ -48,6 +49,7 @@ class Executor:
         self._unchecked_bytes = 1 << 20 if memory_limit is None else -1
         self._cost = 0.0
         self._trips = 0
+        self._memo: Memo | None = None
 
     def run(self, schedule: Schedule, arrays: list[Array], out: Targets | None = None) -> list[Array]:
         """Return the outputs for dense, aligned inputs."""
@@ -55,8 +57,12 @@ class Executor:
         if plan.native:
             return self._finish_into(plan, arrays, out) if out else self._run_stage(plan, arrays)
         self._cost = self._trips = 0
-        with self.budget:
-            return self._run_stages(schedule, plan, arrays, out)
+        try:
+            self._memo = Memo()
+            with self.budget:
+                return self._run_stages(schedule, plan, arrays, out)
+        finally:
+            self._memo = None
 
     def plan(self, schedule: Schedule, start: Start, arrays: list[Array]) -> Plan:
         if True in start.by_value:
@@ -68,7 +74,7 @@ class Executor:
         if plan is None:
             builder = Builder(self.stream.isa, self.stream.threads, self.cache, self.budget)
             with self.budget:
-                plan = Planner(schedule, builder, start, arrays).plan()
+                plan = Planner(schedule, builder, self._memo or Memo(), start, arrays).plan()
             _check_work(plan.program.cost, plan.program)
             self.cache.store(key, plan, plan.nbytes, builder.descriptors)
             stop = plan.next.position if plan.next else len(schedule.instructions)

@@ -1,6 +1,6 @@
 """A model as plain data: what the reader makes, passes rewrite and the planner walks."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,6 +10,8 @@ from .errors import printable
 Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 DType: TypeAlias = "np.dtype[Any]"
 Shape: TypeAlias = tuple[int, ...]
+
+SMALL_ARRAY_BYTES = 64
 
 
 class ValueInfo(NamedTuple):
@@ -47,6 +49,10 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self} {self.inputs} -> {self.outputs}>"
+
+    def function(self) -> Hashable:
+        """Equal only for nodes that do the same to their inputs."""
+        return self.op, len(self.outputs), *self.attrs, *map(value_key, self.attrs.values())
 
     def subgraphs(self) -> list["Graph"]:
         return [value for value in self.attrs.values() if isinstance(value, Graph)]
@@ -93,3 +99,15 @@ class Graph:
         own.update(name for node in self.nodes for name in node.outputs)
         read = [name for node in self.nodes for name in node.reads()] + [info.name for info in self.outputs]
         return [name for name in dict.fromkeys(read) if name not in own]
+
+
+def value_key(value: Any) -> Hashable:
+    """Equal only for equal attributes or small arrays: 0.0 differs from -0.0, and int4 from int8."""
+    if type(value) is np.ndarray:
+        if value.nbytes <= SMALL_ARRAY_BYTES and value.dtype.metadata is None:
+            return value.dtype, value.shape, value.tobytes()
+    elif type(value) is tuple:
+        return tuple([item if type(item) is int else value_key(item) for item in value])
+    elif isinstance(value, int | str | float):
+        return repr(value) if isinstance(value, float) else value
+    return object, id(value)

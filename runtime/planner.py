@@ -9,20 +9,15 @@ from math import prod
 import numpy as np
 
 from . import limits
+from ._kernels.planning import Memo, Walk
 from ._kernels.stream import Kernel, Program
 from .builder import Builder
 from .cache import ARRAY_BYTES
 from .errors import InputError, blame
 from .graph import Array, DType, Shape
-from .memory import assign_offsets
-from .numpy_step import as_list
-from .ops.control import Branch
 from .schedule import Instruction, Schedule, Start
-from .tensor import ARENA, Buffer, Tensor, dense_strides, known
+from .tensor import ARENA, Buffer, Tensor, dense_strides
 
-MOST_FOLDED = 4096
-"""The most elements that a node may yield while planning. A larger result is computed by a step."""
-MOST_FOLDING_COST = 1e5
 MOST_KEYED = 16
 """A known tensor of up to this many elements stays known in the next stage, and so is part of its key."""
 NUMPY_STEP_BYTES = 1500
@@ -67,15 +62,16 @@ class Plan:
 class Planner:
     """Makes one plan."""
 
-    def __init__(self, schedule: Schedule, builder: Builder, start: Start, arrays: list[Array]) -> None:
+    def __init__(self, schedule: Schedule, builder: Builder, memo: Memo, start: Start, arrays: list[Array]) -> None:
         self.schedule = schedule
         self.builder = builder
         self.start = start
         self.result = Plan()
         self.tensors: dict[str, Tensor] = {}
+        self.walk = Walk(builder, memo, self.tensors)
         for slot, (name, by_value, array) in enumerate(zip(start.names, start.by_value, arrays, strict=True)):
             self.tensors[name] = (
-                known(array.copy())
+                memo.known(array.copy())
                 if by_value
                 else Tensor(array.dtype, array.shape, dense_strides(array.shape), Buffer(array.nbytes, slot))
             )
@@ -84,14 +80,14 @@ class Planner:
         builder, plan = self.builder, self.result
         try:
             with np.errstate(all="ignore"):
-                position = self._walk()
+                position = self.walk.advance(self.schedule.instructions, self.schedule.readers, self.start.position)
                 if position < len(self.schedule.instructions):
                     self._hand_over(position)
                 else:
-                    for tensor in self._inputs(self.schedule.results):
+                    for tensor in self.walk.inputs(self.schedule.results):
                         assert tensor is not None
                         self._export(tensor)
-            plan.program = Program(builder.steps, assign_offsets(builder.buffers, builder.in_place))
+            plan.program = Program(builder.steps, builder.assign_offsets())
         except Exception as error:
             raise blame(builder.node or "the model", error) from error
         plan.fresh_bytes = sum([prod(shape) * dtype.itemsize for shape, dtype in plan.fresh])
@@ -100,77 +96,20 @@ class Planner:
         plan.native = plan.next is None and not numpy_steps
         plan.nbytes = (
             plan.program.nbytes
-            + builder.constant_bytes
+            + sum([buffer.nbytes + ARRAY_BYTES for buffer in builder.constants])
             + NUMPY_STEP_BYTES * numpy_steps
             + sum([array.nbytes for array in plan.constants])
             + ARRAY_BYTES * (4 + len(plan.fresh) + len(plan.carried))
         )
         return plan
 
-    def _inputs(self, sources: list[str | Tensor | None]) -> list[Tensor | None]:
-        tensors = self.tensors
-        return [tensors[x] if isinstance(x, str) else x for x in sources]
-
-    def _walk(self) -> int:
-        """Plan as far as shapes alone allow, and return the position reached."""
-        builder, tensors = self.builder, self.tensors
-        instructions, readers = self.schedule.instructions, self.schedule.readers
-        position = self.start.position
-        while position < len(instructions):
-            instruction = instructions[position]
-            op = instruction.op
-            builder.node = op.node
-            inputs = self._inputs(instruction.sources)
-            if op.eager or (op.deciding and self._undecided(instruction, inputs)):
-                break
-            position += 1
-            if type(op) is Branch:
-                position = position if op.taken(*inputs) else instruction.jump
-                continue
-            results = self._fold(instruction, inputs) if instruction.folds else None
-            if results is None:
-                if op.reads_data and not op.takes_pending:
-                    for tensor in inputs:
-                        if tensor is not None and tensor.pending is not None:
-                            builder.stored(tensor)
-                planned = op.plan(builder, *inputs)
-                results = planned if isinstance(planned, list) else [planned]
-            for name, tensor in zip(instruction.outputs, results, strict=False):
-                if tensor.pending is not None and readers.get(name, 0) > 1:
-                    builder.stored(tensor)
-                tensors[name] = tensor
-            position = instruction.jump or position
-        return position
-
-    @staticmethod
-    def _undecided(instruction: Instruction, inputs: list[Tensor | None]) -> list[int]:
-        return [i for i in instruction.op.deciding if i < len(inputs) and (x := inputs[i]) and x.value is None]
-
-    @staticmethod
-    def _fold(instruction: Instruction, inputs: list[Tensor | None]) -> list[Tensor] | None:
-        """Evaluate a node now, if its inputs are known and its result is small."""
-        for tensor in inputs:
-            if tensor is not None and tensor.value is None:
-                return None
-        op = instruction.op
-        inferred = op.infer(*inputs)
-        types = inferred if isinstance(inferred, list) else [inferred]
-        for _, shape in types:
-            if prod(shape) > MOST_FOLDED:
-                return None
-        if op.cost(*inputs) > MOST_FOLDING_COST:
-            return None
-        values = as_list(op.evaluate(*[None if x is None else x.value for x in inputs]))
-        return [known(np.asarray(value, dtype)) for value, (dtype, _) in zip(values, types, strict=False)]
-
     def _hand_over(self, position: int) -> None:
         """End the stage before the instruction at `position`."""
         plan, instruction = self.result, self.schedule.instructions[position]
-        inputs = self._inputs(instruction.sources)
+        inputs = self.walk.inputs(instruction.sources)
         eager = instruction.op.eager
-        needed = [] if eager else [instruction.sources[i] for i in self._undecided(instruction, inputs)]
-        last_use = self.schedule.last_use
-        live = {name: x for name, x in self.tensors.items() if last_use.get(name, -1) >= position + eager}
+        needed = [] if eager else [instruction.sources[i] for i in self.walk.undecided(instruction.op, inputs)]
+        live = self.walk.live(self.schedule.last_use, position + eager)
         crossing = dict.fromkeys([*live.values(), *(filter(None, inputs) if eager else ())])
         slots = {tensor: self._slot(tensor) for tensor in crossing if tensor.value is None}
         for tensor in crossing:

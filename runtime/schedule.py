@@ -1,5 +1,6 @@
 """A graph laid out once as a flat list of instructions, which the planner then walks for each set of shapes."""
 
+from collections.abc import Hashable
 from itertools import count
 from typing import NamedTuple
 
@@ -18,13 +19,15 @@ SMALL_INPUT = 8
 class Instruction:
     """An operator with its inputs: the name of a computed tensor, a constant, or None for an omitted one."""
 
-    __slots__ = ("body", "folds", "jump", "op", "outputs", "sources")
+    __slots__ = ("body", "branches", "jump", "op", "outputs", "signature", "sources")
 
     def __init__(self, op: Operator, sources: list[str | Tensor | None], outputs: list[str]) -> None:
         self.op = op
         self.sources = sources
         self.outputs = outputs
-        self.folds = hasattr(op, "evaluate") and not op.random and op.reads_data
+        self.branches = type(op) is Branch
+        self.signature: Operator | None = None
+        """For one that can be folded, the first operator of the schedule that computes the same function."""
         self.jump = 0
         """Where to go on, if not at the next instruction; after a Branch, if its condition is false."""
         self.body: Schedule | None = None
@@ -80,6 +83,10 @@ class Schedule:
         self.constants = constants
         self.instructions: list[Instruction] = []
         self._add(graph)
+        firsts: dict[Hashable, Operator] = {}
+        for instruction in self.instructions:
+            if hasattr(op := instruction.op, "evaluate") and not op.random:
+                instruction.signature = firsts.setdefault(op.node.function(), op)
         self.results = [self._source(info.name) for info in graph.outputs]
         self.readers: dict[str, int] = {}
         """How often each tensor's data is read."""

@@ -43,7 +43,7 @@ def checked_shape(sizes: Iterable[int]) -> Shape:
     shape = tuple(sizes)
     if len(shape) > limits.RANK:
         raise UnsupportedError(f"the result has {len(shape):,} dimensions, and the limit is {limits.RANK}")
-    if shape and (min(shape) < 0 or prod(filter(None, shape)) > sys.maxsize):
+    if shape and (min(shape) < 0 or (prod(shape) or prod(filter(None, shape))) > sys.maxsize):
         if min(shape) >= 0 and prod(filter(None, shape)) < 1 << 63:
             raise MemoryLimitError(f"shape {show_shape(shape)} is more than a 32-bit system can address")
         raise InputError(f"shape {show_shape(shape)} is impossible")

@@ -10,10 +10,10 @@ import numpy as np
 from ..builder import Builder
 from ..errors import InputError, show_shape
 from ..graph import Array, Node
-from ..tensor import FLOAT, Tensor, known
+from ..tensor import FLOAT, Tensor, broadcast_shape, known
 from .activation import AFFINE, RECIPROCAL, SQRT, SQUARE
 from .base import Operator, Type
-from .expression import ADD, DIV, MAX, MIN, MUL, PRELU, SUB, Function, apply, broadcast_shape, combine
+from .expression import ADD, DIV, MAX, MIN, MUL, PRELU, SUB, Function, apply, combine
 
 
 def common_type(first: Tensor, *others: Tensor) -> Type:

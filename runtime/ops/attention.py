@@ -8,10 +8,10 @@ from .._kernels import product as kernels
 from ..builder import Builder
 from ..graph import Node, Shape
 from ..panels import panel_width
-from ..tensor import BOOL, FLOAT, Tensor, known
+from ..tensor import BOOL, FLOAT, Tensor, broadcast_shape, known
 from . import create
 from .base import REQUIRED, Operator
-from .expression import ADD, DIV, MUL, OVERRIDE, SUB, broadcast_shape, select
+from .expression import ADD, DIV, MUL, OVERRIDE, SUB, select
 from .matmul import has_dense_rows, new_product, right_operand
 
 _KINDS = {"Add": ADD, "Sub": SUB, "Mul": MUL, "Div": DIV}

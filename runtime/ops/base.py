@@ -57,7 +57,9 @@ class Operator:
     random: bool = False
     """The output differs from run to run, so it is never folded."""
     reads_data: bool = True
-    """False if the output depends on the input's shape alone."""
+    """False if the output depends on the input's shape alone. `evaluate` is then given a tensor, and there is no `plan`."""
+    views: bool = False
+    """`plan` mostly returns views of its first input. The planner reuses them for another input that lies alike."""
     takes_pending: bool = False
     """`plan` accepts pending tensors, and calls `Builder.stored` on those that it cannot extend."""
 

@@ -4,9 +4,8 @@ from typing import TypeAlias
 
 from .._kernels.elementwise import Elementwise
 from ..builder import Builder
-from ..errors import InputError, show_shape
 from ..graph import Node, Shape
-from ..tensor import FLOAT, Tensor
+from ..tensor import FLOAT, Tensor, broadcast_shape
 
 LOAD, UNARY, BINARY, SELECT = range(4)
 ADD, SUB, MUL, DIV, MAX, MIN, PRELU, OVERRIDE = range(8)  # as in simd/binary.h
@@ -68,19 +67,6 @@ def new_like(builder: Builder, shape: Shape, *examples: Tensor) -> Tensor:
                 result.strides = x.strides  # they differ only on axes of size 1, but would keep it from being in place
             return result
     return builder.new(FLOAT, shape)
-
-
-def broadcast_shape(a: Shape, b: Shape) -> Shape:
-    if a == b or not b:
-        return a
-    longer, shorter = (a, b) if len(a) >= len(b) else (b, a)
-    sizes = list(longer)
-    for axis, size in enumerate(shorter, len(longer) - len(shorter)):
-        if sizes[axis] == 1:
-            sizes[axis] = size
-        elif size != 1 and size != sizes[axis]:
-            raise InputError(f"shapes {show_shape(a)} and {show_shape(b)} do not broadcast")
-    return tuple(sizes)
 
 
 def apply(builder: Builder, x: Tensor, function: Function) -> Tensor:

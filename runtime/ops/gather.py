@@ -52,6 +52,7 @@ class Gather(Operator):
     names = ("Gather",)
     attributes = {"axis": 0}
     arity = (2, 2)
+    views = True
 
     def infer(self, x: Tensor, indices: Tensor) -> Type:
         check_index_type(indices)

@@ -9,10 +9,10 @@ from ..builder import Builder
 from ..errors import InputError, show_shape
 from ..graph import Array, Shape
 from ..panels import Panels, panel_width
-from ..tensor import FLOAT, Tensor, dense_strides
+from ..tensor import FLOAT, Tensor, broadcast_shape, dense_strides
 from .activation import AFFINE, LEAKY, NONE
 from .base import Operator, Type
-from .expression import ADD, Extensible, Function, apply, broadcast_shape, combine
+from .expression import ADD, Extensible, Function, apply, combine
 
 
 def has_dense_rows(x: Tensor) -> bool:

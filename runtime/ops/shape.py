@@ -52,6 +52,8 @@ def reshaped(builder: Builder, x: Tensor, shape: Shape) -> Tensor:
 class Reshaping(Operator):
     """An operator that keeps the elements and their order. A subclass gives the new `shape`."""
 
+    views = True
+
     def shape(self, old: Shape, argument: Any = None, /) -> Shape:
         raise NotImplementedError
 
@@ -175,6 +177,7 @@ class Dropout(Operator):
 class Transpose(Operator):
     names = ("Transpose",)
     attributes = {"perm": None}
+    views = True
 
     def _order(self, ndim: int) -> Shape:
         order: Shape | None = self.attrs["perm"]
@@ -198,6 +201,7 @@ class Expand(Operator):
     names = ("Expand",)
     arity = (2, 2)
     deciding = (1,)
+    views = True
 
     def _shape(self, old: Shape, wanted: "Array | Tensor") -> Shape:
         sizes = integers(wanted, "the shape")
@@ -232,9 +236,6 @@ class ShapeOf(Operator):
     def evaluate(self, x: "Array | Tensor") -> Array:
         return np.array(x.shape[self.attrs["start"] : self.attrs["end"]], INT64)
 
-    def plan(self, builder: Builder, x: Tensor) -> Tensor:
-        return known(self.evaluate(x))
-
 
 class Size(Operator):
     names = ("Size",)
@@ -245,6 +246,3 @@ class Size(Operator):
 
     def evaluate(self, x: "Array | Tensor") -> Array:
         return np.array(prod(x.shape), INT64)
-
-    def plan(self, builder: Builder, x: Tensor) -> Tensor:
-        return known(self.evaluate(x))

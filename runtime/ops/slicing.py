@@ -20,6 +20,7 @@ class Slice(Operator):
     names = ("Slice",)
     arity = (3, 5)
     deciding = (1, 2, 3, 4)
+    views = True
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
@@ -74,6 +75,7 @@ class Split(Operator):
     attributes = {"axis": 0, "num_outputs": None}
     arity = (1, 2)
     deciding = (1,)
+    views = True
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:

@@ -1,0 +1,69 @@
+# The steps of one plan, and which of them use each buffer. builder.py adds what operators need beyond that.
+
+LARGE_TENSOR = 64 << 20  # a larger one is held against the system's memory at once, before any table is made for it
+
+
+cdef class Steps:
+    cdef readonly list steps
+    cdef public object node  # the one being planned, under whose name steps are profiled and fail
+    cdef readonly set constants  # the buffers of those that only plans hold
+    cdef list buffers
+
+    def __init__(self):
+        self.steps, self.buffers, self.constants = [], [], set()
+
+    def new(self, dtype, tuple shape, order=None):
+        """A tensor in the arena, without gaps, its axes in C order or in `order` (outermost first)."""
+        cdef Buffer buffer = (<Buffer>Buffer.__new__(Buffer)).start(product(shape) * dtype.itemsize, ARENA)
+        if buffer.nbytes > LARGE_TENSOR:
+            self.check_size(dtype, shape)
+        self.buffers.append(buffer)
+        return make_tensor(dtype, shape, dense_strides(shape, order), buffer, 0)
+
+    def step(self, kernel, *operands, bint in_place=False):
+        """Add a step. Operands are stored tensors, outputs first.
+
+        With `in_place`, the kernel allows its first operand to be any other that has the same shape and layout.
+        """
+        cdef Py_ssize_t index = len(self.steps)
+        cdef Tensor tensor
+        cdef Buffer buffer
+        for tensor in operands:
+            if tensor is not None:
+                buffer = tensor.buffer
+                if buffer.slot != CONSTANT:
+                    buffer.first, buffer.last = index if buffer.first < 0 else buffer.first, index
+                elif not buffer.shared:
+                    self.constants.add(buffer)
+        if in_place:
+            tensor = operands[0]
+            if tensor.buffer.first == index:
+                tensor.buffer.donors = donors(tensor, operands[1:])
+        self.steps.append((kernel, operands, self.node))
+
+    cpdef Tensor stored(self, Tensor tensor):
+        """Return the tensor with a buffer: pending work becomes steps, and weights are unpacked."""
+        cdef Tensor result
+        if tensor.pending is not None:
+            result = tensor.pending.emit(self, tensor, None)
+            tensor.pending = None
+            tensor.buffer, tensor.strides, tensor.offset = result.buffer, result.strides, result.offset
+        elif tensor.weights is not None:
+            return known(tensor.weights.source())
+        return tensor
+
+    def assign_offsets(self):
+        """Set the offset of each buffer in the arena, and return the arena's size."""
+        return assign_offsets(self.buffers, len(self.steps))
+
+
+cdef list donors(Tensor output, tuple inputs):
+    """The buffers that are read only through views which lie just like the output."""
+    cdef list fitting = [], others = [output.buffer]
+    cdef Tensor x
+    for x in inputs:
+        if x is not None:
+            same = x.shape == output.shape and x.strides == output.strides and x.offset == output.offset
+            same = same and x.buffer.nbytes == output.buffer.nbytes and x.dtype.itemsize == output.dtype.itemsize
+            (fitting if same else others).append(x.buffer)
+    return [buffer for buffer in fitting if buffer not in others]

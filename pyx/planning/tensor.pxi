@@ -1,0 +1,156 @@
+# Tensors as the planner sees them: a type, a shape and a place, but mostly no data.
+
+
+@cython.final
+@cython.no_gc
+cdef class Buffer:
+    """A run of bytes. In the arena, it lives from step `first` to step `last` and is then given an `offset`."""
+
+    cdef public object nbytes, offset, array
+    cdef public Py_ssize_t slot
+    cdef Py_ssize_t first, last
+    cdef bint shared  # a constant that the model holds, and that so does not count as part of a plan
+    cdef list donors  # the inputs of its first step whose place it may take, if they die there
+    cdef bint inherited
+
+    def __init__(self, nbytes, Py_ssize_t slot=ARENA):
+        self.start(nbytes, slot)
+
+    cdef Buffer start(self, nbytes, Py_ssize_t slot):
+        self.nbytes, self.slot, self.offset = nbytes, slot, 0
+        self.first = self.last = -1
+        return self
+
+
+cdef Buffer NOWHERE = Buffer(0, CONSTANT)
+
+
+@cython.final
+@cython.no_gc
+cdef class Tensor:
+    """A strided view of a buffer. `shape` is always ONNX's; a layout such as channels-last is only strides.
+
+    `strides` count elements, and `offset` bytes. `value` holds the data where it is known while planning.
+    A constant of the model that a kernel may pack has `weights`. A `pending` tensor has no buffer yet.
+    """
+
+    cdef public object dtype, offset, value, weights, pending
+    cdef public tuple shape, strides
+    cdef public Buffer buffer
+
+    def __init__(self, dtype, tuple shape, tuple strides=(), Buffer buffer=None):
+        self.dtype, self.shape, self.strides, self.offset = dtype, shape, strides, 0
+        self.buffer = NOWHERE if buffer is None else buffer
+
+    @property
+    def ndim(self):
+        return len(self.shape)
+
+    @property
+    def size(self):
+        return product(self.shape)
+
+    @property
+    def data(self):
+        """The value of an input that the operator lists as `deciding`."""
+        assert self.value is not None
+        return self.value
+
+    cpdef Tensor view(self, tuple shape, tuple strides, skip=0):
+        """Another view of the same buffer, which starts `skip` elements further on."""
+        offset = self.offset + skip * self.dtype.itemsize if skip else self.offset
+        return make_tensor(self.dtype, shape, strides, self.buffer, offset)
+
+    def transpose(self, order):
+        return self.view(tuple([self.shape[a] for a in order]), tuple([self.strides[a] for a in order]))
+
+    def narrow(self, Py_ssize_t axis, start, size):
+        cdef list shape = list(self.shape)
+        shape[axis] = size
+        return self.view(tuple(shape), self.strides, start * self.strides[axis])
+
+    def broadcast(self, tuple shape):
+        """A view with zero strides where the tensor repeats. The caller has checked that it fits `shape`."""
+        cdef list strides = [0] * (len(shape) - len(self.shape))
+        cdef Py_ssize_t axis
+        for axis in range(self.axes()):
+            strides.append(0 if self.shape[axis] == 1 else self.strides[axis])
+        return self.view(shape, tuple(strides))
+
+    def order(self):
+        """The axes from outermost in memory to innermost."""
+        cdef list order = []
+        cdef Py_ssize_t axis, place
+        for axis in range(len(self.strides)):
+            place, stride = axis, abs(self.strides[axis])
+            while place and abs(self.strides[order[place - 1]]) < stride:
+                place -= 1
+            order.insert(place, axis)
+        return tuple(order)
+
+    def is_dense(self, order=None):
+        """Whether the elements follow one another without gaps in the given order of axes, by default C's."""
+        cdef Py_ssize_t place
+        cdef object step = 1
+        for place in reversed(range(self.axes() if order is None else len(order))):
+            axis = place if order is None else order[place]
+            size = self.shape[axis]
+            if size != 1 and self.strides[axis] != step:
+                return 0 in self.shape
+            step = step * size
+        return True
+
+    cdef Py_ssize_t axes(self) except -1:
+        assert len(self.strides) == len(self.shape), "the tensor is not stored"
+        return len(self.shape)
+
+
+cdef inline Tensor make_tensor(dtype, tuple shape, tuple strides, Buffer buffer, offset):
+    cdef Tensor tensor = Tensor.__new__(Tensor)
+    tensor.dtype, tensor.shape, tensor.strides, tensor.buffer, tensor.offset = dtype, shape, strides, buffer, offset
+    return tensor
+
+
+cdef object product(tuple sizes):
+    cdef object result = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+cpdef tuple dense_strides(tuple shape, order=None):
+    """The strides of a tensor without gaps whose axes lie in `order`, outermost first."""
+    cdef list strides = [0] * len(shape)
+    cdef Py_ssize_t place, axis
+    cdef object step = 1
+    for place in reversed(range(len(shape if order is None else order))):
+        axis = place if order is None else order[place]
+        strides[axis] = step
+        step = step * shape[axis]
+    return tuple(strides)
+
+
+cpdef Tensor known(value, bint shared=False):
+    """A tensor whose data is at hand while planning. Unless `shared` with the model, it counts as part of the plan."""
+    value = asarray(value, None, "C")
+    cdef Buffer buffer = (<Buffer>Buffer.__new__(Buffer)).start(value.nbytes, CONSTANT)
+    cdef tuple shape = value.shape
+    cdef Tensor tensor = make_tensor(value.dtype, shape, dense_strides(shape), buffer, 0)
+    tensor.value = buffer.array = value
+    buffer.shared = shared
+    return tensor
+
+
+def broadcast_shape(tuple a, tuple b):
+    if a == b or not b:
+        return a
+    cdef tuple shorter = b if len(a) >= len(b) else a
+    cdef list sizes = list(a if len(a) >= len(b) else b)
+    cdef Py_ssize_t axis = len(sizes) - len(shorter)
+    for size in shorter:
+        if sizes[axis] == 1:
+            sizes[axis] = size
+        elif size != 1 and size != sizes[axis]:
+            raise InputError(f"shapes {show_shape(a)} and {show_shape(b)} do not broadcast")
+        axis += 1
+    return tuple(sizes)
