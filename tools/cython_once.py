@@ -28,7 +28,7 @@ def main(folder: Path, arguments: list[str]) -> int:
 
     # An -I names the build's own copies of the .pxd files.
     digest = hashlib.sha256(repr([Cython.__version__, *[x for x in arguments if not x.startswith("-I")]]).encode())
-    for path in inputs + sorted(SOURCES.glob("*.px[di]")):
+    for path in inputs + sorted(SOURCES.rglob("*.px[di]")):
         digest.update(path.read_bytes())
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / f"{outputs[0].name}.digest", "a+") as kept:

@@ -57,7 +57,7 @@ class Operator:
     random: bool = False
     """The output differs from run to run, so it is never folded."""
     reads_data: bool = True
-    """False if the output depends on the input's shape alone. `evaluate` is then given a tensor, and there is no `plan`."""
+    """False if the output depends on the input's shape alone. The planner then calls `evaluate` with the tensor."""
     views: bool = False
     """`plan` mostly returns views of its first input. The planner reuses them for another input that lies alike."""
     takes_pending: bool = False
