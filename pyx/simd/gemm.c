@@ -53,7 +53,7 @@ INLINE void step(vec *sum, const float **a, ptrdiff_t k, const float *b, const i
     UNROLL for (int v = 0; v < nv; v++) w[v] = v_load(b + v * VL);
     UNROLL for (int r = 0; r < mr; r++) {
         vec x = fold == 4 ? v_splat_4(a[r] + k) : fold == 2 ? v_splat_2(a[r] + k) : v_splat(a[r][k]);
-        UNROLL for (int v = 0; v < nv; v++) sum[r * nv + v] = v_fma(w[v], x, sum[r * nv + v]);
+        UNROLL for (int v = 0; v < nv; v++) sum[r * nv + v] = v_accumulate(w[v], x, sum[r * nv + v]);
     }
 }
 

@@ -122,7 +122,8 @@ INLINE void slide_tile(const struct window_call *c, ptrdiff_t pixel, const int c
                     vec value = v_load(from);
                     KEEP_IN_REGISTER(from);
                     UNROLL for (int i = 0; i < count; i++)
-                        if (j >= i * step && j < i * step + width) sum[i] = v_fma(value, weight[j - i * step], sum[i]);
+                        if (j >= i * step && j < i * step + width)
+                            sum[i] = v_accumulate(value, weight[j - i * step], sum[i]);
                 }
             }
             finish(&c->epilogue, sum, count);

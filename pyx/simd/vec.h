@@ -45,11 +45,22 @@ INLINE vec v_clamp(vec x, vec low, vec high) { return v_min(high, v_max(low, x))
 INLINE vec v_load_upto(const float *p, ptrdiff_t n) { return n >= VL ? v_load(p) : v_load_part(p, n); }
 INLINE void v_store_upto(float *p, vec x, ptrdiff_t n) { n >= VL ? v_store(p, x) : v_store_part(p, x, n); }
 
+/* sum + a * b, in the sum's own register and in the order written. Left to itself, GCC reorders an unrolled tile on x86
+ * until the sums no longer fit in the registers, which costs a quarter of its speed. */
+INLINE vec v_accumulate(vec a, vec b, vec sum) {
+#if defined(WB_AVX2) || defined(WB_AVX512)
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return v_fma(a, b, sum);
+#endif
+}
+
 #ifndef V_LANES
 /* Where a broadcast from memory costs no more than a load, "four floats in a register" is only their address. */
 typedef const float *quad;
 INLINE quad q_load(const float *p) { return p; }
-INLINE vec v_fma_lane(vec a, quad q, int lane, vec c) { return v_fma(a, v_splat(q[lane]), c); }
+INLINE vec v_fma_lane(vec a, quad q, int lane, vec c) { return v_accumulate(a, v_splat(q[lane]), c); }
 #endif
 
 #endif
