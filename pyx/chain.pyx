@@ -19,6 +19,7 @@ from weebill.errors import MemoryLimitError
 cdef enum:
     LINE = 16  # floats
     TASKS_PER_THREAD = 4
+    LEAST_ROWS = 3  # in a band: with fewer, moving the rows that are kept costs more than missing the cache
 
 cdef struct Link:
     Image image
@@ -175,7 +176,7 @@ cdef class Chain(Kernel):
         self.units = ceil_div(rows, self.unit)
         cdef double fitting = (isa.cache_bytes / 2.0 - min(weight_bytes, isa.cache_bytes / 4.0)) / row_bytes
         cdef Py_ssize_t most = max(1, <Py_ssize_t>(rows / least))
-        self.bands = min(<Py_ssize_t>min(rows / fitting, rows) + 1, most, self.units)
+        self.bands = min(<Py_ssize_t>((rows - 1) / max(fitting, LEAST_ROWS)) + 1, most, self.units)
         if threads > 1 and batch * self.bands < TASKS_PER_THREAD * threads:
             self.bands = min(ceil_div(TASKS_PER_THREAD * threads, batch), most, self.units)
             self.even_out(threads, batch)

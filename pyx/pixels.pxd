@@ -28,6 +28,7 @@ cdef extern from "pixels.h" nogil:
         const float* bias
         int reduction
         Epilogue epilogue
+        Py_ssize_t row, row_step, rows
 
     struct PixelsTiles "pixels_tiles":
         void (*combine)(const CombineCall* call) noexcept nogil

@@ -12,6 +12,8 @@ from weebill._kernels.gemm cimport GemmCall, GemmTiles, multiply_part
 from weebill._kernels.pixels cimport REDUCE_MAX, REDUCE_WEIGHTED, PixelsTiles, WindowCall
 from weebill._kernels.stream cimport Isa, ceil_div, floats, round_up
 
+include "planar.pxi"
+
 
 cdef class Window(Stage):
     """Finds the phases and their taps from `spec.window`; a subclass gives `sweep`.
@@ -192,6 +194,7 @@ cdef class Channelwise(Window):
     cdef const PixelsTiles* tiles
     cdef int reduction
     cdef Py_ssize_t lanes
+    cdef bint is_low  # a picture of so few rows that many taps meet its border
 
     def __init__(self, Isa isa, spec, epilogue):
         self.tiles = <const PixelsTiles*>isa.tiles("pixels")
@@ -208,6 +211,11 @@ cdef class Channelwise(Window):
             and self.strides[2] <= 2
         )
 
+    cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
+        cdef bint flat = self.kernel[1] == self.y.size[1] == self.dilations[0] == 1
+        self.is_low = flat and self.x.size[0] + self.y.size[0] * self.strides[0] + self.pads[0] < 256
+        return Window.bind(self, owner, most_rows)
+
     cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil:
         cdef float[::1] x = floats(band.x.memory), y = floats(band.y.memory)
         cdef WindowCall call
@@ -220,6 +228,10 @@ cdef class Channelwise(Window):
         if call.weights:
             call.weights += sweep.phase.first_tap * round_up(call.channels, self.lanes)
         call.reduction, call.epilogue = self.reduction, self.epilogue
+        call.row, call.row_step, call.rows = 0, 0, self.tap_count
+        if self.is_low:
+            call.row = sweep.index // self.y.size[2] * self.strides[0] - self.pads[0]
+            call.row_step, call.rows = self.strides[0], self.x.size[0]
         if not (self.reads_vectors and self.y.size[2] > 1 and self.tiles.slide(&call, self.kernel[2], self.strides[2])):
             self.tiles.window(&call)
 

@@ -21,8 +21,13 @@ INLINE void finish(const struct epilogue *e, vec *x, int count) {
     if (e->kind == EPILOGUE_CLAMP) {
         UNROLL for (int i = 0; i < count; i++) x[i] = v_clamp(x[i], alpha, beta);
     } else if (e->kind == EPILOGUE_GATE) {
+        /* An ordinary scale goes into the gate, and the shift into the product. */
+        const int merged = e->affine && e->scale > 1e-6f && e->scale < 1e6f;
+        vec scale = v_splat(merged ? e->scale : 1.0f), shift = v_splat(merged ? e->shift : -0.0f);
+        alpha = v_mul(alpha, scale), beta = v_mul(beta, scale);
         UNROLL for (int i = 0; i < count; i++)
-            x[i] = v_mul(x[i], v_clamp(v_fma(x[i], alpha, beta), v_zero(), v_splat(1.0f)));
+            x[i] = v_fma(x[i], v_clamp_from_0(v_fma(x[i], alpha, beta), scale), shift);
+        if (merged) return;
     } else if (e->kind == EPILOGUE_LEAKY) {
         UNROLL for (int i = 0; i < count; i++) x[i] = v_if_less(x[i], v_zero(), v_mul(x[i], alpha), x[i]);
     }

@@ -20,30 +20,12 @@ struct prefetch {
     uintptr_t next, step;
 };
 
-/* Where the next row of a matrix starts, and how many are left in its line. */
-struct cursor {
-    ptrdiff_t next, left;
-};
-
-/* The offsets of the next `mr` rows, of which `valid` exist. */
-INLINE void advance(struct cursor *cursor, ptrdiff_t *at, const int mr, ptrdiff_t valid, ptrdiff_t stride,
-                    ptrdiff_t line_stride, ptrdiff_t line) {
-    ptrdiff_t next = cursor->next, left = cursor->left;
-    if (__builtin_expect(left >= mr && valid >= mr, 1)) {
-        UNROLL for (int r = 0; r < mr; r++, next += stride) at[r] = next;
-        if (!(left -= mr)) left = line, next += line_stride - line * stride;
-    } else {
-        UNROLL for (int r = 0; r < mr; r++) {
-            at[r] = r == 0 || r < valid ? next : at[0];
-            next += stride;
-            if (!--left) left = line, next += line_stride - line * stride;
-        }
-    }
-    *cursor = (struct cursor){next, left};
-}
-
+/* Where the next rows of A, C and the addend start, and how many are left in their line. */
 struct progress {
-    struct cursor a, c;
+    const float *a;
+    float *c;
+    const float *addend;
+    ptrdiff_t left;
     struct prefetch prefetch;
 };
 
@@ -57,17 +39,12 @@ INLINE void step(vec *sum, const float **a, ptrdiff_t k, const float *b, const i
     }
 }
 
-/* Adds the products of the next `mr` rows of A, of which `valid` exist, and `nv` vectors of B. */
-INLINE void accumulate(const struct gemm_call *g, vec *sum, ptrdiff_t valid, struct progress *p, const int mr,
+/* Adds the products of `mr` rows of A and `nv` vectors of B. */
+INLINE void accumulate(const struct gemm_call *g, vec *sum, const float **a, struct prefetch *prefetch, const int mr,
                        const int nv, const int fold) {
-    const float *a[MOST_ROWS];
-    ptrdiff_t at[MOST_ROWS];
-    advance(&p->a, at, mr, valid, g->a_stride, g->a_line_stride, g->line);
-    UNROLL for (int r = 0; r < mr; r++) a[r] = g->a + at[r];
-
     const float *b = g->b;
     const ptrdiff_t b_stride = fold > 1 ? nv * VL : g->b_stride;
-    uintptr_t ahead = p->prefetch.next;
+    uintptr_t ahead = prefetch->next;
     ptrdiff_t tap = 0;
     do {
         ptrdiff_t k = g->taps ? g->taps[tap] : 0;
@@ -75,7 +52,7 @@ INLINE void accumulate(const struct gemm_call *g, vec *sum, ptrdiff_t valid, str
         ROLLED for (; k < end - 3; k += 4) {
             quad four[MOST_ROWS];
             UNROLL for (int i = 0; i < LINES_AHEAD; i++) __builtin_prefetch((const void *)(ahead + i * LINE), 0, 2);
-            ahead += p->prefetch.step;
+            ahead += prefetch->step;
             if (fold > 1) {
                 UNROLL for (int i = 0; i < 4; i += fold, b += b_stride) step(sum, a, k + i, b, mr, nv, fold);
                 continue;
@@ -91,53 +68,56 @@ INLINE void accumulate(const struct gemm_call *g, vec *sum, ptrdiff_t valid, str
         }
         ROLLED for (; k < end; k += fold, b += b_stride) step(sum, a, k, b, mr, nv, fold);
     } while (++tap < g->tap_count);
-    p->prefetch.next = ahead;
+    prefetch->next = ahead;
 }
 
-/* `mr` rows from `row` on, by `nv` vectors of B. Rows past the last are computed from the first, and not stored. */
-INLINE void tile(const struct gemm_call *g, ptrdiff_t row, struct progress *p, const int mr, const int nv,
-                 const int fold) {
+INLINE void next_line(const struct gemm_call *g, struct progress *p) {
+    p->left = g->line;
+    p->a += g->a_line_stride - g->line * g->a_stride;
+    p->c += g->c_line_stride - g->line * g->c_stride;
+}
+
+/* The next `mr` rows, by `nv` vectors of B. Those past `valid` are computed from the first, and not stored.
+ * An `even` tile has all its rows in one line, fills its vectors and does not resume: it asks far fewer questions. */
+INLINE void tile(const struct gemm_call *g, const float *bias, ptrdiff_t valid, struct progress *p, const int mr,
+                 const int nv, const int fold, const int even) {
     const int wide = (nv + fold - 1) / fold; /* vectors of C */
-    const ptrdiff_t valid = g->rows - row, tail = g->columns - (wide - 1) * VL;
-    float *const c = g->c;
-    ptrdiff_t at[MOST_ROWS];
-    vec sum[MOST_ROWS * GEMM_VECTORS], bias[GEMM_VECTORS];
-    if (fold > 1) {
-        UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = v_zero();
-        accumulate(g, sum, valid, p, mr, nv, fold);
+    const ptrdiff_t tail = !even ? g->columns - (wide - 1) * VL : fold == 1 ? VL : VL / fold;
+    const float *a[MOST_ROWS];
+    float *c[MOST_ROWS];
+    UNROLL for (int r = 0; r < mr; r++) {
+        a[r] = r == 0 || r < valid ? p->a : a[0];
+        p->a += g->a_stride;
+        if (even) continue;
+        c[r] = r == 0 || r < valid ? p->c : c[0];
+        p->c += g->c_stride;
+        if (!--p->left) next_line(g, p);
     }
-    UNROLL for (int v = 0; v < wide; v++)
-        bias[v] = g->bias ? v_load_upto(g->bias + v * VL, v < wide - 1 ? VL : tail) : v_zero();
-    if (fold > 1) {
+
+    vec sum[MOST_ROWS * GEMM_VECTORS];
+    UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = fold > 1 ? v_zero() : v_load(bias + i % nv * VL);
+    if (!even && fold == 1 && g->resume)
+        UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = v_load_upto(c[i / nv] + i % nv * VL, i % nv < nv - 1 ? VL : tail);
+    accumulate(g, sum, a, &p->prefetch, mr, nv, fold);
+    if (fold > 1)
         UNROLL for (int r = 0; r < mr; r++)
             UNROLL for (int v = 0; v < wide; v++) {
                 vec x = v_add_pairs(sum[r * nv + 2 * v], sum[r * nv + (2 * v + 1 < nv ? 2 * v + 1 : 2 * v)]);
-                sum[r * wide + v] = v_add(bias[v], fold == 4 ? v_add_pairs(x, x) : x);
+                sum[r * wide + v] = v_add(v_load(bias + v * VL), fold == 4 ? v_add_pairs(x, x) : x);
             }
-    } else {
-        UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = bias[i % nv];
-        if (g->resume) {
-            struct cursor ahead = p->c;
-            advance(&ahead, at, mr, valid, g->c_stride, g->c_line_stride, g->line);
-            UNROLL for (int i = 0; i < mr * nv; i++)
-                sum[i] = v_load_upto(c + at[i / nv] + i % nv * VL, i % nv < nv - 1 ? VL : tail);
-        }
-        accumulate(g, sum, valid, p, mr, nv, fold);
-    }
 
-    if (g->addend) {
-        UNROLL for (int r = 0; r < mr; r++) {
-            const float *addend = g->addend + (r < valid ? row + r : row) * g->addend_stride;
+    if (p->addend)
+        UNROLL for (int r = 0; r < mr; r++, p->addend += g->addend_stride) {
+            if (r && r >= valid) break;
             UNROLL for (int v = 0; v < wide; v++)
-                sum[r * wide + v] = v_add(sum[r * wide + v], v_load_upto(addend + v * VL, v < wide - 1 ? VL : tail));
+                sum[r * wide + v] = v_add(sum[r * wide + v], v_load_upto(p->addend + v * VL, v < wide - 1 ? VL : tail));
         }
-    }
     finish(&g->epilogue, sum, mr * wide);
-    advance(&p->c, at, mr, valid, g->c_stride, g->c_line_stride, g->line);
+    const ptrdiff_t c_stride = g->c_stride;
     UNROLL for (int r = 0; r < mr; r++) {
         if (r && r >= valid) break;
-        UNROLL for (int v = 0; v < wide; v++)
-            v_store_upto(c + at[r] + v * VL, sum[r * wide + v], v < wide - 1 ? VL : tail);
+        if (even) c[r] = p->c, p->c += c_stride;
+        UNROLL for (int v = 0; v < wide; v++) v_store_upto(c[r] + v * VL, sum[r * wide + v], v < wide - 1 ? VL : tail);
     }
 }
 
@@ -149,23 +129,47 @@ INLINE struct prefetch plan_prefetch(const struct gemm_call *g, int mr) {
     return (struct prefetch){(uintptr_t)g->ahead, step < LINES_AHEAD * LINE ? step : LINES_AHEAD * LINE};
 }
 
-INLINE void tiles(const struct gemm_call *g, const int mr, const int nv, const int fold) {
-    struct cursor start = {0, g->line ? g->line : PTRDIFF_MAX};
-    struct progress p = {start, start, plan_prefetch(g, mr)};
-    ptrdiff_t row = 0;
-    for (; g->rows - row > (fold > 1 ? 0 : mr / 2); row += mr) tile(g, row, &p, mr, nv, fold);
-    if (fold == 1 && mr > 3 && g->rows - row > 1)
-        tile(g, row, &p, mr / 2, nv, fold);
-    else if (fold == 1 && row < g->rows)
-        tile(g, row, &p, 1, nv, fold);
+typedef void even_tiles(const struct gemm_call *g, const float *bias, struct progress *p, ptrdiff_t count);
+
+INLINE void tiles(const struct gemm_call *g, even_tiles *even, const int mr, const int nv, const int fold) {
+    struct progress p = {g->a, g->c, g->addend, g->line ? g->line : PTRDIFF_MAX, plan_prefetch(g, mr)};
+    /* Lines that follow one another without a gap are one. */
+    if (g->a_line_stride == g->line * g->a_stride && g->c_line_stride == g->line * g->c_stride) p.left = PTRDIFF_MAX;
+    float bias[GEMM_VECTORS * VL];
+    UNROLL for (int v = 0; v * fold < nv; v++)
+        v_store(bias + v * VL, g->bias ? v_load_upto(g->bias + v * VL, g->columns - v * VL) : v_zero());
+    const int whole = g->columns * fold >= nv * VL && !g->resume;
+    ptrdiff_t rows = g->rows;
+    while (rows > (fold > 1 ? 0 : mr / 2)) {
+        const ptrdiff_t count = whole ? (rows < p.left ? rows : p.left) / mr : 0;
+        if (count) {
+            even(g, bias, &p, count);
+            if (!(p.left -= count * mr)) next_line(g, &p);
+        } else {
+            tile(g, bias, rows, &p, mr, nv, fold, 0);
+        }
+        rows -= count ? count * mr : mr;
+    }
+    if (fold == 1 && mr > 3 && rows > 1)
+        tile(g, bias, rows, &p, mr / 2, nv, fold, 0);
+    else if (fold == 1 && rows > 0)
+        tile(g, bias, rows, &p, 1, nv, fold, 0);
 }
 
-NOINLINE void panel_1(const struct gemm_call *g) { tiles(g, ROWS_1, 1, 1); }
-NOINLINE void panel_2(const struct gemm_call *g) { tiles(g, ROWS_2, 2, 1); }
-NOINLINE void panel_3(const struct gemm_call *g) { tiles(g, ROWS_3, 3, 1); }
-NOINLINE void folded_quarter(const struct gemm_call *g) { tiles(g, ROWS_1, 1, 4); }
-NOINLINE void folded_half(const struct gemm_call *g) { tiles(g, ROWS_1, 1, 2); }
-NOINLINE void folded_three_halves(const struct gemm_call *g) { tiles(g, ROWS_3, 3, 2); }
+#define PANEL(name, mr, nv, fold)                                                                                    \
+    NOINLINE void name##_even(const struct gemm_call *g, const float *bias, struct progress *at, ptrdiff_t count) { \
+        struct progress p = *at;                                                                                     \
+        do tile(g, bias, mr, &p, mr, nv, fold, 1);                                                                   \
+        while (--count);                                                                                             \
+        *at = p;                                                                                                     \
+    }                                                                                                                \
+    NOINLINE void name(const struct gemm_call *g) { tiles(g, name##_even, mr, nv, fold); }
+PANEL(panel_1, ROWS_1, 1, 1)
+PANEL(panel_2, ROWS_2, 2, 1)
+PANEL(panel_3, ROWS_3, 3, 1)
+PANEL(folded_quarter, ROWS_1, 1, 4)
+PANEL(folded_half, ROWS_1, 1, 2)
+PANEL(folded_three_halves, ROWS_3, 3, 2)
 
 static void panel(const struct gemm_call *g) {
     if (g->rows <= 0) return;

@@ -111,10 +111,12 @@ INLINE void slide_tile(const struct window_call *c, ptrdiff_t pixel, const int c
         const vec bias = c->bias ? v_load_upto(c->bias + channel, tail) : v_zero();
         for (ptrdiff_t line = 0; line < c->lines; line++) {
             const float *x = c->x + line * c->x_line_stride + pixel * c->x_stride + channel;
-            const float *weights = c->weights + channel;
+            const ptrdiff_t row = c->row + line * c->row_step, first = row < 0 ? -row * width : 0;
+            const ptrdiff_t stop = (c->rows - row) * width < c->tap_count ? (c->rows - row) * width : c->tap_count;
+            const float *weights = c->weights + first * pitch + channel;
             vec sum[SPAN];
             UNROLL for (int i = 0; i < count; i++) sum[i] = bias;
-            ROLLED for (ptrdiff_t tap = 0; tap < c->tap_count; tap += width) {
+            ROLLED for (ptrdiff_t tap = first; tap < stop; tap += width) {
                 const float *from = x + c->taps[tap];
                 vec weight[7];
                 UNROLL for (int k = 0; k < width; k++, weights += pitch) weight[k] = v_load(weights);

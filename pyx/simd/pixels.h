@@ -31,6 +31,9 @@ struct window_call {
     const float *weights, *bias; /* weights: [tap][channels, filled up to whole vectors]; bias may be NULL */
     int reduction;
     struct epilogue epilogue;
+    /* For `slide`, which leaves out rows of taps that meet only zeros: those of line n are the rows from
+     * row + n * row_step on, of which 0 to `rows` hold the image. */
+    ptrdiff_t row, row_step, rows;
 };
 
 struct pixels_tiles {

@@ -10,15 +10,18 @@ INLINE void square(float *y, ptrdiff_t y_stride, const float *x, ptrdiff_t x_str
         if (i < columns) v_store_upto(y + i * y_stride, r[i], rows);
 }
 
-/* Three planes into pixels, as a picture enters a model. A square would be mostly empty; this loop vectorises well. */
-static void interleave(float *restrict y, const float *restrict x, ptrdiff_t x_stride, ptrdiff_t columns) {
+/* A few planes into pixels, as a picture enters a model. A square would be mostly empty; this loop vectorises well. */
+INLINE void interleave(float *restrict y, const float *restrict x, ptrdiff_t x_stride, ptrdiff_t columns,
+                       const int rows) {
     for (ptrdiff_t c = 0; c < columns; c++)
-        UNROLL for (int r = 0; r < 3; r++) memcpy(y + 3 * c + r, x + r * x_stride + c, sizeof *y);
+        UNROLL for (int r = 0; r < rows; r++) memcpy(y + rows * c + r, x + r * x_stride + c, sizeof *y);
 }
 
 static void block(float *y, ptrdiff_t y_stride, const float *x, ptrdiff_t x_stride, ptrdiff_t rows, ptrdiff_t columns) {
-    if (rows == 3 && y_stride == 3) {
-        interleave(y, x, x_stride, columns);
+    if (rows == y_stride && rows <= 3) {
+        if (rows == 1) interleave(y, x, x_stride, columns, 1);
+        if (rows == 2) interleave(y, x, x_stride, columns, 2);
+        if (rows == 3) interleave(y, x, x_stride, columns, 3);
         return;
     }
     for (ptrdiff_t c = 0; c < columns; c += VL)

@@ -41,6 +41,14 @@
 INLINE vec v_zero(void) { return v_splat(0.0f); }
 /* NaN stays NaN. */
 INLINE vec v_clamp(vec x, vec low, vec high) { return v_min(high, v_max(low, x)); }
+/* For a finite `high` above 0; NaN gives anything. AMD's AVX2 cores take integer minima beside their multipliers. */
+INLINE vec v_clamp_from_0(vec x, vec high) {
+#ifdef WB_AVX2
+    return i_as_float(_mm256_min_epi32(_mm256_max_epi32(v_bits(x), i_splat(0)), v_bits(high)));
+#else
+    return v_clamp(x, v_zero(), high);
+#endif
+}
 /* The first n floats, for any n from 1 up. */
 INLINE vec v_load_upto(const float *p, ptrdiff_t n) { return n >= VL ? v_load(p) : v_load_part(p, n); }
 INLINE void v_store_upto(float *p, vec x, ptrdiff_t n) { n >= VL ? v_store(p, x) : v_store_part(p, x, n); }

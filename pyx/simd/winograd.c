@@ -24,28 +24,41 @@ INLINE void backward(vec m[6]) {
     m[3] = v_fma(v_splat(8), far_difference, v_add(difference, m[5]));
 }
 
-static void input(float *v, ptrdiff_t plane, const float *x, ptrdiff_t row_stride, ptrdiff_t pixel_stride,
-                  ptrdiff_t channels) {
+/* The pixel that pixel i of the six equals. */
+INLINE int original(int i, const int repeat) { return i == 0 || i == 5 ? i : i - (i - 1) % repeat; }
+
+INLINE void input_as(float *v, ptrdiff_t plane, const float *x, ptrdiff_t row_stride, ptrdiff_t pixel_stride,
+                     ptrdiff_t channels, const int repeat) {
     for (ptrdiff_t channel = 0; channel < channels; channel += VL) {
         vec half[6][6], d[6];
         UNROLL for (int column = 0; column < 6; column++) {
             const float *from = x + column * pixel_stride + channel;
-            UNROLL for (int row = 0; row < 6; row++, from += row_stride) {
-                d[row] = v_load(from);
-                KEEP_IN_REGISTER(from);
+            if (original(column, repeat) == column) {
+                UNROLL for (int row = 0; row < 6; row++, from += row_stride) {
+                    d[row] = original(row, repeat) == row ? v_load(from) : d[original(row, repeat)];
+                    KEEP_IN_REGISTER(from);
+                }
+                forward(d);
             }
-            forward(d);
             UNROLL for (int row = 0; row < 6; row++) half[row][column] = d[row];
         }
         float *to = v + channel;
         UNROLL for (int row = 0; row < 6; row++) {
             forward(half[row]);
             UNROLL for (int column = 0; column < 6; column++, to += plane) {
+                if (most_repeat(row) < repeat || most_repeat(column) < repeat) continue;
                 v_store(to, half[row][column]);
                 KEEP_IN_REGISTER(to);
             }
         }
     }
+}
+
+static void input(float *v, ptrdiff_t plane, const float *x, ptrdiff_t row_stride, ptrdiff_t pixel_stride,
+                  ptrdiff_t channels, int repeat) {
+    if (repeat == 1) input_as(v, plane, x, row_stride, pixel_stride, channels, 1);
+    if (repeat == 2) input_as(v, plane, x, row_stride, pixel_stride, channels, 2);
+    if (repeat == 4) input_as(v, plane, x, row_stride, pixel_stride, channels, 4);
 }
 
 static void output(float *y, ptrdiff_t row_stride, ptrdiff_t pixel_stride, ptrdiff_t rows, ptrdiff_t pixels,

@@ -1,6 +1,6 @@
 """Chains: image operators stay pending while they can be joined into one step. pyx/chain.pyx says how that runs."""
 
-from math import prod
+from math import gcd, prod
 from typing import Any, NamedTuple, TypeAlias
 
 from .._kernels import chain as kernel
@@ -146,9 +146,9 @@ class Chain(Extensible):
             if _is_gate(last.spec) and spec.combination == ADD:
                 last.spec, last.operands = spec._replace(gate=last.spec.strides[0]), (x, last.operands[0])
                 return
-        self._append(Stage(Load, spec, x, None))
+        self.append(Stage(Load, spec, x, None))
 
-    def _append(self, stage: Stage) -> None:
+    def append(self, stage: Stage) -> None:
         self.links[-1].stages.append(stage)
         self.stage_count += 1
         self.cost += PASS_COST * self.floats()
@@ -162,19 +162,35 @@ class Chain(Extensible):
         self.flops += flops
         self.weight_bytes += getattr(stage.spec, "weight_bytes", 0)
 
-    def is_worth_extending(self, builder: Builder, overlap: int, weight_bytes: int) -> bool:
-        """Whether to add a link that reads `overlap` rows which its neighbouring band reads too."""
-        if len(self.links) == 1:
+    def is_worth_extending(self, builder: Builder, overlap: int, weight_bytes: int, rows: int, cost: float) -> bool:
+        """Whether to add a link of so many `rows`, whose bands read `overlap` rows that their neighbours read too."""
+        if len(self.links) == 1 or self.stage_count >= MOST_STAGES:
             return self.stage_count < MOST_STAGES
-        cache = builder.isa.cache_bytes
+        cache, threads = builder.isa.cache_bytes, builder.threads
         if self.weight_bytes + weight_bytes > cache // 2 and min(self.weight_bytes, weight_bytes) > cache // 32:
             return False
         # A few rows of every link must fit in the cache beside the weights.
-        row_bytes = sum([4 * size[1] * size[2] * channels for size, channels, _ in self.links])
-        if (overlap and 4 * row_bytes > cache) or self.stage_count >= MOST_STAGES:
+        if overlap and 4 * sum([4 * size[1] * size[2] * channels for size, channels, _ in self.links]) > cache:
             return False
-        repeated = 2 * (builder.threads - 1) * self.cost * overlap / (self.batch * self.links[-1].size[0])
-        return repeated < SPILL_COST * self.floats()
+        # Threads repeat work where their bands meet, and idle where rows are few. A lone layer can split its channels.
+        lost = 2 * (threads - 1) * self.cost * overlap / (self.batch * self.links[-1].size[0])
+        if 0 < self.batch * rows < 4 * threads:
+            lost += (self.cost + cost) * (-self.batch * rows % threads) / (self.batch * rows)
+        return lost < SPILL_COST * self.floats()
+
+    def upsampled_channels(self, lanes: int, aligned: bool) -> Shape:
+        """The `edges` that pyx/winograd.pyx describes, in whole vectors. They need tiles `aligned` with the repeats."""
+        _, channels, stages = self.links[-1]
+        if len(self.links) > 1 or not aligned:
+            return 0, 0, channels, channels
+        loads = [(s.spec, gcd(s.spec.repeat[0], s.spec.repeat[2], 4)) for s in stages if s.kind is Load]
+        first, last = [], []
+        for most in 2, 1:
+            specs = [spec for spec, repeat in loads if repeat <= most]
+            first.append(min([spec.first for spec in specs], default=first[0] if first else 0) // lanes * lanes)
+            stop = max([spec.last for spec in specs], default=first[-1])
+            last.append(min(stop + -stop % lanes, channels))
+        return *first, *last[::-1]
 
     def then(self, function: Function) -> bool:
         kind, alpha, beta = function
@@ -184,7 +200,7 @@ class Chain(Extensible):
             if self.stage_count >= MOST_STAGES:
                 return False
             stage = Stage(Map, MapSpec(0, link.channels, *(function if kind > AFFINE else (0, 0.0, 0.0))))
-            self._append(stage)
+            self.append(stage)
         if kind == AFFINE:
             activation, low, high, scale, shift = stage.epilogue
             stage.epilogue = (activation, low, high, scale * alpha, shift * alpha + beta)

@@ -9,9 +9,11 @@ from .concat import Joined
 _COMBINATIONS = {expression.ADD: ADD, expression.MUL: MULTIPLY}
 
 
-def chain_to_extend(builder: Builder, x: Tensor, overlap: int = 0, weight_bytes: int = 0) -> Chain:
+def chain_to_extend(
+    builder: Builder, x: Tensor, overlap: int = 0, weight_bytes: int = 0, rows: int = 0, cost: float = 0.0
+) -> Chain:
     """A chain that ends in `x`, for a link like the one that `Chain.is_worth_extending` is asked about."""
-    if isinstance(x.pending, Chain) and x.pending.is_worth_extending(builder, overlap, weight_bytes):
+    if isinstance(x.pending, Chain) and x.pending.is_worth_extending(builder, overlap, weight_bytes, rows, cost):
         return x.pending
     return loading_chain(builder, x)
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._kernels.window import Channelwise, Dense, Spread
+from .._kernels.window import Channelwise, Dense, Planar, Spread
 from .._kernels.winograd import Winograd
 from ..builder import Builder
 from ..errors import InputError, ModelError, show_shape
@@ -33,9 +33,28 @@ class DenseSpec(NamedTuple):
     addend: tuple[int, int] = (0, 0)
 
 
+class WinogradSpec(NamedTuple):
+    window: Window
+    width: int
+    fold: int
+    weight_bytes: int
+    edges: Shape = ()
+
+
 class ChannelwiseSpec(NamedTuple):
     window: Window
     reduction: int
+
+
+class Form(NamedTuple):
+    """How a convolution runs, as far as the size of its input does not matter."""
+
+    kind: Any
+    spec: Any
+    packed: Tensor
+    weight_bytes: int
+    overlap: int
+    flop_cost: float
 
 
 class Conv(Windowed):
@@ -47,6 +66,7 @@ class Conv(Windowed):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
+        self._last: tuple[Any, Form] | None = None
         self.groups: int = self.attrs["group"]
         if type(self.groups) is not int or self.groups < 1:
             raise ModelError(f"group must be 1 or more, but is {self.groups!r:.40}")
@@ -105,31 +125,44 @@ class Conv(Windowed):
             return self.plan_numpy(builder, x, weights, bias)
         bias = bias and builder.dense(bias)
         flops = 2.0 * shape[0] * prod((x.shape if window.transposed else shape)[2:]) * weights.size
-        lanes = builder.isa.lanes
-        if window.transposed and self._is_narrow(window, x.shape, shape, lanes):
-            return self._all_phases(builder, window, shape, flops, x, weights, bias)
-        if self.groups == x.shape[1] == shape[1] > 1:
-            stage, cost = self._depthwise(builder, window, weights, bias), flops / (3 * lanes)
-        elif self._suits_winograd(window, weights, shape):
-            stage, cost = self._winograd(builder, window, weights, bias), flops / (18 * lanes)
-        else:
-            stage, cost = self._dense(builder, window, weights, bias), flops / (7 * min(lanes, shape[1]))
-        weight_bytes = getattr(stage.spec, "weight_bytes", 0)
-        chain = chain_to_extend(builder, x, window.overlap() + 3 * (stage.kind is Winograd), weight_bytes)
-        chain.extend(self.node, stage, shape, cost + PASS_COST * prod(shape) + weight_bytes / 40, flops)
+        if window.transposed and self._makes_blocks(window, x.shape, shape):
+            if x.pending is None and x.weights is None and x.is_dense() and x.size >= 64 * x.shape[0] * x.shape[1]:
+                return self._planar(builder, window, shape, x, weights, bias)
+            if 2 * shape[1] <= builder.isa.lanes:
+                return self._all_phases(builder, window, shape, flops, x, weights, bias)
+        kind, spec, packed, weight_bytes, overlap, flop_cost = self._form(builder, window, weights, shape)
+        cost = flops * flop_cost + PASS_COST * prod(shape) + weight_bytes / 40
+        chain = chain_to_extend(builder, x, overlap, weight_bytes, shape[2], cost)
+        if kind is Winograd:
+            spec = WinogradSpec(*spec[:-1], chain.upsampled_channels(builder.isa.lanes, window.pads == (1, 1)))
+        stage = Stage(kind, spec, packed, bias, None) if kind is Dense else Stage(kind, spec, packed, bias)
+        chain.extend(self.node, stage, shape, cost, flops)
         return chain.tensor(shape)
+
+    def _form(self, builder: Builder, window: Window, weights: Tensor, shape: Shape) -> Form:
+        """The last one is kept, because constant weights mostly take the same form at the next size."""
+        winograd = self.suits_winograd(window, weights, shape)
+        key, last = (weights.weights, builder.isa.lanes, window, winograd), self._last
+        if last is not None and last[0] == key:
+            return last[1]
+        depthwise = self.groups == weights.shape[0] == shape[1] > 1 == weights.shape[1]
+        form = (self._depthwise if depthwise else self._winograd if winograd else self._dense)(builder, window, weights)
+        if weights.weights is not None:
+            self._last = key, form
+        return form
 
     def _packed(self, builder: Builder, window: Window, weights: Tensor, panels: Panels, fold: int = 1) -> Tensor:
         layout = Phased(panels, *window[:3]) if window.transposed else panels
         return builder.packed(weights, Folded(layout, fold) if fold > 1 else layout)
 
-    def _depthwise(self, builder: Builder, window: Window, weights: Tensor, bias: Tensor | None) -> Stage:
-        channels, taps = self.groups, prod(window.kernel)
-        panels = Panels(channels + -channels % builder.isa.lanes, taps, channels, (channels, taps), (1, 0))
+    def _depthwise(self, builder: Builder, window: Window, weights: Tensor) -> Form:
+        channels, taps, lanes = self.groups, prod(window.kernel), builder.isa.lanes
+        panels = Panels(channels + -channels % lanes, taps, channels, (channels, taps), (1, 0))
+        packed = self._packed(builder, window, weights, panels)
         spec = ChannelwiseSpec(window.for_chain(), WEIGHTED)
-        return Stage(Channelwise, spec, self._packed(builder, window, weights, panels), bias)
+        return Form(Channelwise, spec, packed, 0, window.overlap(), 1 / (3 * lanes))
 
-    def _dense(self, builder: Builder, window: Window, weights: Tensor, bias: Tensor | None) -> Stage:
+    def _dense(self, builder: Builder, window: Window, weights: Tensor) -> Form:
         taken, given = self.channels(weights.shape)
         depth, columns, taps = taken // self.groups, given // self.groups, prod(window.kernel)
         view = (self.groups, weights.shape[0] // self.groups, weights.shape[1], taps)
@@ -137,12 +170,23 @@ class Conv(Windowed):
         panels = Panels(width, taps * depth, columns, view, (0, 3, 1, 2) if window.transposed else (0, 3, 2, 1))
         packed = self._packed(builder, window, weights, panels, fold)
         spec = DenseSpec(window.for_chain(), self.groups, width, fold, packed.buffer.nbytes)
-        return Stage(Dense, spec, packed, bias, None)
+        return Form(Dense, spec, packed, spec.weight_bytes, window.overlap(), 1 / (7 * min(builder.isa.lanes, given)))
 
-    def _is_narrow(self, window: Window, x: Shape, y: Shape, lanes: int) -> bool:
-        """Whether each pixel becomes a block of its own, of so few channels that one phase would leave lanes empty."""
+    def _makes_blocks(self, window: Window, x: Shape, y: Shape) -> bool:
+        """Whether a deconvolution turns each pixel into a block of its own."""
         blocks = window.kernel == window.strides and max(window.dilations) == 1 and not any(window.pads)
-        return blocks and self.groups == 1 and 2 * y[1] <= lanes and tuple(window.spans(x[2:])) == y[2:]
+        return blocks and self.groups == 1 and tuple(window.spans(x[2:])) == y[2:]
+
+    def _planar(
+        self, builder: Builder, window: Window, shape: Shape, x: Tensor, weights: Tensor, bias: Tensor | None
+    ) -> Tensor:
+        """An input in ONNX's layout stays in it."""
+        taken, rows, ones = x.shape[1], prod(weights.shape[1:]), (1,) * (5 - x.ndim)
+        packed = builder.packed(weights, Panels(taken, rows, taken, (taken, rows), (1, 0)))
+        kernel = builder.descriptor(Planar, shape[0], taken, shape[1], ones + x.shape[2:], ones + window.kernel)
+        y = builder.new(x.dtype, shape)
+        builder.step(kernel, y, x, packed, bias)
+        return y
 
     def _all_phases(
         self,
@@ -154,7 +198,7 @@ class Conv(Windowed):
         weights: Tensor,
         bias: Tensor | None,
     ) -> Tensor:
-        """One pointwise product for all the phases of a narrow deconvolution, whose results are then spread out."""
+        """One pointwise product for all the phases, where one would leave lanes empty. Its results are spread out."""
         taken, given, taps = x.shape[1], shape[1], prod(window.kernel)
         width, fold = choose_panels(builder.isa.lanes, taps * given, taken)
         ones = (1, 1, 1)
@@ -167,17 +211,18 @@ class Conv(Windowed):
         chain.extend(None, Stage(Spread, ChannelwiseSpec(window.for_chain(), SUM), bias), shape, prod(shape) / 2, 0)
         return chain.tensor(shape)
 
-    def _suits_winograd(self, window: Window, weights: Tensor, shape: Shape) -> bool:
+    def suits_winograd(self, window: Window, weights: Tensor, shape: Shape) -> bool:
         """It must have enough channels to pay for its transforms, and enough tiles for its larger weights."""
         if window[:3] != ((3, 3), (1, 1), (1, 1)) or window.transposed or self.groups > 1 or weights.weights is None:
             return False
         tiles = -(-shape[2] // 4) * -(-shape[3] // 4)
         return weights.shape[1] >= 16 and shape[1] >= 8 and tiles >= 12 and 8 * tiles <= shape[2] * shape[3]
 
-    def _winograd(self, builder: Builder, window: Window, weights: Tensor, bias: Tensor | None) -> Stage:
+    def _winograd(self, builder: Builder, window: Window, weights: Tensor) -> Form:
         width, fold = choose_panels(builder.isa.lanes, *weights.shape[:2])
         packed = builder.packed(weights, Folded(Transformed(width), fold) if fold > 1 else Transformed(width))
-        return Stage(Winograd, DenseSpec(window.for_chain(), 1, width, fold, packed.buffer.nbytes), packed, bias)
+        spec = WinogradSpec(window.for_chain(), width, fold, packed.buffer.nbytes)
+        return Form(Winograd, spec, packed, spec.weight_bytes, 5, 1 / (18 * builder.isa.lanes))
 
 
 class ConvTranspose(Conv):

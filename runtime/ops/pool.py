@@ -34,7 +34,7 @@ class Pool(Windowed):
         return [(x.dtype, shape), (INT64, shape)][: len(self.node.outputs)]
 
     def reduce(self, builder: Builder, x: Tensor, window: Window, shape: Shape, reduction: int) -> Chain:
-        chain = chain_to_extend(builder, x, window.overlap())
+        chain = chain_to_extend(builder, x, window.overlap(), rows=shape[2])
         stage = Stage(Channelwise, ChannelwiseSpec(window.for_chain(), reduction), None, None)
         count = float(prod(shape) * prod(window.kernel))
         chain.extend(self.node, stage, shape, PASS_COST * count / 2, count)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import weebill
-from tests.support import assert_close, kernels_of, normal, one_node, run, run_op, run_peer
+from tests.support import assert_close, build, kernels_of, node, normal, one_node, run, run_op, run_peer
 
 CHANNELS = [1, 3, 7, 15, 16, 17, 33, 50]
 
@@ -108,6 +108,65 @@ def test_winograd(isa, rng, shape, given, pads):
     results = [run(model, feed, threads=threads)[0] for threads in (1, 3)]
     assert_close(results[0], convolve(x, w, b, [1, 1], [1, 1], pads, 1), 2e-5)
     np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [[(24, 8), (24, 4), (24, 2), (24, 1)], [(20, 2)], [(17, 4)], [(5, 1), (40, 2), (3, 1)], [(33, 3), (36, 12)]],
+)
+@pytest.mark.parametrize("pads", [[1, 1, 1, 1], [1, 1, 0, 2], [0, 1, 1, 1]])
+def test_winograd_after_upsampling(isa, rng, parts, pads):
+    """Each part is its channels and its factor. The tile leaves out the products that the repeats make zero."""
+    size = np.lcm.reduce([factor for _, factor in parts])
+    height, width = size * (1 + 13 // size), size * (1 + 17 // size)
+    feed = {f"x{i}": normal(rng, 1, c, height // f, width // f) for i, (c, f) in enumerate(parts)}
+    constants = {f"s{i}": np.float32([1, 1, f, f]) for i, (_, f) in enumerate(parts)}
+    x = np.concatenate([a.repeat(f, 2).repeat(f, 3) for a, (_, f) in zip(feed.values(), parts, strict=True)], 1)
+    for given in 12, 50:
+        w = constants["w"] = normal(rng, given, x.shape[1], 3, 3)
+        nodes = [node("Resize", [f"x{i}", "", f"s{i}"], f"u{i}", mode="nearest") for i in range(len(parts))]
+        nodes += [node("Concat", [n.outputs[0] for n in nodes], "u", axis=1), node("Conv", "u w", "y", pads=pads)]
+        assert_close(
+            run(build(nodes, feed, "y", constants), feed)[0], convolve(x, w, None, [1, 1], [1, 1], pads, 1), 2e-5
+        )
+
+
+@pytest.mark.parametrize(
+    ("shape", "given", "kernel"),
+    [
+        ((1, 5, 131), 3, [4]),
+        ((2, 24, 9, 11), 1, [2, 2]),
+        ((1, 3, 2, 433), 9, [3, 2]),
+        ((1, 7, 30, 24), 17, [2, 1]),
+        ((2, 2, 4, 5, 6), 5, [2, 3, 3]),
+        ((1, 1, 70), 2, [35]),
+    ],
+)
+def test_a_deconvolution_whose_kernel_is_its_stride(isa, rng, shape, given, kernel):
+    """On an input in ONNX's layout, and on one that a convolution has left channels-last."""
+    count = len(kernel)
+    x, w = normal(rng, *shape), normal(rng, shape[1], given, *kernel)
+    for b in normal(rng, given), None:
+        want = deconvolve(x, w, b, kernel, [1] * count, [0] * 2 * count, 1, [0] * count)
+        model, feed = one_node("ConvTranspose", x, w, b, constant=(1, 2), strides=kernel)
+        assert kernels_of(model, feed) == ["planar deconvolution"]
+        assert_close(run(model, feed, threads=2)[0], want)
+    same = np.eye(shape[1], dtype=np.float32).reshape(shape[1], shape[1], *[1] * count)
+    nodes = [node("Conv", "x same", "a"), node("ConvTranspose", "a w", "y", strides=kernel)]
+    assert_close(run(build(nodes, {"x": x}, "y", {"same": same, "w": w}), {"x": x})[0], want)
+
+
+@pytest.mark.parametrize("given", [1, 2, 4, 6, 8, 12, 20, 24])
+def test_narrow_products_share_their_vectors(isa, rng, given):
+    for taken, size in (4, 3), (6, 9), (16, 21):
+        x, w, b = normal(rng, 1, taken, 5, size), normal(rng, given, taken, 2, 2), normal(rng, given)
+        assert_close(run_op("Conv", x, w, b, constant=(1, 2)), convolve(x, w, b, [1, 1], [1, 1], [0] * 4, 1))
+
+
+@pytest.mark.parametrize(("taken", "taps"), [(4100, 1), (700, 7), (48, 90)])
+def test_deep_products_go_in_blocks(isa, rng, taken, taps):
+    x, w, b = normal(rng, 1, taken, 2 * taps + 9), normal(rng, 50, taken, taps), normal(rng, 50)
+    assert_close(run_op("Conv", x, w, b, constant=(1, 2), dilations=[2]), convolve(x, w, b, [1], [2], [0, 0], 1))
 
 
 @pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER", "VALID"])
