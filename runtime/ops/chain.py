@@ -184,7 +184,8 @@ class Chain(Extensible):
         if len(self.links) > 1 or not aligned:
             return 0, 0, channels, channels
         loads = [(s.spec, gcd(s.spec.repeat[0], s.spec.repeat[2], 4)) for s in stages if s.kind is Load]
-        first, last = [], []
+        first: list[int] = []
+        last: list[int] = []
         for most in 2, 1:
             specs = [spec for spec, repeat in loads if repeat <= most]
             first.append(min([spec.first for spec in specs], default=first[0] if first else 0) // lanes * lanes)

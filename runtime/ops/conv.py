@@ -1,7 +1,7 @@
 """Conv and ConvTranspose."""
 
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -58,7 +58,7 @@ class Form(NamedTuple):
 
 
 class Conv(Windowed):
-    names: Any = ("Conv",)
+    names: ClassVar[tuple[str, ...]] = ("Conv",)
     attributes = {**Windowed.attributes, "group": 1}
     arity = (2, 3)
     packs = (1,)
@@ -94,7 +94,7 @@ class Conv(Windowed):
 
     def infer(self, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Type:
         self._check_types(x, weights, bias)
-        return x.dtype, self.geometry(x.shape, weights.shape, bias and bias.shape)[1]
+        return x.dtype, self.geometry(x.shape, weights.shape, bias.shape if bias else None)[1]
 
     @staticmethod
     def _check_types(x: Tensor, *others: Tensor | None) -> None:
@@ -120,7 +120,7 @@ class Conv(Windowed):
 
     def plan(self, builder: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor | list[Tensor]:
         self._check_types(x, weights, bias)
-        window, shape = self.geometry(x.shape, weights.shape, bias and bias.shape)
+        window, shape = self.geometry(x.shape, weights.shape, bias.shape if bias else None)
         if not is_image(x) or 0 in shape or (window.transposed and prod(window.strides) > MOST_PHASES):
             return self.plan_numpy(builder, x, weights, bias)
         bias = bias and builder.dense(bias)
@@ -134,7 +134,7 @@ class Conv(Windowed):
         cost = flops * flop_cost + PASS_COST * prod(shape) + weight_bytes / 40
         chain = chain_to_extend(builder, x, overlap, weight_bytes, shape[2], cost)
         if kind is Winograd:
-            spec = WinogradSpec(*spec[:-1], chain.upsampled_channels(builder.isa.lanes, window.pads == (1, 1)))
+            spec = spec._replace(edges=chain.upsampled_channels(builder.isa.lanes, window.pads == (1, 1)))
         stage = Stage(kind, spec, packed, bias, None) if kind is Dense else Stage(kind, spec, packed, bias)
         chain.extend(self.node, stage, shape, cost, flops)
         return chain.tensor(shape)
@@ -256,7 +256,7 @@ class ConvTranspose(Conv):
         return Window(kernel, strides, dilations, tuple(before), True), checked_shape(sizes)
 
     def products(self, x: Array, weights: Array, window: Window, shape: Shape) -> Array:
-        kept = [slice(pad, pad + size) for pad, size in zip(window.pads, shape[2:], strict=True)]
+        kept: Any = [slice(pad, pad + size) for pad, size in zip(window.pads, shape[2:], strict=True)]
         sizes = [max(span, part.stop) for span, part in zip(window.spans(x.shape[2:]), kept, strict=True)]
         y = np.zeros((*shape[:2], *sizes), x.dtype)
         for position, index in window.taps(x.shape[2:]):

@@ -24,7 +24,7 @@ _TRANSFORMS = (
     "tf_half_pixel_for_nn",
     "tf_crop_and_resize",
 )
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,
@@ -57,7 +57,7 @@ class Resize(Operator):
         "nearest_mode": "round_prefer_floor",
     }
     arity = (1, 4)
-    deciding = (1, 2, 3)
+    deciding: tuple[int, ...] = (1, 2, 3)
     takes_pending = True
 
     @classmethod

@@ -1,8 +1,8 @@
 """The geometry that convolutions, deconvolutions and pooling share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Window(NamedTuple):
         span = (self.kernel[0] - 1) * self.dilations[0]
         return span // self.strides[0] if self.transposed else max(0, span + 1 - self.strides[0])
 
-    def taps(self, count: Shape) -> Iterator[tuple[Shape, tuple[Any, ...]]]:
+    def taps(self, count: Shape) -> Iterator[tuple[Any, Any]]:
         """Each position in the kernel, with the index of what it meets in `count` steps over a padded array."""
         for position in product(*map(range, self.kernel)):
             axes = zip(position, self.dilations, self.strides, count, strict=True)
@@ -55,7 +55,7 @@ class Window(NamedTuple):
 class Windowed(Operator):
     """An operator with ONNX's window attributes."""
 
-    attributes: Any = {"auto_pad": "NOTSET", "dilations": (), "kernel_shape": (), "pads": (), "strides": ()}
+    attributes: ClassVar[Mapping[str, Any]] = {"auto_pad": "NOTSET", "dilations": (), "kernel_shape": (), "pads": (), "strides": ()}
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
