@@ -55,7 +55,13 @@ class Window(NamedTuple):
 class Windowed(Operator):
     """An operator with ONNX's window attributes."""
 
-    attributes: ClassVar[Mapping[str, Any]] = {"auto_pad": "NOTSET", "dilations": (), "kernel_shape": (), "pads": (), "strides": ()}
+    attributes: ClassVar[Mapping[str, Any]] = {
+        "auto_pad": "NOTSET",
+        "dilations": (),
+        "kernel_shape": (),
+        "pads": (),
+        "strides": (),
+    }
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
