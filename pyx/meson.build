@@ -65,7 +65,11 @@ cython_args = [
   '-Xbinding=False,auto_pickle=False',
 ]
 # The loops that matter are in the tiles; the rest is built for size and a quick compile.
-c_args = get_option('optimization') == '3' ? ['-O2'] : []
+glue = get_option('glue_optimization')
+if glue == 'auto' and get_option('optimization') == '3'
+  glue = '2'
+endif
+c_args = glue == 'auto' ? [] : ['-O' + glue]
 c_args += ['-DCYTHON_CLINE_IN_TRACEBACK=0', '-DCYTHON_COMPRESS_STRINGS=0', '-Wno-unused-function']
 link_args = get_option('debug') or get_option('b_sanitize') not in ['none', ''] ? [] : cc.get_supported_link_arguments('-s')
 extension = {

@@ -51,7 +51,7 @@ def repository(tmp_path_factory):
 @pytest.fixture(scope="module")
 def wheel(repository):
     """`build` makes the sdist, and then the wheel from that."""
-    must(sys.executable, "-m", "build", "--no-isolation", f"-C{BUILD}", cwd=repository)
+    must(sys.executable, "-m", "build", "--no-isolation", "--skip-dependency-check", f"-C{BUILD}", cwd=repository)
     return next((repository / "dist").glob("*.whl"))
 
 

@@ -201,6 +201,11 @@ class Build(NamedTuple):
     def folder(self) -> Path:
         return WORK / self.name
 
+    @property
+    def quick(self) -> "Build":
+        """The same tiles, with the rest of the C unoptimised."""
+        return self._replace(name=f"{self.name}-quick", options=(*self.options, "-Dglue_optimization=0"))
+
     def wheel(self) -> Path:
         """Build a wheel, compiling only what has changed."""
         with only_one(self.name):
@@ -229,7 +234,7 @@ class Build(NamedTuple):
         compiler = [architecture.program("gcc")]
         if self.clang:
             compiler = [require("clang", "clang", "libomp-dev"), f"--target={architecture.triple}"]
-        cython = write_script(self.folder / "cython", [sys.executable, ROOT / "tools" / "cython_once.py", WORK / "c"])
+        cython = write_script(self.folder / "cython", [sys.executable, "-P", ROOT / "tools" / "cython_once.py"])
         # Debian's pyconfig.h includes the architecture's own from /usr/include.
         includes = [f"-I{headers}", f"-idirafter{headers.parent}"]
         text = f"""

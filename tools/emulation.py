@@ -19,10 +19,10 @@ from . import cross, models
 from .cross import AARCH64, ROOT, WORK, X86_64, Build, SetupError
 
 PYTEST = ["pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"]
-MARKED = ("--scope=marked", "--ignore=tests/test_32_bits.py")
-SAMPLE = ("--scope=kernels", "--cases=1", "--ignore=tests/test_32_bits.py")
-SAMPLE_AND_SIZES = ("--scope=kernels", "--cases=1")
+MARKED = ("--scope=marked",)
 KERNELS = ("--scope=kernels",)
+BEST_KERNELS = (*KERNELS, "--best")
+SAMPLE = (*BEST_KERNELS, "--cases=1")
 EVERYTHING = ("--scope=all",)
 # The dot product set differs from plain NEON in the integer tiles only.
 INTEGER_SAMPLE = (*SAMPLE, "-k", "every_cpu or int8 or integer or quantized")
@@ -41,7 +41,7 @@ class Machine(NamedTuple):
 HOST = cross.HOST or X86_64
 BUILDS = {name: Build(name, architecture) for name, architecture in cross.ARCHITECTURES.items()}
 MACHINES = {
-    "a7": Machine(BUILDS["armv7"], "cortex-a7", "generic,neon", SAMPLE_AND_SIZES, EVERYTHING),
+    "a7": Machine(BUILDS["armv7"], "cortex-a7", "generic,neon", SAMPLE, EVERYTHING),
     "a53": Machine(BUILDS["aarch64"], "cortex-a53", "generic,neon", SAMPLE, EVERYTHING),
     "a76": Machine(BUILDS["aarch64"], "cortex-a76", "generic,neon,neondot", INTEGER_SAMPLE, EVERYTHING),
     "a9": Machine(BUILDS["armv7"], "cortex-a9", "generic,neon", MARKED, SAMPLE),
@@ -55,11 +55,11 @@ MACHINES = {
 
 
 @cache
-def make_site(build: Build, installed: bool) -> Path:
-    """A folder that holds a build of Weebill. With `installed`, this Python's own serves for its architecture."""
-    if installed and build == BUILDS[HOST.name]:
+def make_site(build: Build, quick: bool) -> Path:
+    """A folder that holds a build of Weebill. With `quick`, this Python's own serves for its architecture."""
+    if quick and build == BUILDS[HOST.name]:
         return cross.lend(["weebill"], build.folder / "installed")
-    return build.unpack()
+    return (build.quick if quick else build).unpack()
 
 
 def test(name: str, site: Path, arguments: Sequence[str], live: bool) -> bool:
@@ -110,7 +110,7 @@ def main() -> int:
         arguments = machine.full if options.full else machine.quick or machine.full
         try:
             with cross.only_one(f"site-{machine.build.name}"):
-                site = make_site(machine.build, installed=not options.full)
+                site = make_site(machine.build, quick=not options.full)
             return test(name, site, [*arguments, *extra], live=min(len(names), options.jobs) == 1)
         except (SetupError, models.UnavailableError) as error:
             print(f"{name}: FAILED: {error}", flush=True)

@@ -5,6 +5,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
 python=$venv/bin/python
 export PIP_DISABLE_PIP_VERSION_CHECK=1
+export CYTHON="'$python' -P '$root/tools/cython_once.py'"
 unset PYTHONDONTWRITEBYTECODE # The large packages are installed without bytecode, and compile only what is imported.
 
 say() { echo "$*" >&2; }

@@ -150,7 +150,7 @@ def main() -> int:
     options = parser.parse_args()
     wrong = []
     for architecture in (AARCH64, ARMV7):
-        build = Build(architecture.name, architecture)
+        build = Build(architecture.name, architecture).quick
         build.wheel()
         found = list(loops(build))
         hot = main_loops(found)

@@ -16,7 +16,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("emulation")
     group.addoption("--isas", help="the instruction sets that Weebill must find, with commas between them")
     group.addoption("--scope", choices=["marked", "kernels", "all"], default="all", help="which test functions run")
-    group.addoption("--cases", type=int, help="run this many cases of each unmarked function, on the best set only")
+    group.addoption("--best", action="store_true", help="run them on the CPU's best set only")
+    group.addoption("--cases", type=int, help="run only this many cases of each unmarked function")
     group.addoption("--seed", default="", help="decides which cases those are")
 
 
@@ -46,7 +47,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Func
     functions: dict[str, list[pytest.Function]] = {}
     for item in items:
         isa = item.callspec.params.get("isa", best) if hasattr(item, "callspec") else best
-        if item.get_closest_marker("native") or (limit and isa != best):
+        if item.get_closest_marker("native") or (config.option.best and isa != best):
             continue
         tests_kernel = "isa" in item.fixturenames or KERNEL_TESTS in item.path.parents
         if item.get_closest_marker("every_cpu"):
