@@ -173,6 +173,7 @@ cdef class Chain(Kernel):
             least = max(least, stage.least_pixels * scale / (image.size[1] * image.size[2]))
             if stage.reach[0].granule > 1:
                 self.unit = max(self.unit, <Py_ssize_t>(stage.reach[0].granule * scale + 0.5))
+        self.unit = round_up(self.unit, stage.reach[0].granule)
         self.units = ceil_div(rows, self.unit)
         cdef double fitting = (isa.cache_bytes / 2.0 - min(weight_bytes, isa.cache_bytes / 4.0)) / row_bytes
         cdef Py_ssize_t most = max(1, <Py_ssize_t>(rows / least))

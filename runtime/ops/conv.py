@@ -7,11 +7,13 @@ import numpy as np
 
 from .._kernels.window import Channelwise, Dense, Planar, Spread
 from .._kernels.winograd import Winograd
+from .._kernels.winograd_1d import Winograd1d
 from ..builder import Builder
 from ..errors import InputError, ModelError, show_shape
 from ..graph import Array, Node, Shape
 from ..panels import Panels
 from ..tensor import Tensor
+from . import winograd_1d
 from .arguments import checked_shape
 from .base import Type
 from .chain import PASS_COST, Stage, is_image
@@ -213,12 +215,17 @@ class Conv(Windowed):
 
     def suits_winograd(self, window: Window, weights: Tensor, shape: Shape) -> bool:
         """It must have enough channels to pay for its transforms, and enough tiles for its larger weights."""
-        if window[:3] != ((3, 3), (1, 1), (1, 1)) or window.transposed or self.groups > 1 or weights.weights is None:
+        if window.transposed or self.groups > 1 or weights.weights is None:
             return False
+        if window[:3] != ((3, 3), (1, 1), (1, 1)):
+            return window.strides == (1,) and winograd_1d.suits(weights.shape, window.dilations[0], shape[2])
         tiles = -(-shape[2] // 4) * -(-shape[3] // 4)
         return weights.shape[1] >= 16 and shape[1] >= 8 and tiles >= 12 and 8 * tiles <= shape[2] * shape[3]
 
     def _winograd(self, builder: Builder, window: Window, weights: Tensor) -> Form:
+        if len(window.kernel) == 1:
+            line, packed = winograd_1d.prepare(builder, window, weights)
+            return Form(Winograd1d, line, packed, line.weight_bytes, window.overlap(), 1 / (12 * builder.isa.lanes))
         width, fold = choose_panels(builder.isa.lanes, *weights.shape[:2])
         packed = builder.packed(weights, Folded(Transformed(width), fold) if fold > 1 else Transformed(width))
         spec = WinogradSpec(window.for_chain(), width, fold, packed.buffer.nbytes)

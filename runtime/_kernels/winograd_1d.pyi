@@ -1,0 +1,3 @@
+from .chain import Stage
+
+class Winograd1d(Stage): ...
