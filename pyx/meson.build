@@ -13,6 +13,7 @@ modules = [
   'reduce',
   'gather',
   'planning',
+  'protobuf',
   'formats',
   'launch',
 ]

@@ -1,25 +1,19 @@
-"""The protobuf wire format, driven by tables of fields. A message is a dict."""
+"""The protobuf wire format, driven by tables of fields. A message is a dict. pyx/protobuf.pyx decodes."""
 
-import struct
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from .. import limits
-from ..errors import ModelError, UnsupportedError
+from ..errors import ModelError
 from ..graph import Array
 
 Message: TypeAlias = dict[str, Any]
 
 # What a field holds. BYTES decodes to a bytes-like object, and NUMBERS to a list of such pieces in packed form.
-INT, FLOAT, TEXT, BYTES, MESSAGE, NUMBERS, _PACKED, _SKIP = range(8)
+INT, FLOAT, TEXT, BYTES, MESSAGE, NUMBERS, _PACKED = range(7)
 VARINT, FIXED64, SIZED, FIXED32 = 0, 1, 2, 5
 
 _WINDOW = 1 << 16
-_HEADER = 32  # more than a tag and a number can take
-_UNKNOWN = ("", _SKIP, False, None)
-_DEPTH = 3 * limits.NESTING + 8  # a subgraph is a graph in an attribute in a node
 
 
 class Schema:
@@ -40,109 +34,6 @@ class Schema:
         self.by_tag[number << 3 | wire] = (name, kind, repeated, inner)
         if kind in (INT, FLOAT, NUMBERS) and repeated:
             self.by_tag[number << 3 | SIZED] = (name, NUMBERS if kind == NUMBERS else _PACKED, True, kind)
-
-
-class Decoder:
-    """Reads messages through a small window, and large fields straight into memory of their own.
-
-    `read(offset, size)` returns exactly that part of the source, as a new array of bytes.
-    """
-
-    def __init__(self, read: Callable[[int, int], Array]) -> None:
-        self._read = read
-        self._fields = 0
-
-    def message(self, schema: Schema, start: int, end: int, depth: int = 0) -> Message:
-        message: Message = {}
-        while start < end:
-            data = self._read(start, min(end - start, _WINDOW)).tobytes()
-            stop = len(data) if start + len(data) == end else len(data) - _HEADER
-            try:
-                start += self._decode(schema, message, data, 0, stop, end - start, start, depth)
-            except (IndexError, struct.error):
-                raise ModelError(f"it stops in the middle of a field, before byte {end:,}") from None
-        return message
-
-    def _decode(
-        self, schema: Schema, message: Message, data: bytes, at: int, stop: int, end: int, base: int, depth: int
-    ) -> int:
-        """Add the fields that start before `stop` to a message that ends at `end`; `data` starts at byte `base`."""
-        if depth > _DEPTH:
-            raise UnsupportedError(f"subgraphs are nested more than {limits.NESTING} deep")
-        fields, held, count = schema.by_tag, len(data), 0
-        value: Any
-        while at < stop:
-            count += 1
-            tag = data[at]
-            at += 1
-            if tag > 127:
-                tag, at = _varint(data, at - 1)
-            name, kind, repeated, inner = fields.get(tag, _UNKNOWN)
-            wire, first = tag & 7, at
-            if wire == SIZED:
-                size = data[at]
-                first += 1
-                if size > 127:
-                    size, first = _varint(data, at)
-                at = first + size
-                if at > end or size < 0:
-                    raise ModelError(f"a field at byte {base + first:,} has {size:,} bytes, but {end - first:,} follow")
-                if kind == MESSAGE:
-                    if at <= held:
-                        value = {}
-                        self._decode(inner, value, data, first, at, at, base, depth + 1)
-                    else:
-                        value = self.message(inner, base + first, base + at, depth + 1)
-                elif kind == _SKIP:
-                    continue
-                else:
-                    value = data[first:at] if at <= held else self._read(base + first, size)
-                    if kind == TEXT:
-                        value = str(value, "utf-8", "backslashreplace")
-                    elif kind == _PACKED:
-                        self._count(size)
-                        numbers = varints(value) if inner == INT else np.frombuffer(value, "<f4", size // 4)
-                        message.setdefault(name, []).extend(numbers.tolist())
-                        continue
-            elif wire == VARINT and tag:
-                value = data[at]
-                at += 1
-                if value > 127:
-                    value, at = _varint(data, first)
-                if kind == NUMBERS:
-                    value = data[first:at]
-            elif wire in (FIXED32, FIXED64):
-                at += 4 if wire == FIXED32 else 8
-                value = struct.unpack_from("<f", data, first)[0] if kind == FLOAT else data[first:at]
-            else:
-                raise ModelError(f"byte {base + at - 1:,} does not start a protobuf field")
-            if not repeated:
-                if name:
-                    message[name] = value
-            elif name in message:
-                message[name].append(value)
-            else:
-                message[name] = [value]
-        if at > end:
-            raise IndexError
-        self._count(count)
-        return at
-
-    def _count(self, fields: int) -> None:
-        self._fields += fields
-        if self._fields > limits.FIELDS:
-            raise UnsupportedError(f"the model has more than {limits.FIELDS:,} fields")
-
-
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for shift in range(0, 70, 7):
-        byte = data[at]
-        at += 1
-        value |= (byte & 127) << shift
-        if byte < 128:
-            return (value + (1 << 63)) % (1 << 64) - (1 << 63), at
-    raise ModelError("a number is longer than ten bytes")
 
 
 def varints(packed: Any, dtype: Any = np.int64) -> Array:

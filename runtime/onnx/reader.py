@@ -4,11 +4,12 @@ import os
 from typing import Any, TypeAlias
 
 from .. import limits
+from .._kernels.protobuf import Decoder
 from ..errors import InputError, ModelError, UnsupportedError, WeebillError, blame, printable
 from ..graph import Array, Graph, Node, ValueInfo
 from . import schema
 from .file import Function, ModelFile, Reference
-from .protobuf import Decoder, Message
+from .protobuf import Message
 from .source import Source
 from .tensors import TensorReader
 from .types import opaque, read_type
