@@ -78,6 +78,7 @@ cdef int charge(double size) except -1:
     return 0
 
 
+@cython.no_gc_clear  # the capsule owns the handler, which __dealloc__ writes to
 cdef class Meter:
     """Inside `with meter`, counts the arrays that this thread makes, and asks `allow` after every 64 kB of them."""
 

@@ -1,5 +1,7 @@
 """Runs a schedule on one stream, stage by stage, with plans from the cache."""
 
+import sys
+from math import prod
 from time import monotonic as clock
 from typing import NamedTuple
 
@@ -76,6 +78,7 @@ class Executor:
             with self.budget:
                 plan = Planner(schedule, builder, self._memo or Memo(), start, arrays).plan()
             _check_work(plan.program.cost, plan.program)
+            _check_arrays(plan)
             self.cache.store(key, plan, plan.nbytes, builder.descriptors)
             stop = plan.next.position if plan.next else len(schedule.instructions)
             self._cost += PLANNING_COST * (stop - start.position)
@@ -162,9 +165,17 @@ class Executor:
                 raise ModelError(f"it gave {len(results)} outputs, but the model expects {len(instruction.outputs)}")
         except Exception as error:
             raise blame(op.node, error) from error
+        self._cost += sum([np.size(array) for array in arguments + results if array is not None])
         if self.profile is not None and body is None:
             self._record(op.node, "numpy", 0.0, start, clock())
         return [np.asarray(result, order="C") for result in results[: len(instruction.outputs)]]
+
+
+def _check_arrays(plan: Plan) -> None:
+    """NumPy has limits of its own, even for an empty array."""
+    for shape, dtype in plan.fresh:
+        if len(shape) > limits.RANK or (0 in shape and prod(filter(None, shape)) * dtype.itemsize > sys.maxsize):
+            raise InputError(f"a result of shape {printable(show_shape(shape))} is impossible")
 
 
 def _check_work(cost: float, program: Program) -> None:

@@ -104,6 +104,11 @@ class Conv(Windowed):
             if other is not None and (other.dtype != x.dtype or x.dtype.kind != "f"):
                 raise InputError(f"input and weights must be floats of one type, but are {x.dtype} and {other.dtype}")
 
+    def cost(self, x: Tensor, weights: Tensor, *others: Tensor | None) -> float:
+        window, shape = self.geometry(x.shape, weights.shape, None)
+        pixels = x.shape[0] * prod((x.shape if window.transposed else shape)[2:])
+        return 1e4 * prod(window.kernel) + pixels * weights.size
+
     def evaluate(self, x: Array, weights: Array, bias: "Array | None" = None) -> Array:
         window, shape = self.geometry(x.shape, weights.shape, None)
         y = self.products(x, weights, window, shape)

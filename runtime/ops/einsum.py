@@ -67,6 +67,14 @@ class Einsum(Operator):
         _, output, sizes = self._resolve([x.shape for x in operands])
         return operands[0].dtype, checked_shape(sizes[label] for label in output)
 
+    def cost(self, *operands: Tensor) -> float:
+        inputs, output, sizes = self._resolve([x.shape for x in operands])
+        if len(operands) < 3:
+            return prod(sizes) * 0.1
+        arrays = [np.broadcast_to(False, x.shape) for x in operands]
+        arguments: list[Any] = [item for pair in zip(arrays, inputs, strict=True) for item in pair]
+        return float(np.einsum_path(*arguments, output)[1].partition("Optimized FLOP count:")[2].split()[0]) * 0.1
+
     def evaluate(self, *operands: Array) -> Array:
         inputs, output, _ = self._resolve([x.shape for x in operands])
         arguments: list[Any] = [item for pair in zip(operands, inputs, strict=True) for item in pair]

@@ -19,6 +19,9 @@ class LRN(Operator):
             raise InputError(f"size must be positive, got {self.attrs['size']}")
         return x.dtype, x.shape
 
+    def cost(self, x: Tensor) -> float:
+        return float(min(self.attrs["size"], 2 * x.shape[1]) * (2e3 + x.size))
+
     def evaluate(self, x: Array) -> Array:
         size, channels = self.attrs["size"], x.shape[1]
         squares = x * x

@@ -1,5 +1,6 @@
 """MatMul and Gemm. A product stays pending, so that a bias, a residual and an activation can join its step."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -123,6 +124,11 @@ def _check_types(a: Tensor, *others: Tensor | None) -> None:
             raise InputError(f"the inputs must be numbers of one type, but are {a.dtype} and {x.dtype}")
 
 
+def _product_cost(a: Tensor) -> float:
+    """Of one multiply-add in NumPy, whose BLAS takes only floats."""
+    return 0.05 if a.dtype.char in "fd" else 1.0
+
+
 def _mismatch(a: Tensor, b: Tensor) -> InputError:
     return InputError(f"cannot multiply {show_shape(a.shape)} by {show_shape(b.shape)}")
 
@@ -137,6 +143,10 @@ class MatMul(Operator):
         if not a.shape or not b.shape or a.shape[-1] != b.shape[-min(2, b.ndim)]:
             raise _mismatch(a, b)
         return a.dtype, broadcast_shape(a.shape[:-2], b.shape[:-2]) + a.shape[-2:-1] + b.shape[1:][-1:]
+
+    def cost(self, a: Tensor, b: Tensor, *others: Tensor | None) -> float:
+        stack = broadcast_shape(a.shape[:-2], b.shape[:-2])
+        return _product_cost(a) * prod(stack) * prod(a.shape[-2:]) * prod(b.shape[1:][-1:])
 
     def evaluate(self, a: Array, b: Array) -> Any:
         return np.matmul(a, b)
@@ -174,6 +184,9 @@ class Gemm(Operator):
         if c is not None and broadcast_shape(shape, c.shape) != shape:
             raise InputError(f"C of shape {show_shape(c.shape)} does not fit a product of {show_shape(shape)}")
         return a.dtype, shape
+
+    def cost(self, a: Tensor, b: Tensor, c: Tensor | None = None) -> float:
+        return _product_cost(a) * a.size * b.shape[not self.attrs["transB"]]
 
     def evaluate(self, a: Array, b: Array, c: "Array | None" = None) -> Any:
         alpha, beta = self.attrs["alpha"], self.attrs["beta"]

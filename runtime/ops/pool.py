@@ -33,6 +33,10 @@ class Pool(Windowed):
         shape = (*x.shape[:2], *self.place(x)[1])
         return [(x.dtype, shape), (INT64, shape)][: len(self.node.outputs)]
 
+    def cost(self, x: Tensor) -> float:
+        window, size, _ = self.place(x)
+        return prod(window.kernel) * (5e3 + prod(x.shape[:2]) * prod(size))
+
     def reduce(self, builder: Builder, x: Tensor, window: Window, shape: Shape, reduction: int) -> Chain:
         chain = chain_to_extend(builder, x, window.overlap(), rows=shape[2])
         stage = Stage(Channelwise, ChannelwiseSpec(window.for_chain(), reduction), None, None)

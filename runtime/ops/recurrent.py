@@ -97,6 +97,10 @@ class Recurrent(Operator):
         sequence = (batch, steps, directions, size) if self.attrs["layout"] else (steps, directions, batch, size)
         return [(x.dtype, sequence), *[(x.dtype, state)] * self.states]
 
+    def cost(self, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | None) -> float:
+        steps, batch = x.shape[1::-1] if self.attrs["layout"] else x.shape[:2]
+        return steps * (5e4 * self.directions + 0.1 * batch * (w.size + r.size))
+
     def step(self, f: list[Any], x: Array, r: Array, bias: Array, peepholes: Any, *states: Array) -> list[Array]:
         """The next states, from the projected input. `x`, `r` and `bias` have the gates on their first axis."""
         raise NotImplementedError

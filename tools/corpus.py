@@ -1,0 +1,47 @@
+"""The pytest plugin that gathers the small models and feeds that tests run, for the fuzzer to start from."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+
+import weebill.model
+
+LARGEST = 100_000
+"""Bytes of a model and its feed."""
+GROUP = 40
+
+_groups: dict[Any, dict[Any, tuple[bytes, dict[str, Any]]]] = {}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--corpus", type=Path, required=True, help="the file to write")
+
+
+def pytest_configure() -> None:
+    read, run, latest = weebill.model.read_model, weebill.Model.run, []
+
+    def reading(source: Any, *arguments: Any) -> Any:
+        file = read(source, *arguments)
+        nodes = [node for graph in file.graph.walk() for node in graph.nodes]
+        latest[:] = [(source, frozenset(n.op for n in nodes), frozenset(name for n in nodes for name in n.attrs))]
+        return file
+
+    def running(model: weebill.Model, feed: Any, **options: Any) -> Any:
+        results = run(model, feed, **options)
+        if latest:
+            source, operators, attributes = latest.pop()
+            arrays = {name: np.array(value) for name, value in feed.items()}
+            if isinstance(source, bytes) and len(source) + sum(x.nbytes for x in arrays.values()) < LARGEST:
+                group = _groups.setdefault(operators, {})
+                if len(group) < GROUP:
+                    group[attributes, *[(x.dtype, x.ndim) for x in arrays.values()]] = source, arrays
+        return results
+
+    weebill.model.read_model, weebill.Model.run = reading, running
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    session.config.option.corpus.write_bytes(pickle.dumps([list(group.values()) for group in _groups.values()]))
