@@ -1,6 +1,6 @@
 """Arithmetic on two or more tensors, which broadcast."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import reduce
 from math import frexp
 from typing import Any, ClassVar
@@ -39,9 +39,8 @@ def _check_divisor(b: Array) -> None:
         raise InputError("an integer is divided by zero")
 
 
-def _affine(kind: int, constant: Tensor, on_left: bool) -> Function | None:
+def _affine(kind: int, c: float, on_left: bool) -> Function | None:
     """The same as arithmetic with a constant of one element, to the last bit."""
-    c = constant.data.item()
     if kind == ADD:
         return AFFINE, 1.0, c
     if kind == SUB:
@@ -57,7 +56,7 @@ def arithmetic(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
     """Plan one operation on float32."""
     for x, c in (a, b), (b, a):
         if c.value is not None and c.value.size == 1 and len(c.shape) <= len(x.shape):
-            function = _affine(kind, c, c is a)
+            function = _affine(kind, c.value.item(), c is a)
             if function is not None:
                 return x if function == (AFFINE, 1, 0) else apply(builder, x, function)
     return combine(builder, kind, a, b)
@@ -74,6 +73,16 @@ _FUNCTIONS: dict[str, tuple[int, Callable[[Array, Array], Any]]] = {
     "Sum": (ADD, np.add),
     "Mean": (ADD, np.add),
 }
+
+
+def affine_of(node: Node, constants: Mapping[str, Array], ndim: int) -> Function | None:
+    """What a node does to a float32 tensor of `ndim` dimensions, if it is arithmetic with one constant number."""
+    if node.op in Arithmetic.names and len(node.inputs) == 2 and not node.attrs:
+        for index, name in enumerate(node.inputs):
+            c = constants.get(name)
+            if c is not None and c.size == 1 and c.ndim <= ndim and c.dtype == FLOAT:
+                return _affine(_FUNCTIONS[node.op][0], c.item(), index == 0)
+    return None
 
 
 class Arithmetic(Operator):

@@ -83,7 +83,7 @@ def combine(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
     if kind in (ADD, MUL):
         for x, other in (b, a), (a, b):
             work = x.pending
-            extend = isinstance(work, Extensible) and (work.plus if kind == ADD else work.times)
+            extend = (work.plus if kind == ADD else work.times) if isinstance(work, Extensible) else None
             if extend and x.shape == shape and extend(builder, shape, other):
                 return x
     first, leaves = _operand(builder, a, shape, MOST_LEAVES - 1)

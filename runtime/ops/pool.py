@@ -15,7 +15,7 @@ from .activation import AFFINE
 from .base import REQUIRED, Operator, Type
 from .chain import MULTIPLY, PASS_COST, Chain, Stage, is_image
 from .chaining import chain_to_extend
-from .conv import MAX, SUM, ChannelwiseSpec
+from .conv_forms import MAX, SUM, ChannelwiseSpec
 from .window import Window, Windowed
 
 

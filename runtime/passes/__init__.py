@@ -9,6 +9,7 @@ from .activations import fuse_activations
 from .attention import fuse_attention
 from .casts import simplify_casts
 from .conv_affine import fold_conv_affines
+from .conv_functions import attach_functions
 from .duplicates import merge_duplicates
 from .float16 import widen_float16
 from .folding import fold_constants
@@ -44,7 +45,7 @@ FUSING: tuple[Pass, ...] = (
     fuse_normalizations,
     fuse_softmax,
     fuse_attention,
-    # Epilogues, and rewrites of convolutions.
+    attach_functions,
 )
 """These may add the runtime's own forms, in the domain "weebill"."""
 

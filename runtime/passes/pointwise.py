@@ -14,7 +14,7 @@ def pool_before_pointwise(graph: Rewriter) -> None:
     """The mean of a widening convolution is the convolution of the mean. Its result then need not be stored for it."""
     for pool in graph.nodes("GlobalAveragePool", "ReduceMean"):
         conv = graph.producer(pool.inputs[0], "Conv") if pool.inputs else None
-        parameters = conv and _pointwise(graph, conv)
+        parameters = _pointwise(graph, conv)
         if conv is None or parameters is None or parameters[0].shape[0] < parameters[0].shape[1]:
             continue
         if pool.op == "ReduceMean" and not _is_global(graph, pool, graph.constants[conv.inputs[1]].ndim):
@@ -31,7 +31,7 @@ def merge_pointwise(graph: Rewriter) -> None:
     """Two pointwise convolutions in a row are one, unless they pass through a bottleneck."""
     for second in graph.nodes("Conv"):
         first = graph.sole_producer(second.inputs[0], "Conv") if second.inputs else None
-        inner, outer = first and _pointwise(graph, first), first and _pointwise(graph, second)
+        inner, outer = _pointwise(graph, first), _pointwise(graph, second) if first else None
         if first is None or inner is None or outer is None:
             continue
         (middle, taken), (given, expected) = inner[0].shape, outer[0].shape
@@ -52,7 +52,7 @@ def factor_gates(graph: Rewriter) -> None:
         found = graph.match(node, ("Add", "x", ("Mul", "x", "gate")))
         gate = found and graph.producer(found["gate"], "Sigmoid", "HardSigmoid")
         conv = graph.producer(gate.inputs[0], "Conv") if gate and gate.inputs else None
-        parameters = conv and _pointwise(graph, conv)
+        parameters = _pointwise(graph, conv)
         if found and parameters:
             one, factor = graph.constant(np.ones((), parameters[0].dtype)), graph.name("gate")
             graph.replace(
@@ -62,8 +62,10 @@ def factor_gates(graph: Rewriter) -> None:
             )
 
 
-def _pointwise(graph: Rewriter, conv: Node) -> "tuple[Array, Array] | None":
+def _pointwise(graph: Rewriter, conv: Node | None) -> "tuple[Array, Array] | None":
     """The matrix and the bias of a convolution that maps each pixel by itself."""
+    if conv is None:
+        return None
     parameters, attrs = constant_parameters(graph, conv), conv.attrs
     if parameters is None or max(parameters[0].shape[2:]) > 1 or attrs.get("group", 1) != 1:
         return None
