@@ -18,6 +18,7 @@ from .onnx.reader import read_model
 from .passes import optimize
 from .passes.normalize import normalize
 from .schedule import Constants, Schedule
+from .slabs import Slabs
 from .threads import thread_count
 
 CACHE_BYTES = 8 << 20
@@ -56,6 +57,7 @@ class Model:
         constants = Constants(graph.constants)
         self._schedule = Schedule(graph, constants)
         constants.seal()
+        constants.tally.slabs = Slabs(constants.tally.nbytes, self._settings.memory_limit)
         self._loading_bytes = 0
         self._open_stream(thread_count(self._settings.threads))
         self._executor.budget.make_room(0, 0)

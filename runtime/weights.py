@@ -5,6 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from .graph import Array, DType, Shape
+from .slabs import Slabs
 
 ALIGNMENT = 64
 
@@ -23,9 +24,10 @@ class Layout(Protocol):
 
 
 class Tally:
-    """The bytes of all the constants of a model, which change as they are packed."""
+    """The bytes of all the constants of a model, which change as they are packed; and where packings go."""
 
     nbytes = 0
+    slabs = Slabs()
 
 
 class Weights:
@@ -53,7 +55,7 @@ class Weights:
 
     def pack(self, layout: Layout) -> Array:
         """Add a packing. Clones may race here without a lock: both pack, and both get the one that was stored first."""
-        packed = aligned_empty(*layout.packed_type(self.shape))
+        packed = aligned_empty(*layout.packed_type(self.shape), self._tally.slabs)
         layout.pack(self.source(), packed)
         first = self._packed.setdefault((type(layout), layout), packed)
         if first is packed:
@@ -64,10 +66,10 @@ class Weights:
         return first
 
 
-def aligned_empty(dtype: DType, shape: Shape) -> Array:
+def aligned_empty(dtype: DType, shape: Shape, slabs: Slabs) -> Array:
     """An array that starts on a cache line, so that no vector load straddles two."""
     nbytes = dtype.itemsize
     for size in shape:
         nbytes *= size
-    raw = np.empty(nbytes + ALIGNMENT, np.uint8)
+    raw = slabs.empty(nbytes + ALIGNMENT)
     return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % ALIGNMENT)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from collections import Counter
 from typing import Any
 
@@ -71,6 +72,8 @@ def main(options: argparse.Namespace) -> None:
     try:
         if problems := facts["unsupported"]:
             raise UnsupportedError(f"the model uses what Weebill does not support: {'; '.join(problems)}")
+        # Only under a limit does every array of the load get counted.
+        options.memory_limit = sys.maxsize if options.memory_limit is None else options.memory_limit
         model = common.load_model(options)
         if options.shape:
             parts = model._memory_needed(feeds.input_shapes(model.inputs, options.shape, {}))

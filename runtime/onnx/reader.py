@@ -7,6 +7,7 @@ from .. import limits
 from .._kernels.protobuf import Decoder
 from ..errors import InputError, ModelError, UnsupportedError, WeebillError, blame, printable
 from ..graph import Array, Graph, Node, ValueInfo
+from ..slabs import Slabs
 from . import schema
 from .file import Function, ModelFile, Reference
 from .protobuf import Message
@@ -46,6 +47,7 @@ def read_model(source: ModelSource, memory_limit: int | None = None) -> ModelFil
 class _Reader:
     def __init__(self, source: Source, memory_limit: int | None) -> None:
         self._source = source
+        source.slabs = Slabs(source.size, memory_limit)
         self._tensors = TensorReader(source.path, memory_limit)
 
     def model(self) -> ModelFile:

@@ -9,6 +9,7 @@ import numpy as np
 from .. import limits
 from ..errors import InputError, ModelError, printable
 from ..graph import Array
+from ..slabs import Slabs
 
 
 class Source:
@@ -16,6 +17,7 @@ class Source:
 
     def __init__(self, source: Any) -> None:
         self.path: str | None = None
+        self.slabs = Slabs()
         self._file = None
         if isinstance(source, str | os.PathLike):
             self.path = os.fsdecode(source)
@@ -38,9 +40,10 @@ class Source:
             self.size = self._bytes.size
 
     def read(self, offset: int, size: int) -> Array:
+        data = self.slabs.empty(size)
         if self._file is None:
-            return self._bytes[offset : offset + size].copy()
-        data = np.empty(size, np.uint8)
+            data[:] = self._bytes[offset : offset + size]
+            return data
         rest = data.data
         try:
             self._file.seek(offset)
