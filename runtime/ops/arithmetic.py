@@ -40,11 +40,7 @@ def _check_divisor(b: Array) -> None:
 
 
 def _affine(kind: int, c: float, on_left: bool) -> Function | None:
-<<<<<<< Updated upstream
-    """The same as arithmetic with a constant of one element, to the last bit."""
-=======
     """The same as arithmetic with a constant, to the last bit."""
->>>>>>> Stashed changes
     if kind == ADD:
         return AFFINE, 1.0, c
     if kind == SUB:
@@ -59,14 +55,9 @@ def _affine(kind: int, c: float, on_left: bool) -> Function | None:
 def arithmetic(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
     """Plan one operation on float32."""
     for x, c in (a, b), (b, a):
-<<<<<<< Updated upstream
-        if c.value is not None and c.value.size == 1 and len(c.shape) <= len(x.shape):
-            function = _affine(kind, c.value.item(), c is a)
-=======
         array = c.buffer.array  # of one element also where ConstantOfShape or Expand has repeated it
         if array is not None and array.size == 1 and broadcast_shape(x.shape, c.shape) == x.shape:
             function = _affine(kind, array.item(), c is a)
->>>>>>> Stashed changes
             if function is not None:
                 return x if function == (AFFINE, 1, 0) else apply(builder, x, function)
     return combine(builder, kind, a, b)

@@ -9,11 +9,8 @@ from .activations import fuse_activations
 from .attention import fuse_attention
 from .casts import simplify_casts
 from .conv_affine import fold_conv_affines
-<<<<<<< Updated upstream
 from .conv_functions import attach_functions
-=======
 from .conv_pads import fold_conv_pads
->>>>>>> Stashed changes
 from .duplicates import merge_duplicates
 from .float16 import widen_float16
 from .folding import fold_constants
