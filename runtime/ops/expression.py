@@ -83,11 +83,6 @@ def combine(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
     if kind in (ADD, MUL):
         for x, other in (b, a), (a, b):
             work = x.pending
-<<<<<<< Updated upstream
-            extend = (work.plus if kind == ADD else work.times) if isinstance(work, Extensible) else None
-            if extend and x.shape == shape and extend(builder, shape, other):
-                return x
-=======
             if not isinstance(work, Extensible) or x.shape != shape:
                 continue
             if (work.plus if kind == ADD else work.times)(builder, shape, other):
