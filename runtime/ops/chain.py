@@ -60,10 +60,8 @@ class Stage:
         return bool(self.spec[:2] == (0, channels) and (self.kind is Map or self.spec.strides[4] == 1))
 
 
-class Link(NamedTuple):
-    size: Shape
-    channels: int
-    stages: list[Stage]
+Link: TypeAlias = tuple[Shape, int, list[Stage]]
+"""A tensor in a chain: its size, its channels, and the stages that make it."""
 
 
 def spatial(values: Shape, neutral: int = 1) -> Shape:
@@ -81,7 +79,10 @@ def is_image(x: Tensor) -> bool:
 def _strides(x: Tensor) -> Shape:
     """Image, rows, depth, width and channel."""
     strides = x.strides
-    return strides[0], *spatial(strides[2:], 0), 1 if x.shape[1] == 1 else strides[1]
+    channel = 1 if x.shape[1] == 1 else strides[1]
+    if len(strides) == 4:
+        return strides[0], strides[2], 0, strides[3], channel
+    return strides[0], *spatial(strides[2:], 0), channel
 
 
 def _has_adjacent_pixels(x: Tensor) -> bool:
@@ -100,12 +101,14 @@ def has_adjacent_channels(x: Tensor) -> bool:
 class Chain(Extensible):
     """Its only reader may change it, so each method adds to it in place."""
 
-    __slots__ = ("batch", "cost", "flops", "links", "nodes", "stage_count", "weight_bytes")
+    __slots__ = ("batch", "cost", "floats", "flops", "links", "nodes", "stage_count", "weight_bytes")
 
     def __init__(self, shape: Shape) -> None:
         """A chain whose first link is still to be loaded."""
         self.batch = shape[0]
-        self.links = [Link(spatial(shape[2:]), shape[1], [])]
+        self.links: list[Link] = [(spatial(shape[2:]), shape[1], [])]
+        self.floats = prod(shape)
+        """The size of the last link."""
         self.nodes: list[Node | None] = []
         """Those that the profile names the step after."""
         self.cost = self.flops = 0.0
@@ -118,7 +121,7 @@ class Chain(Extensible):
         if not has_adjacent_channels(x) and not (_has_adjacent_pixels(x) and min(x.strides) >= 0):
             x = builder.dense(x, channels_last(x.ndim))
         chain = cls(x.shape)
-        chain.combine(x, ASSIGN)
+        chain.append(Stage(Load, LoadSpec(0, x.shape[1], _strides(x)), x, None))
         return chain
 
     def tensor(self, shape: Shape) -> Tensor:
@@ -126,10 +129,10 @@ class Chain(Extensible):
         result.pending = self
         return result
 
-    def floats(self) -> int:
-        """The size of the last link."""
-        size, channels, _ = self.links[-1]
-        return self.batch * size[0] * size[1] * size[2] * channels
+    @property
+    def stages(self) -> list[Stage]:
+        """Those of the last link."""
+        return self.links[-1][2]
 
     def combine(self, x: Tensor, combination: int) -> None:
         """Assign, add or multiply a stored tensor of the last link's shape."""
@@ -137,7 +140,7 @@ class Chain(Extensible):
 
     def _load(self, spec: LoadSpec, x: Tensor) -> None:
         """A factor for each channel shares one pass with the load before it, or with a sum after it."""
-        stages = self.links[-1].stages
+        stages = self.stages
         last = stages[-1] if stages and stages[-1].kind is Load and stages[-1].epilogue == PLAIN else None
         if last and last.spec[:2] == spec[:2] and last.spec.gate is None and last.spec.strides[4] == 1:
             if last.spec.combination == ASSIGN and _is_gate(spec):
@@ -149,13 +152,14 @@ class Chain(Extensible):
         self.append(Stage(Load, spec, x, None))
 
     def append(self, stage: Stage) -> None:
-        self.links[-1].stages.append(stage)
+        self.stages.append(stage)
         self.stage_count += 1
-        self.cost += PASS_COST * self.floats()
+        self.cost += PASS_COST * self.floats
 
     def extend(self, node: Node | None, stage: Stage, shape: Shape, cost: float, flops: float) -> None:
         """Add a link of this shape, which `stage` makes from the last."""
-        self.links.append(Link(spatial(shape[2:]), shape[1], [stage]))
+        self.links.append((spatial(shape[2:]), shape[1], [stage]))
+        self.floats = prod(shape)
         self.nodes.append(node)
         self.stage_count += 1
         self.cost += cost
@@ -173,10 +177,10 @@ class Chain(Extensible):
         if overlap and 4 * sum([4 * size[1] * size[2] * channels for size, channels, _ in self.links]) > cache:
             return False
         # Threads repeat work where their bands meet, and idle where rows are few. A lone layer can split its channels.
-        lost = 2 * (threads - 1) * self.cost * overlap / (self.batch * self.links[-1].size[0])
+        lost = 2 * (threads - 1) * self.cost * overlap / (self.batch * self.links[-1][0][0])
         if 0 < self.batch * rows < 4 * threads:
             lost += (self.cost + cost) * (-self.batch * rows % threads) / (self.batch * rows)
-        return lost < SPILL_COST * self.floats()
+        return lost < SPILL_COST * self.floats
 
     def upsampled_channels(self, lanes: int, aligned: bool) -> Shape:
         """The `edges` that pyx/winograd.pyx describes, in whole vectors. They need tiles `aligned` with the repeats."""
@@ -195,12 +199,12 @@ class Chain(Extensible):
 
     def then(self, function: Function) -> bool:
         kind, alpha, beta = function
-        link = self.links[-1]
-        stage = link.stages[-1]
-        if kind > AFFINE or not stage.finishes(link.channels) or (kind != AFFINE and stage.epilogue != PLAIN):
+        _, channels, stages = self.links[-1]
+        stage = stages[-1]
+        if kind > AFFINE or not stage.finishes(channels) or (kind != AFFINE and stage.epilogue != PLAIN):
             if self.stage_count >= MOST_STAGES:
                 return False
-            stage = Stage(Map, MapSpec(0, link.channels, *(function if kind > AFFINE else (0, 0.0, 0.0))))
+            stage = Stage(Map, MapSpec(0, channels, *(function if kind > AFFINE else (0, 0.0, 0.0))))
             self.append(stage)
         if kind == AFFINE:
             activation, low, high, scale, shift = stage.epilogue
@@ -220,8 +224,8 @@ class Chain(Extensible):
         if self.stage_count >= MOST_STAGES or len(x.shape) > len(shape):
             return False
         if isinstance(other, Chain) and x.shape == shape:
-            if other.stage_count == 1 and other.links[0].stages[0].epilogue == PLAIN:
-                load = other.links[0].stages[0]
+            if other.stage_count == 1 and other.stages[0].epilogue == PLAIN:
+                load = other.stages[0]
                 if load.spec.strides[4] == 1 and load.spec.gate is None and load.operands[0] is not None:
                     self._load(load.spec._replace(combination=combination), load.operands[0])
                     return True
@@ -231,7 +235,7 @@ class Chain(Extensible):
         whole = x.broadcast(shape)
         if not has_adjacent_channels(whole):
             return False
-        stage = self.links[-1].stages[-1]
+        stage = self.stages[-1]
         free = stage.kind is Dense and stage.epilogue == PLAIN and stage.operands[2] is None
         if (
             free
@@ -247,23 +251,23 @@ class Chain(Extensible):
 
     def only_loads(self) -> bool:
         """Whether it has one link, and all its operands have adjacent channels."""
-        return len(self.links) == 1 and all(s.kind is Map or s.spec.strides[4] == 1 for s in self.links[0].stages)
+        return len(self.links) == 1 and all(s.kind is Map or s.spec.strides[4] == 1 for s in self.stages)
 
     def repeat(self, shape: Shape, factors: Shape) -> None:
         """Upsample a chain that `only_loads` to `shape`, by repeating each pixel."""
-        stages = self.links[0].stages
+        stages = self.stages
         for stage in stages:
             if stage.kind is Load:
                 repeat = tuple([a * b for a, b in zip(stage.spec.repeat, spatial(factors), strict=True)])
                 stage.spec = stage.spec._replace(repeat=repeat)
-        self.links[0] = Link(spatial(shape[2:]), shape[1], stages)
+        self.links[0], self.floats = (spatial(shape[2:]), shape[1], stages), prod(shape)
         self.cost *= prod(factors)
 
     def include(self, part: "Chain", first: int) -> None:
         """Load the channels from `first` on as a chain of one link would."""
-        for stage in part.links[0].stages:
+        for stage in part.stages:
             stage.spec = stage.spec._replace(first=stage.spec.first + first, last=stage.spec.last + first)
-            self.links[0].stages.append(stage)
+            self.stages.append(stage)
         self.stage_count += part.stage_count
         self.cost += part.cost
 
@@ -276,24 +280,28 @@ class Chain(Extensible):
         else:
             size, channels, stages = links[-1]
             store = Stage(Store, LoadSpec(0, channels, _strides(destination)), destination)
-            links = [*links[:-1], Link(size, channels, [*stages, store])]
-        geometry = tuple(
-            [
-                (size, channels, tuple([(s.kind, s.spec, s.epilogue) for s in stages]))
-                for size, channels, stages in links
-            ]
-        )
+            links = [*links[:-1], (size, channels, [*stages, store])]
+        geometry = []
+        operands: list[Tensor | None] = []
+        for size, channels, stages in links:
+            specs = []
+            for stage in stages:
+                specs.append((stage.kind, stage.spec, stage.epilogue))
+                operands += stage.operands
+            geometry.append((size, channels, tuple(specs)))
         descriptor = builder.descriptor(
-            kernel.Chain, builder.threads, self.batch, geometry, strides, self.cost, self.flops
+            kernel.Chain, builder.threads, self.batch, tuple(geometry), strides, self.cost, self.flops
         )
-        reader, builder.node = builder.node, self._node(builder.node)
-        builder.step(descriptor, destination, *[x for link in links for stage in link.stages for x in stage.operands])
+        reader, builder.node = builder.node, _joint_node(*self.nodes) or builder.node
+        builder.step(descriptor, destination, *operands)
         builder.node = reader
         return destination
 
-    def _node(self, default: Node | None) -> Node | None:
-        nodes = [node for node in self.nodes if node is not None]
-        if len(nodes) < 2:
-            return nodes[0] if nodes else default
-        ops = "+".join(dict.fromkeys([node.op.removeprefix("weebill.") for node in nodes]))
-        return Node(ops, [], [], name=", ".join([node.name for node in nodes]))
+
+def _joint_node(*candidates: Node | None) -> Node | None:
+    """What the profile names a chain's step after."""
+    nodes = [*filter(None, candidates)]
+    if len(nodes) < 2:
+        return nodes[0] if nodes else None
+    ops = "+".join({node.op.removeprefix("weebill."): None for node in nodes})
+    return Node(ops, [], [], name=", ".join([node.name for node in nodes]))

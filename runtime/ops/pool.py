@@ -10,7 +10,7 @@ from ..builder import Builder
 from ..errors import InputError, UnsupportedError, show_shape
 from ..graph import Array, Node, Shape
 from ..tensor import FLOAT, INT64, Tensor, known
-from . import create
+from . import create, reduce
 from .activation import AFFINE
 from .base import REQUIRED, Operator, Type
 from .chain import MULTIPLY, PASS_COST, Chain, Stage, is_image
@@ -135,4 +135,7 @@ class GlobalPool(Operator):
     def plan(self, builder: Builder, x: Tensor) -> Tensor | list[Tensor]:
         if x.ndim < 3:
             raise InputError(f"input of shape {show_shape(x.shape)} has no spatial axis")
+        if x.dtype == FLOAT and 0 not in x.shape:
+            mean = self.node.op == "GlobalAveragePool"
+            return reduce.reduced(builder, reduce.SUM if mean else reduce.MAX, x, range(2, x.ndim), mean)
         return self._reduction.plan(builder, x, known(np.arange(2, x.ndim, dtype=INT64)))
