@@ -21,17 +21,17 @@ from ..onnx.reader import ModelSource
 from ..passes import optimize
 from ..pictures import PictureOptions
 from ..threads import thread_count
-from .choices import Ladder, ladders, takes_int4
+from .choices import ladders, takes_int4
 from .feeds import Feeds, Samples
 from .forms import quantized
 from .layers import Layer, find_weights
 from .measures import seconds
-from .report import LayerReport, Report, judged
-from .search import chosen, search
+from .report import Report, judged
+from .search import Search, chosen
 from .source import Source
 from .survey import Progress, Survey
 
-MAX_ERROR = 0.025
+MAX_ERROR = 0.045
 _UNMEASURED = "Time and error were not measured: that needs samples. Check the model's results before you use it."
 
 
@@ -91,7 +91,7 @@ def quantize_model(
                     f"{original.name}: two runs on one sample differ by {noise:.2g}, so no error can be measured. "
                     "Give samples that turn its random numbers off, or quantize it without samples"
                 )
-            search(steps, survey, lambda forms: start(quantized(graph, forms)), max_error, progress)
+            Search(survey, lambda forms: start(quantized(graph, forms)), progress).hold(steps, max_error)
     data = original.to_bytes(quantized(graph, chosen(steps)))
     result = load(data, threads=threads)
     times: Sequence[float | None] = (None, None)
@@ -101,7 +101,8 @@ def quantize_model(
     with replacing(output) as file:
         file.write(data)
     note = _UNMEASURED if survey is None else str(survey)
-    report = Report(original.size, len(data), times[0], times[1], error, max_error, _layers(steps), (note,))
+    layers = tuple(step.report() for step in steps)
+    report = Report(original.size, len(data), times[0], times[1], error, max_error, layers, (note,))
     return judged(report, weights_only)
 
 
@@ -133,11 +134,3 @@ def _picture_options(
     except (TypeError, ValueError):
         raise InputError("size must be (width, height), and mean and std numbers, or one number a channel") from None
     return PictureOptions(size, means, stds, bgr)
-
-
-def _layers(steps: Sequence[Ladder]) -> tuple[LayerReport, ...]:
-    nodes = (step.weights.node for step in steps)
-    forms = (str(step.choices[0].form) if step.choices else "float" for step in steps)
-    return tuple(
-        LayerReport(node.name, node.op, form, step.reason) for node, form, step in zip(nodes, forms, steps, strict=True)
-    )

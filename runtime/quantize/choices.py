@@ -7,6 +7,7 @@ from typing import NamedTuple
 from .calibration import Statistics
 from .forms import Dynamic, Form, Static, Table
 from .layers import Layer, Weights
+from .report import LayerReport
 
 THIN = 8
 """Fewer channels than this to sum over gain nothing from integer products, or from blocks of int4."""
@@ -20,13 +21,32 @@ class Choice(NamedTuple):
 
 
 class Ladder:
-    """The choices that are left for one set of weights. It takes the first, or stays float if there is none."""
+    """The choices for one set of weights, and the `position` of the one in force. Past the last, it is float."""
 
-    def __init__(self, weights: Weights, choices: list[Choice], reason: str) -> None:
+    def __init__(self, weights: Weights, choices: list[Choice], limit: str) -> None:
         self.weights = weights
-        self.choices = choices
-        self.reason = reason
-        """Why it is less quantized than was asked for, or ""."""
+        self.position = 0
+        self.errors: list[float] = []
+        """What each choice gave when it was tried alone."""
+        self._choices = choices
+        self._limit = limit
+
+    @property
+    def form(self) -> Form | None:
+        return self._choices[self.position].form if self.position < len(self._choices) else None
+
+    @property
+    def stake(self) -> float:
+        """What a step down would give up."""
+        worths = [choice.worth for choice in self._choices] + [0]
+        return worths[self.position] - worths[self.position + 1]
+
+    def report(self) -> LayerReport:
+        node, last = self.weights.node, self.position - 1
+        reason = self._limit
+        if self.position:
+            reason = f"as {self._choices[last].form}, it alone gave an error of {self.errors[last]:.2g}"
+        return LayerReport(node.name, node.op, str(self.form or "float"), reason)
 
 
 def takes_int4(weights: Weights) -> bool:

@@ -1,61 +1,84 @@
 """Step layers back towards float until the error holds, first those with the most error for what they are worth."""
 
 from collections.abc import Callable, Sequence
-from math import isfinite
+from itertools import count
 
 from ..model import Model
 from .choices import Ladder
 from .forms import Form
 from .survey import Progress, Survey
 
-_RUINED = 10.0
+DEGRADED = 2.0
+"""Degraded pictures may show this many times the error that is allowed."""
+_RUINED = 1000.0
 
 
 def chosen(ladders: Sequence[Ladder]) -> list[Form]:
-    return [ladder.choices[0].form for ladder in ladders if ladder.choices]
+    return [ladder.form for ladder in ladders if ladder.form is not None]
 
 
-def search(
-    ladders: Sequence[Ladder],
-    survey: Survey,
-    build: Callable[[list[Form]], Model],
-    max_error: float,
-    progress: Progress,
-) -> float:
-    """Shorten the ladders, and return the error of what is left.
+class Search:
+    """Each layer's form is tried once, alone in the float model, on the probes.
 
-    Each layer's form is tried once, alone in the float model. The squares of such errors add up, roughly, which tells
-    how many steps to take before the whole is measured again.
+    The squares of such errors add up, roughly, which tells how many steps to take before the whole is measured again.
     """
-    error = survey.kept.error(build(chosen(ladders)))
-    if error <= max_error:
-        return error
-    squares: dict[Ladder, float] = {}
 
-    def try_alone(ladder: Ladder) -> None:
-        squares[ladder] = min(survey.probes.error(build([ladder.choices[0].form])), _RUINED) ** 2
+    def __init__(self, survey: Survey, build: Callable[[list[Form]], Model], progress: Progress) -> None:
+        self._survey = survey
+        self._build = build
+        self._progress = progress
+        self._rounds = count(1)
 
-    def price(ladder: Ladder) -> float:
-        first, *rest = ladder.choices
-        return squares[ladder] / (first.worth - (rest[0].worth if rest else 0))
+    def hold(self, ladders: Sequence[Ladder], max_error: float) -> None:
+        """Move the ladders down, no further than it takes."""
+        excess = self._excess(ladders, max_error)
+        if excess <= 1:
+            return
+        squares = {}
+        for ladder in ladders:
+            if ladder.form is not None:
+                squares[ladder] = self._try_alone(ladder)
+                self._progress("trying each layer", len(squares), len(chosen(ladders)))
+        steps: list[Ladder] = []
+        failed = 0
+        while excess > 1 and squares:
+            failed = len(steps)
+            # Far from the goal, the probes may be a poor guide: go part of the way.
+            goal = sum(squares.values()) * min(max(excess**-2, 0.3), 0.9)
+            while squares and (len(steps) == failed or sum(squares.values()) > goal):
+                worst = max(squares, key=lambda ladder: squares[ladder] / ladder.stake)
+                steps.append(worst)
+                worst.position += 1
+                del squares[worst]
+                if worst.form is not None:
+                    squares[worst] = self._try_alone(worst)
+            excess = self._excess(ladders, max_error)
+        # The last stride may have been too long.
+        held = len(steps)
+        while held > failed + 1:
+            middle = (failed + held) // 2
+            _move(steps[middle:held], -1)
+            if self._excess(ladders, max_error) <= 1:
+                held = middle
+            else:
+                _move(steps[middle:held], 1)
+                failed = middle
 
-    open_ladders = [ladder for ladder in ladders if ladder.choices]
-    for index, ladder in enumerate(open_ladders):
-        try_alone(ladder)
-        progress("trying each layer", index + 1, len(open_ladders))
-    rounds = 0
-    while error > max_error and squares:
-        rounds += 1
-        # Far from the goal, the probes may be a poor guide: go part of the way. Near it, creep ever less.
-        share = max((max_error / error) ** 2, 0.3) if isfinite(error) else 0.3
-        goal = sum(squares.values()) * share * 0.99**rounds
-        while squares:
-            worst = max(squares, key=price)
-            worst.reason = f"as {worst.choices.pop(0).form}, it alone gave an error of {squares.pop(worst) ** 0.5:.2g}"
-            if worst.choices:
-                try_alone(worst)
-            if goal and sum(squares.values()) <= goal:
-                break
-        error = survey.kept.error(build(chosen(ladders)))
-        progress("choosing layers", rounds, None)
-    return error
+    def _excess(self, ladders: Sequence[Ladder], max_error: float) -> float:
+        """The error of the whole model, over what is allowed."""
+        model = self._build(chosen(ladders))
+        error = max(self._survey.kept.error(model), self._survey.degraded.error(model) / DEGRADED)
+        self._progress("measuring the error", next(self._rounds), None)
+        return min(error / max_error, _RUINED) if max_error else _RUINED * (error > 0)
+
+    def _try_alone(self, ladder: Ladder) -> float:
+        """The square of the error that a ladder's form gives by itself."""
+        model = self._build(chosen([ladder]))
+        errors = self._survey.probes.error(model), self._survey.degraded.error(model) / DEGRADED
+        ladder.errors.append(max(errors))
+        return sum(min(error, _RUINED) ** 2 for error in errors)
+
+
+def _move(steps: Sequence[Ladder], by: int) -> None:
+    for ladder in steps:
+        ladder.position += by

@@ -1,6 +1,7 @@
 """The one pass over the samples: most calibrate, and the rest are kept out to measure the error."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 from ..errors import InputError, WeebillError, blame, show_shape
@@ -12,7 +13,7 @@ from .feeds import Feed, Feeds
 from .forms import quantized
 from .layers import Layer, Weights
 from .measures import Reference
-from .variations import channel_axis, cropped, varied
+from .variations import cropped, has_picture, varied
 
 Progress: TypeAlias = Callable[[str, int, int | None], None]
 
@@ -20,8 +21,11 @@ KEEP_EVERY = 5
 KEPT_BYTES = 8 << 20
 """Beyond two samples, no more are kept out than this holds, with their outputs."""
 KEPT_MOST = 32
-PROBE_BYTES = 2 << 20
+PROBE_BYTES = 1 << 20
+PROBES_MOST = 8
 VARIED_SAMPLES = 16
+VIEWS = 2
+"""Calibration also sees this many views of each of its first samples."""
 
 
 class Survey:
@@ -30,7 +34,9 @@ class Survey:
         self.kept = Reference()
         """The samples on which the error is measured."""
         self.probes = Reference()
-        """A smaller set on which layers are compared: parts of kept samples, and degraded views of them."""
+        """The smaller set on which each layer is tried: the first kept samples, with their pictures cut small."""
+        self.degraded = Reference()
+        """Degraded views of the probes that hold pictures."""
         self.calibrated = 0
         self.independent = True
         """False if there was one sample, which then serves for both."""
@@ -65,28 +71,28 @@ class Survey:
         assert self._observer is not None
         self._observer.run(feed)
         self.calibrated += 1
-        if self.calibrated <= VARIED_SAMPLES:
-            for _ in self._views(self._observer, feed, self.calibrated, (True, True)):
-                pass
+        if self.calibrated <= VARIED_SAMPLES and has_picture(feed):
+            part = self._small(feed)
+            for index in range(VIEWS):
+                with suppress(InputError):  # The view is ours, so the sample is not to blame.
+                    self._observer.run(varied(part, self.calibrated * VIEWS + index, wild=True))
 
     def _keep(self, feed: Feed) -> None:
         self.kept.add(feed, self.model.run(feed))
-        if self.probes.nbytes < PROBE_BYTES and len(self.probes.feeds) < 8:
-            views = [*self._views(self.model, feed, -len(self.kept.feeds), (None, False))]
-            for view, results in views or [(feed, self.model.run(feed))]:
-                self.probes.add(view, results)
+        if len(self.probes.feeds) < 2 or (len(self.probes.feeds) < PROBES_MOST and self.probes.nbytes < PROBE_BYTES):
+            part = self._small(feed)
+            self.probes.add(part, self.model.run(part))
+            if has_picture(feed):
+                with suppress(InputError):
+                    view = varied(part, len(self.probes.feeds), wild=False)
+                    self.degraded.add(view, self.model.run(view))
 
-    def _views(
-        self, model: Model, feed: Feed, number: int, kinds: Sequence[bool | None]
-    ) -> Iterator[tuple[Feed, Feed]]:
-        """Run on views of the pictures in a feed, if it has any: cut small, unless the model refuses that."""
-        if all(channel_axis(x) is None for x in feed.values()):
-            return
-        for index, wild in enumerate(kinds):
-            for part in (cropped(feed, model.inputs), feed):
-                view = part if wild is None else varied(part, (number + KEPT_MOST) * len(kinds) + index, wild)
-                try:
-                    yield view, model.run(view)
-                    break
-                except InputError:
-                    continue
+    def _small(self, feed: Feed) -> Feed:
+        """The feed with its pictures cut small, unless the model turns out to refuse that."""
+        part = cropped(feed, self.model.inputs)
+        if any(part[name].shape != x.shape for name, x in feed.items()):
+            try:
+                self.model.run(part)
+            except InputError:
+                return feed
+        return part

@@ -14,7 +14,7 @@ SIDE = 320
 """Views are cut to this size where the model allows it. It divides by every usual stride."""
 
 
-def channel_axis(x: Array) -> int | None:
+def _channel_axis(x: Array) -> int | None:
     """Where a batch of pictures has its channels. None if the array is something else."""
     if x.ndim == 4 and x.size and (x.dtype.kind == "f" or x.dtype == np.uint8):
         for axis, sides in ((1, x.shape[2:]), (3, x.shape[1:3])):
@@ -23,12 +23,16 @@ def channel_axis(x: Array) -> int | None:
     return None
 
 
+def has_picture(feed: Mapping[str, Array]) -> bool:
+    return any(_channel_axis(x) is not None for x in feed.values())
+
+
 def cropped(feed: Mapping[str, Array], inputs: tuple[ValueInfo, ...]) -> dict[str, Array]:
     """The middle of each picture, along the sides whose size the model leaves free."""
     result = dict(feed)
     for name, _, declared in inputs:
         x = feed[name]
-        if (channels := channel_axis(x)) is not None:
+        if (channels := _channel_axis(x)) is not None:
             window = [slice(None)] * 4
             for axis in {1, 2, 3} - {channels}:
                 if x.shape[axis] > SIDE and not (declared and isinstance(declared[axis], int)):
@@ -42,7 +46,7 @@ def varied(feed: Mapping[str, Array], seed: int, wild: bool) -> dict[str, Array]
     """A feed with a degraded view in the place of each picture. A `wild` one is also turned and magnified."""
     result = dict(feed)
     for name, x in feed.items():
-        if (axis := channel_axis(x)) is not None:
+        if (axis := _channel_axis(x)) is not None:
             random = np.random.default_rng(seed)
             pixels = np.moveaxis(x, axis, 1).astype(np.float32)
             low, high = pixels.min(), pixels.max()
