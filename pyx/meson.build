@@ -16,6 +16,8 @@ modules = [
   'protobuf',
   'formats',
   'launch',
+  'grid',
+  'integer',
 ]
 
 # Declarations that modules share.
@@ -26,6 +28,7 @@ declarations = [
   'window',
   'gemm',
   'reduce_tiles',
+  'grid',
   'stream',
   'transpose',
   'unary',
@@ -49,6 +52,8 @@ families = {
     'unary',
   ],
   'integer': [
+    'grid',
+    'integer',
   ],
 }
 

@@ -31,7 +31,9 @@ FAMILIES = (
     "logic",
     # What quantized models add.
     "quantize",
-    "integer",
+    "requantize",
+    "integer_conv",
+    "integer_matmul",
     # The rest.
     "recurrent",
     "search",

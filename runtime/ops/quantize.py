@@ -1,14 +1,16 @@
 """Between floats and codes: QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
+from .._kernels import grid as kernels
+from ..builder import Builder
 from ..errors import InputError, ModelError, UnsupportedError, show_shape
 from ..graph import Array, DType, Node, Shape
 from ..onnx.types import element_type, is_4bit, type_name
-from ..tensor import FLOAT, Tensor
+from ..tensor import FLOAT, Tensor, known
 from .base import Operator, Type, axis_index
 
 UINT8 = np.dtype(np.uint8)
@@ -25,12 +27,31 @@ def saturated(quotient: Array, zero_point: Any, dtype: DType) -> Array:
     return np.asarray(np.fmin(np.fmax(np.rint(quotient.astype(FLOAT)) + zero_point, low), high), dtype)
 
 
+def without_gaps(builder: Builder, x: Tensor) -> Tensor:
+    """The tensor stored without gaps, its axes in whichever order they have."""
+    x = builder.stored(x)
+    return builder.dense(x, x.order())
+
+
+def convert(builder: Builder, x: Tensor, dtype: DType, scale: Tensor | None, zero_point: Tensor | None) -> Tensor:
+    """Plan the step from floats to 8-bit codes of one scale, or back."""
+    x = without_gaps(builder, x)
+    y = builder.new(dtype, x.shape, x.order())
+    if x.size:
+        kernel = builder.descriptor(kernels.Convert, x.size, dtype != FLOAT, "i" in (dtype.kind, x.dtype.kind))
+        builder.step(kernel, y, x, scale, zero_point)
+    return y
+
+
 class Linear(Operator):
     """Takes a tensor, its scale and its zero point. Those are for the whole, for each index of an axis, or by block."""
 
     since = 10
     attributes: ClassVar[Mapping[str, Any]] = {"axis": 1, "block_size": 0, "output_dtype": 0}
     arity = (2, 3)
+    precision: DType = FLOAT
+
+    infer: Callable[..., Type]
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -59,6 +80,19 @@ class Linear(Operator):
                 f"the scale has shape {show_shape(scale.shape)}, but axis {axis} of an input of shape "
                 f"{show_shape(shape)} calls for {show_shape(wanted)}"
             )
+
+    def plan(
+        self, builder: Builder, x: Tensor, scale: Tensor, zero_point: Tensor | None = None
+    ) -> "Tensor | list[Tensor]":
+        dtype, _ = self.infer(x, scale, zero_point)
+        codes, values = (dtype, x.dtype) if self.node.op == "QuantizeLinear" else (x.dtype, dtype)
+        if (
+            scale.size == 1 == codes.itemsize
+            and values == scale.dtype == self.precision == FLOAT
+            and not is_4bit(codes)
+        ):
+            return convert(builder, x, dtype, scale, zero_point)
+        return self.plan_numpy(builder, x, scale, zero_point)
 
     def spread(self, parameter: Array, shape: Shape) -> Array:
         """A scale or a zero point, so that it broadcasts to `shape`."""
@@ -120,17 +154,44 @@ class DequantizeLinear(Linear):
         return y if self.dtype is None else y.astype(self.dtype, copy=False)
 
 
-class DynamicQuantizeLinear(Operator):
-    names = ("DynamicQuantizeLinear",)
-    since = 11
+class DynamicGrid(Operator):
+    """The scale and the zero point that DynamicQuantizeLinear finds."""
+
+    names: ClassVar[tuple[str, ...]] = ("weebill.DynamicGrid",)
 
     def infer(self, x: Tensor) -> list[Type]:
         if x.dtype != FLOAT:
             raise InputError(f"the input must be float32, but is {type_name(x.dtype)}")
-        return [(UINT8, x.shape), (FLOAT, ()), (UINT8, ())]
+        return [(FLOAT, ()), (UINT8, ())]
 
     def evaluate(self, x: Array) -> list[Array]:
         low, high = np.fmin.reduce(x, None, initial=0), np.fmax.reduce(x, None, initial=0)
         scale = np.asarray((high - low) / np.float32(255) or 1, FLOAT)
-        zero_point = saturated(np.asarray(-low / scale), 0, UINT8)
+        return [scale, saturated(np.asarray(-low / scale), 0, UINT8)]
+
+    def plan(self, builder: Builder, x: Tensor) -> list[Tensor]:
+        grid = [builder.new(*kind) for kind in DynamicGrid.infer(self, x)]
+        x = without_gaps(builder, x) if x.size else known(np.zeros(1, FLOAT))
+        extents = builder.descriptor(kernels.Extents, x.size)
+        if extents.tasks > 2 and builder.threads > 1:
+            parts = builder.new(FLOAT, (extents.tasks, 2))
+            builder.step(extents, parts, x)
+            x = parts
+        builder.step(builder.descriptor(kernels.FitGrid, x.size), *grid, x)
+        return grid
+
+
+class DynamicQuantizeLinear(DynamicGrid):
+    names = ("DynamicQuantizeLinear",)
+    since = 11
+
+    def infer(self, x: Tensor) -> list[Type]:
+        return [(UINT8, x.shape), *super().infer(x)]
+
+    def evaluate(self, x: Array) -> list[Array]:
+        scale, zero_point = super().evaluate(x)
         return [saturated(np.asarray(x / scale), zero_point.astype(FLOAT), UINT8), scale, zero_point]
+
+    def plan(self, builder: Builder, x: Tensor) -> list[Tensor]:
+        grid = super().plan(builder, x)
+        return [convert(builder, x, UINT8, *grid), *grid]

@@ -17,7 +17,7 @@ from .folding import fold_constants
 from .identity import remove_identities
 from .normalizations import fuse_normalizations, fuse_softmax
 from .pointwise import factor_gates, merge_pointwise, pool_before_pointwise
-from .quantized import dequantize_weights
+from .quantized import dequantize_weights, fuse_quantized
 from .rewrite import Rewriter
 
 Pass: TypeAlias = Callable[[Rewriter], None]
@@ -42,6 +42,7 @@ PORTABLE: tuple[Pass, ...] = (
 
 FUSING: tuple[Pass, ...] = (
     # Quantized layers.
+    fuse_quantized,
     # Spelled-out activations and normalizations.
     fuse_activations,
     fuse_normalizations,

@@ -10,3 +10,15 @@ def dequantize_weights(graph: Rewriter) -> None:
         from . import quantized_weights
 
         quantized_weights.dequantize_weights(graph)
+
+
+def fuse_quantized(graph: Rewriter) -> None:
+    if graph.has("DequantizeLinear", "DynamicQuantizeLinear"):
+        from . import integer_layers, requantize
+
+        requantize.dequantize_early(graph)
+        requantize.drop_repeated_grids(graph)
+        integer_layers.fuse_dynamic_layers(graph)
+        integer_layers.fuse_static_layers(graph)
+        dequantize_weights(graph)
+        requantize.fuse_requantizations(graph)

@@ -7,6 +7,7 @@ from ..errors import blame
 from ..graph import Node
 from ..tensor import known
 from .folding import fold_constants
+from .integer_layers import static_layer
 from .quantized import DEQUANTIZING
 from .rewrite import Rewriter
 
@@ -15,7 +16,8 @@ def dequantize_weights(graph: Rewriter) -> None:
     for node in graph.nodes(*DEQUANTIZING):
         if not all(name in graph.constants for name in node.inputs if name) or len(node.outputs) != 1:
             continue
-        if _gather_first(graph, node):
+        readers = [reader for reader in graph.readers(node.outputs[0]) if reader.inputs[1:2] == node.outputs]
+        if any(static_layer(graph, reader) for reader in readers) or _gather_first(graph, node):
             continue
         inputs = [graph.constants.get(name) for name in node.inputs]
         operator = ops.create(node)

@@ -51,7 +51,7 @@ def test_every_channel_of_a_layer_matches_float(name, mode, rng, output):
     else:
         report = quantize_model(model, None, output, **options)
 
-    x = normal(rng, *shape)
+    x = normal(rng, *shape).clip(-3, 3)  # Beyond what calibration saw, an input saturates.
     found, wanted = (np.moveaxis(result(each, x), -1 if op == "MatMul" else 1, 0) for each in (output, model))
     assert max(map(relative_error, found, wanted)) < 1.5 * tolerance
     four = mode == "4 bits" and weight_shape[1 - axis] >= 8

@@ -1,0 +1,176 @@
+"""Kernels that take floats to a grid of codes, and back."""
+
+cimport cython
+from libc.math cimport rintf
+from libc.string cimport memset
+
+from weebill._kernels.chain cimport Band, Stage
+from weebill._kernels.pixels cimport COMBINE_ASSIGN, CombineCall, PixelsTiles
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, octets
+
+
+cdef enum:
+    PIECE = 8192  # elements in a task
+
+
+cdef class Pieces(Kernel):
+    """A kernel on `count` adjacent elements, whose subclass gives `piece`."""
+
+    cdef const GridTiles* tiles
+    cdef Py_ssize_t count
+
+    def __cinit__(self, Isa isa, Py_ssize_t count, *_):
+        self.tiles = <const GridTiles*>isa.tiles("grid")
+        self.count, self.tasks, self.exact = count, ceil_div(count, PIECE), True
+        self.cost, self.flops = 0.25 * count, count
+
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        self.piece(call.operands, index * PIECE, min(PIECE, self.count - index * PIECE))
+        return 0
+
+    cdef void piece(self, const Operand* operands, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+        pass
+
+
+@cython.final
+cdef class Convert(Pieces):
+    """Floats to 8-bit codes, or back. Operands: the result, the input, the scale and the zero point."""
+
+    cdef bint to_codes, is_signed
+
+    def __init__(self, isa, count, bint to_codes, bint is_signed):
+        self.to_codes, self.is_signed = to_codes, is_signed
+        self.name = "quantize" if to_codes else "dequantize"
+
+    cdef void piece(self, const Operand* operands, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+        cdef uint8_t[::1] codes = octets(operands[not self.to_codes])
+        cdef float[::1] values = floats(operands[self.to_codes])
+        cdef Grid grid = read_grid(operands + 2, self.is_signed, False)
+        if self.to_codes:
+            self.tiles.quantize(&grid, &codes[start], &values[start], count, self.is_signed)
+        else:
+            self.tiles.dequantize(&grid, &values[start], &codes[start], count, self.is_signed)
+
+
+@cython.final
+cdef class Requantize(Pieces):
+    """Floats to the grid (scale, low, high) and back. Operands: the result, the input, and a table or None."""
+
+    cdef Grid grid
+
+    def __init__(self, isa, count, tuple grid):
+        self.grid.scale, self.grid.low, self.grid.high = grid
+        self.name = "requantize"
+
+    cdef void piece(self, const Operand* operands, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+        cdef float[::1] y = floats(operands[0]), x = floats(operands[1])
+        self.tiles.requantize(&self.grid, &y[start], &x[start], count, <const float*>operands[2].data)
+
+
+@cython.final
+cdef class Extents(Pieces):
+    """Operands: room for the least and the greatest float of each task, and the floats."""
+
+    def __init__(self, isa, count):
+        self.name, self.cost = "extents", 0.1 * self.count
+
+    cdef void piece(self, const Operand* operands, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+        cdef float[::1] y = floats(operands[0]), x = floats(operands[1])
+        self.tiles.extent(&y[start // PIECE * 2], &x[start], count)
+
+
+@cython.final
+cdef class FitGrid(Kernel):
+    """The grid of uint8 that just holds `count` floats. Operands: its scale, its zero point, and the floats."""
+
+    cdef const GridTiles* tiles
+    cdef Py_ssize_t count
+
+    def __init__(self, Isa isa, Py_ssize_t count):
+        self.tiles = <const GridTiles*>isa.tiles("grid")
+        self.name, self.count, self.tasks, self.exact, self.cost = "fit grid", count, 1, True, 0.1 * count
+
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        cdef float[::1] scale = floats(call.operands[0]), x = floats(call.operands[2])
+        cdef uint8_t[::1] zero_point = octets(call.operands[1])
+        cdef float[2] extent
+        self.tiles.extent(extent, &x[0], self.count)
+        scale[0] = (extent[1] - extent[0]) / <float>255
+        if scale[0] == 0:
+            scale[0] = 1
+        cdef float zero = rintf(-extent[0] / scale[0])
+        zero_point[0] = <uint8_t>min(zero, <float>255) if zero > 0 else 0
+        return 0
+
+
+@cython.final
+cdef class Cells(Kernel):
+    """Quantizes the rows of a matrix for the integer tiles, `words` to a row.
+
+    Operands: the cells, the floats, the scale, the zero point, and a factor for each column or None.
+    """
+
+    cdef const GridTiles* tiles
+    cdef Py_ssize_t rows, count, words, block
+    cdef bint is_signed, holds
+
+    def __init__(self, Isa isa, Py_ssize_t rows, Py_ssize_t count, Py_ssize_t words, bint is_signed, bint holds):
+        self.tiles = <const GridTiles*>isa.tiles("grid")
+        self.rows, self.count, self.words, self.is_signed, self.holds = rows, count, words, is_signed, holds
+        self.block = ceil_div(PIECE // 2, count)
+        self.name, self.tasks, self.exact = "quantize", ceil_div(rows, self.block), True
+        self.flops = <double>rows * count
+        self.cost = 0.25 * self.flops
+
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        cdef int32_t[::1] y = ints(call.operands[0])
+        cdef float[::1] x = floats(call.operands[1])
+        cdef Py_ssize_t first = index * self.block, count = min(self.block, self.rows - first)
+        cdef Grid grid = read_grid(call.operands + 2, self.is_signed, self.holds)
+        cdef const float* factors = <const float*>call.operands[4].data
+        cdef GridRows rows = GridRows(&x[first * self.count], factors, self.count, count, self.count)
+        self.tiles.cells(&grid, &rows, &y[first * self.words], self.words)
+        return 0
+
+
+@cython.final
+cdef class RequantizeLink(Stage):
+    """Requantize as a stage of a chain, on the channels from `spec.first` to `spec.last`. Operand: a table or None."""
+
+    cdef const GridTiles* tiles
+    cdef const PixelsTiles* pixels
+    cdef Grid grid
+    cdef Py_ssize_t first, last
+
+    def __init__(self, Isa isa, spec, epilogue):
+        self.tiles = <const GridTiles*>isa.tiles("grid")
+        self.pixels = <const PixelsTiles*>isa.tiles("pixels")
+        self.first, self.last = spec.first, spec.last
+        self.grid.scale, self.grid.low, self.grid.high = spec.grid
+        self.name, self.operand_count = "requantize", 1
+
+    cdef void run(self, const Band* band) noexcept nogil:
+        cdef float[::1] y = floats(band.y.memory)
+        cdef bint signal = self.y.size[1] == 1 == self.y.size[2]
+        cdef Py_ssize_t row, depth, first = max(self.first, band.first)
+        cdef CombineCall line
+        memset(&line, 0, sizeof(line))
+        line.channels = min(self.last, band.last) - first
+        line.pixels = band.stop - band.start if signal else self.y.size[2]
+        line.x_stride = line.y_stride = self.y.pitch[0 if signal else 2]
+        line.repeat, line.combination, line.epilogue = 1, COMBINE_ASSIGN, self.epilogue
+        for row in range(band.start, band.start + 1 if signal else band.stop):
+            for depth in range(self.y.size[1] if line.channels > 0 else 0):
+                line.x = line.y = &y[band.y.origin + row * self.y.pitch[0] + depth * self.y.pitch[1] + first]
+                self.visit(&line, <const float*>band.operands[0].data)
+
+    cdef void visit(self, const CombineCall* line, const float* table) noexcept nogil:
+        cdef Py_ssize_t pixel, pitch = line.y_stride
+        # The gaps between the pixels of a link in the scratch are nobody's, so one long row can run through them.
+        if line.channels == self.y.channels and (pitch == line.channels or self.y.in_scratch):
+            self.tiles.requantize(&self.grid, line.y, line.y, (line.pixels - 1) * pitch + line.channels, table)
+        else:
+            for pixel in range(line.pixels):
+                self.tiles.requantize(&self.grid, line.y + pixel * pitch, line.y + pixel * pitch, line.channels, table)
+        if self.epilogue.kind or self.epilogue.affine:
+            self.pixels.combine(line)

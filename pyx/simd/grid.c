@@ -1,0 +1,162 @@
+#include "cells.h"
+
+#include "grid.h"
+
+/* Adding this rounds to a whole number, which then stands in the low bits. armv7 has no other way to round to even. */
+#define ROUNDER 0x1.8p23f
+
+/* The greater or the lesser, and `bound` if x is NaN. */
+#if defined(WB_AVX2) || defined(WB_AVX512)
+INLINE vec at_least(vec x, vec bound) { return v_max(x, bound); }
+INLINE vec at_most(vec x, vec bound) { return v_min(x, bound); }
+#else
+INLINE vec at_least(vec x, vec bound) { return v_if_less(bound, x, x, bound); }
+INLINE vec at_most(vec x, vec bound) { return v_if_less(x, bound, x, bound); }
+#endif
+
+struct steps {
+    vec scale, reciprocal, low, high;
+    ivec origin; /* takes a rounded number's bits to its count from `low` */
+    int divides;
+};
+
+INLINE struct steps steps_of(const struct grid *g) {
+    int ordinary = g->scale > 0x1p-100f && g->scale < 0x1p100f, power_of_two = !(wb_bits(g->scale) << 9);
+    return (struct steps){v_splat(g->scale),
+                          v_splat(1 / g->scale),
+                          v_splat(g->low),
+                          v_splat(g->high),
+                          i_splat(-(int32_t)wb_bits(ROUNDER + g->low)),
+                          !(ordinary && (g->holds || power_of_two))};
+}
+
+/* The step of x, plus ROUNDER. */
+INLINE vec rounded(const struct steps *s, vec x, const int divides) {
+    x = divides ? v_div(x, s->scale) : v_mul(x, s->reciprocal);
+    return v_add(v_min(at_least(x, s->low), s->high), v_splat(ROUNDER));
+}
+
+/* The codes, from 0 up, of the first `count` floats. Those of zeros follow, up to four vectors. */
+INLINE void four_codes(const struct steps *s, ivec codes[4], const float *x, const float *factors, ptrdiff_t count,
+                       const int divides) {
+    UNROLL for (int i = 0; i < 4; i++) {
+        vec step = v_splat(ROUNDER);
+        if (i == 0 || i * VL < count) {
+            vec value = v_load_upto(x + i * VL, count - i * VL);
+            if (factors) value = v_mul(value, v_load_upto(factors + i * VL, count - i * VL));
+            step = rounded(s, value, divides);
+        }
+        codes[i] = i_add(v_bits(step), s->origin);
+    }
+}
+
+INLINE void store_bytes(uint8_t *y, const ivec codes[4], ptrdiff_t count, int is_signed) {
+    b_store(y, is_signed ? i_xor(b_narrow(codes), i_splat((int32_t)0x80808080)) : b_narrow(codes), count);
+}
+
+INLINE void store_cells(cell *y, const ivec codes[4], ptrdiff_t count) {
+#if defined(WB_VNNI) || defined(WB_DOT)
+    store_bytes((uint8_t *)y, codes, count, CELL_OFFSET);
+#else
+    b_store((uint8_t *)y, h_narrow(codes[0], codes[1]), count < 2 * VL ? 2 * count : 4 * VL);
+    if (count > 2 * VL) b_store((uint8_t *)(y + 2 * VL), h_narrow(codes[2], codes[3]), 2 * count - 4 * VL);
+#endif
+}
+
+INLINE void cells_as(const struct steps *s, struct grid_rows r, int32_t *y, ptrdiff_t y_stride, const int divides) {
+    ivec codes[4];
+    for (ptrdiff_t row = 0; row < r.rows; row++) {
+        const float *x = r.x + row * r.x_stride;
+        cell *to = (cell *)(y + row * y_stride);
+        ptrdiff_t i = 0;
+        ROLLED for (; i + 4 * VL <= r.count; i += 4 * VL) {
+            if (r.factors) four_codes(s, codes, x + i, r.factors + i, 4 * VL, divides);
+            else four_codes(s, codes, x + i, NULL, 4 * VL, divides);
+            store_cells(to + i, codes, 4 * VL);
+        }
+        if (i < r.count) {
+            four_codes(s, codes, x + i, r.factors ? r.factors + i : NULL, r.count - i, divides);
+            store_cells(to + i, codes, (r.count - i + GROUP - 1) & -GROUP);
+        }
+    }
+}
+
+static void cells(const struct grid *grid, const struct grid_rows *x, int32_t *y, ptrdiff_t y_stride) {
+    const struct steps s = steps_of(grid);
+    struct grid_rows r = *x;
+    if (!r.factors && r.x_stride == r.count && y_stride * GROUP == r.count) r.count *= r.rows, r.rows = 1;
+    s.divides ? cells_as(&s, r, y, y_stride, 1) : cells_as(&s, r, y, y_stride, 0);
+}
+
+static void quantize(const struct grid *grid, uint8_t *y, const float *x, ptrdiff_t count, int is_signed) {
+    const struct steps s = steps_of(grid);
+    ivec codes[4];
+    ptrdiff_t i = 0;
+    for (; i + 4 * VL <= count; i += 4 * VL) {
+        four_codes(&s, codes, x + i, NULL, 4 * VL, s.divides);
+        store_bytes(y + i, codes, 4 * VL, is_signed);
+    }
+    if (i < count) {
+        four_codes(&s, codes, x + i, NULL, count - i, 1);
+        store_bytes(y + i, codes, count - i, is_signed);
+    }
+}
+
+static void dequantize(const struct grid *grid, float *y, const uint8_t *x, ptrdiff_t count, int is_signed) {
+    const int32_t flip = is_signed ? 0x80 : 0, low = grid->low;
+    const float scale = grid->scale;
+    ptrdiff_t i = 0;
+    for (; i + VL <= count && !is_flushed(scale); i += VL) {
+        ivec steps = i_add(i_xor(u_load_codes(x + i, VL, 8), i_splat(flip)), i_splat(low));
+        v_store(y + i, v_mul(i_to_float(steps), v_splat(scale)));
+    }
+    ROLLED for (; i < count; i++) y[i] = ((x[i] ^ flip) + low) * scale;
+}
+
+INLINE vec look_up(const float *table, ivec index) {
+#if defined(WB_AVX512)
+    return _mm512_i32gather_ps(index, table, 4);
+#elif defined(WB_AVX2)
+    return _mm256_i32gather_ps(table, index, 4);
+#else
+    return (vec){table[index[0]], table[index[1]], table[index[2]], table[index[3]]};
+#endif
+}
+
+INLINE void requantize_part(const struct steps *s, float *y, const float *x, ptrdiff_t count, const float *table) {
+    vec step = rounded(s, v_load_upto(x, count), s->divides);
+    if (table) v_store_upto(y, look_up(table, i_add(v_bits(step), s->origin)), count);
+    else v_store_upto(y, v_mul(v_sub(step, v_splat(ROUNDER)), s->scale), count);
+}
+
+static void requantize(const struct grid *grid, float *y, const float *x, ptrdiff_t count, const float *table) {
+    const struct steps s = steps_of(grid);
+    ptrdiff_t i = 0;
+    for (; i + VL <= count; i += VL) requantize_part(&s, y + i, x + i, VL, table);
+    if (i < count) requantize_part(&s, y + i, x + i, count - i, table);
+}
+
+static void extent(float y[2], const float *x, ptrdiff_t count) {
+    vec low[4], high[4];
+    UNROLL for (int v = 0; v < 4; v++) low[v] = high[v] = v_zero();
+    ptrdiff_t i = 0;
+    for (; i + 4 * VL <= count; i += 4 * VL) {
+        UNROLL for (int v = 0; v < 4; v++) {
+            vec value = v_load(x + i + v * VL);
+            low[v] = at_most(value, low[v]), high[v] = at_least(value, high[v]);
+        }
+    }
+    float least = -v_largest(v_abs(v_min(v_min(low[0], low[1]), v_min(low[2], low[3]))));
+    float greatest = v_largest(v_max(v_max(high[0], high[1]), v_max(high[2], high[3])));
+#if defined(WB_NEON) && !defined(__aarch64__)
+    /* The vector unit takes subnormals for zero, which matters only if everything is nearly as small. */
+    if (greatest - least < 0x1p-100f) i = 0;
+#endif
+    ROLLED for (; i < count; i++) {
+        least = x[i] < least ? x[i] : least;
+        greatest = x[i] > greatest ? x[i] : greatest;
+    }
+    y[0] = least, y[1] = greatest;
+}
+
+TILES(grid) = {cells, quantize, dequantize, requantize, extent};

@@ -1,0 +1,19 @@
+from .chain import Stage
+from .stream import Isa, Kernel
+
+class Convert(Kernel):
+    def __init__(self, isa: Isa, count: int, to_codes: bool, is_signed: bool) -> None: ...
+
+class Requantize(Kernel):
+    def __init__(self, isa: Isa, count: int, grid: tuple[float, int, int]) -> None: ...
+
+class Extents(Kernel):
+    def __init__(self, isa: Isa, count: int) -> None: ...
+
+class FitGrid(Kernel):
+    def __init__(self, isa: Isa, count: int) -> None: ...
+
+class Cells(Kernel):
+    def __init__(self, isa: Isa, rows: int, count: int, words: int, is_signed: bool, holds: bool) -> None: ...
+
+class RequantizeLink(Stage): ...

@@ -1,0 +1,101 @@
+"""MatMulInteger and ConvInteger: the sums are exact on every instruction set."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from tests.ops.checking import check, refuses
+from tests.ops.test_conv import convolve, random_case
+from tests.support import kernels_of, one_node, run_op
+
+
+def codes(rng, shape, dtype=None):
+    dtype = dtype or (np.uint8, np.int8)[rng.integers(2)]
+    return np.asarray(rng.integers(0, 256, shape), np.uint8).view(dtype)
+
+
+def wide(x):
+    return np.int64(0) if x is None else x.astype(np.int64)
+
+
+@pytest.mark.every_cpu
+def test_no_pair_of_products_saturates(isa):  # Q1
+    a, b = np.uint8([[210, 198, 234]]), np.int8([[-81], [-80], [127]])
+    check(np.int32([[-3132]]), "MatMulInteger", a, b)
+    check(np.int32([[[-3132]]]), "ConvInteger", a[..., None], b[None])
+
+
+@pytest.mark.parametrize("a", [np.uint8(255), np.int8(-128), np.int8(127)])
+@pytest.mark.parametrize("b", [np.uint8(255), np.int8(-128), np.int8(127)])
+def test_long_sums_of_the_extreme_codes(isa, a, b):
+    y = run_op("MatMulInteger", np.full((7, 4099), a), np.full((4099, 19), b), ~a, ~b, constant=(1, 3))
+    assert_array_equal(y, np.full((7, 19), (int(a) - int(~a)) * (int(b) - int(~b)) * 4099))
+
+
+@pytest.mark.every_cpu
+def test_every_edge_of_the_tile(isa, rng):
+    widths = [1, 3, 4, 5, 8, 9, 12, 13, 16, 17, 24, 25, 32, 33, 48, 49, 64, 97]
+    depths = [1, 2, 3, 4, 5, 7, 8, 15, 16, 17, 20, 31, 32, 33, 63, 64, 65, 130]
+    for rows, columns, depth in zip([*range(1, 18), 300], widths, rng.permutation(depths), strict=True):
+        a, b = codes(rng, (rows, depth)), codes(rng, (depth, columns))
+        a_zero, b_zero = (
+            codes(rng, (), a.dtype),
+            [None, codes(rng, (), b.dtype), codes(rng, columns, b.dtype)][rows % 3],
+        )
+        y = run_op("MatMulInteger", a, b, a_zero, b_zero, constant=(1, 3) if rows % 4 else ())
+        assert y.dtype == np.int32
+        assert_array_equal(y, (wide(a) - wide(a_zero)) @ (wide(b) - wide(b_zero)))
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((2, 3, 5, 9), (9, 20)),
+        ((2, 1, 5, 9), (3, 9, 20)),
+        ((5, 9), (2, 9, 4)),
+        ((9,), (2, 9, 20)),
+        ((2, 5, 9), (9,)),
+        ((0, 9), (9, 3)),
+        ((2, 0), (0, 3)),
+    ],
+)
+def test_stacks_broadcast(isa, rng, left, right):
+    a, b = codes(rng, left, np.uint8), codes(rng, right, np.int8)
+    check(np.int32((wide(a) - 9) @ (wide(b) + 3)), "MatMulInteger", a, b, np.uint8(9), np.int8(-3))
+
+
+def test_a_zero_point_for_each_row(rng):
+    a, b, zero = codes(rng, (4, 6), np.uint8), codes(rng, (6, 4)), codes(rng, 4, np.uint8)
+    check(np.int32((wide(a) - zero[:, None]) @ wide(b)), "MatMulInteger", a, b, zero)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_convolutions_with_random_attributes(isa, rng, count):
+    for trial in range(16):
+        x, w, _, attrs = random_case(rng, count, False)
+        x, w = codes(rng, x.shape), codes(rng, w.shape)
+        x_zero, w_zero = (
+            codes(rng, (), x.dtype),
+            [None, codes(rng, (), w.dtype), codes(rng, len(w), w.dtype)][trial % 3],
+        )
+        y = run_op("ConvInteger", x, w, x_zero, w_zero, constant=(1, 3) if trial % 4 else (), **attrs)
+        centred = (wide(w).T - wide(w_zero)).T
+        assert_array_equal(y, convolve(wide(x) - wide(x_zero), centred, None, **attrs))
+
+
+def test_the_kernels_do_the_work(rng):
+    def kernels(op, x, w, **attrs):
+        return "+".join(kernels_of(*one_node(op, codes(rng, x), codes(rng, w), constant=(1,), **attrs)))
+
+    assert "int8 matmul" in kernels("MatMulInteger", (3, 8), (8, 5))
+    assert "int8 gemm" in kernels("ConvInteger", (1, 4, 5, 5), (3, 4, 3, 3))
+    assert "int8 depthwise" in kernels("ConvInteger", (1, 4, 5, 5), (4, 1, 3, 3), group=4)
+
+
+def test_operands_that_do_not_fit():
+    a = np.zeros((2, 3), np.uint8)
+    refuses("cannot multiply 2x3 by 2x3", "MatMulInteger", a, a)
+    refuses("int8 or uint8, but are int32", "MatMulInteger", np.int32(a), a.T)
+    refuses("zero point is int8", "MatMulInteger", a, a.T, np.int8(0))
+    refuses("zero point of shape 5", "MatMulInteger", a, a.T, None, np.zeros(5, np.uint8))
+    refuses("zero point of shape 3", "ConvInteger", a[None], a[None], None, np.zeros(3, np.uint8))
