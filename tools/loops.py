@@ -93,14 +93,15 @@ def faults(architecture: Architecture, hot: list[Loop]) -> Iterator[str]:
         for pattern, what in ((SPILL, "moves vectors to or from the stack"), (SCALAR, "does scalar arithmetic")):
             if loop.count(pattern):
                 yield f"{loop.tile} {what}"
-    products = [loop for loop in hot if loop.tile.startswith("neon gemm ")]
+    # A folded tile multiplies whole vectors of A, so it has no use for lanes.
+    products = [loop for loop in hot if loop.tile.startswith("neon gemm ") and "folded" not in loop.tile]
     if not products:
         yield "no float GEMM loop was found"
         return
     for loop in products:
         if loop.by_lane < loop.multiplies:
             yield f"{loop.tile} does not multiply by lane"
-    widest = max(products, key=lambda loop: loop.multiplies)
+    widest = max(products, key=lambda loop: (loop.multiplies, -loop.share))
     if architecture == AARCH64 and widest.share < LEAST_FMA_SHARE:
         yield f"{widest.tile} is only {widest.share:.0%} multiply-adds"
 

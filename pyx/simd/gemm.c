@@ -31,11 +31,12 @@ struct progress {
 
 /* Adds the products of `fold` columns of A, from k on, and as many interleaved rows of B. */
 INLINE void step(vec *sum, const float **a, ptrdiff_t k, const float *b, const int mr, const int nv, const int fold) {
-    vec w[GEMM_VECTORS];
+    vec w[GEMM_VECTORS], x[MOST_ROWS];
     UNROLL for (int v = 0; v < nv; v++) w[v] = v_load(b + v * VL);
-    UNROLL for (int r = 0; r < mr; r++) {
-        vec x = fold == 4 ? v_splat_4(a[r] + k) : fold == 2 ? v_splat_2(a[r] + k) : v_splat(a[r][k]);
-        UNROLL for (int v = 0; v < nv; v++) sum[r * nv + v] = v_accumulate(w[v], x, sum[r * nv + v]);
+    UNROLL for (int r = -LOADS_AHEAD, next = 0; r < mr; r++, next++) {
+        if (next < mr)
+            x[next] = fold == 4 ? v_splat_4(a[next] + k) : fold == 2 ? v_splat_2(a[next] + k) : v_splat(a[next][k]);
+        if (r >= 0) UNROLL for (int v = 0; v < nv; v++) sum[r * nv + v] = v_accumulate(w[v], x[r], sum[r * nv + v]);
     }
 }
 
@@ -174,7 +175,7 @@ PANEL(folded_three_halves, ROWS_3, 3, 2)
 static void panel(const struct gemm_call *g) {
     if (g->rows <= 0) return;
     if (g->fold > 1)
-        (g->fold == 4 ? folded_quarter : g->b_stride > VL ? folded_three_halves : folded_half)(g);
+        (VL == 4 || g->fold == 4 ? folded_quarter : g->b_stride > VL ? folded_three_halves : folded_half)(g);
     else
         (g->columns > 2 * VL ? panel_3 : g->columns > VL ? panel_2 : panel_1)(g);
 }

@@ -19,7 +19,8 @@ struct gemm_call {
     const float *b; /* tap_count * depth rows, each readable up to a whole number of vectors */
     ptrdiff_t b_stride;
     /* 0, or 2 or 4 for a B so narrow that it would leave lanes empty: so many of its rows are interleaved, to share the
-     * vectors. `depth` is a multiple of it, and fold * b_stride is one vector; or three, at a fold of 2. */
+     * vectors. `depth` is a multiple of it, and fold * b_stride is one vector; or three, at a fold of 2.
+     * A set of four lanes has no fold of 2. */
     int fold;
     int resume; /* the sums start from C, not from the bias */
     float *c;

@@ -118,14 +118,18 @@ INLINE void slide_tile(const struct window_call *c, ptrdiff_t pixel, const int c
             UNROLL for (int i = 0; i < count; i++) sum[i] = bias;
             ROLLED for (ptrdiff_t tap = first; tap < stop; tap += width) {
                 const float *from = x + c->taps[tap];
-                vec weight[7];
+                const int reach = (count - 1) * step + width;
+                vec weight[7], value[2 * SPAN + 7];
                 UNROLL for (int k = 0; k < width; k++, weights += pitch) weight[k] = v_load(weights);
-                UNROLL for (int j = 0; j < (count - 1) * step + width; j++, from += x_stride) {
-                    vec value = v_load(from);
-                    KEEP_IN_REGISTER(from);
+                UNROLL for (int j = -LOADS_AHEAD; j < reach; j++) {
+                    if (j + LOADS_AHEAD < reach) {
+                        value[j + LOADS_AHEAD] = v_load(from);
+                        KEEP_IN_REGISTER(from);
+                        from += x_stride;
+                    }
                     UNROLL for (int i = 0; i < count; i++)
                         if (j >= i * step && j < i * step + width)
-                            sum[i] = v_accumulate(value, weight[j - i * step], sum[i]);
+                            sum[i] = v_accumulate(value[j], weight[j - i * step], sum[i]);
                 }
             }
             finish(&c->epilogue, sum, count);

@@ -54,15 +54,25 @@ INLINE vec v_load_upto(const float *p, ptrdiff_t n) { return n >= VL ? v_load(p)
 INLINE void v_store_upto(float *p, vec x, ptrdiff_t n) { n >= VL ? v_store(p, x) : v_store_part(p, x, n); }
 
 /* sum + a * b, in the sum's own register and in the order written. Left to itself, GCC reorders an unrolled tile on x86
- * until the sums no longer fit in the registers, which costs a quarter of its speed. */
+ * until the sums no longer fit in the registers, which costs a quarter of its speed; on armv7 it spills some too. */
 INLINE vec v_accumulate(vec a, vec b, vec sum) {
 #if defined(WB_AVX2) || defined(WB_AVX512)
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#elif defined(WB_NEON) && VREGS == 16
+    __asm__ volatile("vmla.f32 %q0, %q1, %q2" : "+w"(sum) : "w"(a), "w"(b));
     return sum;
 #else
     return v_fma(a, b, sum);
 #endif
 }
+
+/* An in-order ARM core waits for a load that is used at once. Only aarch64 has the registers to load earlier. */
+#if defined(V_LANES) && VREGS == 32
+enum { LOADS_AHEAD = 3 };
+#else
+enum { LOADS_AHEAD = 0 };
+#endif
 
 #ifndef V_LANES
 /* Where a broadcast from memory costs no more than a load, "four floats in a register" is only their address. */

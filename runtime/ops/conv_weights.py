@@ -11,7 +11,8 @@ from ..panels import Panels, panel_width
 
 def choose_panels(lanes: int, columns: int, depth: int) -> tuple[int, int]:
     """The width of the panels, and their fold, for a matrix whose rows come in runs of `depth`."""
-    for fold, width in (4, lanes // 4), (2, lanes // 2), (2, 3 * lanes // 2):
+    # With four lanes, spreading a pair over a vector costs more than a fold of 2 saves.
+    for fold, width in [(4, 1)] if lanes == 4 else [(4, lanes // 4), (2, lanes // 2), (2, 3 * lanes // 2)]:
         if depth % fold == 0 and width - lanes // 2 < columns <= width:
             return width, fold
     return panel_width(lanes, columns), 1
