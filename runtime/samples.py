@@ -1,5 +1,6 @@
 """Feeds from files, and results to files: .npy, .npz and pictures. Every error names its file."""
 
+import io
 import os
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -43,7 +44,8 @@ def sample_files(folder: FilePath) -> list[str]:
 def _opened(path: FilePath) -> Iterator[tuple[BinaryIO, bytes]]:
     """Yield a file and its first bytes, which tell its kind better than its name does."""
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb") as opened:
+            file: BinaryIO = opened if opened.seekable() else io.BytesIO(opened.read())
             if not (start := file.read(len(_NPY))):
                 raise InputError("the file is empty")
             if suffix(path) in (".npy", ".npz") and not start.startswith((_NPY, *_NPZ)):

@@ -28,6 +28,12 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
 
 
+def _hint(stray: str, options: argparse.Namespace) -> str:
+    if "input" in options and os.path.isfile(stray):
+        return ": an input file goes after --input"
+    return ": several numbers take commas between them" if stray.replace(".", "").isdecimal() else ""
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     arguments = sys.argv[1:] if arguments is None else list(arguments)
@@ -38,7 +44,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if name in arguments[:1]:  # Only the chosen one is imported.
             import_module(f".{name}", __name__).add_arguments(command)
-    options = parser.parse_args(arguments)
+    options, extra = parser.parse_known_args(arguments)
+    if extra:
+        commands.choices.get(options.command, parser).error(f"unexpected {' '.join(extra)}{_hint(extra[0], options)}")
     if options.command is None:
         parser.print_help(sys.stderr)
         return 2

@@ -90,7 +90,7 @@ def read_feed(inputs: Sequence[ValueInfo], options: argparse.Namespace) -> dict[
         if twice := part.keys() & feed.keys():
             raise InputError(f"input {quoted([*twice])} is given twice")
         feed |= part
-    if picture_options(options) != PictureOptions() and not _pictures(inputs, options):
+    if picture_options(options) != PictureOptions() and not picture_files(inputs, options):
         raise InputError("--size, --mean, --std and --bgr are for pictures, but no --input is one")
     return feed
 
@@ -110,10 +110,15 @@ def _literal(text: str, info: ValueInfo) -> Array:
     return value.reshape((1,) * len(info.shape or ())) if value.ndim == 0 else value
 
 
-def _pictures(inputs: Sequence[ValueInfo], options: argparse.Namespace) -> list[str]:
-    """The inputs that were read from pictures."""
+def picture_files(inputs: Sequence[ValueInfo], options: argparse.Namespace) -> dict[str, str]:
+    """The inputs that were read from pictures, and their files."""
     given = [split_name(text, [info.name for info in inputs]) for text in options.input]
-    return [name or inputs[0].name for name, path in given if os.path.exists(path) and is_picture(path)]
+    piped = picture_options(options) != PictureOptions()  # A pipe cannot be read again to tell.
+    return {
+        name or inputs[0].name: path
+        for name, path in given
+        if (is_picture(path) if os.path.isfile(path) else piped and os.path.exists(path))
+    }
 
 
 @contextmanager
@@ -122,7 +127,7 @@ def size_hint(inputs: Sequence[ValueInfo], feed: dict[str, Array], options: argp
     try:
         yield
     except (InputError, MemoryLimitError) as error:
-        names = _pictures(inputs, options)
+        names = list(picture_files(inputs, options))
         if not names or len(feed) < len(inputs):
             raise
         if isinstance(error, MemoryLimitError):

@@ -44,10 +44,7 @@ def _print(facts: dict[str, Any]) -> None:
     common.print_table([("opsets", opsets), ("producer", facts["producer"] or "not given")], "<<")
     sections: dict[str, tuple[list[Any], str]] = {}
     for side in ("inputs", "outputs"):
-        rows = [
-            (value["name"], value["dtype"] or "?", "any shape" if value["shape"] is None else _shape(value["shape"]))
-            for value in facts[side]
-        ]
+        rows = [(value["name"], value["dtype"] or "?", _shape(value["shape"])) for value in facts[side]]
         sections[side] = rows, "<<<"
     sections["metadata"] = (
         [(key, text[:60] + "..." * (len(text) > 60)) for key, text in facts["metadata"].items()],
@@ -62,9 +59,8 @@ def _print(facts: dict[str, Any]) -> None:
             common.print_table(rows, align, "  ")
 
 
-def _shape(shape: tuple[int | str | None, ...]) -> str:
-    named = any(isinstance(size, str) for size in shape)
-    return " x ".join(show_shape([size]) for size in shape) if named else show_shape(shape)
+def _shape(shape: tuple[int | str | None, ...] | None) -> str:
+    return "any shape" if shape is None else show_shape(shape)
 
 
 def main(options: argparse.Namespace) -> None:

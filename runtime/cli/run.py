@@ -54,6 +54,9 @@ def main(options: argparse.Namespace) -> None:
     feed = feeds.read_feed(model.inputs, options)
     if missing := [info.name for info in model.inputs if info.name not in feed]:
         raise InputError(f"missing input {quoted(missing)}: give it with --input NAME=FILE")
+    for picture in feeds.picture_files(model.inputs, options).values():
+        if any(os.path.exists(path) and os.path.samefile(path, picture) for path in files):
+            raise InputError(f"an output would replace the picture {picture}: choose another name for it")
     start = perf_counter()
     with feeds.size_hint(model.inputs, feed, options):
         results = model.run(feed)

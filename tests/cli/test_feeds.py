@@ -20,10 +20,10 @@ def test_shapes_are_filled_in():
 @pytest.mark.parametrize(
     ("declared", "texts", "message"),
     [
-        ([(1, 3, "h", "w")], [], "1x3xhxw.*--shape"),
+        ([(1, 3, "h", "w")], [], "1 x 3 x h x w.*--shape"),
         ([(1, None)], [], "--shape"),
         ([None], [], "not declared"),
-        ([(1, 3, "h", "w")], ["1x4x8x8"], "1x4x8x8 does not fit.*1x3xhxw"),
+        ([(1, 3, "h", "w")], ["1x4x8x8"], "1x4x8x8 does not fit.*1 x 3 x h x w"),
         ([(1, "w")], ["x=1x2"], 'no input "x"'),
         ([(1, "w")], ["1x-2"], "expected a shape"),
     ],

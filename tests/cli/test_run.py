@@ -70,11 +70,13 @@ def test_a_bad_model(weebill, command, content, cause):
         ("one.onnx -i image=x.npy", ['"image"', '"x"']),
         ("one.onnx -i x=none.npy", ["none.npy"]),
         ("one.onnx -i x=rank.npy", ["4 dimensions", "3x4"]),
-        ("one.onnx -i x=size.npy", ["nx3xhxw", "1x4x2x2"]),
+        ("one.onnx -i x=size.npy", ["n x 3 x h x w", "1x4x2x2"]),
         ("one.onnx -i x=type.npy", ["float32", "int32"]),
         ("one.onnx -i x.npy -i x=x.npy", ["twice"]),
         ("one.onnx -i x.npy --mean 0.5", ["for pictures"]),
         ("one.onnx -i x.npy --size 640", ["WIDTHxHEIGHT"]),
+        ("one.onnx x.npy", ["x.npy", "--input", "weebill run --help"]),
+        ("one.onnx -i x.npy --mean 0.5 0.4 0.3", ["0.4 0.3", "commas"]),
         ("one.onnx -i x.npy --threads 0", ["from 1 up"]),
         ("one.onnx -i x.npy --memory-limit 100", ["100"]),
         ("one.onnx -i x.npy -o one.onnx", [".npy"]),
@@ -103,6 +105,25 @@ def test_names_from_a_model_are_escaped(weebill, command):
     assert "\\x1b[2J\\ny" in out + err
     assert "\x1b" not in out + err
     assert not os.path.exists("t.json") or "u001b" not in Path("t.json").read_text()
+
+
+def test_an_input_picture_is_not_replaced(weebill):
+    need("PIL.Image").new("RGB", (4, 4), "red").save("red.png")
+    before = Path("red.png").read_bytes()
+    assert "replace" in weebill.refuses("run one.onnx -i red.png -o ./red.png")
+    assert Path("red.png").read_bytes() == before
+
+
+@pytest.mark.parametrize(("name", "options"), [("x.npy", ""), ("red.png", "--size 5x4")])
+def test_an_input_from_a_pipe(weebill, name, options):
+    need("PIL.Image").new("RGB", (4, 4), "red").save("red.png")
+    reading, writing = os.pipe()
+    os.write(writing, Path(name).read_bytes())
+    os.close(writing)
+    weebill.ok(f"run one.onnx -i /dev/fd/{reading} {options} -o piped.npy")
+    os.close(reading)
+    weebill.ok(f"run one.onnx -i {name} {options} -o read.npy")
+    np.testing.assert_array_equal(np.load("piped.npy"), np.load("read.npy"))
 
 
 def test_as_a_module_into_a_closed_pipe(weebill):

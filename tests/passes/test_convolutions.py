@@ -20,7 +20,8 @@ def left(nodes, feed, constants, outputs="y"):
 
 
 @pytest.mark.parametrize(
-    ("op", "weights", "group"), [("Conv", (6, 4, 3, 3), 1), ("Conv", (6, 2, 1, 1), 2), ("ConvTranspose", (4, 3, 2, 2), 2)]
+    ("op", "weights", "group"),
+    [("Conv", (6, 4, 3, 3), 1), ("Conv", (6, 2, 1, 1), 2), ("ConvTranspose", (4, 3, 2, 2), 2)],
 )
 def test_batch_norm_and_affines_go_into_the_weights(rng, op, weights, group):
     constants = {name: normal(rng, 6) for name in ("gamma", "beta", "mean")}
