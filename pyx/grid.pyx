@@ -2,10 +2,7 @@
 
 cimport cython
 from libc.math cimport rintf
-from libc.string cimport memset
 
-from weebill._kernels.chain cimport Band, Stage
-from weebill._kernels.pixels cimport COMBINE_ASSIGN, CombineCall, PixelsTiles
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, octets
 
 
@@ -64,7 +61,8 @@ cdef class Requantize(Pieces):
 
     cdef void piece(self, const Operand* operands, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
         cdef float[::1] y = floats(operands[0]), x = floats(operands[1])
-        self.tiles.requantize(&self.grid, &y[start], &x[start], count, <const float*>operands[2].data)
+        cdef GridRows row = GridRows(&x[start], NULL, count, 1, count)
+        self.tiles.requantize(&self.grid, &row, &y[start], <const float*>operands[2].data)
 
 
 @cython.final
@@ -131,46 +129,3 @@ cdef class Cells(Kernel):
         cdef GridRows rows = GridRows(&x[first * self.count], factors, self.count, count, self.count)
         self.tiles.cells(&grid, &rows, &y[first * self.words], self.words)
         return 0
-
-
-@cython.final
-cdef class RequantizeLink(Stage):
-    """Requantize as a stage of a chain, on the channels from `spec.first` to `spec.last`. Operand: a table or None."""
-
-    cdef const GridTiles* tiles
-    cdef const PixelsTiles* pixels
-    cdef Grid grid
-    cdef Py_ssize_t first, last
-
-    def __init__(self, Isa isa, spec, epilogue):
-        self.tiles = <const GridTiles*>isa.tiles("grid")
-        self.pixels = <const PixelsTiles*>isa.tiles("pixels")
-        self.first, self.last = spec.first, spec.last
-        self.grid.scale, self.grid.low, self.grid.high = spec.grid
-        self.name, self.operand_count = "requantize", 1
-
-    cdef void run(self, const Band* band) noexcept nogil:
-        cdef float[::1] y = floats(band.y.memory)
-        cdef bint signal = self.y.size[1] == 1 == self.y.size[2]
-        cdef Py_ssize_t row, depth, first = max(self.first, band.first)
-        cdef CombineCall line
-        memset(&line, 0, sizeof(line))
-        line.channels = min(self.last, band.last) - first
-        line.pixels = band.stop - band.start if signal else self.y.size[2]
-        line.x_stride = line.y_stride = self.y.pitch[0 if signal else 2]
-        line.repeat, line.combination, line.epilogue = 1, COMBINE_ASSIGN, self.epilogue
-        for row in range(band.start, band.start + 1 if signal else band.stop):
-            for depth in range(self.y.size[1] if line.channels > 0 else 0):
-                line.x = line.y = &y[band.y.origin + row * self.y.pitch[0] + depth * self.y.pitch[1] + first]
-                self.visit(&line, <const float*>band.operands[0].data)
-
-    cdef void visit(self, const CombineCall* line, const float* table) noexcept nogil:
-        cdef Py_ssize_t pixel, pitch = line.y_stride
-        # The gaps between the pixels of a link in the scratch are nobody's, so one long row can run through them.
-        if line.channels == self.y.channels and (pitch == line.channels or self.y.in_scratch):
-            self.tiles.requantize(&self.grid, line.y, line.y, (line.pixels - 1) * pitch + line.channels, table)
-        else:
-            for pixel in range(line.pixels):
-                self.tiles.requantize(&self.grid, line.y + pixel * pitch, line.y + pixel * pitch, line.channels, table)
-        if self.epilogue.kind or self.epilogue.affine:
-            self.pixels.combine(line)

@@ -33,6 +33,7 @@ cdef extern from "integer.h" nogil:
 
     struct IntegerTiles "integer_tiles":
         int lanes, group, rows, vectors
+        float speed
         void (*panel)(const IntegerCall* call) noexcept nogil
         void (*depthwise)(const IntegerCall* call) noexcept nogil
 
@@ -49,6 +50,11 @@ def tile_shape(Isa isa):
     """The columns in a vector, the cells in a word, and the vectors in the widest panel."""
     cdef const IntegerTiles* tiles = <const IntegerTiles*>isa.tiles("integer")
     return tiles.lanes, tiles.group, tiles.vectors
+
+
+def tile_speed(Isa isa):
+    """The products that a lane takes in the time of one float multiply-add."""
+    return (<const IntegerTiles*>isa.tiles("integer")).speed
 
 
 cdef void start_call(IntegerCall* call, const Operand* layer, bint is_signed) noexcept nogil:

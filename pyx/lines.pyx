@@ -163,3 +163,6 @@ cdef class Store(Lines):
             + line.channel * self.strides[4]
         ]
         self.transpose.block(y, self.strides[4], line.y, self.y.pitch[line.axis], line.pixels, line.channels)
+
+
+include "requantize.pxi"

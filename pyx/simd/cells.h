@@ -7,6 +7,7 @@
  *   w_load(p)               VL columns of GROUP weights
  *   a_run(p), a_one(p)      RUN words of cells, or one
  *   i_dot(sum, a, word, w)  sum + the products of one word of `a` with each column of `w`
+ *   SPEED                   its products in the time of one float multiply-add, lane for lane, on typical cores
  *   h_narrow(a, b)          the lanes of two vectors as 16-bit numbers, where cells are such
  */
 #ifndef WB_CELLS_H
@@ -24,6 +25,7 @@ INLINE int32_t word_at(const void *p) {
 typedef uint8_t cell;
 typedef ivec weights, activations;
 enum { CELL_OFFSET = 0, RUN = 1 };
+#define SPEED 4
 INLINE weights w_load(const int8_t *p) { return _mm512_loadu_si512(p); }
 INLINE activations a_one(const cell *p) { return i_splat(word_at(p)); }
 /* With the intrinsic, GCC copies each sum to another register and back. */
@@ -36,6 +38,7 @@ INLINE ivec i_dot(ivec sum, activations a, int word, weights w) {
 typedef int16_t cell;
 typedef ivec weights, activations;
 enum { CELL_OFFSET = 0, RUN = 1 };
+#define SPEED 1.5f
 INLINE weights w_load(const int8_t *p) { return _mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i_u *)p)); }
 INLINE activations a_one(const cell *p) { return i_splat(word_at(p)); }
 /* As one statement, so that only one product is ever waiting for its addition. */
@@ -50,6 +53,7 @@ INLINE ivec h_narrow(ivec a, ivec b) { return _mm256_permute4x64_epi64(_mm256_pa
 typedef int8_t cell;
 typedef int8x16_t weights, activations;
 enum { CELL_OFFSET = 128, RUN = 4 };
+#define SPEED 4
 INLINE weights w_load(const int8_t *p) { return vld1q_s8(p); }
 INLINE activations a_run(const cell *p) { return vld1q_s8(p); }
 INLINE activations a_one(const cell *p) { return vreinterpretq_s8_s32(i_splat(word_at(p))); }
@@ -65,6 +69,7 @@ typedef int16_t cell;
 typedef int16x4x2_t weights;
 typedef int16x4_t activations;
 enum { CELL_OFFSET = 0, RUN = 2 };
+#define SPEED (VREGS == 32 ? 1 : 2) /* 32-bit cores take floats at half the rate */
 /* A column's two weights are the halves of a 16-bit lane. */
 INLINE weights w_load(const int8_t *p) {
     int16x4_t pairs = vreinterpret_s16_s8(vld1_s8(p));
@@ -83,6 +88,7 @@ typedef int16_t cell;
 typedef int16_t weights __attribute__((vector_size(16)));
 typedef weights activations;
 enum { CELL_OFFSET = 0, RUN = 1 };
+#define SPEED 0.8f
 INLINE weights w_load(const int8_t *p) {
     int8_t __attribute__((vector_size(8))) bytes;
     memcpy(&bytes, p, sizeof bytes);

@@ -14,6 +14,12 @@ INLINE vec at_least(vec x, vec bound) { return v_if_less(bound, x, x, bound); }
 INLINE vec at_most(vec x, vec bound) { return v_if_less(x, bound, x, bound); }
 #endif
 
+/* How a float becomes a number of steps. The loops have one copy for UNIT, which is what Weebill's quantizer writes. */
+enum scaling {
+    ANY,  /* as `struct steps` says, and by the factors if there are any */
+    UNIT, /* by the factors alone: the scale is 1 */
+};
+
 struct steps {
     vec scale, reciprocal, low, high;
     ivec origin; /* takes a rounded number's bits to its count from `low` */
@@ -30,22 +36,21 @@ INLINE struct steps steps_of(const struct grid *g) {
                           !(ordinary && (g->holds || power_of_two))};
 }
 
-/* The step of x, plus ROUNDER. */
-INLINE vec rounded(const struct steps *s, vec x, const int divides) {
-    x = divides ? v_div(x, s->scale) : v_mul(x, s->reciprocal);
-    return v_add(v_min(at_least(x, s->low), s->high), v_splat(ROUNDER));
+/* The steps of up to `count` floats from x[at] on, plus ROUNDER. */
+INLINE vec rounded(const struct steps *s, const float *x, const float *factors, ptrdiff_t at, ptrdiff_t count,
+                   const enum scaling scaling) {
+    vec value = v_load_upto(x + at, count);
+    if (scaling == UNIT || factors) value = v_mul(value, v_load_upto(factors + at, count));
+    if (scaling == ANY) value = s->divides ? v_div(value, s->scale) : v_mul(value, s->reciprocal);
+    return v_add(v_min(at_least(value, s->low), s->high), v_splat(ROUNDER));
 }
 
-/* The codes, from 0 up, of the first `count` floats. Those of zeros follow, up to four vectors. */
-INLINE void four_codes(const struct steps *s, ivec codes[4], const float *x, const float *factors, ptrdiff_t count,
-                       const int divides) {
+/* The codes, from 0 up, of `count` floats from x[at] on. Those of zeros follow, up to four vectors. */
+INLINE void four_codes(const struct steps *s, ivec codes[4], const float *x, const float *factors, ptrdiff_t at,
+                       ptrdiff_t count, const enum scaling scaling) {
     UNROLL for (int i = 0; i < 4; i++) {
         vec step = v_splat(ROUNDER);
-        if (i == 0 || i * VL < count) {
-            vec value = v_load_upto(x + i * VL, count - i * VL);
-            if (factors) value = v_mul(value, v_load_upto(factors + i * VL, count - i * VL));
-            step = rounded(s, value, divides);
-        }
+        if (i == 0 || i * VL < count) step = rounded(s, x, factors, at + i * VL, count - i * VL, scaling);
         codes[i] = i_add(v_bits(step), s->origin);
     }
 }
@@ -63,20 +68,23 @@ INLINE void store_cells(cell *y, const ivec codes[4], ptrdiff_t count) {
 #endif
 }
 
-INLINE void cells_as(const struct steps *s, struct grid_rows r, int32_t *y, ptrdiff_t y_stride, const int divides) {
+INLINE void cells_as(const struct steps *s, struct grid_rows r, int32_t *y, ptrdiff_t y_stride,
+                     const enum scaling scaling) {
     ivec codes[4];
-    for (ptrdiff_t row = 0; row < r.rows; row++) {
-        const float *x = r.x + row * r.x_stride;
-        cell *to = (cell *)(y + row * y_stride);
+    for (; r.rows > 0; r.rows--, r.x += r.x_stride, y += y_stride) {
         ptrdiff_t i = 0;
         ROLLED for (; i + 4 * VL <= r.count; i += 4 * VL) {
-            if (r.factors) four_codes(s, codes, x + i, r.factors + i, 4 * VL, divides);
-            else four_codes(s, codes, x + i, NULL, 4 * VL, divides);
-            store_cells(to + i, codes, 4 * VL);
+            four_codes(s, codes, r.x, r.factors, i, 4 * VL, scaling);
+            store_cells((cell *)y + i, codes, 4 * VL);
+        }
+        if (scaling == UNIT && i + 2 * VL <= r.count) {
+            four_codes(s, codes, r.x, r.factors, i, 2 * VL, scaling);
+            store_cells((cell *)y + i, codes, 2 * VL);
+            i += 2 * VL;
         }
         if (i < r.count) {
-            four_codes(s, codes, x + i, r.factors ? r.factors + i : NULL, r.count - i, divides);
-            store_cells(to + i, codes, (r.count - i + GROUP - 1) & -GROUP);
+            four_codes(s, codes, r.x, r.factors, i, r.count - i, scaling);
+            store_cells((cell *)y + i, codes, (r.count - i + GROUP - 1) & -GROUP);
         }
     }
 }
@@ -85,7 +93,7 @@ static void cells(const struct grid *grid, const struct grid_rows *x, int32_t *y
     const struct steps s = steps_of(grid);
     struct grid_rows r = *x;
     if (!r.factors && r.x_stride == r.count && y_stride * GROUP == r.count) r.count *= r.rows, r.rows = 1;
-    s.divides ? cells_as(&s, r, y, y_stride, 1) : cells_as(&s, r, y, y_stride, 0);
+    r.factors && grid->scale == 1 ? cells_as(&s, r, y, y_stride, UNIT) : cells_as(&s, r, y, y_stride, ANY);
 }
 
 static void quantize(const struct grid *grid, uint8_t *y, const float *x, ptrdiff_t count, int is_signed) {
@@ -93,11 +101,11 @@ static void quantize(const struct grid *grid, uint8_t *y, const float *x, ptrdif
     ivec codes[4];
     ptrdiff_t i = 0;
     for (; i + 4 * VL <= count; i += 4 * VL) {
-        four_codes(&s, codes, x + i, NULL, 4 * VL, s.divides);
+        four_codes(&s, codes, x, NULL, i, 4 * VL, ANY);
         store_bytes(y + i, codes, 4 * VL, is_signed);
     }
     if (i < count) {
-        four_codes(&s, codes, x + i, NULL, count - i, 1);
+        four_codes(&s, codes, x, NULL, i, count - i, ANY);
         store_bytes(y + i, codes, count - i, is_signed);
     }
 }
@@ -123,17 +131,29 @@ INLINE vec look_up(const float *table, ivec index) {
 #endif
 }
 
-INLINE void requantize_part(const struct steps *s, float *y, const float *x, ptrdiff_t count, const float *table) {
-    vec step = rounded(s, v_load_upto(x, count), s->divides);
-    if (table) v_store_upto(y, look_up(table, i_add(v_bits(step), s->origin)), count);
-    else v_store_upto(y, v_mul(v_sub(step, v_splat(ROUNDER)), s->scale), count);
+INLINE void requantize_part(const struct steps *s, const struct grid_rows *r, float *y, ptrdiff_t at, ptrdiff_t count,
+                            const float *table, const enum scaling scaling) {
+    vec step = rounded(s, r->x, r->factors, at, count, scaling), value = v_sub(step, v_splat(ROUNDER));
+    if (scaling == ANY) value = table ? look_up(table, i_add(v_bits(step), s->origin)) : v_mul(value, s->scale);
+    v_store_upto(y + at, value, count);
 }
 
-static void requantize(const struct grid *grid, float *y, const float *x, ptrdiff_t count, const float *table) {
+INLINE void requantize_as(const struct steps *s, struct grid_rows r, float *y, const float *table,
+                          const enum scaling scaling) {
+    for (; r.rows > 0; r.rows--, r.x += r.x_stride, y += r.x_stride) {
+        ptrdiff_t i = 0;
+        for (; scaling == UNIT && i + 4 * VL <= r.count; i += 4 * VL)
+            UNROLL for (int v = 0; v < 4; v++) requantize_part(s, &r, y, i + v * VL, VL, table, scaling);
+        ROLLED for (; i + VL <= r.count; i += VL) requantize_part(s, &r, y, i, VL, table, scaling);
+        if (i < r.count) requantize_part(s, &r, y, i, r.count - i, table, scaling);
+    }
+}
+
+static void requantize(const struct grid *grid, const struct grid_rows *x, float *y, const float *table) {
     const struct steps s = steps_of(grid);
-    ptrdiff_t i = 0;
-    for (; i + VL <= count; i += VL) requantize_part(&s, y + i, x + i, VL, table);
-    if (i < count) requantize_part(&s, y + i, x + i, count - i, table);
+    struct grid_rows r = *x;
+    if (!r.factors && r.x_stride == r.count) r.count *= r.rows, r.rows = 1;
+    r.factors && grid->scale == 1 && !table ? requantize_as(&s, r, y, NULL, UNIT) : requantize_as(&s, r, y, table, ANY);
 }
 
 static void extent(float y[2], const float *x, ptrdiff_t count) {

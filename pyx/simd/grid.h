@@ -24,8 +24,8 @@ struct grid_tiles {
     void (*cells)(const struct grid *grid, const struct grid_rows *x, int32_t *y, ptrdiff_t y_stride);
     void (*quantize)(const struct grid *grid, uint8_t *y, const float *x, ptrdiff_t count, int is_signed);
     void (*dequantize)(const struct grid *grid, float *y, const uint8_t *x, ptrdiff_t count, int is_signed);
-    /* To the grid and back; or to the entry of `table` for each step, counted from `low`. y may be x. */
-    void (*requantize)(const struct grid *grid, float *y, const float *x, ptrdiff_t count, const float *table);
+    /* To the grid and back; or to the entry of `table` for each step, counted from `low`. y lies like x, or is x. */
+    void (*requantize)(const struct grid *grid, const struct grid_rows *x, float *y, const float *table);
     /* The least and the greatest of 0 and those floats that are not NaN. */
     void (*extent)(float y[2], const float *x, ptrdiff_t count);
 };

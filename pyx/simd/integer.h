@@ -34,6 +34,7 @@ struct integer_call {
 struct integer_tiles {
     int lanes, group; /* columns in a vector, and cells in a word */
     int rows, vectors; /* of the largest tile */
+    float speed;       /* as cells.h has it */
     void (*panel)(const struct integer_call *call);
     /* Column c of C sums cell c of each tap, for any number of columns. B is [tap_count][width], and b_sums is unused.
      * It reads A in whole vectors. */

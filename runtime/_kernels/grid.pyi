@@ -1,4 +1,3 @@
-from .chain import Stage
 from .stream import Isa, Kernel
 
 class Convert(Kernel):
@@ -15,5 +14,3 @@ class FitGrid(Kernel):
 
 class Cells(Kernel):
     def __init__(self, isa: Isa, rows: int, count: int, words: int, is_signed: bool, holds: bool) -> None: ...
-
-class RequantizeLink(Stage): ...

@@ -4,7 +4,7 @@ from math import gcd, prod
 from typing import Any, NamedTuple, TypeAlias
 
 from .._kernels import chain as kernel
-from .._kernels.lines import Load, Map, Store
+from .._kernels.lines import Load, Map, Requantize, Store
 from .._kernels.window import Dense, Spread
 from ..builder import Builder
 from ..graph import Node, Shape
@@ -55,9 +55,9 @@ class Stage:
 
     def finishes(self, channels: int) -> bool:
         """Whether it can apply an epilogue to all the channels of its link."""
-        if self.kind not in (Load, Map):
+        if self.kind not in (Load, Map, Requantize):
             return self.kind is not Spread
-        return bool(self.spec[:2] == (0, channels) and (self.kind is Map or self.spec.strides[4] == 1))
+        return bool(self.spec[:2] == (0, channels) and (self.kind is not Load or self.spec.strides[4] == 1))
 
 
 Link: TypeAlias = tuple[Shape, int, list[Stage]]
@@ -251,7 +251,7 @@ class Chain(Extensible):
 
     def only_loads(self) -> bool:
         """Whether it has one link, and all its operands have adjacent channels."""
-        return len(self.links) == 1 and all(s.kind is Map or s.spec.strides[4] == 1 for s in self.stages)
+        return len(self.links) == 1 and all(s.kind is not Load or s.spec.strides[4] == 1 for s in self.stages)
 
     def repeat(self, shape: Shape, factors: Shape) -> None:
         """Upsample a chain that `only_loads` to `shape`, by repeating each pixel."""

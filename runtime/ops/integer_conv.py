@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._kernels import integer
+from .._kernels.stream import Isa
 from ..builder import Builder
 from ..graph import Array, Node, Shape
 from ..tensor import FLOAT, Tensor, known
@@ -15,11 +16,20 @@ from .base import Operator, Type
 from .chain import PASS_COST, Stage, is_image
 from .chaining import chain_to_extend
 from .conv import MOST_PHASES, Conv, ConvTranspose
-from .expression import MUL
+from .expression import MUL, apply
 from .integer_operands import INT32, CodePanels, centred, check_codes, weight_operands, with_factors
 from .quantize import code_range, convert
-from .requantize import requantize
+from .requantize import requantize_image
 from .window import Window
+
+# Time is estimated in slots. A slot is one float multiply-add of whole vectors.
+SLOT_COST = 0.2
+"""In nanoseconds."""
+SLOT_BYTES = 6
+"""The weights that arrive from memory in a slot."""
+SCALING_SLOTS = 3
+WINOGRAD_GAINS = {1: 1.4, 2: 2.5}
+"""Over direct products, for signals and for pictures."""
 
 
 class IntegerSpec(NamedTuple):
@@ -70,29 +80,45 @@ def _convolve(builder: Builder, layer: Layer, window: Window, shape: Shape, grou
     spec = IntegerSpec(window.for_chain(), groups, panels.width, nbytes, depthwise, layer.zero.dtype.kind == "i", holds)
     bias = layer.bias and builder.dense(layer.bias)
     stage = Stage(integer.IntegerConv, spec, *packed, layer.scales, bias, layer.scale, layer.zero, layer.factors)
-    flops = 2.0 * shape[0] * prod((x.shape if window.transposed else shape)[2:]) * weights.size
-    cost = flops / ((2 if depthwise else 6 * group) * min(lanes, shape[1])) + PASS_COST * (x.size + prod(shape))
-    chain = chain_to_extend(builder, x, window.overlap(), nbytes)
-    chain.extend(builder.node, stage, shape, cost + nbytes / 40, flops)
+    slots = _integer_slots(builder.isa, window, x.shape, shape, groups, weights.size)
+    cost = slots * SLOT_COST + PASS_COST * (x.size + prod(shape))
+    chain = chain_to_extend(builder, x, window.overlap(), nbytes, shape[2], cost)
+    chain.extend(builder.node, stage, shape, cost, 2.0 * _positions(window, x.shape, shape) * weights.size)
     return chain.tensor(shape)
 
 
-def float_is_faster(builder: Builder, plain: Conv, layer: Layer, window: Window, shape: Shape) -> bool:
-    """Winograd beats products of 16-bit cells, and a narrow deconvolution has a float form that fills its lanes."""
-    lanes, group, _ = integer.tile_shape(builder.isa)
-    if window.transposed:
-        return 2 * shape[1] <= lanes
-    return group < 4 and plain.suits_winograd(window, layer.weights, shape)
+def _positions(window: Window, x: Shape, y: Shape) -> int:
+    """How often each weight is used."""
+    return y[0] * prod((x if window.transposed else y)[2:])
+
+
+def _integer_slots(isa: Isa, window: Window, x: Shape, y: Shape, groups: int, weights: int) -> float:
+    """The tiles fill up words and vectors, and scale each vector of sums."""
+    lanes, group, _ = integer.tile_shape(isa)
+    taken, vectors = weights // prod(window.kernel) // y[1], groups * -(-y[1] // groups // lanes)
+    products = _positions(window, x, y) * prod(window.kernel) * (taken + -taken % group) * vectors
+    return products / integer.tile_speed(isa) + SCALING_SLOTS * prod(y) // y[1] * vectors + weights / SLOT_BYTES
+
+
+def float_is_faster(isa: Isa, plain: Conv, window: Window, x: Shape, weights: Tensor, y: Shape) -> bool:
+    """Floats have Winograd, forms that fill the lanes of narrow layers, and on some CPUs the wider vectors.
+
+    Either way the input is rounded first. Integers win a near tie, since their weights take less memory.
+    """
+    products, nbytes = _positions(window, x, y) * weights.size / isa.lanes, 4 * weights.size
+    if plain.suits_winograd(window, weights, y):
+        products, nbytes = products / WINOGRAD_GAINS[len(window.kernel)], 4 * nbytes
+    return 1.1 * (products + nbytes / SLOT_BYTES) < _integer_slots(isa, window, x, y, plain.groups, weights.size)
 
 
 class IntegerConv(Operator):
     """Its inputs are a `Layer`'s. The weights are constant, with a scale and a zero point for each output channel.
 
-    `holds` says that x lies on its grid already.
+    `holds` says that x lies on its grid already, and `then` lists functions to apply to each element of the result.
     """
 
     names = ("weebill.IntegerConv", "weebill.IntegerConvTranspose")
-    attributes = {**ConvTranspose.attributes, "holds": False}
+    attributes = {**ConvTranspose.attributes, "then": (), "holds": False}
     arity = (5, 8)
     packs = (3,)
     takes_pending = True
@@ -100,33 +126,39 @@ class IntegerConv(Operator):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         kind = ConvTranspose if node.op.endswith("Transpose") else Conv
-        attrs = {name: value for name, value in node.attrs.items() if name != "holds"}
+        attrs = {name: value for name, value in node.attrs.items() if name in ConvTranspose.attributes}
         self.plain = kind(Node(kind.__name__, node.inputs[:2], node.outputs, attrs, node.name))
         self._floats: Tensor | None = None
 
-    def plan(self, builder: Builder, *inputs: Any) -> "Tensor | list[Tensor]":
+    def plan(self, builder: Builder, *inputs: Any) -> Tensor:
         layer = Layer(*inputs)
         x, factors = with_factors(builder, layer.x, layer.factors, 1)
-        layer = layer._replace(x=x, factors=factors)
-        window, shape = self.plain.geometry(
-            x.shape, layer.weights.shape, None if layer.bias is None else layer.bias.shape
-        )
-        if _fits_kernel(x, window, shape) and (
-            layer.zero.value is None or not float_is_faster(builder, self.plain, layer, window, shape)
+        layer, weights = layer._replace(x=x, factors=factors), layer.weights
+        window, shape = self.plain.geometry(x.shape, weights.shape, layer.bias.shape if layer.bias else None)
+        is_static = layer.zero.value is not None
+        if not _fits_kernel(x, window, shape) or (
+            is_static and float_is_faster(builder.isa, self.plain, window, x.shape, weights, shape)
         ):
-            return _convolve(builder, layer, window, shape, self.plain.groups, self.attrs["holds"])
-        if factors is not None:
-            x = arithmetic(builder, MUL, x, factors)
-        if not self.attrs["holds"]:
-            x = self._on_grid(builder, x, *inputs[1:3])
-        return self.plain.plan(builder, x, self._dequantized(layer, window), layer.bias)
+            planned = self.plain.plan(
+                builder, self._on_grid(builder, layer), self._dequantized(layer, window), layer.bias
+            )
+            y = planned[0] if isinstance(planned, list) else planned
+        else:
+            y = _convolve(builder, layer, window, shape, self.plain.groups, self.attrs["holds"])
+        for function in self.attrs["then"]:
+            y = apply(builder, y, function)
+        return y
 
-    @staticmethod
-    def _on_grid(builder: Builder, x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-        if scale.value is None or zero.value is None:
-            return convert(builder, convert(builder, x, zero.dtype, scale, zero), FLOAT, scale, zero)
-        low, high = code_range(zero.dtype)
-        return requantize(builder, x, (scale.data.item(), low - zero.data.item(), high - zero.data.item()))
+    def _on_grid(self, builder: Builder, layer: Layer) -> Tensor:
+        """The floats that the input's codes stand for."""
+        x, scale, zero, factors = *layer[:3], layer.factors
+        if self.attrs["holds"]:
+            return x
+        if is_image(x) and scale and scale.value is not None and zero.value is not None:
+            low, high = (end - zero.data.item() for end in code_range(zero.dtype))
+            return requantize_image(builder, x, (scale.data.item(), low, high), None, factors)
+        x = x if factors is None else arithmetic(builder, MUL, x, factors)
+        return convert(builder, convert(builder, x, zero.dtype, scale, zero), FLOAT, scale, zero)
 
     def _dequantized(self, layer: Layer, window: Window) -> Tensor:
         """The weights as floats, made once."""

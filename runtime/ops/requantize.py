@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from .._kernels import grid as kernels
+from .._kernels import lines
 from ..builder import Builder
 from ..graph import Array
 from ..tensor import FLOAT, Tensor
@@ -34,14 +35,21 @@ def as_floats(builder: Builder, x: Tensor) -> Tensor:
     return y
 
 
+def requantize_image(
+    builder: Builder, x: Tensor, grid: Grid, table: Tensor | None = None, factors: Tensor | None = None
+) -> Tensor:
+    """As a stage of a chain, which can first multiply each channel by a factor."""
+    chain = x.pending
+    if not isinstance(chain, Chain) or chain.stage_count >= MOST_STAGES:
+        chain = loading_chain(builder, x)
+    chain.append(Stage(lines.Requantize, LinkSpec(0, x.shape[1], grid), table, factors))
+    return chain.tensor(x.shape)
+
+
 def requantize(builder: Builder, x: Tensor, grid: Grid, table: Tensor | None = None) -> Tensor:
     x = as_floats(builder, x)
     if is_image(x) and _is_channels_last(x):
-        chain = x.pending
-        if not isinstance(chain, Chain) or chain.stage_count >= MOST_STAGES:
-            chain = loading_chain(builder, x)
-        chain.append(Stage(kernels.RequantizeLink, LinkSpec(0, x.shape[1], grid), table))
-        return chain.tensor(x.shape)
+        return requantize_image(builder, x, grid, table)
     x = without_gaps(builder, x)
     y = builder.new(FLOAT, x.shape, x.order())
     if x.size:

@@ -11,9 +11,10 @@ MOST_FUNCTIONS = 8
 
 
 def attach_functions(graph: Rewriter) -> None:
-    for conv in graph.nodes("Conv", "ConvTranspose"):
-        weights = graph.constants.get(conv.inputs[1]) if len(conv.inputs) > 1 else None
-        if weights is None or weights.dtype != FLOAT or len(conv.outputs) != 1 or "then" in conv.attrs:
+    for conv in graph.nodes("Conv", "ConvTranspose", "weebill.IntegerConv", "weebill.IntegerConvTranspose"):
+        integer = "Integer" in conv.op
+        weights = graph.constants.get(conv.inputs[3 if integer else 1]) if len(conv.inputs) > 1 else None
+        if weights is None or not (integer or weights.dtype == FLOAT) or len(conv.outputs) != 1 or "then" in conv.attrs:
             continue
         functions: list[Function] = []
         last = conv
@@ -25,4 +26,5 @@ def attach_functions(graph: Rewriter) -> None:
             last = reader
         if functions:
             attrs = {**conv.attrs, "then": tuple(functions)}
-            graph.replace(last, Node(f"weebill.{conv.op}", conv.inputs, last.outputs, attrs, conv.name))
+            op = conv.op if integer else f"weebill.{conv.op}"
+            graph.replace(last, Node(op, conv.inputs, last.outputs, attrs, conv.name))

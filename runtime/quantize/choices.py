@@ -11,6 +11,8 @@ from .report import LayerReport
 
 THIN = 8
 """Fewer channels than this to sum over gain nothing from integer products, or from blocks of int4."""
+LEAST_REUSE = 20
+"""With fewer products than this for each float that it reads or writes, a layer waits for memory, not for them."""
 SIZE_WORTH = 2.0
 """Saving a share of the weights' bytes is worth this many times as much as speeding up that share of the products."""
 
@@ -68,7 +70,7 @@ def ladders(
         for each in found
         if isinstance(each, Layer) and (mode == "static" or (mode == "dynamic" and each.is_matrix))
     ]
-    thick = [layer for layer in able if layer.group_channels >= THIN]
+    thick = [layer for layer in able if layer.group_channels >= THIN and layer.reuse >= LEAST_REUSE]
     if sum(work[layer] for layer in thick) <= sum(work[layer] for layer in able) / 4:
         thick = able
     heavy = _bulk({layer: work[layer] for layer in thick}, 0.998)

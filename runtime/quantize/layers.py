@@ -45,6 +45,12 @@ class Layer(Weights):
         first //= groups
         outputs, self.group_channels = (first, second) if inputs_last else (second, first)
         self.channels = groups * self.group_channels
+        steps = prod(node.attrs.get("strides") or ())
+        taken, given = (
+            (self.channels * steps, outputs * groups) if inputs_last else (self.channels, outputs * groups * steps)
+        )
+        self.reuse = values.size / max(taken + given, 1)
+        """Its products for each float that it reads or writes."""
         self.taps = prod(kernel) if node.op == "Conv" and prod(kernel) <= BLOCK else 1
         run = max(size for size in range(1, BLOCK // self.taps + 1) if self.group_channels % size == 0)
         self.block_size = run * self.taps

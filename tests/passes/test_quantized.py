@@ -1,5 +1,7 @@
 """Quantized graphs after their passes, against the same graphs node by node."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -11,8 +13,11 @@ from weebill.model import Model
 from weebill.onnx.reader import read_model
 from weebill.onnx.types import INT4
 from weebill.ops import integer_conv
+from weebill.ops.conv import Conv
 from weebill.passes import REQUIRED, optimize
 from weebill.passes.normalize import normalize
+from weebill.tensor import Tensor
+from weebill.weights import Weights
 
 F = np.float32
 
@@ -190,3 +195,44 @@ def test_errors_name_the_layer(rng):
         net.nodes[-1].name, feed = "head", {"x": normal(rng, 1, 5, 7)}
         with pytest.raises(weebill.InputError, match=f"head.*{message}"):
             run(build(net.nodes, feed, net.nodes[-1].outputs, net.constants), feed)
+
+
+def test_a_function_after_upsampled_parts_reaches_them_all(rng):
+    net = Net(rng)
+    image = net.add("MaxPool", "x", kernel_shape=[2, 2])
+    joined = net.add("Concat", net.grid(image, 0.1), net.grid(image, 0.03), axis=1)
+    net.add("Relu", net.add("Resize", joined, "", F([1, 1, 2, 2])))
+    net.check(normal(rng, 1, 5, 6, 7), tolerance=0)
+
+
+@pytest.mark.parametrize("channels", [5, 16, 24, 50, 100, 130])
+def test_factors_with_a_unit_scale_as_our_quantizer_writes_them(isa, arithmetic, rng, channels):
+    net = Net(rng)
+    joined = net.add("Concat", "x", net.add("Relu", "x"), axis=1)
+    source = net.grid(net.add("Mul", joined, rng.uniform(5, 90, (2 * channels, 1, 1)).astype(F)), 1)
+    net.add("Conv", source, net.weights((9, 2 * channels, 3, 3), 0), pads=[1] * 4)
+    assert "multiply" not in net.check(normal(rng, 1, channels, 14, 17))
+
+
+@pytest.mark.parametrize(
+    ("lanes", "tile", "speed", "in_float"),
+    [
+        (8, (8, 2, 2), 1.5, {"3x3", "wide 3x3", "narrow"}),  # avx2
+        (16, (8, 2, 2), 1.5, {"1x1", "3x3", "wide 3x3", "narrow"}),  # avx512
+        (16, (16, 4, 3), 4, {"narrow"}),  # avx512vnni
+        (4, (4, 2, 3), 1, {"3x3", "wide 3x3", "narrow"}),  # neon
+        (4, (4, 4, 3), 4, set()),  # neondot
+    ],
+)
+def test_which_layers_each_kind_of_cpu_runs_in_float(lanes, tile, speed, in_float, monkeypatch):
+    monkeypatch.setattr(integer_conv, "integer", SimpleNamespace(tile_shape=lambda _: tile, tile_speed=lambda _: speed))
+    layers = {"1x1": (192, 192, 1, 40), "3x3": (24, 96, 3, 80), "wide 3x3": (128, 128, 3, 28), "narrow": (2, 96, 1, 80)}
+    found = set()
+    for name, (given, taken, kernel, side) in (layers | {"few pixels": (512, 512, 3, 3)}).items():
+        conv, x = Conv(node("Conv", "x w", "y", pads=[kernel // 2] * 4)), (1, taken, side, side)
+        weights = Tensor(np.dtype(np.int8), (given, taken, kernel, kernel))
+        weights.weights = Weights(np.zeros(weights.shape, np.int8))
+        window, y = conv.geometry(x, weights.shape, None)
+        if integer_conv.float_is_faster(SimpleNamespace(lanes=lanes), conv, window, x, weights, y):
+            found.add(name)
+    assert found == in_float

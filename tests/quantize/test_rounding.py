@@ -2,10 +2,17 @@ import numpy as np
 import pytest
 
 from tests.quantize.models import relative_error
-from tests.support import node, normal, run_op
-from weebill.quantize.calibration import Statistics
+from tests.support import graph, node, normal, run_op
+from weebill.model import Model
+from weebill.quantize.calibration import Statistics, observed
 from weebill.quantize.layers import Layer
 from weebill.quantize.rounding import input_code, weight_code
+
+
+def observe(layer, x):
+    statistics = Statistics(layer)
+    Model(observed(graph([layer.node], {"x": x}, "y", {"w": layer.values}), [statistics])).run({"x": x})
+    return statistics
 
 
 @pytest.mark.parametrize(
@@ -30,8 +37,7 @@ def test_moments_give_the_energy_of_the_layers_output(rng):
     attrs = {"pads": [2, 1, 2, 1], "dilations": [2, 1], "group": 2}
     layer = Layer(node("Conv", "x w", "y", **attrs), normal(rng, 6, 4, 3, 3))
     x = normal(rng, 2, 8, 7, 9) + 1
-    statistics = Statistics(layer)
-    statistics.add(x)
+    statistics = observe(layer, x)
     blocks = layer.to_blocks(layer.values)
     y = run_op("Conv", x, layer.values, **attrs)
     assert (blocks * (statistics.moments @ blocks)).sum() == pytest.approx(np.square(y).sum(), rel=1e-4)
@@ -42,8 +48,7 @@ def test_compensated_rounding_beats_the_nearest_code_on_new_inputs(rng):
     mixing = normal(rng, 8, 64)
     seen, new = (normal(rng, 500, 8) @ mixing + 0.1 * normal(rng, 500, 64) for _ in range(2))
     layer = Layer(node("MatMul", "x w", "y"), normal(rng, 64, 20))
-    statistics = Statistics(layer)
-    statistics.add(seen)
+    statistics = observe(layer, seen)
     nearest, compensated = (
         relative_error(new @ np.multiply(*weight_code(layer, 8, known)), new @ layer.values)
         for known in (None, statistics)
@@ -53,9 +58,8 @@ def test_compensated_rounding_beats_the_nearest_code_on_new_inputs(rng):
 
 @pytest.mark.parametrize("shift", [-9, -3, 0, 3, 9])
 def test_no_calibrated_value_is_clipped(shift, rng):
-    statistics = Statistics(Layer(node("MatMul", "x w", "y"), normal(rng, 16, 4)))
     x = (normal(rng, 100, 16) + shift) * np.logspace(-2, 2, 16, dtype=np.float32)
-    statistics.add(x)
+    statistics = observe(Layer(node("MatMul", "x w", "y"), normal(rng, 16, 4)), x)
     multipliers, zero_point = input_code(statistics)
     codes = np.rint(x * multipliers) + zero_point
     assert 0 <= min(codes.min(), zero_point) <= max(codes.max(), zero_point) <= 255
