@@ -33,7 +33,7 @@ cdef class Attention(Kernel):
     def __init__(
         self, Isa isa, tuple shape, tuple strides, tuple sizes, tuple widths, float scale, tuple kinds, bint clears_nan
     ):
-        cdef Py_ssize_t index, tile
+        cdef Py_ssize_t index, tile, tiles
         self.tiles = find_tiles(isa)
         self.heads = make_nest(self, shape, strides, ATTENDED)
         self.rows, self.depth, self.length, self.columns = sizes
@@ -49,7 +49,9 @@ cdef class Attention(Kernel):
 
         tile = self.tiles.gemm.rows[self.value_width // isa.lanes - 1]
         tile *= 1 if tile % self.tiles.gemm.rows[self.key_width // isa.lanes - 1] == 0 else 2
-        self.down = ceil_div(self.rows, max(2 * tile, SCORE_FLOATS // self.length // tile * tile))
+        # Keys and values that do not stay in the cache are read once a task, so their tasks are longer.
+        tiles = 6 if 8.0 * self.length * (self.depth + self.columns) > isa.cache_bytes else 2
+        self.down = ceil_div(self.rows, max(tiles * tile, SCORE_FLOATS // self.length // tile * tile))
         self.block_rows = min(self.rows, round_up(ceil_div(self.rows, self.down), tile))
         self.down = ceil_div(self.rows, self.block_rows)
         self.tasks = self.heads.size * self.down

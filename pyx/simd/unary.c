@@ -34,6 +34,37 @@ INLINE vec gelu_1(vec x) {
     return x;
 }
 
+#define LARGEST_ANGLE 16384.0f /* up to here, the products with the first three parts of pi are exact */
+
+/* sin(x), or with a `quarter` of 1/2, cos(x): plus or minus the sine of x's distance from the nearest zero. */
+INLINE vec sine(vec x, vec quarter) {
+    vec whole = v_add(v_fma(x, v_splat(0.318309886f), quarter), v_splat(ROUNDER));
+    vec turns = v_sub(v_sub(whole, v_splat(ROUNDER)), quarter);
+    const float parts[] = {3.140625f, 0.0009613037109375f, 6.3478946685791016e-6f, 1.98418704e-9f};
+    EACH(i, 4) x = v_fnma(turns, v_splat(parts[i]), x);
+    vec square = v_mul(x, x);
+    x = v_fma(v_mul(x, square), POLYNOMIAL(square, 2.6049602e-6f, -1.98092513e-4f, 0.00833306175f, -0.166666594f), x);
+    /* Adding to the sign bit flips it, after an odd number of half turns. */
+    return i_as_float(i_add(v_bits(x), i_shift_left(v_bits(whole), 31)));
+}
+
+static void sines(float *y, const float *from, ptrdiff_t count, int cosine) {
+    const vec quarter = v_splat(cosine ? 0.5f : 0.0f), largest = v_splat(LARGEST_ANGLE);
+    vec beyond = v_zero();
+    for (ptrdiff_t i = 0; i < count; i += VL)
+        beyond = v_if_less(v_abs(v_load_upto(from + i, count - i)), largest, beyond, largest);
+    const int rare = v_total(beyond) > 0;
+    for (ptrdiff_t i = 0; i < count; i += VL) {
+        const vec x = v_load_upto(from + i, count - i);
+        v_store_upto(y + i, sine(x, quarter), count - i);
+        if (!rare) continue;
+        float angles[VL];
+        v_store(angles, x);
+        for (int lane = 0; lane < VL && i + lane < count; lane++)
+            if (!(fabsf(angles[lane]) < LARGEST_ANGLE)) y[i + lane] = cosine ? cosf(angles[lane]) : sinf(angles[lane]);
+    }
+}
+
 #define MAP(result)                                  \
     for (; i < count; i += VL) {                     \
         vec x = v_load_upto(from + i, count - i);    \
@@ -77,6 +108,8 @@ static void row(int kind, float *y, const float *from, ptrdiff_t count, float fi
     case UNARY_FLOOR: MAP(round_down(x));
     case UNARY_CEIL: MAP(v_mul(round_down(v_mul(x, v_splat(-1.0f))), v_splat(-1.0f)));
     case UNARY_ROUND: MAP(v_nearest(x));
+    case UNARY_SIN:
+    case UNARY_COS: sines(y, from, count, kind == UNARY_COS);
     }
 }
 

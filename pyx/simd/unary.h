@@ -31,6 +31,8 @@ enum unary_kind {
     UNARY_FLOOR,
     UNARY_CEIL,
     UNARY_ROUND,
+    UNARY_SIN,
+    UNARY_COS,
 };
 
 struct unary_tiles {

@@ -17,7 +17,7 @@ from .expression import apply
 # What the unary tile computes, as in simd/unary.h. A tile's epilogue can do the first four itself.
 NONE, CLAMP, GATE, LEAKY = range(4)
 AFFINE, HARD_SIGMOID, SIGMOID, TANH, GELU, GELU_TANH, SWISH, MISH, ELU, SOFTPLUS, ERF, EXP, SQUARE = range(4, 17)
-SQRT, RECIPROCAL, LOG, ABS, SIGN, FLOOR, CEIL, ROUND = range(17, 25)
+SQRT, RECIPROCAL, LOG, ABS, SIGN, FLOOR, CEIL, ROUND, SIN, COS = range(17, 27)
 
 
 class Activation(NamedTuple):
@@ -95,8 +95,8 @@ _PLAIN: dict[str, tuple[Activation | None, Callable[[Array], Any], bool]] = {
     "Floor": (Activation(FLOOR), np.floor, False),
     "Ceil": (Activation(CEIL), np.ceil, False),
     "Round": (Activation(ROUND), np.rint, False),
-    "Sin": (None, np.sin, False),
-    "Cos": (None, np.cos, False),
+    "Sin": (Activation(SIN), np.sin, False),
+    "Cos": (Activation(COS), np.cos, False),
     "Atan": (None, np.arctan, False),
 }
 

@@ -10,8 +10,9 @@ from ..graph import Node, Shape
 from ..panels import panel_width
 from ..tensor import BOOL, FLOAT, Tensor, broadcast_shape, known
 from . import create
+from .activation import AFFINE
 from .base import REQUIRED, Operator
-from .expression import ADD, DIV, MUL, OVERRIDE, SUB, select
+from .expression import ADD, DIV, MUL, OVERRIDE, SUB, UNARY, Expression, select
 from .matmul import has_dense_rows, new_product, right_operand
 
 _KINDS = {"Add": ADD, "Sub": SUB, "Mul": MUL, "Div": DIV}
@@ -27,22 +28,24 @@ class Attention(Operator):
     names = ("weebill.Attention",)
     attributes = {"nodes": REQUIRED, "changes": REQUIRED}
     arity = (3, None)
+    takes_pending = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self.parts = [(create(part), [int(name) for name in part.inputs]) for part in self.attrs["nodes"]]
 
     def plan(self, builder: Builder, *inputs: Tensor) -> Tensor:
-        result = self._plan_kernel(builder, *inputs)
+        (q, q_scale), (k, k_scale) = (_unscaled(builder, x) for x in inputs[:2])
+        result = self._plan_kernel(builder, q_scale * k_scale, q, k, *map(builder.stored, inputs[2:]))
         if result is not None:
             return result
-        tensors = list(inputs)
+        tensors = [builder.stored(x) for x in inputs]
         for op, sources in self.parts:
             planned = op.plan(builder, *[tensors[source] for source in sources])
             tensors.append(builder.stored(planned[0] if isinstance(planned, list) else planned))
         return tensors[-1]
 
-    def _plan_kernel(self, builder: Builder, *inputs: Tensor) -> Tensor | None:
+    def _plan_kernel(self, builder: Builder, scale: float, *inputs: Tensor) -> Tensor | None:
         q, k, v = inputs[:3]
         if any(x.dtype != FLOAT or x.ndim < 2 or 0 in x.shape for x in (q, k, v)):
             return None
@@ -60,7 +63,7 @@ class Attention(Operator):
                 if source < len(inputs) and (inputs[source].dtype != dtype or not _fits(inputs[source].shape, scores)):
                     return None
 
-        scale, kinds = 1.0, []
+        kinds = []
         masks: list[Tensor] = []
         for op, sources in changes:
             given = [inputs[source] if source < len(inputs) else None for source in sources]
@@ -94,6 +97,16 @@ class Attention(Operator):
         )
         builder.step(kernel, *operands)
         return y
+
+
+def _unscaled(builder: Builder, x: Tensor) -> tuple[Tensor, float]:
+    """A stored tensor, and a factor that is pending on it. PyTorch scales the queries and the keys, not the scores."""
+    work = x.pending
+    if isinstance(work, Expression) and len(work.program) == 2:
+        code, kind, factor, shift = work.program[1]
+        if (code, kind, shift) == (UNARY, AFFINE, 0) and 1e-6 < abs(factor) < 1e6:
+            return work.leaves[0], factor
+    return builder.stored(x), 1.0
 
 
 def _fits(shape: Shape, whole: Shape) -> bool:

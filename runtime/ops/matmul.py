@@ -63,7 +63,9 @@ class Product(Extensible):
             return False
         addend = builder.stored(addend)
         if not has_dense_rows(addend):
-            return False
+            if addend.shape != shape:
+                return False
+            addend = builder.dense(addend)  # or the sum, and every later residual, would lie as awkwardly
         if is_bias:
             self.bias = addend
         else:

@@ -64,6 +64,8 @@ class Normalize(Operator):
         if not _has_kernel(x, scale, bias) or any(self.node.outputs[1:]):
             return self.plan_numpy(builder, x, scale, bias)
         axes = self.axes(x.ndim)
+        if any(stride == 1 and x.shape[axis] >= 16 for axis, stride in enumerate(x.strides) if axis not in axes):
+            return self._across(builder, axes, x, scale, bias)
         y, x, rows = as_rows(builder, x, axes)
         # What the kernel cannot take follows as elementwise work.
         scale_row = _as_row(scale, x.shape, axes)
@@ -73,6 +75,15 @@ class Normalize(Operator):
         if scale and not scale_row:
             y = combine(builder, MUL, y, scale)
         return combine(builder, ADD, y, bias) if bias and not bias_row else y
+
+    def _across(self, builder: Builder, axes: Shape, x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
+        """Where the innermost axis is kept, reductions across it spare a transposition there and another back."""
+        mean = reduced(builder, SUM, x, axes, mean=True) if self.attrs.get("centred", 1) else None
+        variance = reduced(builder, SQUARES, x, axes, mean=True, centre=mean)
+        y = x if mean is None else combine(builder, SUB, x, mean)
+        y = combine(builder, MUL, y, _inverse_deviation(builder, variance, self.attrs["epsilon"]))
+        y = y if scale is None else combine(builder, MUL, y, scale)
+        return y if bias is None else combine(builder, ADD, y, bias)
 
 
 def _as_row(x: Tensor | None, shape: Shape, axes: Sequence[int]) -> Tensor | None:

@@ -59,6 +59,12 @@ def test_whole_range(isa, op, attrs, reference):
     np.testing.assert_allclose(run_op(op, SWEEP, opset=24, **attrs), want, rtol=5e-7, atol=8e-7)
 
 
+@pytest.mark.parametrize(("op", "reference"), [("Sin", np.sin), ("Cos", np.cos)])
+def test_angles_of_many_turns(isa, rng, op, reference):
+    x = rng.uniform(-20000, 20000, 5001).astype(np.float32)
+    np.testing.assert_allclose(run_op(op, x), reference(x.astype(np.float64)), rtol=0, atol=3e-7)
+
+
 @cases
 def test_float64(rng, op, attrs, reference):
     x = np.abs(rng.standard_normal((2, 5))) if op in ("Log", "Sqrt") else rng.standard_normal((2, 5)) * 3

@@ -40,7 +40,16 @@ def is_fused(nodes, feed, outputs="y", opset=21):
 
 
 @pytest.mark.parametrize(
-    "sizes", [(1, 1, 1, 1), (1, 100, 16, 16), (7, 49, 15, 15), (70, 130, 8, 50), (33, 400, 4, 32), (17, 3, 70, 1, 1)]
+    "sizes",
+    [
+        (1, 1, 1, 1),
+        (1, 100, 16, 16),
+        (7, 49, 15, 15),
+        (70, 130, 8, 50),
+        (33, 400, 4, 32),
+        (60, 2000, 40, 40),
+        (17, 3, 70, 1, 1),
+    ],
 )
 def test_sizes(isa, rng, sizes):
     feed = make_feed(rng, *sizes)
@@ -109,3 +118,11 @@ def test_it_pickles(rng):
     feed = make_feed(rng)
     model = weebill.load(build(attention("Div . c"), feed, "y", CONSTANTS))
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).run(feed)["y"], model.run(feed)["y"])
+
+
+@pytest.mark.parametrize("changes", ["", "Add . more"])
+def test_scaled_queries_and_keys(rng, changes):
+    feed, nodes = make_feed(rng), attention(changes)
+    nodes[3:4] = [node("Mul", "qt c", "qs"), node("Mul", "c kt", "ks"), node("MatMul", "qs ks", "s0")]
+    assert is_fused(nodes, feed) == (not changes)
+    assert changes or "elementwise" not in kernels_of(build(nodes, feed, "y", CONSTANTS), feed)

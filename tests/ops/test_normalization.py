@@ -28,6 +28,12 @@ def test_layer_axes_and_broadcast_parameters(rng, order, axis, shape):
     assert_close(got, standard(x, tuple(range(axis % 4, 4)), 0.5) * scale + bias)
 
 
+def test_layer_across_the_innermost_axis(isa, rng):
+    x, scale, bias = normal(rng, 2, 37, 50) + 100, normal(rng, 50), normal(rng, 50)
+    got = run_on_views("LayerNormalization", x, scale, bias, orders=[(0, 2, 1)])
+    assert_close(got, standard(x, 2) * scale + bias, 5e-5)
+
+
 def test_layer_statistics(rng):
     x = normal(rng, 3, 8)
     y, mean, factor = run_op("LayerNormalization", x, np.ones(8, np.float32), outputs=3)

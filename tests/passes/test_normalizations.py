@@ -35,7 +35,8 @@ def test_fused(rng, text):
 
 
 def test_other_axes_and_parameters(rng):
-    assert "normalize" in check(rng, LAYER.replace("last", "middle") + "Mul n column > s; Add s row > y")
+    across = check(rng, LAYER.replace("last", "middle") + "Mul n column > s; Add s row > y")
+    assert across == ["reduce", "reduce", "elementwise", "elementwise"]
     assert check(rng, LAYER + "Mul n column > s; Add s row > y") == ["normalize", "elementwise"]
 
 
