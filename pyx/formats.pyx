@@ -10,11 +10,9 @@ from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, 
 from weebill.errors import InputError
 
 
-cdef extern from "half.h" nogil:
-    float wb_from_half(uint16_t half)
-    uint16_t wb_to_half(float x)
-
 cdef extern from "formats.h" nogil:
+    enum: GROUP_ROWS
+
     struct Lookups "lookups":
         const uint8_t* table
         Py_ssize_t rows, stride, columns
@@ -25,8 +23,8 @@ cdef extern from "formats.h" nogil:
 
     struct RowwiseTiles "rowwise_tiles":
         void (*widen)(float*, const uint16_t*, Py_ssize_t) noexcept nogil
-        void (*bounds)(float*, float*, const float*, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
-        void (*encode)(
+        int (*bounds)(float*, float*, const float*, Py_ssize_t, Py_ssize_t, Py_ssize_t, int) noexcept nogil
+        Py_ssize_t (*encode)(
             uint8_t*, Py_ssize_t, const float*, Py_ssize_t, Py_ssize_t, Py_ssize_t, int, float*, float*, Py_ssize_t
         ) noexcept nogil
         Py_ssize_t (*decode)(float*, const uint8_t*, Py_ssize_t, Py_ssize_t, Py_ssize_t, int) noexcept nogil

@@ -5,7 +5,7 @@ from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from libc.stdint cimport uint32_t
 from libc.string cimport memcmp
 
-from weebill._kernels.stream cimport Kernel
+from weebill._kernels.stream cimport Call, Kernel, Operand
 
 import numpy
 
@@ -19,7 +19,12 @@ include "ndarray.pxi"
 cdef extern from "Python.h":
     int PyList_SetSlice(list items, Py_ssize_t start, Py_ssize_t stop, PyObject* others) except -1
 
+cdef extern from "machine.h" nogil:
+    const uint32_t WB_FLUSH
+    uint32_t wb_float_flags()
+
 cdef enum:
+    MOST_OPERANDS = 8
     SLOTS = 512  # a shortcut takes about a kilobyte, and replaces the one in its slot
     KEY_WORDS = 48
     ALIGNED = 0x100  # NumPy's flags
@@ -36,9 +41,12 @@ cdef class Shortcut:
     cdef object held  # the objects whose addresses are in the key, so that no others can take them
     cdef Kernel kernel
     cdef object shape, dtype
+    cdef Py_ssize_t[MOST_OPERANDS] spans
 
 
 cdef double WORTH_THREADS = 25e3  # below this cost, to find the default thread count would be a waste
+cdef double WORTH_RELEASING = 2e3  # the GIL
+cdef double WORTH_A_STREAM = 1e5
 cdef object empty = numpy.empty, current_isa = streams.current_isa
 cdef list shortcuts = [None] * SLOTS
 
@@ -72,6 +80,50 @@ cdef int run(Kernel kernel, threads, tuple arguments) except -1:
     return 0
 
 
+cdef bint run_here(Shortcut shortcut, threads, result, tuple inputs) except -1:
+    """Run a short kernel that needs nothing of a stream, and return whether that worked. It saves half a microsecond."""
+    cdef Kernel kernel = shortcut.kernel
+    cdef Operand[MOST_OPERANDS] operands
+    cdef Call call = Call(&operands[0], 1, Operand(NULL, 0), False)
+    cdef bint done
+    if kernel.scratch_bytes or not kernel.exact or wb_float_flags() & WB_FLUSH:
+        return False
+    if threads is not None and (type(threads) is not int or threads < 1):
+        return False
+    if kernel.cost >= WORTH_THREADS and (threads != 1 or kernel.cost >= WORTH_A_STREAM):
+        return False
+    operands[0] = Operand(fields(result).data, shortcut.spans[0])
+    for array in inputs:
+        operands[call.count] = Operand(NULL, shortcut.spans[call.count])
+        if type(array) is bytes:
+            operands[call.count].data = array
+        elif array is not None:
+            operands[call.count].data = fields(array).data
+        call.count += 1
+    if kernel.cost < WORTH_RELEASING:
+        return run_tasks(kernel, &call)
+    with nogil:
+        done = run_tasks(kernel, &call)
+    return done
+
+
+cdef bint run_tasks(Kernel kernel, const Call* call) noexcept nogil:
+    cdef Py_ssize_t index
+    for index in range(kernel.tasks):
+        if kernel.task(call, index):
+            return False
+    return True
+
+
+cdef Py_ssize_t span(array) except -1:
+    """The bytes from the first element of None, bytes or an array to its end."""
+    if not fields(array):
+        return len(array or b"")
+    if not array.size:
+        return 0
+    return array.itemsize + sum([(size - 1) * max(0, stride) for size, stride in zip(array.shape, array.strides)])
+
+
 def call(function, tuple inputs, tuple options, out, threads):
     """Return the result of `function(*inputs, *options, out, threads)`, at best without calling it.
 
@@ -87,7 +139,8 @@ def call(function, tuple inputs, tuple options, out, threads):
         if out is None or suits(out, shortcut.shape, shortcut.dtype, inputs):
             try:
                 result = empty(shortcut.shape, shortcut.dtype) if out is None else out
-                run(shortcut.kernel, threads, (shortcut.kernel, result) + inputs)
+                if not run_here(shortcut, threads, result, inputs):
+                    run(shortcut.kernel, threads, (shortcut.kernel, result) + inputs)
                 return result
             except (InputError, MemoryError):
                 pass
@@ -97,6 +150,9 @@ def call(function, tuple inputs, tuple options, out, threads):
         shortcut = Shortcut()
         shortcut.key, shortcut.held = key, held
         shortcut.kernel, shortcut.shape, shortcut.dtype = kernel, result.shape, result.dtype
+        shortcut.spans[0] = result.nbytes
+        for index, array in enumerate(inputs):
+            shortcut.spans[1 + index] = span(array)
         shortcuts[slot] = shortcut
     return result
 
@@ -125,7 +181,7 @@ cdef int find_slot(Key* key, function, isa, tuple inputs, tuple options) except 
                 add(key, x.shape[index], x.strides[index])
         else:
             return -1
-    if key.count > KEY_WORDS:
+    if key.count > KEY_WORDS or len(inputs) >= MOST_OPERANDS:
         return -1
     for index in range(key.count):
         mixed = (mixed + (mixed >> 15) + key.words[index]) * 0x9e3779b1U

@@ -59,8 +59,9 @@ cdef class QuantizePerChannel(ChannelKernel):
         cdef const float[::1] w = floats(call.operands[3])
         cdef Py_ssize_t row, start = channel * self.inner
         cdef float run_low, run_high, scale, zero, low = 0, high = 0
+        cdef bint mixed = True
         for row in range(self.outer):
-            self.rows.bounds(&run_low, &run_high, &w[row * self.stride + start], 0, 1, self.inner)
+            mixed = self.rows.bounds(&run_low, &run_high, &w[row * self.stride + start], 0, 1, self.inner, mixed)
             if not (isfinite(run_low) and isfinite(run_high)):
                 return False
             low, high = min(low, run_low), max(high, run_high)

@@ -1,7 +1,6 @@
 # What the formats that treat each row on its own have in common.
 
 cdef enum:
-    GROUP_ROWS = 32
     GROUP_ELEMENTS = 2048
 
 # Why a row cannot be packed. A failure's code is FAULTS * row + fault.
@@ -38,13 +37,15 @@ cdef class RowQuantizer(RowKernel):
     Each step runs over the whole group, so that the divisions and reductions of short rows overlap.
     """
 
-    cdef Py_ssize_t group_rows
+    cdef Py_ssize_t group_rows, ahead
     cdef bint half
 
     def __init__(self, Isa isa, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t stride, int bits, bint half):
         RowKernel.__init__(self, isa, rows, columns, stride, bits)
         self.half = half
         self.group_rows = max(1, min(GROUP_ROWS, GROUP_ELEMENTS // max(1, columns)))
+        if not half and 4.0 * rows * columns > 2 * isa.cache_bytes:
+            self.ahead = <size_t>4 * stride * self.group_rows * (2 if columns < 8192 else 1)
         self.scratch_bytes = <object>(self.group_rows * columns) * 4 * half
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
@@ -52,9 +53,10 @@ cdef class RowQuantizer(RowKernel):
         cdef float[::1] widened = floats(call.scratch)
         cdef Py_ssize_t row, failure, stop = min(self.rows, (index + 1) * self.task_rows)
         cdef Group group
+        cdef bint mixed = True
         group.first, group.x = index * self.task_rows, NULL
         group.stride = self.columns if self.half else self.stride
-        group.ahead = 0 if self.half else <size_t>4 * self.stride * self.group_rows * (2 if self.columns < 8192 else 1)
+        group.ahead = self.ahead
         while group.first < stop:
             group.count = min(self.group_rows, stop - group.first)
             if not self.columns:
@@ -71,7 +73,9 @@ cdef class RowQuantizer(RowKernel):
                         )
                 else:
                     group.x = <const float*>&source[4 * group.first * self.stride]
-                self.tiles.bounds(group.low, group.high, group.x, group.stride, group.count, self.columns)
+                mixed = self.tiles.bounds(
+                    group.low, group.high, group.x, group.stride, group.count, self.columns, mixed
+                )
             row = self.pack(call, &group)
             if row < group.count:
                 failure = TOO_LARGE if isfinite(group.low[row]) and isfinite(group.high[row]) else NOT_FINITE

@@ -15,6 +15,7 @@ INLINE ivec u_round(vec x) { return _mm256_cvtps_epi32(x); }
 
 INLINE vec v_fused(vec code, vec scale, vec bias) { return v_fma(code, scale, bias); }
 INLINE vec v_load_halves(const uint16_t *p) { return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i_u *)p)); }
+INLINE void v_store_halves(uint16_t *p, vec x) { _mm_storeu_si128((__m128i_u *)p, _mm256_cvtps_ph(x, 0)); }
 INLINE void v_splat_halves(const uint8_t *p, vec *first, vec *second) {
     vec pairs = _mm256_cvtph_ps(_mm_set1_epi32(load_word(p, 4)));
     *first = _mm256_moveldup_ps(pairs), *second = _mm256_movehdup_ps(pairs);

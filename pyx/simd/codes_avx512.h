@@ -16,6 +16,7 @@ INLINE ivec u_round(vec x) { return _mm512_cvtps_epi32(x); }
 
 INLINE vec v_fused(vec code, vec scale, vec bias) { return v_fma(code, scale, bias); }
 INLINE vec v_load_halves(const uint16_t *p) { return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i_u *)p)); }
+INLINE void v_store_halves(uint16_t *p, vec x) { _mm256_storeu_si256((__m256i_u *)p, _mm512_cvtps_ph(x, 0)); }
 INLINE void v_splat_halves(const uint8_t *p, vec *first, vec *second) {
     vec pairs = _mm512_cvtph_ps(_mm256_set1_epi32(load_word(p, 4)));
     *first = _mm512_moveldup_ps(pairs), *second = _mm512_movehdup_ps(pairs);

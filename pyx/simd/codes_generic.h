@@ -31,6 +31,8 @@ INLINE vec v_fused(vec code, vec scale, vec bias) {
 INLINE vec v_load_halves(const uint16_t *p) {
     return (vec){wb_from_half(p[0]), wb_from_half(p[1]), wb_from_half(p[2]), wb_from_half(p[3])};
 }
+/* Rounds to nearest, ties to even. NaN becomes NaN or an infinity. */
+INLINE void v_store_halves(uint16_t *p, vec x) { ROLLED for (int i = 0; i < VL; i++) p[i] = wb_to_half(x[i]); }
 /* The two halves at p, each in all lanes. */
 INLINE void v_splat_halves(const uint8_t *p, vec *first, vec *second) {
     *first = v_splat(wb_from_half(load_word(p, 2))), *second = v_splat(wb_from_half(load_word(p + 2, 2)));

@@ -18,7 +18,9 @@ INLINE vec v_fused(vec code, vec scale, vec bias) { return v_fma(code, scale, bi
 #if defined(__aarch64__)
 INLINE ivec u_round(vec x) { return vcvtnq_s32_f32(x); }
 INLINE vec v_load_halves(const uint16_t *p) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p))); }
+INLINE void v_store_halves(uint16_t *p, vec x) { vst1_u16(p, vreinterpret_u16_f16(vcvt_f16_f32(x))); }
 #else
+INLINE void v_store_halves(uint16_t *p, vec x) { ROLLED for (int i = 0; i < VL; i++) p[i] = wb_to_half(x[i]); }
 /* The conversion truncates, so an addition rounds first: of 2^23 with x's sign, unless x is too large for a fraction. */
 INLINE ivec u_round(vec x) {
     ivec signed_shift = i_or(i_and(v_bits(x), i_splat(INT32_MIN)), v_bits(v_splat(0x1p23f)));

@@ -1,11 +1,13 @@
 /* The tiles of the packed formats in docs/formats.md. Each works on a few rows of n elements, which lie `stride`
- * elements apart. `ahead` is the distance in bytes to the input that will be needed next.
+ * elements apart. `ahead` is the distance in bytes to the input that will be needed next, or 0 if it is cached.
  */
 #ifndef WB_FORMATS_H
 #define WB_FORMATS_H
 
 #include <stddef.h>
 #include <stdint.h>
+
+enum { GROUP_ROWS = 32 }; /* the most that are encoded at a time */
 
 /* The lookups of one call of embedding_bag. */
 struct lookups {
@@ -20,11 +22,12 @@ struct lookups {
 
 struct rowwise_tiles {
     void (*widen)(float *y, const uint16_t *halves, ptrdiff_t n);
-    /* Each row's least and greatest element, with -0 below +0. A NaN ends up in one of the two. n > 0. */
-    void (*bounds)(float *low, float *high, const float *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n);
-    /* The codes of (x - bias[row]) * factor[row]. */
-    void (*encode)(uint8_t *y, ptrdiff_t y_stride, const float *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n,
-                   int bits, const float *bias, const float *factor, ptrdiff_t ahead);
+    /* Each row's least and greatest element, with -0 below +0. A NaN ends up in one of the two. n > 0. A row is read
+     * once if it is like the one before in having both signs or not, else twice: `mixed` and the result carry that on. */
+    int (*bounds)(float *low, float *high, const float *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n, int mixed);
+    /* Packs rows whose bounds are known. Returns the number done: it stops at one whose scale or bias is not finite. */
+    ptrdiff_t (*encode)(uint8_t *y, ptrdiff_t y_stride, const float *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n,
+                        int bits, const float *low, const float *high, ptrdiff_t ahead);
     /* Returns the number of rows done: it stops at one whose scale or bias is not finite. */
     ptrdiff_t (*decode)(float *y, const uint8_t *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n, int bits);
     /* Sums the rows of lookups first..stop, or takes their maximum, and divides. Returns `stop`, or else a lookup

@@ -10,37 +10,73 @@ static void widen(float *y, const uint16_t *halves, ptrdiff_t n) {
     ROLLED for (; i < n; i++) y[i] = wb_from_half(halves[i]);
 }
 
-/* Floats are compared by their bits, which loses neither a NaN, the sign of a zero nor a subnormal on any set. The
- * signed maximum is the greatest positive float, and the unsigned maximum the most negative one. Only a row of one
- * sign needs more: its other end is the unsigned minimum. */
-static void bounds(float *low, float *high, const float *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n) {
-    for (ptrdiff_t row = 0; row < rows; row++, x += stride) {
-        ivec last = v_bits(n >= VL ? v_load(x + n - VL) : v_load_padded(x, n, v_splat(x[0]))), up = last, down = last;
-        ptrdiff_t i = 0;
-        if (n >= 8 * VL) { /* a load across two lines takes twice as long */
-            up = u_signed_max(up, v_bits(v_load(x))), down = u_max(down, v_bits(v_load(x)));
-            i = VL - (uintptr_t)x / sizeof *x % VL;
-        }
-        for (; i + 2 * VL < n; i += 2 * VL) {
-            ivec a = v_bits(v_load(x + i)), b = v_bits(v_load(x + i + VL));
-            up = u_signed_max(up, u_signed_max(a, b)), down = u_max(down, u_max(a, b));
-        }
-        if (i + VL < n) up = u_signed_max(up, v_bits(v_load(x + i))), down = u_max(down, v_bits(v_load(x + i)));
-        int32_t top, bottom;
-        u_signed_largest(up, i_xor(down, i_splat(INT32_MIN)), &top, &bottom);
-        bottom ^= INT32_MIN;
-        if (top < 0 || bottom >= 0) {
-            for (i = 0; i + 2 * VL < n; i += 2 * VL)
-                last = u_min(last, u_min(v_bits(v_load(x + i)), v_bits(v_load(x + i + VL))));
-            if (i + VL < n) last = u_min(last, v_bits(v_load(x + i)));
-            int32_t nearest;
-            last = i_xor(last, i_splat(INT32_MAX));
-            u_signed_largest(last, last, &nearest, &nearest);
-            if (top < 0) top = nearest ^ INT32_MAX;
-            else bottom = nearest ^ INT32_MAX;
-        }
-        low[row] = wb_float(bottom), high[row] = wb_float(top);
+/* Floats are compared by their bits, which loses neither a NaN, the sign of a zero nor a subnormal on any set. One end
+ * of a row is its unsigned maximum. The other is its signed maximum if it has both signs, else its unsigned minimum. */
+INLINE ivec other_end(ivec a, ivec b, int mixed) { return mixed ? u_signed_max(a, b) : u_min(a, b); }
+
+/* Returns whether the row is as `mixed` supposes. */
+INLINE int bound_row(float *low, float *high, const float *x, ptrdiff_t n, int mixed) {
+    ivec far = v_bits(n >= VL ? v_load(x + n - VL) : v_load_padded(x, n, v_splat(x[0]))), other = far;
+    const float *end = x + n;
+    if (n >= 32 * VL) { /* a load across two lines takes twice as long */
+        far = u_max(far, v_bits(v_load(x))), other = other_end(other, v_bits(v_load(x)), mixed);
+        x += VL - (uintptr_t)x / sizeof *x % VL;
     }
+    for (; end - x >= 4 * VL; x += 4 * VL) {
+        ivec a = v_bits(v_load(x)), b = v_bits(v_load(x + VL));
+        ivec c = v_bits(v_load(x + 2 * VL)), d = v_bits(v_load(x + 3 * VL));
+        far = u_max(far, u_max(u_max(a, b), u_max(c, d)));
+        other = other_end(other, other_end(other_end(a, b, mixed), other_end(c, d, mixed), mixed), mixed);
+    }
+    UNROLL for (int i = 0; i < 3 * VL; i += VL) {
+        if (end - x <= i + VL) break;
+        far = u_max(far, v_bits(v_load(x + i))), other = other_end(other, v_bits(v_load(x + i)), mixed);
+    }
+    int32_t a, b, flip = mixed ? 0 : INT32_MAX;
+    u_signed_largest(i_xor(far, i_splat(INT32_MIN)), i_xor(other, i_splat(flip)), &a, &b);
+    a ^= INT32_MIN, b ^= flip;
+    *low = wb_float(mixed || a < 0 ? a : b), *high = wb_float(mixed || a < 0 ? b : a);
+    return mixed ? a < 0 && b >= 0 : (a ^ b) >= 0;
+}
+
+static int bounds(float *low, float *high, const float *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n, int mixed) {
+    for (ptrdiff_t row = 0;; mixed = !mixed) {
+        if (mixed)
+            while (row < rows && bound_row(low + row, high + row, x, n, 1)) row++, x += stride;
+        else
+            while (row < rows && bound_row(low + row, high + row, x, n, 0)) row++, x += stride;
+        if (row == rows) return mixed;
+    }
+}
+
+/* Whether the scale and the bias at p are finite: adding 1 to any other exponent reaches the sign. */
+INLINE int is_sound(const uint8_t *p, int bits) {
+    if (bits == 8) return !(((load_word(p, 8) & 0x7f8000007f800000) + 0x0080000000800000) & 0x8000000080000000);
+    return !((((uint32_t)load_word(p, 4) & 0x7c007c00) + 0x04000400) & 0x80008000);
+}
+
+/* Writes each row's scale and bias at y, and keeps its bias and factor. It stops at a row where they are not finite.
+ * The operators, unlike v_sub and v_div, are exact on armv7 too. */
+INLINE ptrdiff_t choose_scales(uint8_t *y, ptrdiff_t y_stride, ptrdiff_t rows, int bits, const float *low,
+                               const float *high, float *biases, float *factors) {
+    const vec top = v_splat((1 << bits) - 1);
+    float scales[GROUP_ROWS];
+    uint16_t half_scales[GROUP_ROWS], half_biases[GROUP_ROWS];
+    ROLLED for (ptrdiff_t row = 0; row < rows; row += VL) {
+        vec bias = v_load_upto(low + row, rows - row);
+        if (bits < 8) v_store_halves(half_biases + row, bias), bias = v_load_halves(half_biases + row);
+        vec span = v_load_upto(high + row, rows - row) - bias, scale = span / top;
+        if (bits < 8) v_store_halves(half_scales + row, v_if_less(v_abs(scale), v_splat(0x1.000002p-25f), v_splat(1), scale));
+        v_store(scales + row, scale), v_store(biases + row, bias);
+        v_store(factors + row, bits == 8 ? top / (span + v_splat(1e-8f)) : v_splat(1) / v_load_halves(half_scales + row));
+    }
+    ROLLED for (ptrdiff_t row = 0; row < rows; row++, y += y_stride) {
+        uint64_t both = bits == 8 ? wb_bits(scales[row]) | (uint64_t)wb_bits(biases[row]) << 32
+                                  : half_scales[row] | (uint32_t)half_biases[row] << 16;
+        if (!is_sound((const uint8_t *)&both, bits)) return row;
+        memcpy(y, &both, bits == 8 ? 8 : 4);
+    }
+    return rows;
 }
 
 /* n <= 4 * VL codes. A subnormal cannot change one: the factor is at most 255e8. */
@@ -54,31 +90,45 @@ INLINE void encode_block(uint8_t *y, const float *x, ptrdiff_t n, int bits, vec 
     b_store(y, codes, code_bytes(n, bits));
 }
 
-INLINE void encode_rows(uint8_t *y, ptrdiff_t y_stride, const float *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n,
-                        int bits, const float *biases, const float *factors, ptrdiff_t ahead) {
-    for (ptrdiff_t row = 0; row < rows; row++, x += stride, y += y_stride) {
+/* The same n <= 4 * VL columns of each row. */
+INLINE void encode_strip(uint8_t *y, ptrdiff_t y_stride, const float *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n,
+                         int bits, const float *biases, const float *factors, ptrdiff_t ahead) {
+    ROLLED for (ptrdiff_t row = 0; row < rows; row++, x += stride, y += y_stride)
+        fetch(x, ahead, 1), encode_block(y, x, n, bits, v_splat(biases[row]), v_splat(factors[row]));
+}
+
+INLINE ptrdiff_t encode_rows(uint8_t *y, ptrdiff_t y_stride, const float *x, ptrdiff_t stride, ptrdiff_t rows,
+                             ptrdiff_t n, int bits, const float *low, const float *high, ptrdiff_t ahead) {
+    float biases[GROUP_ROWS], factors[GROUP_ROWS];
+    rows = choose_scales(y + code_bytes(n, bits), y_stride, rows, bits, low, high, biases, factors);
+    const ptrdiff_t rest = (size_t)n % (4 * VL), whole = n - rest, next = (size_t)4 * rows * stride;
+    for (ptrdiff_t row = 0; whole && row < rows; row++) {
         vec bias = v_splat(biases[row]), factor = v_splat(factors[row]);
-        uint8_t *codes = y;
-        ptrdiff_t i = 0;
-        for (; i + 4 * VL <= n; i += 4 * VL, codes += VL / 2 * bits) {
-            fetch(x + i, ahead, 16 * VL), fetch_near(x + i, (size_t)4 * rows * stride, 16 * VL);
-            encode_block(codes, x + i, 4 * VL, bits, bias, factor);
+        const float *at = x + row * stride, *last = at + whole - 4 * VL;
+        uint8_t *codes = y + row * y_stride, *last_codes = codes + code_bytes(whole - 4 * VL, bits);
+        ptrdiff_t skew = -(uintptr_t)at / sizeof *at % VL;
+        if (whole >= 64 * VL && skew && skew * bits % 8 == 0) { /* aligned loads are worth one block more */
+            encode_block(codes, at, 4 * VL, bits, bias, factor);
+            at += skew, codes += skew * bits / 8;
         }
-        if (i < n) fetch(x + i, ahead, 1), encode_block(codes, x + i, n - i, bits, bias, factor);
+        for (; at < last; at += 4 * VL, codes += VL / 2 * bits) {
+            if (ahead) fetch(at, ahead, 16 * VL);
+            fetch_near(at, next, 16 * VL), encode_block(codes, at, 4 * VL, bits, bias, factor);
+        }
+        fetch_near(last, next, 16 * VL), encode_block(last_codes, last, 4 * VL, bits, bias, factor);
     }
+    y += code_bytes(whole, bits), x += whole;
+    if (rest == VL) encode_strip(y, y_stride, x, stride, rows, VL, bits, biases, factors, ahead);
+    else if (rest == 2 * VL) encode_strip(y, y_stride, x, stride, rows, 2 * VL, bits, biases, factors, ahead);
+    else if (rest) encode_strip(y, y_stride, x, stride, rows, rest, bits, biases, factors, ahead);
+    return rows;
 }
 
-static void encode(uint8_t *y, ptrdiff_t y_stride, const float *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n,
-                   int bits, const float *bias, const float *factor, ptrdiff_t ahead) {
-    if (bits == 8) encode_rows(y, y_stride, x, stride, rows, n, 8, bias, factor, ahead);
-    else if (bits == 4) encode_rows(y, y_stride, x, stride, rows, n, 4, bias, factor, ahead);
-    else encode_rows(y, y_stride, x, stride, rows, n, 2, bias, factor, ahead);
-}
-
-/* Whether the scale and the bias at p are finite: adding 1 to any other exponent reaches the sign. */
-INLINE int is_sound(const uint8_t *p, int bits) {
-    if (bits == 8) return !(((load_word(p, 8) & 0x7f8000007f800000) + 0x0080000000800000) & 0x8000000080000000);
-    return !((((uint32_t)load_word(p, 4) & 0x7c007c00) + 0x04000400) & 0x80008000);
+static ptrdiff_t encode(uint8_t *y, ptrdiff_t y_stride, const float *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n,
+                        int bits, const float *low, const float *high, ptrdiff_t ahead) {
+    return bits == 8   ? encode_rows(y, y_stride, x, stride, rows, n, 8, low, high, ahead)
+           : bits == 4 ? encode_rows(y, y_stride, x, stride, rows, n, 4, low, high, ahead)
+                       : encode_rows(y, y_stride, x, stride, rows, n, 2, low, high, ahead);
 }
 
 INLINE void load_trailer(const uint8_t *p, int bits, vec *scale, vec *bias) {

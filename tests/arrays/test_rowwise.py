@@ -46,6 +46,22 @@ def test_against_the_reference(isa, rng, bits):
 
 
 @BITS
+def test_long_rows_at_every_alignment_and_of_changing_signs(isa, rng, bits):
+    x = normal(rng, 16, 1091)
+    x[[0, 1, 5, 9]], x[[2, 7, 8]] = np.abs(x[:4]), -np.abs(x[:3])
+    x[5, -1], x[9, 0], x[7, 3] = -1, -0.0, 0
+    want = reference.quantize_rowwise(x, bits)
+    for _ in range(2):  # the second call takes the shortcut
+        assert_same(quantize_rowwise(guarded(x), bits, out=guarded(np.full_like(want, 0xAA))), want)
+
+
+def test_a_scale_that_rounds_to_no_half_becomes_one(isa):
+    limit = np.float32(3 * 2.0**-25)
+    x = np.float32([[0, np.nextafter(limit, np.float32(0))], [0, limit], [0, limit * 1.000001]])
+    assert reference.field(quantize_rowwise(x, 2), 1, np.float16).ravel().tolist() == [1, 1, 2.0**-24]
+
+
+@BITS
 def test_every_finite_half(isa, rng, bits):
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     halves = halves[np.isfinite(halves)]
@@ -53,7 +69,7 @@ def test_every_finite_half(isa, rng, bits):
         assert_same(quantize_rowwise(guarded(x), bits), reference.quantize_rowwise(x, bits))
 
 
-def test_bounds_are_rounded_to_halves_as_numpy_does(rng):
+def test_bounds_are_rounded_to_halves_as_numpy_does(isa):
     halves = np.arange(0x7BFF, dtype=np.uint16).view(np.float16).astype(np.float32)
     ties = (halves[:-1] + halves[1:]) / 2
     x = np.concatenate([ties, -ties, np.nextafter(ties, np.float32(0)), np.nextafter(ties, np.float32(1e9))])[:, None]
