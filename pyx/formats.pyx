@@ -19,7 +19,7 @@ cdef extern from "formats.h" nogil:
         const void* indices
         const float* weights
         Py_ssize_t count
-        int bits, index_bytes, maximum, ahead, far
+        int bits, index_bytes, maximum, ahead
 
     struct RowwiseTiles "rowwise_tiles":
         void (*widen)(float*, const uint16_t*, Py_ssize_t) noexcept nogil

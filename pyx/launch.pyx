@@ -81,7 +81,7 @@ cdef int run(Kernel kernel, threads, tuple arguments) except -1:
 
 
 cdef bint run_here(Shortcut shortcut, threads, result, tuple inputs) except -1:
-    """Run a short kernel that needs nothing of a stream, and return whether that worked. It saves half a microsecond."""
+    """Run a short kernel that needs nothing of a stream, and return whether that worked."""
     cdef Kernel kernel = shortcut.kernel
     cdef Operand[MOST_OPERANDS] operands
     cdef Call call = Call(&operands[0], 1, Operand(NULL, 0), False)

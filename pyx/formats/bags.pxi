@@ -32,9 +32,9 @@ cdef class EmbeddingBag(Kernel):
     ):
         self.tiles = <const RowwiseTiles*>isa.tiles("rowwise")
         # Rows that cannot stay in the caches from one call to the next need more requests under way.
-        cdef bint far = min(rows, count) * (stride + 64.0) > 2 * isa.cache_bytes
+        cdef bint far = min(rows, count) * (stride + 64.0) > 16 * isa.cache_bytes
         self.lookups = Lookups(
-            NULL, rows, stride, columns, NULL, NULL, count, bits, index_bytes, mode == "max", 48 if far else 16, far
+            NULL, rows, stride, columns, NULL, NULL, count, bits, index_bytes, mode == "max", 48 if far else 24
         )
         self.bags, self.offset_count, self.offset_bytes, self.mean = bags, offset_count, offset_bytes, mode == "mean"
         self.cost = (<double>count + bags) * (3 + 0.1 * columns)

@@ -3,36 +3,80 @@
 cdef enum:
     BLOCK_COLUMNS = 1024
     LONG_RUN = 32
+    LEAST_BAND = 128
+
+cdef struct Block:
+    Py_ssize_t first, stop  # channels
+    Py_ssize_t start, rows, width  # elements
 
 
 cdef class ChannelKernel(Kernel):
-    """A task takes a block of channels through all of the outer axis.
+    """A task takes a block of channels through a band of the outer axis.
 
     Where a channel's runs are long, it takes them one channel at a time. Otherwise the block is a strip of columns,
     each with a copy of its channel's scale and zero point.
     """
 
     cdef const ChannelsTiles* tiles
-    cdef Py_ssize_t outer, channels, inner, stride, block
+    cdef Py_ssize_t outer, channels, inner, stride, block, blocks, band
+    cdef readonly Py_ssize_t bands
     cdef bint strips
 
     def __init__(self, Isa isa, Py_ssize_t outer, Py_ssize_t channels, Py_ssize_t inner, Py_ssize_t threads):
         self.tiles = <const ChannelsTiles*>isa.tiles("channels")
         self.outer, self.channels, self.inner, self.stride = outer, channels, inner, channels * inner
         self.strips = inner < LONG_RUN or (outer > 1 and inner <= BLOCK_COLUMNS // 4)
-        if self.strips:
-            # Wide strips read memory best, but each thread needs one.
-            self.block = min(BLOCK_COLUMNS // inner, max(ceil_div(64, inner), ceil_div(channels, threads)))
-        else:
-            self.block = max(1, TASK_ELEMENTS // (outer * inner))
-        self.tasks = ceil_div(channels, self.block)
+        self.block = BLOCK_COLUMNS // inner if self.strips else max(1, TASK_ELEMENTS // (outer * inner))
+        self.blocks = ceil_div(channels, self.block)
+        self.block = ceil_div(channels, self.blocks)
+        # Bands cost a step of their own for the bounds, so they are for where the threads have too few blocks.
+        self.divide(ceil_div(outer, threads) if self.blocks < 4 * threads else outer)
         self.cost = 0.25 * outer * self.stride
         self.exact = True
+
+    cdef void divide(self, Py_ssize_t band) noexcept:
+        self.band = max(LEAST_BAND, band) if self.strips else self.outer
+        self.bands = ceil_div(self.outer, self.band)
+        self.tasks = self.blocks * self.bands
+
+    cdef Block locate(self, Py_ssize_t index) noexcept nogil:
+        cdef Py_ssize_t first = index % self.blocks * self.block, row = index // self.blocks * self.band
+        cdef Py_ssize_t stop = min(self.channels, first + self.block)
+        cdef Py_ssize_t start = row * self.stride + first * self.inner
+        return Block(first, stop, start, min(self.band, self.outer - row), (stop - first) * self.inner)
+
+    cdef void bound(self, float* lows, float* highs, const float* x, Py_ssize_t rows, Py_ssize_t width) noexcept nogil:
+        cdef Py_ssize_t column
+        for column in range(width):
+            lows[column], highs[column] = -0.0, 0
+        self.tiles.bounds(lows, highs, x, self.stride, rows, width, self.ahead(width))
+
+    cdef size_t ahead(self, Py_ssize_t width) noexcept nogil:
+        return <size_t>4 * self.stride * max(4, 2048 // width)
+
+
+@cython.final
+cdef class BandBounds(ChannelKernel):
+    """Operands: two rows for each band, which get its columns' bounds; weights."""
+
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        cdef float[::1] bounds = floats(call.operands[0])
+        cdef const float[::1] w = floats(call.operands[1])
+        cdef Block block = self.locate(index)
+        cdef Py_ssize_t start = index // self.blocks * 2 * self.stride + block.first * self.inner
+        cdef float[BLOCK_COLUMNS] lows, highs  # so that threads do not write to one line over and over
+        self.bound(lows, highs, &w[block.start], block.rows, block.width)
+        memcpy(&bounds[start], lows, 4 * block.width)
+        memcpy(&bounds[start + self.stride], highs, 4 * block.width)
+        return 0
 
 
 @cython.final
 cdef class QuantizePerChannel(ChannelKernel):
-    """Operands: codes, scale, zero point, weights. Scales map onto least..most; codes are clipped to floor..ceiling."""
+    """Operands: codes, scale, zero point, weights; and with several bands, the result of BandBounds.
+
+    Scales map onto least..most, and codes are clipped to floor..ceiling.
+    """
 
     cdef const RowwiseTiles* rows
     cdef int least, most, floor, ceiling
@@ -46,10 +90,11 @@ cdef class QuantizePerChannel(ChannelKernel):
         self.symmetric = symmetric
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef Py_ssize_t channel, first = index * self.block, stop = min(self.channels, first + self.block)
+        cdef Block block = self.locate(index)
+        cdef Py_ssize_t channel
         if self.strips:
-            return self.quantize_strip(call, first, stop)
-        for channel in range(first, stop):
+            return self.quantize_strip(call, block, index < self.blocks)
+        for channel in range(block.first, block.stop):
             if not self.quantize_runs(call, channel):
                 return 1 + channel
         return 0
@@ -65,42 +110,43 @@ cdef class QuantizePerChannel(ChannelKernel):
             if not (isfinite(run_low) and isfinite(run_high)):
                 return False
             low, high = min(low, run_low), max(high, run_high)
-        self.choose(call, channel, low, high, &scale, &zero)
+        self.choose(low, high, &scale, &zero)
+        store(call, channel, scale, zero)
         self.tiles.encode(
             &codes[start], &w[start], self.stride, self.outer, self.inner, &scale, &zero, False,
             self.floor, self.ceiling, 4 * max(self.inner, 2048),
         )
         return True
 
-    cdef Py_ssize_t quantize_strip(self, const Call* call, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    cdef Py_ssize_t quantize_strip(self, const Call* call, Block block, bint top) noexcept nogil:
         cdef uint8_t[::1] codes = octets(call.operands[0])
-        cdef const float[::1] w = floats(call.operands[3])
-        cdef Py_ssize_t channel, column, start = first * self.inner, width = (stop - first) * self.inner
-        cdef size_t ahead = <size_t>4 * self.stride * max(4, 2048 // width)
+        cdef const float[::1] w = floats(call.operands[3]), bounds = floats(call.operands[4])
+        cdef Py_ssize_t channel, column
         cdef float[BLOCK_COLUMNS] lows, highs, scales, zeros
         cdef float low, high, scale, zero
-        for column in range(width):
-            lows[column], highs[column] = -0.0, 0
-        self.tiles.bounds(lows, highs, &w[start], self.stride, self.outer, width, ahead)
-        for channel in range(stop - first):
+        if self.bands > 1:
+            self.bound(lows, highs, &bounds[block.first * self.inner], 2 * self.bands, block.width)
+        else:
+            self.bound(lows, highs, &w[block.start], block.rows, block.width)
+        for channel in range(block.stop - block.first):
             low = high = 0
             for column in range(channel * self.inner, (channel + 1) * self.inner):
                 if not (isfinite(lows[column]) and isfinite(highs[column])):
-                    return 1 + first + channel
+                    return 1 + block.first + channel
                 low, high = min(low, lows[column]), max(high, highs[column])
-            self.choose(call, first + channel, low, high, &scale, &zero)
+            self.choose(low, high, &scale, &zero)
+            if top:
+                store(call, block.first + channel, scale, zero)
             for column in range(channel * self.inner, (channel + 1) * self.inner):
                 scales[column], zeros[column] = scale, zero
         self.tiles.encode(
-            &codes[start], &w[start], self.stride, self.outer, width, scales, zeros, True,
-            self.floor, self.ceiling, ahead,
+            &codes[block.start], &w[block.start], self.stride, block.rows, block.width, scales, zeros, True,
+            self.floor, self.ceiling, self.ahead(block.width),
         )
         return 0
 
-    cdef void choose(
-        self, const Call* call, Py_ssize_t channel, double low, double high, float* scale, float* zero
-    ) noexcept nogil:
-        """Work out the scale and zero point of a channel whose bounds include 0, and store them."""
+    cdef void choose(self, double low, double high, float* scale, float* zero) noexcept nogil:
+        """The scale and zero point of a channel whose bounds include 0."""
         if self.symmetric:
             high = max(high, -low)
             low = -high
@@ -110,11 +156,14 @@ cdef class QuantizePerChannel(ChannelKernel):
         else:
             scale[0] = step
             zero[0] = rint(0.5 * (self.least + self.most) if self.symmetric else self.least - low / step)
-        floats(call.operands[1])[channel] = scale[0]
-        octets(call.operands[2])[channel] = <int>zero[0]
 
     def error(self, code):
         return InputError(f"channel {code - 1} of w holds NaN or an infinity")
+
+
+cdef inline void store(const Call* call, Py_ssize_t channel, float scale, float zero) noexcept nogil:
+    floats(call.operands[1])[channel] = scale
+    octets(call.operands[2])[channel] = <int>zero
 
 
 @cython.final
@@ -123,17 +172,19 @@ cdef class DequantizePerChannel(ChannelKernel):
 
     cdef int flip
 
-    def __init__(self, Isa isa, outer, channels, inner, threads, bint is_signed):
-        ChannelKernel.__init__(self, isa, outer, channels, inner, threads)
+    def __init__(self, Isa isa, outer, channels, inner, bint is_signed):
+        ChannelKernel.__init__(self, isa, outer, channels, inner, 1)
+        self.divide(TASK_ELEMENTS // (self.block * self.inner))
         self.flip = 128 if is_signed else 0
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef float[::1] y = floats(call.operands[0])
         cdef const uint8_t[::1] codes = octets(call.operands[1]), zero = octets(call.operands[3])
         cdef const float[::1] scale = floats(call.operands[2])
-        cdef Py_ssize_t channel, column, start, first = index * self.block, width = 0
+        cdef Block block = self.locate(index)
+        cdef Py_ssize_t channel, column, start = block.start, width = 0
         cdef float[BLOCK_COLUMNS] scales, zeros
-        for channel in range(first, min(self.channels, first + self.block)):
+        for channel in range(block.first, block.stop):
             if not isfinite(scale[channel]):
                 return 1 + channel
             for column in range(width, width + (self.inner if self.strips else 1)):
@@ -141,13 +192,12 @@ cdef class DequantizePerChannel(ChannelKernel):
             if self.strips:
                 width += self.inner
             else:
-                start = channel * self.inner
                 self.tiles.decode(
-                    &y[start], &codes[start], self.stride, self.outer, self.inner, scales, zeros, False, self.flip
+                    &y[start], &codes[start], self.stride, block.rows, self.inner, scales, zeros, False, self.flip
                 )
+                start += self.inner
         if self.strips:
-            start = first * self.inner
-            self.tiles.decode(&y[start], &codes[start], self.stride, self.outer, width, scales, zeros, True, self.flip)
+            self.tiles.decode(&y[start], &codes[start], self.stride, block.rows, width, scales, zeros, True, self.flip)
         return 0
 
     def error(self, code):

@@ -6,7 +6,7 @@
 INLINE void widen_bounds(float *low, float *high, const float *x, ptrdiff_t stride, int rows, ptrdiff_t n) {
     ivec down = v_bits(v_load_upto(low, n)), up = v_bits(v_load_upto(high, n));
     UNROLL for (int row = 0; row < rows; row++) {
-        ivec bits = v_bits(v_load_upto(x + row * stride, n));
+        ivec bits = n >= VL ? u_load_once(x + row * stride) : v_bits(v_load_part(x + row * stride, n));
         down = u_max(down, bits), up = u_signed_max(up, bits);
     }
     v_store_upto(low, i_as_float(down), n), v_store_upto(high, i_as_float(up), n);

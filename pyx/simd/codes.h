@@ -41,6 +41,15 @@ INLINE vec v_load_mixed_codes(const uint8_t *p, ptrdiff_t n, int bits) { return 
 INLINE vec v_unmix(vec x, ptrdiff_t n, int bits) { return x; }
 #endif
 
+/* Hides where a vector comes from. On x86, GCC would load it again for each use, or broadcast it late and slowly. */
+INLINE vec v_pinned(vec x) {
+#if defined(WB_AVX2) || defined(WB_AVX512)
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
+INLINE ivec u_load_once(const float *p) { return v_bits(v_pinned(v_load(p))); }
+
 /* 0, 1, 2, ... */
 INLINE ivec u_lanes(void) {
     static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

@@ -19,11 +19,11 @@ INLINE void copy_line(uint8_t *y, const uint8_t *x) {
 
 /* More than 64 bytes, with the stores on whole lines. */
 INLINE void copy_long(uint8_t *y, const uint8_t *x, ptrdiff_t width) {
+    enum { AHEAD = 2048 };
+    ptrdiff_t i = 64 - (uintptr_t)y % 64;
     copy_line(y, x);
-    for (ptrdiff_t i = 64 - (uintptr_t)y % 64; i < width - 64; i += 64) {
-        if (i + FAR < width) fetch(x + i, FAR, 64);
-        copy_line(y + i, x + i);
-    }
+    for (; i < width - AHEAD; i += 64) fetch_near(x + i, AHEAD, 64), fetch_near(y + i, AHEAD, 64), copy_line(y + i, x + i);
+    for (; i < width - 64; i += 64) copy_line(y + i, x + i);
     copy_line(y + width - 64, x + width - 64);
 }
 

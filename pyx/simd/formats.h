@@ -17,7 +17,7 @@ struct lookups {
     const float *weights; /* or NULL */
     ptrdiff_t count;
     int bits, index_bytes, maximum;
-    int ahead, far; /* how many lookups ahead rows are fetched, and whether only as far as the second cache */
+    int ahead; /* how many lookups ahead rows are fetched */
 };
 
 struct rowwise_tiles {

@@ -22,15 +22,15 @@ INLINE int bound_row(float *low, float *high, const float *x, ptrdiff_t n, int m
         far = u_max(far, v_bits(v_load(x))), other = other_end(other, v_bits(v_load(x)), mixed);
         x += VL - (uintptr_t)x / sizeof *x % VL;
     }
-    for (; end - x >= 4 * VL; x += 4 * VL) {
-        ivec a = v_bits(v_load(x)), b = v_bits(v_load(x + VL));
-        ivec c = v_bits(v_load(x + 2 * VL)), d = v_bits(v_load(x + 3 * VL));
+    for (const float *stop = end - (size_t)(end - x) % (4 * VL); x != stop; x += 4 * VL) {
+        ivec a = u_load_once(x), b = u_load_once(x + VL), c = u_load_once(x + 2 * VL), d = u_load_once(x + 3 * VL);
         far = u_max(far, u_max(u_max(a, b), u_max(c, d)));
         other = other_end(other, other_end(other_end(a, b, mixed), other_end(c, d, mixed), mixed), mixed);
     }
     UNROLL for (int i = 0; i < 3 * VL; i += VL) {
         if (end - x <= i + VL) break;
-        far = u_max(far, v_bits(v_load(x + i))), other = other_end(other, v_bits(v_load(x + i)), mixed);
+        ivec a = u_load_once(x + i);
+        far = u_max(far, a), other = other_end(other, a, mixed);
     }
     int32_t a, b, flip = mixed ? 0 : INT32_MAX;
     u_signed_largest(i_xor(far, i_splat(INT32_MIN)), i_xor(other, i_splat(flip)), &a, &b);
@@ -132,7 +132,8 @@ static ptrdiff_t encode(uint8_t *y, ptrdiff_t y_stride, const float *x, ptrdiff_
 }
 
 INLINE void load_trailer(const uint8_t *p, int bits, vec *scale, vec *bias) {
-    if (bits == 8) *scale = v_splat(wb_float(load_word(p, 4))), *bias = v_splat(wb_float(load_word(p + 4, 4)));
+    if (bits == 8)
+        *scale = v_pinned(v_splat(wb_float(load_word(p, 4)))), *bias = v_pinned(v_splat(wb_float(load_word(p + 4, 4))));
     else v_splat_halves(p, scale, bias);
 }
 
@@ -152,14 +153,20 @@ INLINE ptrdiff_t decode_rows(float *y, const uint8_t *x, ptrdiff_t stride, ptrdi
             continue;
         }
         const uint8_t *codes = x;
-        ptrdiff_t i = 0;
+        ptrdiff_t i = 0, skew = -(uintptr_t)y / sizeof *y % VL;
+        if (n >= 32 * VL && skew && skew * bits % 8 == 0) { /* a store across two lines takes twice as long */
+            v_store(y, decoded(x, VL, bits, scale, bias));
+            i = skew, codes += skew * bits / 8;
+        }
         for (; i + 4 * VL <= n; i += 4 * VL, codes += VL / 2 * bits) {
             fetch(y + i, FAR, 16 * VL);
             UNROLL for (int k = 0; k < 4; k++)
                 v_store(y + i + k * VL, decoded(codes + k * VL * bits / 8, VL, bits, scale, bias));
         }
         for (; i + VL <= n; i += VL, codes += VL * bits / 8) v_store(y + i, decoded(codes, VL, bits, scale, bias));
-        if (i < n) v_store_part(y + i, decoded(codes, n - i, bits, scale, bias), n - i);
+        if (i == n) continue;
+        if (i && n * bits % 8 == 0) v_store(y + n - VL, decoded(x + code_bytes(n - VL, bits), VL, bits, scale, bias));
+        else v_store_part(y + i, decoded(codes, n - i, bits, scale, bias), n - i);
     }
     return rows;
 }
@@ -172,7 +179,14 @@ static ptrdiff_t decode(float *y, const uint8_t *x, ptrdiff_t stride, ptrdiff_t 
 
 enum { STRIP = VL == 16 ? 4 : 8 };
 
-INLINE uint64_t index_at(const uint8_t *p, int size) { return size == 8 ? *(const int64_t *)p : *(const int32_t *)p; }
+INLINE uint64_t index_at(const uint8_t *p, int size) {
+    return __builtin_expect(size == 8, 1) ? *(const int64_t *)p : *(const int32_t *)p;
+}
+
+/* The index is not checked, and only its low half counts. */
+INLINE const void *row_to_fetch(const uint8_t *table, ptrdiff_t stride, const uint8_t *index) {
+    return (const void *)((uintptr_t)table + (uintptr_t)(uint32_t)load_word(index, 4) * stride);
+}
 
 /* One bag's result in registers: `vectors` of them from `column` on, the last of which has n lanes. Every instruction
  * counts here: the fewer a row takes, the more rows the CPU has under way. */
@@ -188,12 +202,11 @@ INLINE ptrdiff_t bag_strip(float *y, const struct lookups *l, ptrdiff_t first, p
     ROLLED for (ptrdiff_t ahead = l->ahead; at < indices + stop * size; ahead = 0) {
         const uint8_t *end = indices + (stop < l->count - ahead ? stop : ahead < l->count ? l->count - ahead : 0) * size;
         for (; at < end; at += size) {
-            const void *coming = (void *)((uintptr_t)table + (uintptr_t)(uint32_t)load_word(at + ahead * size, 4) * l->stride);
-            ptrdiff_t last = trailer + (bits == 8 ? 7 : 3);
-            if (l->far) fetch(coming, 0, 1), fetch(coming, last, 1);
-            else fetch_near(coming, 0, 1), fetch_near(coming, last, 1);
+            /* A short row's end is asked for later, when its page's address is known. */
+            fetch(row_to_fetch(table, l->stride, at + ahead * size), 0, 1);
+            fetch(row_to_fetch(table, l->stride, at + (bits < 8 ? ahead / 2 : ahead) * size), trailer + (bits == 8 ? 7 : 3), 1);
             uint64_t index = index_at(at, size);
-            if (index >= (uint64_t)l->rows) return (at - indices) / size;
+            if (__builtin_expect(index >= (uint64_t)l->rows, 0)) return (at - indices) / size;
             const uint8_t *row = table + (ptrdiff_t)index * l->stride;
             if (maximum && !is_sound(row + trailer, bits)) return (at - indices) / size;
             vec scale, bias;

@@ -32,6 +32,10 @@ class EmbeddingBag(Kernel):
         offset_bytes: int,
     ) -> None: ...
 
+class BandBounds(Kernel):
+    bands: int
+    def __init__(self, isa: Isa, outer: int, channels: int, inner: int, threads: int) -> None: ...
+
 class QuantizePerChannel(Kernel):
     def __init__(
         self,
@@ -46,4 +50,4 @@ class QuantizePerChannel(Kernel):
     ) -> None: ...
 
 class DequantizePerChannel(Kernel):
-    def __init__(self, isa: Isa, outer: int, channels: int, inner: int, threads: int, is_signed: bool) -> None: ...
+    def __init__(self, isa: Isa, outer: int, channels: int, inner: int, is_signed: bool) -> None: ...

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._kernels.formats import DequantizePerChannel, QuantizePerChannel
+from .._kernels.formats import BandBounds, DequantizePerChannel, QuantizePerChannel
 from ..errors import InputError, printable, show_shape
 from ..graph import Array, Shape
 from ..threads import thread_count
 from .arguments import BYTE, FLOAT, as_array, axis_of, deliver, dense, empty, floats, integers, target
-from .launch import launch
+from .launch import descriptor, launch
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -45,8 +45,12 @@ def quantize_per_channel(
     kind = SIGNED_BYTE if full[0] else BYTE
     codes, scale, zero_point = empty(array.shape, kind), empty((channels,), FLOAT), empty((channels,), kind)
     if array.size:
-        geometry = (outer, channels, inner, threads, reduced if reduce_range else balanced if symmetric else full, full)
-        launch(QuantizePerChannel, (*geometry, bool(symmetric)), threads, codes, scale, zero_point, array)
+        split, bounds = (outer, channels, inner, threads), None
+        if (bands := descriptor(BandBounds, *split).bands) > 1:
+            bounds = empty((2 * bands, channels, inner), FLOAT)
+            launch(BandBounds, split, threads, bounds, array)
+        geometry = (*split, reduced if reduce_range else balanced if symmetric else full, full, bool(symmetric))
+        launch(QuantizePerChannel, geometry, threads, codes, scale, zero_point, array, bounds)
     else:
         scale[:], zero_point[:] = 1, 0
     return codes, scale, zero_point
@@ -80,7 +84,7 @@ def dequantize_per_channel(
             raise InputError(f"zero_point holds values that do not fit the codes' type, {array.dtype}")
     y = target(out, array.shape, FLOAT, (("codes", array), ("scale", scale), ("zero_point", zero_point)))
     if array.size:
-        geometry = (outer, channels, inner, threads, array.dtype == SIGNED_BYTE)
+        geometry = (outer, channels, inner, array.dtype == SIGNED_BYTE)
         launch(DequantizePerChannel, geometry, threads, y, dense(array), dense(scales), dense(zeros))
     return deliver(y, out)
 

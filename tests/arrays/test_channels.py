@@ -9,7 +9,19 @@ from tests.support import guarded, need, normal
 from weebill import InputError, dequantize_per_channel, quantize_per_channel
 
 SETTINGS = list(itertools.product(RANGES, [True, False], [False, True]))
-SHAPES = [(7,), (1, 70), (33, 17), (5, 2500), (9, 31, 3, 3), (3, 4, 32), (2, 3, 300), (130, 2, 1), (6, 70, 40)]
+SHAPES = [
+    (7,),
+    (1, 70),
+    (33, 17),
+    (5, 2500),
+    (133, 140),
+    (9, 31, 3, 3),
+    (3, 4, 32),
+    (2, 3, 300),
+    (130, 2, 1),
+    (6, 70, 40),
+    (131, 2, 260),
+]
 
 
 def check(w, axis, dtype, symmetric, reduce_range):
@@ -77,6 +89,20 @@ def test_a_weight_that_is_not_finite_names_its_channel(isa, rng, shape, bad):
     w[-1, 7, -1] = w[0, 8, 0] = bad
     with pytest.raises(InputError, match="channel 7 of w holds NaN or an infinity"):
         quantize_per_channel(w, 1)
+
+
+@pytest.mark.parametrize("shape", [(700, 1100, 1), (390, 9, 5), (257, 9, 1)])
+def test_threads_that_share_a_channel(isa, rng, shape):
+    w = normal(rng, *shape)
+    want = reference.quantize_per_channel(w, 1, "uint8", False, False)
+    for threads in (1, 2, 3, 7):
+        got = quantize_per_channel(guarded(w), 1, dtype="uint8", symmetric=False, threads=threads)
+        for part, wanted in zip(got, want, strict=True):
+            assert_same(part, wanted)
+    for bad in (np.nan, -np.nan, np.inf, -np.inf):
+        w[-1, 7, -1] = w[0, 8, 0] = bad
+        with pytest.raises(InputError, match="channel 7 of w"):
+            quantize_per_channel(w, 1, threads=3)
 
 
 def test_any_layout_and_numpys_types(rng):

@@ -53,6 +53,11 @@ def test_long_rows_at_every_alignment_and_of_changing_signs(isa, rng, bits):
     want = reference.quantize_rowwise(x, bits)
     for _ in range(2):  # the second call takes the shortcut
         assert_same(quantize_rowwise(guarded(x), bits, out=guarded(np.full_like(want, 0xAA))), want)
+    for columns in (1091, 1092):
+        y = dequantize_rowwise(
+            guarded(packed := quantize_rowwise(x.repeat(2, 1)[:, :columns], bits)), bits, columns=columns
+        )
+        assert_decoded(y, reference.dequantize_rowwise(packed, bits, columns), isa, bits)
 
 
 def test_a_scale_that_rounds_to_no_half_becomes_one(isa):
