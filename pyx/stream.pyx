@@ -387,7 +387,7 @@ cdef class Stream:
         cdef int member, size = 1
         if shared_cost >= SHARED_PROGRAM:
             burst_cost = shared_cost + (burst_cost if wb_seconds() - last_finish < BURST_GAP else 0)
-            if burst_cost >= WAKING_BURST:
+            if burst_cost >= WAKING_BURST and has_shared_step(run):
                 size = self.threads
         self.team.size, self.team.dismissed = size, False
         with nogil:
@@ -468,6 +468,16 @@ cdef class Stream:
             else:
                 data = (self.memory if place.slot == ARENA else <char*>self.views[place.slot].buf) + place.offset
             self.operands[index] = Operand(data, place.nbytes)
+
+
+cdef bint has_shared_step(const Run* run) noexcept nogil:
+    """Before the next Python step. To end a parallel region takes milliseconds if a worker has lost its core."""
+    cdef Py_ssize_t index = run.next
+    while index < run.stop and run.steps[index].kernel:
+        if is_shared(run.steps[index].kernel):
+            return True
+        index += 1
+    return False
 
 
 cdef inline void end_step(Run* run) noexcept nogil:
