@@ -27,7 +27,7 @@ typedef ivec weights, activations;
 enum { CELL_OFFSET = 0, RUN = 1 };
 #define SPEED 4
 INLINE weights w_load(const int8_t *p) { return _mm512_loadu_si512(p); }
-INLINE activations a_one(const cell *p) { return i_splat(word_at(p)); }
+INLINE activations a_one(const cell *p) { return v_bits(v_splat(wb_float(word_at(p)))); }
 /* With the intrinsic, GCC copies each sum to another register and back. */
 INLINE ivec i_dot(ivec sum, activations a, int word, weights w) {
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(w));
@@ -40,7 +40,8 @@ typedef ivec weights, activations;
 enum { CELL_OFFSET = 0, RUN = 1 };
 #define SPEED 1.5f
 INLINE weights w_load(const int8_t *p) { return _mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i_u *)p)); }
-INLINE activations a_one(const cell *p) { return i_splat(word_at(p)); }
+/* As a float: on AMD CPUs that is only a load, where the integer broadcast also takes a vector unit. */
+INLINE activations a_one(const cell *p) { return v_bits(_mm256_broadcast_ss((const void *)p)); }
 /* As one statement, so that only one product is ever waiting for its addition. */
 INLINE ivec i_dot(ivec sum, activations a, int word, weights w) {
     ivec product;

@@ -66,7 +66,7 @@ def _axes(weights: Shape, groups: int, transposed: bool) -> tuple[Shape, Shape]:
 
 def _convolve(builder: Builder, layer: Layer, window: Window, shape: Shape, groups: int, holds: bool) -> Tensor:
     x, weights = layer.x, layer.weights
-    lanes, group, _ = integer.tile_shape(builder.isa)
+    lanes = integer.tile_shape(builder.isa)[0]
     depthwise = groups == x.shape[1] == shape[1] > 1
     if depthwise:
         view = (1, groups, 1, prod(window.kernel))

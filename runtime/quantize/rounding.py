@@ -137,13 +137,22 @@ def _compensated(values: Array, steps: Array, moments: Array, limits: tuple[int,
     """
     order = np.argsort(np.einsum("bii->bi", moments), axis=1, kind="stable")[:, :, None]
     moments = np.take_along_axis(np.take_along_axis(moments, order, 1), order.transpose(0, 2, 1), 2)
-    upper = np.linalg.cholesky(moments).transpose(0, 2, 1)
+    upper = _cholesky(moments)
     feedback = np.ascontiguousarray(upper / np.einsum("bii->bi", upper)[:, :, None], np.float32)
     errors, steps = np.take_along_axis(values, order, 1), np.take_along_axis(steps, order, 1)
     codes = np.empty_like(errors)
     for i in reversed(range(values.shape[1])):
         # Row i still holds the weights, and the rows after it their errors.
-        wanted = (feedback[:, i : i + 1, i:] @ errors[:, i:])[:, 0]
+        wanted = np.einsum("bi,bio->bo", feedback[:, i, i:], errors[:, i:])
         codes[:, i] = np.clip(np.rint(wanted / steps[:, i]), *limits)
         errors[:, i] -= codes[:, i] * steps[:, i]
     return np.take_along_axis(codes, np.argsort(order, axis=1), 1)
+
+
+def _cholesky(moments: Array) -> Array:
+    """L', row by row. Like the loop above it avoids BLAS, whose threads take seconds over this on a busy machine."""
+    upper = np.zeros_like(moments)
+    for i in range(moments.shape[1]):
+        row = moments[:, i, i:] - np.einsum("bk,bkj->bj", upper[:, :i, i], upper[:, :i, i:])
+        upper[:, i, i:] = row / np.sqrt(row[:, :1])
+    return upper
