@@ -347,7 +347,8 @@ cdef class Stream:
             self.prepare(arrays, count, 0, scratch_pitch(kernel))
             for index in range(count):
                 self.operands[index] = Operand(<char*>self.views[index].buf, reach(&self.views[index], 1))
-            self.advance(&run, kernel.cost if is_shared(step.kernel) else 0)
+            while run.next < run.stop and not run.failure:
+                self.advance(&run, kernel.cost if is_shared(step.kernel) else 0)
         finally:
             self.release()
         if run.failure:
