@@ -1,7 +1,7 @@
 """Conv and ConvTranspose."""
 
 from math import prod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,18 @@ from .window import Window, Windowed
 MOST_PHASES = 4096
 
 
+class Planned(NamedTuple):
+    """A convolution's last plan. With the same things `given`, the next mostly differs only in its sizes."""
+
+    given: tuple[Any, ...]
+    axes: list[tuple[int, int, int]]
+    """Each spatial axis with its margin and stride: the output's size is (the input's + margin) // stride."""
+    window: Window
+    winograd: bool
+    form: forms.Form
+    pixel_flops: float
+
+
 class Conv(Windowed):
     names: ClassVar[tuple[str, ...]] = ("Conv",)
     attributes = {**Windowed.attributes, "group": 1}
@@ -28,7 +40,7 @@ class Conv(Windowed):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self._last: tuple[Any, forms.Form] | None = None
+        self._last: Planned | None = None
         self.groups: int = self.attrs["group"]
         if type(self.groups) is not int or self.groups < 1:
             raise ModelError(f"group must be 1 or more, but is {self.groups!r:.40}")
@@ -86,27 +98,37 @@ class Conv(Windowed):
         return array.reshape(*shape[:axis], self.groups, shape[axis] // self.groups, *shape[axis + 1 :])
 
     def plan(self, builder: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor | list[Tensor]:
+        given, last = (x.dtype, len(x.shape), x.shape[1:2], weights, bias, builder.isa), self._last
+        if last is not None and last.given == given and 0 not in x.shape:
+            sizes = [(x.shape[axis] + margin) // stride for axis, margin, stride in last.axes]
+            shape, pixels = (x.shape[0], weights.shape[0], *sizes), x.shape[0] * prod(sizes)
+            fits = min(sizes) > 0 and pixels < 1 << 30
+            if fits and last.winograd == self.suits_winograd(last.window, weights, shape):
+                return last.form.add(builder, x, bias, shape, pixels * last.pixel_flops)
+
         self._check_types(x, weights, bias)
         window, shape = self.geometry(x.shape, weights.shape, bias.shape if bias else None)
         if not is_image(x) or 0 in shape or (window.transposed and prod(window.strides) > MOST_PHASES):
             return self.plan_numpy(builder, x, weights, bias)
-        bias = bias and builder.dense(bias)
-        if window.transposed and self.groups == 1 and (y := forms.in_blocks(builder, window, x, weights, bias, shape)):
+        dense = bias and builder.dense(bias)
+        if window.transposed and self.groups == 1 and (y := forms.in_blocks(builder, window, x, weights, dense, shape)):
             return y
-        # Constant weights mostly take the same form at the next size.
-        winograd = self.suits_winograd(window, weights, shape)
-        key, last = (weights.weights, builder.isa, window, winograd), self._last
-        if last is not None and last[0] == key:
-            form = last[1]
-        else:
-            form = (
-                forms.winograd(builder, window, weights)
-                if winograd
-                else forms.direct(builder, window, weights, self.groups)
-            )
-            self._last = None if weights.weights is None else (key, form)
-        flops = 2.0 * shape[0] * prod((x.shape if window.transposed else shape)[2:]) * prod(weights.shape)
-        return form.add(builder, x, bias, shape, flops)
+        winograd, pixel_flops = self.suits_winograd(window, weights, shape), 2.0 * weights.size
+        form = (
+            forms.winograd(builder, window, weights)
+            if winograd
+            else forms.direct(builder, window, weights, self.groups)
+        )
+        constant = weights.weights is not None and (bias is None or (dense is bias and bias.value is not None))
+        if constant and not window.transposed and self.auto_pad[0] != "S":
+            self._last = Planned(given, self._margins(x.shape, window), window, winograd, form, pixel_flops)
+        pixels = shape[0] * prod((x.shape if window.transposed else shape)[2:])
+        return form.add(builder, x, dense, shape, pixels * pixel_flops)
+
+    def _margins(self, shape: Shape, window: Window) -> list[tuple[int, int, int]]:
+        count, pads = len(window.kernel), self.steps(shape, window.kernel)[2]
+        axes = enumerate(zip(window.spans((1,) * count), window.strides, strict=True))
+        return [(2 + axis, pads[axis] + pads[count + axis] - span + stride, stride) for axis, (span, stride) in axes]
 
     def suits_winograd(self, window: Window, weights: Tensor, shape: Shape) -> bool:
         if window.transposed or self.groups > 1 or weights.weights is None or window.kernel[0] < 3:

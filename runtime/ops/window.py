@@ -65,8 +65,6 @@ class Windowed(Operator):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self._fixed: tuple[Window, Shape, list[tuple[int, int, int]]] | None = None
-        """What `slide` found, if only the output's size depends on the input's; and each axis's margin and stride."""
         self.auto_pad = choice(self.attrs, "auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "") or "NOTSET"
         for name in "dilations", "kernel_shape", "pads", "strides", "output_padding", "output_shape":
             values, least = self.attrs.get(name, ()), int(name in ("dilations", "kernel_shape", "strides"))
@@ -94,12 +92,6 @@ class Windowed(Operator):
 
     def slide(self, shape: Shape, kernel: Shape, ceil: bool = False) -> tuple[Window, Shape, Shape]:
         """The window of a convolution or a pool, the output's spatial size, and the pads after the input."""
-        if self._fixed is not None:
-            window, ends, axes = self._fixed
-            if window.kernel == kernel and len(shape) == len(kernel) + 2:
-                counts = tuple([(shape[axis] + margin) // stride for axis, margin, stride in axes])
-                if min(counts) > 0 and max(counts) < 1 << 30 // len(counts):
-                    return window, counts, ends
         strides, dilations, pads = self.steps(shape, kernel)
         before, after, sizes = [*pads[: len(kernel)]], [*pads[len(kernel) :]], []
         for axis, size in enumerate(shape[2:]):
@@ -121,9 +113,4 @@ class Windowed(Operator):
                     + (f" with dilations {show_shape(dilations)}" if max(dilations) > 1 else "")
                 )
             sizes.append(count)
-        window = Window(kernel, strides, dilations, tuple(before))
-        if self.auto_pad[0] != "S" and not ceil:
-            spans = enumerate(window.spans((1,) * len(kernel)))
-            axes = [(2 + a, before[a] + after[a] - span + strides[a], strides[a]) for a, span in spans]
-            self._fixed = window, tuple(after), axes
-        return window, checked_shape(sizes), tuple(after)
+        return Window(kernel, strides, dilations, tuple(before)), checked_shape(sizes), tuple(after)
