@@ -1,6 +1,6 @@
 """Builds for other CPUs and compilers, and runs the tests that need only NumPy and pytest, under QEMU where needed.
 
-The quick form runs the tests marked every_cpu on each emulated CPU, and a seeded case of each kernel test on a
+The quick form runs the tests marked every_cpu on each emulated CPU, and each kernel test in its NEON form on a
 Cortex-A53 and a Cortex-A7. A kernel test is one that takes the fixture `isa`, or lies under tests/kernels.
 """
 
@@ -25,7 +25,7 @@ BEST_KERNELS = (*KERNELS, "--best")
 SAMPLE = (*BEST_KERNELS, "--cases=1")
 EVERYTHING = ("--scope=all",)
 # The dot product set differs from plain NEON in the integer tiles only.
-INTEGER_SAMPLE = (*SAMPLE, "-k", "every_cpu or int8 or integer or quantized")
+INTEGER_KERNELS = (*BEST_KERNELS, "-k", "every_cpu or int8 or integer or quantized")
 
 
 class Machine(NamedTuple):
@@ -41,9 +41,9 @@ class Machine(NamedTuple):
 HOST = cross.HOST or X86_64
 BUILDS = {name: Build(name, architecture) for name, architecture in cross.ARCHITECTURES.items()}
 MACHINES = {
-    "a7": Machine(BUILDS["armv7"], "cortex-a7", "generic,neon", SAMPLE, EVERYTHING),
-    "a53": Machine(BUILDS["aarch64"], "cortex-a53", "generic,neon", SAMPLE, EVERYTHING),
-    "a76": Machine(BUILDS["aarch64"], "cortex-a76", "generic,neon,neondot", INTEGER_SAMPLE, EVERYTHING),
+    "a7": Machine(BUILDS["armv7"], "cortex-a7", "generic,neon", BEST_KERNELS, EVERYTHING),
+    "a53": Machine(BUILDS["aarch64"], "cortex-a53", "generic,neon", BEST_KERNELS, EVERYTHING),
+    "a76": Machine(BUILDS["aarch64"], "cortex-a76", "generic,neon,neondot", INTEGER_KERNELS, EVERYTHING),
     "a9": Machine(BUILDS["armv7"], "cortex-a9", "generic,neon", MARKED, SAMPLE),
     "a9-no-neon": Machine(BUILDS["armv7"], "cortex-a9,neon=off", "generic", MARKED, SAMPLE),
     "ivybridge": Machine(BUILDS["x86_64"], "IvyBridge", "generic", MARKED, SAMPLE),

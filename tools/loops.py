@@ -15,12 +15,12 @@ from . import cross
 from .cross import AARCH64, ARMV7, Architecture, Build, SetupError
 
 CPUS = ["cortex-a55", "cortex-a72"]
-HOT = re.compile("gemm|depthwise|slide")
+HOT = re.compile("gemm|integer|slide")
 """The tiles whose loops are checked and estimated. Those that slide are the float depthwise ones."""
 LEAST_FMA_SHARE = 0.7
 
 BRANCH = re.compile(r"(b\.?(eq|ne|cs|cc|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)?(\.[nw])?|[ct]bn?z) (.*, )?(?P<to>[0-9a-f]+) <")
-MULTIPLY = re.compile(r"(fml[as]|[su]dot|[su]mlal2?|[su]mull2?) v|v(ml[as]|mlal|mull)\.\w+ q")
+MULTIPLY = re.compile(r"(f?ml[as]|[su]dot|[su]mlal2?|[su]mull2?) v|v(ml[as]|mlal|mull)\.\w+ q")
 BY_LANE = re.compile(r"\[\d\]$")
 VECTOR = re.compile(r"\b[vq]\d")
 SPILL = re.compile(r"((ld|st)u?[rp] [qds]\d|v(ldr|str|ld1|st1|ldm|stm)).*\bsp\b")

@@ -15,9 +15,11 @@ if cpu == 'x86_64'
     'avx512vnni': [avx512 + ['-DWB_VNNI', '-mavx512vnni'], ['integer']],
   }
 elif cpu == 'aarch64'
+  # GCC's model of the Cortex-A53 knows no dot product, and would put dependent ones next to each other.
+  dot = ['-DWB_DOT', '-march=armv8.2-a+dotprod'] + (cc.get_id() == 'gcc' ? ['-mtune=cortex-a76'] : [])
   sets += {
     'neon': [neon, ['float', 'integer']],
-    'neondot': [neon + ['-DWB_DOT', '-march=armv8.2-a+dotprod'], ['integer']],
+    'neondot': [neon + dot, ['integer']],
   }
 elif cpu == 'arm'
   sets += {'neon': [neon + ['-march=armv7-a', '-mfpu=neon'], ['float', 'integer']]}
