@@ -55,7 +55,7 @@ class Node:
         return self.op, len(self.outputs), *self.attrs, *map(value_key, self.attrs.values())
 
     def subgraphs(self) -> list["Graph"]:
-        return [value for value in self.attrs.values() if isinstance(value, Graph)]
+        return [value for value in self.attrs.values() if type(value) is Graph] if self.attrs else []
 
     def reads(self) -> list[str]:
         """Every name that the node reads: its inputs, and what its subgraphs take from outside."""

@@ -75,8 +75,10 @@ def _open_without_waiting(path: str, flags: int) -> int:
 class ExternalData:
     """The files beside a model that hold its tensors."""
 
-    def __init__(self, model_path: str | None) -> None:
+    def __init__(self, model_path: str | None, memory_limit: int | None) -> None:
         self._model_path = model_path
+        self._memory_limit = memory_limit
+        self._slabs: dict[str, Slabs] = {}
         self._parts: dict[tuple[str, int, int], Array] = {}
         self._used: dict[str, int] = {}
 
@@ -115,6 +117,7 @@ class ExternalData:
             if self._used[path] > limits.EXTERNAL_REUSE * source.size:
                 raise ModelError(f"its tensors overlap, and take over {limits.EXTERNAL_REUSE} times its size")
             if key not in self._parts:
+                source.slabs = self._slabs.setdefault(path, Slabs(source.size, self._memory_limit))
                 self._parts[key] = source.read(offset, size)
                 source.check_unchanged()
         finally:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import limits
 from ..errors import MemoryLimitError, ModelError, UnsupportedError, WeebillError, blame, printable, show_shape
-from ..graph import Array, DType, Shape
+from ..graph import SMALL_ARRAY_BYTES, Array, DType, Shape
 from .protobuf import Message, varints
 from .source import ExternalData
 from .types import is_4bit, read_type
@@ -20,7 +20,8 @@ class TensorReader:
     """Makes arrays that are contiguous, aligned and independent of the source."""
 
     def __init__(self, model_path: str | None, memory_limit: int | None) -> None:
-        self.external = ExternalData(model_path)
+        self.external = ExternalData(model_path, memory_limit)
+        self._small: dict[tuple[Any, ...], Array] = {}
         self._memory_limit = memory_limit
         self._bytes = self._sparse_bytes = 0
 
@@ -31,6 +32,16 @@ class TensorReader:
             raise MemoryLimitError(f"it needs {self._bytes} bytes or more, but memory_limit is {self._memory_limit}")
 
     def dense(self, message: Message) -> Array:
+        """Equal small tensors are one array: exporters write a Constant for every axis and index."""
+        data = message.get("raw_data")
+        if type(data) is not bytes or len(data) > SMALL_ARRAY_BYTES or "data_location" in message:
+            return self._dense(message)
+        key = (data, message.get("data_type"), *message.get("dims", ()))
+        if key not in self._small:
+            self._small[key] = self._dense(message)
+        return self._small[key]
+
+    def _dense(self, message: Message) -> Array:
         try:
             dtype = read_type(message.get("data_type", 0))
             if dtype.kind == "V":

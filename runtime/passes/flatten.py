@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import limits
 from ..errors import ModelError, UnsupportedError, printable
-from ..graph import Array, Graph, Node
+from ..graph import SMALL_ARRAY_BYTES, Array, Graph, Node
 from ..onnx.file import Function, ModelFile, Reference
 
 _LITERALS = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
@@ -41,6 +41,8 @@ class Flattener:
         self._functions = file.functions
         self._constants: dict[str, Array] = {}
         self._first_names: dict[int, str] = {}
+        self._twins: dict[str, str] = {}
+        """For a small constant, an earlier one that nodes read in its place."""
         self._used: set[str] = set()
         self._count = self._nodes = self._fields = 0
         self.graph = self._graph(file.graph, _Scope(None, 0, file.opsets, {}))
@@ -94,6 +96,8 @@ class Flattener:
         first = self._first_names.setdefault(id(value), name)
         if first is name:
             self._constants[name] = value
+        elif value.nbytes <= SMALL_ARRAY_BYTES:
+            self._constants[name], self._twins[name] = value, first
         else:
             self._alias(first, name, scope, into)
 
@@ -102,7 +106,7 @@ class Flattener:
         self.opsets[into[-1]] = scope.opsets if "" in scope.opsets else {"": 1}
 
     def _copy(self, nodes: list[Node], scope: _Scope, into: list[Node], prefix: str) -> None:
-        names = scope.names
+        names, twins = scope.names, self._twins
         for node in nodes:
             outputs = [names[name] for name in node.outputs]
             attrs = self._attributes(node, scope) if node.attrs else {}
@@ -111,6 +115,7 @@ class Flattener:
                 self._hoist(outputs[0] or self.name(), value, scope, into)
                 continue
             inputs = [names[name] if name in names else scope.find(name, node) for name in node.inputs]
+            inputs = [twins.get(name, name) for name in inputs]
             copy = Node(node.op, inputs, outputs, attrs, prefix + node.name)
             if node.op in self._functions:
                 self._inline(copy, self._functions[node.op], scope, into)
