@@ -143,13 +143,19 @@ INLINE vec decoded(const uint8_t *codes, ptrdiff_t n, int bits, vec scale, vec b
     return bits == 8 ? v_fused(x, scale, bias) : v_fma(x, scale, bias);
 }
 
-INLINE ptrdiff_t decode_rows(float *y, const uint8_t *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n, int bits) {
+/* With `few`, a row is at most three whole vectors. */
+INLINE ptrdiff_t decode_rows(float *y, const uint8_t *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n, int bits, int few) {
     for (ptrdiff_t row = 0; row < rows; row++, x += stride, y += n) {
         vec scale, bias;
         if (!is_sound(x + code_bytes(n, bits), bits)) return row;
         load_trailer(x + code_bytes(n, bits), bits, &scale, &bias);
         if (bits == 8 && (is_flushed(scale[0]) || is_flushed(bias[0]))) {
             wb_rowwise_generic.decode(y, x, 0, 1, n, 8);
+            continue;
+        }
+        if (few) {
+            UNROLL for (int i = 0; i < 3 * VL; i += VL)
+                if (i < n) v_store(y + i, decoded(x + i * bits / 8, VL, bits, scale, bias));
             continue;
         }
         const uint8_t *codes = x;
@@ -172,9 +178,9 @@ INLINE ptrdiff_t decode_rows(float *y, const uint8_t *x, ptrdiff_t stride, ptrdi
 }
 
 static ptrdiff_t decode(float *y, const uint8_t *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n, int bits) {
-    return bits == 8   ? decode_rows(y, x, stride, rows, n, 8)
-           : bits == 4 ? decode_rows(y, x, stride, rows, n, 4)
-                       : decode_rows(y, x, stride, rows, n, 2);
+#define DECODE(bits) \
+    (n < 4 * VL && n % VL == 0 ? decode_rows(y, x, stride, rows, n, bits, 1) : decode_rows(y, x, stride, rows, n, bits, 0))
+    return bits == 8 ? DECODE(8) : bits == 4 ? DECODE(4) : DECODE(2);
 }
 
 enum { STRIP = VL == 16 ? 4 : 8 };

@@ -56,6 +56,10 @@ INLINE void encode_row(uint8_t *y, ptrdiff_t size, const float *x, ptrdiff_t n, 
         if (bits == 8 && bytes == BLOCK) {
             fetch(x + j, ahead, 4 * BLOCK);
             add_plane(codes, x + j, BLOCK, &row, first, random, 1);
+        } else if (bits == 4 && size + j + BLOCK <= n) {
+            fetch(x + j, ahead, 4 * BLOCK), fetch(x + size + j, ahead, 4 * BLOCK);
+            add_plane(codes, x + size + j, BLOCK, &row, i_add(first, i_splat(16 * GOLDEN)), random, 1);
+            add_plane(codes, x + j, BLOCK, &row, first, random, 0);
         } else
             for (int plane = 8 / bits - 1; plane >= 0; plane--) {
                 ptrdiff_t start = plane * size + j, count = n - start < bytes ? n - start : bytes;

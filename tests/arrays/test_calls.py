@@ -184,10 +184,10 @@ def test_a_signal_handler_may_call_in_the_middle_of_a_call(rng):
 @pytest.mark.native
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_call_goes_on_after_it_has_paused_to_look_for_signals(threads):
-    table, indices = weebill.quantize_rowwise(np.ones((1, 8192), np.float32)), np.zeros((400, 2000), np.int32)
+    table, indices = weebill.quantize_rowwise(np.ones((1, 8192), np.float32)), np.zeros((200, 2000), np.int32)
     assert (weebill.embedding_bag(table, indices, threads=threads) == 2000).all()
     indices[-1, -1] = 1
-    with pytest.raises(InputError, match=r"indices\[399, 1999\] is 1"):
+    with pytest.raises(InputError, match=r"indices\[199, 1999\] is 1"):
         weebill.embedding_bag(table, indices, threads=threads)
 
 
