@@ -69,19 +69,25 @@ cdef inline void multiply_part(
 ) noexcept nogil:
     """Compute columns `start` to `stop` of a product whose B is in panels `depth` by `b_stride`.
 
-    `whole` points at column 0, and `start` is at a panel's edge. Each panel fetches the next ahead.
+    `whole` points at column 0, and `start` is at a panel's edge. Each panel fetches the next ahead; or, if `whole`
+    names something to fetch, its share of that.
     """
     cdef GemmCall call = whole[0]
     cdef Py_ssize_t width = call.b_stride
-    call.ahead_bytes = call.depth * (call.tap_count if call.taps else 1) * width * sizeof(float)
+    cdef Py_ssize_t panel_bytes = call.depth * (call.tap_count if call.taps else 1) * width * sizeof(float)
+    cdef const char* ahead = <const char*>whole.ahead
+    call.ahead_bytes = whole.ahead_bytes // max(1, (stop - start + width - 1) // width) if ahead else panel_bytes
     while start < stop:
         call.b = whole.b + start * depth
         call.c = whole.c + start
         call.bias = whole.bias + start if whole.bias else NULL
         call.addend = whole.addend + start if whole.addend else NULL
         call.columns = min(width, stop - start)
-        call.ahead = call.b + depth * width
-        if call.ahead_bytes > 3 * BLOCK_BYTES and call.rows > 1 and call.fold < 2 and call.addend != call.c:
+        if whole.ahead:
+            call.ahead, ahead = ahead, ahead + call.ahead_bytes
+        else:
+            call.ahead = call.b + depth * width
+        if panel_bytes > 3 * BLOCK_BYTES and call.rows > 1 and call.fold < 2 and call.addend != call.c:
             multiply_in_blocks(tiles, call)
         else:
             tiles.panel(&call)

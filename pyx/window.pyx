@@ -135,6 +135,7 @@ cdef class Dense(Window):
 
     cdef const GemmTiles* tiles
     cdef Py_ssize_t groups, width, fold, addend_image, addend_pixel
+    cdef bint is_light
     cdef Py_ssize_t joined  # neighbouring taps that are one piece of x, and go to the tile as one
 
     def __init__(self, Isa isa, spec, epilogue):
@@ -143,6 +144,7 @@ cdef class Dense(Window):
         self.addend_image, self.addend_pixel = spec.addend
         self.name = "deconvolution" if self.transposed else "gemm"
         self.operand_count = 3
+        self.is_light = self.groups == 1 and self.weight_bytes < isa.cache_bytes // 6
         self.column_unit = self.width if self.groups == 1 else 0
         self.least_pixels = self.phase_count * (192 if self.weight_bytes > isa.cache_bytes // 2 else 32)
 
@@ -176,6 +178,13 @@ cdef class Dense(Window):
         call.line, call.rows = sweep.pixels, sweep.lines * sweep.pixels
         call.b_stride, call.fold = self.width, self.fold
         call.addend_stride, call.epilogue = self.addend_pixel, self.epilogue
+        # Weights that stay in the cache need no fetching, so the next band's rows outside the scratch get it instead.
+        if self.is_light and not self.y.in_scratch and (self.x.in_scratch or columns >= depth):
+            call.ahead_bytes = (band.stop - band.start) * self.y.pitch[0] * sizeof(float)
+            call.ahead = <const char*>&y[sweep.y] + call.ahead_bytes
+        elif self.is_light and not self.x.in_scratch:
+            call.ahead_bytes = (band.stop - band.start) * self.x.pitch[0] * sizeof(float)
+            call.ahead = <const char*>&x[sweep.x] + call.ahead_bytes
         for group in range(self.groups):
             call.a = &x[sweep.x + group * depth]
             call.b = &weights[group * matrix] + sweep.phase.first_tap * depth * self.width
