@@ -40,9 +40,11 @@ def test_the_sample(tmp_path):
     assert done.returncode == 0, done.stderr
     assert " ms" in done.stdout
     sample = np.asarray(Image.open(ROOT / "tools" / "sample.png").convert("RGB"))
-    changed = (np.asarray(Image.open(tmp_path / "marked.png"))[: len(sample), : sample.shape[1]] != sample).any(2)
-    assert changed[122:134, 40:420].mean() > 0.95  # A line of text.
-    assert changed[200:260, 580:680].mean() < 0.05  # The bird.
+    assert "float: " in done.stdout and "int8: " in done.stdout
+    for panel in np.split(np.asarray(Image.open(tmp_path / "marked.png")), 2):
+        changed = (panel[: len(sample)] != sample).any(2)
+        assert changed[122:134, 40:420].mean() > 0.95  # A line of text.
+        assert changed[200:260, 580:680].mean() < 0.05  # The bird.
 
 
 @pytest.mark.parametrize("model", ["detector", "det4"])
@@ -50,7 +52,7 @@ def test_the_users_picture_and_model(tmp_path, model):
     page = pages.render(1, (333, 250))
     page.picture.save(tmp_path / "page.jpg")
     outputs = ["--output", tmp_path / "marked.png", "--mask", tmp_path / "mask.png"]
-    done = demo(tmp_path / "page.jpg", "--model", model_path(model), *outputs)
+    done = demo(tmp_path / "page.jpg", "--model", model_path(model), "--no-int8", *outputs)
     assert done.returncode == 0, done.stderr
     mask = np.asarray(Image.open(tmp_path / "mask.png").resize((333, 250))) > 127
     assert mask.mean() > 0.05
