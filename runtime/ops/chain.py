@@ -173,8 +173,9 @@ class Chain(Extensible):
         cache, threads = builder.isa.cache_bytes, builder.threads
         if self.weight_bytes + weight_bytes > cache // 2 and min(self.weight_bytes, weight_bytes) > cache // 32:
             return False
-        # A few rows of every link must fit in the cache beside the weights.
-        if overlap and 4 * sum([4 * size[1] * size[2] * channels for size, channels, _ in self.links]) > cache:
+        # A few rows of every link must fit in the cache, or at least take less than storing the last link would.
+        held = 4 * sum([size[1] * size[2] * channels for size, channels, _ in self.links]) if overlap else 0
+        if held > max(cache // 4, self.floats // self.batch // 2):
             return False
         # Threads repeat work where their bands meet, and idle where rows are few. A lone layer can split its channels.
         lost = 2 * (threads - 1) * self.cost * overlap / (self.batch * self.links[-1][0][0])
