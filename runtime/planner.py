@@ -108,7 +108,7 @@ class Planner:
         plan, instruction = self.result, self.schedule.instructions[position]
         inputs = self.walk.inputs(instruction.sources)
         eager = instruction.op.eager
-        needed = [] if eager else [instruction.sources[i] for i in self.walk.undecided(instruction.op, inputs)]
+        needed = [] if eager else [instruction.sources[i] for i in instruction.undecided(inputs)]
         live = self.walk.live(self.schedule.last_use, position + eager)
         crossing = dict.fromkeys([*live.values(), *(filter(None, inputs) if eager else ())])
         slots = {tensor: self._slot(tensor) for tensor in crossing if tensor.value is None}

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from itertools import count
 from typing import NamedTuple
 
+from ._kernels.planning import Instruction as Instruction
 from .errors import WeebillError, blame
 from .graph import Array, Graph, Node
 from .ops import create
@@ -14,23 +15,6 @@ from .weights import Tally, Weights
 
 SMALL_INPUT = 8
 """The most elements of an input that may be part of a plan's key."""
-
-
-class Instruction:
-    """An operator with its inputs: the name of a computed tensor, a constant, or None for an omitted one."""
-
-    __slots__ = ("body", "branches", "jump", "op", "outputs", "signature", "sources")
-
-    def __init__(self, op: Operator, sources: list[str | Tensor | None], outputs: list[str]) -> None:
-        self.op = op
-        self.sources = sources
-        self.outputs = outputs
-        self.branches = type(op) is Branch
-        self.signature: Operator | None = None
-        """For one that can be folded, the first operator of the schedule that computes the same function."""
-        self.jump = 0
-        """Where to go on, if not at the next instruction; after a Branch, if its condition is false."""
-        self.body: Schedule | None = None
 
 
 class Start(NamedTuple):
@@ -118,7 +102,7 @@ class Schedule:
 
     def _append(self, op: Operator, inputs: list[str], outputs: list[str]) -> Instruction:
         sources = [self._source(name, index in op.packs) for index, name in enumerate(inputs)]
-        self.instructions.append(Instruction(op, sources, outputs))
+        self.instructions.append(Instruction(op, sources, outputs, type(op) is Branch))
         return self.instructions[-1]
 
     def _add_branches(self, op: If) -> None:

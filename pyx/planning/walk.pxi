@@ -9,6 +9,34 @@ cdef enum:
 
 
 @cython.final
+cdef class Instruction:
+    """An operator with its inputs: the name of a computed tensor, a constant, or None for an omitted one."""
+
+    cdef readonly object op
+    cdef readonly list sources, outputs
+    cdef public Py_ssize_t jump  # where to go on, if not at the next one; after a branch, if its condition is false
+    cdef public object body  # a Loop's schedule
+    cdef public object signature  # if it can be folded, the first operator that computes the same function
+    # The operator's own, at hand.
+    cdef object node
+    cdef tuple deciding
+    cdef bint branches, eager, reads_data, takes_pending, views
+
+    def __init__(self, op, list sources, list outputs, bint branches):
+        self.op, self.sources, self.outputs, self.branches = op, sources, outputs, branches
+        self.node, self.deciding, self.eager = op.node, op.deciding, op.eager
+        self.reads_data, self.takes_pending, self.views = op.reads_data, op.takes_pending, op.views
+
+    cpdef list undecided(self, list inputs):
+        """The deciding inputs whose values are not known."""
+        return [i for i in self.deciding if i < len(inputs) and not is_known(inputs[i])]
+
+
+cdef inline bint is_known(Tensor x) noexcept:
+    return x is None or x.value is not None
+
+
+@cython.final
 cdef class Memo:
     """What the planning of one run has worked out: exporters repeat the same shape arithmetic in every layer.
 
@@ -54,69 +82,66 @@ cdef class Walk:
     cpdef list inputs(self, list sources):
         return [self.tensors[x] if type(x) is str else x for x in sources]
 
-    cpdef list undecided(self, op, list inputs):
-        """The deciding inputs whose values are not known."""
-        return [i for i in op.deciding if i < len(inputs) and inputs[i] is not None and inputs[i].value is None]
-
     def live(self, dict last_use, Py_ssize_t position):
         """The tensors that are used at `position` or later."""
         return {name: x for name, x in self.tensors.items() if <Py_ssize_t>last_use.get(name, -1) >= position}
 
     def advance(self, list instructions, dict readers, Py_ssize_t position):
         """Plan as far as shapes alone allow, and return the position reached."""
-        cdef list inputs, outputs, results
+        cdef Instruction instruction
+        cdef list inputs, results
         cdef Tensor tensor
         cdef Py_ssize_t index
         while position < len(instructions):
             instruction = instructions[position]
-            op = instruction.op
-            self.builder.node = op.node
+            self.builder.node = instruction.node
             inputs = self.inputs(instruction.sources)
-            if op.eager or (op.deciding and self.undecided(op, inputs)):
+            if instruction.eager or (instruction.deciding and instruction.undecided(inputs)):
                 break
             position += 1
             if instruction.branches:
-                position = position if op.taken(*inputs) else instruction.jump
+                position = position if instruction.op.taken(*inputs) else instruction.jump
                 continue
-            signature, outputs = instruction.signature, instruction.outputs
-            results = None if signature is None else self.recall(op, signature, inputs)
+            results = None if instruction.signature is None else self.recall(instruction, inputs)
             if results is None:
-                results = self.plan(op, inputs)
-            for index in range(min(len(outputs), len(results))):
-                tensor = results[index]
-                if tensor.pending is not None and readers.get(outputs[index], 0) > 1:
+                results = self.plan(instruction, inputs)
+            for index in range(min(len(instruction.outputs), len(results))):
+                name, tensor = instruction.outputs[index], results[index]
+                if tensor.pending is not None and readers.get(name, 0) > 1:
                     self.builder.stored(tensor)
-                self.tensors[outputs[index]] = tensor
+                self.tensors[name] = tensor
             position = instruction.jump or position
         return position
 
-    cdef list plan(self, op, list inputs):
+    cdef list plan(self, Instruction instruction, list inputs):
         cdef Tensor x
         for x in inputs:
-            if x is not None and x.pending is not None and op.reads_data and not op.takes_pending:
+            if x is not None and x.pending is not None and not instruction.takes_pending:
                 self.builder.stored(x)
-        return listed(op.plan(self.builder, *inputs))
+        return listed(instruction.op.plan(self.builder, *inputs))
 
-    cdef list recall(self, op, signature, list inputs):
+    cdef list recall(self, Instruction instruction, list inputs):
         """The results of a node that has known values or is a view, worked out only once; else None."""
         cdef Tensor x, first = inputs[0] if inputs else None
-        for x in inputs[1:]:
-            if x is not None and x.value is None:
+        cdef Py_ssize_t index
+        for index in range(1, len(inputs)):
+            if not is_known(inputs[index]):
                 return None
-        if not op.reads_data:
+        op, signature = instruction.op, instruction.signature
+        if not instruction.reads_data:
             key = (signature, first.shape)
             return self.memo.entries.get(key) or self.memo.keep(key, [self.memo.known(op.evaluate(first))])
-        if first is None or first.value is not None:
+        if is_known(first):
             key = (signature, *inputs)
             return self.memo.entries.get(key) or self.memo.keep(key, self.fold(op, inputs))
-        if not op.views:
+        if not instruction.views:
             return None
         first = self.builder.stored(first)
         key = (signature, first.dtype, first.shape, first.strides, *inputs[1:])
         views = self.memo.entries.get(key)
         if views is not None:
             return [make_tensor(x.dtype, x.shape, x.strides, first.buffer, first.offset + x.offset) for x in views]
-        cdef list results = self.plan(op, inputs)
+        cdef list results = self.plan(instruction, inputs)
         if all([x.buffer is first.buffer for x in results]):
             views = [make_tensor(x.dtype, x.shape, x.strides, NOWHERE, x.offset - first.offset) for x in results]
             self.memo.keep(key, views)
