@@ -9,7 +9,7 @@ from weebill._kernels.transpose cimport TransposeTiles
 
 cdef enum:
     LINE = 16  # floats
-    BLOCK_PIXELS = 384
+    BLOCK_SUMS = 12288
     BLOCK_ROWS = 32
 
 
@@ -32,11 +32,11 @@ cdef class Planar(Kernel):
         self.kernel = kernel
         self.taken, self.given, self.width = taken, given, 3 * isa.lanes
         self.pixels, self.taps = size[0] * size[1] * size[2], kernel[0] * kernel[1] * kernel[2]
-        self.block = min(BLOCK_PIXELS, isa.cache_bytes // 16 // taken, self.pixels // 4)
+        self.rows = round_up(min(<Py_ssize_t>BLOCK_ROWS, given * self.taps), self.kernel[2])
+        self.block = min(BLOCK_SUMS // self.rows, isa.cache_bytes // 16 // taken, self.pixels // 4)
         self.block -= self.block % (self.size[2] if self.block >= self.size[2] else self.width)
         self.block = max(self.block, self.width)
         self.pitch = round_up(self.block, 2 * LINE) + LINE  # an odd number of cache lines
-        self.rows = round_up(BLOCK_ROWS, self.kernel[2])
         self.scratch_bytes = 4 * ((<object>taken + self.rows) * self.pitch + self.rows * self.width)
         self.tasks = batch * ceil_div(self.pixels, self.block)
         self.name = "planar deconvolution"
