@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import sys
+import zipfile
 from pathlib import Path
 
 from . import cross, emulation
@@ -12,6 +13,8 @@ from .cross import ROOT, WORK, Architecture, SetupError
 
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183, "armv7": 40}
 TRIED_ON = {"x86_64": "ivybridge", "aarch64": "a53", "armv7": "a7"}
+LARGEST = 4_000_000
+"""Bytes of an installation, without bytecode."""
 LIBRARIES = re.compile(r"lib(c|m|gomp|gcc_s)\.so\.\d|ld-linux.*")
 """All that a wheel may ask of the system."""
 
@@ -32,6 +35,11 @@ def install(wheel: Path, architecture: Architecture) -> Path:
 def check(wheel: Path, site: Path, architecture: Architecture) -> None:
     if not wheel.name.endswith(f"-abi3-linux_{architecture.machine}.whl"):
         raise SetupError(f"{wheel.name} has the wrong tags")
+    with zipfile.ZipFile(wheel) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+    if size > LARGEST:
+        raise SetupError(f"{wheel.name} installs {size:,} bytes, and the limit is {LARGEST:,}")
+    print(f"installed size   {size / 1e6:.2f} MB")
     for module in site.rglob("*.so"):
         if not module.name.endswith(".abi3.so") or module.read_bytes()[18] != ELF_MACHINES[architecture.name]:
             raise SetupError(f"{module.name} is not an abi3 module for {architecture.name}")
