@@ -31,7 +31,7 @@ from .search import Search, chosen
 from .source import Source
 from .survey import Progress, Survey
 
-MAX_ERROR = 0.045
+MAX_ERROR = 0.03
 _UNMEASURED = "Time and error were not measured: that needs samples. Check the model's results before you use it."
 
 

@@ -62,7 +62,7 @@ def ladders(
     """`mode` is "static", "dynamic" or "weights"."""
     seen = statistics or {}
     sizes = _shares({weights: weights.values.size for weights in found})
-    work = _shares({weights: seen[weights].products for weights in seen} if seen else sizes)
+    work = _shares({weights: seen[weights].products * _direct_share(weights) for weights in seen} if seen else sizes)
     # Small layers are often the touchiest, and measuring each takes a run.
     large = _bulk(sizes, 0.99 if statistics is None else 0.96)
     able = [
@@ -98,6 +98,12 @@ def ladders(
         short = not forms or (weights in wanted and weights not in heavy)
         result.append(Ladder(weights, choices, "little to gain" if short else ""))
     return result
+
+
+def _direct_share(weights: Weights) -> float:
+    """In float, Winograd's method spares a dense 3x3 layer most of its products, so integers have less to save."""
+    plain = set(weights.node.attrs.get("strides") or ()) | set(weights.node.attrs.get("dilations") or ()) <= {1}
+    return 0.4 if weights.node.op == "Conv" and weights.values.shape[2:] == (3, 3) and plain else 1
 
 
 def _shares(amounts: Mapping[Weights, float]) -> dict[Weights, float]:

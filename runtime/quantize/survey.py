@@ -23,6 +23,7 @@ KEPT_BYTES = 8 << 20
 KEPT_MOST = 32
 PROBE_BYTES = 1 << 20
 PROBES_MOST = 8
+DEGRADED_MOST = 8
 VARIED_SAMPLES = 16
 VIEWS = 2
 """Calibration also sees this many views of each of its first samples."""
@@ -82,9 +83,9 @@ class Survey:
         if len(self.probes.feeds) < 2 or (len(self.probes.feeds) < PROBES_MOST and self.probes.nbytes < PROBE_BYTES):
             part = self._small(feed)
             self.probes.add(part, self.model.run(part))
-            if has_picture(feed):
+            for wild in (False, True) if has_picture(feed) and len(self.degraded.feeds) < DEGRADED_MOST else ():
                 with suppress(InputError):
-                    view = varied(part, len(self.probes.feeds), wild=False)
+                    view = varied(part, len(self.probes.feeds) + wild * PROBES_MOST, wild=wild)
                     self.degraded.add(view, self.model.run(view))
 
     def _small(self, feed: Feed) -> Feed:
