@@ -1,5 +1,6 @@
 """Quantized graphs after their passes, against the same graphs node by node."""
 
+import pickle
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,7 +8,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import weebill
+from tests.ops.test_chain import Network
 from tests.ops.test_conv import random_case
+from tests.quantize.models import relative_error
 from tests.support import assert_close, build, kernels_of, node, normal, run
 from weebill.model import Model
 from weebill.onnx.reader import read_model
@@ -236,3 +239,47 @@ def test_which_layers_each_kind_of_cpu_runs_in_float(lanes, tile, speed, in_floa
         if integer_conv.float_is_faster(SimpleNamespace(lanes=lanes), conv, window, x, weights, y):
             found.add(name)
     assert found == in_float
+
+
+class QuantizedNetwork(Network):
+    """The random image network, with codes for most weights and a grid after many operators."""
+
+    def grid(self, x):
+        scale, zero = F(self.rng.uniform(0.02, 0.05)), self.pick(np.uint8(128), np.int8(-20), np.uint8(0))
+        return super().add("DequantizeLinear", super().add("QuantizeLinear", x, scale, zero), scale, zero)
+
+    def add(self, op, *inputs, **attrs):
+        if op.startswith("Conv") and self.pick(True, True, True, False):
+            x, weights, bias = inputs
+            scale = np.abs(weights).max() / F(127)
+            codes = super().add("DequantizeLinear", np.rint(weights / scale).astype(np.int8), scale)
+            inputs = self.grid(x) if self.pick(True, True, False) else x, codes, bias
+        y = super().add(op, *inputs, **attrs)
+        return self.grid(y) if self.pick(True, False) else y
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("seed", range(16))
+def test_random_networks(isa, arithmetic, seed):
+    """The last bit of a float can tip a code, so a few elements may differ by a step."""
+    rng, shape = np.random.default_rng(seed), [(2, 3, 13, 18), (1, 17, 41), (1, 16, 70, 45), (1, 4, 6, 5, 7)][seed % 4]
+    network, feed = QuantizedNetwork(rng, shape), {"x": normal(rng, *shape)}
+    network.window()
+    for _ in range(10):
+        network.extend()
+    model = build(network.nodes, feed, [network.name], network.constants)
+    (wanted,) = Model(optimize(normalize(read_model(model)), REQUIRED)).run(feed).values()
+    (found,), (shared,) = (run(model, feed, threads=threads) for threads in (1, 3))
+    assert_array_equal(found, shared)
+    assert np.array_equal(found, wanted) or relative_error(found, wanted) < 0.005
+    assert "numpy" not in kernels_of(model, feed)
+
+
+def test_a_quantized_model_survives_pickling_and_cloning(arithmetic, rng):
+    net, feed = Net(rng), {"x": normal(rng, 1, 8, 6, 6)}
+    y = net.add("ConvTranspose", net.grid("x"), net.weights((8, 5, 3, 3), 1, np.uint8), strides=[2, 2])
+    net.add("MatMul", net.grid(y), net.weights((13, 7), 1))
+    model = weebill.load(build(net.nodes, feed, net.nodes[-1].outputs, net.constants))
+    (wanted,) = model.run(feed).values()
+    for twin in pickle.loads(pickle.dumps(model)), model.clone():
+        assert_array_equal(*twin.run(feed).values(), wanted)
