@@ -110,7 +110,7 @@ INLINE activations a_run(const cell *p) { return a_one(p); }
 
 enum { GROUP = 4 / sizeof(cell) };
 
-INLINE ivec i_load(const int32_t *p) {
+INLINE ivec i_load(const void *p) {
     ivec x;
     memcpy(&x, p, sizeof x);
     return x;

@@ -35,12 +35,27 @@ struct cursor {
     uintptr_t ahead, step;
 };
 
+/* The sum of the codes in up to RUN_VECTORS vectors of cells. Each half of a lane adds its own, and cannot overflow. */
+enum { RUN_VECTORS = 128 };
+INLINE int32_t code_total(const cell *a, ptrdiff_t vectors) {
+    const ivec even = i_splat(0x00ff00ff);
+    ivec halves = i_splat(0);
+    for (ptrdiff_t v = 0; v < vectors; v++) {
+        ivec x = i_xor(i_load(a + v * VL * GROUP), i_splat(CELL_OFFSET * 0x01010101u));
+        halves = i_add(halves, GROUP == 2 ? x : i_add(i_and(x, even), i_and(u_shift_right(x, 8), even)));
+    }
+    return v_total(i_to_float(i_add(i_and(halves, i_splat(0xffff)), u_shift_right(halves, 16))));
+}
+
 /* Minus the sum of a row of A, less its zero point: each unit of B's zero point adds this much to a product. */
 NOINLINE int32_t row_correction(const struct integer_call *g, const cell *a) {
-    const ptrdiff_t cells = g->depth * GROUP;
-    uint32_t total = (uint32_t)(g->a_zero - CELL_OFFSET) * cells * g->tap_count;
-    for (ptrdiff_t tap = 0; tap < g->tap_count; tap++)
-        for (ptrdiff_t i = 0, first = g->taps[tap] * GROUP; i < cells; i++) total -= a[first + i];
+    uint32_t total = (uint32_t)g->a_zero * GROUP * g->depth * g->tap_count;
+    for (ptrdiff_t tap = 0; tap < g->tap_count; tap++) {
+        const cell *from = a + g->taps[tap] * GROUP, *const end = from + g->depth * GROUP;
+        for (size_t left = (size_t)g->depth / VL, run; left; left -= run, from += run * VL * GROUP)
+            total -= code_total(from, run = left < RUN_VECTORS ? left : RUN_VECTORS);
+        ROLLED for (; from < end; from++) total -= *from + CELL_OFFSET;
+    }
     return total;
 }
 

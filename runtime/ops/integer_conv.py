@@ -28,6 +28,8 @@ SLOT_COST = 0.2
 SLOT_BYTES = 6
 """The weights that arrive from memory in a slot."""
 SCALING_SLOTS = 3
+THIN_PIXEL_SLOTS = 16
+"""Channels that do not fill a vector of cells are still quantized pixel by pixel."""
 WINOGRAD_GAINS = {1: 1.4, 2: 2.5}
 """Over direct products, for signals and for pictures."""
 
@@ -97,7 +99,10 @@ def _integer_slots(isa: Isa, window: Window, x: Shape, y: Shape, groups: int, we
     lanes, group, _ = integer.tile_shape(isa)
     taken, vectors = weights // prod(window.kernel) // y[1], groups * -(-y[1] // groups // lanes)
     products = _positions(window, x, y) * prod(window.kernel) * (taken + -taken % group) * vectors
-    return products / integer.tile_speed(isa) + SCALING_SLOTS * prod(y) // y[1] * vectors + weights / SLOT_BYTES
+    slots = SCALING_SLOTS * prod(y) // y[1] * vectors + weights / SLOT_BYTES
+    if x[1] < 2 * lanes * groups:
+        slots += THIN_PIXEL_SLOTS * prod(x) // x[1] * groups
+    return slots + products / integer.tile_speed(isa)
 
 
 def float_is_faster(isa: Isa, plain: Conv, window: Window, x: Shape, weights: Tensor, y: Shape) -> bool:
