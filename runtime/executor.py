@@ -81,7 +81,7 @@ class Executor:
             _check_arrays(plan)
             self.cache.store(key, plan, plan.nbytes, builder.descriptors)
             stop = plan.next.position if plan.next else len(schedule.instructions)
-            self._cost += PLANNING_COST * (stop - start.position)
+            self._cost += PLANNING_COST * (stop - start.position) + 3 * SLOT_COST * len(arrays)
         return plan
 
     def _run_stages(self, schedule: Schedule, plan: Plan, arrays: list[Array], out: Targets | None) -> list[Array]:

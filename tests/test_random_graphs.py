@@ -11,10 +11,8 @@ import pytest
 import weebill
 from tests.support import guarded, need
 from tools.random_graphs import random_model
-from weebill.onnx.reader import read_model
+from tools.unoptimised import run_unoptimised
 from weebill.onnx.writer import model_bytes
-from weebill.passes import REQUIRED, optimize
-from weebill.passes.normalize import normalize
 
 SEEDS = range(*map(int, os.environ.get("RANDOM_GRAPHS", "0:300").split(":")))
 BATCH = 10
@@ -28,10 +26,7 @@ FUSED = {"weebill.Attention", "weebill.HardGate", "weebill.Normalize", "Swish"}
 
 
 def unoptimised(source, file, feed):
-    """Without passes; and with each node's result an output, which keeps the planner from joining any two."""
-    names = [node.outputs[0] for node in file.graph.nodes]
-    graph = optimize(normalize(read_model(source), names), REQUIRED)
-    return weebill.Model(graph).run({info.name: feed[info.name] for info in graph.inputs})
+    return run_unoptimised(source, feed)
 
 
 def peer(source, file, feed):

@@ -29,6 +29,7 @@ from weebill.onnx.writer import model_bytes
 from .models import ROOT
 from .mutations import MUTATIONS, Case, damage_bytes
 from .random_graphs import random_model
+from .unoptimised import run_unoptimised
 
 FOLDER = ROOT / "build" / "fuzz"
 GATHERED_TESTS = ["tests/ops", "tests/passes", "tests/test_backend.py", "tests/test_hostile.py"]
@@ -64,7 +65,7 @@ def make_case(corpus: Corpus, seed: int) -> tuple[bytes, dict[str, Any]]:
     return damage_bytes(source, random) if raw else source, case.feed
 
 
-def check(source: bytes, feed: dict[str, Any], threads: int = 2) -> str:
+def check(source: bytes, feed: dict[str, Any], threads: int) -> str:
     """Return the outcome, or raise. A warm run, on a used arena and into used arrays, must give what the first gave."""
     outcome = "refused at load"
     try:
@@ -79,7 +80,23 @@ def check(source: bytes, feed: dict[str, Any], threads: int = 2) -> str:
     if b"Random" not in source:
         for name, array in first.items():
             assert np.array_equal(array, second[name], equal_nan=True), "a second run gave another result"
+        compare(first, source, feed)
     return "ran"
+
+
+def compare(results: dict[str, Any], source: bytes, feed: dict[str, Any]) -> None:
+    """Where all values are moderate, few may differ from the unoptimised ones: those that were rounded the other way."""
+    try:
+        wanted = run_unoptimised(source, feed, MEMORY_LIMIT)
+    except weebill.WeebillError:
+        return
+    moderate = all((np.abs(x) < 1e3).all() for x in [*wanted.values(), *feed.values()] if x.dtype.kind == "f")
+    for name, got in results.items():
+        want = wanted[name]
+        assert (got.dtype, got.shape) == (want.dtype, want.shape), f"{name} has another type or shape unoptimised"
+        if moderate:
+            wrong = np.abs(got.astype(float) - want) > 2e-3 * np.abs(want.astype(float)).max(initial=1)
+            assert wrong.sum() <= wrong.size // 30, f"{wrong.sum()} of {wrong.size} values of {name} differ unoptimised"
 
 
 def try_seed(corpus: Corpus, seed: int) -> str:
