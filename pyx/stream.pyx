@@ -62,9 +62,11 @@ cdef double SHARED_PROGRAM = 25e3  # and so does a program with less than this t
 cdef double WAKING_BURST = 3e6  # idle workers spin for milliseconds, so they sleep on until a burst has cost this much
 cdef double LONG_STEP = 25e6  # a longer one runs in parts, with a look at the clock after each
 cdef double BURST_GAP = 2e-3  # seconds between the programs of a burst, at most
+cdef double LONG_WAIT = 2e-3  # seconds lost in opening and closing a region, which mean that a worker lacks a core
 cdef double SIGNAL_GAP = 0.05  # seconds between checks for Ctrl-C
 
 cdef double last_finish = 0, burst_cost = 0  # of the programs worth sharing, on any stream
+cdef double crowded_until = 0, crowded_cost = 0  # after such a wait, programs that cost less stay alone for a while
 
 OPENMP = WB_OPENMP
 GUARD_BYTES = WB_GUARD
@@ -385,20 +387,15 @@ cdef class Stream:
     cdef int advance(self, Run* run, double shared_cost) except -1:
         """Run kernels up to the next Python step, a failure, or the time to look for signals."""
         global burst_cost, last_finish
-        cdef int member, size = 1
+        cdef int size = 1
         if shared_cost >= SHARED_PROGRAM:
             burst_cost = shared_cost + (burst_cost if wb_seconds() - last_finish < BURST_GAP else 0)
             if burst_cost >= WAKING_BURST and has_shared_step(run):
-                size = self.threads
+                size = self.threads if shared_cost > crowded_cost or wb_seconds() > crowded_until else 1
         self.team.size, self.team.dismissed = size, False
         with nogil:
             if size > 1 and not (forked and wb_is_first_thread()):
-                for member in prange(size, num_threads=size, schedule="static"):
-                    if member == 0:
-                        self.run_kernels(run)
-                        wb_write(&self.team.dismissed, True)
-                    else:
-                        follow(&self.team, member)
+                self.run_region(run)
             elif size > 1 and call_host(&self.team):
                 self.run_kernels(run)
                 dismiss_host()
@@ -409,6 +406,24 @@ cdef class Stream:
         if shared_cost >= SHARED_PROGRAM:
             last_finish = wb_seconds()
         return PyErr_CheckSignals()
+
+    cdef void run_region(self, Run* run) noexcept nogil:
+        """OpenMP's barriers spin, for a whole time slice if a worker is waiting for the caller's own core."""
+        global crowded_cost, crowded_until
+        cdef int member
+        cdef double start = wb_seconds()
+        cdef double[2] working = [start, start]
+        for member in prange(self.team.size, num_threads=self.team.size, schedule="static"):
+            if member == 0:
+                working[0] = wb_seconds()
+                self.run_kernels(run)
+                working[1] = wb_seconds()
+                wb_write(&self.team.dismissed, True)
+            else:
+                follow(&self.team, member)
+        cdef double now = wb_seconds(), lost = min(working[0] - start + now - working[1], 10 * LONG_WAIT)
+        if lost > LONG_WAIT:
+            crowded_until, crowded_cost = now + 10 * lost, 1e9 * lost
 
     cdef void run_kernels(self, Run* run) noexcept nogil:
         cdef const Step* step

@@ -251,3 +251,20 @@ def test_sparse_calls_of_a_small_model_cost_little():
         """,
         model_path("cls"),
     )
+
+
+@gcc
+def test_a_worker_without_a_core_of_its_own_does_not_slow_small_runs():
+    python("""
+        model, alone, feed = weebill.load(DETECTOR, threads=2), weebill.load(DETECTOR, threads=1), image(96, 96)
+        model.run(image(960, 960))
+        for thread in os.listdir("/proc/self/task"):
+            os.sched_setaffinity(int(thread), {min(os.sched_getaffinity(0))})
+        def seconds(model):
+            start = time.process_time()
+            for _ in range(1000):
+                model.run(feed)
+            return time.process_time() - start
+        times = seconds(alone), seconds(model)
+        assert times[1] < 4 * times[0], times
+    """)
