@@ -22,7 +22,14 @@ OPTIONS = [
     "-Dpython.platlibdir=/",
     "-Dpython.purelibdir=/",
 ]
-TESTS = ["tests/kernels", "tests/ops", "tests/arrays", "tests/test_hostile.py"]
+TESTS = [
+    "tests/kernels",
+    "tests/ops",
+    "tests/arrays",
+    "tests/passes",
+    "tests/test_hostile.py",
+    "tests/test_random_graphs.py",
+]
 
 
 def build() -> None:
