@@ -11,7 +11,7 @@ from libc.string cimport memmove
 from numpy import asarray
 
 from weebill._kernels.stream import GUARD_BYTES
-from weebill.errors import InputError, show_shape
+from weebill.errors import InputError, ModelError, show_shape
 
 
 cdef enum:

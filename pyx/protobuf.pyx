@@ -8,6 +8,7 @@ from libc.string cimport memcpy
 
 from weebill import limits
 from weebill.errors import ModelError, UnsupportedError
+from weebill.system import require
 
 
 cdef enum:
@@ -19,6 +20,7 @@ cdef enum:
     SIZED = 2
     FIXED32 = 5
     WINDOW = 1 << 16
+    FIELD_BYTES = 300  # of Python objects, from here to the first plan
     HEADER = 32  # more than a tag and a number can take
 
 cdef tuple UNKNOWN = ("", SKIP, False, None)
@@ -69,7 +71,7 @@ cdef class Decoder:
     """
 
     cdef object read
-    cdef int64_t fields, most_fields, most_depth
+    cdef int64_t fields, checked_fields, most_fields, most_depth
 
     def __init__(self, read):
         self.read, self.most_fields = read, limits.FIELDS
@@ -87,7 +89,16 @@ cdef class Decoder:
             except IndexError:
                 raise ModelError(f"it stops in the middle of a field, before byte {end:,}") from None
             start += window.at
+            self.check(message)
         return message
+
+    cdef int check(self, dict message) except -1:
+        """Stop early at a graph that would be refused later, or that the system has no room for."""
+        if len(message.get("node", ())) > limits.NODES:
+            raise UnsupportedError(f"the model has more than {limits.NODES:,} nodes")
+        require(FIELD_BYTES * self.fields, "the graph", FIELD_BYTES * (self.fields - self.checked_fields))
+        self.checked_fields = self.fields
+        return 0
 
     cdef int decode(self, dict fields, dict message, Window window, int64_t stop, int64_t end, int depth) except -1:
         """Add the fields that start before `stop` to a message that ends at `end`."""

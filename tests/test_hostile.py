@@ -3,15 +3,17 @@
 import gc
 import json
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
 
 import weebill
 from tests.support import build, graph, node, normal, one_node, run
-from weebill import InputError, MemoryLimitError, WeebillError, limits
+from weebill import InputError, MemoryLimitError, WeebillError, limits, system
 from weebill.budget import Budget
 from weebill.cli import main
+from weebill.onnx.protobuf import BYTES, INT, Schema, encode
 
 ONE = np.ones(1, np.float32)
 
@@ -144,6 +146,44 @@ def test_weights_that_do_not_match_their_operator(rng, op, shapes):
     weights = [np.ones(shape, np.float32) for shape in shapes]
     with pytest.raises(WeebillError, match=f'{op} "y0"'):
         run(*one_node(op, normal(rng, 1, 3, 5, 5), *weights, constant=range(1, 5)))
+
+
+@pytest.mark.parametrize(
+    ("op", "attrs", "message"),
+    [
+        ("Unsqueeze", {"axes": [np.nan]}, "a list of integers"),
+        ("Transpose", {"perm": 0}, "a list of integers"),
+        ("Softmax", {"axis": "0"}, "one integer"),
+        ("Elu", {"alpha": ONE}, "one number"),
+        ("Einsum", {"equation": 1}, "one string"),
+    ],
+)
+def test_attributes_of_the_wrong_type(op, attrs, message):
+    with pytest.raises(weebill.ModelError, match=f'{op} "y0": attribute "{next(iter(attrs))}" must be {message}'):
+        weebill.load(one_node(op, ONE, opset=12, **attrs)[0])
+
+
+def test_more_outputs_than_an_operator_gives():
+    with pytest.raises(weebill.ModelError, match=r"Exp.*it has 2 outputs, but gives 1"):
+        run(*one_node("Exp", ONE, outputs=2))
+
+
+@pytest.mark.native
+@pytest.mark.parametrize(("room", "message"), [(1 << 40, "more than 20,000 nodes"), (18 << 20, "for the graph")])
+def test_a_flood_of_nodes_is_refused_while_it_is_read(room, message, monkeypatch):
+    monkeypatch.setattr(limits, "NODES", 20_000 if "nodes" in message else limits.NODES)
+    monkeypatch.setattr(system, "available_bytes", lambda: room)
+    monkeypatch.setattr(system, "_credit", 0)
+    source = b"".join(
+        encode(Schema((1, "version", INT), (7, "graph", BYTES)), {"version": 8, "graph": b"\n\0" * 10**6})
+    )
+    tracemalloc.start()
+    try:
+        with pytest.raises(WeebillError, match=message):
+            weebill.load(source)
+        assert tracemalloc.get_traced_memory()[1] < 10e6
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_budget_in_a_reference_cycle_is_freed_and_its_arrays_live_on():

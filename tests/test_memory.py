@@ -196,8 +196,8 @@ def test_cache_bytes_counts_real_memory():
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("detector", "--runs 2000 --loads 60 --side 128 --cache-bytes 200000"),
-        ("det4", "--runs 500 --loads 0 --side 320"),
+        ("detector", "--runs 2000 --loads 60 --side 128"),
+        ("det4", "--runs 500 --loads 0 --side 320 --cache-bytes 1000000"),
     ],
 )
 def test_memory_is_level(name, options):

@@ -85,7 +85,7 @@ def check(source: bytes, feed: dict[str, Any], threads: int) -> str:
 
 
 def compare(results: dict[str, Any], source: bytes, feed: dict[str, Any]) -> None:
-    """Where all values are moderate, few may differ from the unoptimised ones: those that were rounded the other way."""
+    """Where all values are moderate, few may differ from the unoptimised ones: those rounded the other way."""
     try:
         wanted = run_unoptimised(source, feed, MEMORY_LIMIT)
     except weebill.WeebillError:

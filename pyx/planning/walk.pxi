@@ -105,6 +105,9 @@ cdef class Walk:
             results = None if instruction.signature is None else self.recall(instruction, inputs)
             if results is None:
                 results = self.plan(instruction, inputs)
+            for index in range(len(results), len(instruction.outputs)):
+                if instruction.outputs[index] in readers:
+                    raise ModelError(f"it has {len(instruction.outputs)} outputs, but gives {len(results)}")
             for index in range(min(len(instruction.outputs), len(results))):
                 name, tensor = instruction.outputs[index], results[index]
                 if tensor.pending is not None and readers.get(name, 0) > 1:

@@ -8,7 +8,10 @@ from .. import limits
 from ..errors import ModelError, UnsupportedError, printable
 from ..graph import SMALL_ARRAY_BYTES, Array, Graph, Node
 from ..onnx.file import Function, ModelFile, Reference
+from ..system import require
 
+_NODE_BYTES = 2500
+"""Of Python objects, from here to the first plan."""
 _LITERALS = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
 
 
@@ -76,6 +79,7 @@ class Flattener:
         self._fields += sum([len(node.inputs) + len(node.outputs) + len(node.attrs) for node in graph.nodes])
         if self._nodes > limits.NODES or self._fields > limits.FIELDS:
             raise UnsupportedError(f"the model has more than {limits.NODES:,} nodes or {limits.FIELDS:,} fields")
+        require(_NODE_BYTES * self._nodes, "the graph", _NODE_BYTES * len(graph.nodes))
 
     def _graph(self, graph: Graph, scope: _Scope) -> Graph:
         self._charge(graph)

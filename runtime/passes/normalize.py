@@ -9,6 +9,7 @@ from ..errors import InputError, ModelError, UnsupportedError, blame, printable
 from ..graph import Graph, Node, ValueInfo
 from ..onnx.file import CURRENT, ModelFile
 from ..onnx.types import type_name
+from ..ops.attributes import check_types
 from .flatten import Flattener
 
 _LISTED = 50
@@ -117,6 +118,8 @@ def _upgrade(node: Node, flat: Flattener, target: int, problems: dict[str, None]
         problems[f"{op} at opset {opset} (it needs {kind.since} or later)"] = None
         return [node]
     try:
+        if node.attrs and op not in ops.CUSTOM:
+            check_types(node.attrs, kind.attributes)
         nodes = kind.upgrade(node, opset, target, flat)
         for new in nodes:
             (ops.find(new.op) or kind)(new)
