@@ -55,7 +55,7 @@ cdef class Winograd1d(Stage):
         self.block = round_up(max(2 * BLOCK_UNIT, 6 * self.overhang), BLOCK_UNIT)
         self.least_pixels = 4 * self.block
         self.fetches_rows = self.weight_bytes <= isa.cache_bytes // 2
-        self.name = "winograd"
+        self.name = "1-D winograd"
         self.operand_count = 2
         self.reads_vectors = True
 

@@ -20,7 +20,7 @@ TOLERANCE = 2e-4
 """Of an output's largest value, or of 1, which is about the size of what it was computed from."""
 
 KERNELS = {"attention", "average pool", "deconvolution", "depthwise", "elementwise", "gather", "gemm", "gru", "lstm"}
-KERNELS |= {"matmul", "max pool", "reduce", "resample", "spread", "transpose", "winograd"}
+KERNELS |= {"matmul", "max pool", "reduce", "resample", "spread", "transpose", "winograd", "1-D winograd"}
 JOINED = [{"depthwise", "gemm"}, {"winograd", "gemm"}, {"gemm", "add"}, {"gemm", "multiply"}, {"gemm", "max pool"}]
 FUSED = {"weebill.Attention", "weebill.HardGate", "weebill.Normalize", "Swish"}
 

@@ -285,8 +285,9 @@ def view(g: Grower, x: Value) -> Value:
         pads = np.zeros((2, rank), np.int64)
         pads[:, axis] = g.rng.integers(0, min(size, 4), 2)
         return g.inferred("Pad", x, pads.ravel(), mode=g.pick("constant", "reflect", "edge"))
-    if g.chance(0.3):
-        return g.inferred("Gather", x, g.rng.integers(-size, size, g.number(1, size + 1)), axis=axis)
+    if g.chance(0.6):
+        table = g.input(g.normal(*x.shape)) if g.chance(0.5) else x  # only a dense one has a kernel
+        return g.inferred("Gather", table, g.rng.integers(-size, size, g.number(1, size + 1)), axis=axis)
     return g.transpose(x, 0, *map(int, 1 + g.rng.permutation(rank - 1)))
 
 
@@ -357,6 +358,20 @@ def recurrence(g: Grower, x: Value) -> Value:
     return g.transpose(g.inferred(op, x, *weights, bias, hidden_size=size, direction=direction), 2, 3, 1, 0)
 
 
+def vocoder(g: Grower, x: Value) -> Value:
+    """Residual blocks on a long signal, which is an input of their own."""
+    y = g.input(g.normal(g.pick(1, 2), g.pick(16, 17, 32), g.number(300, 1500)))
+    for _ in range(g.number(1, 3)):
+        size, dilation = g.number(3, 9), g.pick(1, 1, 3, 5)
+        inner, span = activation(g, y), (size - 1) * dilation
+        pads = [before := g.number(0, span), span - before]
+        if g.chance(0.4):
+            inner, pads = g.inferred("Pad", inner, [0, 0, pads[0], 0, 0, pads[1]]), [0, 0]
+        inner = convolve(g, inner, y.shape[1], kernel_shape=[size], dilations=[dilation], pads=pads)
+        y = g.commuted("Add", y, inner) if g.chance(0.6) else g.pick(epilogue, normalization)(g, inner)
+    return x
+
+
 def quantized(g: Grower, x: Value) -> Value:
     """Layers in QDQ form. A rounding may go either way, so they have an input of their own, and nothing reads them."""
     count, step, channels = len(x.shape) - 2, 0.03, g.pick(*CHANNELS)
@@ -387,7 +402,7 @@ def quantized(g: Grower, x: Value) -> Value:
 
 IMAGE_BLOCKS = [pointwise, convolution, same_size, separable, residual, deconvolution, pool, gate, resize, pyramid]
 OTHER_BLOCKS = [activation, affine, combination, concat, view, reduction, normalization, linear, attention]
-RARE_BLOCKS = [recurrence, quantized]
+RARE_BLOCKS = [recurrence, quantized, vocoder]
 
 
 def random_model(seed: int) -> tuple[ModelFile, dict[str, Array], dict[str, float]]:
