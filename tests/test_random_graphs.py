@@ -4,13 +4,14 @@ For a longer search: RANDOM_GRAPHS=1000:5000 tools/test tests/test_random_graphs
 """
 
 import os
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import weebill
 from tests.support import guarded, need
-from tools.random_graphs import random_model
+from tools.random_graphs import random_model, resized
 from tools.unoptimised import run_unoptimised
 from weebill.onnx.writer import model_bytes
 
@@ -21,8 +22,10 @@ TOLERANCE = 2e-4
 
 KERNELS = {"attention", "average pool", "deconvolution", "depthwise", "elementwise", "gather", "gemm", "gru", "lstm"}
 KERNELS |= {"matmul", "max pool", "reduce", "resample", "spread", "transpose", "winograd", "1-D winograd"}
+KERNELS |= {"concat", "normalize", "planar deconvolution", "softmax"}
+KERNELS |= {"fit grid", "int8 depthwise", "int8 gemm", "int8 matmul", "quantize", "requantize"}
 JOINED = [{"depthwise", "gemm"}, {"winograd", "gemm"}, {"gemm", "add"}, {"gemm", "multiply"}, {"gemm", "max pool"}]
-FUSED = {"weebill.Attention", "weebill.HardGate", "weebill.Normalize", "Swish"}
+FUSED = {"weebill.Attention", "weebill.Conv", "weebill.HardGate", "weebill.Normalize", "Swish"}
 
 
 def unoptimised(source, file, feed):
@@ -50,6 +53,9 @@ def test_results_agree(first, reference, monkeypatch):
         turn = seed + (reference is peer)
         monkeypatch.setenv("WEEBILL_ISA", [*isas, isas[-1], isas[-1]][turn % (len(isas) + 2)])
         model = weebill.load(source, threads=1 + turn % 3)
+        if turn % 2:
+            with suppress(weebill.InputError):
+                model.run(resized(feed, seed))
         for name, got in model.run({name: guarded(x) for name, x in feed.items()}).items():
             want, label = wanted[name], f"seed {seed}, {name}"
             assert got.shape == want.shape, label
@@ -58,6 +64,7 @@ def test_results_agree(first, reference, monkeypatch):
             assert (errors > allowed).sum() <= 2 + want.size // 100, label
 
 
+@pytest.mark.native
 def test_the_fast_paths_are_reached():
     kernels, ops, nodes = set(), set(), set()
     for seed in range(300):

@@ -28,7 +28,7 @@ from weebill.onnx.writer import model_bytes
 
 from .models import ROOT
 from .mutations import MUTATIONS, Case, damage_bytes
-from .random_graphs import random_model
+from .random_graphs import random_model, resized
 from .unoptimised import run_unoptimised
 
 FOLDER = ROOT / "build" / "fuzz"
@@ -72,6 +72,9 @@ def check(source: bytes, feed: dict[str, Any], threads: int) -> str:
         model = weebill.load(source, threads=threads, memory_limit=MEMORY_LIMIT)
         outcome = "refused in the run"
         feed = {info.name: feed[info.name] for info in model.inputs if info.name in feed}
+        if threads == 1:
+            with suppress(weebill.WeebillError):
+                model.run(resized(feed, len(source)))
         first = model.run(feed)
         second = model.run(feed, out={name: np.ones_like(array) for name, array in first.items()})
     except weebill.WeebillError as error:

@@ -211,6 +211,20 @@ def deconvolution(g: Grower, x: Value) -> Value:
     return epilogue(g, g.inferred("ConvTranspose", x, weights, *bias, group=group, **attrs))
 
 
+def head(g: Grower, x: Value) -> Value:
+    """A detector's end: a few channels, in blocks. From an input, it reads planes."""
+    x, blocks = g.pick(x, g.values[0]), [g.pick(2, 2, 3)] * 3
+    blocks = blocks[: len(x.shape) - 2]
+    weights = g.normal(x.shape[1], channels := g.pick(1, 1, 2, 5), *blocks, scale=x.shape[1] ** -0.5)
+    return epilogue(g, g.inferred("ConvTranspose", x, weights, g.normal(channels), strides=blocks))
+
+
+def lookup(g: Grower, x: Value) -> Value:
+    axis = g.number(0, len(x.shape) - 1)
+    size = x.shape[axis]
+    return g.inferred("Gather", x, g.rng.integers(-size, size, g.number(1, size + 1)), axis=axis)
+
+
 def pool(g: Grower, x: Value) -> Value:
     attrs = window(g, x, 3) | {"dilations": [1] * (len(x.shape) - 2)}
     if g.chance(0.5):
@@ -285,9 +299,6 @@ def view(g: Grower, x: Value) -> Value:
         pads = np.zeros((2, rank), np.int64)
         pads[:, axis] = g.rng.integers(0, min(size, 4), 2)
         return g.inferred("Pad", x, pads.ravel(), mode=g.pick("constant", "reflect", "edge"))
-    if g.chance(0.6):
-        table = g.input(g.normal(*x.shape)) if g.chance(0.5) else x  # only a dense one has a kernel
-        return g.inferred("Gather", table, g.rng.integers(-size, size, g.number(1, size + 1)), axis=axis)
     return g.transpose(x, 0, *map(int, 1 + g.rng.permutation(rank - 1)))
 
 
@@ -400,9 +411,45 @@ def quantized(g: Grower, x: Value) -> Value:
     return x
 
 
+def dynamically_quantized(g: Grower, x: Value) -> Value:
+    """A layer as ONNX Runtime's dynamic quantizer spells it. It too has an input of its own."""
+    codes = g.add("DynamicQuantizeLinear", g.input(g.normal(*x.shape)))
+    scale, zero = Value(f"{codes.name}scale", ()), Value(f"{codes.name}zero", ())
+    g.nodes[-1].outputs += [scale.name, zero.name]
+    attrs, group, channels = window(g, x, 3), g.pick(1, x.shape[1]), g.pick(*CHANNELS)
+    if g.chance(0.3):
+        op, shape, attrs, result = "MatMulInteger", (x.shape[-1], channels), {}, (*x.shape[:-1], channels)
+    else:
+        op, shape = "ConvInteger", (channels if group == 1 else group, x.shape[1] // group, *attrs["kernel_shape"])
+        attrs["group"] = group
+        conv = ops.create(
+            Node("Conv", ["x", "w"], ["y"], {k: v if k == "group" else tuple(v) for k, v in attrs.items()})
+        )
+        result = conv.infer(Tensor(FLOAT, x.shape), Tensor(FLOAT, shape))[1]
+    sums = g.add(op, codes, g.rng.integers(0, 256, shape, np.uint8), zero, np.uint8(128), shape=result, **attrs)
+    y = g.add("Mul", g.add("Cast", sums, to=1), g.add("Mul", scale, 1e-3))
+    g.steps[(g.add("Relu", y) if g.chance(0.4) else y).name] = 0.005
+    return x
+
+
+def padded(g: Grower, x: Value) -> Value:
+    pads = np.zeros((2, len(x.shape)), np.int64)
+    pads[:, 2:] = g.rng.integers(0, 3, pads[:, 2:].shape)
+    return g.pick(convolution, separable, pool)(g, g.inferred("Pad", x, pads.ravel()))
+
+
 IMAGE_BLOCKS = [pointwise, convolution, same_size, separable, residual, deconvolution, pool, gate, resize, pyramid]
 OTHER_BLOCKS = [activation, affine, combination, concat, view, reduction, normalization, linear, attention]
-RARE_BLOCKS = [recurrence, quantized, vocoder]
+RARE_BLOCKS = [recurrence, quantized, quantized, dynamically_quantized, vocoder, padded, head, head, lookup]
+
+
+def resized(feed: dict[str, Array], seed: int) -> dict[str, Array]:
+    """The feed with one size changed wherever it occurs. A run on it may fail, but must not affect the next."""
+    rng = np.random.default_rng(seed)
+    old = rng.choice([size for x in feed.values() for size in x.shape[:1] + x.shape[2:]] or [0])
+    new = rng.choice([1, 2 * old, old + 4, old + 1])
+    shapes = {name: [new if n == old and a != 1 else n for a, n in enumerate(x.shape)] for name, x in feed.items()}
+    return {name: np.resize(x, shapes[name]) if prod(map(int, shapes[name])) < 1e6 else x for name, x in feed.items()}
 
 
 def random_model(seed: int) -> tuple[ModelFile, dict[str, Array], dict[str, float]]:
@@ -417,7 +464,7 @@ def random_model(seed: int) -> tuple[ModelFile, dict[str, Array], dict[str, floa
         if prod(x.shape) <= LARGEST:
             g.values.append(x)
     read = {name for node in g.nodes for name in node.inputs}
-    floats = [node.outputs[0] for node in g.nodes if node.op not in ("QuantizeLinear", "Where")]
+    floats = [node.outputs[0] for node in g.nodes if not node.op.endswith(("QuantizeLinear", "Integer", "Where"))]
     outputs = [ValueInfo(name, FLOAT, None) for name in floats if name not in read or g.chance(0.02)]
     inputs = [ValueInfo(name, FLOAT, (None,) * x.ndim) for name, x in g.feed.items()]
     return ModelFile(Graph(g.nodes, inputs, outputs, g.constants), {"": OPSET}), g.feed, g.steps
