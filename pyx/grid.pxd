@@ -21,6 +21,7 @@ cdef extern from "grid.h" nogil:
         void (*dequantize)(const Grid* grid, float* y, const uint8_t* x, Py_ssize_t count, int is_signed) noexcept nogil
         void (*requantize)(const Grid* grid, const GridRows* x, float* y, const float* table) noexcept nogil
         void (*extent)(float* y, const float* x, Py_ssize_t count) noexcept nogil
+        const GridTiles* paired
 
 
 cdef inline Grid read_grid(const Operand* operands, bint is_signed, bint holds) noexcept nogil:

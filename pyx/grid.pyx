@@ -112,8 +112,12 @@ cdef class Cells(Kernel):
     cdef Py_ssize_t rows, count, words, block
     cdef bint is_signed, holds
 
-    def __init__(self, Isa isa, Py_ssize_t rows, Py_ssize_t count, Py_ssize_t words, bint is_signed, bint holds):
+    def __init__(
+        self, Isa isa, Py_ssize_t rows, Py_ssize_t count, Py_ssize_t words, bint is_signed, bint holds, bint paired
+    ):
         self.tiles = <const GridTiles*>isa.tiles("grid")
+        if paired and self.tiles.paired:
+            self.tiles = self.tiles.paired
         self.rows, self.count, self.words, self.is_signed, self.holds = rows, count, words, is_signed, holds
         self.block = ceil_div(PIECE // 2, count)
         self.name, self.tasks, self.exact = "quantize", ceil_div(rows, self.block), True

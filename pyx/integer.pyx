@@ -36,6 +36,7 @@ cdef extern from "integer.h" nogil:
         float speed
         void (*panel)(const IntegerCall* call) noexcept nogil
         void (*depthwise)(const IntegerCall* call) noexcept nogil
+        const IntegerTiles* paired
 
 cdef extern from "unary.h":
     enum:
@@ -46,15 +47,21 @@ cdef enum:
     WEIGHTS, SUMS, ZEROS, SCALES, BIAS, A_SCALE, A_ZERO, LAYER_OPERANDS
 
 
-def tile_shape(Isa isa):
-    """The columns in a vector, the cells in a word, and the vectors in the widest panel."""
+cdef const IntegerTiles* tiles_for(Isa isa, bint paired) except NULL:
+    """`paired` says that the weights suit simd/paired.c."""
     cdef const IntegerTiles* tiles = <const IntegerTiles*>isa.tiles("integer")
+    return tiles.paired if paired and tiles.paired else tiles
+
+
+def tile_shape(Isa isa, bint paired=False):
+    """The columns in a vector, the cells in a word, and the vectors in the widest panel."""
+    cdef const IntegerTiles* tiles = tiles_for(isa, paired)
     return tiles.lanes, tiles.group, tiles.vectors
 
 
 def tile_speed(Isa isa):
     """The products that a lane takes in the time of one float multiply-add."""
-    return (<const IntegerTiles*>isa.tiles("integer")).speed
+    return tiles_for(isa, False).speed
 
 
 cdef void start_call(IntegerCall* call, const Operand* layer, bint is_signed) noexcept nogil:

@@ -26,10 +26,10 @@ cdef class IntegerMatMul(Kernel):
 
     def __init__(
         self, Isa isa, tuple shape, tuple strides, Py_ssize_t depth, Py_ssize_t columns, Py_ssize_t width,
-        bint is_signed, function, affine
+        bint is_signed, bint paired, function, affine
     ):
         cdef Py_ssize_t index, longest = -1
-        self.tiles = <const IntegerTiles*>isa.tiles("integer")
+        self.tiles = tiles_for(isa, paired)
         self.unary = <const UnaryTiles*>isa.tiles("unary")
         self.words, self.columns, self.width = ceil_div(depth, self.tiles.group), columns, width
         self.is_signed = is_signed

@@ -34,6 +34,23 @@ INLINE ivec i_dot(ivec sum, activations a, int word, weights w) {
     return (void)word, sum;
 }
 
+#elif defined(WB_PAIRED)
+typedef uint8_t cell;
+typedef ivec weights, activations;
+enum { CELL_OFFSET = 0, RUN = 1 };
+#define SPEED 1.8f
+INLINE weights w_load(const int8_t *p) { return _mm256_loadu_si256((const __m256i_u *)p); }
+INLINE activations a_one(const cell *p) { return v_bits(_mm256_broadcast_ss((const void *)p)); }
+/* No register is left for the ones. */
+INLINE ivec i_dot(ivec sum, activations a, int word, weights w) {
+    static const __v16hi ones = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+    ivec product;
+    __asm__("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+            : "+x"(sum), "=&x"(product)
+            : "x"(a), "x"(w), "m"(ones));
+    return (void)word, sum;
+}
+
 #elif defined(WB_AVX2)
 typedef int16_t cell;
 typedef ivec weights, activations;
@@ -110,6 +127,15 @@ INLINE activations a_run(const cell *p) { return a_one(p); }
 
 enum { GROUP = 4 / sizeof(cell) };
 
+/* A family's table in paired.c, where this set has one. */
+#if defined(WB_AVX2)
+extern const struct grid_tiles wb_grid_paired;
+extern const struct integer_tiles wb_integer_paired;
+#define PAIRED(family) &wb_##family##_paired
+#else
+#define PAIRED(family) NULL
+#endif
+
 INLINE ivec i_load(const void *p) {
     ivec x;
     memcpy(&x, p, sizeof x);
@@ -118,7 +144,7 @@ INLINE ivec i_load(const void *p) {
 
 /* VL cells, one to a lane. */
 INLINE ivec c_widen(const cell *p) {
-#if defined(WB_VNNI)
+#if defined(WB_VNNI) || defined(WB_PAIRED)
     return u_load_codes(p, VL, 8);
 #elif defined(WB_AVX2)
     return _mm256_cvtepi16_epi32(_mm_loadu_si128((const __m128i_u *)p));

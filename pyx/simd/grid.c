@@ -60,7 +60,7 @@ INLINE void store_bytes(uint8_t *y, const ivec codes[4], ptrdiff_t count, int is
 }
 
 INLINE void store_cells(cell *y, const ivec codes[4], ptrdiff_t count) {
-#if defined(WB_VNNI) || defined(WB_DOT)
+#if defined(WB_VNNI) || defined(WB_DOT) || defined(WB_PAIRED)
     store_bytes((uint8_t *)y, codes, count, CELL_OFFSET);
 #else
     b_store((uint8_t *)y, h_narrow(codes[0], codes[1]), count < 2 * VL ? 2 * count : 4 * VL);
@@ -179,4 +179,4 @@ static void extent(float y[2], const float *x, ptrdiff_t count) {
     y[0] = least, y[1] = greatest;
 }
 
-TILES(grid) = {cells, quantize, dequantize, requantize, extent};
+TILES(grid) = {cells, quantize, dequantize, requantize, extent, PAIRED(grid)};

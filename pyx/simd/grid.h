@@ -28,6 +28,7 @@ struct grid_tiles {
     void (*requantize)(const struct grid *grid, const struct grid_rows *x, float *y, const float *table);
     /* The least and the greatest of 0 and those floats that are not NaN. */
     void (*extent)(float y[2], const float *x, ptrdiff_t count);
+    const struct grid_tiles *paired; /* those of paired.c, which has only `cells`; or NULL */
 };
 
 #endif

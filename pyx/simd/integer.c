@@ -193,4 +193,4 @@ static void depthwise(const struct integer_call *g) {
         }
 }
 
-TILES(integer) = {VL, GROUP, ROWS, VECTORS, SPEED, panel, depthwise};
+TILES(integer) = {VL, GROUP, ROWS, VECTORS, SPEED, panel, depthwise, PAIRED(integer)};

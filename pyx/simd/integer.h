@@ -39,6 +39,7 @@ struct integer_tiles {
     /* Column c of C sums cell c of each tap, for any number of columns. B is [tap_count][width], and b_sums is unused.
      * It reads A in whole vectors. */
     void (*depthwise)(const struct integer_call *call);
+    const struct integer_tiles *paired; /* those of paired.c, which has no `depthwise`; or NULL */
 };
 
 #endif

@@ -29,7 +29,7 @@ libm = cc.find_library('m', required: false)
 tiles = []
 tables = ''
 foreach set, build : sets
-  sources = []
+  sources = set == 'avx2' ? ['paired.c'] : []
   foreach kind : build[1]
     foreach family : families[kind]
       sources += family + '.c'

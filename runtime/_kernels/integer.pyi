@@ -1,7 +1,7 @@
 from .chain import Stage
 from .stream import Isa, Kernel
 
-def tile_shape(isa: Isa) -> tuple[int, int, int]: ...
+def tile_shape(isa: Isa, paired: bool = False) -> tuple[int, int, int]: ...
 def tile_speed(isa: Isa) -> float: ...
 
 class IntegerConv(Stage): ...
@@ -16,6 +16,7 @@ class IntegerMatMul(Kernel):
         columns: int,
         width: int,
         is_signed: bool,
+        paired: bool,
         function: tuple[int, float, float],
         affine: tuple[float, float] | None,
     ) -> None: ...

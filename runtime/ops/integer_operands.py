@@ -35,9 +35,9 @@ class CodePanels(NamedTuple):
     phased: tuple[Shape, ...] = ()
 
     @classmethod
-    def choose(cls, isa: Isa, weights: Tensor, view: Shape, order: Shape) -> "CodePanels":
+    def choose(cls, isa: Isa, weights: Tensor, view: Shape, order: Shape, paired: bool = False) -> "CodePanels":
         """The widest panels, unless those of two vectors spare a narrow matrix a last panel of one."""
-        lanes, group, widest = tile_shape(isa)
+        lanes, group, widest = tile_shape(isa, paired)
         vectors = -(-view[order[3]] // lanes)
         width = lanes * (2 if vectors in (4, 10, 16) else min(vectors, widest))
         return cls(width, group, view, order, weights.dtype.kind == "i")

@@ -154,18 +154,32 @@ def _replace(
         op, attrs = "weebill.Integer" + layer.op.removesuffix("Integer"), {**layer.attrs, "holds": x.holds}
         graph.replace(last, Node(op, [x.x, *operands, bias, x.factors], last.outputs, attrs, layer.name))
         return
-    depth = graph.constants[codes.name].size // len(codes.scales)
-    key = (x, depth, graph.home(last))
+    transposed, weights = bool(layer.attrs.get("transB")), graph.constants[codes.name]
+    form = {
+        "depth": weights.shape[transposed],
+        "holds": x.holds,
+        "paired": _is_paired(weights.T if transposed else weights),
+    }
+    key = (x, *form.values(), graph.home(last))
     if key not in cells:
         cells[key] = graph.name(x.x)
-        graph.insert(
-            layer, Node("weebill.Cells", [*x[:4]], [cells[key]], {"depth": depth, "holds": x.holds}, layer.name)
-        )
-    outputs, attrs = (
-        [graph.name(last.outputs[0])] if bias else last.outputs,
-        {"transposed": bool(layer.attrs.get("transB"))},
-    )
+        graph.insert(layer, Node("weebill.Cells", [*x[:4]], [cells[key]], form, layer.name))
+    outputs = [graph.name(last.outputs[0])] if bias else last.outputs
+    attrs = {"transposed": transposed, "paired": form["paired"]}
     nodes = [Node("weebill.IntegerMatMul", [cells[key], *operands], outputs, attrs, layer.name)]
     if bias:
         nodes.append(Node("Add", [outputs[0], bias], last.outputs, {}, layer.name))
     graph.replace(last, *nodes)
+
+
+def _is_paired(matrix: Array) -> bool:
+    """Whether no even row and the next sum to more than 128 either way, so that their products fit in 16 bits."""
+    if matrix.dtype.kind == "u":
+        return False
+    if matrix.min() >= -64 and matrix.max() <= 64:
+        return True
+    for start in range(0, len(matrix) - 1, 64):
+        odd = matrix[start + 1 : start + 64 : 2]
+        if np.abs(matrix[start : start + 2 * len(odd) : 2].astype(np.int16) + odd).max() > 128:
+            return False
+    return True

@@ -103,7 +103,7 @@ def ladders(
 def _direct_share(weights: Weights) -> float:
     """In float, Winograd's method spares a dense 3x3 layer most of its products, so integers have less to save."""
     plain = set(weights.node.attrs.get("strides") or ()) | set(weights.node.attrs.get("dilations") or ()) <= {1}
-    return 0.4 if weights.node.op == "Conv" and weights.values.shape[2:] == (3, 3) and plain else 1
+    return 0.2 if weights.node.op == "Conv" and weights.values.shape[2:] == (3, 3) and plain else 1
 
 
 def _shares(amounts: Mapping[Weights, float]) -> dict[Weights, float]:

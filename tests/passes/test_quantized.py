@@ -283,3 +283,17 @@ def test_a_quantized_model_survives_pickling_and_cloning(arithmetic, rng):
     (wanted,) = model.run(feed).values()
     for twin in pickle.loads(pickle.dumps(model)), model.clone():
         assert_array_equal(*twin.run(feed).values(), wanted)
+
+
+@pytest.mark.parametrize("pair", [(64, 64), (-64, -64), (127, 1), (-128, 0), (127, -128), (65, 64), (-128, -1)])
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_pairs_of_weights_at_the_limit_of_16_bits(isa, rng, pair, transposed):
+    """All but the last two pairs take the shorter sums that AVX2 has. Each must be exact at the highest code."""
+    for rows, depth, columns in (1, 2, 1), (7, 67, 17), (16, 200, 40):
+        codes, x = rng.integers(-64, 65, (depth, columns), np.int8), rng.integers(0, 256, (rows, depth)).astype(F)
+        last = depth // 2 * 2 - 2
+        codes[last : last + 2, -1], x[0] = pair, 255
+        net = Net(rng)
+        weights = net.add("DequantizeLinear", codes.T.copy() if transposed else codes, F(1), np.int8(rows // 16))
+        net.add("Gemm", net.grid("x", 1, np.uint8(0)), weights, transB=transposed)
+        assert "int8 matmul" in net.check(x, tolerance=0)
