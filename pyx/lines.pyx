@@ -128,7 +128,9 @@ cdef class Map(Lines):
             line.y, line.y, pitch, pitch, line.pixels, 1, line.channels, COMBINE_ASSIGN, self.epilogue, NULL
         )
         # The gaps between the pixels of a link in the scratch are nobody's, so one long row can run through them.
-        cdef bint whole = line.channels == self.y.channels and (pitch == line.channels or self.y.in_scratch)
+        # Between the rows of a picture that is one pixel wide, there may be borders instead.
+        cdef bint gaps = self.y.in_scratch and pitch == self.y.pitch[2]
+        cdef bint whole = line.channels == self.y.channels and (pitch == line.channels or gaps)
         if self.kind and whole:
             pitch = (line.pixels - 1) * pitch + line.channels
             self.unary.row(self.kind, line.y, line.y, pitch, self.alpha, self.beta)

@@ -120,3 +120,12 @@ def test_networks_of_many_bands(seed):
     check(
         np.random.default_rng(seed), [(1, 16, 150, 131), (2, 3, 61, 300), (1, 8, 9000), (1, 4, 30, 9, 11)][seed % 4], 8
     )
+
+
+@pytest.mark.parametrize("size", [(5, 1), (5, 1, 1)])
+def test_a_function_leaves_the_borders_of_a_narrow_picture_alone(size, isa):
+    x, weights = np.zeros((1, 3, *size), np.float32), np.ones((2, 3, *[3] * len(size)), np.float32)
+    nodes = [node("MaxPool", "x", "a", kernel_shape=[1] * len(size)), node("Sigmoid", "a", "b")]
+    nodes.append(node("Conv", "b w", "y", pads=[1, 1] * len(size)))
+    (y,) = run(build(nodes, {"x": x}, "y", {"w": weights}), {"x": x})
+    assert_close(y.reshape(2, 5), [[3, 4.5, 4.5, 4.5, 3]] * 2)
