@@ -148,7 +148,7 @@ def window(g: Grower, x: Value, most: int) -> dict[str, Any]:
     dilations = [g.pick(2, 3) if g.chance(0.15) else 1 for _ in sizes]
     pads = [k // 2 for k in kernel] * 2 if g.chance(0.6) else [g.number(0, k - 1) for k in kernel * 2]
     for axis, size in enumerate(sizes):
-        if (kernel[axis] - 1) * dilations[axis] >= size:
+        if (kernel[axis] - 1) * dilations[axis] >= size + pads[axis] + pads[len(sizes) + axis]:
             kernel[axis], dilations[axis], pads[axis], pads[len(sizes) + axis] = 1, 1, 0, 0
     strides = [g.pick(1, 1, 2)] * len(sizes) if g.chance(0.8) else [g.number(1, 3) for _ in sizes]
     return {"kernel_shape": kernel, "dilations": dilations, "pads": pads, "strides": strides}
@@ -456,7 +456,8 @@ def random_model(seed: int) -> tuple[ModelFile, dict[str, Array], dict[str, floa
     """A model, its feed, and for each output that was rounded to codes the size of one."""
     g = Grower(seed)
     count, most = g.pick((2, 40), (2, 40), (2, 40), (2, 12), (1, 150), (3, 7))
-    x = g.input(g.normal(g.pick(1, 1, 1, 2, 3), g.pick(*CHANNELS[:14]), *[g.number(1, most) for _ in range(count)]))
+    sizes = [g.number(1, 2 if g.chance(0.15) else most) for _ in range(count)]
+    x = g.input(g.normal(g.pick(1, 1, 1, 2, 3), g.pick(*CHANNELS[:14]), *sizes))
     g.values.append(x)
     blocks = g.pick(3, 3, 1) * IMAGE_BLOCKS + g.pick(1, 2) * OTHER_BLOCKS + RARE_BLOCKS
     for _ in range(g.number(1, 7)):

@@ -127,5 +127,5 @@ def test_a_function_leaves_the_borders_of_a_narrow_picture_alone(size, isa):
     x, weights = np.zeros((1, 3, *size), np.float32), np.ones((2, 3, *[3] * len(size)), np.float32)
     nodes = [node("MaxPool", "x", "a", kernel_shape=[1] * len(size)), node("Sigmoid", "a", "b")]
     nodes.append(node("Conv", "b w", "y", pads=[1, 1] * len(size)))
-    (y,) = run(build(nodes, {"x": x}, "y", {"w": weights}), {"x": x})
+    (y,) = run(build(nodes, {"x": x}, "y", {"w": weights}), {"x": x}, threads=1)
     assert_close(y.reshape(2, 5), [[3, 4.5, 4.5, 4.5, 3]] * 2)
