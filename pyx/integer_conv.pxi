@@ -15,8 +15,10 @@ cdef class IntegerConv(Window):
     cdef bint depthwise, is_signed, holds
 
     def __init__(self, Isa isa, spec, epilogue):
-        self.tiles = <const IntegerTiles*>isa.tiles("integer")
+        self.tiles = tiles_for(isa, spec.paired)
         self.grids = <const GridTiles*>isa.tiles("grid")
+        if spec.paired and self.grids.paired != NULL:
+            self.grids = self.grids.paired
         self.groups, self.width, self.weight_bytes = spec.groups, spec.width, spec.weight_bytes
         self.depthwise, self.is_signed, self.holds = spec.depthwise, spec.is_signed, spec.holds
         self.name = "int8 depthwise" if self.depthwise else "int8 deconvolution" if self.transposed else "int8 gemm"

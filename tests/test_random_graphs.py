@@ -24,6 +24,7 @@ KERNELS = {"attention", "average pool", "deconvolution", "depthwise", "elementwi
 KERNELS |= {"matmul", "max pool", "reduce", "resample", "spread", "transpose", "winograd", "1-D winograd"}
 KERNELS |= {"concat", "normalize", "planar deconvolution", "softmax"}
 KERNELS |= {"fit grid", "int8 depthwise", "int8 gemm", "int8 matmul", "quantize", "requantize"}
+KERNELS |= {"int8 gemm", "int8 matmul", "requantize"}
 JOINED = [{"depthwise", "gemm"}, {"winograd", "gemm"}, {"gemm", "add"}, {"gemm", "multiply"}, {"gemm", "max pool"}]
 FUSED = {"weebill.Attention", "weebill.Conv", "weebill.HardGate", "weebill.Normalize", "Swish"}
 

@@ -42,6 +42,7 @@ class IntegerSpec(NamedTuple):
     depthwise: bool
     is_signed: bool
     holds: bool
+    paired: bool
 
 
 class Layer(NamedTuple):
@@ -66,7 +67,9 @@ def _axes(weights: Shape, groups: int, transposed: bool) -> tuple[Shape, Shape]:
     return (groups, weights[0] // groups, weights[1], prod(weights[2:])), (0, 3, 1, 2) if transposed else (0, 3, 2, 1)
 
 
-def _convolve(builder: Builder, layer: Layer, window: Window, shape: Shape, groups: int, holds: bool) -> Tensor:
+def _convolve(
+    builder: Builder, layer: Layer, window: Window, shape: Shape, groups: int, holds: bool, paired: bool
+) -> Tensor:
     x, weights = layer.x, layer.weights
     lanes = integer.tile_shape(builder.isa)[0]
     depthwise = groups == x.shape[1] == shape[1] > 1
@@ -74,12 +77,14 @@ def _convolve(builder: Builder, layer: Layer, window: Window, shape: Shape, grou
         view = (1, groups, 1, prod(window.kernel))
         panels, groups = CodePanels(groups + -groups % lanes, 1, view, (0, 3, 2, 1), weights.dtype.kind == "i"), 1
     else:
-        panels = CodePanels.choose(builder.isa, weights, *_axes(weights.shape, groups, window.transposed))
+        panels = CodePanels.choose(builder.isa, weights, *_axes(weights.shape, groups, window.transposed), paired)
     if window.transposed:
         panels = panels._replace(phased=window[:3])
     packed = weight_operands(builder, panels, weights, layer.zeros, shape[1])
     nbytes = prod(panels.packed_type(weights.shape)[1])
-    spec = IntegerSpec(window.for_chain(), groups, panels.width, nbytes, depthwise, layer.zero.dtype.kind == "i", holds)
+    spec = IntegerSpec(
+        window.for_chain(), groups, panels.width, nbytes, depthwise, layer.zero.dtype.kind == "i", holds, paired
+    )
     bias = layer.bias and builder.dense(layer.bias)
     stage = Stage(integer.IntegerConv, spec, *packed, layer.scales, bias, layer.scale, layer.zero, layer.factors)
     slots = _integer_slots(builder.isa, window, x.shape, shape, groups, weights.size)
@@ -119,11 +124,12 @@ def float_is_faster(isa: Isa, plain: Conv, window: Window, x: Shape, weights: Te
 class IntegerConv(Operator):
     """Its inputs are a `Layer`'s. The weights are constant, with a scale and a zero point for each output channel.
 
-    `holds` says that x lies on its grid already, and `then` lists functions to apply to each element of the result.
+    `holds` says that x lies on its grid already, and `paired` that the weights suit pyx/simd/paired.c. `then` lists
+    functions to apply to each element of the result.
     """
 
     names = ("weebill.IntegerConv", "weebill.IntegerConvTranspose")
-    attributes = {**ConvTranspose.attributes, "then": (), "holds": False}
+    attributes = {**ConvTranspose.attributes, "then": (), "holds": False, "paired": False}
     arity = (5, 8)
     packs = (3,)
     takes_pending = True
@@ -149,7 +155,7 @@ class IntegerConv(Operator):
             )
             y = planned[0] if isinstance(planned, list) else planned
         else:
-            y = _convolve(builder, layer, window, shape, self.plain.groups, self.attrs["holds"])
+            y = _convolve(builder, layer, window, shape, self.plain.groups, self.attrs["holds"], self.attrs["paired"])
         for function in self.attrs["then"]:
             y = apply(builder, y, function)
         return y
@@ -205,7 +211,7 @@ class ConvInteger(Conv):
             return self.plan_numpy(builder, x, w, x_zero, w_zero)
         zero = x_zero or known(np.zeros((), x.dtype))
         layer = Layer(convert(builder, x, FLOAT, None, zero), None, zero, w, None, w_zero)
-        bits = builder.stored(_convolve(builder, layer, window, shape, self.groups, True))
+        bits = builder.stored(_convolve(builder, layer, window, shape, self.groups, True, False))
         sums = bits.view(shape, bits.strides)
         sums.dtype = INT32
         return sums

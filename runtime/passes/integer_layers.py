@@ -152,6 +152,8 @@ def _replace(
     operands = [x.scale, x.zero, codes.name, graph.constant(codes.scales, "scales"), zeros]
     if layer.op.startswith("Conv"):
         op, attrs = "weebill.Integer" + layer.op.removesuffix("Integer"), {**layer.attrs, "holds": x.holds}
+        weights = graph.constants[codes.name]
+        attrs["paired"] = layer.op != "ConvTranspose" and weights.shape[1] > 1 and _is_paired(weights.swapaxes(0, 1))
         graph.replace(last, Node(op, [x.x, *operands, bias, x.factors], last.outputs, attrs, layer.name))
         return
     transposed, weights = bool(layer.attrs.get("transB")), graph.constants[codes.name]

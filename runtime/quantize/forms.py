@@ -81,7 +81,9 @@ class Static(Form):
 
     @cached_property
     def code(self) -> WeightCode:
-        return weight_code(self.weights, 8, self.statistics, self.input.multipliers, paired=self.weights.is_matrix)
+        layer = self.weights
+        paired = layer.is_matrix or (layer.node.op == "Conv" and max(layer.values.shape[2:]) == 1)
+        return weight_code(layer, 8, self.statistics, self.input.multipliers, paired)
 
     def write(self, editor: Rewriter, node: Node) -> None:
         layer = self.weights

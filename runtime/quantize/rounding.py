@@ -58,6 +58,7 @@ def weight_code(
 
     With `paired`, no two neighbours along the input sum to more than 128 either way. Runtimes that multiply uint8 by
     int8 in 16-bit pairs then cannot saturate, as ONNX Runtime's matrix products otherwise do on x86 without VNNI.
+    Weebill takes its faster AVX2 tile for such weights.
     """
     values = weights.values
     if multipliers is not None:
@@ -85,7 +86,7 @@ def weight_code(
 
 
 def _pairs(values: Array, axis: int) -> tuple[Array, Array]:
-    """Views of the even entries of a matrix along `axis`, and of the odd ones after them."""
+    """Views of the even entries of weights along `axis`, and of the odd ones after them."""
     end = values.shape[axis] // 2 * 2
     return (values[:, 0:end:2], values[:, 1:end:2]) if axis else (values[0:end:2], values[1:end:2])
 

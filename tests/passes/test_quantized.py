@@ -297,3 +297,16 @@ def test_pairs_of_weights_at_the_limit_of_16_bits(isa, rng, pair, transposed):
         weights = net.add("DequantizeLinear", codes.T.copy() if transposed else codes, F(1), np.int8(rows // 16))
         net.add("Gemm", net.grid("x", 1, np.uint8(0)), weights, transB=transposed)
         assert "int8 matmul" in net.check(x, tolerance=0)
+
+
+@pytest.mark.parametrize("arithmetic", ["integers"], indirect=True)
+@pytest.mark.parametrize("pair", [(64, 64), (-64, -64), (65, 64), (-128, -1)])
+def test_pairs_of_weights_in_a_convolution(isa, arithmetic, rng, pair):
+    for group, taken, given in (1, 5, 3), (2, 6, 20), (1, 50, 17):
+        codes = rng.integers(-64, 65, (group * given, taken, 2, 3), np.int8)
+        x = rng.integers(0, 256, (2, group * taken, 5, 9)).astype(F)
+        codes[-1, 2:4, 1, 2], x[0] = pair, 255
+        net = Net(rng)
+        weights = net.add("DequantizeLinear", codes, F(1))
+        net.add("Conv", net.grid(net.add("Sub", "x", F(9)), 1, np.uint8(9)), weights, group=group, pads=[1] * 4)
+        assert "int8 gemm" in net.check(x, tolerance=0)
