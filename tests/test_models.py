@@ -24,6 +24,8 @@ def pictures(name):
     else:
         lines = [page.crop((0, top, 300, top + 22)) for top in (10, 46, 64)]
         batches = [(lines[:1], (320, 48)), ([*lines, lines[0].rotate(180)], (192, 48)), ([handwriting], (101, 48))]
+        if name != "rec6":  # the last pool's window is then taller than its input
+            batches.append((lines[:1], (100, 32)))
     return [{"x": np.concatenate([pages.to_input(one, size) for one in batch])} for batch, size in batches]
 
 

@@ -41,6 +41,11 @@ that have them. Model-local functions are inlined. Training mode is not supporte
   int32 or int64 as "to the end". Both are as in ONNX Runtime.
 - With `count_include_pad`, `AveragePool` does not count what `ceil_mode` lets a window reach past the padding. If that
   window is dilated, ONNX's tests and ONNX Runtime disagree, and Weebill raises `UnsupportedError`.
+- A pool's window may be longer than its padded input by less than a stride. It then gives the one output that
+  `ceil_mode` would, as in ONNX Runtime.
+- NaN wins in `MaxPool`, `ReduceMax`, `ReduceMin` and `ArgMax`, as in NumPy and PyTorch.
+- `Resize` rounds interpolated integers to the nearest.
+- In `LSTM` and `GRU`, a sequence of length 0 keeps its initial state.
 - With a `seed`, a random operator gives the same series of results each time the model is loaded, but not the numbers
   of another runtime.
 
@@ -56,10 +61,15 @@ graph is planned for the shape that came out.
 """
 
 
-def runs_as(kind: type[Operator]) -> str:
+# Their `plan` only finds the cases in which there is nothing to do, or is shared with operators that have a kernel.
+ALSO_NUMPY = ("Atan", "Cast", "CastLike")
+
+
+def runs_as(name: str, kind: type[Operator]) -> str:
     if kind.eager:
         return "dynamic"
-    return "NumPy" if kind.plan is Operator.plan_numpy and hasattr(kind, "evaluate") else "native"
+    plain = kind.plan is Operator.plan_numpy and hasattr(kind, "infer") and kind.reads_data
+    return "NumPy" if plain or name in ALSO_NUMPY else "native"
 
 
 def page() -> str:
@@ -69,7 +79,7 @@ def page() -> str:
         if not name.startswith("weebill."):
             attributes = " ".join(f"`{attribute}`" for attribute in sorted(kind.attributes))
             since = kind.since if kind.since > 1 else "any"
-            rows.append(f"| {name} | {since} | {runs_as(kind)} | {attributes} |")
+            rows.append(f"| {name} | {since} | {runs_as(name, kind)} | {attributes} |")
     return "\n".join([*text, *sorted(rows), ""])
 
 

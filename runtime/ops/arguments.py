@@ -53,7 +53,8 @@ def checked_shape(sizes: Iterable[int]) -> Shape:
 def choice(attrs: dict[str, Any], name: str, *options: str) -> str:
     value: str = attrs[name]
     if value not in options:
-        raise UnsupportedError(f'{name} "{printable(str(value))}" is not supported, only {", ".join(options)}')
+        listed = ", ".join(filter(None, options))
+        raise UnsupportedError(f'{name} "{printable(str(value))}" is not supported, only {listed}')
     return value
 
 

@@ -27,7 +27,8 @@ class Pool(Windowed):
     def place(self, x: "Tensor | Array") -> tuple[Window, Shape, Shape]:
         if x.dtype.kind not in self.kinds:
             raise InputError(f"it does not take {x.dtype}")
-        return self.slide(x.shape, self.attrs["kernel_shape"], bool(self.attrs["ceil_mode"]))
+        # ONNX Runtime rounds the number of windows towards zero, and models count on it for small images.
+        return self.slide(x.shape, self.attrs["kernel_shape"], bool(self.attrs["ceil_mode"]), overhang=True)
 
     def infer(self, x: Tensor) -> list[Type]:
         shape = (*x.shape[:2], *self.place(x)[1])

@@ -129,9 +129,8 @@ class Resize(Operator):
         """Where each output lies in the input. Sizes go in before the division, so that whole results are exact."""
         _, length, size, scale, (start, end) = axis
         outputs = np.arange(size, dtype=np.float64)
-        exact_size = size if scale is None else scale * length
         if self.transform == "tf_crop_and_resize":
-            share = outputs / (exact_size - 1) if exact_size > 1 else np.full(size, 0.5)
+            share = outputs / (size - 1) if size > 1 else np.full(size, 0.5)
             return (start + share * (end - start)) * (length - 1)
         if self.transform == "align_corners":
             return outputs * (length - 1) / max(size - 1, 1)
@@ -139,10 +138,10 @@ class Resize(Operator):
             return outputs
         if self.transform != "asymmetric":
             outputs += 0.5
+        if self.transform == "half_pixel_symmetric" and scale is not None:
+            return ((outputs - size / 2) / scale).astype(FLOAT).astype(np.float64) + (length - 1) / 2
         # A scale is a float32: 3 / 0.6 is meant to be 5.
         sources = outputs * length / size if scale is None else (outputs / scale).astype(FLOAT).astype(np.float64)
-        if self.transform == "half_pixel_symmetric":
-            sources += length / 2 * (1 - size / exact_size)
         return sources - 0.5 if self.transform in _TRANSFORMS[:3] else sources
 
     def _taps(self, axis: Axis) -> tuple[Array, Array, Array]:

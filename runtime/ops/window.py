@@ -90,8 +90,13 @@ class Windowed(Operator):
         pads = self.per_axis("pads", 2 * count, 0) if self.auto_pad == "NOTSET" else (0,) * 2 * count
         return self.per_axis("strides", count, 1), dilations, pads
 
-    def slide(self, shape: Shape, kernel: Shape, ceil: bool = False) -> tuple[Window, Shape, Shape]:
-        """The window of a convolution or a pool, the output's spatial size, and the pads after the input."""
+    def slide(
+        self, shape: Shape, kernel: Shape, ceil: bool = False, overhang: bool = False
+    ) -> tuple[Window, Shape, Shape]:
+        """The window of a convolution or a pool, the output's spatial size, and the pads after the input.
+
+        With `overhang`, an input that is shorter than the window by less than a stride gives one output.
+        """
         strides, dilations, pads = self.steps(shape, kernel)
         before, after, sizes = [*pads[: len(kernel)]], [*pads[len(kernel) :]], []
         for axis, size in enumerate(shape[2:]):
@@ -103,7 +108,7 @@ class Windowed(Operator):
             room = size + before[axis] + after[axis] - span
             count = room // stride + 1
             # Rounding up adds a window only if it starts before the input ends.
-            if ceil and room % stride and count * stride < size + before[axis]:
+            if (ceil or (overhang and room < 0)) and room % stride and count * stride < size + before[axis]:
                 count += 1
             elif ceil and count > 1 and (count - 1) * stride >= size + before[axis]:
                 count -= 1

@@ -89,3 +89,18 @@ def test_global_pools(isa, rng, shape):
     x, axes = normal(rng, *shape), tuple(range(2, len(shape)))
     assert_close(run_op("GlobalAveragePool", x), x.mean(axes, keepdims=True))
     assert_close(run_op("GlobalMaxPool", x), x.max(axes, keepdims=True), 0)
+
+
+@pytest.mark.parametrize("ceil_mode", [0, 1])
+@pytest.mark.parametrize(
+    ("op", "attrs"), [("MaxPool", {}), *[("AveragePool", {"count_include_pad": n}) for n in (0, 1)]]
+)
+def test_a_window_may_overhang_a_small_input_by_less_than_a_stride(isa, rng, op, attrs, ceil_mode):
+    attrs = attrs | {"kernel_shape": [3, 2], "strides": [3, 2], "ceil_mode": ceil_mode}
+    for size in (2, 9), (7, 1), (1, 1):
+        x = normal(rng, 2, 19, *size)
+        want = run_peer(*one_node(op, x, **attrs))[0]
+        assert_close(run_op(op, x, **attrs), want)
+        assert_close(run_op(op, x.astype(np.float64), **attrs), want)
+    with pytest.raises(weebill.InputError, match="too small"):
+        run_op(op, x, **attrs | {"strides": [2, 2]})

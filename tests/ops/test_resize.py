@@ -74,3 +74,11 @@ def test_old_forms_as_onnx_runtime(rng, mode, op, opset, scales):
 def test_bad_arguments(arguments, message):
     with pytest.raises(weebill.InputError, match=message):
         resize(np.ones((2, 2)), **arguments)
+
+
+def test_scales_that_do_not_give_a_whole_size():
+    for rounding in "floor", "ceil":
+        assert resize(range(7), [0.5], None, "half_pixel_symmetric", nearest_mode=rounding).tolist() == [1, 3, 5]
+    attrs = {"mode": "linear", "coordinate_transformation_mode": "tf_crop_and_resize"}
+    cropped = run_op("Resize", np.arange(9, dtype=np.float32), np.float32([0.25, 0.75]), np.float32([0.6]), **attrs)
+    assert_close(cropped, np.float32([2, 3, 4, 5, 6]))
