@@ -16,14 +16,15 @@ C_ALIGNED = 0x101
 class Feeder:
     """Turns a feed into one dense, aligned array for each of a model's inputs."""
 
-    def __init__(self, inputs: Sequence[ValueInfo]) -> None:
+    def __init__(self, inputs: Sequence[ValueInfo], ignored: Sequence[str] = ()) -> None:
         self._inputs = inputs
+        self._ignored = frozenset(ignored)
         self._accepted: dict[str, Shape | None] = dict.fromkeys(info.name for info in inputs)
 
     def arrays(self, feed: Mapping[str, Any]) -> list[Array]:
         if type(feed) is not dict and not isinstance(feed, Mapping):
             raise InputError(f"the feed must map the input names ({self._names()}) to arrays, but is {_kind(feed)}")
-        if feed.keys() != self._accepted.keys():
+        if feed.keys() != self._accepted.keys() and set(feed) - self._ignored != self._accepted.keys():
             raise self._wrong_names(feed)
         arrays = []
         for info in self._inputs:
@@ -41,7 +42,7 @@ class Feeder:
         return quoted(list(self._accepted))
 
     def _wrong_names(self, feed: Mapping[str, Any]) -> InputError:
-        unknown = [name for name in feed if name not in self._accepted]
+        unknown = [name for name in feed if name not in self._accepted and name not in self._ignored]
         if unknown:
             return InputError(f"the model has no input {quoted(unknown)}; its inputs are {self._names()}")
         missing = [name for name in self._accepted if name not in feed]

@@ -79,12 +79,15 @@ class Graph:
         outputs: list[ValueInfo],
         constants: dict[str, Array] | None = None,
         metadata: dict[str, str] | None = None,
+        dropped: tuple[str, ...] = (),
     ) -> None:
         self.nodes = nodes
         self.inputs = inputs
         self.outputs = outputs
         self.constants = {} if constants is None else constants
         self.metadata = {} if metadata is None else metadata
+        self.dropped = dropped
+        """The file's inputs that the chosen outputs do not need. A feed may still hold them."""
 
     def walk(self) -> Iterator["Graph"]:
         """Yield this graph, then every graph nested in it."""

@@ -52,7 +52,7 @@ class Model:
         """Take over a normalized graph. The constructor is not public: use `load`."""
         self.inputs, self.outputs, self.metadata = tuple(graph.inputs), tuple(graph.outputs), graph.metadata
         self._names = [info.name for info in graph.outputs]
-        self._nodes = graph.nodes
+        self._nodes, self._dropped = graph.nodes, graph.dropped
         self._settings = settings or Settings()
         constants = Constants(graph.constants)
         self._schedule = Schedule(graph, constants)
@@ -65,7 +65,7 @@ class Model:
     def _open_stream(self, threads: int) -> None:
         _, memory_limit, cache_bytes = self._settings
         self._executor = Executor(self._schedule.constants.tally, threads, cache_bytes, memory_limit)
-        self._feeder = Feeder(self.inputs)
+        self._feeder = Feeder(self.inputs, self._dropped)
         self._lock = RLock()
         self._running = False
         _models.add(self)
@@ -111,7 +111,7 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         constants = self._schedule.constants.arrays()
         return _unpickle, (
-            Graph(self._nodes, [*self.inputs], [*self.outputs], constants, self.metadata),
+            Graph(self._nodes, [*self.inputs], [*self.outputs], constants, self.metadata, self._dropped),
             self._settings,
         )
 

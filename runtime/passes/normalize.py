@@ -11,6 +11,7 @@ from ..onnx.file import CURRENT, ModelFile
 from ..onnx.types import type_name
 from ..ops.attributes import check_types
 from .flatten import Flattener
+from .types import declare_outputs
 
 _LISTED = 50
 
@@ -25,6 +26,7 @@ def normalize(file: ModelFile, outputs: Sequence[str] | None = None, target: int
     if problems:
         more = f"; and {len(problems) - _LISTED:,} more" if len(problems) > _LISTED else ""
         raise UnsupportedError(f"the model uses what Weebill does not support: {'; '.join(problems[:_LISTED])}{more}")
+    declare_outputs(graph)
     return graph
 
 
@@ -43,6 +45,7 @@ def _normalize(file: ModelFile, outputs: Sequence[str] | None, target: int) -> t
     needed = _keep_needed(graph)
     graph.constants = {name: value for name, value in graph.constants.items() if name in needed}
     if outputs is not None:
+        graph.dropped = tuple([info.name for info in graph.inputs if info.name not in needed])
         graph.inputs = [info for info in graph.inputs if info.name in needed]
     problems: dict[str, None] = {}
     for inner in list(graph.walk()):

@@ -1,6 +1,7 @@
 import numpy as np
 
-from tests.support import graph, node, run
+import weebill
+from tests.support import build, graph, node, run
 from weebill.graph import ValueInfo
 from weebill.onnx.file import ModelFile
 from weebill.onnx.writer import model_bytes
@@ -33,3 +34,11 @@ def test_inputs_constants_and_branches_as_outputs():
     nodes = [node("Transpose", "x", "t"), node("If", "c", "y", **branches), node("CumSum", "y axis", "z")]
     feed, constants = {"x": np.float16([1, 2]), "c": np.True_}, {"w": np.float16([3]), "axis": np.int64(0)}
     assert run_declared(nodes, feed, dict.fromkeys("xwtz", HALF), constants) == [[1, 2], [3], [1, 2], [1, 3]]
+
+
+def test_inner_tensors_come_back_in_their_own_type():
+    branches = {"then_branch": graph([node("Neg", "a", "n")], {}, "n"), "else_branch": graph([], {}, "a")}
+    nodes = [node("Relu", "x", "a"), node("If", "c", "b", **branches), node("Cast", "b", "d", to=1)]
+    feed = {"x": np.float16([1, -2]), "c": np.True_}
+    model = weebill.load(build([*nodes, node("Abs", "d", "y")], feed, "y"), outputs=["a", "b", "d"])
+    assert [y.dtype for y in model.run(feed).values()] == [y.dtype for y in model.outputs] == [HALF, HALF, np.float32]

@@ -1,3 +1,4 @@
+import pickle
 import time
 
 import numpy as np
@@ -102,6 +103,13 @@ def test_outputs_select_inner_tensors_and_drop_the_rest():
     model = weebill.load(data, outputs=["inner", "x"])
     assert [info.name for info in model.inputs] == ["x"]
     assert [(name, y.shape) for name, y in model.run(FEED).items()] == [("inner", (3, 2, 1)), ("x", X.shape)]
+    assert [info.dtype for info in model.outputs] == [X.dtype] * 2
+    for twin in model, model.clone(), pickle.loads(pickle.dumps(model)):
+        assert list(twin.run({**FEED, "other": X})) == ["inner", "x"]
+    with pytest.raises(weebill.InputError, match='no input "stray";'):
+        model.run({**FEED, "other": X, "stray": X})
+    with pytest.raises(weebill.InputError, match='lacks input "x"'):
+        model.run({"other": X})
     with pytest.raises(weebill.InputError, match='no tensor "iner"; it has "inner"'):
         weebill.load(data, outputs=["iner"])
     for wrong in ("inner", [], [1]):
