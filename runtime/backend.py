@@ -24,6 +24,11 @@ class _Outputs(tuple[Array, ...]):
     def __getitem__(self, key: Any) -> Any:
         return super().__getitem__(self._fields.index(key) if isinstance(key, str) else key)
 
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("_fields", ()):
+            raise AttributeError(f"there is no output {name!r}")
+        return self[name]
+
 
 class BackendRep:
     """A model that is ready to run."""

@@ -108,6 +108,7 @@ def test_run_node_and_results_by_name():
     results = backend.run_node(onnx.helper.make_node("Split", ["x"], ["a", "b"], num_outputs=2), [x])
     np.testing.assert_array_equal(results[0], x[:1])
     np.testing.assert_array_equal(results["b"], x[1:])
+    assert results.b is results[1]
     old = onnx.helper.make_node("Unsqueeze", ["x"], ["y"], axes=[0])
     assert backend.run_node(old, {"x": x}, opset_version=11)[0].shape == (1, 2, 3)
     with pytest.raises(weebill.InputError, match="takes 1 inputs, got 2"):

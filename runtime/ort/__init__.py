@@ -3,7 +3,7 @@
 import os
 import sys
 
-from . import capi
+from . import capi, session
 from .options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
 from .session import CPU, InferenceSession, ModelMetadata, NodeArg
 
@@ -18,10 +18,13 @@ __all__ = [
     "SessionOptions",
     "capi",
     "disable_telemetry_events",
+    "enable_telemetry_events",
     "get_all_providers",
     "get_available_providers",
     "get_device",
+    "get_version_string",
     "install",
+    "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
 ]
@@ -31,6 +34,9 @@ __version__ = "1.32.0"
 
 _PATH = os.path.join(os.path.dirname(__file__), "path")
 
+# Where ONNX Runtime defines InferenceSession. Apps import it from there for their annotations.
+vars(capi)["onnxruntime_inference_collection"] = session
+
 
 def install() -> None:
     """Make `import onnxruntime` give this module from now on, here and in `multiprocessing`'s children."""
@@ -38,6 +44,7 @@ def install() -> None:
         del sys.modules[name]
     for inner in ("", ".capi", ".capi.onnxruntime_pybind11_state"):
         sys.modules[f"onnxruntime{inner}"] = sys.modules[f"{__name__}{inner}"]
+    sys.modules["onnxruntime.capi.onnxruntime_inference_collection"] = session
     if _PATH not in sys.path:
         sys.path.insert(1, _PATH)
 
@@ -53,6 +60,14 @@ def get_device() -> str:
     return "CPU"
 
 
+def get_version_string() -> str:
+    return __version__
+
+
+def preload_dlls(cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None) -> None:
+    """Weebill uses no GPU libraries, so there is nothing to load."""
+
+
 def set_default_logger_severity(severity: int) -> None:
     """Weebill writes no log, so there is nothing to set."""
 
@@ -61,4 +76,7 @@ set_default_logger_verbosity = set_default_logger_severity
 
 
 def disable_telemetry_events() -> None:
-    """Weebill sends nothing anywhere, so there is nothing to turn off."""
+    """Weebill sends nothing anywhere, so there is nothing to turn on or off."""
+
+
+enable_telemetry_events = disable_telemetry_events

@@ -3,8 +3,9 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import load
 from ..errors import InputError, MemoryLimitError, ModelError, UnsupportedError, WeebillError
@@ -30,7 +31,8 @@ def _translated(error: WeebillError) -> WeebillError:
     return next((theirs for ours, theirs in _ERRORS.items() if isinstance(error, ours)), errors.Fail)(str(error))
 
 
-class NodeArg(NamedTuple):
+@dataclass(eq=False)
+class NodeArg:
     """An input or an output. A free size is its name, or None."""
 
     name: str
@@ -80,6 +82,7 @@ class InferenceSession:
         self._model_path = source if isinstance(source, str) else None
         self._model_bytes = source if isinstance(source, bytes) else None
         self._sess_options = sess_options or SessionOptions()
+        self._providers = [CPU]
         _check_providers(providers, provider_options)
         try:
             self.__model = load(source, threads=max(self._sess_options.intra_op_num_threads, 0) or None)
@@ -132,6 +135,10 @@ class InferenceSession:
         self, providers: Providers = None, provider_options: Sequence[Mapping[str, Any]] | None = None
     ) -> None:
         _check_providers(providers, provider_options)
+
+    def end_profiling(self) -> str:
+        """No profile is written, and this is ONNX Runtime's answer when it has none."""
+        return ""
 
     def enable_fallback(self) -> None:
         """With one provider there is nothing to fall back to."""

@@ -62,6 +62,22 @@ def test_descriptions(runtime, path):
     assert (meta.graph_name, meta.graph_description) == ("g", "")
 
 
+def test_members_that_apps_use_in_passing(runtime):
+    session = runtime.InferenceSession(MODEL, providers=["CPUExecutionProvider"])
+    assert len(set(session.get_inputs())) == 2
+    assert (session.end_profiling(), session._providers) == ("", ["CPUExecutionProvider"])
+    assert runtime.get_version_string() == runtime.__version__
+    assert str(runtime.ExecutionMode.ORT_PARALLEL) == "ExecutionMode.ORT_PARALLEL"
+    assert runtime.capi.onnxruntime_inference_collection.InferenceSession is runtime.InferenceSession
+
+
+def test_every_error_class_of_onnx_runtime_is_there():
+    theirs = vars(need("onnxruntime").capi.onnxruntime_pybind11_state)
+    names = {name for name, kind in theirs.items() if isinstance(kind, type) and issubclass(kind, Exception)}
+    assert "Fail" in names
+    assert names <= vars(ort.capi.onnxruntime_pybind11_state).keys()
+
+
 def test_providers(runtime):
     cpu = "CPUExecutionProvider"
     assert cpu in runtime.get_available_providers()
@@ -149,8 +165,10 @@ def test_install(monkeypatch):
     try:
         weebill.ort.install()
         import onnxruntime
+        from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
         from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
+        assert InferenceSession is ort.InferenceSession
         assert onnxruntime is ort
         assert Fail is ort.capi.onnxruntime_pybind11_state.Fail
     finally:
