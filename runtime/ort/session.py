@@ -90,6 +90,7 @@ class InferenceSession:
             raise _load_error(source)(str(error)) from error
         except WeebillError as error:
             raise _translated(error) from error
+        self.__scalars = [info.name for info in self.__model.inputs if info.shape == ()]
         self.__metadata = ModelMetadata(
             self.__model.metadata, os.path.abspath(source) if isinstance(source, str) else source
         )
@@ -100,6 +101,11 @@ class InferenceSession:
         """Return the named outputs in that order; for None or no names, all of them."""
         if run_options is not None and run_options.terminate:
             raise errors.Fail("the run was cancelled: `terminate` is set in its options")
+        # ONNX Runtime does not check the rank of a scalar input, and apps give Silero its rate as [16000].
+        for name in self.__scalars if isinstance(input_feed, dict) else ():
+            value = input_feed.get(name)
+            if (isinstance(value, list) and len(value) == 1) or getattr(value, "shape", ()) == (1,):
+                input_feed = {**input_feed, name: input_feed[name][0]}
         try:
             results = self.__model.run(input_feed)
         except WeebillError as error:

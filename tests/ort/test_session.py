@@ -48,6 +48,12 @@ def test_run(runtime):
     assert [a.ndim for a in session.run(output_names=["m", "y"], input_feed=FEED, run_options=None)] == [0, 3]
 
 
+def test_a_scalar_may_come_as_a_list_of_one(runtime):
+    session = runtime.InferenceSession(MODEL)
+    for n in [5], np.array([5], np.int64):
+        assert session.run(["m"], FEED | {"n": n})[0].item() == 5
+
+
 def test_descriptions(runtime, path):
     session = runtime.InferenceSession(path)
     assert [(a.name, a.type, a.shape) for a in session.get_inputs() + session.get_outputs()] == [
