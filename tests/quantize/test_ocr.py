@@ -21,7 +21,7 @@ READ = """
 import json, sys
 from rapidocr_onnxruntime import RapidOCR
 
-engine = RapidOCR(det_model_path=sys.argv[1], rec_model_path=sys.argv[2], det_limit_side_len=320)
+engine = RapidOCR(det_model_path=sys.argv[1], rec_model_path=sys.argv[2], det_limit_side_len=320, intra_op_num_threads=1)
 print(json.dumps([" ".join(line[1] for line in engine(path, use_cls=False)[0]) for path in sys.argv[3:]]))
 """
 
@@ -42,7 +42,7 @@ def quantized(tmp_path_factory):
     def make(name):
         rendered = [pages.render(seed, (320, 320)) for seed in range(10)]
         samples = [next(lines(page)) if name == "rec4" else pages.to_input(page.picture) for page in rendered]
-        report = weebill.quantize_model(model_path(name), samples, folder / f"{name}.onnx")
+        report = weebill.quantize_model(model_path(name), samples, folder / f"{name}.onnx", threads=1)
         assert report.size_after <= 0.45 * model_path(name).stat().st_size
         assert sum(layer.form == "int8" for layer in report.layers) >= 4
         onnx.checker.check_model(folder / f"{name}.onnx", full_check=True)
@@ -53,8 +53,8 @@ def quantized(tmp_path_factory):
 
 @pytest.mark.parametrize("name", ["detector", "det4", "det6"])
 def test_a_detector_keeps_its_mask(name, quantized):
-    original, path = weebill.load(model_path(name)), quantized(name)
-    ours, scan = weebill.load(path), pages.scans()["page"]
+    original, path = weebill.load(model_path(name), threads=1), quantized(name)
+    ours, scan = weebill.load(path, threads=1), pages.scans()["page"]
     pictures = [(pages.render(50, (480, 352), heights=(10, 50)).picture, None), (scan, (384, 192)), (scan, (640, 320))]
     for picture, size in pictures:
         feed = {"x": pages.to_input(picture, size)}
@@ -81,7 +81,6 @@ def test_rapidocr_reads_the_same_characters(quantized, tmp_path):
 
     wanted, found = read(model_path), read(quantized)
     same = sum(block.size for block in difflib.SequenceMatcher(None, wanted, found, False).get_matching_blocks())
-    print(f"{same} of {len(wanted)} characters")
     assert len(wanted) > 1000
     assert same >= 0.99 * max(len(wanted), len(found))
     assert (
