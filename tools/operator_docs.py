@@ -43,7 +43,9 @@ that have them. Model-local functions are inlined. Training mode is not supporte
   window is dilated, ONNX's tests and ONNX Runtime disagree, and Weebill raises `UnsupportedError`.
 - A pool's window may be longer than its padded input by less than a stride. It then gives the one output that
   `ceil_mode` would, as in ONNX Runtime.
-- NaN wins in `MaxPool`, `ReduceMax`, `ReduceMin` and `ArgMax`, as in NumPy and PyTorch.
+- NaN wins in `ReduceMax`, `ReduceMin` and `ArgMax`, as in NumPy. `MaxPool` may keep it or pass over it.
+- The mask of `Dropout` is bool at every opset.
+- A `Loop` without a condition input ignores its body's condition, as ONNX says. ONNX Runtime obeys it.
 - `Resize` rounds interpolated integers to the nearest.
 - In `LSTM` and `GRU`, a sequence of length 0 keeps its initial state.
 - With a `seed`, a random operator gives the same series of results each time the model is loaded, but not the numbers

@@ -18,11 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> None:
     """Become a plain `python` with the stand-in on its path, so that nothing else differs for the program."""
-    if not options.program:
+    program = options.program[options.program[:1] == ["--"] :]
+    if not program:
         raise InputError("expected a script, or -m and a module")
-    name, *arguments = options.program
+    name, *arguments = program
     if not options.module and not os.path.exists(name) and (name := which(name)) is None:
-        raise InputError(f"there is no script {options.program[0]}")
+        raise InputError(f"there is no script {program[0]}")
     path = os.pathsep.join(filter(None, [ort._PATH, os.environ.get("PYTHONPATH")]))
     command = [sys.executable, *["-m"] * options.module, name, *arguments]
     os.execve(sys.executable, command, os.environ | {"PYTHONPATH": path})

@@ -35,7 +35,7 @@ def execute(*arguments):
     return subprocess.run([sys.executable, "-m", "weebill", "exec", *arguments], capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("program", [["app/main.py"], ["-m", "app.main"]])
+@pytest.mark.parametrize("program", [["app/main.py"], ["--", "app/main.py"], ["-m", "app.main"]])
 def test_a_program_keeps_its_arguments_imports_and_status(weebill, program):
     Path("app").mkdir()
     Path("app/main.py").write_text(PROGRAM)
