@@ -21,7 +21,8 @@ READ = """
 import json, sys
 from rapidocr_onnxruntime import RapidOCR
 
-engine = RapidOCR(det_model_path=sys.argv[1], rec_model_path=sys.argv[2], det_limit_side_len=320, intra_op_num_threads=1)
+paths = {"det_model_path": sys.argv[1], "rec_model_path": sys.argv[2]}
+engine = RapidOCR(**paths, det_limit_side_len=320, intra_op_num_threads=1)
 print(json.dumps([" ".join(line[1] for line in engine(path, use_cls=False)[0]) for path in sys.argv[3:]]))
 """
 
