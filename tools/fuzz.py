@@ -83,7 +83,8 @@ def check(source: bytes, feed: dict[str, Any], threads: int) -> str:
     if b"Random" not in source:
         for name, array in first.items():
             assert np.array_equal(array, second[name], equal_nan=True), "a second run gave another result"
-        compare(first, source, feed)
+        if len(first) == len(model.outputs):  # one that is declared twice may have two types
+            compare(first, source, feed)
     return "ran"
 
 
