@@ -8,7 +8,7 @@ from ..errors import UnsupportedError
 from ..graph import Node
 from .base import Editor, Operator
 
-_NEEDED_OPSET = 20
+NEEDED_OPSET = 20
 
 
 class _Spelling:
@@ -39,8 +39,8 @@ class _Contrib(Operator):
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
-        if target < _NEEDED_OPSET:
-            raise UnsupportedError(f"it has no standard form before opset {_NEEDED_OPSET}")
+        if target < NEEDED_OPSET:
+            raise UnsupportedError(f"it has no standard form before opset {NEEDED_OPSET}")
         out = _Spelling(node, editor)
         results = cls(node).spell(out, *node.inputs, *[""] * ((cls.arity[1] or 0) - len(node.inputs)))
         for index, name in enumerate(node.outputs):

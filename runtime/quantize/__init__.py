@@ -5,6 +5,7 @@ feeds      reads the samples                           variations   degrades pic
 survey     runs them: calibration, and references      calibration  observes the layers' inputs
 choices    lists the forms that each layer may take    forms        writes each as operators
 search     picks among them by measured error          rounding     computes scales and codes
+opsets     finds the lowest opset for the result
 """
 
 import os
@@ -21,6 +22,7 @@ from ..onnx.reader import ModelSource
 from ..passes import optimize
 from ..pictures import PictureOptions
 from ..threads import thread_count
+from . import opsets
 from .choices import ladders, takes_int4
 from .feeds import Feeds, Samples
 from .forms import quantized
@@ -61,14 +63,14 @@ def quantize_model(
     _check_arguments(samples, output, max_error, weights_only, bits, dynamic)
     settings = Settings(None if threads is None else thread_count(threads))
     progress = progress or (lambda stage, done, total: None)
-    original = Source(source, 13)
+    original = Source(source, opsets.LEAST)
     original.check_output(output)
     if bits == 4 and any(map(takes_int4, find_weights(original.graph))):
-        original = Source(source, 21)
+        original = Source(source, opsets.INT4)
     graph = original.graph
     found = find_weights(graph)
     if not found:
-        raise UnsupportedError(f"{original.name}: it has no layer with constant float weights to quantize")
+        raise UnsupportedError(f"{original.name}: it has no layer with constant float32 or float16 weights to quantize")
     mode = "weights" if weights_only else "dynamic" if dynamic else "static"
 
     def start(graph: Graph) -> Model:

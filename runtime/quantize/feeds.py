@@ -52,6 +52,8 @@ class Feeds:
         if len(names) == 1 and not isinstance(sample, Mapping):
             sample = {names[0]: sample}
         feed = dict(zip(names, Feeder(self._inputs).arrays(sample), strict=True))
+        if feed and not any(x.size for x in feed.values()):
+            raise InputError(f"it holds no values: {quoted(names)} {'is' if len(names) == 1 else 'are'} empty")
         for name, x in feed.items():
             if x.dtype.kind == "f" and not np.isfinite(x).all():
                 raise InputError(f"input {quoted([name])} holds {'NaN' if np.isnan(x).any() else 'infinity'}")

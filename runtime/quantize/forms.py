@@ -44,7 +44,13 @@ class Form:
         if self.integer:
             # ONNX Runtime's integer operators need the zero points spelled out.
             inputs.append(editor.constant(np.zeros(self.code.scale.shape, np.int8), "zero"))
-        editor.set_input(node, weights.index, _add(editor, node, "DequantizeLinear", inputs, attrs))
+        floats = Node("DequantizeLinear", inputs, [editor.name("q")], attrs)
+        if self.integer or editor.home(node) is editor.graph:
+            editor.insert(node, floats)
+        else:
+            # ONNX Runtime refuses to load a subgraph that dequantizes outer weights for a float MatMul.
+            editor.prepend(floats)
+        editor.set_input(node, weights.index, floats.outputs[0])
 
 
 class Table(Form):

@@ -76,7 +76,7 @@ def find_weights(graph: Graph) -> list[Weights]:
     """All of them, in subgraphs too."""
     found = []
     for node in (node for inner in graph.walk() for node in inner.nodes):
-        for index in {"Gather": (0,), "LSTM": (1, 2), "GRU": (1, 2)}.get(node.op, (1,)):
+        for index in {"Gather": (0,), "MatMul": (0, 1), "LSTM": (1, 2), "GRU": (1, 2)}.get(node.op, (1,)):
             values = graph.constants.get(node.inputs[index]) if index < len(node.inputs) else None
             if values is not None and values.dtype == np.float32 and values.size and values.ndim > 1:
                 weights = _weights(node, index, values)
@@ -89,6 +89,8 @@ def _weights(node: Node, index: int, values: Array) -> Weights | None:
     if node.op in ("Conv", "ConvTranspose"):
         groups = node.attrs.get("group", 1)
         return Layer(node, values) if values.ndim > 2 and groups > 0 and len(values) % groups == 0 else None
+    if node.op == "MatMul" and index == 0:
+        return Weights(node, 0, values, values.ndim - 2, values.ndim - 1)
     if node.op in ("MatMul", "Gemm"):
         return Layer(node, values) if values.ndim == 2 else Weights(node, 1, values, values.ndim - 1, values.ndim - 2)
     if node.op in ("LSTM", "GRU") and values.ndim == 3:

@@ -2,19 +2,22 @@
 
 import os
 import re
+from collections.abc import Iterator
 from hashlib import sha256
 
 from ..about import __version__
 from ..errors import InputError, UnsupportedError, WeebillError, blame, printable
-from ..graph import Graph
+from ..graph import Graph, Node
 from ..onnx.file import ModelFile
 from ..onnx.reader import ModelSource, read_model
 from ..onnx.types import type_code
 from ..onnx.writer import model_bytes
+from ..ops.contrib import NEEDED_OPSET
 from ..passes import PORTABLE, optimize
 from ..passes.duplicates import merge_duplicates
 from ..passes.normalize import normalize
 from ..passes.rewrite import Rewriter
+from .opsets import lower
 
 _QUANTIZED = re.compile(r"[qQ]uantize|^Q[A-Z]|Integer|NBits|Bnb4")
 
@@ -29,9 +32,10 @@ class Source:
         size = memoryview(source).nbytes if isinstance(source, bytes | bytearray | memoryview) else 0
         self.size = size + sum(map(os.path.getsize, file.paths))
         self._paths = file.paths
-        opset = max(
-            least_opset, *(part.get("", 0) for part in [file.opsets, *(f.opsets for f in file.functions.values())])
-        )
+        imports = [file.opsets, *(function.opsets for function in file.functions.values())]
+        opset = max(least_opset, *(part.get("", 0) for part in imports))
+        if any(node.op.startswith("com.microsoft.") for node in _nodes(file)):
+            opset = max(opset, NEEDED_OPSET)
         try:
             _refuse_quantized(file)
             self.graph = optimize(normalize(file, target=opset), PORTABLE)
@@ -59,7 +63,9 @@ class Source:
             raise InputError(f"cannot write {name}: its folder does not exist")
 
     def to_bytes(self, graph: Graph) -> bytes:
-        return model_bytes(self._file._replace(graph=optimize(graph, [_merge_codes, merge_duplicates])))
+        graph = optimize(graph, [_merge_codes, merge_duplicates])
+        opset = lower(graph, self._file.opsets[""])
+        return model_bytes(self._file._replace(graph=graph, opsets={"": opset}))
 
 
 def _merge_codes(graph: Rewriter) -> None:
@@ -72,8 +78,12 @@ def _merge_codes(graph: Rewriter) -> None:
                 graph.redirect(name, twin)
 
 
+def _nodes(file: ModelFile) -> Iterator[Node]:
+    graphs = (file.graph, *(function.body for function in file.functions.values()))
+    return (node for graph in graphs for inner in graph.walk() for node in inner.nodes)
+
+
 def _refuse_quantized(file: ModelFile) -> None:
-    for graph in (file.graph, *(function.body for function in file.functions.values())):
-        for node in (node for inner in graph.walk() for node in inner.nodes):
-            if _QUANTIZED.search(node.op.rpartition(".")[2]):
-                raise InputError(f"it is already quantized: it has {node}. Start from the float model")
+    for node in _nodes(file):
+        if _QUANTIZED.search(node.op.rpartition(".")[2]):
+            raise InputError(f"it is already quantized: it has {node}. Start from the float model")

@@ -175,3 +175,27 @@ def test_a_float16_model_keeps_its_interface(rng, output):
     x = normal(rng, 30, 64).astype(np.float16)
     assert result(output, x).dtype == np.float16
     assert_portable(output, x, result(model, x), 0.03)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_weights_in_a_subgraph_are_portable(mode, rng, output):
+    def branch(name):
+        return Graph([node("MatMul", "x w", [name])], [], [ValueInfo(name, np.dtype("f4"), (9, 64))])
+
+    nodes = [node("ReduceMax", "x", "top", keepdims=0), node("Less", "top limit", "usual")]
+    nodes.append(node("If", "usual", "y", then_branch=branch("a"), else_branch=branch("b")))
+    model = float_model(nodes, (9, 64), {"w": normal(rng, 64, 64), "limit": np.float32(50)})
+    options, tolerance = MODES[mode]
+    quantize_model(model, draws(rng, (9, 64)), output, max_error=1, **options)
+    x = normal(rng, 9, 64)
+    assert_portable(output, x, result(model, x), tolerance)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_weights_on_the_left_are_stored_small(mode, rng, output):
+    model = float_model([node("MatMul", "w x", "y")], (2, 64, 9), {"w": normal(rng, 48, 64)})
+    options, tolerance = MODES[mode]
+    report = quantize_model(model, draws(rng, (2, 64, 9)), output, max_error=1, **options)
+    assert report.size_after < 0.33 * report.size_before
+    x = normal(rng, 2, 64, 9)
+    assert_portable(output, x, result(model, x), tolerance)

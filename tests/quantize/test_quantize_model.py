@@ -188,3 +188,10 @@ weebill.quantize_model({str(model)!r}, {str(folder)!r}, {str(output)!r})
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
     assert output.exists()
+
+
+def test_a_sample_without_values_is_refused(output):
+    """It would measure an error of 0."""
+    model = build([node("MatMul", "x w", "y")], {"x": ("f4", (None, 8))}, "y", {"w": np.ones((8, 8), np.float32)})
+    with pytest.raises(InputError, match='sample 1: it holds no values: "x" is empty'):
+        quantize_model(model, [np.ones((rows, 8), np.float32) for rows in (2, 0)], output)
