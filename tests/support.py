@@ -19,11 +19,14 @@ OPSET = 21
 def need(module):
     """Import a peer or another optional package. Without it the test is skipped, but never in CI."""
     try:
-        return importlib.import_module(module)
+        imported = importlib.import_module(module)
     except ImportError:
         if os.environ.get("CI"):
             raise
         pytest.skip(f"{module} is not installed", allow_module_level=True)
+    if module == "torch":
+        imported.set_num_threads(1)  # Its workers spin, which makes small calls very slow on a busy machine.
+    return imported
 
 
 def node(op, inputs, outputs, **attrs):

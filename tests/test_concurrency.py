@@ -217,8 +217,26 @@ def uses_libgomp():
 gcc = pytest.mark.skipif(not uses_libgomp(), reason="the limits are for libgomp")
 
 
+def spin_of_an_empty_region():
+    """libgomp counts its spin in PAUSE instructions, whose length depends on the CPU."""
+    return float(
+        python("""
+            import ctypes
+            libgomp, libc, spins = ctypes.CDLL("libgomp.so.1"), ctypes.CDLL(None), []
+            for _ in range(3):
+                libgomp.GOMP_parallel(libc.getpid, None, 2, 0)
+                start = time.process_time()
+                time.sleep(0.1)
+                spins.append(time.process_time() - start)
+            print(min(spins))
+        """)
+    )
+
+
 @gcc
 def test_workers_go_to_sleep():
+    if (spin := spin_of_an_empty_region()) > 0.013:
+        pytest.skip(f"on this CPU libgomp alone spins for {spin * 1e3:.0f} ms: see docs/deployment.md")
     python("""
         model, feed = weebill.load(DETECTOR, threads=2), image(960, 960)
         spins = []

@@ -1,5 +1,6 @@
 """`memory_limit`, a system that is short of memory, and memory over time."""
 
+import mmap
 import gc
 import json
 import re
@@ -209,5 +210,10 @@ def test_memory_is_level(name, options):
 @pytest.mark.native
 def test_the_soak_sees_a_leak():
     kept = []
-    early, late = soak.watch(lambda: kept.append(np.ones(1 << 17)), 100)
+
+    def leak():
+        kept.append(mmap.mmap(-1, 1 << 20))  # An array could reuse memory that earlier tests have freed.
+        kept[-1].write(bytes(1 << 20))
+
+    early, late = soak.watch(leak, 100)
     assert late - early > 20e6
