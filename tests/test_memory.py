@@ -1,8 +1,8 @@
 """`memory_limit`, a system that is short of memory, and memory over time."""
 
-import mmap
 import gc
 import json
+import mmap
 import re
 import sys
 import tracemalloc

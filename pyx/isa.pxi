@@ -1,0 +1,41 @@
+# The instruction sets that this CPU runs, and their tiles.
+
+from weebill._kernels.gemm cimport GemmTiles
+
+
+cdef extern from "dispatch.h" nogil:
+    const char* wb_usable_set(int index)
+    const void* wb_find_tiles(const char* family, const char* set)
+
+
+@cython.final
+cdef class Isa:
+    """An instruction set, the way to its tiles, and the size of the cache that kernels block for."""
+
+    def __init__(self, str name):
+        self.name = name
+        self.tables = {}
+        self.lanes = (<const GemmTiles*>self.tiles("gemm")).lanes
+        self.cache_bytes = wb_cache_bytes()
+
+    cdef const void* tiles(self, str family) except NULL:
+        if family not in self.tables:
+            self.tables[family] = <size_t>wb_find_tiles(family.encode(), self.name.encode())
+        if not self.tables[family]:
+            raise UnsupportedError(f"this build has no {family} tiles")
+        return <const void*><size_t>self.tables[family]
+
+
+def current_isa():
+    """The set that WEEBILL_ISA names, or else the best one."""
+    cdef const char* forced = getenv("WEEBILL_ISA")
+    if not forced or not forced[0]:
+        return isas[ISAS[len(ISAS) - 1]]
+    name = forced.decode(errors="replace")
+    if name not in isas:
+        raise UnsupportedError(f'WEEBILL_ISA is "{printable(name)}", but this CPU runs only {", ".join(ISAS)}')
+    return isas[name]
+
+
+ISAS = tuple([wb_usable_set(index).decode() for index in range(8) if wb_usable_set(index)])
+cdef dict isas = {name: Isa(name) for name in ISAS}
