@@ -9,9 +9,12 @@ import numpy as np
 
 from ..errors import InputError, ModelError, UnsupportedError, show_shape
 from ..graph import Array, Node
+from ..onnx.types import is_4bit, type_name
 from ..tensor import FLOAT, Tensor
 from . import find
-from .base import REQUIRED, Editor, Operator, Type
+from .base import REQUIRED, Editor, Operator, Type, axis_index
+from .gather import Gather
+from .quantize import DequantizeLinear
 from .window import Windowed
 
 
@@ -254,3 +257,34 @@ class DequantizeBits(Operator):
         y -= 2 ** (self.bits - 1) if zero_point is None else zero_point.reshape(shape)
         y *= scale.reshape(shape)
         return y.reshape(self.columns, -1)[:, : self.depth].T
+
+
+class GatherBlockQuantized(Operator):
+    """A table of 4-bit codes with a scale for each block. Only the rows that are looked up are dequantized."""
+
+    names = ("com.microsoft.GatherBlockQuantized",)
+    attributes = {"bits": 4, "block_size": 128, "gather_axis": 0, "quantize_axis": 1}
+    arity = (3, 4)
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        if not all(type(n) is int for n in self.attrs.values()) or self.attrs["block_size"] < 1:
+            raise ModelError("its attributes must be integers, and block_size positive")
+        self.gather = Gather(Node("Gather", node.inputs[:2], node.outputs, {"axis": self.attrs["gather_axis"]}))
+        blocks = {"axis": self.attrs["quantize_axis"], "block_size": self.attrs["block_size"]}
+        self.dequantize = DequantizeLinear(Node("DequantizeLinear", node.inputs[::2], node.outputs, blocks))
+
+    def infer(self, codes: Tensor, indices: Tensor, scale: Tensor, zero_point: Tensor | None = None) -> Type:
+        if not is_4bit(codes.dtype):
+            raise UnsupportedError(f"codes of {type_name(codes.dtype)} are not supported, only int4 and uint4")
+        if len({axis_index(self.attrs[name], codes.ndim) for name in ("gather_axis", "quantize_axis")}) == 1:
+            raise UnsupportedError("blocks along gather_axis are not supported")
+        if any(each is not None and each.ndim != codes.ndim for each in (scale, zero_point)):
+            raise InputError(f"the scale and the zero point must have {codes.ndim} dimensions, like the codes")
+        return self.dequantize.infer(codes, scale, zero_point)[0], self.gather.infer(codes, indices)[1]
+
+    def evaluate(self, codes: Array, indices: Array, scale: Array, zero_point: "Array | None" = None) -> Array:
+        axis = self.attrs["gather_axis"] % codes.ndim
+        parts = [each for each in (codes, scale, zero_point) if each is not None]
+        rows = self.dequantize.evaluate(*[self.gather.evaluate(each, indices.reshape(-1)) for each in parts])
+        return rows.reshape(codes.shape[:axis] + indices.shape + codes.shape[axis + 1 :])

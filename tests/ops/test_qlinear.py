@@ -8,6 +8,7 @@ import pytest
 import weebill
 from tests.quantize.models import float_model, operators, relative_error
 from tests.support import assert_close, need, node, normal, one_node, run, run_peer
+from weebill.onnx.types import INT4, UINT4
 
 quantization, ort = need("onnxruntime.quantization"), need("onnxruntime")
 Type, Format = quantization.QuantType, quantization.QuantFormat
@@ -114,3 +115,13 @@ def test_a_dynamic_lstm(rng, tmp_path):
     quantization.quantize_dynamic(tmp_path / "float.onnx", path, reduce_range=True)
     assert operators(path)["com.microsoft.DynamicQuantizeLSTM"]
     assert relative_error(run(path, feed)[0], run_peer(str(path), feed)[0]) < 0.02
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+@pytest.mark.parametrize(("dtype", "low"), [(INT4, -8), (UINT4, 0)])
+@pytest.mark.parametrize("indices", [3, [[0, 8, -1], [2, 2, 5]]])
+def test_a_table_quantized_in_blocks(rng, indices, dtype, low, symmetric):
+    codes, zero = (rng.integers(low, low + 16, (9, width)).astype(dtype) for width in (40, 3))
+    inputs = codes, np.array(indices), normal(rng, 9, 3), None if symmetric else zero
+    model, feed = one_node("com.microsoft.GatherBlockQuantized", *inputs, constant=(0, 2, 3), block_size=16)
+    assert_close(run(model, feed)[0], run_peer(model, feed)[0])
