@@ -28,9 +28,9 @@ class Feeder:
             raise self._wrong_names(feed)
         arrays = []
         for info in self._inputs:
-            name = info.name
+            name, dtype = info.name, info.dtype
             array = feed[name]
-            if type(array) is not np.ndarray or array.dtype is not info.dtype or ~array.flags.num & C_ALIGNED:
+            if type(array) is not np.ndarray or dtype is None or array.dtype != dtype or ~array.flags.num & C_ALIGNED:
                 array = _convert(info, array)
             if array.shape != self._accepted[name]:
                 check_shape(info, array.shape)

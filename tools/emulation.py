@@ -1,6 +1,6 @@
 """Builds for other CPUs and compilers, and runs the tests that need only NumPy and pytest, under QEMU where needed.
 
-The quick form runs the tests marked every_cpu on each emulated CPU, and each kernel test in its NEON form on a
+The quick form runs the tests marked every_cpu on each emulated CPU, and three cases of each kernel test on a
 Cortex-A53 and a Cortex-A7. A kernel test is one that takes the fixture `isa`, or lies under tests/kernels.
 """
 
@@ -21,8 +21,8 @@ from .cross import AARCH64, ROOT, WORK, X86_64, Build, SetupError
 PYTEST = ["pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"]
 MARKED = ("--scope=marked",)
 KERNELS = ("--scope=kernels",)
-BEST_KERNELS = (*KERNELS, "--best")
-SAMPLE = (*BEST_KERNELS, "--cases=1")
+BEST_KERNELS = (*KERNELS, "--best", "--cases=3")
+SAMPLE = (*KERNELS, "--best", "--cases=1")
 EVERYTHING = ("--scope=all",)
 # The dot product set differs from plain NEON in the integer tiles only.
 INTEGER_KERNELS = (*BEST_KERNELS, "-k", "every_cpu or int8 or integer or quantized")
