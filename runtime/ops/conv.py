@@ -19,6 +19,10 @@ from .window import Window, Windowed
 MOST_PHASES = 4096
 
 
+def fits_kernel(x: Tensor, window: Window, shape: Shape) -> bool:
+    return is_image(x) and 0 not in shape and not (window.transposed and prod(window.strides) > MOST_PHASES)
+
+
 class Planned(NamedTuple):
     """A convolution's last plan. With the same things `given`, the next mostly differs only in its sizes."""
 
@@ -78,8 +82,7 @@ class Conv(Windowed):
 
     def cost(self, x: Tensor, weights: Tensor, *others: Tensor | None) -> float:
         window, shape = self.geometry(x.shape, weights.shape, None)
-        pixels = x.shape[0] * prod((x.shape if window.transposed else shape)[2:])
-        return 1e4 * prod(window.kernel) + pixels * weights.size
+        return 1e4 * prod(window.kernel) + window.positions(x.shape, shape) * weights.size
 
     def evaluate(self, x: Array, weights: Array, bias: "Array | None" = None) -> Array:
         window, shape = self.geometry(x.shape, weights.shape, None)
@@ -108,7 +111,7 @@ class Conv(Windowed):
 
         self._check_types(x, weights, bias)
         window, shape = self.geometry(x.shape, weights.shape, bias.shape if bias else None)
-        if not is_image(x) or 0 in shape or (window.transposed and prod(window.strides) > MOST_PHASES):
+        if not fits_kernel(x, window, shape):
             return self.plan_numpy(builder, x, weights, bias)
         dense = bias and builder.dense(bias)
         if window.transposed and self.groups == 1 and (y := forms.in_blocks(builder, window, x, weights, dense, shape)):
@@ -122,8 +125,7 @@ class Conv(Windowed):
         constant = weights.weights is not None and (bias is None or (dense is bias and bias.value is not None))
         if constant and not window.transposed and self.auto_pad[0] != "S":
             self._last = Planned(given, self._margins(x.shape, window), window, winograd, form, pixel_flops)
-        pixels = shape[0] * prod((x.shape if window.transposed else shape)[2:])
-        return form.add(builder, x, dense, shape, pixels * pixel_flops)
+        return form.add(builder, x, dense, shape, window.positions(x.shape, shape) * pixel_flops)
 
     def _margins(self, shape: Shape, window: Window) -> list[tuple[int, int, int]]:
         count, pads = len(window.kernel), self.steps(shape, window.kernel)[2]

@@ -79,8 +79,7 @@ def direct(builder: Builder, window: Window, weights: Tensor, groups: int) -> Fo
         return Form(
             Channelwise, ChannelwiseSpec(window.for_chain(), WEIGHTED), packed, 0, window.overlap(), 0.3 / lanes
         )
-    view = (groups, weights.shape[0] // groups, weights.shape[1], taps)
-    order = (0, 3, 1, 2) if window.transposed else (0, 3, 2, 1)
+    view, order = window.weight_axes(weights.shape, groups)
     depth, columns = view[order[2]], view[order[3]]
     width, fold = choose_panels(lanes, columns, depth)
     packed = _packed(builder, window, weights, Panels(width, taps * depth, columns, view, order), fold)

@@ -15,7 +15,7 @@ from .arithmetic import arithmetic
 from .base import Operator, Type
 from .chain import PASS_COST, Stage, is_image
 from .chaining import chain_to_extend
-from .conv import MOST_PHASES, Conv, ConvTranspose
+from .conv import Conv, ConvTranspose, fits_kernel
 from .expression import MUL, apply
 from .integer_operands import INT32, CodePanels, centred, check_codes, weight_operands, with_factors
 from .quantize import code_range, convert
@@ -58,15 +58,6 @@ class Layer(NamedTuple):
     factors: Tensor | None = None
 
 
-def _fits_kernel(x: Tensor, window: Window, shape: Shape) -> bool:
-    return is_image(x) and 0 not in shape and not (window.transposed and prod(window.strides) > MOST_PHASES)
-
-
-def _axes(weights: Shape, groups: int, transposed: bool) -> tuple[Shape, Shape]:
-    """How to reshape and transpose weights, so that their axes run over groups, taps, inputs and outputs."""
-    return (groups, weights[0] // groups, weights[1], prod(weights[2:])), (0, 3, 1, 2) if transposed else (0, 3, 2, 1)
-
-
 def _convolve(
     builder: Builder, layer: Layer, window: Window, shape: Shape, groups: int, holds: bool, paired: bool
 ) -> Tensor:
@@ -77,7 +68,7 @@ def _convolve(
         view = (1, groups, 1, prod(window.kernel))
         panels, groups = CodePanels(groups + -groups % lanes, 1, view, (0, 3, 2, 1), weights.dtype.kind == "i"), 1
     else:
-        panels = CodePanels.choose(builder.isa, weights, *_axes(weights.shape, groups, window.transposed), paired)
+        panels = CodePanels.choose(builder.isa, weights, *window.weight_axes(weights.shape, groups), paired)
     if window.transposed:
         panels = panels._replace(phased=window[:3])
     packed = weight_operands(builder, panels, weights, layer.zeros, shape[1])
@@ -90,20 +81,15 @@ def _convolve(
     slots = _integer_slots(builder.isa, window, x.shape, shape, groups, weights.size)
     cost = slots * SLOT_COST + PASS_COST * (x.size + prod(shape))
     chain = chain_to_extend(builder, x, window.overlap(), nbytes, shape[2], cost)
-    chain.extend(builder.node, stage, shape, cost, 2.0 * _positions(window, x.shape, shape) * weights.size)
+    chain.extend(builder.node, stage, shape, cost, 2.0 * window.positions(x.shape, shape) * weights.size)
     return chain.tensor(shape)
-
-
-def _positions(window: Window, x: Shape, y: Shape) -> int:
-    """How often each weight is used."""
-    return y[0] * prod((x if window.transposed else y)[2:])
 
 
 def _integer_slots(isa: Isa, window: Window, x: Shape, y: Shape, groups: int, weights: int) -> float:
     """The tiles fill up words and vectors, and scale each vector of sums."""
     lanes, group, _ = integer.tile_shape(isa)
     taken, vectors = weights // prod(window.kernel) // y[1], groups * -(-y[1] // groups // lanes)
-    products = _positions(window, x, y) * prod(window.kernel) * (taken + -taken % group) * vectors
+    products = window.positions(x, y) * prod(window.kernel) * (taken + -taken % group) * vectors
     slots = SCALING_SLOTS * prod(y) // y[1] * vectors + weights / SLOT_BYTES
     if x[1] < 2 * lanes * groups:
         slots += THIN_PIXEL_SLOTS * prod(x) // x[1] * groups
@@ -115,7 +101,7 @@ def float_is_faster(isa: Isa, plain: Conv, window: Window, x: Shape, weights: Te
 
     Either way the input is rounded first. Integers win a near tie, since their weights take less memory.
     """
-    products, nbytes = _positions(window, x, y) * weights.size / isa.lanes, 4 * weights.size
+    products, nbytes = window.positions(x, y) * weights.size / isa.lanes, 4 * weights.size
     if plain.suits_winograd(window, weights, y):
         products, nbytes = products / WINOGRAD_GAINS[len(window.kernel)], 4 * nbytes
     return 1.1 * (products + nbytes / SLOT_BYTES) < _integer_slots(isa, window, x, y, plain.groups, weights.size)
@@ -147,7 +133,7 @@ class IntegerConv(Operator):
         layer, weights = layer._replace(x=x, factors=factors), layer.weights
         window, shape = self.plain.geometry(x.shape, weights.shape, layer.bias.shape if layer.bias else None)
         is_static = layer.zero.value is not None
-        if not _fits_kernel(x, window, shape) or (
+        if not fits_kernel(x, window, shape) or (
             is_static and float_is_faster(builder.isa, self.plain, window, x.shape, weights, shape)
         ):
             planned = self.plain.plan(
@@ -175,7 +161,7 @@ class IntegerConv(Operator):
         """The weights as floats, made once."""
         if self._floats is None:
             assert layer.weights.weights is not None and layer.scales is not None
-            view, order = _axes(layer.weights.shape, self.plain.groups, window.transposed)
+            view, order = window.weight_axes(layer.weights.shape, self.plain.groups)
             source = layer.weights.weights.source().astype(FLOAT)
             matrices = source.reshape(view).transpose(order)
             if layer.zeros is not None:
@@ -207,7 +193,7 @@ class ConvInteger(Conv):
     ) -> "Tensor | list[Tensor]":
         _, shape = self.infer(x, w, x_zero, w_zero)
         window, _ = self.geometry(x.shape, w.shape, None)
-        if not _fits_kernel(Tensor(FLOAT, x.shape), window, shape):
+        if not fits_kernel(Tensor(FLOAT, x.shape), window, shape):
             return self.plan_numpy(builder, x, w, x_zero, w_zero)
         zero = x_zero or known(np.zeros((), x.dtype))
         layer = Layer(convert(builder, x, FLOAT, None, zero), None, zero, w, None, w_zero)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import product
+from math import prod
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -33,6 +34,15 @@ class Window(NamedTuple):
         """How many input rows two neighbouring bands both read."""
         span = (self.kernel[0] - 1) * self.dilations[0]
         return span // self.strides[0] if self.transposed else max(0, span + 1 - self.strides[0])
+
+    def positions(self, x: Shape, y: Shape) -> int:
+        """How often each weight is used, from an input of shape `x` to an output of shape `y`."""
+        return y[0] * prod((x if self.transposed else y)[2:])
+
+    def weight_axes(self, weights: Shape, groups: int) -> tuple[Shape, Shape]:
+        """How to reshape and transpose weights, so that their axes run over groups, taps, inputs and outputs."""
+        view = (groups, weights[0] // groups, weights[1], prod(self.kernel))
+        return view, (0, 3, 1, 2) if self.transposed else (0, 3, 2, 1)
 
     def taps(self, count: Shape) -> Iterator[tuple[Any, Any]]:
         """Each position in the kernel, with the index of what it meets in `count` steps over a padded array."""
