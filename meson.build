@@ -15,9 +15,10 @@ add_project_arguments('-ffp-contract=off', '-fno-math-errno', language: 'c')
 
 subdir('pyx')
 
-caches = []
-foreach folder : ['.', '_kernels', 'arrays', 'cli', 'onnx', 'ops', 'ort', 'ort/capi', 'ort/path', 'passes', 'quantize']
-  caches += folder == '.' ? '__pycache__' : folder / '__pycache__'
+list_folders = 'import glob, sys; print(*glob.glob("**/", root_dir=sys.argv[1], recursive=True))'
+caches = ['__pycache__']
+foreach folder : run_command(py, '-c', list_folders, meson.project_source_root() / 'runtime', check: true).stdout().split()
+  caches += folder / '__pycache__'
 endforeach
 install_subdir(
   'runtime',

@@ -1,37 +1,37 @@
 # Cython modules, one a kernel family. The stream is built apart, because it carries the tiles.
 modules = [
-  'concat',
-  'chain',
-  'lines',
-  'resample',
-  'window',
-  'winograd',
-  'winograd_1d',
-  'copy',
-  'elementwise',
-  'product',
-  'reduce',
-  'gather',
-  'planning',
-  'protobuf',
-  'formats',
-  'launch',
-  'grid',
-  'integer',
+  'concat/concat',
+  'concat/copy',
+  'concat/gather',
+  'conv/chain',
+  'conv/pixelwise',
+  'conv/window',
+  'conv/winograd',
+  'conv/winograd_1d',
+  'integer/integer',
+  'interop/launch',
+  'interop/protobuf',
+  'math/elementwise',
+  'math/reduce',
+  'math/resample',
+  'matmul/matmul',
+  'planning/planning',
+  'quantize/formats',
+  'quantize/linear',
 ]
 
 # Declarations that modules share.
 declarations = [
-  'binary',
-  'chain',
-  'pixels',
-  'window',
-  'gemm',
-  'reduce_tiles',
-  'grid',
-  'stream',
-  'transpose',
-  'unary',
+  'conv/chain',
+  'conv/window',
+  'quantize/linear',
+  'simd/binary',
+  'simd/gemm',
+  'simd/pixels',
+  'simd/reduce_tiles',
+  'simd/transpose',
+  'simd/unary',
+  'stream/stream',
 ]
 
 # Families of tiles: simd/NAME.c is compiled once for each instruction set of its kind.
@@ -60,8 +60,8 @@ families = {
 subdir('simd')
 
 # Cython finds a .pxd only in a folder that is named after its package.
-foreach name : declarations
-  configure_file(input: name + '.pxd', output: name + '.pxd', copy: true, build_subdir: 'weebill/_kernels')
+foreach path : declarations
+  configure_file(input: path + '.pxd', output: '@PLAINNAME@', copy: true, build_subdir: 'weebill/_kernels')
 endforeach
 
 checks = get_option('bounds_checks') ? 'True' : 'False'
@@ -83,7 +83,7 @@ link_args = get_option('debug') or get_option('b_sanitize') not in ['none', ''] 
 extension = {
   'c_args': c_args,
   'link_args': link_args,
-  'include_directories': include_directories('.', 'simd'),
+  'include_directories': include_directories('stream', 'simd', 'simd/isa'),
   'limited_api': '3.11',
   'install': true,
   'subdir': 'weebill/_kernels',
@@ -98,16 +98,17 @@ py.extension_module('_shared', shared, kwargs: extension)
 
 py.extension_module(
   'stream',
-  'stream.pyx',
+  'stream/stream.pyx',
   cython_args: cython_args + ['--module-name=weebill._kernels.stream'],
   dependencies: [dependency('openmp', required: get_option('openmp')), dependency('threads'), libm],
   link_with: tiles,
   kwargs: extension,
 )
-foreach name : modules
+foreach path : modules
+  name = path.split('/')[1]
   py.extension_module(
     name,
-    name + '.pyx',
+    path + '.pyx',
     cython_args: cython_args + ['--module-name=weebill._kernels.' + name],
     dependencies: libm,
     kwargs: extension,

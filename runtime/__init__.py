@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .arrays.conv_transpose import ConvTranspose, conv_transpose
     from .arrays.rowwise import dequantize_rowwise, quantize_rowwise
     from .arrays.stochastic import dequantize_stochastic, quantize_stochastic
-    from .quantize import quantize_model
+    from .quantizer import quantize_model
 
 __all__ = [
     "ConvTranspose",
@@ -51,7 +51,7 @@ _HOMES = {
     "dequantize_rowwise": "arrays.rowwise",
     "dequantize_stochastic": "arrays.stochastic",
     "embedding_bag": "arrays.bags",
-    "quantize_model": "quantize",
+    "quantize_model": "quantizer",
     "quantize_per_channel": "arrays.channels",
     "quantize_rowwise": "arrays.rowwise",
     "quantize_stochastic": "arrays.stochastic",

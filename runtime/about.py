@@ -3,7 +3,7 @@
 from typing import Any
 
 from ._kernels.stream import ISAS, OPENMP, current_isa
-from .threads import default_threads
+from .system.threads import default_threads
 
 __version__ = "0.1.0"
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from .dtypes import is_4bit, type_name
 from .errors import InputError, UnsupportedError
 from .graph import Array
 from .model import Model, load
 from .onnx.file import CURRENT
-from .onnx.types import is_4bit, type_name
 
 __all__ = ["BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

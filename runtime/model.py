@@ -9,17 +9,17 @@ from weakref import WeakSet
 
 import numpy as np
 
-from .budget import Budget
+from .engine.executor import Executor, StepTime
+from .engine.feed import Feeder, check_shape, targets
+from .engine.schedule import Constants, Schedule
 from .errors import InputError, MemoryLimitError, UnsupportedError
-from .executor import Executor, StepTime
-from .feed import Feeder, check_shape, targets
 from .graph import Array, Graph, Shape, ValueInfo
 from .onnx.reader import read_model
 from .passes import optimize
-from .passes.normalize import normalize
-from .schedule import Constants, Schedule
-from .slabs import Slabs
-from .threads import thread_count
+from .passes.canonical import normalize
+from .steps.budget import Budget
+from .system.huge_pages import Slabs
+from .system.threads import thread_count
 
 CACHE_BYTES = 8 << 20
 

@@ -1,4 +1,4 @@
-#include "cells.h"
+#include "dot.h"
 
 #include "grid.h"
 

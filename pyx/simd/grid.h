@@ -20,7 +20,7 @@ struct grid_rows {
 };
 
 struct grid_tiles {
-    /* As cells.h holds them: each row fills whole words, and starts `y_stride` words after the last. */
+    /* As dot.h holds them: each row fills whole words, and starts `y_stride` words after the last. */
     void (*cells)(const struct grid *grid, const struct grid_rows *x, int32_t *y, ptrdiff_t y_stride);
     void (*quantize)(const struct grid *grid, uint8_t *y, const float *x, ptrdiff_t count, int is_signed);
     void (*dequantize)(const struct grid *grid, float *y, const uint8_t *x, ptrdiff_t count, int is_signed);

@@ -1,4 +1,4 @@
-/* Products of 8-bit codes. cells.h says how they are held; strides and offsets in A count 32-bit words of cells. */
+/* Products of 8-bit codes. dot.h says how they are held; strides and offsets in A count 32-bit words of cells. */
 #ifndef WB_INTEGER_H
 #define WB_INTEGER_H
 
@@ -34,7 +34,7 @@ struct integer_call {
 struct integer_tiles {
     int lanes, group; /* columns in a vector, and cells in a word */
     int rows, vectors; /* of the largest tile */
-    float speed;       /* as cells.h has it */
+    float speed;       /* as dot.h has it */
     void (*panel)(const struct integer_call *call);
     /* Column c of C sums cell c of each tap, for any number of columns. B is [tap_count][width], and b_sums is unused.
      * It reads A in whole vectors. */

@@ -37,12 +37,18 @@ foreach set, build : sets
     endforeach
   endforeach
   if sources.length() > 0
-    tiles += static_library(set, sources, c_args: build[0] + ['-DWB_SET=' + set], gnu_symbol_visibility: 'hidden')
+    tiles += static_library(
+      set,
+      sources,
+      c_args: build[0] + ['-DWB_SET=' + set],
+      include_directories: 'isa',
+      gnu_symbol_visibility: 'hidden',
+    )
   endif
 endforeach
 tiles = static_library(
   'dispatch',
-  'dispatch.c',
+  'isa/dispatch.c',
   c_args: '-DWB_TABLES(X)=' + tables,
   link_with: tiles,
   gnu_symbol_visibility: 'hidden',

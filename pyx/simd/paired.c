@@ -4,7 +4,7 @@
  * weights of which no such pair sums to more than 128 either way, so the caller must have checked them.
  */
 #define WB_PAIRED
-#include "cells.h"
+#include "dot.h"
 
 #undef TILES
 #define TILES(family) __attribute__((unused)) static const struct family##_tiles whole_##family##_table

@@ -1,11 +1,11 @@
 from collections.abc import Hashable, Sequence
 
+from ..engine.schedule import Schedule
 from ..graph import Array, DType, Node, Shape
-from ..numpy_step import NumpyStep
 from ..ops.base import Operator
-from ..schedule import Schedule
-from ..tensor import Pending
-from ..weights import Weights
+from ..steps.numpy_step import NumpyStep
+from ..steps.tensor import Pending
+from ..steps.weights import Weights
 from .stream import Kernel
 
 LARGE_TENSOR: int

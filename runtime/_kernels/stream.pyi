@@ -2,8 +2,8 @@ from collections.abc import Sequence
 from typing import Any, final
 
 from ..graph import Array, Node
-from ..numpy_step import NumpyStep
-from ..tensor import Tensor
+from ..steps.numpy_step import NumpyStep
+from ..steps.tensor import Tensor
 
 OPENMP: int
 GUARD_BYTES: int

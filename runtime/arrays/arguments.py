@@ -9,8 +9,8 @@ from typing import Any, Literal
 import numpy as np
 
 from .._kernels.stream import overlap
+from ..engine.feed import C_ALIGNED
 from ..errors import InputError, MemoryLimitError, printable, show_shape
-from ..feed import C_ALIGNED
 from ..graph import Array, DType, Shape
 
 FLOAT = np.dtype(np.float32)

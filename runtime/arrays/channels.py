@@ -9,7 +9,7 @@ import numpy as np
 from .._kernels.formats import BandBounds, DequantizePerChannel, QuantizePerChannel
 from ..errors import InputError, printable, show_shape
 from ..graph import Array, Shape
-from ..threads import thread_count
+from ..system.threads import thread_count
 from .arguments import BYTE, FLOAT, as_array, axis_of, deliver, dense, empty, floats, integers, target
 from .launch import descriptor, launch
 

@@ -13,7 +13,7 @@ from ..errors import InputError, WeebillError, printable, show_shape
 from ..graph import Array, Graph, Node, Shape, ValueInfo
 from ..model import Model, Settings
 from ..ops import conv
-from ..threads import thread_count
+from ..system.threads import thread_count
 from .arguments import FLOAT, deliver, floats, target, whole
 
 if TYPE_CHECKING:

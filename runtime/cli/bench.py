@@ -13,12 +13,12 @@ import numpy as np
 from .. import info
 from ..errors import WeebillError
 from ..graph import Array
-from . import common, feeds
+from . import common, inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_model_arguments(parser)
-    feeds.add_arguments(parser, shapes=True)
+    inputs.add_arguments(parser, shapes=True)
     common.add_repeat_arguments(parser, 2)
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
 
@@ -38,14 +38,14 @@ def _cold_start(options: argparse.Namespace, feed: dict[str, Array]) -> dict[str
 
 def main(options: argparse.Namespace) -> None:
     model = common.load_model(options)
-    feed = feeds.make_feed(model.inputs, options)
+    feed = inputs.make_feed(model.inputs, options)
 
     def timed() -> float:
         start = perf_counter()
         model.run(feed)
         return (perf_counter() - start) * 1e3
 
-    with feeds.size_hint(model.inputs, feed, options):
+    with inputs.size_hint(model.inputs, feed, options):
         model.run(feed)
     times = common.repeat(timed, options, 100_000)
     arena = model.stats().arena_bytes

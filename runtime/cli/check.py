@@ -8,13 +8,13 @@ from importlib import import_module
 
 import numpy as np
 
-from .. import samples
 from ..errors import InputError, WeebillError, printable, show_shape
+from ..files import samples
 from ..graph import Array, Node
 from ..onnx import schema
 from ..onnx.protobuf import encode
 from ..onnx.reader import read_model
-from . import common, feeds
+from . import common, inputs
 
 Tensors = dict[str, Array]
 
@@ -24,7 +24,7 @@ _LEAST_SCALE = 1e-3
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_model_arguments(parser)
-    feeds.add_arguments(parser, shapes=True)
+    inputs.add_arguments(parser, shapes=True)
     source = parser.add_mutually_exclusive_group().add_argument
     source("--reference", metavar="FILE", help="a .npz of expected tensors by name; inputs in it are the feed")
     source("--save", metavar="FILE", help="write the feed and all of ONNX Runtime's tensors as such a .npz")
@@ -103,8 +103,8 @@ def main(options: argparse.Namespace) -> int:
         )
     if options.reference and not (given or options.input or options.shape) and model.inputs:
         raise InputError(f"{options.reference} does not hold the inputs: give them with --input")
-    feed = feeds.make_feed(model.inputs, options, given)
-    with feeds.size_hint(model.inputs, feed, options):
+    feed = inputs.make_feed(model.inputs, options, given)
+    with inputs.size_hint(model.inputs, feed, options):
         found = model.run(feed)
 
     def differing(results: Tensors, expected: Tensors) -> list[str]:

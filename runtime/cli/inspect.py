@@ -6,17 +6,17 @@ import sys
 from collections import Counter
 from typing import Any
 
+from ..dtypes import type_name
 from ..errors import UnsupportedError, show_shape
 from ..graph import ValueInfo
 from ..onnx.reader import read_model
-from ..onnx.types import type_name
-from ..passes.normalize import unsupported
-from . import common, feeds
+from ..passes.canonical import unsupported
+from . import common, inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_model_arguments(parser)
-    feeds.add_shape_argument(parser)
+    inputs.add_shape_argument(parser)
     parser.add_argument("--json", action="store_true", help="print it as JSON")
 
 
@@ -72,7 +72,7 @@ def main(options: argparse.Namespace) -> None:
         options.memory_limit = sys.maxsize if options.memory_limit is None else options.memory_limit
         model = common.load_model(options)
         if options.shape:
-            parts = model._memory_needed(feeds.input_shapes(model.inputs, options.shape, {}))
+            parts = model._memory_needed(inputs.input_shapes(model.inputs, options.shape, {}))
             facts["memory_bytes"] = parts | {"total": sum(parts.values())}
     finally:
         if options.json:

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..atomic import replacing
 from ..errors import printable
-from . import common, feeds
+from ..files.atomic import replacing
+from . import common, inputs
 
 if TYPE_CHECKING:
-    from ..executor import StepTime
+    from ..engine.executor import StepTime
 
 Row = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_model_arguments(parser)
-    feeds.add_arguments(parser, shapes=True)
+    inputs.add_arguments(parser, shapes=True)
     common.add_repeat_arguments(parser, 1)
     parser.add_argument("--top", type=common.count, metavar="N", help="list the N slowest steps, not all in order")
     parser.add_argument("--trace", metavar="FILE", help="write one run as a trace that Perfetto opens")
@@ -68,8 +68,8 @@ def _print(rows: list[Row], *columns: str) -> None:
 
 def main(options: argparse.Namespace) -> None:
     model = common.load_model(options)
-    feed = feeds.make_feed(model.inputs, options)
-    with feeds.size_hint(model.inputs, feed, options):
+    feed = inputs.make_feed(model.inputs, options)
+    with inputs.size_hint(model.inputs, feed, options):
         model.run(feed)
     runs = common.repeat(lambda: model._profile(feed), options, 50)
     run, times = _typical(runs)

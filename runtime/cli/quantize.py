@@ -6,8 +6,8 @@ import sys
 from time import monotonic
 
 from ..errors import InputError
-from ..quantize import MAX_ERROR, quantize_model
-from . import common, feeds
+from ..quantizer import MAX_ERROR, quantize_model
+from . import common, inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--bits", type=int, choices=(8, 4), default=8, help="with --weights-only (default: 8)")
     add("--threads", type=common.count, metavar="N", help="default: as `weebill info` shows")
     add("--json", action="store_true", help="print the report as JSON")
-    feeds.add_picture_arguments(parser)
+    inputs.add_picture_arguments(parser)
 
 
 class _Progress:

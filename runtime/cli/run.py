@@ -7,16 +7,16 @@ from time import perf_counter
 
 import numpy as np
 
-from .. import pictures, samples
+from ..engine.feed import quoted
 from ..errors import InputError, show_shape
-from ..feed import quoted
+from ..files import pictures, samples
 from ..graph import Array
-from . import common, feeds
+from . import common, inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_model_arguments(parser)
-    feeds.add_arguments(parser)
+    inputs.add_arguments(parser)
     explanation = "a .npy or a picture for one output, or a .npz for all"
     parser.add_argument("-o", "--output", action="append", default=[], metavar="[NAME=]FILE", help=explanation)
 
@@ -25,7 +25,7 @@ def _destinations(texts: Sequence[str], names: list[str]) -> dict[str, list[str]
     """The outputs that go into each file. What can be refused before the run is refused here."""
     files: dict[str, list[str]] = {}
     for text in texts:
-        name, path = feeds.split_name(text, names, "output")
+        name, path = inputs.split_name(text, names, "output")
         kind = samples.suffix(path)
         if kind not in samples.SUFFIXES:
             raise InputError(f"cannot write {path}: expected a name that ends in {', '.join(samples.SUFFIXES)}")
@@ -51,14 +51,14 @@ def _summary(y: Array) -> str:
 def main(options: argparse.Namespace) -> None:
     model = common.load_model(options)
     files = _destinations(options.output, [info.name for info in model.outputs])
-    feed = feeds.read_feed(model.inputs, options)
+    feed = inputs.read_feed(model.inputs, options)
     if missing := [info.name for info in model.inputs if info.name not in feed]:
         raise InputError(f"missing input {quoted(missing)}: give it with --input NAME=FILE")
-    for picture in feeds.picture_files(model.inputs, options).values():
+    for picture in inputs.picture_files(model.inputs, options).values():
         if any(os.path.exists(path) and os.path.samefile(path, picture) for path in files):
             raise InputError(f"an output would replace the picture {picture}: choose another name for it")
     start = perf_counter()
-    with feeds.size_hint(model.inputs, feed, options):
+    with inputs.size_hint(model.inputs, feed, options):
         results = model.run(feed)
     seconds = perf_counter() - start
     for path, names in files.items():

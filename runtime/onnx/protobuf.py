@@ -1,4 +1,4 @@
-"""The protobuf wire format, driven by tables of fields. A message is a dict. pyx/protobuf.pyx decodes."""
+"""The protobuf wire format, driven by tables of fields. A message is a dict. pyx/interop/protobuf.pyx decodes."""
 
 from typing import Any, TypeAlias
 

@@ -5,15 +5,15 @@ from typing import Any, TypeAlias
 
 from .. import limits
 from .._kernels.protobuf import Decoder
+from ..dtypes import opaque, read_type
 from ..errors import InputError, ModelError, UnsupportedError, WeebillError, blame, printable
 from ..graph import Array, Graph, Node, ValueInfo
-from ..slabs import Slabs
+from ..system.huge_pages import Slabs
 from . import schema
 from .file import Function, ModelFile, Reference
 from .protobuf import Message
 from .source import Source
 from .tensors import TensorReader
-from .types import opaque, read_type
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview"
 

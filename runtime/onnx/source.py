@@ -9,7 +9,7 @@ import numpy as np
 from .. import limits
 from ..errors import InputError, ModelError, printable
 from ..graph import Array
-from ..slabs import Slabs
+from ..system.huge_pages import Slabs
 
 
 class Source:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from .. import limits
+from ..dtypes import is_4bit, read_type
 from ..errors import MemoryLimitError, ModelError, UnsupportedError, WeebillError, blame, printable, show_shape
 from ..graph import SMALL_ARRAY_BYTES, Array, DType, Shape
 from .protobuf import Message, varints
 from .source import ExternalData
-from .types import is_4bit, read_type
 
 _EXTERNAL = 1
 

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from ..dtypes import is_4bit, type_code
 from ..errors import UnsupportedError
 from ..graph import Array, Graph, Node, ValueInfo
 from . import schema
 from .file import Function, ModelFile, Reference
 from .protobuf import Message, encode
-from .types import is_4bit, type_code
 
 _ATTRIBUTE_TYPES = {field: code for code, field in schema.ATTRIBUTE_FIELDS.items()}
 # The first opset of each IR version. Version 4 is the first whose initializers need not be inputs.

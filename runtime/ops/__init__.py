@@ -30,10 +30,10 @@ FAMILIES = (
     "control",
     "logic",
     # What quantized models add.
-    "quantize",
-    "requantize",
-    "integer_conv",
-    "integer_matmul",
+    "quantized.linear",
+    "quantized.requantize",
+    "quantized.conv",
+    "quantized.matmul",
     # The rest.
     "recurrent",
     "search",
@@ -46,7 +46,7 @@ FAMILIES = (
     "lrn",
     "stft",
     "contrib",
-    "qlinear",
+    "quantized.qlinear",
 )
 
 CUSTOM: dict[str, type[Operator]] = {}

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..builder import Builder
 from ..errors import InputError, show_shape
 from ..graph import Array, Node
-from ..tensor import FLOAT, Tensor
-from .arguments import choice
+from ..lowering.elementwise import apply
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, Tensor
 from .base import REGISTRY, Editor, Operator, Type
-from .expression import apply
+from .checks import choice
 
 # What the unary tile computes, as in simd/unary.h. A tile's epilogue can do the first four itself.
 NONE, CLAMP, GATE, LEAKY = range(4)

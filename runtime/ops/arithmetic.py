@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..builder import Builder
 from ..errors import InputError, show_shape
 from ..graph import Array, Node
-from ..tensor import FLOAT, Tensor, broadcast_shape, known
+from ..lowering.elementwise import ADD, DIV, MAX, MIN, MUL, PRELU, SUB, Function, apply, combine
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, Tensor, broadcast_shape, known
 from .activation import AFFINE, RECIPROCAL, SQRT, SQUARE
 from .base import Operator, Type
-from .expression import ADD, DIV, MAX, MIN, MUL, PRELU, SUB, Function, apply, combine
 
 
 def common_type(first: Tensor, *others: Tensor) -> Type:

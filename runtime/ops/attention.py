@@ -4,15 +4,15 @@ from math import inf
 
 import numpy as np
 
-from .._kernels import product as kernels
-from ..builder import Builder
+from .._kernels import matmul as kernels
 from ..graph import Node, Shape
-from ..panels import panel_width
-from ..tensor import BOOL, FLOAT, Tensor, broadcast_shape, known
+from ..lowering.elementwise import ADD, DIV, MUL, OVERRIDE, SUB, UNARY, Expression, select
+from ..lowering.layouts import panel_width
+from ..steps.builder import Builder
+from ..steps.tensor import BOOL, FLOAT, Tensor, broadcast_shape, known
 from . import create
 from .activation import AFFINE
 from .base import REQUIRED, Operator
-from .expression import ADD, DIV, MUL, OVERRIDE, SUB, UNARY, Expression, select
 from .matmul import has_dense_rows, new_product, right_operand
 
 _KINDS = {"Add": ADD, "Sub": SUB, "Mul": MUL, "Div": DIV}

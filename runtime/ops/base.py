@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Protocol, TypeAlias
 
-from ..builder import Builder
 from ..errors import InputError, ModelError, UnsupportedError, printable
 from ..graph import Array, DType, Node, Shape
-from ..tensor import Tensor
+from ..steps.builder import Builder
+from ..steps.tensor import Tensor
 
 Type: TypeAlias = tuple[DType, Shape]
 

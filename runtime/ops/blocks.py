@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..builder import Builder
 from ..errors import InputError, ModelError, show_shape
 from ..graph import Array, Node, Shape
-from ..tensor import Tensor, channels_last
-from .arguments import checked_shape, choice, integers
+from ..steps.builder import Builder
+from ..steps.tensor import Tensor, channels_last
 from .base import REQUIRED, Operator, Type
+from .checks import checked_shape, choice, integers
 from .shape import reshaped
 
 

@@ -1,10 +1,10 @@
 """Conversions between element types."""
 
-from ..builder import Builder
+from ..dtypes import element_type, is_4bit, type_name
 from ..errors import UnsupportedError
 from ..graph import Array, Node
-from ..onnx.types import element_type, is_4bit, type_name
-from ..tensor import Tensor
+from ..steps.builder import Builder
+from ..steps.tensor import Tensor
 from .base import REQUIRED, Operator, Type
 
 # These two concern only the 8-bit float types.

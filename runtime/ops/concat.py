@@ -3,12 +3,12 @@
 import numpy as np
 
 from .._kernels import concat as kernel
-from ..builder import Builder
 from ..errors import InputError, show_shape
 from ..graph import Array, Node, Shape
-from ..tensor import Tensor, channels_last
+from ..lowering.chain import Chain
+from ..steps.builder import Builder
+from ..steps.tensor import Tensor, channels_last
 from .base import REQUIRED, Operator, Type, axis_index
-from .chain import Chain
 
 
 class Joined:

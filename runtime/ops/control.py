@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from .. import limits
-from ..builder import Builder
 from ..errors import InputError, ModelError, show_shape
 from ..graph import Array, Graph, Node
-from ..tensor import Tensor
+from ..steps.builder import Builder
+from ..steps.tensor import Tensor
 from .base import REQUIRED, Operator
 
 

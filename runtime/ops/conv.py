@@ -5,15 +5,15 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from ..builder import Builder
 from ..errors import InputError, ModelError, show_shape
 from ..graph import Array, Node, Shape
-from ..tensor import Tensor
-from . import conv_forms as forms
-from .arguments import checked_shape
+from ..lowering import conv as forms
+from ..lowering.chain import is_image
+from ..lowering.elementwise import apply
+from ..steps.builder import Builder
+from ..steps.tensor import Tensor
 from .base import REQUIRED, Operator, Type
-from .chain import is_image
-from .expression import apply
+from .checks import checked_shape
 from .window import Window, Windowed
 
 MOST_PHASES = 4096

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..graph import Array, DType, Shape
-from ..panels import Panels, panel_width
+from ..lowering.layouts import Panels, panel_width
 
 
 def choose_panels(lanes: int, columns: int, depth: int) -> tuple[int, int]:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ..graph import Array
-from ..tensor import Tensor
-from .arguments import number
+from ..steps.tensor import Tensor
 from .base import Operator, Type, axis_index
+from .checks import number
 
 
 class CumSum(Operator):

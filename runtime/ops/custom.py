@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import InputError, UnsupportedError
 from ..graph import Array, Node
-from ..tensor import FLOAT
+from ..steps.tensor import FLOAT
 from . import CUSTOM
 from .base import REGISTRY, Editor, Operator
 

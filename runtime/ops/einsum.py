@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..builder import Builder
 from ..errors import InputError, ModelError, UnsupportedError, printable, show_shape
 from ..graph import Array, Node, Shape
-from ..tensor import FLOAT, Tensor
-from .arguments import checked_shape
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, Tensor
 from .base import REQUIRED, Operator, Type
+from .checks import checked_shape
 from .matmul import multiply
 from .shape import reshaped
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from .._kernels.gather import GatherRows
-from ..builder import Builder
 from ..errors import InputError, show_shape
 from ..graph import Array, Shape
-from ..tensor import Tensor
-from .arguments import checked_shape
+from ..steps.builder import Builder
+from ..steps.tensor import Tensor
 from .base import Operator, Type, axis_index
+from .checks import checked_shape
 
 
 def check_index_type(indices: Tensor) -> None:

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..builder import Builder
 from ..errors import InputError, ModelError, show_shape
 from ..graph import Array, Node, Shape
-from ..tensor import FLOAT, Tensor, known
-from .arguments import checked_shape, integers, number
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, Tensor, known
 from .base import Operator, Type, axis_index
+from .checks import checked_shape, integers, number
 
 
 class ConstantOfShape(Operator):

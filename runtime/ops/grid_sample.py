@@ -7,9 +7,9 @@ import numpy as np
 
 from ..errors import InputError, UnsupportedError, show_shape
 from ..graph import Array, Node
-from ..tensor import Tensor
-from .arguments import choice
+from ..steps.tensor import Tensor
 from .base import Editor, Operator, Type
+from .checks import choice
 
 _CUBIC = -0.75
 _MOST_AXES = 5

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ..builder import Builder
 from ..errors import InputError
 from ..graph import Array, Node
-from ..tensor import BOOL, FLOAT, Tensor, broadcast_shape
+from ..lowering.elementwise import select
+from ..steps.builder import Builder
+from ..steps.tensor import BOOL, FLOAT, Tensor, broadcast_shape
 from .arithmetic import common_type
 from .base import Operator, Type
-from .expression import select
 
 # operator: its NumPy form, and the kinds of type that it takes
 _TESTS: dict[str, tuple[Any, str]] = {

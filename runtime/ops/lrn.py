@@ -4,7 +4,7 @@ import numpy as np
 
 from ..errors import InputError, show_shape
 from ..graph import Array
-from ..tensor import Tensor
+from ..steps.tensor import Tensor
 from .base import REQUIRED, Operator, Type
 
 

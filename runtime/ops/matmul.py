@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels import product as kernels
-from ..builder import Builder
+from .._kernels import matmul as kernels
 from ..errors import InputError, show_shape
 from ..graph import Array, Shape
-from ..panels import Panels, panel_width
-from ..tensor import FLOAT, Tensor, broadcast_shape, dense_strides
+from ..lowering.elementwise import ADD, Extensible, Function, apply, combine
+from ..lowering.layouts import Panels, panel_width
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, Tensor, broadcast_shape, dense_strides
 from .activation import AFFINE, LEAKY, NONE
 from .base import Operator, Type
-from .expression import ADD, Extensible, Function, apply, combine
 
 
 def has_dense_rows(x: Tensor) -> bool:

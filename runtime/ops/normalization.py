@@ -6,15 +6,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._kernels import reduce as kernels
-from ..builder import Builder
 from ..errors import InputError, ModelError, UnsupportedError, show_shape
 from ..graph import Array, Node, Shape
-from ..tensor import FLOAT, Tensor, known
+from ..lowering.elementwise import ADD, DIV, MUL, SUB, apply, combine
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, Tensor, known
 from .activation import AFFINE, CLAMP, RECIPROCAL, SQRT
-from .arguments import distinct_axes
 from .arithmetic import common_type
 from .base import REQUIRED, Editor, Operator, Type, axis_index
-from .expression import ADD, DIV, MUL, SUB, apply, combine
+from .checks import distinct_axes
 from .reduce import SIZES, SQUARES, SUM, reduced, reduced_shape
 from .shape import reshaped
 from .softmax import as_rows, check_floats

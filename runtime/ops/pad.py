@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ..builder import Builder
 from ..errors import InputError, show_shape
 from ..graph import Array, Node, Shape
-from ..tensor import Tensor, known
-from .arguments import attributes_to_inputs, checked_shape, choice, distinct_axes, integers
+from ..steps.builder import Builder
+from ..steps.tensor import Tensor, known
 from .base import Editor, Operator, Type
+from .checks import attributes_to_inputs, checked_shape, choice, distinct_axes, integers
 
 # For one axis: the first element kept, how many are, and what is added before and after them.
 Extent = tuple[int, int, int, int]

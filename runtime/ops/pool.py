@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from .._kernels.window import Channelwise
-from ..builder import Builder
 from ..errors import InputError, UnsupportedError, show_shape
 from ..graph import Array, Node, Shape
-from ..tensor import FLOAT, INT64, Tensor, known
+from ..lowering.chain import MULTIPLY, PASS_COST, Chain, Stage, is_image
+from ..lowering.chain_policy import chain_to_extend
+from ..lowering.conv import MAX, SUM, ChannelwiseSpec
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, INT64, Tensor, known
 from . import create, reduce
 from .activation import AFFINE
 from .base import REQUIRED, Operator, Type
-from .chain import MULTIPLY, PASS_COST, Chain, Stage, is_image
-from .chaining import chain_to_extend
-from .conv_forms import MAX, SUM, ChannelwiseSpec
 from .window import Window, Windowed
 
 

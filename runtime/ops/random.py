@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from ..dtypes import element_type
 from ..errors import InputError
 from ..graph import Array, DType, Node, Shape
-from ..onnx.types import element_type
-from ..tensor import Tensor
-from .arguments import checked_shape
+from ..steps.tensor import Tensor
 from .base import REQUIRED, Operator, Type
+from .checks import checked_shape
 
 _NORMAL = {"mean": 0.0, "scale": 1.0, "seed": None}
 _UNIFORM = {"low": 0.0, "high": 1.0, "seed": None}

@@ -5,16 +5,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._kernels.product import Recurrence
-from ..builder import Builder
+from .._kernels.matmul import Recurrence
 from ..errors import InputError, ModelError, UnsupportedError, printable, show_shape
 from ..graph import Array, Node
-from ..panels import Panels, panel_width
-from ..tensor import FLOAT, Tensor, known
+from ..lowering.elementwise import ADD, combine
+from ..lowering.layouts import Panels, panel_width
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, Tensor, known
 from . import activation as unary
-from .arguments import choice
 from .base import Operator, Type
-from .expression import ADD, combine
+from .checks import choice
 from .matmul import multiply
 from .shape import reshaped
 from .softmax import check_floats

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from .._kernels import reduce as kernels
-from ..builder import Builder
 from ..errors import InputError
 from ..graph import Array, Node, Shape
-from ..tensor import FLOAT, Tensor
+from ..lowering.elementwise import apply
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, Tensor
 from .activation import SQRT
-from .arguments import attributes_to_inputs, distinct_axes, integers
 from .base import Editor, Operator, Type
-from .expression import apply
+from .checks import attributes_to_inputs, distinct_axes, integers
 
 SUM, SQUARES, SIZES, PRODUCT, MAX, MIN = range(6)  # as in simd/reduce.h
 

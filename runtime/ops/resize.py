@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._kernels.resample import Resample
-from ..builder import Builder
 from ..errors import InputError, show_shape
 from ..graph import Array, Node, Shape
-from ..tensor import FLOAT, INT64, Tensor, channels_last, known
-from .arguments import checked_shape, choice, distinct_axes, integers
+from ..lowering.chain import Chain, is_image
+from ..lowering.chain_policy import loading_chain
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, INT64, Tensor, channels_last, known
 from .base import Editor, Operator, Type
-from .chain import Chain, is_image
-from .chaining import loading_chain
+from .checks import checked_shape, choice, distinct_axes, integers
 
 _TRANSFORMS = (
     "half_pixel",

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..errors import InputError, show_shape
 from ..graph import Array, Node, Shape
-from ..tensor import Tensor
-from .arguments import choice
+from ..steps.tensor import Tensor
 from .base import Editor, Operator, Type
+from .checks import choice
 from .gather import check_element_indices, check_index_type, element_index, tuple_index
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..errors import InputError, show_shape
 from ..graph import Array, Node
-from ..tensor import INT64, Tensor
-from .arguments import attributes_to_inputs, number
+from ..steps.tensor import INT64, Tensor
 from .base import Editor, Operator, Type, axis_index
+from .checks import attributes_to_inputs, number
 
 
 class ArgExtreme(Operator):

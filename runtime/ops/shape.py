@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..builder import Builder
 from ..errors import InputError, UnsupportedError, show_shape
 from ..graph import Array, Node, Shape
-from ..tensor import BOOL, INT64, Tensor, channels_last, dense_strides, known
-from .arguments import attributes_to_inputs, checked_shape, distinct_axes, integers, number
+from ..steps.builder import Builder
+from ..steps.tensor import BOOL, INT64, Tensor, channels_last, dense_strides, known
 from .base import Editor, Operator, Type
+from .checks import attributes_to_inputs, checked_shape, distinct_axes, integers, number
 
 
 def reshaped_view(x: Tensor, shape: Shape) -> Tensor | None:

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..builder import Builder
 from ..errors import InputError, printable
 from ..graph import Array, Node, Shape
-from ..tensor import Tensor
-from .arguments import attributes_to_inputs, distinct_axes, integers
+from ..steps.builder import Builder
+from ..steps.tensor import Tensor
 from .base import Editor, Operator, Type, axis_index
+from .checks import attributes_to_inputs, distinct_axes, integers
 
 # Exporters write the largest integer for "to the end", also where they step backwards.
 _ENDLESS = (2**31 - 1, 2**63 - 1)

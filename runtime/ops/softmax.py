@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from .._kernels import reduce as kernels
-from ..builder import Builder
 from ..errors import InputError
 from ..graph import Array, Node, Shape
-from ..tensor import FLOAT, Tensor
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, Tensor
 from .base import Editor, Operator, Type, axis_index
 from .reduce import reduced_shape
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..errors import InputError, show_shape
 from ..graph import Array, Shape
-from ..tensor import Tensor
-from .arguments import number
+from ..steps.tensor import Tensor
 from .base import Operator, Type
+from .checks import number
 
 
 class STFT(Operator):

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..errors import InputError, ModelError, show_shape
 from ..graph import Array, Node, Shape
-from .arguments import checked_shape, choice
+from ..lowering.chain import spatial
 from .base import Operator
-from .chain import spatial
+from .checks import checked_shape, choice
 
 LARGEST = 1 << 28
 """Of a stride, a dilation, a pad or a window's span, so that the kernels can index with them on 32 bits."""

@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import Any
 
 from .. import load
+from ..dtypes import type_name
 from ..errors import InputError, MemoryLimitError, ModelError, UnsupportedError, WeebillError
 from ..graph import Array, Graph, ValueInfo
 from ..onnx.file import ModelFile
 from ..onnx.reader import read_model
-from ..onnx.types import type_name
 from .capi import onnxruntime_pybind11_state as errors
 from .options import RunOptions, SessionOptions
 

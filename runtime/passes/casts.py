@@ -1,7 +1,7 @@
 """Remove the Casts that change nothing, and turn CastLike into Cast. Both would hide patterns and block folding."""
 
+from ..dtypes import is_4bit, type_code
 from ..graph import Node
-from ..onnx.types import is_4bit, type_code
 from .rewrite import Rewriter
 from .types import follow, given_types
 

@@ -1,10 +1,10 @@
 """A convolution takes over the functions of single elements that follow it, so that planning visits one node."""
 
 from ..graph import Node
+from ..lowering.elementwise import Function
 from ..ops.activation import activation_of
 from ..ops.arithmetic import affine_of
-from ..ops.expression import Function
-from ..tensor import FLOAT
+from ..steps.tensor import FLOAT
 from .rewrite import Rewriter
 
 MOST_FUNCTIONS = 8

@@ -6,8 +6,8 @@ import numpy as np
 
 from .. import limits, ops
 from ..graph import Array, Node
-from ..numpy_step import as_list
-from ..tensor import known
+from ..steps.numpy_step import as_list
+from ..steps.tensor import known
 from .rewrite import Rewriter
 
 

@@ -4,7 +4,7 @@ from itertools import product
 from typing import Any
 
 from ..graph import Node, Shape
-from ..ops.arguments import constant_axes
+from ..ops.checks import constant_axes
 from .rewrite import Match, Rewriter
 
 

@@ -2,9 +2,9 @@
 
 from typing import TypeAlias
 
+from ..dtypes import read_type
 from ..graph import DType, Graph, Node
-from ..onnx.types import read_type
-from ..tensor import BOOL, FLOAT, INT64
+from ..steps.tensor import BOOL, FLOAT, INT64
 
 Types: TypeAlias = "dict[str, DType | None]"
 

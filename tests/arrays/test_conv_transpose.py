@@ -12,7 +12,7 @@ from tests.arrays.reference import assert_same
 from tests.support import assert_close, guarded, need, normal, run_op
 from weebill import ConvTranspose, InputError, MemoryLimitError, conv_transpose
 from weebill.arrays.conv_transpose import _Layer
-from weebill.weights import Weights
+from weebill.steps.weights import Weights
 
 
 def with_layer(x, weight, bias=None, *, out=None, **attributes):

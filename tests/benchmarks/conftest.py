@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import weebill
-from tools.machine import copy_speed, cpu_name
+from tools.speed.machine import copy_speed, cpu_name
 
 FOLDER = Path(__file__).resolve().parent
 RATES = pytest.StashKey[list]()

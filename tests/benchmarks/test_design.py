@@ -5,7 +5,7 @@ import pytest
 
 import weebill
 from tests.support import normal, one_node
-from tools import models
+from tools.models import catalog
 from weebill._kernels.stream import Stream
 
 
@@ -13,7 +13,7 @@ from weebill._kernels.stream import Stream
 def subject(request, rng):
     """Its name, its model and its feed. They are small, since that is where the cost of a call shows."""
     if request.param == "detector":
-        return "detector", models.DETECTOR, models.feed("detector", (1, 3, 128, 128))
+        return "detector", catalog.DETECTOR, catalog.feed("detector", (1, 3, 128, 128))
     arrays = normal(rng, 1, 32, 16, 16), normal(rng, 32, 16, 4, 4)
     return "deconvolution", *one_node("ConvTranspose", *arrays, constant=(1,), strides=[2, 2], pads=[1] * 4)
 

@@ -3,7 +3,7 @@
 from functools import lru_cache, partial
 
 from tests.benchmarks.choosing import installed
-from tools.array_cases import CASES, MODULES
+from tools.speed.array_cases import CASES, MODULES
 
 
 def pytest_generate_tests(metafunc):

@@ -6,18 +6,18 @@ import pytest
 
 import weebill
 from tests.benchmarks.choosing import installed
-from tests.fetching import model_path
-from tools import models
-from tools.contestant import LOADERS
+from tests.support.fetching import model_path
+from tools.models import catalog
+from tools.speed.contestant import LOADERS
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("name", ["detector"] if metafunc.config.getoption("quick") else list(models.SHAPES))
+    metafunc.parametrize("name", ["detector"] if metafunc.config.getoption("quick") else list(catalog.SHAPES))
     metafunc.parametrize("runtime", ["weebill", *installed(metafunc.config, ["onnxruntime", "openvino"])])
 
 
 def test_model(measure, quick, name, runtime, threads):
-    path, feed = str(model_path(name)), models.feed(name, (1, 3, 256, 256) if quick else None)
+    path, feed = str(model_path(name)), catalog.feed(name, (1, 3, 256, 256) if quick else None)
     flops = sum(step.flops for step in weebill.load(path, threads=threads)._profile(feed))
     try:
         call = partial(LOADERS[runtime](path, threads), feed)

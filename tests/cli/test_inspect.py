@@ -5,7 +5,7 @@ import numpy as np
 
 import weebill as runtime
 from tests.support import build, node
-from tools.models import DETECTOR
+from tools.models.catalog import DETECTOR
 
 
 def test_inputs_outputs_and_operators(weebill):

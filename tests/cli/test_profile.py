@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tools.models import DETECTOR
+from tools.models.catalog import DETECTOR
 from weebill.onnx.reader import read_model
 
 

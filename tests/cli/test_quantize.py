@@ -4,7 +4,7 @@ import os
 import numpy as np
 import pytest
 
-from tests.quantize.models import float_model, operators
+from tests.quantizer.models import float_model, operators
 from tests.support import need, node, normal
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support import assert_close, build, need, node
-from tools.models import DETECTOR
+from tools.models.catalog import DETECTOR
 
 
 @pytest.mark.parametrize("given", ["x=x.npy", "x.npy", "x.npz", "x=x.npz", "x=a=b.npy", "a=b.npy"])

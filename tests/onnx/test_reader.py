@@ -7,11 +7,11 @@ import pytest
 import weebill
 from tests.support import build, graph, need, node
 from weebill import limits
+from weebill.dtypes import is_4bit
 from weebill.onnx import schema
 from weebill.onnx.protobuf import encode
 from weebill.onnx.reader import read_model
 from weebill.onnx.source import Source
-from weebill.onnx.types import is_4bit
 
 WEIGHTS = np.arange(6, dtype=np.float32)
 

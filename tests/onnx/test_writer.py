@@ -1,13 +1,13 @@
 import numpy as np
 
 from tests.support import graph, need, node, run, run_peer
+from weebill.dtypes import INT4, is_4bit
 from weebill.graph import Graph, ValueInfo
 from weebill.onnx.file import Function, ModelFile, Reference
 from weebill.onnx.reader import read_model
-from weebill.onnx.types import INT4, is_4bit
 from weebill.onnx.writer import model_bytes
 from weebill.passes import PORTABLE, optimize
-from weebill.passes.normalize import normalize
+from weebill.passes.canonical import normalize
 
 FLOAT = np.dtype(np.float32)
 

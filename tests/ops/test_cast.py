@@ -3,7 +3,7 @@ import pytest
 
 import weebill
 from tests.ops.checking import DTYPES, check, refuses, sample
-from weebill.onnx.types import type_code
+from weebill.dtypes import type_code
 
 
 @pytest.mark.parametrize("source", DTYPES)

@@ -7,7 +7,7 @@ from tests.support import assert_close, build, kernels_of, node, normal, run
 from weebill.model import Model
 from weebill.onnx.reader import read_model
 from weebill.passes import REQUIRED, optimize
-from weebill.passes.normalize import normalize
+from weebill.passes.canonical import normalize
 
 
 class Network:

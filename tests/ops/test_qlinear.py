@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import weebill
-from tests.quantize.models import float_model, operators, relative_error
+from tests.quantizer.models import float_model, operators, relative_error
 from tests.support import assert_close, need, node, normal, one_node, run, run_peer
-from weebill.onnx.types import INT4, UINT4
+from weebill.dtypes import INT4, UINT4
 
 quantization, ort = need("onnxruntime.quantization"), need("onnxruntime")
 Type, Format = quantization.QuantType, quantization.QuantFormat

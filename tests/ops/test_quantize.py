@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 from tests.ops.checking import check, refuses
 from tests.support import build, kernels_of, node, normal, one_node, run, run_op
-from weebill.onnx.types import INT4
+from weebill.dtypes import INT4
 
 F = np.float32
 COUNTS = [1, 3, 4, 15, 16, 17, 31, 32, 33, 63, 64, 65, 100, 20001]

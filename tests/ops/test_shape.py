@@ -5,7 +5,7 @@ import weebill
 from tests.ops.checking import DTYPES, check, ints, refuses, sample
 from tests.support import build, kernels_of, node, run
 from weebill.ops.shape import reshaped_view
-from weebill.tensor import FLOAT, Tensor
+from weebill.steps.tensor import FLOAT, Tensor
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

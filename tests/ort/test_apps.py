@@ -10,8 +10,8 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from tests.fetching import model_path
 from tests.support import assert_close, need
+from tests.support.fetching import model_path
 
 SENTENCE = "The smallest bird in the forest sings the loudest song."
 
@@ -66,7 +66,7 @@ def on_both(folder, program):
 def test_rapidocr_reads_the_same_text(tmp_path, package, lines):
     need_app(package)
     need("skimage")
-    pages = need("tools.pages")
+    pages = need("tools.models.pages")
     page = pages.render(3, (736, 736), heights=(26, 44)).picture
     page.paste(pages.scans()["page"].resize((736, 366)), (0, 370))
     page.save(tmp_path / "page.png")

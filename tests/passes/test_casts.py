@@ -3,7 +3,7 @@ import numpy as np
 from tests.support import build, graph, node, run
 from weebill.onnx.file import ModelFile
 from weebill.passes import PORTABLE, optimize
-from weebill.passes.normalize import normalize
+from weebill.passes.canonical import normalize
 
 FEED = {"x": np.float32([1.5, -2.5])}
 

@@ -6,7 +6,7 @@ from tests.support import build, graph, node, run
 from weebill import limits
 from weebill.onnx.file import ModelFile
 from weebill.passes import PORTABLE, optimize
-from weebill.passes.normalize import normalize
+from weebill.passes.canonical import normalize
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 

@@ -10,17 +10,17 @@ from numpy.testing import assert_array_equal
 import weebill
 from tests.ops.test_chain import Network
 from tests.ops.test_conv import random_case
-from tests.quantize.models import relative_error
+from tests.quantizer.models import relative_error
 from tests.support import assert_close, build, kernels_of, node, normal, run
+from weebill.dtypes import INT4
 from weebill.model import Model
 from weebill.onnx.reader import read_model
-from weebill.onnx.types import INT4
-from weebill.ops import integer_conv
 from weebill.ops.conv import Conv
+from weebill.ops.quantized import conv as integer_conv
 from weebill.passes import REQUIRED, optimize
-from weebill.passes.normalize import normalize
-from weebill.tensor import Tensor
-from weebill.weights import Weights
+from weebill.passes.canonical import normalize
+from weebill.steps.tensor import Tensor
+from weebill.steps.weights import Weights
 
 F = np.float32
 

@@ -8,8 +8,8 @@ import pytest
 
 import weebill
 from tests.support import need
-from tools.array_cases import CASES
-from tools.models import ROOT
+from tools.models.catalog import ROOT
+from tools.speed.array_cases import CASES
 
 pytestmark = pytest.mark.native
 
@@ -48,6 +48,6 @@ def test_the_suite_is_collected_only_when_it_is_named():
 
 
 def test_ratios():
-    lines = python("-m", "tools.compare_arrays", "concat-alpha", "--rounds=1", "--milliseconds=1").splitlines()
+    lines = python("-m", "tools.speed.compare_arrays", "concat-alpha", "--rounds=1", "--milliseconds=1").splitlines()
     assert [line.split()[0] for line in lines[2:]] == [case.name for case in CASES if "concat-alpha" in case.name]
     assert all(float(line.split()[-1]) > 0 for line in lines[2:])

@@ -8,15 +8,25 @@ import numpy as np
 import pytest
 
 from tests.support import need
-from tools import chart, compare
-from tools.models import DETECTOR, ROOT
+from tools.models.catalog import DETECTOR, ROOT
+from tools.speed import chart, compare
 
 
 def test_figures_and_their_chart():
     need("onnxruntime")
     sys.modules.setdefault("openvino.tools.ovc", None)
     need("openvino")
-    command = [sys.executable, "-m", "tools.compare", DETECTOR, "--shape", "1x3x64x64", "--threads", "1", "--json"]
+    command = [
+        sys.executable,
+        "-m",
+        "tools.speed.compare",
+        DETECTOR,
+        "--shape",
+        "1x3x64x64",
+        "--threads",
+        "1",
+        "--json",
+    ]
     command += ["--rounds", "1", "--seconds", "0.01", "--new-sizes", "1"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

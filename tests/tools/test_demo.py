@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 import weebill
-from tests.fetching import model_path
 from tests.support import need
-from tools.models import DETECTOR, ROOT
+from tests.support.fetching import model_path
+from tools.models.catalog import DETECTOR, ROOT
 from weebill.onnx.reader import read_model
 
-Image, ImageOps, pages = need("PIL.Image"), need("PIL.ImageOps"), need("tools.pages")
+Image, ImageOps, pages = need("PIL.Image"), need("PIL.ImageOps"), need("tools.models.pages")
 
 
 def demo(*arguments):
-    command = [sys.executable, "-m", "tools.demo", *arguments]
+    command = [sys.executable, "-m", "tools.models.demo", *arguments]
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
@@ -39,7 +39,7 @@ def test_the_sample(tmp_path):
     done = demo("--output", tmp_path / "marked.png")
     assert done.returncode == 0, done.stderr
     assert " ms" in done.stdout
-    sample = np.asarray(Image.open(ROOT / "tools" / "sample.png").convert("RGB"))
+    sample = np.asarray(Image.open(ROOT / "tools" / "models" / "sample.png").convert("RGB"))
     assert "float: " in done.stdout and "int8: " in done.stdout
     for panel in np.split(np.asarray(Image.open(tmp_path / "marked.png")), 2):
         changed = (panel[: len(sample)] != sample).any(2)

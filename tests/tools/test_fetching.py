@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tools import models
+from tools.models import catalog
 
 
 class Source(SimpleNamespace):
@@ -13,13 +13,13 @@ class Source(SimpleNamespace):
 
 def test_only_the_pinned_bytes_get_into_the_cache(tmp_path, monkeypatch):
     source, path = Source(data=b"changed"), tmp_path / "models" / "pinned.onnx"
-    monkeypatch.setattr(models, "CACHE", tmp_path)
-    monkeypatch.setitem(models.FILES, path.name, (source, "member", hashlib.sha256(b"right").hexdigest()))
+    monkeypatch.setattr(catalog, "CACHE", tmp_path)
+    monkeypatch.setitem(catalog.FILES, path.name, (source, "member", hashlib.sha256(b"right").hexdigest()))
     with pytest.raises(ValueError, match="SHA-256"):
-        models.fetch("pinned")
+        catalog.fetch("pinned")
     assert not path.exists()
 
     source.data = b"right"
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(b"damaged")
-    assert models.fetch("pinned").read_bytes() == b"right"
+    assert catalog.fetch("pinned").read_bytes() == b"right"

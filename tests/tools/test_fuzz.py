@@ -1,13 +1,15 @@
 import pytest
 
-from tests.processes import python
+from tests.support.processes import python
 
 pytestmark = pytest.mark.native
 
 
 def test_the_fuzzer_finds_nothing_in_a_short_search():
     arguments = "--random-graphs-only --cases 150"
-    assert python(f"from tools.fuzz import main; main({arguments.split()})").endswith("refused in the run, 0 FAULT\n")
+    assert python(f"from tools.fuzz.fuzzer import main; main({arguments.split()})").endswith(
+        "refused in the run, 0 FAULT\n"
+    )
 
 
 def test_the_fuzzer_reports_errors_crashes_and_hangs():

@@ -1,0 +1,270 @@
+"""Convolution, deconvolution and pooling, as stages of a chain.
+
+A deconvolution is one small convolution for each phase of its output, so no inserted zero is ever multiplied.
+"""
+
+cimport cython
+from libc.math cimport INFINITY
+from libc.string cimport memset
+
+from weebill._kernels.chain cimport Reach, floor_div
+from weebill._kernels.gemm cimport GemmCall, GemmTiles, multiply_part
+from weebill._kernels.pixels cimport REDUCE_MAX, REDUCE_WEIGHTED, PixelsTiles, WindowCall
+from weebill._kernels.stream cimport Isa, ceil_div, floats, round_up
+
+include "../deconv/planar.pxi"
+
+
+cdef class Window(Stage):
+    """Finds the phases and their taps from `spec.window`; a subclass gives `sweep`.
+
+    Weights are ordered by phase, then by position in the kernel; a tap's phase is position * dilation % stride.
+    """
+
+    def __cinit__(self, isa, spec, epilogue):
+        cdef Py_ssize_t axis, span, stride, pad
+        window = spec.window
+        self.kernel = window.kernel
+        self.strides = window.strides
+        self.dilations = window.dilations
+        self.pads = window.pads
+        self.transposed = window.transposed
+        self.phase_count = self.tap_count = 1
+        for axis in range(3):
+            span, stride, pad = (self.kernel[axis] - 1) * self.dilations[axis], self.strides[axis], self.pads[axis]
+            self.tap_count *= self.kernel[axis]
+            if self.transposed:
+                self.phase_count *= stride
+                self.reach[axis] = Reach(1, pad - span + stride - 1, pad, stride, 1)
+            else:
+                self.reach[axis] = Reach(stride, -pad, span - pad, 1, 1)
+
+    cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
+        cdef Py_ssize_t index, first_tap = 0
+        cdef Py_ssize_t[3] residues
+        self.phases = <Phase*>owner.table(self.phase_count, sizeof(Phase))
+        self.taps = <ptrdiff_t*>owner.table(self.tap_count, sizeof(ptrdiff_t))
+        for index in range(self.phase_count):
+            residues[0] = index // self.strides[2] // self.strides[1]
+            residues[1] = index // self.strides[2] % self.strides[1]
+            residues[2] = index % self.strides[2]
+            first_tap += self.add_phase(residues, first_tap)
+        return 0
+
+    cdef Py_ssize_t add_phase(self, const Py_ssize_t* residues, Py_ssize_t first_tap) noexcept:
+        cdef Phase* phase = &self.phases[(residues[0] * self.strides[1] + residues[1]) * self.strides[2] + residues[2]]
+        cdef ptrdiff_t* taps = self.taps + first_tap
+        cdef Py_ssize_t axis, position, tap, stride, start, count, offset, index
+        cdef Series* series
+        cdef bint real = self.has_taps(residues)
+        phase.first_tap, phase.tap_count = first_tap, 1
+        for axis in range(2, -1, -1):
+            series, stride, count = &phase.axes[axis], self.strides[axis], 0
+            start = residues[axis] - self.pads[axis]
+            start -= floor_div(start, stride) * stride
+            if self.transposed:
+                series[0] = Series(start, stride, max(0, ceil_div(self.y.size[axis] - start, stride)), 0, 1)
+            else:
+                series[0] = Series(0, 1, self.y.size[axis], 0, stride)
+            # The taps so far, of the inner axes, repeat for each of this axis.
+            for position in range(self.kernel[axis]):
+                offset = position * self.dilations[axis]
+                if self.transposed and offset % stride != residues[axis]:
+                    continue
+                index = (start + self.pads[axis] - offset) // stride if self.transposed else offset - self.pads[axis]
+                if count == 0:
+                    series.origin = index
+                elif real:
+                    for tap in range(phase.tap_count):
+                        taps[count * phase.tap_count + tap] = taps[tap] + (index - series.origin) * self.x.pitch[axis]
+                count += 1
+            phase.tap_count *= count
+        return phase.tap_count
+
+    cdef bint has_taps(self, const Py_ssize_t* residues) noexcept:
+        cdef Py_ssize_t axis, position
+        for axis in range(3 if self.transposed else 0):
+            for position in range(self.kernel[axis]):
+                if position * self.dilations[axis] % self.strides[axis] == residues[axis]:
+                    break
+            else:
+                return False
+        return True
+
+    cdef void run(self, const Band* band) noexcept nogil:
+        cdef const Series* axes
+        cdef Py_ssize_t index, axis, first, rows, row
+        # The two axes that one sweep covers; of three real ones, the rows are left to the loop below.
+        cdef int inner = 0 if self.y.size[1] == 1 == self.y.size[2] else 2
+        cdef int outer = 0 if inner == 2 and self.y.size[1] == 1 else 1
+        cdef Sweep sweep
+        for index in range(self.phase_count):
+            sweep.phase = &self.phases[index]
+            axes = &sweep.phase.axes[0]
+            first = max(0, ceil_div(band.start - axes[0].start, axes[0].step))
+            rows = max(0, ceil_div(band.stop - axes[0].start, axes[0].step)) - first
+            if rows <= 0 or axes[1].count == 0 or axes[2].count == 0:
+                continue
+            sweep.pixels = rows if inner == 0 else axes[2].count
+            sweep.lines = rows if outer == 0 else axes[1].count
+            sweep.x_stride = axes[inner].stride * self.x.pitch[inner]
+            sweep.y_stride = axes[inner].step * self.y.pitch[inner]
+            sweep.x_line_stride = axes[outer].stride * self.x.pitch[outer]
+            sweep.y_line_stride = axes[outer].step * self.y.pitch[outer]
+            for row in range(first, first + (1 if inner == 0 or outer == 0 else rows)):
+                sweep.index = row * self.y.size[1] * self.y.size[2]
+                sweep.x = band.x.origin + row * axes[0].stride * self.x.pitch[0]
+                sweep.y = band.y.origin + row * axes[0].step * self.y.pitch[0]
+                for axis in range(3):
+                    sweep.x += axes[axis].origin * self.x.pitch[axis]
+                    sweep.y += axes[axis].start * self.y.pitch[axis]
+                if sweep.phase.tap_count == 0:
+                    sweep.x = sweep.x_stride = sweep.x_line_stride = 0
+                self.sweep(band, &sweep)
+
+    cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil:
+        pass
+
+
+@cython.final
+cdef class Dense(Window):
+    """Operands: weights in panels of `spec.width` and `spec.fold`, a matrix a group; the bias; a tensor to add.
+
+    The last two may be omitted. `spec.addend` holds the addend's strides from image to image and from pixel to pixel.
+    """
+
+    cdef const GemmTiles* tiles
+    cdef Py_ssize_t groups, width, fold, addend_image, addend_pixel
+    cdef bint is_light
+    cdef Py_ssize_t joined  # neighbouring taps that are one piece of x, and go to the tile as one
+
+    def __init__(self, Isa isa, spec, epilogue):
+        self.tiles = <const GemmTiles*>isa.tiles("gemm")
+        self.groups, self.width, self.fold, self.weight_bytes = spec.groups, spec.width, spec.fold, spec.weight_bytes
+        self.addend_image, self.addend_pixel = spec.addend
+        self.name = "deconvolution" if self.transposed else "gemm"
+        self.operand_count = 3
+        self.is_light = self.groups == 1 and self.weight_bytes < isa.cache_bytes // 6
+        self.column_unit = self.width if self.groups == 1 else 0
+        self.least_pixels = self.phase_count * (192 if self.weight_bytes > isa.cache_bytes // 2 else 32)
+
+    cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
+        Window.bind(self, owner, most_rows)
+        cdef Py_ssize_t tap, depth = self.x.channels // self.groups
+        self.joined = 1
+        if not self.transposed:
+            while self.joined < self.tap_count and self.taps[self.joined] == self.joined * depth:
+                self.joined += 1
+            for tap in range(self.tap_count):
+                if self.tap_count % self.joined or tap % self.joined and self.taps[tap] != self.taps[tap - 1] + depth:
+                    self.joined = 1
+            for tap in range(self.tap_count // self.joined):
+                self.taps[tap] = self.taps[tap * self.joined]
+        return 0
+
+    cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil:
+        cdef float[::1] x = floats(band.x.memory), y = floats(band.y.memory), weights = floats(band.operands[0])
+        cdef float[::1] bias = floats(band.operands[1]), addend = floats(band.operands[2])
+        cdef Py_ssize_t group, depth = self.x.channels // self.groups, columns = self.y.channels // self.groups
+        cdef Py_ssize_t panel_depth = self.tap_count * depth, matrix = panel_depth * round_up(columns, self.width)
+        cdef Py_ssize_t first_addend = band.image * self.addend_image + sweep.index * self.addend_pixel
+        cdef GemmCall call
+        memset(&call, 0, sizeof(call))
+        if sweep.phase.tap_count:
+            call.taps, call.tap_count = self.taps + sweep.phase.first_tap, sweep.phase.tap_count // self.joined
+            call.depth = depth * self.joined
+        call.a_stride, call.a_line_stride = sweep.x_stride, sweep.x_line_stride
+        call.c_stride, call.c_line_stride = sweep.y_stride, sweep.y_line_stride
+        call.line, call.rows = sweep.pixels, sweep.lines * sweep.pixels
+        call.b_stride, call.fold = self.width, self.fold
+        call.addend_stride, call.epilogue = self.addend_pixel, self.epilogue
+        # Weights that stay in the cache need no fetching, so the next band's rows outside the scratch get it instead.
+        if self.is_light and not self.y.in_scratch and (self.x.in_scratch or columns >= depth):
+            call.ahead_bytes = (band.stop - band.start) * self.y.pitch[0] * sizeof(float)
+            call.ahead = <const char*>&y[sweep.y] + call.ahead_bytes
+        elif self.is_light and not self.x.in_scratch:
+            call.ahead_bytes = (band.stop - band.start) * self.x.pitch[0] * sizeof(float)
+            call.ahead = <const char*>&x[sweep.x] + call.ahead_bytes
+        for group in range(self.groups):
+            call.a = &x[sweep.x + group * depth]
+            call.b = &weights[group * matrix] + sweep.phase.first_tap * depth * self.width
+            call.c = &y[sweep.y + group * columns]
+            if band.operands[1].data:
+                call.bias = &bias[group * columns]
+            if band.operands[2].data:
+                call.addend = &addend[first_addend + group * columns]
+            multiply_part(self.tiles, &call, band.first, min(band.last, columns), panel_depth)
+
+
+@cython.final
+cdef class Channelwise(Window):
+    """Depthwise convolution and pooling. Operands: the weights, as one panel, and the bias; either may be omitted."""
+
+    cdef const PixelsTiles* tiles
+    cdef int reduction
+    cdef Py_ssize_t lanes
+    cdef bint is_low  # a picture of so few rows that many taps meet its border
+
+    def __init__(self, Isa isa, spec, epilogue):
+        self.tiles = <const PixelsTiles*>isa.tiles("pixels")
+        self.reduction, self.lanes = spec.reduction, isa.lanes
+        self.name = ("depthwise", "average pool", "max pool")[self.reduction]
+        self.operand_count = 2
+        self.column_unit = 0
+        self.fill = -INFINITY if self.reduction == REDUCE_MAX else 0
+        self.reads_vectors = (
+            self.reduction == REDUCE_WEIGHTED
+            and not self.transposed
+            and 1 < self.kernel[2] < 8
+            and self.dilations[2] == 1
+            and self.strides[2] <= 2
+        )
+
+    cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
+        cdef bint flat = self.kernel[1] == self.y.size[1] == self.dilations[0] == 1
+        self.is_low = flat and self.x.size[0] + self.y.size[0] * self.strides[0] + self.pads[0] < 256
+        return Window.bind(self, owner, most_rows)
+
+    cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil:
+        cdef float[::1] x = floats(band.x.memory), y = floats(band.y.memory)
+        cdef WindowCall call
+        call.x, call.y = &x[sweep.x], &y[sweep.y]
+        call.x_stride, call.x_line_stride = sweep.x_stride, sweep.x_line_stride
+        call.y_stride, call.y_line_stride = sweep.y_stride, sweep.y_line_stride
+        call.lines, call.pixels, call.channels = sweep.lines, sweep.pixels, self.y.channels
+        call.taps, call.tap_count = self.taps + sweep.phase.first_tap, sweep.phase.tap_count
+        call.weights, call.bias = <const float*>band.operands[0].data, <const float*>band.operands[1].data
+        if call.weights:
+            call.weights += sweep.phase.first_tap * round_up(call.channels, self.lanes)
+        call.reduction, call.epilogue = self.reduction, self.epilogue
+        call.row, call.row_step, call.rows = 0, 0, self.tap_count
+        if self.is_low:
+            call.row = sweep.index // self.y.size[2] * self.strides[0] - self.pads[0]
+            call.row_step, call.rows = self.strides[0], self.x.size[0]
+        if not (self.reads_vectors and self.y.size[2] > 1 and self.tiles.slide(&call, self.kernel[2], self.strides[2])):
+            self.tiles.window(&call)
+
+
+@cython.final
+cdef class Spread(Window):
+    """Deals a pixel's channels out to the phases of a deconvolution whose kernel is its stride. Operand: a bias.
+
+    It has no epilogue.
+    """
+
+    def __init__(self, Isa isa, spec, epilogue):
+        self.name = "spread"
+        self.operand_count = 1
+        self.column_unit = 0
+
+    cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil:
+        cdef float[::1] x = floats(band.x.memory), y = floats(band.y.memory), bias = floats(band.operands[0])
+        cdef Py_ssize_t line, channel, pixel, source, target, x_stride = sweep.x_stride, y_stride = sweep.y_stride
+        cdef float offset
+        for line in range(sweep.lines):
+            for channel in range(self.y.channels):
+                source = sweep.x + line * sweep.x_line_stride + sweep.phase.first_tap * self.y.channels + channel
+                target = sweep.y + line * sweep.y_line_stride + channel
+                offset = bias[channel] if band.operands[0].data else 0
+                for pixel in range(sweep.pixels):
+                    y[target + pixel * y_stride] = x[source + pixel * x_stride] + offset

@@ -1,0 +1,211 @@
+"""Runs one kernel outside any model, on a stream that is kept for the next call, and remembers how."""
+
+cimport cython
+from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
+from libc.stdint cimport uint32_t
+from libc.string cimport memcmp
+
+from weebill._kernels.stream cimport Call, Kernel, Operand
+
+import numpy
+
+from weebill._kernels import stream as streams
+from weebill.errors import InputError
+from weebill.system.threads import thread_count
+
+include "ndarray.pxi"
+
+
+cdef extern from "Python.h":
+    int PyList_SetSlice(list items, Py_ssize_t start, Py_ssize_t stop, PyObject* others) except -1
+
+cdef extern from "machine.h" nogil:
+    const uint32_t WB_FLUSH
+    uint32_t wb_float_flags()
+
+cdef enum:
+    MOST_OPERANDS = 8
+    SLOTS = 512  # a shortcut takes about a kilobyte, and replaces the one in its slot
+    KEY_WORDS = 48
+    ALIGNED = 0x100  # NumPy's flags
+    DENSE_AND_WRITEABLE = 0x501
+
+cdef struct Key:  # all that a function's checks and its kernel can depend on
+    size_t count
+    size_t[KEY_WORDS] words
+
+
+@cython.final
+cdef class Shortcut:
+    cdef Key key
+    cdef object held  # the objects whose addresses are in the key, so that no others can take them
+    cdef Kernel kernel
+    cdef object shape, dtype
+    cdef Py_ssize_t[MOST_OPERANDS] spans
+
+
+cdef double WORTH_THREADS = 25e3  # below this cost, to find the default thread count would be a waste
+cdef double WORTH_RELEASING = 2e3  # the GIL
+cdef double WORTH_A_STREAM = 1e5
+cdef object empty = numpy.empty, current_isa = streams.current_isa
+cdef list shortcuts = [None] * SLOTS
+
+# The `execute` of each idle stream, by thread count. A call takes one out and puts it back. That needs no lock, so it
+# is safe in a signal handler or after a fork.
+cdef dict idle = {}
+
+
+def execute(Kernel kernel, threads, tuple operands):
+    """Run a kernel on arrays whose sizes the caller has checked."""
+    run(kernel, threads, (kernel,) + operands)
+
+
+cdef int run(Kernel kernel, threads, tuple arguments) except -1:
+    if threads is None and kernel.cost < WORTH_THREADS:
+        threads = 1
+    elif type(threads) is not int or threads < 1:
+        threads = thread_count(threads)
+    cdef list pool = idle.get(threads)
+    if pool is None:
+        pool = idle.setdefault(threads, [])
+    cdef Py_ssize_t count = len(pool)
+    method = pool[count - 1] if count else streams.Stream(threads).execute
+    if count:
+        PyList_SetSlice(pool, count - 1, count, NULL)
+    try:
+        method(*arguments)
+    finally:
+        if kernel.scratch_bytes < 1 << 20:
+            pool.append(method)
+    return 0
+
+
+cdef bint run_here(Shortcut shortcut, threads, result, tuple inputs) except -1:
+    """Run a short kernel that needs nothing of a stream, and return whether that worked."""
+    cdef Kernel kernel = shortcut.kernel
+    cdef Operand[MOST_OPERANDS] operands
+    cdef Call call = Call(&operands[0], 1, Operand(NULL, 0), False)
+    cdef bint done
+    if kernel.scratch_bytes or not kernel.exact or wb_float_flags() & WB_FLUSH:
+        return False
+    if threads is not None and (type(threads) is not int or threads < 1):
+        return False
+    if kernel.cost >= WORTH_THREADS and (threads != 1 or kernel.cost >= WORTH_A_STREAM):
+        return False
+    operands[0] = Operand(fields(result).data, shortcut.spans[0])
+    for array in inputs:
+        operands[call.count] = Operand(NULL, shortcut.spans[call.count])
+        if type(array) is bytes:
+            operands[call.count].data = array
+        elif array is not None:
+            operands[call.count].data = fields(array).data
+        call.count += 1
+    if kernel.cost < WORTH_RELEASING:
+        return run_tasks(kernel, &call)
+    with nogil:
+        done = run_tasks(kernel, &call)
+    return done
+
+
+cdef bint run_tasks(Kernel kernel, const Call* call) noexcept nogil:
+    cdef Py_ssize_t index
+    for index in range(kernel.tasks):
+        if kernel.task(call, index):
+            return False
+    return True
+
+
+cdef Py_ssize_t span(array) except -1:
+    """The bytes from the first element of None, bytes or an array to its end."""
+    if not fields(array):
+        return len(array or b"")
+    if not array.size:
+        return 0
+    return array.itemsize + sum([(size - 1) * max(0, stride) for size, stride in zip(array.shape, array.strides)])
+
+
+def call(function, tuple inputs, tuple options, out, threads):
+    """Return the result of `function(*inputs, *options, out, threads)`, at best without calling it.
+
+    The function checks its arguments and runs one kernel. It returns the result, the kernel, and the operands that came
+    after the result. If those were the inputs' own memory, a later call with the same layouts and options goes straight
+    to that kernel. Whatever fails on that way is done again by the function, which explains it.
+    """
+    cdef Key key
+    isa = current_isa()
+    cdef int slot = find_slot(&key, function, isa, inputs, options)
+    cdef Shortcut shortcut = shortcuts[slot] if slot >= 0 else None
+    if shortcut is not None and not memcmp(&key, &shortcut.key, (1 + key.count) * sizeof(size_t)):
+        if out is None or suits(out, shortcut.shape, shortcut.dtype, inputs):
+            try:
+                result = empty(shortcut.shape, shortcut.dtype) if out is None else out
+                if not run_here(shortcut, threads, result, inputs):
+                    run(shortcut.kernel, threads, (shortcut.kernel, result) + inputs)
+                return result
+            except (InputError, MemoryError):
+                pass
+    held = function, isa, options, [array.dtype for array in inputs if fields(array)]
+    result, kernel, operands = function(*inputs, *options, out, threads)
+    if slot >= 0 and in_place(inputs, operands):
+        shortcut = Shortcut()
+        shortcut.key, shortcut.held = key, held
+        shortcut.kernel, shortcut.shape, shortcut.dtype = kernel, result.shape, result.dtype
+        shortcut.spans[0] = result.nbytes
+        for index, array in enumerate(inputs):
+            shortcut.spans[1 + index] = span(array)
+        shortcuts[slot] = shortcut
+    return result
+
+
+cdef int find_slot(Key* key, function, isa, tuple inputs, tuple options) except -2:
+    """Fill in a call's key and return its slot; or return -1, if the arguments are not that plain."""
+    cdef const Array* x
+    cdef uint32_t mixed = 0
+    cdef int index
+    key.count = 0
+    add(key, <size_t><PyObject*>function, <size_t><PyObject*>isa)
+    for option in options:
+        if type(option) is int and 0 <= option < 0x7fffffff:
+            add(key, 0, option)
+        elif option is None or type(option) is bool or type(option) is str:
+            add(key, <size_t><PyObject*>option, 0)
+        else:
+            return -1
+    for array in inputs:
+        x = fields(array)
+        if array is None or type(array) is bytes:
+            add(key, 0, 0 if array is None else 1 + len(array))
+        elif x and x.flags & ALIGNED:
+            add(key, <size_t>x.dtype, x.ndim)
+            for index in range(x.ndim):
+                add(key, x.shape[index], x.strides[index])
+        else:
+            return -1
+    if key.count > KEY_WORDS or len(inputs) >= MOST_OPERANDS:
+        return -1
+    for index in range(key.count):
+        mixed = (mixed + (mixed >> 15) + key.words[index]) * 0x9e3779b1U
+    return (mixed >> 16) % SLOTS
+
+
+cdef inline void add(Key* key, size_t first, size_t second) noexcept:
+    if key.count < KEY_WORDS:
+        key.words[key.count], key.words[key.count + 1] = first, second
+    key.count += 2
+
+
+cdef bint suits(out, shape, dtype, tuple inputs) except -1:
+    cdef const Array* y = fields(out)
+    if not y or ~y.flags & DENSE_AND_WRITEABLE or <object>y.dtype is not dtype or out.shape != shape:
+        return False
+    for array in inputs:
+        if array is not None and streams.overlap(out, array):
+            return False
+    return True
+
+
+cdef bint in_place(tuple inputs, tuple operands) except -1:
+    for given, used in zip(inputs, operands):
+        if given is not used and not (fields(given) and fields(used) and fields(given).data == fields(used).data):
+            return False
+    return True

@@ -1,0 +1,176 @@
+# cython: boundscheck=True, wraparound=True
+"""The decoder of the protobuf wire format, driven by the tables of onnx/protobuf.py. A message is a dict."""
+
+cimport cython
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+
+from weebill import limits
+from weebill.errors import ModelError, UnsupportedError
+from weebill.system.memory import require
+
+
+cdef enum:
+    INT, FLOAT, TEXT, BYTES, MESSAGE, NUMBERS, PACKED, SKIP  # as in onnx/protobuf.py
+
+cdef enum:
+    VARINT = 0
+    FIXED64 = 1
+    SIZED = 2
+    FIXED32 = 5
+    WINDOW = 1 << 16
+    FIELD_BYTES = 300  # of Python objects, from here to the first plan
+    HEADER = 32  # more than a tag and a number can take
+
+cdef tuple UNKNOWN = ("", SKIP, False, None)
+
+
+@cython.final
+cdef class Window:
+    """Some bytes of the source, from `base` on, and the place in them. Reading past them is an IndexError."""
+
+    cdef bytes data
+    cdef const uint8_t* first
+    cdef int64_t base, held, at
+
+    def __init__(self, bytes data, int64_t base):
+        self.data, self.first, self.held, self.base = data, data, len(data), base
+
+    cdef inline uint8_t byte(self) except? 255:
+        if not 0 <= self.at < self.held:
+            raise IndexError
+        self.at += 1
+        return self.first[self.at - 1]
+
+    cdef int64_t varint(self) except? -1:
+        cdef uint64_t value = 0, byte
+        cdef int shift
+        for shift in range(0, 70, 7):
+            byte = self.byte()
+            value |= (byte & 127) << shift
+            if byte < 128:
+                return <int64_t>value
+        raise ModelError("a number is longer than ten bytes")
+
+    cdef object float32(self):
+        cdef uint32_t bits = 0
+        cdef float value
+        cdef int shift
+        for shift in range(0, 32, 8):
+            bits |= <uint32_t>self.byte() << shift
+        memcpy(&value, &bits, 4)
+        return value
+
+
+@cython.final
+cdef class Decoder:
+    """Reads messages through a small window, and large fields straight into memory of their own.
+
+    `read(offset, size)` returns exactly that part of the source, as a new array of bytes.
+    """
+
+    cdef object read
+    cdef int64_t fields, checked_fields, most_fields, most_depth
+
+    def __init__(self, read):
+        self.read, self.most_fields = read, limits.FIELDS
+        self.most_depth = 3 * limits.NESTING + 8  # a subgraph is a graph in an attribute in a node
+
+    cpdef dict message(self, schema, int64_t start, int64_t end, int depth=0):
+        cdef dict message = {}
+        cdef Window window
+        cdef int64_t stop
+        while start < end:
+            window = Window(self.read(start, min(end - start, <int64_t>WINDOW)).tobytes(), start)
+            try:
+                stop = window.held if start + window.held == end else window.held - HEADER
+                self.decode(schema.by_tag, message, window, stop, end - start, depth)
+            except IndexError:
+                raise ModelError(f"it stops in the middle of a field, before byte {end:,}") from None
+            start += window.at
+            self.check(message)
+        return message
+
+    cdef int check(self, dict message) except -1:
+        """Stop early at a graph that would be refused later, or that the system has no room for."""
+        if len(message.get("node", ())) > limits.NODES:
+            raise UnsupportedError(f"the model has more than {limits.NODES:,} nodes")
+        require(FIELD_BYTES * self.fields, "the graph", FIELD_BYTES * (self.fields - self.checked_fields))
+        self.checked_fields = self.fields
+        return 0
+
+    cdef int decode(self, dict fields, dict message, Window window, int64_t stop, int64_t end, int depth) except -1:
+        """Add the fields that start before `stop` to a message that ends at `end`."""
+        cdef int64_t tag, first
+        cdef int kind, wire
+        if depth > self.most_depth:
+            raise UnsupportedError(f"subgraphs are nested more than {limits.NESTING} deep")
+        while window.at < stop:
+            self.count(1)
+            value = None
+            tag = window.varint()
+            name, kind, repeated, inner = <tuple>fields.get(tag, UNKNOWN)
+            wire, first = tag & 7, window.at
+            if wire == SIZED:
+                value = self.sized(kind, inner, window, end, depth)
+            elif wire == VARINT and tag:
+                value = window.varint()
+            elif wire == FIXED32 and kind == FLOAT:
+                value = window.float32()
+            elif wire == FIXED32 or wire == FIXED64:
+                window.at += 4 if wire == FIXED32 else 8
+            else:
+                raise ModelError(f"byte {window.base + first - 1:,} does not start a protobuf field")
+            if kind == NUMBERS and wire != SIZED:
+                value = window.data[first:window.at]
+            if kind == SKIP:
+                continue
+            if not repeated:
+                message[name] = value
+            elif kind == PACKED:
+                message.setdefault(name, []).extend(value)
+            else:
+                (<list>message.setdefault(name, [])).append(value)
+        if window.at > end:
+            raise IndexError
+        return 0
+
+    cdef object sized(self, int kind, inner, Window window, int64_t end, int depth):
+        """The value of a field that starts with its size."""
+        cdef int64_t size = window.varint(), first = window.at, start = window.base + first
+        if size < 0 or size > end - first:
+            raise ModelError(f"a field at byte {start:,} has {size:,} bytes, but {end - first:,} follow")
+        cdef int64_t stop = first + size
+        cdef bint held = stop <= window.held
+        value = None
+        if kind == MESSAGE and held:
+            value = {}
+            self.decode(inner.by_tag, value, window, stop, stop, depth + 1)
+        elif kind == MESSAGE:
+            value = self.message(inner, start, start + size, depth + 1)
+        elif kind == TEXT and held:
+            value = PyUnicode_DecodeUTF8(<const char*>window.first + first, size, "backslashreplace")
+        elif kind != SKIP:
+            if kind == PACKED:
+                self.count(size)
+            value = window.data[first:stop] if held else self.read(start, size)
+            if kind == TEXT:
+                value = str(value, "utf-8", "backslashreplace")
+            elif kind == PACKED:
+                value = unpack(Window(bytes(value), 0), inner == FLOAT)
+        window.at = stop
+        return value
+
+    cdef inline int count(self, int64_t fields) except -1:
+        self.fields += fields
+        if self.fields > self.most_fields:
+            raise UnsupportedError(f"the model has more than {limits.FIELDS:,} fields")
+        return 0
+
+
+cdef list unpack(Window window, bint floats):
+    cdef list numbers = []
+    while window.at < window.held:
+        numbers.append(window.float32() if floats else <object>window.varint())
+    return numbers

@@ -1,0 +1,72 @@
+"""Matrix products, and the attention and recurrent layers that are built on them."""
+
+cimport cython
+from libc.stdint cimport int32_t
+from libc.string cimport memcpy, memset
+
+from weebill._kernels.binary cimport BINARY_ADD, BINARY_MUL, BINARY_SUB, BinaryTiles, Block
+from weebill._kernels.gemm cimport Epilogue, GemmCall, GemmTiles, multiply
+from weebill._kernels.reduce_tiles cimport ReduceTiles
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, round_up
+from weebill._kernels.transpose cimport TransposeTiles
+from weebill._kernels.unary cimport UnaryTiles
+
+from weebill.errors import InputError
+
+
+cdef extern from "unary.h":
+    enum:
+        UNARY_CLAMP
+        UNARY_LEAKY
+
+cdef struct Function:
+    int kind
+    float alpha, beta
+
+cdef struct Tiles:
+    const GemmTiles* gemm
+    const UnaryTiles* unary
+    const BinaryTiles* binary
+    const ReduceTiles* reduce
+    const TransposeTiles* transpose
+
+
+cdef Tiles find_tiles(Isa isa) except *:
+    return Tiles(
+        <const GemmTiles*>isa.tiles("gemm"),
+        <const UnaryTiles*>isa.tiles("unary"),
+        <const BinaryTiles*>isa.tiles("binary"),
+        <const ReduceTiles*>isa.tiles("reduce"),
+        <const TransposeTiles*>isa.tiles("transpose"),
+    )
+
+
+cdef void pack_panel(const Tiles* tiles, GemmCall* g, const Block* b, float* room, Py_ssize_t width) noexcept nogil:
+    """Give a call a copy of its panel of B, whose rows or columns are dense."""
+    cdef Py_ssize_t row
+    g.b, g.b_stride = room, width
+    if b.step != 1:
+        tiles.transpose.block(room, width, b.data, b.step, g.columns, g.depth)
+        return
+    for row in range(g.depth):
+        memcpy(room + row * width, b.data + row * b.stride, g.columns * sizeof(float))
+
+
+cdef void multiply_once(const Tiles* tiles, GemmCall g, const Block* b, float* room, Py_ssize_t width) noexcept nogil:
+    """Multiply by a panel of B that nothing else will want, and that is packed only if that pays."""
+    cdef float one = 1
+    if b.step == 1 and g.columns % tiles.gemm.lanes == 0 and (g.rows <= 16 or g.depth <= 64):
+        g.b, g.b_stride = b.data, b.stride
+    elif b.step != 1 and g.rows == 1:
+        # The GEMM tile only finishes these sums, as their product with 1.
+        tiles.reduce.dots(room, b.data, b.step, g.columns, g.a, g.depth)
+        g.a, g.depth, g.b = &one, 1, room
+    else:
+        pack_panel(tiles, &g, b, room, width)
+    tiles.gemm.panel(&g)
+
+
+include "../stream/axes.pxi"
+include "attention.pxi"
+include "product.pxi"
+include "recurrent.pxi"

@@ -1,0 +1,55 @@
+"""The kernels of the packed formats in docs/formats.md: one module, with one file in formats/ for each."""
+
+cimport cython
+from libc.math cimport isfinite, rint
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
+from libc.string cimport memcpy, memset
+
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, longs, octets
+
+from weebill.errors import InputError
+
+
+cdef extern from "formats.h" nogil:
+    enum: GROUP_ROWS
+
+    struct Lookups "lookups":
+        const uint8_t* table
+        Py_ssize_t rows, stride, columns
+        const void* indices
+        const float* weights
+        Py_ssize_t count
+        int bits, index_bytes, maximum, ahead
+
+    struct RowwiseTiles "rowwise_tiles":
+        void (*widen)(float*, const uint16_t*, Py_ssize_t) noexcept nogil
+        int (*bounds)(float*, float*, const float*, Py_ssize_t, Py_ssize_t, Py_ssize_t, int) noexcept nogil
+        Py_ssize_t (*encode)(
+            uint8_t*, Py_ssize_t, const float*, Py_ssize_t, Py_ssize_t, Py_ssize_t, int, float*, float*, Py_ssize_t
+        ) noexcept nogil
+        Py_ssize_t (*decode)(float*, const uint8_t*, Py_ssize_t, Py_ssize_t, Py_ssize_t, int) noexcept nogil
+        Py_ssize_t (*bag)(float*, const Lookups*, Py_ssize_t, Py_ssize_t, float) noexcept nogil
+
+    struct StochasticTiles "stochastic_tiles":
+        void (*encode)(
+            uint8_t*, Py_ssize_t, const float*, Py_ssize_t, int, float, float, const uint64_t*, Py_ssize_t
+        ) noexcept nogil
+        void (*decode)(float*, const uint8_t*, Py_ssize_t, Py_ssize_t, int, float, float) noexcept nogil
+
+    struct ChannelsTiles "channels_tiles":
+        void (*bounds)(float*, float*, const float*, Py_ssize_t, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
+        void (*encode)(
+            uint8_t*, const float*, Py_ssize_t, Py_ssize_t, Py_ssize_t, float*, float*, int, int, int, Py_ssize_t
+        ) noexcept nogil
+        void (*decode)(
+            float*, const uint8_t*, Py_ssize_t, Py_ssize_t, Py_ssize_t, float*, float*, int, int
+        ) noexcept nogil
+
+cdef enum:
+    TASK_ELEMENTS = 16384
+
+include "rows.pxi"
+include "rowwise.pxi"
+include "bags.pxi"
+include "stochastic.pxi"
+include "channels.pxi"

@@ -1,0 +1,54 @@
+"""ONNX's element types as NumPy's.
+
+int4 and uint4 are held one to a byte, as int8 and uint8 that carry a mark in the dtype's metadata. The mark survives
+views, copies and pickling, but `==` and `hash` ignore it: ask `is_4bit`. A type that Weebill cannot compute with is
+read as an empty void dtype, marked likewise, so that it is refused only where it is used.
+"""
+
+import numpy as np
+
+from .errors import UnsupportedError
+from .graph import DType
+
+INT4 = np.dtype(np.int8, metadata={"onnx": "int4"})
+UINT4 = np.dtype(np.uint8, metadata={"onnx": "uint4"})
+
+_NAMES = (
+    *("undefined", "float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "string", "bool", "float16"),
+    *("float64", "uint32", "uint64", "complex64", "complex128", "bfloat16", "float8e4m3fn", "float8e4m3fnuz"),
+    *("float8e5m2", "float8e5m2fnuz", "uint4", "int4", "float4e2m1", "float8e8m0", "uint2", "int2"),
+)
+_DTYPES: dict[int, DType] = {code: np.dtype(_NAMES[code]) for code in (1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13)}
+_DTYPES |= {21: UINT4, 22: INT4}
+
+
+def opaque(name: str) -> DType:
+    return np.dtype("V1", metadata={"onnx": name})
+
+
+def read_type(code: int) -> DType:
+    """The dtype of an element type, opaque if it is not supported."""
+    if code in _DTYPES:
+        return _DTYPES[code]
+    return opaque(_NAMES[code] if 0 <= code < len(_NAMES) else f"number {code}")
+
+
+def element_type(code: int) -> DType:
+    """The dtype that an attribute such as Cast's `to` asks for."""
+    dtype = read_type(code)
+    if dtype.kind == "V":
+        raise UnsupportedError(f"type {type_name(dtype)} is not supported")
+    return dtype
+
+
+def type_name(dtype: DType) -> str:
+    """NumPy's name for a type, or ONNX's where NumPy has none."""
+    return str(dtype.metadata.get("onnx", dtype.name)) if dtype.metadata else dtype.name
+
+
+def type_code(dtype: DType) -> int:
+    return _NAMES.index(type_name(dtype))
+
+
+def is_4bit(dtype: DType) -> bool:
+    return dtype.metadata is not None and type_name(dtype) in ("int4", "uint4")

@@ -1,0 +1,185 @@
+"""Runs a schedule on one stream, stage by stage, with plans from the cache."""
+
+import sys
+from math import prod
+from time import monotonic as clock
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import limits
+from .._kernels.planning import Memo
+from .._kernels.stream import Program, Stream, overlap
+from ..cache import Cache
+from ..errors import InputError, ModelError, blame, printable, show_shape
+from ..graph import Array, Node
+from ..ops.control import Loop
+from ..steps.budget import Budget
+from ..steps.builder import Builder
+from ..steps.numpy_step import as_list
+from ..steps.weights import Tally
+from .planner import Plan, Planner
+from .schedule import Instruction, Schedule, Start
+
+Targets = dict[int, tuple[str, Array]]
+"""The caller's arrays for some outputs, by position, each with its name."""
+
+# Nanoseconds in Python: to launch a stage, for each array that it takes or makes, and to plan one node.
+STAGE_COST, SLOT_COST, PLANNING_COST = 5e3, 1e3, 2e4
+
+
+class StepTime(NamedTuple):
+    """One step of a profiled run. `start` is in seconds on a monotonic clock."""
+
+    node: str
+    op: str
+    kernel: str
+    seconds: float
+    flops: float
+    start: float
+
+
+class Executor:
+    """What one model, or one clone of it, has to itself. One call at a time may use it."""
+
+    def __init__(self, weights: Tally, threads: int, cache_bytes: int, memory_limit: int | None) -> None:
+        self.stream = Stream(threads)
+        self.cache = Cache(cache_bytes)
+        self.budget = Budget(memory_limit, weights, self.stream, self.cache)
+        self.profile: list[StepTime] | None = None
+        """While this is a list, each step that runs is added to it."""
+        self._unchecked_bytes = 1 << 20 if memory_limit is None else -1
+        self._cost = 0.0
+        self._trips = 0
+        self._memo: Memo | None = None
+
+    def run(self, schedule: Schedule, arrays: list[Array], out: Targets | None = None) -> list[Array]:
+        """Return the outputs for dense, aligned inputs."""
+        plan = self.plan(schedule, schedule.start, arrays)
+        if plan.native:
+            return self._finish_into(plan, arrays, out) if out else self._run_stage(plan, arrays)
+        self._cost = self._trips = 0
+        try:
+            self._memo = Memo()
+            with self.budget:
+                return self._run_stages(schedule, plan, arrays, out)
+        finally:
+            self._memo = None
+
+    def plan(self, schedule: Schedule, start: Start, arrays: list[Array]) -> Plan:
+        if True in start.by_value:
+            pairs = zip(arrays, start.by_value, strict=True)
+            key = (start, *[(a.dtype, a.shape, a.tobytes() if by_value else None) for a, by_value in pairs])
+        else:
+            key = (start, *[(a.dtype, a.shape, None) for a in arrays])
+        plan: Plan | None = self.cache.plan(key)
+        if plan is None:
+            builder = Builder(self.stream.isa, self.stream.threads, self.cache, self.budget)
+            with self.budget:
+                plan = Planner(schedule, builder, self._memo or Memo(), start, arrays).plan()
+            _check_work(plan.program.cost, plan.program)
+            _check_arrays(plan)
+            self.cache.store(key, plan, plan.nbytes, builder.descriptors)
+            stop = plan.next.position if plan.next else len(schedule.instructions)
+            self._cost += PLANNING_COST * (stop - start.position) + 3 * SLOT_COST * len(arrays)
+        return plan
+
+    def _run_stages(self, schedule: Schedule, plan: Plan, arrays: list[Array], out: Targets | None) -> list[Array]:
+        while True:
+            self._cost += plan.program.cost + STAGE_COST + SLOT_COST * (len(arrays) + len(plan.fresh))
+            _check_work(self._cost, plan.program)
+            if plan.next is None:
+                return self._finish_into(plan, arrays, out) if out else self._run_stage(plan, arrays)
+            slots = arrays + self._run_stage(plan, arrays) + plan.constants
+            arrays = [slots[slot] for slot in plan.carried]
+            if plan.eager is not None:
+                arrays += self._evaluate(plan.eager, [None if i is None else slots[i] for i in plan.arguments])
+            del slots
+            plan = self.plan(schedule, plan.next, arrays)
+
+    def _run_stage(self, plan: Plan, arrays: list[Array]) -> list[Array]:
+        """Return the arrays that it makes."""
+        if plan.fresh_bytes > self._unchecked_bytes or plan.arena_bytes > self.stream.arena_bytes:
+            self.budget.make_room(plan.arena_bytes, plan.fresh_bytes)
+        fresh = [np.empty(shape, dtype) for shape, dtype in plan.fresh]
+        if self.profile is None:
+            self.stream.run(plan.program, arrays + fresh)
+        else:
+            self._launch(plan.program, arrays + fresh)
+        return fresh
+
+    def _launch(self, program: Program, slots: list[Array]) -> None:
+        if self.profile is None:
+            self.stream.run(program, slots)
+            return
+        times: list[float] = []
+        self.stream.run(program, slots, times)
+        for action, node, start, end in zip(program.actions, program.nodes, times, times[1:], strict=False):
+            self._record(node, action.name, action.flops, start, end)
+
+    def _record(self, node: Node | None, kernel: str, flops: float, start: float, end: float) -> None:
+        assert self.profile is not None
+        name, op = (node.name, node.op.removeprefix("weebill.")) if node else ("output", "Identity")
+        self.profile.append(StepTime(name, op, kernel, end - start, flops, start))
+
+    def _finish_into(self, plan: Plan, arrays: list[Array], out: Targets) -> list[Array]:
+        """Run the last stage into the caller's arrays; through a copy where one is strided, or is an input too."""
+        direct, fresh_bytes = {}, plan.fresh_bytes
+        for index, (name, target) in out.items():
+            shape, dtype = plan.fresh[index]
+            if target.shape != shape or target.dtype != dtype:
+                raise InputError(
+                    f'out["{printable(name)}"] must be {dtype} of shape {show_shape(shape)}, '
+                    f"but is {target.dtype} of shape {show_shape(target.shape)}"
+                )
+            if target.flags.carray and not any([overlap(target, other) for other in arrays]):  # noqa: C419 (quicker)
+                direct[index] = target
+                fresh_bytes -= target.nbytes
+        if fresh_bytes > self._unchecked_bytes or plan.arena_bytes > self.stream.arena_bytes:
+            self.budget.make_room(plan.arena_bytes, fresh_bytes)
+        outputs = [direct[index] if index in direct else np.empty(*kind) for index, kind in enumerate(plan.fresh)]
+        self._launch(plan.program, arrays + outputs)
+        for index, (_, target) in out.items():
+            if target is not outputs[index]:
+                target[...] = outputs[index]
+                outputs[index] = target
+        return outputs
+
+    def _trip(self, body: Schedule, arrays: list[Array]) -> list[Array]:
+        self._trips += 1
+        if self._trips > limits.LOOP_TRIPS:
+            raise InputError(f"the loops of this run have not ended after {limits.LOOP_TRIPS:,} trips, the limit")
+        return self._run_stages(body, self.plan(body, body.start, arrays), arrays, None)
+
+    def _evaluate(self, instruction: Instruction, arguments: list["Array | None"]) -> list[Array]:
+        """Run an eager operator."""
+        op, body = instruction.op, instruction.body
+        start = clock()
+        try:
+            with np.errstate(all="ignore"):
+                if isinstance(op, Loop) and body is not None:
+                    results = op.iterate(lambda arrays: self._trip(body, arrays), *arguments)
+                else:
+                    results = as_list(op.evaluate(*arguments))
+            if len(results) < len(instruction.outputs):
+                raise ModelError(f"it gave {len(results)} outputs, but the model expects {len(instruction.outputs)}")
+        except Exception as error:
+            raise blame(op.node, error) from error
+        self._cost += sum([np.size(array) for array in arguments + results if array is not None])
+        if self.profile is not None and body is None:
+            self._record(op.node, "numpy", 0.0, start, clock())
+        return [np.asarray(result, order="C") for result in results[: len(instruction.outputs)]]
+
+
+def _check_arrays(plan: Plan) -> None:
+    """NumPy has limits of its own, even for an empty array."""
+    for shape, dtype in plan.fresh:
+        if len(shape) > limits.RANK or (0 in shape and prod(filter(None, shape)) * dtype.itemsize > sys.maxsize):
+            raise InputError(f"a result of shape {printable(show_shape(shape))} is impossible")
+
+
+def _check_work(cost: float, program: Program) -> None:
+    if not cost <= 1e9 * limits.RUN_SECONDS:
+        error = InputError(f"the run would take {cost / 1e9:,.0f} s or more, and the limit is {limits.RUN_SECONDS:,} s")
+        worst, index = max([(action.cost, index) for index, action in enumerate(program.actions)], default=(0, 0))
+        raise blame(program.nodes[index] or "the model", error) if 2 * worst > cost else error

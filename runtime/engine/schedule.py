@@ -1,0 +1,143 @@
+"""A graph laid out once as a flat list of instructions, which the planner then walks for each set of shapes."""
+
+from collections.abc import Hashable
+from itertools import count
+from typing import NamedTuple
+
+from .._kernels.planning import Instruction as Instruction
+from ..errors import WeebillError, blame
+from ..graph import Array, Graph, Node
+from ..ops import create
+from ..ops.base import Operator
+from ..ops.control import Branch, If, Loop, Move
+from ..steps.tensor import Tensor, known
+from ..steps.weights import Tally, Weights
+
+SMALL_INPUT = 8
+"""The most elements of an input that may be part of a plan's key."""
+
+
+class Start(NamedTuple):
+    """Where a stage begins: the arrays that it is handed, and which of them count by value in its key."""
+
+    schedule: int
+    position: int
+    names: tuple[str, ...]
+    by_value: tuple[bool, ...]
+
+
+class Constants:
+    """A model's constants. One that kernels only pack is held by its Weights alone, so that its source can go."""
+
+    def __init__(self, arrays: dict[str, Array]) -> None:
+        self.tally = Tally()
+        self._arrays = arrays
+        self._plain: dict[str, Tensor] = {}
+        self._packed: dict[str, Tensor] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._arrays
+
+    def tensor(self, name: str, packed: bool) -> Tensor:
+        tensors, array = self._packed if packed else self._plain, self._arrays[name]
+        if name not in tensors:
+            tensors[name] = Tensor(array.dtype, array.shape) if packed else known(array, shared=True)
+            if packed:
+                tensors[name].weights = Weights(array, self.tally)
+            else:
+                self.tally.nbytes += array.nbytes
+        return tensors[name]
+
+    def seal(self) -> None:
+        """All schedules are made: let go of the arrays."""
+        self._arrays = {}
+
+    def arrays(self) -> dict[str, Array]:
+        """The constants as the graph had them."""
+        unpacked = {name: tensor.weights.source() for name, tensor in self._packed.items() if tensor.weights}
+        return unpacked | {name: tensor.data for name, tensor in self._plain.items()}
+
+
+class Schedule:
+    """Both sides of an If are laid out in line. A Loop's body is a schedule of its own. Clones share all of this."""
+
+    _numbers = count()
+
+    def __init__(self, graph: Graph, constants: Constants, captured: tuple[str, ...] = ()) -> None:
+        self.constants = constants
+        self.instructions: list[Instruction] = []
+        self._add(graph)
+        firsts: dict[Hashable, Operator] = {}
+        for instruction in self.instructions:
+            if hasattr(op := instruction.op, "evaluate") and not op.random:
+                instruction.signature = firsts.setdefault(op.node.function(), op)
+        self.results = [self._source(info.name) for info in graph.outputs]
+        self.readers: dict[str, int] = {}
+        """How often each tensor's data is read."""
+        self.last_use: dict[str, int] = {}
+        for position, instruction in enumerate(self.instructions):
+            self._note_reads(instruction.sources, position, instruction.op.reads_data)
+        self._note_reads(self.results, len(self.instructions), True)
+        names = tuple(info.name for info in graph.inputs) + captured
+        deciding = self._deciding_inputs(graph, captured)
+        self.start = Start(next(self._numbers), 0, names, tuple(name in deciding for name in names))
+
+    def _source(self, name: str, packed: bool = False) -> str | Tensor | None:
+        return self.constants.tensor(name, packed) if name in self.constants else name or None
+
+    def _add(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            op = create(node)
+            if isinstance(op, If):
+                self._add_branches(op)
+            elif isinstance(op, Loop):
+                captured = tuple(name for name in op.body.captured() if name not in self.constants)
+                loop = self._append(op, [*node.inputs, *captured], node.outputs)
+                try:
+                    loop.body = Schedule(op.body, self.constants, captured)
+                except WeebillError as error:
+                    raise blame(node, error) from error
+            else:
+                self._append(op, node.inputs, node.outputs)
+
+    def _append(self, op: Operator, inputs: list[str], outputs: list[str]) -> Instruction:
+        sources = [self._source(name, index in op.packs) for index, name in enumerate(inputs)]
+        self.instructions.append(Instruction(op, sources, outputs, type(op) is Branch))
+        return self.instructions[-1]
+
+    def _add_branches(self, op: If) -> None:
+        node = op.node
+        jumper = self._append(Branch(Node("If", node.inputs, [], name=node.name)), node.inputs, [])
+        for graph in op.branches:
+            self._add(graph)
+            results = [info.name for info in graph.outputs]
+            move = self._append(Move(Node("If", results, node.outputs, name=node.name)), results, node.outputs)
+            jumper.jump, jumper = len(self.instructions), move
+
+    def _note_reads(self, sources: list[str | Tensor | None], position: int, data: bool) -> None:
+        for name in sources:
+            if isinstance(name, str):
+                self.last_use[name] = position
+                self.readers[name] = self.readers.get(name, 0) + data
+
+    def _deciding_inputs(self, graph: Graph, captured: tuple[str, ...]) -> set[str]:
+        """The small inputs that alone decide a shape or a branch. With their values in the key, no stage ends there."""
+        small = [info.name for info in graph.inputs if _is_small(info.shape)][:64]
+        # For each tensor, a bit for every small input that its data depends on; -1 if it depends on more than those.
+        origins = dict.fromkeys([*[info.name for info in graph.inputs], *captured], -1)
+        origins.update({name: 1 << bit for bit, name in enumerate(small)})
+        deciding = 0
+        for instruction in self.instructions if small else ():
+            op, origin = instruction.op, 0
+            for index, name in enumerate(instruction.sources):
+                if isinstance(name, str) and op.reads_data:
+                    origin |= origins[name]
+                    if index in op.deciding and origins[name] > 0:
+                        deciding |= origins[name]
+            for name in instruction.outputs:
+                origins[name] = -1 if op.eager or op.random else origin | origins.get(name, 0)
+        return {name for bit, name in enumerate(small) if deciding >> bit & 1}
+
+
+def _is_small(shape: tuple[int | str | None, ...] | None) -> bool:
+    return shape is not None and len(shape) < 2 and all(isinstance(n, int) and n <= SMALL_INPUT for n in shape)

@@ -1,0 +1,1 @@
+"""Pictures, sample files and atomic writes, for the commands and the quantizer."""

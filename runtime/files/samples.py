@@ -1,0 +1,150 @@
+"""Feeds from files, and results to files: .npy, .npz and pictures. Every error names its file."""
+
+import io
+import os
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias
+
+import numpy as np
+
+from ..engine.feed import quoted
+from ..errors import InputError, WeebillError, blame, printable
+from ..graph import Array, ValueInfo
+from . import pictures
+from .atomic import replacing
+from .pictures import PictureOptions
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+SUFFIXES = (".npy", ".npz", *pictures.SUFFIXES)
+_NPY, _NPZ = b"\x93NUMPY", (b"PK\x03\x04", b"PK\x05\x06")
+
+
+def suffix(path: FilePath) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
+def sample_files(folder: FilePath) -> list[str]:
+    """The samples in a folder and its subfolders, sorted. Hidden files and other kinds of file are left out."""
+    if not os.path.isdir(folder):
+        raise InputError(f"{os.fspath(folder)}: expected a folder of samples, but there is no such folder")
+    paths = []
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        paths += [os.path.join(parent, name) for name in files if name[0] != "." and suffix(name) in SUFFIXES]
+    return sorted(paths)
+
+
+@contextmanager
+def _opened(path: FilePath) -> Iterator[tuple[BinaryIO, bytes]]:
+    """Yield a file and its first bytes, which tell its kind better than its name does."""
+    try:
+        with open(path, "rb") as opened:
+            file: BinaryIO = opened if opened.seekable() else io.BytesIO(opened.read())
+            if not (start := file.read(len(_NPY))):
+                raise InputError("the file is empty")
+            if suffix(path) in (".npy", ".npz") and not start.startswith((_NPY, *_NPZ)):
+                raise InputError(f"expected a file from numpy.save or numpy.savez, but it starts with {start!r}")
+            file.seek(0)
+            yield file, start
+    except OSError as error:
+        raise InputError(f"{os.fspath(path)}: {error.strerror or error}") from error
+    except Exception as error:  # NumPy, zipfile and zlib each have their own for a damaged file.
+        raise blame(os.fspath(path), error) from error
+
+
+def _arrays(file: BinaryIO) -> dict[str, Array]:
+    with np.load(file, allow_pickle=False) as archive:
+        arrays = {name: archive[name] for name in archive.files}
+    if strays := [name for name, array in arrays.items() if not isinstance(array, np.ndarray)]:
+        raise InputError(f"expected only arrays in the archive, but it holds {quoted(strays)}")
+    return arrays
+
+
+def read_arrays(path: FilePath) -> dict[str, Array]:
+    """Read a .npz file."""
+    with _opened(path) as (file, start):
+        if not start.startswith(_NPZ):
+            raise InputError("expected a .npz file")
+        return _arrays(file)
+
+
+def read_sample(path: FilePath, inputs: Sequence[ValueInfo], options: PictureOptions | None = None) -> dict[str, Array]:
+    """Read a feed for some or all of `inputs`. The keys of a .npz are input names; any other file is the only input."""
+    with _opened(path) as (file, start):
+        names = [info.name for info in inputs]
+        if start.startswith(_NPZ):
+            feed = _arrays(file)
+            if list(feed) == ["arr_0"] and len(names) == 1:  # What numpy.savez calls an array without a name.
+                return {names[0]: feed["arr_0"]}
+            if not feed or not feed.keys() <= set(names):
+                raise InputError(f"its keys are {quoted([*feed])}, but the model's inputs are {quoted(names)}")
+            return feed
+        if len(inputs) != 1:
+            raise InputError(f"it holds one array, but the model's inputs are {quoted(names)}")
+        return {names[0]: _array(file, start, inputs[0], options)}
+
+
+def read_input(path: FilePath, info: ValueInfo, options: PictureOptions | None = None) -> Array:
+    """Read one input. Of a .npz, that is the array with its name, or the only array."""
+    with _opened(path) as (file, start):
+        if not start.startswith(_NPZ):
+            return _array(file, start, info, options)
+        arrays = _arrays(file)
+        if len(arrays) == 1:
+            return arrays.popitem()[1]
+        if info.name not in arrays:
+            raise InputError(f"expected the key {quoted([info.name])}, but its keys are {quoted([*arrays])}")
+        return arrays[info.name]
+
+
+def read_picture(path: FilePath) -> "Image":
+    """Read a picture as a viewer shows it."""
+    with _opened(path) as (file, _):
+        return pictures.open_picture(file)
+
+
+def is_picture(path: FilePath) -> bool:
+    """Whether a sample is read as a picture."""
+    with _opened(path) as (_, start):
+        return not start.startswith((_NPY, *_NPZ))
+
+
+def _array(file: BinaryIO, start: bytes, info: ValueInfo, options: PictureOptions | None) -> Array:
+    if start != _NPY:
+        return pictures.to_input(file, info, options or PictureOptions())
+    array: Array = np.load(file, allow_pickle=False)
+    return array
+
+
+def write_arrays(path: FilePath, arrays: Mapping[str, Array]) -> None:
+    """Write a .npz file. Unlike with numpy.savez, any name will do as a key."""
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+
+
+def write_array(path: FilePath, name: str, array: Array, bgr: bool = False) -> None:
+    """Write one output as a .npy file or as a picture, by the suffix of `path`."""
+    if suffix(path) == ".npy":
+        with replacing(path) as file:
+            np.save(file, array)
+        return
+    try:
+        picture = pictures.from_output(array, bgr)
+    except WeebillError as error:
+        raise blame(f'output "{printable(name)}"', error) from error
+    from PIL import Image
+
+    if (kind := Image.registered_extensions().get(suffix(path))) not in Image.SAVE:
+        raise InputError(
+            f"cannot write {os.fspath(path)}: expected a name that ends in .npy, or in a format that Pillow writes"
+        )
+    with replacing(path) as file:
+        picture.save(file, kind)

@@ -1,0 +1,1 @@
+"""Which kernel runs an operator, how its weights lie, and which work shares a step."""

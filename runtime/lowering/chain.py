@@ -1,0 +1,308 @@
+"""Chains: image operators stay pending while they can be joined into one step. See pyx/conv/chain.pyx."""
+
+from math import gcd, prod
+from typing import Any, NamedTuple, TypeAlias
+
+from .._kernels import chain as kernel
+from .._kernels.pixelwise import Load, Map, Requantize, Store
+from .._kernels.window import Dense, Spread
+from ..graph import Node, Shape
+from ..ops.activation import AFFINE, LEAKY
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, Tensor, channels_last
+from .elementwise import Extensible, Function
+
+ASSIGN, ADD, MULTIPLY = range(3)
+
+Epilogue: TypeAlias = tuple[int, float, float, float, float]
+"""An activation that a tile can apply (kind, alpha, beta), then a scale and a shift."""
+PLAIN: Epilogue = (0, 0.0, 0.0, 1.0, 0.0)
+
+MOST_STAGES = 48
+PASS_COST = 0.12
+"""Nanoseconds for a float to pass through a cheap stage in the cache."""
+SPILL_COST = 0.5
+"""And for it to go out to memory and come back."""
+
+
+class LoadSpec(NamedTuple):
+    first: int
+    last: int
+    strides: Shape
+    repeat: Shape = (1, 1, 1)
+    combination: int = ASSIGN
+    gate: int | None = None
+
+
+class MapSpec(NamedTuple):
+    first: int
+    last: int
+    kind: int
+    alpha: float
+    beta: float
+
+
+class Stage:
+    """A kind of stage from the kernels, the hashable spec that it is made from, and its operands."""
+
+    __slots__ = ("epilogue", "kind", "operands", "spec")
+
+    def __init__(self, kind: type[kernel.Stage], spec: Any, *operands: Tensor | None) -> None:
+        self.kind = kind
+        self.spec = spec
+        self.operands = operands
+        self.epilogue = PLAIN
+
+    def finishes(self, channels: int) -> bool:
+        """Whether it can apply an epilogue to all the channels of its link."""
+        if self.kind not in (Load, Map, Requantize):
+            return self.kind is not Spread
+        return bool(self.spec[:2] == (0, channels) and (self.kind is not Load or self.spec.strides[4] == 1))
+
+
+Link: TypeAlias = tuple[Shape, int, list[Stage]]
+"""A tensor in a chain: its size, its channels, and the stages that make it."""
+
+
+def spatial(values: Shape, neutral: int = 1) -> Shape:
+    """One to three values, one for each spatial axis, as a chain's three: rows, depth and width."""
+    if len(values) == 2:
+        return values[0], neutral, values[1]
+    return values if len(values) == 3 else (values[0], neutral, neutral)
+
+
+def is_image(x: Tensor) -> bool:
+    """Whether a chain can hold it."""
+    return x.dtype == FLOAT and 3 <= len(x.shape) <= 5 and 0 not in x.shape
+
+
+def _strides(x: Tensor) -> Shape:
+    """Image, rows, depth, width and channel."""
+    strides = x.strides
+    channel = 1 if x.shape[1] == 1 else strides[1]
+    if len(strides) == 4:
+        return strides[0], strides[2], 0, strides[3], channel
+    return strides[0], *spatial(strides[2:], 0), channel
+
+
+def _has_adjacent_pixels(x: Tensor) -> bool:
+    _, depth, width = spatial(x.shape[2:])
+    return _strides(x)[1 if depth == 1 == width else 3] == 1
+
+
+def _is_gate(spec: LoadSpec) -> bool:
+    return spec.combination == MULTIPLY and spec.strides[1:4] == (0, 0, 0)
+
+
+def has_adjacent_channels(x: Tensor) -> bool:
+    return (x.strides[1] == 1 or x.shape[1] == 1) and min(x.strides) >= 0
+
+
+class Chain(Extensible):
+    """Its only reader may change it, so each method adds to it in place."""
+
+    __slots__ = ("batch", "cost", "floats", "flops", "links", "nodes", "stage_count", "weight_bytes")
+
+    def __init__(self, shape: Shape) -> None:
+        """A chain whose first link is still to be loaded."""
+        self.batch = shape[0]
+        self.links: list[Link] = [(spatial(shape[2:]), shape[1], [])]
+        self.floats = prod(shape)
+        """The size of the last link."""
+        self.nodes: list[Node | None] = []
+        """Those that the profile names the step after."""
+        self.cost = self.flops = 0.0
+        self.weight_bytes = self.stage_count = 0
+
+    @classmethod
+    def load(cls, builder: Builder, x: Tensor) -> "Chain":
+        """A new chain that starts from a tensor, which is stored if it is pending."""
+        x = builder.stored(x)
+        if not has_adjacent_channels(x) and not (_has_adjacent_pixels(x) and min(x.strides) >= 0):
+            x = builder.dense(x, channels_last(x.ndim))
+        chain = cls(x.shape)
+        chain.append(Stage(Load, LoadSpec(0, x.shape[1], _strides(x)), x, None))
+        return chain
+
+    def tensor(self, shape: Shape) -> Tensor:
+        result = Tensor(FLOAT, shape)
+        result.pending = self
+        return result
+
+    @property
+    def stages(self) -> list[Stage]:
+        """Those of the last link."""
+        return self.links[-1][2]
+
+    def combine(self, x: Tensor, combination: int) -> None:
+        """Assign, add or multiply a stored tensor of the last link's shape."""
+        self._load(LoadSpec(0, x.shape[1], _strides(x), (1, 1, 1), combination), x)
+
+    def _load(self, spec: LoadSpec, x: Tensor) -> None:
+        """A factor for each channel shares one pass with the load before it, or with a sum after it."""
+        stages = self.stages
+        last = stages[-1] if stages and stages[-1].kind is Load and stages[-1].epilogue == PLAIN else None
+        if last and last.spec[:2] == spec[:2] and last.spec.gate is None and last.spec.strides[4] == 1:
+            if last.spec.combination == ASSIGN and _is_gate(spec):
+                last.spec, last.operands = last.spec._replace(gate=spec.strides[0]), (last.operands[0], x)
+                return
+            if _is_gate(last.spec) and spec.combination == ADD:
+                last.spec, last.operands = spec._replace(gate=last.spec.strides[0]), (x, last.operands[0])
+                return
+        self.append(Stage(Load, spec, x, None))
+
+    def append(self, stage: Stage) -> None:
+        self.stages.append(stage)
+        self.stage_count += 1
+        self.cost += PASS_COST * self.floats
+
+    def extend(self, node: Node | None, stage: Stage, shape: Shape, cost: float, flops: float) -> None:
+        """Add a link of this shape, which `stage` makes from the last."""
+        self.links.append((spatial(shape[2:]), shape[1], [stage]))
+        self.floats = prod(shape)
+        self.nodes.append(node)
+        self.stage_count += 1
+        self.cost += cost
+        self.flops += flops
+        self.weight_bytes += getattr(stage.spec, "weight_bytes", 0)
+
+    def is_worth_extending(self, builder: Builder, overlap: int, weight_bytes: int, rows: int, cost: float) -> bool:
+        """Whether to add a link of so many `rows`, whose bands read `overlap` rows that their neighbours read too."""
+        if len(self.links) == 1 or self.stage_count >= MOST_STAGES:
+            return self.stage_count < MOST_STAGES
+        cache, threads = builder.isa.cache_bytes, builder.threads
+        if self.weight_bytes + weight_bytes > cache // 2 and min(self.weight_bytes, weight_bytes) > cache // 32:
+            return False
+        # A few rows of every link must fit in the cache, or at least take less than storing the last link would.
+        held = 4 * sum([size[1] * size[2] * channels for size, channels, _ in self.links]) if overlap else 0
+        if held > max(cache // 4, self.floats // self.batch // 2):
+            return False
+        # Threads repeat work where their bands meet, and idle where rows are few. A lone layer can split its channels.
+        lost = 2 * (threads - 1) * self.cost * overlap / (self.batch * self.links[-1][0][0])
+        if 0 < self.batch * rows < 4 * threads:
+            lost += (self.cost + cost) * (-self.batch * rows % threads) / (self.batch * rows)
+        return lost < SPILL_COST * self.floats
+
+    def upsampled_channels(self, lanes: int, aligned: bool) -> Shape:
+        """The `edges` of pyx/conv/winograd.pyx, in whole vectors. They need tiles `aligned` with the repeats."""
+        _, channels, stages = self.links[-1]
+        if len(self.links) > 1 or not aligned:
+            return 0, 0, channels, channels
+        loads = [(s.spec, gcd(s.spec.repeat[0], s.spec.repeat[2], 4)) for s in stages if s.kind is Load]
+        first: list[int] = []
+        last: list[int] = []
+        for most in 2, 1:
+            specs = [spec for spec, repeat in loads if repeat <= most]
+            first.append(min([spec.first for spec in specs], default=first[0] if first else 0) // lanes * lanes)
+            stop = max([spec.last for spec in specs], default=first[-1])
+            last.append(min(stop + -stop % lanes, channels))
+        return *first, *last[::-1]
+
+    def then(self, function: Function) -> bool:
+        kind, alpha, beta = function
+        _, channels, stages = self.links[-1]
+        stage = stages[-1]
+        if kind > AFFINE or not stage.finishes(channels) or (kind != AFFINE and stage.epilogue != PLAIN):
+            if self.stage_count >= MOST_STAGES:
+                return False
+            stage = Stage(Map, MapSpec(0, channels, *(function if kind > AFFINE else (0, 0.0, 0.0))))
+            self.append(stage)
+        if kind == AFFINE:
+            activation, low, high, scale, shift = stage.epilogue
+            stage.epilogue = (activation, low, high, scale * alpha, shift * alpha + beta)
+        elif kind <= LEAKY:
+            stage.epilogue = (kind, alpha, beta, 1.0, 0.0)
+        return True
+
+    def plus(self, builder: Builder, shape: Shape, addend: Tensor) -> bool:
+        return self._with(builder, shape, addend, ADD)
+
+    def times(self, builder: Builder, shape: Shape, factor: Tensor) -> bool:
+        return self._with(builder, shape, factor, MULTIPLY)
+
+    def _with(self, builder: Builder, shape: Shape, x: Tensor, combination: int) -> bool:
+        other = x.pending
+        if self.stage_count >= MOST_STAGES or len(x.shape) > len(shape):
+            return False
+        if isinstance(other, Chain) and x.shape == shape:
+            if other.stage_count == 1 and other.stages[0].epilogue == PLAIN:
+                load = other.stages[0]
+                if load.spec.strides[4] == 1 and load.spec.gate is None and load.operands[0] is not None:
+                    self._load(load.spec._replace(combination=combination), load.operands[0])
+                    return True
+            if len(self.links) == 1 < len(other.links):
+                return False  # the other has more to gain from going on
+        x = builder.stored(x)
+        whole = x.broadcast(shape)
+        if not has_adjacent_channels(whole):
+            return False
+        stage = self.stages[-1]
+        free = stage.kind is Dense and stage.epilogue == PLAIN and stage.operands[2] is None
+        if (
+            free
+            and combination == ADD
+            and not stage.spec.window.transposed
+            and whole.is_dense(channels_last(len(shape)))
+        ):
+            stage.spec = stage.spec._replace(addend=(prod(shape[1:]), shape[1]))
+            stage.operands = (*stage.operands[:2], whole)
+        else:
+            self.combine(whole, combination)
+        return True
+
+    def only_loads(self) -> bool:
+        """Whether it has one link, and all its operands have adjacent channels."""
+        return len(self.links) == 1 and all(s.kind is not Load or s.spec.strides[4] == 1 for s in self.stages)
+
+    def repeat(self, shape: Shape, factors: Shape) -> None:
+        """Upsample a chain that `only_loads` to `shape`, by repeating each pixel."""
+        stages = self.stages
+        for stage in stages:
+            if stage.kind is Load:
+                repeat = tuple([a * b for a, b in zip(stage.spec.repeat, spatial(factors), strict=True)])
+                stage.spec = stage.spec._replace(repeat=repeat)
+        self.links[0], self.floats = (spatial(shape[2:]), shape[1], stages), prod(shape)
+        self.cost *= prod(factors)
+
+    def include(self, part: "Chain", first: int) -> None:
+        """Load the channels from `first` on as a chain of one link would."""
+        for stage in part.stages:
+            stage.spec = stage.spec._replace(first=stage.spec.first + first, last=stage.spec.last + first)
+            self.stages.append(stage)
+        self.stage_count += part.stage_count
+        self.cost += part.cost
+
+    def emit(self, builder: Builder, tensor: Tensor, destination: Tensor | None) -> Tensor:
+        links, strides = self.links, None
+        if destination is None or not (has_adjacent_channels(destination) or _has_adjacent_pixels(destination)):
+            destination = builder.new(FLOAT, tensor.shape, channels_last(tensor.ndim))
+        if has_adjacent_channels(destination):
+            strides = _strides(destination)[:4]
+        else:
+            size, channels, stages = links[-1]
+            store = Stage(Store, LoadSpec(0, channels, _strides(destination)), destination)
+            links = [*links[:-1], (size, channels, [*stages, store])]
+        geometry = []
+        operands: list[Tensor | None] = []
+        for size, channels, stages in links:
+            specs = []
+            for stage in stages:
+                specs.append((stage.kind, stage.spec, stage.epilogue))
+                operands += stage.operands
+            geometry.append((size, channels, tuple(specs)))
+        descriptor = builder.descriptor(
+            kernel.Chain, builder.threads, self.batch, tuple(geometry), strides, self.cost, self.flops
+        )
+        reader, builder.node = builder.node, _joint_node(*self.nodes) or builder.node
+        builder.step(descriptor, destination, *operands)
+        builder.node = reader
+        return destination
+
+
+def _joint_node(*candidates: Node | None) -> Node | None:
+    """What the profile names a chain's step after."""
+    nodes = [*filter(None, candidates)]
+    if len(nodes) < 2:
+        return nodes[0] if nodes else None
+    ops = "+".join({node.op.removeprefix("weebill."): None for node in nodes})
+    return Node(ops, [], [], name=", ".join([node.name for node in nodes]))

@@ -1,0 +1,116 @@
+"""Elementwise work on float32 tensors. It stays pending, so that a chain of operators becomes one step."""
+
+from typing import TypeAlias
+
+from .._kernels.elementwise import Elementwise
+from ..graph import Node, Shape
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, Tensor, broadcast_shape
+
+LOAD, UNARY, BINARY, SELECT = range(4)
+ADD, SUB, MUL, DIV, MAX, MIN, PRELU, OVERRIDE = range(8)  # as in simd/binary.h
+MOST_LEAVES = 7
+LONG_PROGRAM = 32
+
+Function: TypeAlias = tuple[int, float, float]
+"""An `activation.Activation`."""
+Program: TypeAlias = tuple[tuple[int, int, float, float], ...]
+
+_LOAD: Program = ((LOAD, 0, 0.0, 0.0),)
+
+
+class Extensible:
+    """Pending work whose kernel can do some elementwise work on the way out. Each method says whether it took it on."""
+
+    __slots__ = ()
+
+    def then(self, function: Function) -> bool:
+        raise NotImplementedError
+
+    def plus(self, builder: Builder, shape: Shape, addend: Tensor) -> bool:
+        """`addend` broadcasts to `shape`, which is the pending tensor's. It may be pending too."""
+        raise NotImplementedError
+
+    def times(self, builder: Builder, shape: Shape, factor: Tensor) -> bool:
+        return False
+
+
+class Expression:
+    """A postfix program, and the stored tensors that it reads."""
+
+    __slots__ = ("leaves", "node", "program")
+
+    def __init__(self, node: Node | None, program: Program, leaves: list[Tensor]) -> None:
+        self.node = node
+        self.program = program
+        self.leaves = leaves
+
+    def emit(self, builder: Builder, tensor: Tensor, destination: Tensor | None) -> Tensor:
+        shape = tensor.shape
+        result = destination or new_like(builder, shape, *self.leaves)
+        if 0 not in shape:
+            operands = [result, *[x if x.shape == shape else x.broadcast(shape) for x in self.leaves]]
+            kernel = builder.descriptor(Elementwise, self.program, shape, tuple([x.strides for x in operands]))
+            reader, builder.node = builder.node, self.node
+            builder.step(kernel, *operands, in_place=destination is None)
+            builder.node = reader
+        return result
+
+
+def new_like(builder: Builder, shape: Shape, *examples: Tensor) -> Tensor:
+    """A float tensor whose axes lie like those of the first example that has its shape and is not a broadcast."""
+    for x in examples:
+        if x.shape == shape and (0 not in x.strides or all(n == 1 or s for n, s in zip(shape, x.strides, strict=True))):
+            order = x.order()
+            result = builder.new(FLOAT, shape, order)
+            if result.strides != x.strides and x.is_dense(order):
+                result.strides = x.strides  # they differ only on axes of size 1, but would keep it from being in place
+            return result
+    return builder.new(FLOAT, shape)
+
+
+def apply(builder: Builder, x: Tensor, function: Function) -> Tensor:
+    """A function of each element."""
+    if isinstance(x.pending, Extensible) and x.pending.then(function):
+        return x
+    program, leaves = _operand(builder, x, x.shape, MOST_LEAVES)
+    return _pending(builder, x.shape, (*program, (UNARY, *function)), leaves)
+
+
+def combine(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
+    """A function of two tensors, which broadcast."""
+    shape = broadcast_shape(a.shape, b.shape)
+    if kind in (ADD, MUL):
+        for x, other in (b, a), (a, b):
+            work = x.pending
+            if not isinstance(work, Extensible) or x.shape != shape:
+                continue
+            if (work.plus if kind == ADD else work.times)(builder, shape, other):
+                return x
+    first, leaves = _operand(builder, a, shape, MOST_LEAVES - 1)
+    second, more = _operand(builder, b, shape, MOST_LEAVES - len(leaves))
+    return _pending(builder, shape, (*first, *second, (BINARY, kind, 0.0, 0.0)), leaves + more)
+
+
+def select(builder: Builder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    shape = broadcast_shape(broadcast_shape(a.shape, b.shape), condition.shape)
+    first, leaves = _operand(builder, a, shape, MOST_LEAVES - 2)
+    second, more = _operand(builder, b, shape, MOST_LEAVES - 1 - len(leaves))
+    leaves = [*leaves, *more, builder.stored(condition)]
+    return _pending(builder, shape, (*first, *second, (SELECT, 0, 0.0, 0.0)), leaves)
+
+
+def _operand(builder: Builder, x: Tensor, shape: Shape, room: int) -> tuple[Program, list[Tensor]]:
+    """How to get `x` on the stack. What is to be broadcast is stored first, so that it is computed only once."""
+    work = x.pending
+    if work is None and x.weights is None:
+        return _LOAD, [x]
+    if type(work) is Expression and x.shape == shape and len(work.leaves) <= room and len(work.program) < LONG_PROGRAM:
+        return work.program, work.leaves
+    return _LOAD, [builder.stored(x)]
+
+
+def _pending(builder: Builder, shape: Shape, program: Program, leaves: list[Tensor]) -> Tensor:
+    result = Tensor(FLOAT, shape)
+    result.pending = Expression(builder.node, program, leaves)
+    return result

@@ -1,0 +1,74 @@
+"""Long 1-D convolutions by Winograd's F(4, 5): about half the products.
+
+A kernel is cut into pieces of four taps, of which the last may have a fifth. A piece without its first tap is zero at
+the point 0, and one without a fifth at infinity. So four outputs take 6 products for 3 taps, 8 for 5 and 13 for 7.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..graph import Array, DType, Shape
+from ..ops.window import Window
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, Tensor
+from .layouts import Panels, panel_width
+
+# The finite points but 0, each with the factor that the transforms in simd/winograd_1d.c leave to the weights.
+_POINTS = (1, -2 / 9), (-1, -2 / 9), (2, 1 / 90), (-2, 1 / 90), (0.5, 32 / 45), (-0.5, 32 / 45)
+
+
+class Spec(NamedTuple):
+    pieces: tuple[tuple[int, int], ...]
+    dilation: int
+    pad: int
+    width: int
+    weight_bytes: int
+
+
+def _cut(taps: int) -> tuple[int, tuple[tuple[int, int], ...]]:
+    """How many zeros go before the kernel; and for each point, the first and the count of the pieces not zero there."""
+    shift = int(taps % 4 != 1)
+    count = (taps + shift + 2) // 4
+    return shift, ((shift, count - shift), *[(0, count)] * len(_POINTS), (count - 1, int((taps + shift) % 4 == 1)))
+
+
+class Transformed1d(NamedTuple):
+    """One matrix, whose rows run over the points, the pieces at each, and the input channels."""
+
+    width: int
+
+    def _panels(self, shape: Shape) -> Panels:
+        depth = shape[1] * sum([count for _, count in _cut(shape[2])[1]])
+        return Panels(self.width, depth, shape[0], (depth, shape[0]), (0, 1))
+
+    def packed_type(self, shape: Shape) -> tuple[DType, Shape]:
+        return self._panels(shape).packed_type(shape)
+
+    def pack(self, source: Array, packed: Array) -> None:
+        given, taken, taps = source.shape
+        shift, pieces = _cut(taps)
+        kernel = np.zeros((4 * pieces[1][1] + 1, taken, given), FLOAT)
+        kernel[shift : shift + taps] = source.T
+        matrices = [kernel[4 * shift : -1 : 4]]
+        for point, factor in _POINTS:
+            powers = factor * np.float32(point) ** np.arange(5, dtype=FLOAT)
+            matrices.append(np.einsum("k,pktg->ptg", powers[:4], kernel[:-1].reshape(-1, 4, taken, given)))
+            matrices[-1][-1] += powers[4] * kernel[-1]
+        matrices.append(kernel[len(kernel) - pieces[-1][1] :])
+        self._panels(source.shape).pack(np.concatenate(matrices), packed)
+
+
+def suits(weights: Shape, dilation: int, length: int) -> bool:
+    """The signal must be long enough to pay for a second, larger copy of the weights."""
+    given, taken, taps = weights
+    long = length >= max(4 * (given + taken), 16 * taps * dilation)
+    return long and min(given, taken) >= 16 and 3 <= taps <= 64 and dilation <= 64
+
+
+def prepare(builder: Builder, window: Window, weights: Tensor) -> tuple[Spec, Tensor]:
+    """The stage's spec, and its weights."""
+    shift, pieces = _cut(weights.shape[2])
+    width, dilation = panel_width(builder.isa.lanes, weights.shape[0]), window.dilations[0]
+    packed = builder.packed(weights, Transformed1d(width))
+    return Spec(pieces, dilation, window.pads[0] + shift * dilation, width, packed.buffer.nbytes), packed

@@ -1,0 +1,73 @@
+"""Checks of the small inputs that operators take as arguments: shapes, axes and counts."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from .. import limits
+from ..errors import InputError, MemoryLimitError, UnsupportedError, printable, show_shape
+from ..graph import Array, Node, Shape
+from ..steps.tensor import Tensor
+from .base import Editor, axis_index
+
+
+def integers(value: "Array | Tensor", what: str) -> list[int]:
+    """The elements of a list of integers, which is an array or a `deciding` tensor."""
+    array = value.data if isinstance(value, Tensor) else value
+    if array.ndim > 1 or (array.dtype.kind not in "iu" and array.size):
+        raise InputError(f"{what} must be a list of integers, got {array.dtype} of shape {show_shape(array.shape)}")
+    items: list[int] = array.tolist() if array.ndim else [array.item()]
+    return items
+
+
+def number(value: "Array | Tensor", what: str) -> Any:
+    """The only element of an array or of a `deciding` tensor."""
+    array = value.data if isinstance(value, Tensor) else value
+    if array.size != 1:
+        raise InputError(f"{what} must be one number, got shape {show_shape(array.shape)}")
+    return array.item()
+
+
+def distinct_axes(axes: Iterable[int], ndim: int) -> list[int]:
+    result = [axis_index(axis, ndim) for axis in axes]
+    if len(result) > 1 and len(set(result)) != len(result):
+        raise InputError(f"axes {printable(str(result))} name one axis twice")
+    return result
+
+
+def checked_shape(sizes: Iterable[int]) -> Shape:
+    """A shape that came from a model's data, if a tensor can have it."""
+    shape = tuple(sizes)
+    if len(shape) > limits.RANK:
+        raise UnsupportedError(f"the result has {len(shape):,} dimensions, and the limit is {limits.RANK}")
+    if shape and (min(shape) < 0 or (prod(shape) or prod(filter(None, shape))) > sys.maxsize):
+        if min(shape) >= 0 and prod(filter(None, shape)) < 1 << 63:
+            raise MemoryLimitError(f"shape {show_shape(shape)} is more than a 32-bit system can address")
+        raise InputError(f"shape {show_shape(shape)} is impossible")
+    return shape
+
+
+def choice(attrs: dict[str, Any], name: str, *options: str) -> str:
+    value: str = attrs[name]
+    if value not in options:
+        listed = ", ".join(filter(None, options))
+        raise UnsupportedError(f'{name} "{printable(str(value))}" is not supported, only {listed}')
+    return value
+
+
+def attributes_to_inputs(node: Node, editor: Editor, *names: str) -> None:
+    """Move attributes that a later opset made int64 inputs, in this order, to after the node's first input."""
+    values = [node.attrs.pop(name, None) for name in names]
+    while values and values[-1] is None:
+        values.pop()
+    node.inputs += ["" if value is None else editor.constant(np.array(value, np.int64)) for value in values]
+
+
+def constant_axes(node: Node, constants: Mapping[str, Array]) -> Shape | None:
+    """The axes that a Reduce node lists, as it writes them; None if it lists none, or they are computed."""
+    if len(node.inputs) > 1 and node.inputs[1] in constants:
+        return tuple(integers(constants[node.inputs[1]], "axes")) or None
+    return node.attrs.get("axes") or None

@@ -1,0 +1,197 @@
+"""Between floats and codes: QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..._kernels import linear as kernels
+from ...dtypes import element_type, is_4bit, type_name
+from ...errors import InputError, ModelError, UnsupportedError, show_shape
+from ...graph import Array, DType, Node, Shape
+from ...steps.builder import Builder
+from ...steps.tensor import FLOAT, Tensor, known
+from ..base import Operator, Type, axis_index
+
+UINT8 = np.dtype(np.uint8)
+
+
+def code_range(dtype: DType) -> tuple[int, int]:
+    bits = 4 if is_4bit(dtype) else 8 * dtype.itemsize
+    return (0, 2**bits - 1) if dtype.kind == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
+def saturated(quotient: Array, zero_point: Any, dtype: DType) -> Array:
+    """Round to even, add the zero point and saturate. NaN becomes the lowest code."""
+    low, high = code_range(dtype)
+    return np.asarray(np.fmin(np.fmax(np.rint(quotient.astype(FLOAT)) + zero_point, low), high), dtype)
+
+
+def without_gaps(builder: Builder, x: Tensor) -> Tensor:
+    """The tensor stored without gaps, its axes in whichever order they have."""
+    x = builder.stored(x)
+    return builder.dense(x, x.order())
+
+
+def convert(builder: Builder, x: Tensor, dtype: DType, scale: Tensor | None, zero_point: Tensor | None) -> Tensor:
+    """Plan the step from floats to 8-bit codes of one scale, or back."""
+    x = without_gaps(builder, x)
+    y = builder.new(dtype, x.shape, x.order())
+    if x.size:
+        kernel = builder.descriptor(kernels.Convert, x.size, dtype != FLOAT, "i" in (dtype.kind, x.dtype.kind))
+        builder.step(kernel, y, x, scale, zero_point)
+    return y
+
+
+class Linear(Operator):
+    """Takes a tensor, its scale and its zero point. Those are for the whole, for each index of an axis, or by block."""
+
+    since = 10
+    attributes: ClassVar[Mapping[str, Any]] = {"axis": 1, "block_size": 0, "output_dtype": 0}
+    arity = (2, 3)
+    precision: DType = FLOAT
+
+    infer: Callable[..., Type]
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.block: int = self.attrs["block_size"]
+        if type(self.block) is not int or self.block < 0 or type(self.attrs["axis"]) is not int:
+            raise ModelError("axis and block_size must be integers, and block_size not negative")
+        self.dtype = element_type(self.attrs["output_dtype"]) if self.attrs["output_dtype"] else None
+
+    def check(self, shape: Shape, scale: Tensor, zero_point: Tensor | None) -> None:
+        if scale.dtype.kind != "f":
+            raise InputError(f"the scale must be a float, but is {type_name(scale.dtype)}")
+        if zero_point is not None and zero_point.shape != scale.shape and (zero_point.size, scale.size) != (1, 1):
+            shapes = f"{show_shape(scale.shape)} and {show_shape(zero_point.shape)}"
+            raise InputError(f"the scale and the zero point must have one shape, but have {shapes}")
+        if scale.size == 1 and (scale.ndim <= 1 or not self.block):
+            return
+        axis = axis_index(self.attrs["axis"], len(shape))
+        if self.block:
+            wanted = (*shape[:axis], -(-shape[axis] // self.block), *shape[axis + 1 :])
+        elif scale.ndim == len(shape) > 1:  # as QLinearMatMul allows
+            wanted = tuple([n if own != 1 else 1 for n, own in zip(shape, scale.shape, strict=True)])
+        else:
+            wanted = (shape[axis],)
+        if scale.shape != wanted:
+            raise InputError(
+                f"the scale has shape {show_shape(scale.shape)}, but axis {axis} of an input of shape "
+                f"{show_shape(shape)} calls for {show_shape(wanted)}"
+            )
+
+    def plan(
+        self, builder: Builder, x: Tensor, scale: Tensor, zero_point: Tensor | None = None
+    ) -> "Tensor | list[Tensor]":
+        dtype, _ = self.infer(x, scale, zero_point)
+        codes, values = (dtype, x.dtype) if self.node.op == "QuantizeLinear" else (x.dtype, dtype)
+        if (
+            scale.size == 1 == codes.itemsize
+            and values == scale.dtype == self.precision == FLOAT
+            and not is_4bit(codes)
+        ):
+            return convert(builder, x, dtype, scale, zero_point)
+        return self.plan_numpy(builder, x, scale, zero_point)
+
+    def spread(self, parameter: Array, shape: Shape) -> Array:
+        """A scale or a zero point, so that it broadcasts to `shape`."""
+        if parameter.size == 1:
+            return parameter.reshape(())
+        axis = self.attrs["axis"] % len(shape)
+        if self.block:
+            return parameter.take(np.arange(shape[axis]) // min(self.block, max(1, shape[axis])), axis)
+        return parameter if parameter.ndim > 1 else parameter.reshape(len(parameter), *[1] * (len(shape) - axis - 1))
+
+
+class QuantizeLinear(Linear):
+    names = ("QuantizeLinear",)
+    attributes = {**Linear.attributes, "saturate": 1, "precision": 0}
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.precision = element_type(self.attrs["precision"] or 1)
+        if self.precision.kind != "f":
+            raise UnsupportedError(f"a precision of {type_name(self.precision)} is not supported")
+
+    def code_type(self, zero_point: "Tensor | Array | None") -> DType:
+        if self.dtype is not None:
+            return self.dtype
+        return UINT8 if zero_point is None else zero_point.dtype
+
+    def infer(self, x: Tensor, scale: Tensor, zero_point: Tensor | None = None) -> Type:
+        self.check(x.shape, scale, zero_point)
+        dtype = self.code_type(zero_point)
+        if dtype.kind not in "iu" or dtype.itemsize > 2:
+            raise InputError(f"codes must be integers of 4 to 16 bits, but are {type_name(dtype)}")
+        if zero_point is not None and zero_point.dtype != dtype:
+            raise InputError(f"the zero point is {type_name(zero_point.dtype)}, but the codes are {type_name(dtype)}")
+        return dtype, x.shape
+
+    def evaluate(self, x: Array, scale: Array, zero_point: "Array | None" = None) -> Array:
+        quotient = np.asarray(x.astype(self.precision) / self.spread(scale, x.shape).astype(self.precision))
+        zero = 0 if zero_point is None else self.spread(zero_point, x.shape).astype(FLOAT)
+        return saturated(quotient, zero, self.code_type(zero_point))
+
+
+class DequantizeLinear(Linear):
+    names = ("DequantizeLinear",)
+
+    def infer(self, x: Tensor, scale: Tensor, zero_point: Tensor | None = None) -> Type:
+        self.check(x.shape, scale, zero_point)
+        if x.dtype.kind not in "iu" or x.dtype.itemsize > 4:
+            raise InputError(f"codes must be integers of 4 to 32 bits, but are {type_name(x.dtype)}")
+        if zero_point is not None and zero_point.dtype != x.dtype:
+            raise InputError(f"the zero point is {type_name(zero_point.dtype)}, but the codes are {type_name(x.dtype)}")
+        return scale.dtype if self.dtype is None else self.dtype, x.shape
+
+    def evaluate(self, x: Array, scale: Array, zero_point: "Array | None" = None) -> Array:
+        y: Array = x.astype(np.float64 if x.itemsize > 2 and zero_point is not None else FLOAT)
+        if zero_point is not None:
+            y -= self.spread(zero_point, x.shape)
+        y = y.astype(scale.dtype, copy=False)
+        y *= self.spread(scale, x.shape)
+        return y if self.dtype is None else y.astype(self.dtype, copy=False)
+
+
+class DynamicGrid(Operator):
+    """The scale and the zero point that DynamicQuantizeLinear finds."""
+
+    names: ClassVar[tuple[str, ...]] = ("weebill.DynamicGrid",)
+
+    def infer(self, x: Tensor) -> list[Type]:
+        if x.dtype != FLOAT:
+            raise InputError(f"the input must be float32, but is {type_name(x.dtype)}")
+        return [(FLOAT, ()), (UINT8, ())]
+
+    def evaluate(self, x: Array) -> list[Array]:
+        low, high = np.fmin.reduce(x, None, initial=0), np.fmax.reduce(x, None, initial=0)
+        scale = np.asarray((high - low) / np.float32(255) or 1, FLOAT)
+        return [scale, saturated(np.asarray(-low / scale), 0, UINT8)]
+
+    def plan(self, builder: Builder, x: Tensor) -> list[Tensor]:
+        grid = [builder.new(*kind) for kind in DynamicGrid.infer(self, x)]
+        x = without_gaps(builder, x) if x.size else known(np.zeros(1, FLOAT))
+        extents = builder.descriptor(kernels.Extents, x.size)
+        if extents.tasks > 2 and builder.threads > 1:
+            parts = builder.new(FLOAT, (extents.tasks, 2))
+            builder.step(extents, parts, x)
+            x = parts
+        builder.step(builder.descriptor(kernels.FitGrid, x.size), *grid, x)
+        return grid
+
+
+class DynamicQuantizeLinear(DynamicGrid):
+    names = ("DynamicQuantizeLinear",)
+    since = 11
+
+    def infer(self, x: Tensor) -> list[Type]:
+        return [(UINT8, x.shape), *super().infer(x)]
+
+    def evaluate(self, x: Array) -> list[Array]:
+        scale, zero_point = super().evaluate(x)
+        return [saturated(np.asarray(x / scale), zero_point.astype(FLOAT), UINT8), scale, zero_point]
+
+    def plan(self, builder: Builder, x: Tensor) -> list[Tensor]:
+        grid = super().plan(builder, x)
+        return [convert(builder, x, UINT8, *grid), *grid]

@@ -1,0 +1,142 @@
+"""A ModelFile to a Graph in the one form that everything later expects: see `Graph`."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from .. import ops
+from ..dtypes import type_name
+from ..errors import InputError, ModelError, UnsupportedError, blame, printable
+from ..graph import Graph, Node, ValueInfo
+from ..onnx.file import CURRENT, ModelFile
+from ..ops.attributes import check_types
+from .inline import Flattener
+from .types import declare_outputs
+
+_LISTED = 50
+
+
+def normalize(file: ModelFile, outputs: Sequence[str] | None = None, target: int = CURRENT) -> Graph:
+    """Return the part of the model that `outputs` need, with each operator in its form at opset `target`.
+
+    The target is 13 or later, and no older than the file.
+    The result shares the file's arrays: let go of the file, so that passes and packing can free them.
+    """
+    graph, problems = _normalize(file, outputs, target)
+    if problems:
+        more = f"; and {len(problems) - _LISTED:,} more" if len(problems) > _LISTED else ""
+        raise UnsupportedError(f"the model uses what Weebill does not support: {'; '.join(problems[:_LISTED])}{more}")
+    declare_outputs(graph)
+    return graph
+
+
+def unsupported(file: ModelFile, outputs: Sequence[str] | None = None) -> list[str]:
+    """Every operator, attribute and type that keeps the model from loading, each as a short printable phrase."""
+    return _normalize(file, outputs, CURRENT)[1]
+
+
+def _normalize(file: ModelFile, outputs: Sequence[str] | None, target: int) -> tuple[Graph, list[str]]:
+    flat = Flattener(file)
+    graph = flat.graph
+    if outputs is not None:
+        graph.outputs = _select(graph, outputs)
+    if not graph.outputs:
+        raise ModelError("the model has no outputs")
+    needed = _keep_needed(graph)
+    graph.constants = {name: value for name, value in graph.constants.items() if name in needed}
+    if outputs is not None:
+        graph.dropped = tuple([info.name for info in graph.inputs if info.name not in needed])
+        graph.inputs = [info for info in graph.inputs if info.name in needed]
+    problems: dict[str, None] = {}
+    for inner in list(graph.walk()):
+        inner.nodes = [new for node in inner.nodes for new in _upgrade(node, flat, target, problems)]
+    problems.update(dict.fromkeys(f"type {name}" for name in _opaque_types(graph)))
+    return graph, list(problems)
+
+
+def _select(graph: Graph, names: Sequence[str]) -> list[ValueInfo]:
+    if not isinstance(names, list | tuple) or not names or not all(isinstance(name, str) for name in names):
+        raise InputError(f"outputs must be a list of one or more names, got {printable(repr(names))}")
+    infos = {name: ValueInfo(name, None, None) for node in graph.nodes for name in node.outputs if name}
+    infos.update({name: ValueInfo(name, value.dtype, value.shape) for name, value in graph.constants.items()})
+    infos.update({info.name: info for info in graph.inputs + graph.outputs})
+    for name in names:
+        if name not in infos:
+            from difflib import get_close_matches
+
+            close = ", ".join(f'"{printable(other)}"' for other in get_close_matches(name, list(infos)[:10_000]))
+            raise InputError(f'the model has no tensor "{printable(name)}"' + (close and f"; it has {close}"))
+    return [infos[name] for name in dict.fromkeys(names)]
+
+
+def _keep_needed(graph: Graph) -> set[str]:
+    """Drop the nodes that no output needs, sort the rest, and return what they take from outside."""
+    producers = {name: node for node in graph.nodes for name in node.outputs}
+    reads: dict[Node, list[str]] = {}
+    outside = set()
+    wanted = [info.name for info in graph.outputs]
+    while wanted:
+        name = wanted.pop()
+        node = producers.get(name)
+        if node is None:
+            outside.add(name)
+        elif node not in reads:
+            reads[node] = [name for name in node.inputs if name]
+            for inner in node.subgraphs():
+                reads[node] += _keep_needed(inner)
+            wanted += reads[node]
+
+    # Depth first from each node in turn, so that a graph in a good order keeps it.
+    done: dict[Node, None] = {}
+    for first in graph.nodes:
+        if first in reads and first not in done:
+            path = {first: iter(reads[first])}
+            while path:
+                node, rest = next(reversed(path.items()))
+                for name in rest:
+                    earlier = producers.get(name)
+                    if earlier is not None and earlier not in done:
+                        if earlier in path:
+                            raise ModelError(f"the graph has a cycle through {earlier}")
+                        path[earlier] = iter(reads[earlier])
+                        break
+                else:
+                    done[path.popitem()[0]] = None
+    graph.nodes = list(done)
+    return outside
+
+
+def _upgrade(node: Node, flat: Flattener, target: int, problems: dict[str, None]) -> list[Node]:
+    """Return the node in its current form, checked, so that passes can trust its attributes and its inputs' count."""
+    op = node.op
+    kind = None if op.startswith("weebill.") else ops.CUSTOM.get(op) or ops.find(op)
+    if kind is None:
+        problems[printable(op)] = None
+        return [node]
+    domain = op.rpartition(".")[0]
+    opset = flat.opsets[node].get(domain, 1 if domain else None)
+    if opset is None:
+        raise ModelError(f"{node}: the model does not say which opset it follows")
+    if opset < kind.since:
+        problems[f"{op} at opset {opset} (it needs {kind.since} or later)"] = None
+        return [node]
+    try:
+        if node.attrs and op not in ops.CUSTOM:
+            check_types(node.attrs, kind.attributes)
+        nodes = kind.upgrade(node, opset, target, flat)
+        for new in nodes:
+            (ops.find(new.op) or kind)(new)
+    except UnsupportedError as error:
+        problems[f"{op} ({error})"] = None
+        return [node]
+    except Exception as error:
+        raise blame(node, error, ModelError) from error
+    return nodes
+
+
+def _opaque_types(graph: Graph) -> Iterator[str]:
+    dtypes = [value.dtype for value in graph.constants.values()]
+    for inner in graph.walk():
+        dtypes += [info.dtype for info in inner.inputs + inner.outputs if info.dtype is not None]
+        dtypes += [value.dtype for node in inner.nodes for value in node.attrs.values() if type(value) is np.ndarray]
+    return (type_name(dtype) for dtype in dtypes if dtype.kind == "V")

@@ -1,0 +1,176 @@
+"""One namespace for a whole model: functions are inlined, names made unique, and constants moved to the top."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import limits
+from ..errors import ModelError, UnsupportedError, printable
+from ..graph import SMALL_ARRAY_BYTES, Array, Graph, Node
+from ..onnx.file import Function, ModelFile, Reference
+from ..system.memory import require
+
+_NODE_BYTES = 2500
+"""Of Python objects, from here to the first plan."""
+_LITERALS = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
+
+
+class _Scope:
+    """The new names of what a graph or one call of a function defines, and the context in which its nodes are read."""
+
+    def __init__(self, outer: "_Scope | None", depth: int, opsets: dict[str, int], attrs: dict[str, Any]) -> None:
+        if depth > limits.NESTING:
+            raise UnsupportedError(f"subgraphs or function calls are nested more than {limits.NESTING} deep")
+        self.names = {"": ""}
+        self.outer = outer
+        self.depth = depth
+        self.opsets = opsets
+        self.attrs = attrs
+
+    def find(self, name: str, reader: object) -> str:
+        if name in self.names:
+            return self.names[name]
+        if self.outer is None:
+            raise ModelError(f'{reader} needs "{printable(name)}", which nothing defines')
+        return self.outer.find(name, reader)
+
+
+class Flattener:
+    """Copies a file's graph, leaving the file as it is. The outermost graph keeps its names."""
+
+    def __init__(self, file: ModelFile) -> None:
+        self.opsets: dict[Node, dict[str, int]] = {}
+        """The opsets in force at each node of the copy."""
+        self._functions = file.functions
+        self._constants: dict[str, Array] = {}
+        self._first_names: dict[int, str] = {}
+        self._twins: dict[str, str] = {}
+        """For a small constant, an earlier one that nodes read in its place."""
+        self._used: set[str] = set()
+        self._count = self._nodes = self._fields = 0
+        self.graph = self._graph(file.graph, _Scope(None, 0, file.opsets, {}))
+        self.graph.constants = self._constants
+        self.graph.metadata = dict(file.graph.metadata)
+
+    def name(self, hint: str = "t") -> str:
+        name = hint
+        while name in self._used:
+            self._count += 1
+            name = f"{hint[:100]}~{self._count}"
+        self._used.add(name)
+        return name
+
+    def constant(self, value: Array) -> str:
+        name = self.name("c")
+        self.graph.constants[name] = np.asarray(value, order="C")
+        return name
+
+    def _define(self, scope: _Scope, names: list[str]) -> None:
+        for name in names:
+            if name:
+                if name in scope.names:
+                    raise ModelError(f'"{printable(name)}" is defined twice')
+                scope.names[name] = self.name(name)
+
+    def _charge(self, graph: Graph) -> None:
+        """Count a graph before copying it: functions that call one another can expand without bound."""
+        self._nodes += len(graph.nodes)
+        self._fields += len(graph.inputs) + len(graph.outputs) + len(graph.constants)
+        self._fields += sum([len(node.inputs) + len(node.outputs) + len(node.attrs) for node in graph.nodes])
+        if self._nodes > limits.NODES or self._fields > limits.FIELDS:
+            raise UnsupportedError(f"the model has more than {limits.NODES:,} nodes or {limits.FIELDS:,} fields")
+        require(_NODE_BYTES * self._nodes, "the graph", _NODE_BYTES * len(graph.nodes))
+
+    def _graph(self, graph: Graph, scope: _Scope) -> Graph:
+        self._charge(graph)
+        inputs = [info for info in graph.inputs if info.name not in graph.constants]
+        if not all(info.name for info in [*inputs, *graph.outputs]) or "" in graph.constants:
+            raise ModelError("an input, an output or an initializer has no name")
+        made = [name for node in graph.nodes for name in node.outputs]
+        self._define(scope, [*[info.name for info in inputs], *graph.constants, *made])
+        nodes: list[Node] = []
+        for name, value in graph.constants.items():
+            self._hoist(scope.names[name], value, scope, nodes)
+        self._copy(graph.nodes, scope, nodes, "")
+        inputs = [info._replace(name=scope.names[info.name]) for info in inputs]
+        return Graph(nodes, inputs, [info._replace(name=scope.find(info.name, "an output")) for info in graph.outputs])
+
+    def _hoist(self, name: str, value: Array, scope: _Scope, into: list[Node]) -> None:
+        """Add a constant. All calls of a function share its constants, so that they are converted and packed once."""
+        first = self._first_names.setdefault(id(value), name)
+        if first is name:
+            self._constants[name] = value
+        elif value.nbytes <= SMALL_ARRAY_BYTES:
+            self._constants[name], self._twins[name] = value, first
+        else:
+            self._alias(first, name, scope, into)
+
+    def _alias(self, old: str, new: str, scope: _Scope, into: list[Node]) -> None:
+        into.append(Node("Identity", [old], [new]))
+        self.opsets[into[-1]] = scope.opsets if "" in scope.opsets else {"": 1}
+
+    def _copy(self, nodes: list[Node], scope: _Scope, into: list[Node], prefix: str) -> None:
+        names, twins = scope.names, self._twins
+        for node in nodes:
+            outputs = [names[name] for name in node.outputs]
+            attrs = self._attributes(node, scope) if node.attrs else {}
+            if node.op == "Constant":
+                value = _constant_value(node, attrs)
+                self._hoist(outputs[0] or self.name(), value, scope, into)
+                continue
+            inputs = [names[name] if name in names else scope.find(name, node) for name in node.inputs]
+            inputs = [twins.get(name, name) for name in inputs]
+            copy = Node(node.op, inputs, outputs, attrs, prefix + node.name)
+            if node.op in self._functions:
+                self._inline(copy, self._functions[node.op], scope, into)
+            else:
+                while inputs and not inputs[-1]:
+                    inputs.pop()
+                while outputs and not outputs[-1]:
+                    outputs.pop()
+                self.opsets[copy] = scope.opsets
+                into.append(copy)
+
+    def _attributes(self, node: Node, scope: _Scope) -> dict[str, Any]:
+        attrs = {}
+        for name, value in node.attrs.items():
+            if type(value) is Reference:
+                value = scope.attrs.get(value.name)
+                if isinstance(value, Graph):
+                    raise UnsupportedError(f"{node}: a graph as the attribute of a function is not supported")
+            elif type(value) is Graph:
+                value = self._graph(value, _Scope(scope, scope.depth + 1, scope.opsets, scope.attrs))
+            if type(value) is tuple:
+                self._fields += len(value)
+            if value is not None:
+                attrs[name] = value
+        return attrs
+
+    def _inline(self, call: Node, function: Function, caller: _Scope, into: list[Node]) -> None:
+        body = function.body
+        self._charge(body)
+        if len(call.inputs) > len(body.inputs) or len(call.outputs) > len(body.outputs):
+            raise ModelError(f"{call}: it has more inputs or outputs than its function")
+        self._fields += len(function.attributes) + len(function.opsets) + len(caller.opsets)
+        scope = _Scope(None, caller.depth + 1, caller.opsets | function.opsets, function.attributes | call.attrs)
+        given = iter(call.inputs)
+        scope.names.update({info.name: next(given, "") for info in body.inputs if info.name})
+        self._define(scope, [name for node in body.nodes for name in node.outputs])
+        self._copy(body.nodes, scope, into, f"{call.name[-200:]}/")
+        for info, name in zip(body.outputs, call.outputs, strict=False):
+            if name:
+                self._alias(scope.find(info.name, call), name, scope, into)
+
+
+def _constant_value(node: Node, attrs: dict[str, Any]) -> Array:
+    if len(attrs) != 1 or len(node.outputs) != 1 or node.inputs:
+        raise ModelError(f"{node}: expected one attribute, one output and no input")
+    ((kind, value),) = attrs.items()
+    if kind in ("value", "sparse_value") and isinstance(value, np.ndarray):
+        return value
+    if kind not in _LITERALS:
+        raise UnsupportedError(f'{node}: attribute "{printable(kind)}" is not supported')
+    try:
+        return np.array(value, _LITERALS[kind])
+    except (TypeError, ValueError, OverflowError):
+        raise ModelError(f'{node}: attribute "{kind}" has the wrong type') from None

@@ -1,0 +1,24 @@
+"""The passes for quantized models. Their code is imported only when a model needs it."""
+
+from ..rewrite import Rewriter
+
+DEQUANTIZING = ("DequantizeLinear", "weebill.DequantizeBits")
+
+
+def dequantize_weights(graph: Rewriter) -> None:
+    if graph.has(*DEQUANTIZING):
+        from . import weights
+
+        weights.dequantize_weights(graph)
+
+
+def fuse_quantized(graph: Rewriter) -> None:
+    if graph.has("DequantizeLinear", "DynamicQuantizeLinear"):
+        from . import integer_layers, requantize
+
+        requantize.dequantize_early(graph)
+        requantize.drop_repeated_grids(graph)
+        integer_layers.fuse_dynamic_layers(graph)
+        integer_layers.fuse_static_layers(graph)
+        dequantize_weights(graph)
+        requantize.fuse_requantizations(graph)

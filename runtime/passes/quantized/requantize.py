@@ -1,0 +1,102 @@
+"""Keeps quantized activations in float, so that codes need not be stored.
+
+A QuantizeLinear and its DequantizeLinear become one weebill.Requantize. Whatever follows that depends on the code
+alone, such as an activation with a grid after each of its operators, becomes a table of 256 floats in that node.
+"""
+
+import numpy as np
+
+from ... import ops
+from ...errors import blame
+from ...graph import Array, Node
+from ...ops.activation import Unary
+from ...steps.tensor import FLOAT, known
+from ..rewrite import Rewriter
+from .grids import Grid, grid_of, grid_of_node, keeps_values, origin
+
+_ELEMENTWISE = ("QuantizeLinear", "DequantizeLinear", "Add", "Sub", "Mul", "Div", "Min", "Max")
+
+
+def dequantize_early(graph: Rewriter) -> None:
+    """Nodes that only move or pool codes between their making and their use do so with floats."""
+    for node in graph.nodes("DequantizeLinear"):
+        if grid_of_node(graph, node) is None or origin(graph, node.inputs[0], "QuantizeLinear") is None:
+            continue
+        while (mover := graph.sole_producer(node.inputs[0])) is not None and keeps_values(mover):
+            early = Node(node.op, [mover.inputs[0], *node.inputs[1:]], [graph.name(mover.inputs[0])], {}, node.name)
+            moved = Node(mover.op, early.outputs + mover.inputs[1:], node.outputs, mover.attrs, mover.name)
+            graph.replace(node, early, moved)
+            node = early
+
+
+def drop_repeated_grids(graph: Rewriter) -> None:
+    """Quantizing what lies on the same grid already changes nothing."""
+    for node in graph.nodes("DequantizeLinear"):
+        source = graph.producer(node.inputs[0], "QuantizeLinear")
+        grid = grid_of_node(graph, source)
+        if source and grid and grid == grid_of_node(graph, node) == grid_of(graph, source.inputs[0]):
+            graph.bypass(node, source.inputs[0])
+
+
+def functions_of_codes(graph: Rewriter) -> dict[Node, Node]:
+    """Each node whose elements depend only on the 8-bit codes of one QuantizeLinear, in order, with that node."""
+    roots: dict[Node, Node] = {}
+    for node in graph.nodes():
+        if len(node.outputs) != 1 or node.attrs.get("block_size"):
+            continue
+        if node.op not in _ELEMENTWISE and not issubclass(ops.find(node.op) or object, Unary):
+            continue
+        makers = [graph.producer(name) for name in node.inputs if name and graph.scalar(name, 8) is None]
+        sources = {maker and roots.get(maker) for maker in makers}
+        root = sources.pop() if len(sources) == 1 else None
+        first_only = len(makers) == 1 and node.inputs[0] not in graph.constants
+        if root and graph.home(root) is graph.home(node) and (first_only or node.op in _ELEMENTWISE[2:]):
+            roots[node] = root
+        elif node.op == "QuantizeLinear" and (grid := grid_of_node(graph, node)) and grid.is_8bit:
+            roots[node] = node
+    return roots
+
+
+def fuse_requantizations(graph: Rewriter) -> None:
+    roots = functions_of_codes(graph)
+    tables: dict[str, Array] = {}
+    ranks: dict[str, int] = {}
+    grids: dict[Node, Grid] = {}
+    for node, root in roots.items():
+        name = node.outputs[0]
+        if node is root and (grid := grid_of_node(graph, node)):
+            grids[node], ranks[name] = grid, 0
+            tables[name] = np.arange(grid.low + grid.zero, grid.high + grid.zero + 1).astype(grid.dtype)
+        else:
+            tables[name] = _evaluate(graph, node, tables)
+            broadcast = node.inputs if node.op in _ELEMENTWISE[2:] else node.inputs[:1]
+            ranks[name] = max(ranks[x] if x in ranks else graph.constants[x].ndim for x in broadcast)
+    # From the last node back, so that those inside a table are gone before their turn.
+    for node, root in reversed(roots.items()):
+        name = node.outputs[0]
+        if tables[name].dtype == FLOAT and graph.producer(name) is node:
+            scale, low, high, *_ = grids[root]
+            plain = np.array_equal(tables[name], np.arange(low, high + 1, dtype=FLOAT) * np.float32(scale))
+            inputs = root.inputs[:1] if plain else [root.inputs[0], graph.constant(tables[name], "table")]
+            attrs = {"grid": (scale, low, high), "rank": ranks[name]}
+            graph.replace(node, Node("weebill.Requantize", inputs, node.outputs, attrs, node.name))
+    # What is left has codes of 4 or 16 bits.
+    for node in graph.nodes("DequantizeLinear"):
+        source = graph.producer(node.inputs[0], "QuantizeLinear")
+        if source and (grid := grid_of_node(graph, source)) and grid == grid_of_node(graph, node):
+            graph.replace(
+                node, Node("weebill.Requantize", source.inputs[:1], node.outputs, {"grid": grid[:3]}, node.name)
+            )
+
+
+def _evaluate(graph: Rewriter, node: Node, tables: dict[str, Array]) -> Array:
+    inputs = [
+        tables[name] if name in tables else graph.constants[name].reshape(()) if name else None for name in node.inputs
+    ]
+    operator = ops.create(node)
+    try:
+        operator.infer(*[None if value is None else known(value) for value in inputs])
+        with np.errstate(all="ignore"):
+            return np.asarray(operator.evaluate(*inputs))
+    except Exception as error:
+        raise blame(node, error) from error

@@ -1,0 +1,159 @@
+"""The numbers of a quantized layer: its input's multipliers, and its weights' scales and codes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..dtypes import INT4
+from ..graph import Array
+from .calibration import Statistics
+from .layers import Layer, Weights
+
+HEADROOM = 1.25
+"""An input's range, over the widest that calibration saw."""
+QUIET = 0.5
+"""No channel gets a narrower range than this quantile of the layer's: one that slept in calibration may wake."""
+INT4_BLOCK = 32
+_TINY = np.finfo(np.float32).tiny
+
+
+class InputCode(NamedTuple):
+    """An input becomes `round(x * multipliers[channel]) + zero_point`, saturated to uint8."""
+
+    multipliers: Array
+    zero_point: int
+
+
+class WeightCode(NamedTuple):
+    """Weights are `codes * scale`. `scale` has one entry an output channel, or one a block of int4 codes."""
+
+    codes: Array
+    scale: Array
+
+
+def input_code(statistics: Statistics, equalise: bool = True) -> InputCode:
+    """Equalise: a channel's range and its weights' meet halfway, so that neither side wastes most of its codes."""
+    layer = statistics.layer
+    low, high = statistics.low.astype(np.float64), statistics.high.astype(np.float64)
+    reach = np.maximum(high, -low)
+    if not reach.max() > 1e-30:
+        return InputCode(np.full(layer.channels, 16, np.float32), 128)
+    reach = np.maximum(reach, max(np.quantile(reach, QUIET), reach.max() * 1e-3))
+    relative = np.abs(layer.values) / np.maximum(layer.output_range(layer.values), _TINY)
+    weight = layer.to_blocks(relative).max(2).reshape(layer.channels, -1).max(1)
+    balance = np.sqrt(np.maximum(weight, 1e-3) / reach) if equalise else np.ones(layer.channels)
+    low, high = (low * balance).min(), (high * balance).max()
+    widen = max((reach * balance).max() / max(high, -low), 1) * HEADROOM
+    step = (high - low) * widen / 255
+    if not equalise:
+        step = 2 ** np.ceil(np.log2(step))  # The weights' codes are then the same for any range.
+    zero_point = int(np.ceil(-low * 255 / (high - low))) if -low < high else int(-low * 255 / (high - low))
+    return InputCode((balance / step).astype(np.float32), zero_point)
+
+
+def weight_code(
+    weights: Weights, bits: int, statistics: Statistics | None, multipliers: "Array | None" = None, paired: bool = False
+) -> WeightCode:
+    """Round weights whose input is first scaled by `multipliers`.
+
+    With `paired`, no two neighbours along the input sum to more than 128 either way. Runtimes that multiply uint8 by
+    int8 in 16-bit pairs then cannot saturate, as ONNX Runtime's matrix products otherwise do on x86 without VNNI.
+    Weebill takes its faster AVX2 tile for such weights.
+    """
+    values = weights.values
+    if multipliers is not None:
+        assert isinstance(weights, Layer)
+        values = weights.from_blocks(weights.to_blocks(values) / weights.by_input(multipliers))
+    if bits == 4:
+        scale, limits = _block_scales(values, weights.input_axis), (-8, 7)
+        steps = scale.take(np.arange(values.shape[weights.input_axis]) // INT4_BLOCK, weights.input_axis)
+    else:
+        largest = weights.output_range(values)
+        if paired and values.shape[weights.input_axis] > 1:
+            largest = np.maximum(largest, weights.output_range(np.add(*_pairs(values, weights.input_axis))))
+        steps, limits = _usable(largest / np.float32(127)), (-127, 127)
+        scale = steps.reshape(-1)
+    if isinstance(weights, Layer) and (moments := _moments(weights, statistics, multipliers)) is not None:
+        codes = weights.from_blocks(_compensated(weights.to_blocks(values), weights.to_blocks(steps), moments, limits))
+    else:
+        codes = np.clip(np.rint(values / steps), *limits)
+    if paired:
+        first, second = _pairs(codes, weights.input_axis)
+        excess = first + second - np.clip(first + second, -128, 128)
+        first -= excess // 2
+        second -= excess - excess // 2
+    return WeightCode(codes.astype(np.int8, order="C").view(INT4 if bits == 4 else np.int8), scale)
+
+
+def _pairs(values: Array, axis: int) -> tuple[Array, Array]:
+    """Views of the even entries of weights along `axis`, and of the odd ones after them."""
+    end = values.shape[axis] // 2 * 2
+    return (values[:, 0:end:2], values[:, 1:end:2]) if axis else (values[0:end:2], values[1:end:2])
+
+
+def _usable(scale: Array) -> Array:
+    """A channel of zeros, or so near that its scale would be subnormal, gets the scale 1."""
+    return np.where(scale >= _TINY, scale, 1).astype(np.float32)
+
+
+def _block_scales(values: Array, axis: int) -> Array:
+    """For each block, the scale with the least error, of a few that clip more and more."""
+    starts = np.arange(0, values.shape[axis], INT4_BLOCK)
+    owners = np.arange(values.shape[axis]) // INT4_BLOCK
+    widest = np.maximum(np.maximum.reduceat(values, starts, axis) / 7, np.minimum.reduceat(values, starts, axis) / -8)
+    best, least = _usable(widest), np.full(widest.shape, np.inf)
+    for share in (1, 0.94, 0.88, 0.82):
+        scale = _usable(widest * share)
+        exact = values / scale.take(owners, axis)
+        error = np.add.reduceat(np.square(exact - np.clip(np.rint(exact), -8, 7)), starts, axis) * share**2
+        best, least = np.where(error < least, scale, best), np.minimum(error, least)
+    return best
+
+
+def _moments(layer: Layer, statistics: Statistics | None, multipliers: "Array | None") -> "Array | None":
+    """How the rows that each block multiplies are correlated, with the doubt that their number leaves."""
+    size = layer.block_size
+    if statistics is None:
+        if layer.is_matrix:
+            return None
+        # The input of a convolution is mostly smooth, and often positive.
+        channel = np.arange(size) // layer.taps
+        return np.asarray(np.eye(size) + 0.5 + 2.0 * (channel[:, None] == channel))[None]
+    moments = statistics.moments.astype(np.float64)
+    if multipliers is not None:
+        factors = layer.by_input(multipliers).astype(np.float64)
+        moments *= factors * factors.transpose(0, 2, 1)
+    diagonal = np.einsum("bii->bi", moments)
+    doubt = 0.01 + 0.1 * size / statistics.rows
+    diagonal += doubt * (diagonal + 0.1 * diagonal.mean(1, keepdims=True))
+    diagonal[diagonal == 0] = 1
+    return moments
+
+
+def _compensated(values: Array, steps: Array, moments: Array, limits: tuple[int, int]) -> Array:
+    """Round one input's weights at a time, the strongest first, and let the later ones make up for its error.
+
+    With `moments = L L'`, the squared error of the layer's output is the sum over i of `(L[i:, i] . error[i:]) ** 2`.
+    Going from the last i to the first, each code makes its own term as small as it can be.
+    """
+    order = np.argsort(np.einsum("bii->bi", moments), axis=1, kind="stable")[:, :, None]
+    moments = np.take_along_axis(np.take_along_axis(moments, order, 1), order.transpose(0, 2, 1), 2)
+    upper = _cholesky(moments)
+    feedback = np.ascontiguousarray(upper / np.einsum("bii->bi", upper)[:, :, None], np.float32)
+    errors, steps = np.take_along_axis(values, order, 1), np.take_along_axis(steps, order, 1)
+    codes = np.empty_like(errors)
+    for i in reversed(range(values.shape[1])):
+        # Row i still holds the weights, and the rows after it their errors.
+        wanted = np.einsum("bi,bio->bo", feedback[:, i, i:], errors[:, i:])
+        codes[:, i] = np.clip(np.rint(wanted / steps[:, i]), *limits)
+        errors[:, i] -= codes[:, i] * steps[:, i]
+    return np.take_along_axis(codes, np.argsort(order, axis=1), 1)
+
+
+def _cholesky(moments: Array) -> Array:
+    """L', row by row. Like the loop above it avoids BLAS, whose threads take seconds over this on a busy machine."""
+    upper = np.zeros_like(moments)
+    for i in range(moments.shape[1]):
+        row = moments[:, i, i:] - np.einsum("bk,bkj->bj", upper[:, :i, i], upper[:, :i, i:])
+        upper[:, i, i:] = row / np.sqrt(row[:, :1])
+    return upper

@@ -1,0 +1,106 @@
+"""What operators use to turn themselves into steps."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any, TypeVar
+
+from .._kernels.copy import Copy
+from .._kernels.planning import LARGE_TENSOR, Steps
+from .._kernels.stream import Isa
+from ..cache import Cache, Key
+from ..errors import show_shape
+from ..graph import Array, DType, Shape
+from ..system.memory import require
+from .budget import Budget
+from .numpy_step import NumpyStep
+from .tensor import Tensor, known
+from .weights import Layout, Weights
+
+K = TypeVar("K")
+
+NUMPY_CALL_COST = 5e3
+
+
+class Builder(Steps):
+    """Collects the steps of one plan. `new`, `step` and `stored` are in pyx/planning/steps.pxi."""
+
+    def __init__(self, isa: Isa, threads: int, cache: Cache, budget: Budget) -> None:
+        super().__init__()
+        self.isa = isa
+        self.threads = threads
+        self.descriptors: dict[Key, Any] = {}
+        """Those that the steps use. They enter the cache with the finished plan."""
+        self._cache = cache
+        self._budget = budget
+
+    def descriptor(self, kind: Callable[..., K], *geometry: Any) -> K:
+        """Return `kind(isa, *geometry)`, from the cache if it is there. The geometry is the key, so it is hashable."""
+        key = (kind, geometry)
+        descriptor: K | None = self.descriptors.get(key)
+        if descriptor is not None:
+            self._cache.descriptor_hits += 1
+        else:
+            descriptor = self.descriptors[key] = self._cache.descriptor(key) or kind(self.isa, *geometry)
+        return descriptor
+
+    def numpy(
+        self,
+        function: Callable[..., "Array | list[Array]"],
+        inputs: Sequence[Tensor | None],
+        outputs: list[Tensor],
+        cost: float = 0.0,
+    ) -> None:
+        """Add a step that takes the GIL, calls `function` on the inputs, and copies its results to the outputs.
+
+        `cost` is as in `Operator.cost`.
+        """
+        inputs = [None if x is None else self.stored(x) for x in inputs]
+        if any(y.size for y in outputs):
+            for x in filter(None, inputs):
+                cost += x.size
+                # A broadcast takes no memory, so nothing else would bound the time that NumPy spends on it.
+                if x.size > LARGE_TENSOR and 0 in x.strides:
+                    self.check_size(x.dtype, x.shape)
+            cost += NUMPY_CALL_COST + sum([y.size for y in outputs])
+            self.step(NumpyStep(function, inputs, outputs, self.node, cost), *outputs, *inputs)
+
+    def dense(self, tensor: Tensor, order: Sequence[int] | None = None) -> Tensor:
+        """Return the tensor without gaps, in C order or in `order`, copying it only if it is not."""
+        if tensor.pending is None:
+            tensor = self.stored(tensor)
+            if tensor.is_dense(order):
+                return tensor
+        result = self.new(tensor.dtype, tensor.shape, order)
+        self.write(tensor, result)
+        return result
+
+    def write(self, source: Tensor, destination: Tensor) -> None:
+        """Make `destination`, of the same type and shape, hold `source`. Pending work goes straight there."""
+        if source.pending is not None:
+            source = source.pending.emit(self, source, destination)
+            if source is destination:
+                return
+        source = self.stored(source)
+        if 0 not in source.shape:
+            copy = self.descriptor(Copy, source.dtype.itemsize, source.shape, destination.strides, source.strides)
+            self.step(copy, destination, source)
+
+    def packed(self, tensor: Tensor, layout: Layout) -> Tensor:
+        """Return weights in a kernel's layout: packed once if they are constant, else by a step of the plan."""
+        weights = tensor.weights
+        if weights is None and tensor.value is not None:
+            weights = Weights(tensor.value)
+        if weights is not None and (array := weights.find(layout)) is not None:
+            return known(array, shared=True)
+        if weights is not None:
+            array = weights.pack(layout)
+            if weights is tensor.weights:
+                self._budget.forget(array.nbytes)
+            return known(array, shared=weights is tensor.weights)
+        result = self.new(*layout.packed_type(tensor.shape))
+        self.numpy(lambda source: Weights(source).pack(layout), [tensor], [result])
+        return result
+
+    @staticmethod
+    def check_size(dtype: DType, shape: Shape) -> None:
+        require(prod(shape) * dtype.itemsize, f"a tensor of shape {show_shape(shape)}", 0)

@@ -1,0 +1,81 @@
+"""What the system says about this process: its cgroups, and the memory that it can still get."""
+
+import os
+import sys
+from collections.abc import Iterator
+
+from ..errors import MemoryLimitError
+
+SPARE_BYTES = 16 << 20
+"""Left to the interpreter, and to what is allocated between two looks at the system."""
+
+_credit = SPARE_BYTES
+"""What may be allocated before the next look."""
+
+
+def require(nbytes: int, what: str, taken: int) -> None:
+    """Raise unless the system has `nbytes` left. `taken` is what the caller has allocated, or is about to.
+
+    Linux grants more than it has, and kills the process that then uses it, so a failed allocation comes too late.
+    """
+    global _credit
+    if max(nbytes, taken) > _credit:
+        left = max(0, available_bytes() - SPARE_BYTES)
+        if nbytes > left:
+            raise MemoryLimitError(f"it needs {nbytes} bytes for {what}, but the system has only {left} left")
+        _credit = max(left // 8, SPARE_BYTES // 4)
+    _credit -= taken
+
+
+def available_bytes(root: str = "") -> int:
+    """The least of the machine's available memory and the room in each cgroup, by /sys and /proc under `root`."""
+    machine = _table(f"{root}/proc/meminfo")
+    if "MemAvailable:" in machine:
+        least = 1024 * (machine["MemAvailable:"] + machine.get("SwapFree:", 0))
+    else:
+        least = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for folder, unified in cgroups("memory", root):
+        names = ("max", "current", "") if unified else ("limit_in_bytes", "usage_in_bytes", "total_")
+        limit = number(read(f"{folder}/memory.{names[0]}"))
+        if 0 < limit < 1 << 60:
+            # Cached files count as used, but give way.
+            kinds = _table(f"{folder}/memory.stat")
+            cached = kinds.get(f"{names[2]}active_file", 0) + kinds.get(f"{names[2]}inactive_file", 0)
+            least = min(least, limit - number(read(f"{folder}/memory.{names[1]}")) + cached)
+    return min(least, sys.maxsize // 2, 1 << 46)
+
+
+def cgroups(controller: str, root: str = "") -> Iterator[tuple[str, bool]]:
+    """The folder of the process's cgroup and of each one above it, and whether that is of version 2.
+
+    A container may see its own cgroup at the top, under a path that does not exist. Going up finds that too.
+    """
+    for line in read(f"{root}/proc/self/cgroup").splitlines() or ["0::/", f"1:{controller}:/"]:
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if controllers and controller not in controllers.split(","):
+            continue
+        names = path.rstrip("/").split("/")
+        for group in ["/".join(names[: depth + 1]) for depth in range(len(names))]:
+            for mount in {f"/{controller}", f"/{controllers}"} if controllers else [""]:
+                yield f"{root}/sys/fs/cgroup{mount}{group}", not controllers
+
+
+def read(path: str) -> str:
+    """A file's text, or "" if it cannot be read."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.read()).strip()
+    except OSError:
+        return ""
+
+
+def number(text: str, base: int = 10) -> int:
+    """A positive number, or 0 for anything else."""
+    try:
+        return max(0, int(text, base))
+    except ValueError:
+        return 0
+
+
+def _table(path: str) -> dict[str, int]:
+    return {words[0]: number(words[1]) for words in map(str.split, read(path).splitlines()) if len(words) > 1}

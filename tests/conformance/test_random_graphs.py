@@ -1,0 +1,81 @@
+"""Random graphs give the same results optimised, unoptimised and in ONNX Runtime.
+
+For a longer search: RANDOM_GRAPHS=1000:5000 tools/test tests/conformance/test_random_graphs.py
+"""
+
+import os
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+import weebill
+from tests.support import guarded, need
+from tools.fuzz.random_graphs import random_model, resized
+from tools.fuzz.unoptimised import run_unoptimised
+from weebill.onnx.writer import model_bytes
+
+SEEDS = range(*map(int, os.environ.get("RANDOM_GRAPHS", "0:300").split(":")))
+BATCH = 10
+TOLERANCE = 2e-4
+"""Of an output's largest value, or of 1, which is about the size of what it was computed from."""
+
+KERNELS = {"attention", "average pool", "deconvolution", "depthwise", "elementwise", "gather", "gemm", "gru", "lstm"}
+KERNELS |= {"matmul", "max pool", "reduce", "resample", "spread", "transpose", "winograd", "1-D winograd"}
+KERNELS |= {"concat", "normalize", "planar deconvolution", "softmax"}
+KERNELS |= {"fit grid", "int8 depthwise", "int8 gemm", "int8 matmul", "quantize", "requantize"}
+KERNELS |= {"int8 gemm", "int8 matmul", "requantize"}
+JOINED = [{"depthwise", "gemm"}, {"winograd", "gemm"}, {"gemm", "add"}, {"gemm", "multiply"}, {"gemm", "max pool"}]
+FUSED = {"weebill.Attention", "weebill.Conv", "weebill.HardGate", "weebill.Normalize", "Swish"}
+
+
+def unoptimised(source, file, feed):
+    return run_unoptimised(source, feed)
+
+
+def peer(source, file, feed):
+    ort = need("onnxruntime")
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    results = ort.InferenceSession(source, options).run(None, feed)
+    return dict(zip([info.name for info in file.graph.outputs], results, strict=True))
+
+
+@pytest.mark.parametrize("reference", [unoptimised, peer])
+@pytest.mark.parametrize("first", SEEDS[::BATCH])
+def test_results_agree(first, reference, monkeypatch):
+    isas = weebill.info()["isas"]
+    for seed in range(first, min(first + BATCH, SEEDS.stop)):
+        file, feed, steps = random_model(seed)
+        source = model_bytes(file)
+        wanted = reference(source, file, feed)
+        # The two references see different sets and thread counts; the best set has the largest share.
+        turn = seed + (reference is peer)
+        monkeypatch.setenv("WEEBILL_ISA", [*isas, isas[-1], isas[-1]][turn % (len(isas) + 2)])
+        model = weebill.load(source, threads=1 + turn % 3)
+        if turn % 2:
+            with suppress(weebill.InputError):
+                model.run(resized(feed, seed))
+        for name, got in model.run({name: guarded(x) for name, x in feed.items()}).items():
+            want, label = wanted[name], f"seed {seed}, {name}"
+            assert got.shape == want.shape, label
+            errors, allowed = np.abs(got - want), TOLERANCE * max(1, np.abs(want).max())
+            assert errors.max() <= allowed + steps.get(name, 0), label
+            assert (errors > allowed).sum() <= 2 + want.size // 100, label
+
+
+@pytest.mark.native
+def test_the_fast_paths_are_reached():
+    kernels, ops, nodes = set(), set(), set()
+    for seed in range(300):
+        file, feed, _ = random_model(seed)
+        model = weebill.load(model_bytes(file), threads=1)
+        steps = model._profile(feed)
+        kernels |= {frozenset(step.kernel.split("+")) for step in steps}
+        ops |= {frozenset(step.op.split("+")) for step in steps}
+        nodes |= {node.op for node in model._nodes}
+    assert not KERNELS - set().union(*kernels)
+    assert not [pair for pair in JOINED if not any(pair <= step for step in kernels)]
+    assert any({"Resize", "Conv"} <= step for step in ops)
+    assert not FUSED - nodes

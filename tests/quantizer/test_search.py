@@ -1,0 +1,99 @@
+"""Holding the error, and what the report says."""
+
+import numpy as np
+import pytest
+
+from tests.quantizer.models import draws, float_model, operators, relative_error, result
+from tests.support import node, normal
+from weebill import InputError, quantize_model
+from weebill.quantizer.measures import _squares
+from weebill.quantizer.report import LayerReport, Report, judged
+
+SHAPE = (64, 32)
+
+
+@pytest.fixture
+def model(rng):
+    """Five rotations. The third works on a signal that rides on a large offset, which is taken off after it."""
+    constants = {f"w{i}": np.linalg.qr(normal(rng, 32, 32))[0] for i in range(5)}
+    constants |= {"on": np.full(32, 300, np.float32), "off": np.full(32, 300, np.float32) @ constants["w2"]}
+    nodes = [node("MatMul", "x w0", "a"), node("MatMul", "a w1", "b"), node("Sum", "b on", "high")]
+    nodes += [node("MatMul", "high w2", "touchy"), node("Sub", "touchy off", "c")]
+    nodes += [node("MatMul", "c w3", "d"), node("MatMul", "d w4", "y")]
+    return float_model(nodes, SHAPE, constants)
+
+
+def test_the_sensitive_layer_alone_stays_float(model, rng, output):
+    report = quantize_model(model, draws(rng, SHAPE, 10), output, max_error=0.05)
+    assert report.float_layers == ("touchy",)
+    assert "touchy (MatMul)" in str(report)
+    assert operators(output)["QuantizeLinear"] == 4
+    x = normal(rng, *SHAPE)
+    assert report.error == pytest.approx(relative_error(result(output, x), result(model, x)), rel=0.2)
+    assert (report.size_before, report.size_after) == (len(model), output.stat().st_size)
+    assert min(report.seconds_before, report.seconds_after) > 0
+
+
+def test_a_tighter_error_leaves_more_in_float(model, rng, output):
+    samples = draws(rng, SHAPE, 10)
+    reports = [quantize_model(model, samples, output, max_error=limit) for limit in (10, 0.05, 0.02, 0)]
+    assert all(report.error <= report.max_error for report in reports)
+    counts = [len(report.float_layers) for report in reports]
+    assert counts == [0, 1, counts[2], 5]
+    assert 1 < counts[2] < 5
+    assert "DequantizeLinear" not in operators(output)
+    assert not reports[-1].worthwhile
+    assert "not worth it" in str(reports[-1])
+
+
+def test_four_bits_step_back_to_eight(model, rng, output):
+    report = quantize_model(model, draws(rng, SHAPE), output, weights_only=True, bits=4, max_error=0.13)
+    assert report.error <= 0.13
+    assert {"int4 weights", "int8 weights"} <= {layer.form for layer in report.layers}
+
+
+def test_the_error_comes_from_samples_that_did_not_calibrate(rng, output):
+    model = float_model([node("MatMul", "x w", "y")], SHAPE, {"w": normal(rng, 32, 8)})
+    small, large = normal(rng, *SHAPE), normal(rng, *SHAPE) * 50
+    assert quantize_model(model, [large, large], output, max_error=10).error < 0.03
+    assert quantize_model(model, [small, large], output, max_error=10).error > 0.5
+    assert "one sample served both" in str(quantize_model(model, [small], output))
+
+
+def test_a_model_that_draws_random_numbers_cannot_be_measured(rng, output):
+    nodes = [node("RandomNormalLike", "x", "noise"), node("Add", "x noise", "t"), node("MatMul", "t w", "y")]
+    model = float_model(nodes, SHAPE, {"w": normal(rng, 32, 8)})
+    with pytest.raises(InputError, match="two runs on one sample differ"):
+        quantize_model(model, draws(rng, SHAPE), output)
+
+
+@pytest.mark.parametrize(
+    ("found", "wanted", "squares"),
+    [
+        ([3.0, 5.0], [3.0, 4.0], (1, 25)),
+        ([3.0, -np.inf], [2.0, -np.inf], (1, 4)),
+        ([np.nan, 4.0], [3.0, 4.0], (np.inf, 25)),
+        ([3.0], [3.0, 4.0], (25, 25)),
+        ([7, 900, 2], [7, 8, 2], (1, 3)),
+    ],
+)
+def test_what_counts_as_error(found, wanted, squares):
+    assert _squares(np.array(found), np.array(wanted)) == squares
+
+
+@pytest.mark.parametrize(
+    ("size", "seconds", "weights_only", "verdict"),
+    [
+        (300, 0.6, False, None),
+        (300, 1.2, False, "no faster on this CPU, only smaller"),
+        (990, 1.0, False, "no faster on this CPU, and hardly smaller"),
+        (300, 1.0, True, None),
+        (990, 1.0, True, "hardly smaller"),
+    ],
+)
+def test_the_report_says_when_it_is_not_worth_it(size, seconds, weights_only, verdict):
+    layers = (LayerReport("a\x1b[2J", "Conv", "int8 weights", "as int8, it alone gave an error of 0.5"),)
+    report = judged(Report(1000, size, 1.0, seconds, 0.01, 0.02, layers), weights_only)
+    assert report.worthwhile == ("not worth it" not in str(report)) == (verdict is None)
+    assert (verdict or "") in str(report)
+    assert "\x1b" not in str(report)

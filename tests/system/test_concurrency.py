@@ -1,0 +1,288 @@
+"""Threads, fork, Ctrl-C and idle workers."""
+
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import weebill
+from tests.support import build, node, normal
+from tests.support.fetching import model_path
+from tests.support.processes import python
+from tools.models.catalog import DETECTOR
+
+pytestmark = pytest.mark.native
+linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+
+FORKED = '''
+        import signal, traceback, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        def forked(function):
+            """Call it in a child, and return a function that waits for that to succeed."""
+            if pid := os.fork():
+                return lambda: os.waitpid(pid, 0)[1] == 0 or sys.exit("the child failed")
+            signal.alarm(200)
+            try:
+                assert function()
+                os._exit(0)
+            except BaseException:
+                traceback.print_exc()
+                os._exit(1)
+'''
+
+
+@pytest.mark.parametrize("clones", [False, True])
+def test_many_threads_on_a_cold_model(rng, clones):
+    feeds = [{"x": normal(rng, 1, 3, 32 * height, 96)} for height in range(1, 7)]
+    wanted = [weebill.load(DETECTOR).run(feed)["text"] for feed in feeds]
+    model = weebill.load(DETECTOR, threads=2, cache_bytes=60_000)
+
+    def work(seed):
+        own = model.clone() if clones else model
+        for index in np.random.default_rng(seed).integers(7, size=30):
+            if index == 6:
+                own.trim()
+            else:
+                np.testing.assert_array_equal(own.run(feeds[index])["text"], wanted[index])
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(work, range(6)))
+
+
+def model_that_calls(name, function):
+    weebill.register_op(name, lambda x: (function(), x)[1], domain="test")
+    return weebill.load(build([node(f"test.{name}", "x", "y")], {"x": np.ones(1, np.float32)}, "y"))
+
+
+def test_clones_run_at_once_and_one_model_takes_turns():
+    barrier = threading.Barrier(2)
+    model = model_that_calls("Meet", lambda: barrier.wait(patience))
+    with ThreadPoolExecutor(2) as pool:
+        patience = 100
+        list(pool.map(lambda own: own.run({"x": [1]}), [model, model.clone()]))
+        patience = 0.2
+        with pytest.raises(weebill.InputError, match="BrokenBarrier"):
+            list(pool.map(lambda own: own.run({"x": [1]}), [model, model]))
+
+
+def test_a_call_from_inside_a_run_is_refused():
+    model = model_that_calls("Reenter", lambda: model.run({"x": [1]}))
+    with pytest.raises(weebill.InputError, match="inside its own run"):
+        model.run({"x": [1]})
+
+
+def test_both_sides_of_a_fork_run():
+    python(
+        FORKED
+        + """
+        model, feed = weebill.load(DETECTOR, threads=2), image(960, 960)
+        want = model.run(feed)
+        def runs():
+            return all(same(own.run(feed), want) for own in (model, weebill.load(DETECTOR, threads=3), model))
+        def child():
+            assert runs()
+            if sys.platform == "linux" and weebill.info()["openmp"]:
+                assert len(os.listdir("/proc/self/task")) > 1
+            wait = forked(runs)
+            return runs() and wait()
+        wait = forked(child)
+        assert runs() and wait()
+        """
+    )
+
+
+@pytest.mark.parametrize("cache_bytes", [0, 1 << 20], ids=["planning", "warm"])
+def test_a_fork_while_another_thread_is_running(cache_bytes):
+    python(
+        FORKED
+        + """
+        model, feed = weebill.load(DETECTOR, threads=2, cache_bytes=int(sys.argv[1])), image(640, 640)
+        want, stop, results = model.run(feed), False, []
+        def work():
+            while not stop:
+                results.append(same(model.run(feed), want))
+        other = threading.Thread(target=work, daemon=True)
+        other.start()
+        for _ in range(4):
+            while not model._running:
+                time.sleep(0.001)
+            forked(lambda: same(model.run(feed), want))()
+        stop = True
+        other.join()
+        assert results and all(results)
+        """,
+        cache_bytes,
+    )
+
+
+@linux
+def test_a_fork_after_another_library_has_used_openmp():
+    """Weebill is first imported in the child, so it has not seen the fork."""
+    python(
+        "import ctypes, os, sys"
+        + FORKED.replace("\n        ", "\n")
+        + f"""
+try:
+    gomp, body = ctypes.CDLL("libgomp.so.1"), ctypes.CDLL(None).getpid
+except OSError:
+    sys.exit()
+gomp.GOMP_parallel(body, None, 2, 0)
+def child():
+    import numpy, weebill
+    return weebill.load({str(DETECTOR)!r}, threads=2).run({{"x": numpy.ones((1, 3, 960, 960))}})
+forked(child)()
+""",
+        prelude="",
+    )
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_process_pools(method):
+    python(
+        """
+        import multiprocessing, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        model, feeds = weebill.load(DETECTOR, threads=2), [image(960, 960), image(64, 96)]
+        wanted = [model.run(feed) for feed in feeds]
+        with multiprocessing.get_context(sys.argv[1]).Pool(1) as pool:
+            assert all(map(same, pool.map(model.run, feeds), wanted))
+        """,
+        method,
+    )
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("work", ["many steps", "one step", "a loop"])
+def test_ctrl_c_stops_a_long_run(work, threads):
+    """Each would take many seconds. The signal comes after 0.2 s of CPU time, which a busy machine cannot distort."""
+    python(
+        """
+        import signal
+        from tests.support import build, graph, node
+        x = np.ones((2, 2), np.float32)
+        if sys.argv[1] == "many steps":
+            size, nodes = 1000, [node("MatMul", [f"x{i}", "x0"], f"x{i + 1}") for i in range(2000)]
+        elif sys.argv[1] == "one step":
+            size, nodes = 6000, [node("MatMul", "x0 x0", "x1")]
+        else:
+            step = [node("MatMul", "a x0", "b")]
+            body = graph(step, {"i": (np.int64, ()), "on": (bool, ()), "a": x}, "on b")
+            size, nodes = 200, [node("Loop", ["trips", "", "x0"], "x1", body=body)]
+        model = weebill.load(build(nodes, {"x0": x}, nodes[-1].outputs, {"trips": 300_000}), threads=int(sys.argv[2]))
+        signal.signal(signal.SIGPROF, signal.default_int_handler)
+        large = np.eye(size, dtype=np.float32)
+        for _ in range(2):  # the second time, it is certainly past planning
+            start = time.process_time()
+            signal.setitimer(signal.ITIMER_PROF, 0.2)
+            try:
+                model.run({"x0": large})
+                sys.exit("it ran to its end")
+            except KeyboardInterrupt:
+                assert time.process_time() - start < 1.5, time.process_time() - start
+        if sys.argv[1] != "a loop":
+            assert next(iter(model.run({"x0": np.eye(2)}).values())).tolist() == [[1, 0], [0, 1]]
+        """,
+        work,
+        threads,
+    )
+
+
+def test_a_model_works_after_ctrl_c_at_any_moment():
+    python("""
+        import signal
+        model, feeds = weebill.load(DETECTOR, cache_bytes=50_000), [image(32 * n, 64) for n in range(1, 6)]
+        wanted = [weebill.load(DETECTOR).run(feed) for feed in feeds]
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for turn, delay in enumerate(np.random.default_rng(0).uniform(1e-5, 3e-3, 300)):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                while True:
+                    for feed in feeds:
+                        model.run(feed)
+            except KeyboardInterrupt:
+                assert same(model.run(feeds[turn % 5]), wanted[turn % 5])
+    """)
+
+
+def uses_libgomp():
+    if sys.platform != "linux" or not os.path.exists("/proc/self/maps"):
+        return False
+    with open(weebill._kernels.stream.__file__, "rb") as file:
+        return b"libgomp" in file.read()
+
+
+gcc = pytest.mark.skipif(not uses_libgomp(), reason="the limits are for libgomp")
+
+
+def spin_of_an_empty_region():
+    """libgomp counts its spin in PAUSE instructions, whose length depends on the CPU."""
+    return float(
+        python("""
+            import ctypes
+            libgomp, libc, spins = ctypes.CDLL("libgomp.so.1"), ctypes.CDLL(None), []
+            for _ in range(3):
+                libgomp.GOMP_parallel(libc.getpid, None, 2, 0)
+                start = time.process_time()
+                time.sleep(0.1)
+                spins.append(time.process_time() - start)
+            print(min(spins))
+        """)
+    )
+
+
+@gcc
+def test_workers_go_to_sleep():
+    if (spin := spin_of_an_empty_region()) > 0.013:
+        pytest.skip(f"on this CPU libgomp alone spins for {spin * 1e3:.0f} ms: see docs/deployment.md")
+    python("""
+        model, feed = weebill.load(DETECTOR, threads=2), image(960, 960)
+        spins = []
+        for _ in range(3):
+            model.run(feed)
+            start = time.process_time()
+            time.sleep(0.25)
+            spins.append(time.process_time() - start)
+        assert len(os.listdir("/proc/self/task")) > 1
+        assert min(spins) < 0.015, spins
+        time.sleep(0.25)
+        start = time.process_time()
+        time.sleep(0.3)
+        assert time.process_time() - start < 0.001
+    """)
+
+
+@gcc
+def test_sparse_calls_of_a_small_model_cost_little():
+    python(
+        """
+        model, feed = weebill.load(sys.argv[1], threads=2), image(48, 192)
+        model.run(feed)
+        start = time.process_time()
+        for _ in range(6):
+            time.sleep(1 / 6)
+            model.run(feed)
+        assert time.process_time() - start < 0.05
+        assert len(os.listdir("/proc/self/task")) == 1
+        """,
+        model_path("cls"),
+    )
+
+
+@gcc
+def test_a_worker_without_a_core_of_its_own_does_not_slow_small_runs():
+    python("""
+        model, alone, feed = weebill.load(DETECTOR, threads=2), weebill.load(DETECTOR, threads=1), image(96, 96)
+        model.run(image(960, 960))
+        for thread in os.listdir("/proc/self/task"):
+            os.sched_setaffinity(int(thread), {min(os.sched_getaffinity(0))})
+        def seconds(model):
+            start = time.process_time()
+            for _ in range(1000):
+                model.run(feed)
+            return time.process_time() - start
+        times = seconds(alone), seconds(model)
+        assert times[1] < 4 * times[0], times
+    """)

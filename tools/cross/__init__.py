@@ -1,0 +1,1 @@
+"""Builds for other CPUs, and tests under emulation."""

@@ -1,0 +1,127 @@
+"""Builds for other CPUs and compilers, and runs the tests that need only NumPy and pytest, under QEMU where needed.
+
+The quick form runs the tests marked every_cpu on each emulated CPU, and three cases of each kernel test on a
+Cortex-A53 and a Cortex-A7. A kernel test is one that takes the fixture `isa`.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from ..models import catalog
+from . import builds
+from .builds import AARCH64, ROOT, WORK, X86_64, Build, SetupError
+
+PYTEST = ["pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"]
+MARKED = ("--scope=marked",)
+KERNELS = ("--scope=kernels",)
+BEST_KERNELS = (*KERNELS, "--best", "--cases=3")
+SAMPLE = (*KERNELS, "--best", "--cases=1")
+EVERYTHING = ("--scope=all",)
+# The dot product set differs from plain NEON in the integer tiles only.
+INTEGER_KERNELS = (*BEST_KERNELS, "-k", "every_cpu or int8 or integer or quantized")
+
+
+class Machine(NamedTuple):
+    """A build, a CPU to emulate or None, the instruction sets of that CPU, and the tests of each form."""
+
+    build: Build
+    cpu: str | None
+    isas: str | None
+    quick: Sequence[str] | None
+    full: Sequence[str]
+
+
+HOST = builds.HOST or X86_64
+BUILDS = {name: Build(name, architecture) for name, architecture in builds.ARCHITECTURES.items()}
+MACHINES = {
+    "a7": Machine(BUILDS["armv7"], "cortex-a7", "generic,neon", BEST_KERNELS, EVERYTHING),
+    "a53": Machine(BUILDS["aarch64"], "cortex-a53", "generic,neon", BEST_KERNELS, EVERYTHING),
+    "a76": Machine(BUILDS["aarch64"], "cortex-a76", "generic,neon,neondot", INTEGER_KERNELS, EVERYTHING),
+    "a9": Machine(BUILDS["armv7"], "cortex-a9", "generic,neon", MARKED, SAMPLE),
+    "a9-no-neon": Machine(BUILDS["armv7"], "cortex-a9,neon=off", "generic", MARKED, SAMPLE),
+    "ivybridge": Machine(BUILDS["x86_64"], "IvyBridge", "generic", MARKED, SAMPLE),
+    "old-numpy": Machine(BUILDS[HOST.name], None, None, None, EVERYTHING),
+    "no-openmp": Machine(Build("no-openmp", HOST, options=("-Dopenmp=disabled",)), None, None, None, KERNELS),
+    "clang": Machine(Build("clang", HOST, clang=True), None, None, None, KERNELS),
+    "clang-a76": Machine(Build("clang-aarch64", AARCH64, True), "cortex-a76", "generic,neon,neondot", None, SAMPLE),
+}
+
+
+@cache
+def make_site(build: Build, quick: bool) -> Path:
+    """A folder that holds a build of Weebill. With `quick`, this Python's own serves for its architecture."""
+    if quick and build == BUILDS[HOST.name]:
+        return builds.lend(["weebill"], build.folder / "installed")
+    return (build.quick if quick else build).unpack()
+
+
+def test(name: str, site: Path, arguments: Sequence[str], live: bool) -> bool:
+    """Run pytest on one machine, with Weebill from `site`. Unless `live`, its output shows only if it fails."""
+    machine, folder = MACHINES[name], WORK / "runs" / name
+    path = [site, builds.lend(PYTEST, folder / "pytest"), ROOT]
+    python = builds.make_python(machine.build.architecture, machine.cpu, folder / "python")
+    start = time.monotonic()
+
+    # Without CI, a test that needs a peer or a download is skipped, as on a board.
+    dropped = ("CI", "WEEBILL_ISA", "PYTHONDONTWRITEBYTECODE")
+    environment = {key: value for key, value in os.environ.items() if key not in dropped}
+    environment["PYTHONPATH"] = os.pathsep.join(map(str, path))
+    environment["OMP_WAIT_POLICY"] = "passive"
+    if machine.cpu:
+        environment["WEEBILL_TEST_CACHE"] = str(only_det4(folder / "cache"))
+    command = [str(python), "-m", "pytest", "-q", "-rfE", "-p", "tools.cross.selection", "-p", "no:cacheprovider"]
+    command += [f"--seed={name}", *([f"--isas={machine.isas}"] if machine.isas else []), *arguments]
+    output = None if live else subprocess.PIPE
+    done = subprocess.run(command, cwd=ROOT, env=environment, stdout=output, stderr=subprocess.STDOUT, text=True)
+
+    lines = (done.stdout or "").splitlines()
+    verdict = f"FAILED with status {done.returncode}" if done.returncode else "passed"
+    verdict += f" in {time.monotonic() - start:.0f} s"
+    print("\n".join([*(lines if done.returncode else lines[-1:]), f"{name}: {verdict}"]), flush=True)
+    return not done.returncode
+
+
+def only_det4(folder: Path) -> Path:
+    """A cache of test models that holds one. The others would take hours."""
+    link = folder / "models" / "det4.onnx"
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(catalog.fetch("det4"))
+    return folder
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("tools/test-arm", description=__doc__, epilog="Other arguments go to pytest.")
+    parser.add_argument("--full", action="store_true", help="every test, and also Clang and no OpenMP; takes hours")
+    parser.add_argument("--on", action="append", choices=MACHINES, help="only this machine; may be repeated")
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="machines at a time")
+    options, extra = parser.parse_known_args()
+    names = options.on or [name for name, machine in MACHINES.items() if options.full or machine.quick]
+
+    def job(name: str) -> bool:
+        machine = MACHINES[name]
+        arguments = machine.full if options.full else machine.quick or machine.full
+        try:
+            with builds.only_one(f"site-{machine.build.name}"):
+                site = make_site(machine.build, quick=not options.full)
+            return test(name, site, [*arguments, *extra], live=min(len(names), options.jobs) == 1)
+        except (SetupError, catalog.UnavailableError) as error:
+            print(f"{name}: FAILED: {error}", flush=True)
+            return False
+
+    with ThreadPoolExecutor(options.jobs) as pool:
+        failed = [name for name, passed in zip(names, pool.map(job, names), strict=True) if not passed]
+    print(f"Failed: {', '.join(failed)}" if failed else f"Passed: {', '.join(names)}")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

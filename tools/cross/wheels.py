@@ -1,0 +1,72 @@
+"""Builds one abi3 wheel for each architecture, installs it with pip, and runs tests on it, on ARM under emulation."""
+
+import argparse
+import os
+import re
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+from . import builds, emulation
+from .builds import ROOT, WORK, Architecture, SetupError
+
+ELF_MACHINES = {"x86_64": 62, "aarch64": 183, "armv7": 40}
+TRIED_ON = {"x86_64": "ivybridge", "aarch64": "a53", "armv7": "a7"}
+LARGEST = 4_000_000
+"""Bytes of an installation, without bytecode."""
+LIBRARIES = re.compile(r"lib(c|m|gomp|gcc_s)\.so\.\d|ld-linux.*")
+"""All that a wheel may ask of the system."""
+
+
+def install(wheel: Path, architecture: Architecture) -> Path:
+    """Install a wheel into a new folder with the target's own Python, whose pip refuses a wrong tag."""
+    folder = WORK / "wheels" / architecture.name
+    shutil.rmtree(folder, ignore_errors=True)
+    python = builds.make_python(architecture, architecture.oldest_cpu, folder / "python")
+    command = [python, "-m", "pip", "install", "--isolated", "--no-index", "--no-deps", "--no-compile"]
+    builds.run(
+        [*command, f"--target={folder / 'site'}", wheel], {"PYTHONPATH": str(builds.lend(["pip"], folder / "pip"))}
+    )
+    print(builds.run([python, folder / "site/bin/weebill", "info"], {"PYTHONPATH": str(folder / "site")}), end="")
+    return folder / "site"
+
+
+def check(wheel: Path, site: Path, architecture: Architecture) -> None:
+    if not wheel.name.endswith(f"-abi3-linux_{architecture.machine}.whl"):
+        raise SetupError(f"{wheel.name} has the wrong tags")
+    with zipfile.ZipFile(wheel) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+    if size > LARGEST:
+        raise SetupError(f"{wheel.name} installs {size:,} bytes, and the limit is {LARGEST:,}")
+    print(f"installed size   {size / 1e6:.2f} MB")
+    for module in site.rglob("*.so"):
+        if not module.name.endswith(".abi3.so") or module.read_bytes()[18] != ELF_MACHINES[architecture.name]:
+            raise SetupError(f"{module.name} is not an abi3 module for {architecture.name}")
+        for library in re.findall(r"NEEDED +(\S+)", builds.run([architecture.program("objdump"), "-p", module])):
+            if not LIBRARIES.fullmatch(library):
+                raise SetupError(f"{module.name} needs {library}")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("tools/wheels", description=__doc__)
+    parser.add_argument("--only", action="append", choices=builds.ARCHITECTURES, help="may be repeated")
+    parser.add_argument("--output", type=Path, default=ROOT / "dist", help="the folder for the wheels that pass")
+    options = parser.parse_args()
+    for name in options.only or builds.ARCHITECTURES:
+        build = emulation.BUILDS[name]
+        wheel = build.wheel()
+        site = install(wheel, build.architecture)
+        check(wheel, site, build.architecture)
+        if not emulation.test(TRIED_ON[name], site, emulation.MARKED, live=False):
+            return 1
+        os.makedirs(options.output, exist_ok=True)
+        print(shutil.copy(wheel, options.output), f"({wheel.stat().st_size / 1e6:.1f} MB)\n", flush=True)
+    return 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except SetupError as error:
+        sys.exit(str(error))

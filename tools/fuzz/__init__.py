@@ -1,0 +1,1 @@
+"""Random graphs, their mutations, and the build with sanitizers."""

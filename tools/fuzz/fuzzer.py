@@ -1,0 +1,178 @@
+"""Damages models and feeds, and checks that load and run end in a result or a WeebillError, and soon.
+
+It is meant for the sanitizer build: tools/sanitize -m tools.fuzz.fuzzer --minutes 20
+It starts from random graphs, and from the models that the tests run, which the first call gathers.
+"""
+
+import argparse
+import faulthandler
+import mmap
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+import traceback
+import warnings
+from contextlib import suppress
+from random import Random
+from typing import Any
+
+import numpy as np
+
+import weebill
+from weebill import limits, ops
+from weebill.onnx.reader import read_model
+from weebill.onnx.writer import model_bytes
+
+from ..models.catalog import ROOT
+from .mutations import MUTATIONS, Case, damage_bytes
+from .random_graphs import random_model, resized
+from .unoptimised import run_unoptimised
+
+FOLDER = ROOT / "build" / "fuzz"
+GATHERED_TESTS = ["tests/ops", "tests/passes", "tests/conformance/test_backend.py", "tests/engine/test_hostile.py"]
+MEMORY_LIMIT = 48 << 20
+CPU_SECONDS = 20
+"""A case that takes longer hangs. The limits on work are lowered to about a thousandth of this."""
+OUTCOMES = ("ran", "refused at load", "refused in the run", "FAULT")
+
+Corpus = list[list[tuple[bytes, dict[str, Any]]]]
+"""Models with their feeds, in groups of the same operators."""
+
+
+def make_case(corpus: Corpus, seed: int) -> tuple[bytes, dict[str, Any]]:
+    random = Random(seed)
+    if corpus and random.random() < 0.7:
+        source, feed = random.choice(random.choice(corpus))
+        file = read_model(source)
+    else:
+        file, feed, _ = random_model(seed)
+    case, raw = Case(file, dict(feed), random), random.random() < 0.08
+    wanted = 0 if raw else random.choice((1, 1, 1, 2, 2, 3, 5))
+    with warnings.catch_warnings(action="ignore"):
+        for mutate in random.choices(MUTATIONS, k=4 * wanted):
+            # A mutation may find nothing to work on.
+            with suppress(IndexError, ValueError, TypeError):
+                if wanted:
+                    mutate(case)
+                    wanted -= 1
+        try:
+            source = model_bytes(file)
+        except (weebill.WeebillError, TypeError, ValueError, AttributeError):
+            return make_case(corpus, seed + (1 << 40))
+    return damage_bytes(source, random) if raw else source, case.feed
+
+
+def check(source: bytes, feed: dict[str, Any], threads: int) -> str:
+    """Return the outcome, or raise. A warm run, on a used arena and into used arrays, must give what the first gave."""
+    outcome = "refused at load"
+    try:
+        model = weebill.load(source, threads=threads, memory_limit=MEMORY_LIMIT)
+        outcome = "refused in the run"
+        feed = {info.name: feed[info.name] for info in model.inputs if info.name in feed}
+        if threads == 1:
+            with suppress(weebill.WeebillError):
+                model.run(resized(feed, len(source)))
+        first = model.run(feed)
+        second = model.run(feed, out={name: np.ones_like(array) for name, array in first.items()})
+    except weebill.WeebillError as error:
+        assert str(error).isprintable() and len(str(error)) < 20_000, f"the message is unfit for a terminal: {error!r}"
+        return outcome
+    if b"Random" not in source:
+        for name, array in first.items():
+            assert np.array_equal(array, second[name], equal_nan=True), "a second run gave another result"
+        if len(first) == len(model.outputs):  # one that is declared twice may have two types
+            compare(first, source, feed)
+    return "ran"
+
+
+def compare(results: dict[str, Any], source: bytes, feed: dict[str, Any]) -> None:
+    """Where all values are moderate, few may differ from the unoptimised ones: those rounded the other way."""
+    try:
+        wanted = run_unoptimised(source, feed, MEMORY_LIMIT)
+    except weebill.WeebillError:
+        return
+    moderate = all((np.abs(x) < 1e3).all() for x in [*wanted.values(), *feed.values()] if x.dtype.kind == "f")
+    for name, got in results.items():
+        want = wanted[name]
+        assert (got.dtype, got.shape) == (want.dtype, want.shape), f"{name} has another type or shape unoptimised"
+        if moderate:
+            wrong = np.abs(got.astype(float) - want) > 2e-3 * np.abs(want.astype(float)).max(initial=1)
+            assert wrong.sum() <= wrong.size // 30, f"{wrong.sum()} of {wrong.size} values of {name} differ unoptimised"
+
+
+def try_seed(corpus: Corpus, seed: int) -> str:
+    source, feed = make_case(corpus, seed)
+    isas, unraisable = weebill.info()["isas"], []
+    os.environ["WEEBILL_ISA"] = isas[seed % len(isas)]
+    sys.unraisablehook = unraisable.append  # where a kernel's failed bounds check ends up
+    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            outcome = check(source, feed, 1 + seed % 3)
+        assert not unraisable, f"{unraisable[0].exc_value!r} in {unraisable[0].object}"
+        assert not caught, f"it warned: {caught[0]}"
+    except Exception:
+        print(f"seed {seed}:\n{traceback.format_exc(-4, chain=False)}", flush=True)
+        return "FAULT"
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+    return outcome
+
+
+def fuzz(corpus: Corpus, first: int, stop: int, seconds: float) -> int:
+    """Return the number of faults. Cases run in a child, so that the search goes on after a crash or a hang."""
+    shared = np.frombuffer(mmap.mmap(-1, 8 * (1 + len(OUTCOMES))), np.int64)
+    seed, counts = shared[:1], shared[1:]
+    seed[0], spent = first, sum(os.times()[2:4])
+    while seed[0] < stop and (left := spent + seconds - sum(os.times()[2:4])) > 0:
+        if not (child := os.fork()):
+            limits.RUN_SECONDS, limits.FOLD_SECONDS, limits.LOOP_TRIPS = 0.03, 0.01, 300
+            faulthandler.register(signal.SIGPROF, chain=True)
+            while seed[0] < stop and time.process_time() < min(left, 60):
+                counts[OUTCOMES.index(try_seed(corpus, int(seed[0])))] += 1
+                seed[0] += 1
+            os._exit(0)
+        if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+            print(f"seed {seed[0]}: {'it hangs' if status == -signal.SIGPROF else f'exit status {status}'}", flush=True)
+            counts[-1] += 1
+            seed[0] += 1
+        tally = ", ".join(f"{count:,} {outcome}" for outcome, count in zip(OUTCOMES, counts, strict=True))
+        print(f"{(sum(os.times()[2:4]) - spent) / 60:.1f} minutes, up to seed {seed[0]}: {tally}", flush=True)
+    return int(counts[-1])
+
+
+def load_corpus() -> Corpus:
+    path = FOLDER / "corpus.pickle"
+    if not path.exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        command = [sys.executable, "-m", "pytest", "-q", "-p", "tools.fuzz.corpus", f"--corpus={path}", *GATHERED_TESTS]
+        subprocess.run(command, cwd=ROOT, check=False)
+    return pickle.loads(path.read_bytes())
+
+
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="tools.fuzz.fuzzer", description=__doc__.partition("\n")[0])
+    parser.add_argument("--minutes", type=float, default=1, help="of CPU time")
+    parser.add_argument("--seed", type=int, default=0, help="the first")
+    parser.add_argument("--cases", type=int, default=sys.maxsize)
+    parser.add_argument("--random-graphs-only", action="store_true")
+    parser.add_argument(
+        "--save", action="store_true", help=f"only write the case of --seed to {FOLDER.relative_to(ROOT)}"
+    )
+    options = parser.parse_args(arguments)
+    corpus = [] if options.random_graphs_only else load_corpus()
+    ops.registry()
+    if options.save:
+        source, feed = make_case(corpus, options.seed)
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        (FOLDER / f"{options.seed}.onnx").write_bytes(source)
+        np.savez(FOLDER / f"{options.seed}.npz", **feed)
+        return 0
+    return 1 if fuzz(corpus, options.seed, options.seed + options.cases, 60 * options.minutes) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

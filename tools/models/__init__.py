@@ -1,0 +1,1 @@
+"""The models and pictures that tests, benchmarks and the demo use."""

@@ -1,0 +1,260 @@
+"""Time Weebill beside ONNX Runtime and OpenVINO.
+
+Each runtime has its own process. Their outputs are compared first; then they take turns, and a ratio is the median of
+the rounds' ratios of Weebill's time to the faster peer's. Run nothing else meanwhile.
+"""
+
+import argparse
+import json
+import os
+import pickle
+import random
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import mean, median
+from typing import Any, NamedTuple
+
+import weebill
+from weebill.cli import inputs
+from weebill.cli.check import difference
+
+from ..models import catalog
+from ..models.catalog import Feed
+from . import machine
+
+PEERS = ("onnxruntime", "openvino")
+PAUSE = 0.1  # ONNX Runtime's workers spin for 60 ms after a run.
+SENTENCES = "piper_sentences"
+Figures = dict[str, Any]
+
+
+class Work(NamedTuple):
+    name: str
+    path: Path
+    feed: Feed
+    tolerance: float
+
+
+class Process:
+    """A runtime that has loaded a model and run it. `first` is what `Contestant.start` returned."""
+
+    def __init__(self, stack: ExitStack, runtime: str, work: Work, threads: int, static: bool) -> None:
+        command = [sys.executable, "-m", "tools.speed.contestant"]
+        pipe = subprocess.PIPE
+        self.process = stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=catalog.ROOT))
+        stack.callback(self.process.kill)
+        self.first = self.ask("start", runtime, str(work.path), threads, work.feed, static)
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        try:
+            pickle.dump((method, arguments), self.process.stdin)
+            self.process.stdin.flush()
+            reply = pickle.load(self.process.stdout)
+        except (EOFError, BrokenPipeError):
+            raise RuntimeError(f"its process ended with the status {self.process.wait()}") from None
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+
+@contextmanager
+def started(work: Work, threads: int, options: argparse.Namespace) -> Iterator[tuple[dict[str, Process], Figures]]:
+    """Yield the runtimes that can run the model, Weebill first, and why any other peer cannot."""
+    with ExitStack() as stack:
+        processes, failures = {}, {}
+        for runtime in ("weebill", *options.peers):
+            try:
+                static = options.static and work.name != SENTENCES
+                processes[runtime] = Process(stack, runtime, work, threads, static)
+            except RuntimeError as error:
+                if runtime == "weebill":
+                    raise
+                failures[runtime] = str(error)
+            time.sleep(PAUSE)
+        if len(processes) == 1:
+            raise RuntimeError(f"no peer can run it: {failures}")
+        yield processes, failures
+
+
+def take_turns(processes: dict[str, Process], rounds: int, feeds_of: Callable[[int], list[Feed]]) -> Figures:
+    """Return, for each runtime, the seconds of each call of each round. The order of the turns rotates."""
+    names = list(processes)
+    seconds: Figures = {name: [] for name in names}
+    for index in range(rounds):
+        batch = feeds_of(index)
+        for name in names[index % len(names) :] + names[: index % len(names)]:
+            seconds[name].append(processes[name].ask("time", batch))
+            time.sleep(PAUSE)
+    return seconds
+
+
+def check_outputs(work: Work, processes: dict[str, Process]) -> dict[str, float]:
+    """Return each runtime's distance from the first peer. A wrong answer from Weebill is not worth timing."""
+    judge = list(processes)[1]
+    expected = processes[judge].first["outputs"]
+    errors = {
+        name: max(difference(*pair) for pair in zip(process.first["outputs"], expected, strict=True))
+        for name, process in processes.items()
+        if name != judge
+    }
+    if not errors["weebill"] <= work.tolerance:
+        raise RuntimeError(f"Weebill's output differs from {judge}'s by {errors['weebill']:.2g} of its largest value")
+    return errors
+
+
+def speed(work: Work, threads: int, options: argparse.Namespace) -> Figures:
+    with started(work, threads, options) as (processes, failures):
+        errors = check_outputs(work, processes)
+        call = median(min(process.ask("time", [work.feed] * 2)) for process in processes.values())
+        calls = min(max(round(options.seconds / call), 3), 2000)
+
+        def feeds_of(index: int) -> list[Feed]:
+            if work.name != SENTENCES:
+                return [work.feed] * calls
+            seeds = range(1 + index * calls, 1 + (index + 1) * calls)
+            return [catalog.feed("piper", (1, 61 + 2 * (seed * 17 % 41)), seed) for seed in seeds]
+
+        average = mean if work.name == SENTENCES else median
+        rounds = {name: list(map(average, s)) for name, s in take_turns(processes, options.rounds, feeds_of).items()}
+        flops = None if work.name == SENTENCES else processes["weebill"].ask("flops", work.feed)
+    ms = {name: median(seconds) * 1e3 for name, seconds in rounds.items()}
+    peer = min(list(ms)[1:], key=ms.__getitem__)
+    ratios = [ours / theirs for ours, theirs in zip(rounds["weebill"], rounds[peer], strict=True)]
+    return {
+        "threads": threads,
+        "ms": ms,
+        "faster_peer": peer,
+        "ratio": median(ratios),
+        "ratio_range": [min(ratios), max(ratios)],
+        "gflops": flops and flops / ms["weebill"] / 1e6,
+        "fma_peak_gflops": machine.fma_peak(options.isa, threads),
+        "errors": errors,
+        "failures": failures,
+        "versions": {name: process.first["version"] for name, process in processes.items()},
+    }
+
+
+def footprint(work: Work, options: argparse.Namespace) -> Figures:
+    """Cold start and memory on two threads: medians over fresh processes."""
+    firsts: dict[str, list[Figures]] = {}
+    for _ in range(min(options.rounds, 5)):
+        with started(work, 2, options) as (processes, _):
+            for name, process in processes.items():
+                firsts.setdefault(name, []).append(process.first)
+    return {
+        "cold_start_ms": {name: median(run["cold"] for run in runs) * 1e3 for name, runs in firsts.items()},
+        "memory_mb": {
+            name: median(run["memory"] for run in runs) / 1e6 for name, runs in firsts.items() if runs[0]["memory"]
+        },
+    }
+
+
+def new_sizes(work: Work, threads: int, options: argparse.Namespace) -> dict[str, float]:
+    """The first run at a new picture size over a warm run: the median over sizes of 160 to 960 a side."""
+    ((name, x),) = work.feed.items()
+    sides = range(160, 961, 32)
+    sizes = random.Random(0).sample([(h, w) for h in sides for w in sides if (h, w) != x.shape[2:]], options.new_sizes)
+    with started(work, threads, options) as (processes, _):
+        # A run at the old size comes first, so that waking up from the pause is not counted as the new size's cost.
+        turns = take_turns(
+            processes,
+            len(sizes),
+            lambda index: [work.feed] + [{name: catalog.feed("det4", (*x.shape[:2], *sizes[index]))["x"]}] * 4,
+        )
+    return {runtime: median(first / median(warm) for _, first, *warm in rounds) for runtime, rounds in turns.items()}
+
+
+def find_work(name: str, options: argparse.Namespace) -> Work:
+    model = "piper" if name == SENTENCES else name
+    tolerance = options.tolerance or catalog.TOLERANCES.get(model, 2e-3)
+    if model in catalog.SHAPES:
+        shape = inputs.parse_shape(options.shape[-1].rpartition("=")[2]) if options.shape else None
+        return Work(name, catalog.fetch(model), catalog.feed(model, shape), tolerance)
+    path = Path(name).resolve()
+    return Work(path.stem, path, inputs.make_feed(weebill.load(path).inputs, options), tolerance)
+
+
+def _each(figures: dict[str, float], unit: str = "") -> str:
+    return ", ".join(f"{name} {value:.4g}{unit}" for name, value in figures.items())
+
+
+def measure(work: Work, options: argparse.Namespace, say: Callable[[str], None]) -> Figures:
+    result: Figures = {"model": work.name, "shapes": {name: x.shape for name, x in work.feed.items()}, "speed": []}
+    say(f"{work.name} ({', '.join('x'.join(map(str, x.shape)) or 'scalar' for x in work.feed.values())})")
+    for threads in options.threads:
+        result["speed"].append(row := speed(work, threads, options))
+        low, high = row["ratio_range"]
+        label = f"  {threads} thread{'s' * (threads > 1)}:"
+        say(f"{label} {row['ratio']:.2f} of {row['faster_peer']} ({low:.2f} to {high:.2f}); {_each(row['ms'], ' ms')}")
+        rate = f"{row['gflops']:.0f} GFLOP/s at an FMA peak of {row['fma_peak_gflops']:.0f}; " if row["gflops"] else ""
+        say(f"    {rate}outputs differ by: " + ", ".join(f"{name} {e:.1e}" for name, e in row["errors"].items()))
+        for peer, why in row["failures"].items():
+            say(f"    {peer} cannot run it: {why}")
+        if options.new_sizes:
+            row["new_size_ratio"] = new_sizes(work, threads, options)
+            say(f"    first run at a new size, over a warm run: {_each(row['new_size_ratio'])}")
+    if options.footprint and work.name != SENTENCES:
+        result |= footprint(work, options)
+        say(f"  cold start: {_each(result['cold_start_ms'], ' ms')}\n  memory: {_each(result['memory_mb'], ' MB')}")
+    return result
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="tools/compare", description=__doc__)
+    add = parser.add_argument
+    add("models", nargs="+", metavar="MODEL", help=f"an ONNX file, or one of: {', '.join(catalog.SHAPES)}, {SENTENCES}")
+    add("--threads", type=lambda text: [int(n) for n in text.split(",")], default=[1, 2], help="default: 1,2")
+    add("--peers", type=lambda text: text.split(","), default=PEERS, help=f"default: {','.join(PEERS)}")
+    add("--rounds", type=int, default=9, help="default: 9")
+    add("--seconds", type=float, default=0.3, help="the length of a turn (default: 0.3)")
+    add("--no-footprint", dest="footprint", action="store_false", help="leave out cold start and memory")
+    add("--quick", action="store_true", help="for tuning: 3 short rounds, and no footprint")
+    add("--avx2", action="store_true", help="hold Weebill and OpenVINO to AVX2; ONNX Runtime cannot be, so it is out")
+    add("--static", action="store_true", help="compile OpenVINO's model for the one input shape")
+    add("--new-sizes", type=int, nargs="?", const=60, metavar="N", help="also time first runs at N (60) picture sizes")
+    add("--tolerance", type=float, help="for outputs, as a share of the largest value (default: 2e-3)")
+    add("--json", nargs="?", const="-", metavar="FILE", help="write the figures as JSON, by default to standard output")
+    inputs.add_arguments(parser, shapes=True)
+    options = parser.parse_args()
+    if unknown := set(options.peers) - set(PEERS):
+        parser.error(f"--peers takes {' and '.join(PEERS)}, not {unknown.pop()}")
+    if options.quick:
+        options.rounds, options.seconds, options.footprint = 3, 0.1, False
+    if options.avx2:
+        os.environ |= {"WEEBILL_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
+        options.peers = ["openvino"]
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Cold start is taken with bytecode, as users have it.
+    options.isa = "avx2" if options.avx2 else weebill.info()["isa"]
+    options.peers = [peer for peer in options.peers if find_spec(peer)]
+    if not options.peers:
+        parser.error("no peer is installed; `weebill bench` times Weebill alone")
+    return options
+
+
+def main() -> int:
+    options = parse()
+
+    def say(text: str) -> None:
+        print(text, file=sys.stderr if options.json == "-" else sys.stdout, flush=True)
+
+    report: Figures = {"cpu": machine.cpu_name(), "isa": options.isa, "memcpy_gb_s": machine.copy_speed(), "models": []}
+    say(f"{report['cpu']}, {options.isa}, memcpy {report['memcpy_gb_s']:.1f} GB/s, {options.rounds} rounds")
+    for name in options.models:
+        try:
+            report["models"].append(measure(find_work(name, options), options, say))
+        except (RuntimeError, weebill.WeebillError, catalog.UnavailableError) as error:
+            print(f"{name}: {error}", file=sys.stderr)
+    if options.json == "-":
+        print(json.dumps(report, indent=1))
+    elif options.json:
+        Path(options.json).write_text(json.dumps(report, indent=1) + "\n")
+    return len(report["models"]) != len(options.models)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
