@@ -22,5 +22,5 @@ RUN_SECONDS = 1000
 """The work of one run, as the planner estimates it for one fast core: about 100 TFLOP of matrix products."""
 FOLD_SECONDS = 1
 """The same for what folding computes at load, besides passing over the data. The rest is computed in each run."""
-DECIDING_ELEMENTS = 250_000
+SHAPE_ELEMENTS = 250_000
 """Elements of a computed tensor that serves as a shape, or a list of axes or sizes."""

@@ -68,7 +68,7 @@ ALSO_NUMPY = ("Atan", "Cast", "CastLike")
 
 
 def runs_as(name: str, kind: type[Operator]) -> str:
-    if kind.eager:
+    if kind.dynamic:
         return "dynamic"
     plain = kind.plan is Operator.plan_numpy and hasattr(kind, "infer") and kind.reads_data
     return "NumPy" if plain or name in ALSO_NUMPY else "native"

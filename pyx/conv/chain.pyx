@@ -175,7 +175,7 @@ cdef class Chain(Kernel):
                 self.unit = max(self.unit, <Py_ssize_t>(stage.reach[0].granule * scale + 0.5))
         self.unit = round_up(self.unit, stage.reach[0].granule)
         self.units = ceil_div(rows, self.unit)
-        cdef double fitting = (isa.cache_bytes / 2.0 - min(weight_bytes, isa.cache_bytes / 4.0)) / row_bytes
+        cdef double fitting = (isa.l2_bytes / 2.0 - min(weight_bytes, isa.l2_bytes / 4.0)) / row_bytes
         cdef Py_ssize_t most = max(1, <Py_ssize_t>(rows / least))
         self.bands = min(<Py_ssize_t>((rows - 1) / max(fitting, LEAST_ROWS)) + 1, most, self.units)
         if threads > 1 and batch * self.bands < TASKS_PER_THREAD * threads:

@@ -2,7 +2,7 @@ from weebill._kernels.linear cimport Grid, GridRows, GridTiles
 
 
 @cython.final
-cdef class Requantize(Lines):
+cdef class RequantizeStage(Lines):
     """Rounds to `spec.grid`, and then applies the epilogue. Operands: a table, and a factor for each channel.
 
     Either may be omitted; simd/grid.h says what they do.

@@ -22,7 +22,7 @@ cdef struct Sweep:
     Py_ssize_t index  # of the first pixel among those of its image, for a convolution
 
 
-cdef class Window(Stage):
+cdef class WindowStage(Stage):
     cdef Py_ssize_t[3] kernel, strides, dilations, pads
     cdef bint transposed
     cdef Phase* phases

@@ -15,7 +15,7 @@ from weebill._kernels.stream cimport Isa, ceil_div, floats, round_up
 include "../deconv/planar.pxi"
 
 
-cdef class Window(Stage):
+cdef class WindowStage(Stage):
     """Finds the phases and their taps from `spec.window`; a subclass gives `sweep`.
 
     Weights are ordered by phase, then by position in the kernel; a tap's phase is position * dilation % stride.
@@ -127,7 +127,7 @@ cdef class Window(Stage):
 
 
 @cython.final
-cdef class Dense(Window):
+cdef class GemmConv(WindowStage):
     """Operands: weights in panels of `spec.width` and `spec.fold`, a matrix a group; the bias; a tensor to add.
 
     The last two may be omitted. `spec.addend` holds the addend's strides from image to image and from pixel to pixel.
@@ -144,12 +144,12 @@ cdef class Dense(Window):
         self.addend_image, self.addend_pixel = spec.addend
         self.name = "deconvolution" if self.transposed else "gemm"
         self.operand_count = 3
-        self.is_light = self.groups == 1 and self.weight_bytes < isa.cache_bytes // 6
+        self.is_light = self.groups == 1 and self.weight_bytes < isa.l2_bytes // 6
         self.column_unit = self.width if self.groups == 1 else 0
-        self.least_pixels = self.phase_count * (192 if self.weight_bytes > isa.cache_bytes // 2 else 32)
+        self.least_pixels = self.phase_count * (192 if self.weight_bytes > isa.l2_bytes // 2 else 32)
 
     cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
-        Window.bind(self, owner, most_rows)
+        WindowStage.bind(self, owner, most_rows)
         cdef Py_ssize_t tap, depth = self.x.channels // self.groups
         self.joined = 1
         if not self.transposed:
@@ -197,7 +197,7 @@ cdef class Dense(Window):
 
 
 @cython.final
-cdef class Channelwise(Window):
+cdef class Depthwise(WindowStage):
     """Depthwise convolution and pooling. Operands: the weights, as one panel, and the bias; either may be omitted."""
 
     cdef const PixelsTiles* tiles
@@ -223,7 +223,7 @@ cdef class Channelwise(Window):
     cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
         cdef bint flat = self.kernel[1] == self.y.size[1] == self.dilations[0] == 1
         self.is_low = flat and self.x.size[0] + self.y.size[0] * self.strides[0] + self.pads[0] < 256
-        return Window.bind(self, owner, most_rows)
+        return WindowStage.bind(self, owner, most_rows)
 
     cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil:
         cdef float[::1] x = floats(band.x.memory), y = floats(band.y.memory)
@@ -246,7 +246,7 @@ cdef class Channelwise(Window):
 
 
 @cython.final
-cdef class Spread(Window):
+cdef class Spread(WindowStage):
     """Deals a pixel's channels out to the phases of a deconvolution whose kernel is its stride. Operand: a bias.
 
     It has no epilogue.

@@ -38,7 +38,7 @@ cdef class Winograd(Stage):
 
     cdef const WinogradTiles* tiles
     cdef const GemmTiles* gemm
-    cdef Py_ssize_t width, fold, cache_bytes, block, pitch, output_pitch, input_plane, output_plane
+    cdef Py_ssize_t width, fold, l2_bytes, block, pitch, output_pitch, input_plane, output_plane
     cdef Py_ssize_t[6] edges
 
     def __init__(self, Isa isa, spec, epilogue):
@@ -50,11 +50,11 @@ cdef class Winograd(Stage):
         self.width = self.column_unit = spec.width
         self.fold = spec.fold
         self.edges = (0, *spec.edges, 0)
-        self.weight_bytes, self.cache_bytes = spec.weight_bytes, isa.cache_bytes
+        self.weight_bytes, self.l2_bytes = spec.weight_bytes, isa.l2_bytes
         self.name = "winograd"
         self.operand_count = 2
         self.reads_vectors = True
-        self.least_pixels = 16 * (48 if self.weight_bytes > isa.cache_bytes // 2 else 16)
+        self.least_pixels = 16 * (48 if self.weight_bytes > isa.l2_bytes // 2 else 16)
 
     cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
         self.edges[5] = self.x.channels
@@ -62,8 +62,8 @@ cdef class Winograd(Stage):
         self.pitch += LINE if self.pitch % 256 == 0 else 0
         self.output_pitch = round_up(self.width, self.gemm.lanes)
         # Weights that do not stay in the cache are read once a block, so their blocks are long.
-        self.block = self.cache_bytes // 8 // (POINTS * 4 * (self.pitch + self.width)) // 8 * 8
-        self.block = 64 if self.weight_bytes > self.cache_bytes // 2 else min(max(self.block, 16), 48)
+        self.block = self.l2_bytes // 8 // (POINTS * 4 * (self.pitch + self.width)) // 8 * 8
+        self.block = 64 if self.weight_bytes > self.l2_bytes // 2 else min(max(self.block, 16), 48)
         self.block = min(self.block, ceil_div(most_rows, 4) * ceil_div(self.y.size[2], 4))
         # An odd number of cache lines apart, the 36 points fall into different sets.
         self.input_plane = round_up(self.block * self.pitch, 2 * LINE) + LINE

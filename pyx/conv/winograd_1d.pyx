@@ -54,7 +54,7 @@ cdef class Winograd1d(Stage):
         self.reach[0] = Reach(1, -spec.pad, 4 * (self.overhang + self.dilation) - spec.pad, 1, 4 * self.dilation)
         self.block = round_up(max(2 * BLOCK_UNIT, 6 * self.overhang), BLOCK_UNIT)
         self.least_pixels = 4 * self.block
-        self.fetches_rows = self.weight_bytes <= isa.cache_bytes // 2
+        self.fetches_rows = self.weight_bytes <= isa.l2_bytes // 2
         self.name = "1-D winograd"
         self.operand_count = 2
         self.reads_vectors = True

@@ -33,7 +33,7 @@ cdef class Planar(Kernel):
         self.taken, self.given, self.width = taken, given, 3 * isa.lanes
         self.pixels, self.taps = size[0] * size[1] * size[2], kernel[0] * kernel[1] * kernel[2]
         self.rows = round_up(min(<Py_ssize_t>BLOCK_ROWS, given * self.taps), self.kernel[2])
-        self.block = min(BLOCK_SUMS // self.rows, isa.cache_bytes // 16 // taken, self.pixels // 4)
+        self.block = min(BLOCK_SUMS // self.rows, isa.l2_bytes // 16 // taken, self.pixels // 4)
         self.block -= self.block % (self.size[2] if self.block >= self.size[2] else self.width)
         self.block = max(self.block, self.width)
         self.pitch = round_up(self.block, 2 * LINE) + LINE  # an odd number of cache lines

@@ -9,7 +9,7 @@ from weebill._kernels.gemm cimport Epilogue
 from weebill._kernels.linear cimport Grid, GridRows, GridTiles, read_grid
 from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, floats, ints, octets, round_up
 from weebill._kernels.unary cimport UnaryTiles
-from weebill._kernels.window cimport Sweep, Window
+from weebill._kernels.window cimport Sweep, WindowStage
 
 
 cdef extern from "integer.h" nogil:

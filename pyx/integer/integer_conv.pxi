@@ -1,5 +1,5 @@
 @cython.final
-cdef class IntegerConv(Window):
+cdef class IntegerConv(WindowStage):
     """A convolution or a deconvolution, dense, grouped or depthwise. Operands: a layer's, then x's factors or None.
 
     It quantizes the rows of x that a band reads, borders and all, into the scratch. `x` then describes those cells, in
@@ -24,7 +24,7 @@ cdef class IntegerConv(Window):
         self.name = "int8 depthwise" if self.depthwise else "int8 deconvolution" if self.transposed else "int8 gemm"
         self.operand_count = LAYER_OPERANDS + 1
         self.column_unit = self.width if self.groups == 1 and not self.depthwise else 0
-        self.least_pixels = self.phase_count * (192 if self.weight_bytes > isa.cache_bytes // 2 else 32)
+        self.least_pixels = self.phase_count * (192 if self.weight_bytes > isa.l2_bytes // 2 else 32)
 
     cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
         cdef const Reach* reach
@@ -42,7 +42,7 @@ cdef class IntegerConv(Window):
         # No larger than the floats, whose size the chain has checked; and a vector more, for the depthwise tile.
         pitch *= max(1, ceil_div((most_rows - 1) * reach.step + reach.high - reach.low, reach.divisor) + 1)
         self.scratch_bytes = 4 * (pitch + self.tiles.lanes)
-        Window.bind(self, owner, most_rows)
+        WindowStage.bind(self, owner, most_rows)
         self.joined = 1
         if not (self.transposed or self.depthwise) and self.groups == 1 and self.dilations[2] == 1:
             self.joined = self.kernel[2]
@@ -61,7 +61,7 @@ cdef class IntegerConv(Window):
         cdef Band quantized = band[0]
         self.quantize(band, start, self.stop_input(0, band.stop) - start)
         quantized.x = Held(band.scratch, -corner - self.first[2] * self.x.pitch[2])
-        Window.run(self, &quantized)
+        WindowStage.run(self, &quantized)
 
     cdef void quantize(self, const Band* band, Py_ssize_t start, Py_ssize_t rows) noexcept nogil:
         cdef float[::1] x = floats(band.x.memory), factors = floats(band.operands[LAYER_OPERANDS])

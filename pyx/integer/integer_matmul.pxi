@@ -50,7 +50,7 @@ cdef class IntegerMatMul(Kernel):
         self.rows = self.outer.axes[self.outer.count] if longest < 0 else take_axis(&self.outer, longest)
         # With few rows, the time goes into reading B.
         self.cost = (self.rows.size + 8.0) * self.outer.size * self.words * ceil_div(columns, self.tiles.lanes) / 4
-        self.choose_blocks(isa.cache_bytes // 2 // sizeof(int32_t))
+        self.choose_blocks(isa.l2_bytes // 2 // sizeof(int32_t))
         self.name = "int8 matmul"
 
     cdef void choose_blocks(self, Py_ssize_t cached_words) noexcept:

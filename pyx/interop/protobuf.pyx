@@ -27,7 +27,7 @@ cdef tuple UNKNOWN = ("", SKIP, False, None)
 
 
 @cython.final
-cdef class Window:
+cdef class ReadBuffer:
     """Some bytes of the source, from `base` on, and the place in them. Reading past them is an IndexError."""
 
     cdef bytes data
@@ -79,10 +79,10 @@ cdef class Decoder:
 
     cpdef dict message(self, schema, int64_t start, int64_t end, int depth=0):
         cdef dict message = {}
-        cdef Window window
+        cdef ReadBuffer window
         cdef int64_t stop
         while start < end:
-            window = Window(self.read(start, min(end - start, <int64_t>WINDOW)).tobytes(), start)
+            window = ReadBuffer(self.read(start, min(end - start, <int64_t>WINDOW)).tobytes(), start)
             try:
                 stop = window.held if start + window.held == end else window.held - HEADER
                 self.decode(schema.by_tag, message, window, stop, end - start, depth)
@@ -100,7 +100,7 @@ cdef class Decoder:
         self.checked_fields = self.fields
         return 0
 
-    cdef int decode(self, dict fields, dict message, Window window, int64_t stop, int64_t end, int depth) except -1:
+    cdef int decode(self, dict fields, dict message, ReadBuffer window, int64_t stop, int64_t end, int depth) except -1:
         """Add the fields that start before `stop` to a message that ends at `end`."""
         cdef int64_t tag, first
         cdef int kind, wire
@@ -136,7 +136,7 @@ cdef class Decoder:
             raise IndexError
         return 0
 
-    cdef object sized(self, int kind, inner, Window window, int64_t end, int depth):
+    cdef object sized(self, int kind, inner, ReadBuffer window, int64_t end, int depth):
         """The value of a field that starts with its size."""
         cdef int64_t size = window.varint(), first = window.at, start = window.base + first
         if size < 0 or size > end - first:
@@ -158,7 +158,7 @@ cdef class Decoder:
             if kind == TEXT:
                 value = str(value, "utf-8", "backslashreplace")
             elif kind == PACKED:
-                value = unpack(Window(bytes(value), 0), inner == FLOAT)
+                value = unpack(ReadBuffer(bytes(value), 0), inner == FLOAT)
         window.at = stop
         return value
 
@@ -169,7 +169,7 @@ cdef class Decoder:
         return 0
 
 
-cdef list unpack(Window window, bint floats):
+cdef list unpack(ReadBuffer window, bint floats):
     cdef list numbers = []
     while window.at < window.held:
         numbers.append(window.float32() if floats else <object>window.varint())

@@ -22,7 +22,7 @@ cdef enum:
 cdef enum:
     BLOCK = 2048  # floats: a few blocks fit in the first-level cache
 
-cdef struct Instruction:
+cdef struct Opcode:
     int code, kind
     float alpha, beta
 
@@ -39,20 +39,20 @@ cdef class Elementwise(Kernel):
     cdef const UnaryTiles* unary
     cdef const BinaryTiles* binary
     cdef const TransposeTiles* transpose
-    cdef Instruction* program
+    cdef Opcode* program
     cdef Nest outer
     cdef Axis rows, columns
     cdef Py_ssize_t length, block_rows, block_columns, across, down, level_floats
 
     def __init__(self, Isa isa, tuple program, tuple shape, tuple strides):
         cdef Py_ssize_t index, operand, depth = 0, deepest = 0, crossing = -1
-        cdef Instruction* instruction
+        cdef Opcode* instruction
         cdef double cost = 0
         self.unary = <const UnaryTiles*>isa.tiles("unary")
         self.binary = <const BinaryTiles*>isa.tiles("binary")
         self.transpose = <const TransposeTiles*>isa.tiles("transpose")
         self.length = len(program)
-        self.program = <Instruction*>self.table(self.length, sizeof(Instruction))
+        self.program = <Opcode*>self.table(self.length, sizeof(Opcode))
         for index in range(self.length):
             instruction = &self.program[index]
             instruction.code, instruction.kind, instruction.alpha, instruction.beta = program[index]
@@ -87,7 +87,7 @@ cdef class Elementwise(Kernel):
         cdef Py_ssize_t[MOST_OPERANDS] at
         cdef Block[MOST_OPERANDS] stack
         cdef Block result, target
-        cdef const Instruction* instruction
+        cdef const Opcode* instruction
         cdef Py_ssize_t row = 0, column = 0, leaf, top = -1
         if index:
             column, index = index % self.across * self.block_columns, index // self.across
@@ -140,7 +140,7 @@ cdef class Elementwise(Kernel):
         block[0] = dense
 
     cdef void map(
-        self, const Instruction* function, const Block* y, const Block* x, Py_ssize_t rows, Py_ssize_t columns
+        self, const Opcode* function, const Block* y, const Block* x, Py_ssize_t rows, Py_ssize_t columns
     ) noexcept nogil:
         cdef Py_ssize_t row
         if y.stride == columns == x.stride:

@@ -50,7 +50,7 @@ cdef class Attention(Kernel):
         tile = self.tiles.gemm.rows[self.value_width // isa.lanes - 1]
         tile *= 1 if tile % self.tiles.gemm.rows[self.key_width // isa.lanes - 1] == 0 else 2
         # Keys and values that do not stay in the cache are read once a task, so their tasks are longer.
-        tiles = 6 if 8.0 * self.length * (self.depth + self.columns) > isa.cache_bytes else 2
+        tiles = 6 if 8.0 * self.length * (self.depth + self.columns) > isa.l2_bytes else 2
         self.down = ceil_div(self.rows, max(tiles * tile, SCORE_FLOATS // self.length // tile * tile))
         self.block_rows = min(self.rows, round_up(ceil_div(self.rows, self.down), tile))
         self.down = ceil_div(self.rows, self.block_rows)

@@ -19,7 +19,7 @@ cdef extern from "unary.h":
         UNARY_CLAMP
         UNARY_LEAKY
 
-cdef struct Function:
+cdef struct Activation:
     int kind
     float alpha, beta
 

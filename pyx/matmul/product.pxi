@@ -23,7 +23,7 @@ cdef class MatMul(Kernel):
     cdef Py_ssize_t slab, block_rows, block_columns, down, across, share
     cdef bint packed, rows_first
     cdef Epilogue epilogue
-    cdef Function function  # one that the epilogue cannot do
+    cdef Activation function  # one that the epilogue cannot do
 
     def __init__(
         self, Isa isa, tuple shape, tuple strides, Py_ssize_t depth, Py_ssize_t columns, Py_ssize_t width,
@@ -51,7 +51,7 @@ cdef class MatMul(Kernel):
         self.rows = self.outer.axes[self.outer.count] if longest < 0 else take_axis(&self.outer, longest)
         # With few rows, the time goes into reading B.
         self.cost = <double>self.outer.size * (self.rows.size + 3) * depth * round_up(columns, isa.lanes) / isa.lanes / 4
-        self.choose_blocks(isa.cache_bytes // 2 // sizeof(float))
+        self.choose_blocks(isa.l2_bytes // 2 // sizeof(float))
         self.name = "matmul"
 
     cdef void choose_blocks(self, Py_ssize_t cached_floats) noexcept:
@@ -102,7 +102,7 @@ cdef class MatMul(Kernel):
         while column < stop:
             self.panel(call, at, rows, column, next_rows)
             column += self.width
-        cdef Function function = self.function
+        cdef Activation function = self.function
         cdef float* line
         if function.kind:
             for row in range(rows):

@@ -24,12 +24,12 @@ cdef class Recurrence(Kernel):
     cdef Py_ssize_t gates, steps, directions, batch, size, width, blocks
     cdef bint reverse, resets_product
     cdef float clip
-    cdef Function[2][3] functions
+    cdef Activation[2][3] functions
 
     def __init__(
         self, Isa isa, tuple sizes, Py_ssize_t width, bint reverse, bint resets_product, float clip, tuple functions
     ):
-        cdef Function* function
+        cdef Activation* function
         self.tiles = find_tiles(isa)
         self.gates, self.steps, self.directions, self.batch, self.size = sizes
         self.width, self.reverse, self.resets_product, self.clip = width, reverse, resets_product, clip
@@ -54,7 +54,7 @@ cdef class Recurrence(Kernel):
         cdef Py_ssize_t direction = index // self.blocks, first = index % self.blocks * BATCH_ROWS
         cdef Py_ssize_t rows = min(BATCH_ROWS, self.batch - first), size = self.size, line = self.gates * size
         cdef Py_ssize_t turn, step, row, gate, state = (direction * self.batch + first) * size
-        cdef const Function* functions = self.functions[direction]
+        cdef const Activation* functions = self.functions[direction]
         cdef bint ragged = call.operands[LENGTHS].data != NULL, live
         cdef float* x
         cdef float* h
@@ -105,7 +105,7 @@ cdef class Recurrence(Kernel):
             g.addend, g.addend_stride = x + gate * size, g.c_stride
         multiply(self.tiles.gemm, &g, 0, size)
 
-    cdef void lstm_update(self, const Function* functions, float* h, float* c, float* sums) noexcept nogil:
+    cdef void lstm_update(self, const Activation* functions, float* h, float* c, float* sums) noexcept nogil:
         """The sums are the input, output and forget gates', then the candidate's."""
         cdef Py_ssize_t size = self.size
         cdef float* candidate = sums + 3 * size
@@ -139,14 +139,14 @@ cdef class Recurrence(Kernel):
         if not self.resets_product:
             self.project(call, direction, 2, sums + size, 3 * size, x, rows)
 
-    cdef void gru_update(self, const Function* functions, float* h, float* sums) noexcept nogil:
+    cdef void gru_update(self, const Activation* functions, float* h, float* sums) noexcept nogil:
         cdef float* candidate = sums + 2 * self.size
         self.activate(&functions[1], candidate, self.size)
         self.combine(BINARY_SUB, h, h, candidate)
         self.combine(BINARY_MUL, h, h, sums)
         self.combine(BINARY_ADD, h, h, candidate)
 
-    cdef void activate(self, const Function* function, float* x, Py_ssize_t count) noexcept nogil:
+    cdef void activate(self, const Activation* function, float* x, Py_ssize_t count) noexcept nogil:
         if self.clip:
             self.tiles.unary.row(UNARY_CLAMP, x, x, count, -self.clip, self.clip)
         self.tiles.unary.row(function.kind, x, x, count, function.alpha, function.beta)

@@ -42,11 +42,11 @@ cdef class Steps:
         self.steps.append((kernel, operands, self.node))
 
     cpdef Tensor stored(self, Tensor tensor):
-        """Return the tensor with a buffer: pending work becomes steps, and weights are unpacked."""
+        """Return the tensor with a buffer: deferred work becomes steps, and weights are unpacked."""
         cdef Tensor result
-        if tensor.pending is not None:
-            result = tensor.pending.emit(self, tensor, None)
-            tensor.pending = None
+        if tensor.deferred is not None:
+            result = tensor.deferred.emit(self, tensor, None)
+            tensor.deferred = None
             tensor.buffer, tensor.strides, tensor.offset = result.buffer, result.strides, result.offset
         elif tensor.weights is not None:
             return known(tensor.weights.source())

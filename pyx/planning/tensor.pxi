@@ -31,10 +31,10 @@ cdef class Tensor:
     """A strided view of a buffer. `shape` is always ONNX's; a layout such as channels-last is only strides.
 
     `strides` count elements, and `offset` bytes. `value` holds the data where it is known while planning.
-    A constant of the model that a kernel may pack has `weights`. A `pending` tensor has no buffer yet.
+    A constant of the model that a kernel may pack has `weights`. A `deferred` tensor has no buffer yet.
     """
 
-    cdef public object dtype, offset, value, weights, pending
+    cdef public object dtype, offset, value, weights, deferred
     cdef public tuple shape, strides
     cdef public Buffer buffer
 
@@ -52,7 +52,7 @@ cdef class Tensor:
 
     @property
     def data(self):
-        """The value of an input that the operator lists as `deciding`."""
+        """The value of an input that the operator lists in `shape_inputs`."""
         assert self.value is not None
         return self.value
 

@@ -19,17 +19,17 @@ cdef class Instruction:
     cdef public object signature  # if it can be folded, the first operator that computes the same function
     # The operator's own, at hand.
     cdef object node
-    cdef tuple deciding
-    cdef bint branches, eager, reads_data, takes_pending, views
+    cdef tuple shape_inputs
+    cdef bint branches, dynamic, reads_data, takes_deferred, views
 
     def __init__(self, op, list sources, list outputs, bint branches):
         self.op, self.sources, self.outputs, self.branches = op, sources, outputs, branches
-        self.node, self.deciding, self.eager = op.node, op.deciding, op.eager
-        self.reads_data, self.takes_pending, self.views = op.reads_data, op.takes_pending, op.views
+        self.node, self.shape_inputs, self.dynamic = op.node, op.shape_inputs, op.dynamic
+        self.reads_data, self.takes_deferred, self.views = op.reads_data, op.takes_deferred, op.views
 
     cpdef list undecided(self, list inputs):
-        """The deciding inputs whose values are not known."""
-        return [i for i in self.deciding if i < len(inputs) and not is_known(inputs[i])]
+        """The shape inputs whose values are not known."""
+        return [i for i in self.shape_inputs if i < len(inputs) and not is_known(inputs[i])]
 
 
 cdef inline bint is_known(Tensor x) noexcept:
@@ -70,7 +70,7 @@ cdef class Memo:
 
 @cython.final
 cdef class Walk:
-    """`tensors` holds what the stage was handed, by name, and receives all that it makes."""
+    """`tensors` holds what the segment was handed, by name, and receives all that it makes."""
 
     cdef Steps builder
     cdef Memo memo
@@ -96,7 +96,7 @@ cdef class Walk:
             instruction = instructions[position]
             self.builder.node = instruction.node
             inputs = self.inputs(instruction.sources)
-            if instruction.eager or (instruction.deciding and instruction.undecided(inputs)):
+            if instruction.dynamic or (instruction.shape_inputs and instruction.undecided(inputs)):
                 break
             position += 1
             if instruction.branches:
@@ -110,7 +110,7 @@ cdef class Walk:
                     raise ModelError(f"it has {len(instruction.outputs)} outputs, but gives {len(results)}")
             for index in range(min(len(instruction.outputs), len(results))):
                 name, tensor = instruction.outputs[index], results[index]
-                if tensor.pending is not None and readers.get(name, 0) > 1:
+                if tensor.deferred is not None and readers.get(name, 0) > 1:
                     self.builder.stored(tensor)
                 self.tensors[name] = tensor
             position = instruction.jump or position
@@ -119,7 +119,7 @@ cdef class Walk:
     cdef list plan(self, Instruction instruction, list inputs):
         cdef Tensor x
         for x in inputs:
-            if x is not None and x.pending is not None and not instruction.takes_pending:
+            if x is not None and x.deferred is not None and not instruction.takes_deferred:
                 self.builder.stored(x)
         return listed(instruction.op.plan(self.builder, *inputs))
 

@@ -32,7 +32,7 @@ cdef class EmbeddingBag(Kernel):
     ):
         self.tiles = <const RowwiseTiles*>isa.tiles("rowwise")
         # Rows that cannot stay in the caches from one call to the next need more requests under way.
-        cdef bint far = min(rows, count) * (stride + 64.0) > 16 * isa.cache_bytes
+        cdef bint far = min(rows, count) * (stride + 64.0) > 16 * isa.l2_bytes
         self.lookups = Lookups(
             NULL, rows, stride, columns, NULL, NULL, count, bits, index_bytes, mode == "max", 48 if far else 24
         )

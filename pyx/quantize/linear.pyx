@@ -50,7 +50,7 @@ cdef class Convert(Pieces):
 
 
 @cython.final
-cdef class Requantize(Pieces):
+cdef class RequantizeKernel(Pieces):
     """Floats to the grid (scale, low, high) and back. Operands: the result, the input, and a table or None."""
 
     cdef Grid grid

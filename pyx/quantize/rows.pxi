@@ -44,7 +44,7 @@ cdef class RowQuantizer(RowKernel):
         RowKernel.__init__(self, isa, rows, columns, stride, bits)
         self.half = half
         self.group_rows = max(1, min(GROUP_ROWS, GROUP_ELEMENTS // max(1, columns)))
-        if not half and 4.0 * rows * columns > 2 * isa.cache_bytes:
+        if not half and 4.0 * rows * columns > 2 * isa.l2_bytes:
             self.ahead = <size_t>4 * stride * self.group_rows * (2 if columns < 8192 else 1)
         self.scratch_bytes = <object>(self.group_rows * columns) * 4 * half
 

@@ -103,7 +103,7 @@ static inline uint32_t wb_float_flags(void) {
 static inline void wb_set_float_flags(uint32_t flags) { WB_SET_FLAGS(flags); }
 
 /* A core's level 2 cache. ARM systems do not say; a core's share there is seldom above the default. */
-static inline long wb_cache_bytes(void) {
+static inline long wb_l2_bytes(void) {
 #ifdef _SC_LEVEL2_CACHE_SIZE
     long size = sysconf(_SC_LEVEL2_CACHE_SIZE);
     if (size >= 256 << 10) return size < 2 << 20 ? size : 2 << 20;

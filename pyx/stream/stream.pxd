@@ -17,7 +17,7 @@ cdef struct Call:
 cdef class Isa:
     cdef readonly str name
     cdef readonly int lanes
-    cdef readonly Py_ssize_t cache_bytes
+    cdef readonly Py_ssize_t l2_bytes
     cdef dict tables
     cdef const void* tiles(self, str family) except NULL
 

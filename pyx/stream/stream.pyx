@@ -36,7 +36,7 @@ cdef extern from "machine.h" nogil:
     uint32_t wb_float_flags()
     void wb_set_float_flags(uint32_t flags)
     double wb_seconds()
-    long wb_cache_bytes()
+    long wb_l2_bytes()
     int wb_openmp_cpus(int* cpus, int room)
 
 include "isa.pxi"

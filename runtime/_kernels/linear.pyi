@@ -3,7 +3,7 @@ from .stream import Isa, Kernel
 class Convert(Kernel):
     def __init__(self, isa: Isa, count: int, to_codes: bool, is_signed: bool) -> None: ...
 
-class Requantize(Kernel):
+class RequantizeKernel(Kernel):
     def __init__(self, isa: Isa, count: int, grid: tuple[float, int, int]) -> None: ...
 
 class Extents(Kernel):

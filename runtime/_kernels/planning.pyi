@@ -4,7 +4,7 @@ from ..engine.schedule import Schedule
 from ..graph import Array, DType, Node, Shape
 from ..ops.base import Operator
 from ..steps.numpy_step import NumpyStep
-from ..steps.tensor import Pending
+from ..steps.tensor import Deferred
 from ..steps.weights import Weights
 from .stream import Kernel
 
@@ -25,7 +25,7 @@ class Tensor:
     offset: int
     value: Array | None
     weights: Weights | None
-    pending: Pending | None
+    deferred: Deferred | None
     def __init__(self, dtype: DType, shape: Shape, strides: Shape = (), buffer: Buffer | None = None) -> None: ...
     @property
     def ndim(self) -> int: ...

@@ -13,7 +13,7 @@ ISAS: tuple[str, ...]
 class Isa:
     name: str
     lanes: int
-    cache_bytes: int
+    l2_bytes: int
 
 def thread_variables() -> tuple[str, str]: ...
 def openmp_cpus() -> set[int]: ...

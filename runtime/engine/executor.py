@@ -1,4 +1,4 @@
-"""Runs a schedule on one stream, stage by stage, with plans from the cache."""
+"""Runs a schedule on one stream, segment by segment, with plans from the cache."""
 
 import sys
 from math import prod
@@ -19,13 +19,13 @@ from ..steps.builder import Builder
 from ..steps.numpy_step import as_list
 from ..steps.weights import Tally
 from .planner import Plan, Planner
-from .schedule import Instruction, Schedule, Start
+from .schedule import Instruction, Schedule, SegmentStart
 
 Targets = dict[int, tuple[str, Array]]
 """The caller's arrays for some outputs, by position, each with its name."""
 
-# Nanoseconds in Python: to launch a stage, for each array that it takes or makes, and to plan one node.
-STAGE_COST, SLOT_COST, PLANNING_COST = 5e3, 1e3, 2e4
+# Nanoseconds in Python: to launch a segment, for each array that it takes or makes, and to plan one node.
+SEGMENT_COST, SLOT_COST, PLANNING_COST = 5e3, 1e3, 2e4
 
 
 class StepTime(NamedTuple):
@@ -57,16 +57,16 @@ class Executor:
         """Return the outputs for dense, aligned inputs."""
         plan = self.plan(schedule, schedule.start, arrays)
         if plan.native:
-            return self._finish_into(plan, arrays, out) if out else self._run_stage(plan, arrays)
+            return self._finish_into(plan, arrays, out) if out else self._run_segment(plan, arrays)
         self._cost = self._trips = 0
         try:
             self._memo = Memo()
             with self.budget:
-                return self._run_stages(schedule, plan, arrays, out)
+                return self._run_segments(schedule, plan, arrays, out)
         finally:
             self._memo = None
 
-    def plan(self, schedule: Schedule, start: Start, arrays: list[Array]) -> Plan:
+    def plan(self, schedule: Schedule, start: SegmentStart, arrays: list[Array]) -> Plan:
         if True in start.by_value:
             pairs = zip(arrays, start.by_value, strict=True)
             key = (start, *[(a.dtype, a.shape, a.tobytes() if by_value else None) for a, by_value in pairs])
@@ -84,20 +84,20 @@ class Executor:
             self._cost += PLANNING_COST * (stop - start.position) + 3 * SLOT_COST * len(arrays)
         return plan
 
-    def _run_stages(self, schedule: Schedule, plan: Plan, arrays: list[Array], out: Targets | None) -> list[Array]:
+    def _run_segments(self, schedule: Schedule, plan: Plan, arrays: list[Array], out: Targets | None) -> list[Array]:
         while True:
-            self._cost += plan.program.cost + STAGE_COST + SLOT_COST * (len(arrays) + len(plan.fresh))
+            self._cost += plan.program.cost + SEGMENT_COST + SLOT_COST * (len(arrays) + len(plan.fresh))
             _check_work(self._cost, plan.program)
             if plan.next is None:
-                return self._finish_into(plan, arrays, out) if out else self._run_stage(plan, arrays)
-            slots = arrays + self._run_stage(plan, arrays) + plan.constants
+                return self._finish_into(plan, arrays, out) if out else self._run_segment(plan, arrays)
+            slots = arrays + self._run_segment(plan, arrays) + plan.constants
             arrays = [slots[slot] for slot in plan.carried]
-            if plan.eager is not None:
-                arrays += self._evaluate(plan.eager, [None if i is None else slots[i] for i in plan.arguments])
+            if plan.dynamic is not None:
+                arrays += self._evaluate(plan.dynamic, [None if i is None else slots[i] for i in plan.arguments])
             del slots
             plan = self.plan(schedule, plan.next, arrays)
 
-    def _run_stage(self, plan: Plan, arrays: list[Array]) -> list[Array]:
+    def _run_segment(self, plan: Plan, arrays: list[Array]) -> list[Array]:
         """Return the arrays that it makes."""
         if plan.fresh_bytes > self._unchecked_bytes or plan.arena_bytes > self.stream.arena_bytes:
             self.budget.make_room(plan.arena_bytes, plan.fresh_bytes)
@@ -123,7 +123,7 @@ class Executor:
         self.profile.append(StepTime(name, op, kernel, end - start, flops, start))
 
     def _finish_into(self, plan: Plan, arrays: list[Array], out: Targets) -> list[Array]:
-        """Run the last stage into the caller's arrays; through a copy where one is strided, or is an input too."""
+        """Run the last segment into the caller's arrays; through a copy where one is strided, or is an input too."""
         direct, fresh_bytes = {}, plan.fresh_bytes
         for index, (name, target) in out.items():
             shape, dtype = plan.fresh[index]
@@ -149,10 +149,10 @@ class Executor:
         self._trips += 1
         if self._trips > limits.LOOP_TRIPS:
             raise InputError(f"the loops of this run have not ended after {limits.LOOP_TRIPS:,} trips, the limit")
-        return self._run_stages(body, self.plan(body, body.start, arrays), arrays, None)
+        return self._run_segments(body, self.plan(body, body.start, arrays), arrays, None)
 
     def _evaluate(self, instruction: Instruction, arguments: list["Array | None"]) -> list[Array]:
-        """Run an eager operator."""
+        """Run a dynamic operator."""
         op, body = instruction.op, instruction.body
         start = clock()
         try:

@@ -1,7 +1,7 @@
 """The planner: walks a schedule with real shapes, and makes a program of its steps.
 
-Shape arithmetic is evaluated here. A stage ends where the way on depends on data: at an eager operator, or at a
-deciding input that is not known yet. What is still needed then crosses to the next stage as arrays.
+Shape arithmetic is evaluated here. A segment ends where the way on depends on data: at a dynamic operator, or at a
+shape input that is not known yet. What is still needed then crosses to the next segment as arrays.
 """
 
 from math import prod
@@ -16,23 +16,23 @@ from ..errors import InputError, blame
 from ..graph import Array, DType, Shape
 from ..steps.builder import Builder
 from ..steps.tensor import ARENA, Buffer, Tensor, dense_strides
-from .schedule import Instruction, Schedule, Start
+from .schedule import Instruction, Schedule, SegmentStart
 
 MOST_KEYED = 16
-"""A known tensor of up to this many elements stays known in the next stage, and so is part of its key."""
+"""A known tensor of up to this many elements stays known in the next segment, and so is part of its key."""
 NUMPY_STEP_BYTES = 1500
 """A NumPy step, with the tensors that it holds."""
 
 
 class Plan:
-    """One stage at one set of shapes. Its slots are the arrays it is handed, then `fresh` ones, then `constants`."""
+    """One segment at one set of shapes. Its slots are the arrays it is handed, then `fresh` ones, then `constants`."""
 
     __slots__ = (
         "arena_bytes",
         "arguments",
         "carried",
         "constants",
-        "eager",
+        "dynamic",
         "fresh",
         "fresh_bytes",
         "native",
@@ -43,26 +43,28 @@ class Plan:
 
     program: Program
     native: bool
-    """It is the last stage, and all its steps are kernels."""
+    """It is the last segment, and all its steps are kernels."""
     arena_bytes: int
     fresh_bytes: int
     nbytes: int
 
     def __init__(self) -> None:
         self.fresh: list[tuple[Shape, DType]] = []
-        """The arrays that a run allocates. In the last stage, they are the outputs."""
+        """The arrays that a run allocates. In the last segment, they are the outputs."""
         self.constants: list[Array] = []
-        self.next: Start | None = None
+        self.next: SegmentStart | None = None
         self.carried: list[int] = []
-        """The slots that go on to the next stage, before the results of `eager`."""
-        self.eager: Instruction | None = None
+        """The slots that go on to the next segment, before the results of `dynamic`."""
+        self.dynamic: Instruction | None = None
         self.arguments: list[int | None] = []
 
 
 class Planner:
     """Makes one plan."""
 
-    def __init__(self, schedule: Schedule, builder: Builder, memo: Memo, start: Start, arrays: list[Array]) -> None:
+    def __init__(
+        self, schedule: Schedule, builder: Builder, memo: Memo, start: SegmentStart, arrays: list[Array]
+    ) -> None:
         self.schedule = schedule
         self.builder = builder
         self.start = start
@@ -104,13 +106,13 @@ class Planner:
         return plan
 
     def _hand_over(self, position: int) -> None:
-        """End the stage before the instruction at `position`."""
+        """End the segment before the instruction at `position`."""
         plan, instruction = self.result, self.schedule.instructions[position]
         inputs = self.walk.inputs(instruction.sources)
-        eager = instruction.op.eager
-        needed = [] if eager else [instruction.sources[i] for i in instruction.undecided(inputs)]
-        live = self.walk.live(self.schedule.last_use, position + eager)
-        crossing = dict.fromkeys([*live.values(), *(filter(None, inputs) if eager else ())])
+        dynamic = instruction.op.dynamic
+        needed = [] if dynamic else [instruction.sources[i] for i in instruction.undecided(inputs)]
+        live = self.walk.live(self.schedule.last_use, position + dynamic)
+        crossing = dict.fromkeys([*live.values(), *(filter(None, inputs) if dynamic else ())])
         slots = {tensor: self._slot(tensor) for tensor in crossing if tensor.value is None}
         for tensor in crossing:
             if tensor.value is not None:
@@ -118,13 +120,13 @@ class Planner:
                 plan.constants.append(tensor.value)
         plan.carried = [slots[tensor] for tensor in live.values()]
         by_value = {name: name in needed or (x.value is not None and x.size <= MOST_KEYED) for name, x in live.items()}
-        if any(x.size > limits.DECIDING_ELEMENTS for name, x in live.items() if name in needed):
-            raise InputError(f"a shape or a list of axes has more than {limits.DECIDING_ELEMENTS:,} elements")
+        if any(x.size > limits.SHAPE_ELEMENTS for name, x in live.items() if name in needed):
+            raise InputError(f"a shape or a list of axes has more than {limits.SHAPE_ELEMENTS:,} elements")
         names, keyed = tuple(by_value), tuple(by_value.values())
-        if eager:
-            plan.eager, plan.arguments = instruction, [None if x is None else slots[x] for x in inputs]
+        if dynamic:
+            plan.dynamic, plan.arguments = instruction, [None if x is None else slots[x] for x in inputs]
             names, keyed = names + tuple(instruction.outputs), keyed + (False,) * len(instruction.outputs)
-        plan.next = Start(self.start.schedule, position + eager, names, keyed)
+        plan.next = SegmentStart(self.start.schedule, position + dynamic, names, keyed)
 
     def _slot(self, tensor: Tensor) -> int:
         """The slot of an array that holds just this tensor."""

@@ -17,8 +17,8 @@ SMALL_INPUT = 8
 """The most elements of an input that may be part of a plan's key."""
 
 
-class Start(NamedTuple):
-    """Where a stage begins: the arrays that it is handed, and which of them count by value in its key."""
+class SegmentStart(NamedTuple):
+    """Where a segment begins: the arrays that it is handed, and which of them count by value in its key."""
 
     schedule: int
     position: int
@@ -69,7 +69,7 @@ class Schedule:
         self._add(graph)
         firsts: dict[Hashable, Operator] = {}
         for instruction in self.instructions:
-            if hasattr(op := instruction.op, "evaluate") and not op.random:
+            if hasattr(op := instruction.op, "evaluate") and not op.stateful:
                 instruction.signature = firsts.setdefault(op.node.function(), op)
         self.results = [self._source(info.name) for info in graph.outputs]
         self.readers: dict[str, int] = {}
@@ -79,8 +79,8 @@ class Schedule:
             self._note_reads(instruction.sources, position, instruction.op.reads_data)
         self._note_reads(self.results, len(self.instructions), True)
         names = tuple(info.name for info in graph.inputs) + captured
-        deciding = self._deciding_inputs(graph, captured)
-        self.start = Start(next(self._numbers), 0, names, tuple(name in deciding for name in names))
+        keyed = self._keyed_inputs(graph, captured)
+        self.start = SegmentStart(next(self._numbers), 0, names, tuple(name in keyed for name in names))
 
     def _source(self, name: str, packed: bool = False) -> str | Tensor | None:
         return self.constants.tensor(name, packed) if name in self.constants else name or None
@@ -101,7 +101,7 @@ class Schedule:
                 self._append(op, node.inputs, node.outputs)
 
     def _append(self, op: Operator, inputs: list[str], outputs: list[str]) -> Instruction:
-        sources = [self._source(name, index in op.packs) for index, name in enumerate(inputs)]
+        sources = [self._source(name, index in op.weight_inputs) for index, name in enumerate(inputs)]
         self.instructions.append(Instruction(op, sources, outputs, type(op) is Branch))
         return self.instructions[-1]
 
@@ -120,23 +120,23 @@ class Schedule:
                 self.last_use[name] = position
                 self.readers[name] = self.readers.get(name, 0) + data
 
-    def _deciding_inputs(self, graph: Graph, captured: tuple[str, ...]) -> set[str]:
-        """The small inputs that alone decide a shape or a branch. With their values in the key, no stage ends there."""
+    def _keyed_inputs(self, graph: Graph, captured: tuple[str, ...]) -> set[str]:
+        """The small inputs that alone decide a shape or a branch. With their values in the key, planning goes on."""
         small = [info.name for info in graph.inputs if _is_small(info.shape)][:64]
         # For each tensor, a bit for every small input that its data depends on; -1 if it depends on more than those.
         origins = dict.fromkeys([*[info.name for info in graph.inputs], *captured], -1)
         origins.update({name: 1 << bit for bit, name in enumerate(small)})
-        deciding = 0
+        keyed = 0
         for instruction in self.instructions if small else ():
             op, origin = instruction.op, 0
             for index, name in enumerate(instruction.sources):
                 if isinstance(name, str) and op.reads_data:
                     origin |= origins[name]
-                    if index in op.deciding and origins[name] > 0:
-                        deciding |= origins[name]
+                    if index in op.shape_inputs and origins[name] > 0:
+                        keyed |= origins[name]
             for name in instruction.outputs:
-                origins[name] = -1 if op.eager or op.random else origin | origins.get(name, 0)
-        return {name for bit, name in enumerate(small) if deciding >> bit & 1}
+                origins[name] = -1 if op.dynamic or op.stateful else origin | origins.get(name, 0)
+        return {name for bit, name in enumerate(small) if keyed >> bit & 1}
 
 
 def _is_small(shape: tuple[int | str | None, ...] | None) -> bool:

@@ -1,11 +1,11 @@
-"""Chains: image operators stay pending while they can be joined into one step. See pyx/conv/chain.pyx."""
+"""Chains: image operators stay deferred while they can be joined into one step. See pyx/conv/chain.pyx."""
 
 from math import gcd, prod
 from typing import Any, NamedTuple, TypeAlias
 
 from .._kernels import chain as kernel
-from .._kernels.pixelwise import Load, Map, Requantize, Store
-from .._kernels.window import Dense, Spread
+from .._kernels.pixelwise import Load, Map, RequantizeStage, Store
+from .._kernels.window import GemmConv, Spread
 from ..graph import Node, Shape
 from ..ops.activation import AFFINE, LEAKY
 from ..steps.builder import Builder
@@ -42,7 +42,7 @@ class MapSpec(NamedTuple):
     beta: float
 
 
-class Stage:
+class StageSpec:
     """A kind of stage from the kernels, the hashable spec that it is made from, and its operands."""
 
     __slots__ = ("epilogue", "kind", "operands", "spec")
@@ -55,12 +55,12 @@ class Stage:
 
     def finishes(self, channels: int) -> bool:
         """Whether it can apply an epilogue to all the channels of its link."""
-        if self.kind not in (Load, Map, Requantize):
+        if self.kind not in (Load, Map, RequantizeStage):
             return self.kind is not Spread
         return bool(self.spec[:2] == (0, channels) and (self.kind is not Load or self.spec.strides[4] == 1))
 
 
-Link: TypeAlias = tuple[Shape, int, list[Stage]]
+Link: TypeAlias = tuple[Shape, int, list[StageSpec]]
 """A tensor in a chain: its size, its channels, and the stages that make it."""
 
 
@@ -98,7 +98,7 @@ def has_adjacent_channels(x: Tensor) -> bool:
     return (x.strides[1] == 1 or x.shape[1] == 1) and min(x.strides) >= 0
 
 
-class Chain(Extensible):
+class DeferredChain(Extensible):
     """Its only reader may change it, so each method adds to it in place."""
 
     __slots__ = ("batch", "cost", "floats", "flops", "links", "nodes", "stage_count", "weight_bytes")
@@ -115,22 +115,22 @@ class Chain(Extensible):
         self.weight_bytes = self.stage_count = 0
 
     @classmethod
-    def load(cls, builder: Builder, x: Tensor) -> "Chain":
-        """A new chain that starts from a tensor, which is stored if it is pending."""
+    def load(cls, builder: Builder, x: Tensor) -> "DeferredChain":
+        """A new chain that starts from a tensor, which is stored if it is deferred."""
         x = builder.stored(x)
         if not has_adjacent_channels(x) and not (_has_adjacent_pixels(x) and min(x.strides) >= 0):
             x = builder.dense(x, channels_last(x.ndim))
         chain = cls(x.shape)
-        chain.append(Stage(Load, LoadSpec(0, x.shape[1], _strides(x)), x, None))
+        chain.append(StageSpec(Load, LoadSpec(0, x.shape[1], _strides(x)), x, None))
         return chain
 
     def tensor(self, shape: Shape) -> Tensor:
         result = Tensor(FLOAT, shape)
-        result.pending = self
+        result.deferred = self
         return result
 
     @property
-    def stages(self) -> list[Stage]:
+    def stages(self) -> list[StageSpec]:
         """Those of the last link."""
         return self.links[-1][2]
 
@@ -149,14 +149,14 @@ class Chain(Extensible):
             if _is_gate(last.spec) and spec.combination == ADD:
                 last.spec, last.operands = spec._replace(gate=last.spec.strides[0]), (x, last.operands[0])
                 return
-        self.append(Stage(Load, spec, x, None))
+        self.append(StageSpec(Load, spec, x, None))
 
-    def append(self, stage: Stage) -> None:
+    def append(self, stage: StageSpec) -> None:
         self.stages.append(stage)
         self.stage_count += 1
         self.cost += PASS_COST * self.floats
 
-    def extend(self, node: Node | None, stage: Stage, shape: Shape, cost: float, flops: float) -> None:
+    def extend(self, node: Node | None, stage: StageSpec, shape: Shape, cost: float, flops: float) -> None:
         """Add a link of this shape, which `stage` makes from the last."""
         self.links.append((spatial(shape[2:]), shape[1], [stage]))
         self.floats = prod(shape)
@@ -170,7 +170,7 @@ class Chain(Extensible):
         """Whether to add a link of so many `rows`, whose bands read `overlap` rows that their neighbours read too."""
         if len(self.links) == 1 or self.stage_count >= MOST_STAGES:
             return self.stage_count < MOST_STAGES
-        cache, threads = builder.isa.cache_bytes, builder.threads
+        cache, threads = builder.isa.l2_bytes, builder.threads
         if self.weight_bytes + weight_bytes > cache // 2 and min(self.weight_bytes, weight_bytes) > cache // 32:
             return False
         # A few rows of every link must fit in the cache, or at least take less than storing the last link would.
@@ -205,7 +205,7 @@ class Chain(Extensible):
         if kind > AFFINE or not stage.finishes(channels) or (kind != AFFINE and stage.epilogue != PLAIN):
             if self.stage_count >= MOST_STAGES:
                 return False
-            stage = Stage(Map, MapSpec(0, channels, *(function if kind > AFFINE else (0, 0.0, 0.0))))
+            stage = StageSpec(Map, MapSpec(0, channels, *(function if kind > AFFINE else (0, 0.0, 0.0))))
             self.append(stage)
         if kind == AFFINE:
             activation, low, high, scale, shift = stage.epilogue
@@ -221,10 +221,10 @@ class Chain(Extensible):
         return self._with(builder, shape, factor, MULTIPLY)
 
     def _with(self, builder: Builder, shape: Shape, x: Tensor, combination: int) -> bool:
-        other = x.pending
+        other = x.deferred
         if self.stage_count >= MOST_STAGES or len(x.shape) > len(shape):
             return False
-        if isinstance(other, Chain) and x.shape == shape:
+        if isinstance(other, DeferredChain) and x.shape == shape:
             if other.stage_count == 1 and other.stages[0].epilogue == PLAIN:
                 load = other.stages[0]
                 if load.spec.strides[4] == 1 and load.spec.gate is None and load.operands[0] is not None:
@@ -237,7 +237,7 @@ class Chain(Extensible):
         if not has_adjacent_channels(whole):
             return False
         stage = self.stages[-1]
-        free = stage.kind is Dense and stage.epilogue == PLAIN and stage.operands[2] is None
+        free = stage.kind is GemmConv and stage.epilogue == PLAIN and stage.operands[2] is None
         if (
             free
             and combination == ADD
@@ -264,7 +264,7 @@ class Chain(Extensible):
         self.links[0], self.floats = (spatial(shape[2:]), shape[1], stages), prod(shape)
         self.cost *= prod(factors)
 
-    def include(self, part: "Chain", first: int) -> None:
+    def include(self, part: "DeferredChain", first: int) -> None:
         """Load the channels from `first` on as a chain of one link would."""
         for stage in part.stages:
             stage.spec = stage.spec._replace(first=stage.spec.first + first, last=stage.spec.last + first)
@@ -280,7 +280,7 @@ class Chain(Extensible):
             strides = _strides(destination)[:4]
         else:
             size, channels, stages = links[-1]
-            store = Stage(Store, LoadSpec(0, channels, _strides(destination)), destination)
+            store = StageSpec(Store, LoadSpec(0, channels, _strides(destination)), destination)
             links = [*links[:-1], (size, channels, [*stages, store])]
         geometry = []
         operands: list[Tensor | None] = []

@@ -3,7 +3,7 @@
 from math import prod
 from typing import Any, NamedTuple
 
-from .._kernels.window import Channelwise, Dense, Planar, Spread
+from .._kernels.window import Depthwise, GemmConv, Planar, Spread
 from .._kernels.winograd import Winograd
 from .._kernels.winograd_1d import Winograd1d
 from ..graph import Shape
@@ -12,7 +12,7 @@ from ..ops.window import Window
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor
 from . import winograd_1d
-from .chain import PASS_COST, Stage
+from .chain import PASS_COST, StageSpec
 from .chain_policy import chain_to_extend
 from .layouts import Panels
 
@@ -21,7 +21,7 @@ WEIGHTED, SUM, MAX = range(3)
 POINTWISE = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0))
 
 
-class DenseSpec(NamedTuple):
+class GemmConvSpec(NamedTuple):
     window: Window
     groups: int
     width: int
@@ -38,12 +38,12 @@ class WinogradSpec(NamedTuple):
     edges: Shape = ()
 
 
-class ChannelwiseSpec(NamedTuple):
+class DepthwiseSpec(NamedTuple):
     window: Window
     reduction: int
 
 
-class Form(NamedTuple):
+class ConvMethod(NamedTuple):
     """A stage, as far as the size of its input does not matter. `flop_cost` is in nanoseconds."""
 
     kind: Any
@@ -60,7 +60,7 @@ class Form(NamedTuple):
         chain = chain_to_extend(builder, x, overlap, weight_bytes, shape[2], cost)
         if kind is Winograd:
             spec = spec._replace(edges=chain.upsampled_channels(builder.isa.lanes, spec.window.pads == (1, 0, 1)))
-        stage = Stage(kind, spec, packed, bias, None) if kind is Dense else Stage(kind, spec, packed, bias)
+        stage = StageSpec(kind, spec, packed, bias, None) if kind is GemmConv else StageSpec(kind, spec, packed, bias)
         chain.extend(builder.node, stage, shape, cost, flops)
         return chain.tensor(shape)
 
@@ -70,21 +70,21 @@ def _packed(builder: Builder, window: Window, weights: Tensor, panels: Panels, f
     return builder.packed(weights, Folded(layout, fold) if fold > 1 else layout)
 
 
-def direct(builder: Builder, window: Window, weights: Tensor, groups: int) -> Form:
+def direct(builder: Builder, window: Window, weights: Tensor, groups: int) -> ConvMethod:
     """Each tap is multiplied by itself."""
     lanes, taps = builder.isa.lanes, prod(window.kernel)
     if groups > 1 and weights.shape[:2] == (groups, 1):
         panels = Panels(groups + -groups % lanes, taps, groups, (groups, taps), (1, 0))
         packed = _packed(builder, window, weights, panels)
-        return Form(
-            Channelwise, ChannelwiseSpec(window.for_chain(), WEIGHTED), packed, 0, window.overlap(), 0.3 / lanes
+        return ConvMethod(
+            Depthwise, DepthwiseSpec(window.for_chain(), WEIGHTED), packed, 0, window.overlap(), 0.3 / lanes
         )
     view, order = window.weight_axes(weights.shape, groups)
     depth, columns = view[order[2]], view[order[3]]
     width, fold = choose_panels(lanes, columns, depth)
     packed = _packed(builder, window, weights, Panels(width, taps * depth, columns, view, order), fold)
-    spec = DenseSpec(window.for_chain(), groups, width, fold, packed.buffer.nbytes)
-    return Form(Dense, spec, packed, spec.weight_bytes, window.overlap(), 1 / (7 * min(lanes, columns)))
+    spec = GemmConvSpec(window.for_chain(), groups, width, fold, packed.buffer.nbytes)
+    return ConvMethod(GemmConv, spec, packed, spec.weight_bytes, window.overlap(), 1 / (7 * min(lanes, columns)))
 
 
 def suits_winograd(window: Window, weights: Shape, shape: Shape) -> bool:
@@ -95,14 +95,14 @@ def suits_winograd(window: Window, weights: Shape, shape: Shape) -> bool:
     return weights[1] >= 16 and shape[1] >= 8 and tiles >= 12 and 8 * tiles <= shape[2] * shape[3]
 
 
-def winograd(builder: Builder, window: Window, weights: Tensor) -> Form:
+def winograd(builder: Builder, window: Window, weights: Tensor) -> ConvMethod:
     if len(window.kernel) == 1:
         line, packed = winograd_1d.prepare(builder, window, weights)
-        return Form(Winograd1d, line, packed, line.weight_bytes, window.overlap(), 1 / (12 * builder.isa.lanes))
+        return ConvMethod(Winograd1d, line, packed, line.weight_bytes, window.overlap(), 1 / (12 * builder.isa.lanes))
     width, fold = choose_panels(builder.isa.lanes, *weights.shape[:2])
     packed = builder.packed(weights, Folded(Transformed(width), fold) if fold > 1 else Transformed(width))
     spec = WinogradSpec(window.for_chain(), width, fold, packed.buffer.nbytes)
-    return Form(Winograd, spec, packed, spec.weight_bytes, 5, 1 / (18 * builder.isa.lanes))
+    return ConvMethod(Winograd, spec, packed, spec.weight_bytes, 5, 1 / (18 * builder.isa.lanes))
 
 
 def in_blocks(
@@ -114,7 +114,7 @@ def in_blocks(
     if tuple(window.spans(x.shape[2:])) != shape[2:]:
         return None
     taken, given, taps, pixels = x.shape[1], shape[1], prod(window.kernel), prod(x.shape[2:])
-    if x.pending is None and x.weights is None and pixels >= 64 and x.is_dense():
+    if x.deferred is None and x.weights is None and pixels >= 64 and x.is_dense():
         packed = builder.packed(weights, Panels(taken, given * taps, taken, (taken, given * taps), (1, 0)))
         y, ones = builder.new(x.dtype, shape), (1,) * (5 - x.ndim)
         kernel = builder.descriptor(Planar, shape[0], taken, given, ones + x.shape[2:], ones + window.kernel)
@@ -127,8 +127,8 @@ def in_blocks(
     packed = _packed(
         builder, POINTWISE, weights, Panels(width, taken, taps * given, (taken, given, taps), (0, 2, 1)), fold
     )
-    stage = Stage(Dense, DenseSpec(POINTWISE, 1, width, fold, packed.buffer.nbytes), packed, None, None)
+    stage = StageSpec(GemmConv, GemmConvSpec(POINTWISE, 1, width, fold, packed.buffer.nbytes), packed, None, None)
     chain, flops = chain_to_extend(builder, x), 2.0 * shape[0] * pixels * weights.size
     chain.extend(builder.node, stage, (shape[0], taps * given, *x.shape[2:]), flops / (7 * min(width, 16)), flops)
-    chain.extend(None, Stage(Spread, ChannelwiseSpec(window.for_chain(), SUM), bias), shape, prod(shape) / 2, 0)
+    chain.extend(None, StageSpec(Spread, DepthwiseSpec(window.for_chain(), SUM), bias), shape, prod(shape) / 2, 0)
     return chain.tensor(shape)

@@ -1,4 +1,4 @@
-"""Elementwise work on float32 tensors. It stays pending, so that a chain of operators becomes one step."""
+"""Elementwise work on float32 tensors. It stays deferred, so that a chain of operators becomes one step."""
 
 from typing import TypeAlias
 
@@ -14,13 +14,13 @@ LONG_PROGRAM = 32
 
 Function: TypeAlias = tuple[int, float, float]
 """An `activation.Activation`."""
-Program: TypeAlias = tuple[tuple[int, int, float, float], ...]
+Postfix: TypeAlias = tuple[tuple[int, int, float, float], ...]
 
-_LOAD: Program = ((LOAD, 0, 0.0, 0.0),)
+_LOAD: Postfix = ((LOAD, 0, 0.0, 0.0),)
 
 
 class Extensible:
-    """Pending work whose kernel can do some elementwise work on the way out. Each method says whether it took it on."""
+    """Deferred work whose kernel can do some elementwise work on the way out. Each method says if it took it on."""
 
     __slots__ = ()
 
@@ -28,19 +28,19 @@ class Extensible:
         raise NotImplementedError
 
     def plus(self, builder: Builder, shape: Shape, addend: Tensor) -> bool:
-        """`addend` broadcasts to `shape`, which is the pending tensor's. It may be pending too."""
+        """`addend` broadcasts to `shape`, which is the deferred tensor's. It may be deferred too."""
         raise NotImplementedError
 
     def times(self, builder: Builder, shape: Shape, factor: Tensor) -> bool:
         return False
 
 
-class Expression:
+class DeferredElementwise:
     """A postfix program, and the stored tensors that it reads."""
 
     __slots__ = ("leaves", "node", "program")
 
-    def __init__(self, node: Node | None, program: Program, leaves: list[Tensor]) -> None:
+    def __init__(self, node: Node | None, program: Postfix, leaves: list[Tensor]) -> None:
         self.node = node
         self.program = program
         self.leaves = leaves
@@ -71,10 +71,10 @@ def new_like(builder: Builder, shape: Shape, *examples: Tensor) -> Tensor:
 
 def apply(builder: Builder, x: Tensor, function: Function) -> Tensor:
     """A function of each element."""
-    if isinstance(x.pending, Extensible) and x.pending.then(function):
+    if isinstance(x.deferred, Extensible) and x.deferred.then(function):
         return x
     program, leaves = _operand(builder, x, x.shape, MOST_LEAVES)
-    return _pending(builder, x.shape, (*program, (UNARY, *function)), leaves)
+    return _deferred(builder, x.shape, (*program, (UNARY, *function)), leaves)
 
 
 def combine(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
@@ -82,14 +82,14 @@ def combine(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
     shape = broadcast_shape(a.shape, b.shape)
     if kind in (ADD, MUL):
         for x, other in (b, a), (a, b):
-            work = x.pending
+            work = x.deferred
             if not isinstance(work, Extensible) or x.shape != shape:
                 continue
             if (work.plus if kind == ADD else work.times)(builder, shape, other):
                 return x
     first, leaves = _operand(builder, a, shape, MOST_LEAVES - 1)
     second, more = _operand(builder, b, shape, MOST_LEAVES - len(leaves))
-    return _pending(builder, shape, (*first, *second, (BINARY, kind, 0.0, 0.0)), leaves + more)
+    return _deferred(builder, shape, (*first, *second, (BINARY, kind, 0.0, 0.0)), leaves + more)
 
 
 def select(builder: Builder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
@@ -97,20 +97,25 @@ def select(builder: Builder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     first, leaves = _operand(builder, a, shape, MOST_LEAVES - 2)
     second, more = _operand(builder, b, shape, MOST_LEAVES - 1 - len(leaves))
     leaves = [*leaves, *more, builder.stored(condition)]
-    return _pending(builder, shape, (*first, *second, (SELECT, 0, 0.0, 0.0)), leaves)
+    return _deferred(builder, shape, (*first, *second, (SELECT, 0, 0.0, 0.0)), leaves)
 
 
-def _operand(builder: Builder, x: Tensor, shape: Shape, room: int) -> tuple[Program, list[Tensor]]:
+def _operand(builder: Builder, x: Tensor, shape: Shape, room: int) -> tuple[Postfix, list[Tensor]]:
     """How to get `x` on the stack. What is to be broadcast is stored first, so that it is computed only once."""
-    work = x.pending
+    work = x.deferred
     if work is None and x.weights is None:
         return _LOAD, [x]
-    if type(work) is Expression and x.shape == shape and len(work.leaves) <= room and len(work.program) < LONG_PROGRAM:
+    if (
+        type(work) is DeferredElementwise
+        and x.shape == shape
+        and len(work.leaves) <= room
+        and len(work.program) < LONG_PROGRAM
+    ):
         return work.program, work.leaves
     return _LOAD, [builder.stored(x)]
 
 
-def _pending(builder: Builder, shape: Shape, program: Program, leaves: list[Tensor]) -> Tensor:
+def _deferred(builder: Builder, shape: Shape, program: Postfix, leaves: list[Tensor]) -> Tensor:
     result = Tensor(FLOAT, shape)
-    result.pending = Expression(builder.node, program, leaves)
+    result.deferred = DeferredElementwise(builder.node, program, leaves)
     return result

@@ -55,7 +55,7 @@ class Unary(Operator):
     """A subclass gives `evaluate`, and `activation` for float32."""
 
     since = 6
-    takes_pending = True
+    takes_deferred = True
     integers = False
     """Whether it takes integers as well as floats."""
 

@@ -90,7 +90,7 @@ class Arithmetic(Operator):
     names: ClassVar[tuple[str, ...]] = ("Add", "Sub", "Mul", "Div")
     since = 7
     arity: ClassVar[tuple[int, int | None]] = (2, 2)
-    takes_pending = True
+    takes_deferred = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -153,7 +153,7 @@ class Pow(Operator):
     names = ("Pow",)
     since = 7
     arity = (2, 2)
-    takes_pending = True
+    takes_deferred = True
 
     def infer(self, x: Tensor, exponent: Tensor) -> Type:
         if "b" in (x.dtype.kind, exponent.dtype.kind):

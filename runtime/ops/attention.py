@@ -6,7 +6,7 @@ import numpy as np
 
 from .._kernels import matmul as kernels
 from ..graph import Node, Shape
-from ..lowering.elementwise import ADD, DIV, MUL, OVERRIDE, SUB, UNARY, Expression, select
+from ..lowering.elementwise import ADD, DIV, MUL, OVERRIDE, SUB, UNARY, DeferredElementwise, select
 from ..lowering.layouts import panel_width
 from ..steps.builder import Builder
 from ..steps.tensor import BOOL, FLOAT, Tensor, broadcast_shape, known
@@ -28,7 +28,7 @@ class Attention(Operator):
     names = ("weebill.Attention",)
     attributes = {"nodes": REQUIRED, "changes": REQUIRED}
     arity = (3, None)
-    takes_pending = True
+    takes_deferred = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -100,9 +100,9 @@ class Attention(Operator):
 
 
 def _unscaled(builder: Builder, x: Tensor) -> tuple[Tensor, float]:
-    """A stored tensor, and a factor that is pending on it. PyTorch scales the queries and the keys, not the scores."""
-    work = x.pending
-    if isinstance(work, Expression) and len(work.program) == 2:
+    """A stored tensor, and a factor that is deferred on it. PyTorch scales the queries and the keys, not the scores."""
+    work = x.deferred
+    if isinstance(work, DeferredElementwise) and len(work.program) == 2:
         code, kind, factor, shift = work.program[1]
         if (code, kind, shift) == (UNARY, AFFINE, 0) and 1e-6 < abs(factor) < 1e6:
             return work.leaves[0], factor

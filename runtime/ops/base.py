@@ -48,20 +48,20 @@ class Operator:
     arity: ClassVar[tuple[int, int | None]] = (1, 1)
     """The least and the most inputs; None for any number."""
 
-    deciding: tuple[int, ...] = ()
+    shape_inputs: tuple[int, ...] = ()
     """The inputs whose values `infer` and `plan` need. The planner sees to it that they are known."""
-    packs: tuple[int, ...] = ()
+    weight_inputs: tuple[int, ...] = ()
     """The inputs that `plan` reads only through `Builder.packed`. Constants there have `weights` and no `value`."""
-    eager: bool = False
+    dynamic: bool = False
     """The output's shape is known only once it is computed. Such an operator has `evaluate` alone."""
-    random: bool = False
+    stateful: bool = False
     """The output differs from run to run, so it is never folded."""
     reads_data: bool = True
     """False if the output depends on the input's shape alone. The planner then calls `evaluate` with the tensor."""
     views: bool = False
     """`plan` mostly returns views of its first input. The planner reuses them for another input that lies alike."""
-    takes_pending: bool = False
-    """`plan` accepts pending tensors, and calls `Builder.stored` on those that it cannot extend."""
+    takes_deferred: bool = False
+    """`plan` accepts deferred tensors, and calls `Builder.stored` on those that it cannot extend."""
 
     infer: Callable[..., "Type | list[Type]"]
     evaluate: Callable[..., "Array | list[Array]"]

@@ -15,7 +15,7 @@ class Tile(Operator):
     names = ("Tile",)
     since = 6
     arity = (2, 2)
-    deciding = (1,)
+    shape_inputs = (1,)
 
     def infer(self, x: Tensor, repeats: Tensor) -> Type:
         counts = integers(repeats, "repeats")

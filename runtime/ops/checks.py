@@ -15,7 +15,7 @@ from .base import Editor, axis_index
 
 
 def integers(value: "Array | Tensor", what: str) -> list[int]:
-    """The elements of a list of integers, which is an array or a `deciding` tensor."""
+    """The elements of a list of integers, which is an array or a shape input."""
     array = value.data if isinstance(value, Tensor) else value
     if array.ndim > 1 or (array.dtype.kind not in "iu" and array.size):
         raise InputError(f"{what} must be a list of integers, got {array.dtype} of shape {show_shape(array.shape)}")
@@ -24,7 +24,7 @@ def integers(value: "Array | Tensor", what: str) -> list[int]:
 
 
 def number(value: "Array | Tensor", what: str) -> Any:
-    """The only element of an array or of a `deciding` tensor."""
+    """The only element of an array or of a shape input."""
     array = value.data if isinstance(value, Tensor) else value
     if array.size != 1:
         raise InputError(f"{what} must be one number, got shape {show_shape(array.shape)}")

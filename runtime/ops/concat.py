@@ -1,18 +1,18 @@
-"""Concat. It stays pending, so that producers write straight into their slices, or a convolution reads the parts."""
+"""Concat. It stays deferred, so that producers write straight into their slices, or a convolution reads the parts."""
 
 import numpy as np
 
 from .._kernels import concat as kernel
 from ..errors import InputError, show_shape
 from ..graph import Array, Node, Shape
-from ..lowering.chain import Chain
+from ..lowering.chain import DeferredChain
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor, channels_last
 from .base import REQUIRED, Operator, Type, axis_index
 
 
-class Joined:
-    """Tensors to be put side by side. None of them is empty, or itself a pending Concat."""
+class DeferredConcat:
+    """Tensors to be put side by side. None of them is empty, or itself a deferred Concat."""
 
     __slots__ = ("axis", "node", "parts")
 
@@ -27,7 +27,7 @@ class Joined:
         start, starts, copied = 0, [], []
         for part in self.parts:
             place = result.narrow(self.axis, start, part.shape[self.axis])
-            source = part if part.pending is None else part.pending.emit(builder, part, place)
+            source = part if part.deferred is None else part.deferred.emit(builder, part, place)
             if source is not place:
                 starts.append(start)
                 copied.append(builder.stored(source))
@@ -52,10 +52,10 @@ class Joined:
         if not self.parts:
             return None
         part = max(self.parts, key=lambda x: x.shape[self.axis])
-        if isinstance(part.pending, Chain):
+        if isinstance(part.deferred, DeferredChain):
             return channels_last(part.ndim)
-        part = next((x for x in getattr(part.pending, "leaves", ()) if x.shape == part.shape), part)
-        return None if part.pending is not None or 0 in part.strides or part.is_dense() else part.order()
+        part = next((x for x in getattr(part.deferred, "leaves", ()) if x.shape == part.shape), part)
+        return None if part.deferred is not None or 0 in part.strides or part.is_dense() else part.order()
 
 
 class Concat(Operator):
@@ -63,7 +63,7 @@ class Concat(Operator):
     since = 4
     attributes = {"axis": REQUIRED}
     arity = (1, None)
-    takes_pending = True
+    takes_deferred = True
 
     def infer(self, *inputs: Tensor) -> Type:
         # Exporters write an empty list as shape [0], whatever it is joined to.
@@ -87,6 +87,6 @@ class Concat(Operator):
 
     def plan(self, builder: Builder, *inputs: Tensor) -> Tensor:
         result = Tensor(*self.infer(*inputs))
-        parts = [builder.stored(x) if isinstance(x.pending, Joined) else x for x in inputs if 0 not in x.shape]
-        result.pending = Joined(self.node, parts, self.attrs["axis"] % result.ndim)
+        parts = [builder.stored(x) if isinstance(x.deferred, DeferredConcat) else x for x in inputs if 0 not in x.shape]
+        result.deferred = DeferredConcat(self.node, parts, self.attrs["axis"] % result.ndim)
         return result

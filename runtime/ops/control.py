@@ -22,7 +22,7 @@ class If(Operator):
 
 
 class Branch(Operator):
-    deciding = (0,)
+    shape_inputs = (0,)
 
     def taken(self, condition: Tensor | None) -> bool:
         assert condition is not None
@@ -42,7 +42,7 @@ class Loop(Operator):
     names = ("Loop",)
     attributes = {"body": REQUIRED}
     arity = (0, None)
-    eager = True
+    dynamic = True
 
     def __init__(self, node: Node) -> None:
         # The trip count and the condition are optional, so the usual check of omitted inputs sees only the rest.

@@ -31,7 +31,7 @@ class Planned(NamedTuple):
     """Each spatial axis with its margin and stride: the output's size is (the input's + margin) // stride."""
     window: Window
     winograd: bool
-    form: forms.Form
+    form: forms.ConvMethod
     pixel_flops: float
 
 
@@ -39,8 +39,8 @@ class Conv(Windowed):
     names: ClassVar[tuple[str, ...]] = ("Conv",)
     attributes = {**Windowed.attributes, "group": 1}
     arity = (2, 3)
-    packs = (1,)
-    takes_pending = True
+    weight_inputs = (1,)
+    takes_deferred = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -186,8 +186,8 @@ class ConvThen(Operator):
     names = ("weebill.Conv", "weebill.ConvTranspose")
     attributes = {**ConvTranspose.attributes, "then": REQUIRED}
     arity = Conv.arity
-    packs = Conv.packs
-    takes_pending = True
+    weight_inputs = Conv.weight_inputs
+    takes_deferred = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)

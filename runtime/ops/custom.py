@@ -18,8 +18,8 @@ _PREFIX = "weebill.user."
 
 
 class _Custom(Operator):
-    eager = True
-    random = True  # it may keep state, so two equal nodes are not merged
+    dynamic = True
+    stateful = True  # it may keep state, so two equal nodes are not merged
     function: Callable[..., Any]
 
     def __init__(self, node: Node) -> None:

@@ -16,7 +16,7 @@ from .checks import checked_shape, integers, number
 class ConstantOfShape(Operator):
     names = ("ConstantOfShape",)
     attributes = {"value": np.zeros((), FLOAT)}
-    deciding = (0,)
+    shape_inputs = (0,)
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -39,7 +39,7 @@ class Range(Operator):
     names = ("Range",)
     attributes = {"stash_type": 1}
     arity = (3, 3)
-    deciding = (0, 1, 2)
+    shape_inputs = (0, 1, 2)
 
     def _count(self, start: Any, limit: Any, delta: Any) -> int:
         first, last, step = number(start, "start"), number(limit, "limit"), number(delta, "delta")
@@ -64,7 +64,7 @@ class OneHot(Operator):
     names = ("OneHot",)
     attributes = {"axis": -1}
     arity = (3, 3)
-    deciding = (1,)
+    shape_inputs = (1,)
 
     def _shape(self, indices: Shape, depth: "Array | Tensor") -> tuple[int, Shape]:
         axis = axis_index(self.attrs["axis"], len(indices) + 1)

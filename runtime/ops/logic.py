@@ -63,7 +63,7 @@ class IsInf(Operator):
 class Where(Operator):
     names = ("Where",)
     arity = (3, 3)
-    takes_pending = True
+    takes_deferred = True
 
     def infer(self, condition: Tensor, a: Tensor, b: Tensor) -> Type:
         if condition.dtype != BOOL:

@@ -1,4 +1,4 @@
-"""MatMul and Gemm. A product stays pending, so that a bias, a residual and an activation can join its step."""
+"""MatMul and Gemm. A product stays deferred, so that a bias, a residual and an activation can join its step."""
 
 from math import prod
 from typing import Any
@@ -35,7 +35,7 @@ def new_product(builder: Builder, shape: Shape, b: Tensor) -> Tensor:
     return builder.new(FLOAT, shape, (*[axis for axis in b.order() if axis < len(shape) - 1], len(shape) - 1))
 
 
-class Product(Extensible):
+class DeferredMatMul(Extensible):
     """A B, for stacks of matrices that broadcast."""
 
     __slots__ = ("a", "addend", "affine", "b", "b_strides", "bias", "function", "node", "width")
@@ -112,7 +112,7 @@ def multiply(builder: Builder, a: Tensor, b: Tensor, transposed: bool = False) -
         b = right_operand(builder, b)
         b_strides = b.strides[-2:]
     y = Tensor(FLOAT, (*broadcast_shape(a.shape[:-2], stack), a.shape[-2], columns))
-    y.pending = Product(builder, a, b, b_strides, width)
+    y.deferred = DeferredMatMul(builder, a, b, b_strides, width)
     return y if len(kept) == 2 else builder.stored(y).transpose([*range(y.ndim - 2), *kept])
 
 
@@ -138,7 +138,7 @@ def _mismatch(a: Tensor, b: Tensor) -> InputError:
 class MatMul(Operator):
     names = ("MatMul",)
     arity = (2, 2)
-    packs = (1,)
+    weight_inputs = (1,)
 
     def infer(self, a: Tensor, b: Tensor) -> Type:
         _check_types(a, b)
@@ -167,7 +167,7 @@ class Gemm(Operator):
     since = 7
     attributes = {"alpha": 1.0, "beta": 1.0, "transA": 0, "transB": 0}
     arity = (2, 3)
-    packs = (1,)
+    weight_inputs = (1,)
 
     def _order(self, ndim: int) -> list[int]:
         """A's axes, as they are multiplied."""

@@ -172,7 +172,7 @@ class BatchNormalization(Operator):
     since = 7
     attributes = {"epsilon": 1e-5, "momentum": 0.9, "training_mode": 0}
     arity = (5, 5)
-    takes_pending = True
+    takes_deferred = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)

@@ -20,7 +20,7 @@ class Pad(Operator):
     since = 2
     attributes = {"mode": "constant"}
     arity = (2, 4)
-    deciding = (1, 3)
+    shape_inputs = (1, 3)
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)

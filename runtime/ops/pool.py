@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels.window import Channelwise
+from .._kernels.window import Depthwise
 from ..errors import InputError, UnsupportedError, show_shape
 from ..graph import Array, Node, Shape
-from ..lowering.chain import MULTIPLY, PASS_COST, Chain, Stage, is_image
+from ..lowering.chain import MULTIPLY, PASS_COST, DeferredChain, StageSpec, is_image
 from ..lowering.chain_policy import chain_to_extend
-from ..lowering.conv import MAX, SUM, ChannelwiseSpec
+from ..lowering.conv import MAX, SUM, DepthwiseSpec
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, INT64, Tensor, known
 from . import create, reduce
@@ -21,7 +21,7 @@ from .window import Window, Windowed
 
 class Pool(Windowed):
     attributes = {**Windowed.attributes, "kernel_shape": REQUIRED, "ceil_mode": 0}
-    takes_pending = True
+    takes_deferred = True
     kinds = "f"
 
     def place(self, x: "Tensor | Array") -> tuple[Window, Shape, Shape]:
@@ -38,9 +38,9 @@ class Pool(Windowed):
         window, size, _ = self.place(x)
         return prod(window.kernel) * (5e3 + prod(x.shape[:2]) * prod(size))
 
-    def reduce(self, builder: Builder, x: Tensor, window: Window, shape: Shape, reduction: int) -> Chain:
+    def reduce(self, builder: Builder, x: Tensor, window: Window, shape: Shape, reduction: int) -> DeferredChain:
         chain = chain_to_extend(builder, x, window.overlap(), rows=shape[2])
-        stage = Stage(Channelwise, ChannelwiseSpec(window.for_chain(), reduction), None, None)
+        stage = StageSpec(Depthwise, DepthwiseSpec(window.for_chain(), reduction), None, None)
         count = float(prod(shape) * prod(window.kernel))
         chain.extend(self.node, stage, shape, PASS_COST * count / 2, count)
         return chain

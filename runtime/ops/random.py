@@ -17,7 +17,7 @@ _UNIFORM = {"low": 0.0, "high": 1.0, "seed": None}
 
 
 class _Random(Operator):
-    random = True
+    stateful = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)

@@ -49,7 +49,7 @@ class Recurrent(Operator):
     """A subclass gives its default activations, and `step`. Its states are the hidden one, then an LSTM's cell."""
 
     since = 7
-    packs = (1, 2)
+    weight_inputs = (1, 2)
     defaults: ClassVar[tuple[str, ...]]
 
     def __init__(self, node: Node) -> None:

@@ -62,7 +62,7 @@ class Reduce(Operator):
     names = tuple(_KINDS)
     attributes = {"axes": None, "keepdims": 1, "noop_with_empty_axes": 0}
     arity = (1, 2)
-    deciding = (1,)
+    shape_inputs = (1,)
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:

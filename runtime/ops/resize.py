@@ -8,7 +8,7 @@ import numpy as np
 from .._kernels.resample import Resample
 from ..errors import InputError, show_shape
 from ..graph import Array, Node, Shape
-from ..lowering.chain import Chain, is_image
+from ..lowering.chain import DeferredChain, is_image
 from ..lowering.chain_policy import loading_chain
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, INT64, Tensor, channels_last, known
@@ -57,8 +57,8 @@ class Resize(Operator):
         "nearest_mode": "round_prefer_floor",
     }
     arity = (1, 4)
-    deciding: tuple[int, ...] = (1, 2, 3)
-    takes_pending = True
+    shape_inputs: tuple[int, ...] = (1, 2, 3)
+    takes_deferred = True
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
@@ -92,7 +92,7 @@ class Resize(Operator):
         self.repeats = self.mode == "nearest" and (centred or cornered)
         """Whether a whole factor just repeats each element."""
         if self.transform != "tf_crop_and_resize":
-            self.deciding = (2, 3)
+            self.shape_inputs = (2, 3)
 
     def _axes(self, shape: Shape, roi: Any = None, scales: Any = None, sizes: Any = None) -> list[Axis]:
         axes = distinct_axes(range(len(shape)) if self.attrs["axes"] is None else self.attrs["axes"], len(shape))
@@ -202,7 +202,7 @@ class Resize(Operator):
         if self.repeats and is_image(x) and all(whole):
             chain = loading_chain(builder, x)
             if not chain.only_loads():
-                chain = Chain.load(builder, builder.dense(chain.tensor(x.shape), channels_last(x.ndim)))
+                chain = DeferredChain.load(builder, builder.dense(chain.tensor(x.shape), channels_last(x.ndim)))
             chain.repeat(shape, tuple([size // length for size, length in zip(shape[2:], x.shape[2:], strict=True)]))
             chain.nodes.append(self.node)
             return chain.tensor(shape)

@@ -35,7 +35,7 @@ class TopK(Operator):
     names = ("TopK",)
     attributes = {"axis": -1, "largest": 1, "sorted": 1}
     arity = (2, 2)
-    deciding = (1,)
+    shape_inputs = (1,)
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
@@ -82,7 +82,7 @@ def _choose(rows: Array, count: int, largest: bool) -> Array:
 
 class NonZero(Operator):
     names = ("NonZero",)
-    eager = True
+    dynamic = True
 
     def evaluate(self, x: Array) -> Array:
         return np.array(x.nonzero(), INT64) if x.ndim else np.empty((0, int(x != 0)), INT64)
@@ -92,7 +92,7 @@ class NonMaxSuppression(Operator):
     names = ("NonMaxSuppression",)
     attributes = {"center_point_box": 0}
     arity = (2, 5)
-    eager = True
+    dynamic = True
 
     def evaluate(self, boxes: Array, scores: Array, most: Any = None, overlap: Any = None, least: Any = None) -> Array:
         if scores.ndim != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4):

@@ -72,7 +72,7 @@ class Reshape(Reshaping):
     since = 5
     attributes = {"allowzero": 0}
     arity = (2, 2)
-    deciding = (1,)
+    shape_inputs = (1,)
 
     def shape(self, old: Shape, wanted: Any = None, /) -> Shape:
         sizes = integers(wanted, "the shape")
@@ -105,7 +105,7 @@ class Flatten(Reshaping):
 class Squeeze(Reshaping):
     names: ClassVar[tuple[str, ...]] = ("Squeeze",)
     arity = (1, 2)
-    deciding = (1,)
+    shape_inputs = (1,)
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
@@ -157,7 +157,7 @@ class Dropout(Operator):
     since = 7
     attributes = {"seed": 0}
     arity = (1, 3)
-    deciding = (1, 2)
+    shape_inputs = (1, 2)
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
@@ -200,7 +200,7 @@ class Transpose(Operator):
 class Expand(Operator):
     names = ("Expand",)
     arity = (2, 2)
-    deciding = (1,)
+    shape_inputs = (1,)
     views = True
 
     def _shape(self, old: Shape, wanted: "Array | Tensor") -> Shape:

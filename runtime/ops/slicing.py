@@ -19,7 +19,7 @@ _ENDLESS = (2**31 - 1, 2**63 - 1)
 class Slice(Operator):
     names = ("Slice",)
     arity = (3, 5)
-    deciding = (1, 2, 3, 4)
+    shape_inputs = (1, 2, 3, 4)
     views = True
 
     @classmethod
@@ -74,7 +74,7 @@ class Split(Operator):
     since = 2
     attributes = {"axis": 0, "num_outputs": None}
     arity = (1, 2)
-    deciding = (1,)
+    shape_inputs = (1,)
     views = True
 
     @classmethod

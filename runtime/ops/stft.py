@@ -15,7 +15,7 @@ class STFT(Operator):
     names = ("STFT",)
     attributes = {"onesided": 1}
     arity = (2, 4)
-    deciding = (1, 3)
+    shape_inputs = (1, 3)
 
     def _frames(self, shape: Shape, step: Any, window: Any, length: Any) -> tuple[int, int]:
         """The step between frames and their length."""

@@ -19,5 +19,5 @@ def merge_duplicates(graph: Rewriter) -> None:
     for node in graph.nodes():
         key = (node.function(), graph.home(node), *node.inputs)
         twin = first_nodes.setdefault(key, node)
-        if twin is not node and all(twin.outputs) and not ops.create(node).random:
+        if twin is not node and all(twin.outputs) and not ops.create(node).stateful:
             graph.bypass(node, *twin.outputs)

@@ -34,7 +34,7 @@ def fold_constants(graph: Rewriter) -> None:
 def _evaluate(node: Node, inputs: "list[Array | None]", room: int, time: float) -> "tuple[list[Array], float] | None":
     """The node's results and their cost, if they fit in `room` bytes and `time` nanoseconds."""
     operator = ops.create(node)
-    if operator.random or operator.eager or not hasattr(operator, "evaluate"):
+    if operator.stateful or operator.dynamic or not hasattr(operator, "evaluate"):
         return None
     try:
         tensors = [None if value is None else known(value) for value in inputs]

@@ -30,7 +30,7 @@ from .layers import Layer, find_weights
 from .measures import seconds
 from .report import Report, judged
 from .search import Search, chosen
-from .source import Source
+from .source import FloatModel
 from .survey import Progress, Survey
 
 MAX_ERROR = 0.03
@@ -63,10 +63,10 @@ def quantize_model(
     _check_arguments(samples, output, max_error, weights_only, bits, dynamic)
     settings = Settings(None if threads is None else thread_count(threads))
     progress = progress or (lambda stage, done, total: None)
-    original = Source(source, opsets.LEAST)
+    original = FloatModel(source, opsets.LEAST)
     original.check_output(output)
     if bits == 4 and any(map(takes_int4, find_weights(original.graph))):
-        original = Source(source, opsets.INT4)
+        original = FloatModel(source, opsets.INT4)
     graph = original.graph
     found = find_weights(graph)
     if not found:

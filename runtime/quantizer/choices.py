@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .calibration import Statistics
-from .forms import Dynamic, Form, Static, Table
-from .layers import Layer, Weights
+from .forms import Dynamic, Precision, Static, Table
+from .layers import Layer, WeightView
 from .report import LayerReport
 
 THIN = 8
@@ -18,14 +18,14 @@ SIZE_WORTH = 2.0
 
 
 class Choice(NamedTuple):
-    form: Form
+    form: Precision
     worth: float
 
 
 class Ladder:
     """The choices for one set of weights, and the `position` of the one in force. Past the last, it is float."""
 
-    def __init__(self, weights: Weights, choices: list[Choice], limit: str) -> None:
+    def __init__(self, weights: WeightView, choices: list[Choice], limit: str) -> None:
         self.weights = weights
         self.position = 0
         self.errors: list[float] = []
@@ -34,7 +34,7 @@ class Ladder:
         self._limit = limit
 
     @property
-    def form(self) -> Form | None:
+    def form(self) -> Precision | None:
         return self._choices[self.position].form if self.position < len(self._choices) else None
 
     @property
@@ -51,13 +51,13 @@ class Ladder:
         return LayerReport(node.name, node.op, str(self.form or "float"), reason)
 
 
-def takes_int4(weights: Weights) -> bool:
+def takes_int4(weights: WeightView) -> bool:
     """Gather cannot read int4, and a short axis would need nearly a scale for each weight."""
     return weights.node.op != "Gather" and weights.values.shape[weights.input_axis] >= THIN
 
 
 def ladders(
-    found: Sequence[Weights], statistics: Mapping[Weights, Statistics] | None, mode: str, bits: int
+    found: Sequence[WeightView], statistics: Mapping[WeightView, Statistics] | None, mode: str, bits: int
 ) -> list[Ladder]:
     """`mode` is "static", "dynamic" or "weights"."""
     seen = statistics or {}
@@ -74,9 +74,9 @@ def ladders(
     if sum(work[layer] for layer in thick) <= sum(work[layer] for layer in able) / 4:
         thick = able
     heavy = _bulk({layer: work[layer] for layer in thick}, 0.998)
-    # Weights that several nodes share get one set of codes, so those cannot depend on any one input.
+    # WeightView that several nodes share get one set of codes, so those cannot depend on any one input.
     uses = Counter(id(weights.values) for weights in found)
-    wanted: set[Weights] = set(able)
+    wanted: set[WeightView] = set(able)
 
     result = []
     for weights in found:
@@ -84,13 +84,13 @@ def ladders(
             result.append(Ladder(weights, [], "no sample reached it"))
             continue
         own = seen.get(weights) if uses[id(weights.values)] == 1 else None
-        forms: list[Form] = []
+        forms: list[Precision] = []
         if weights in heavy:
             forms.append(Static(weights, own, seen[weights]) if mode == "static" else Dynamic(weights, own))
         if weights in large:
             if bits == 4 and takes_int4(weights):
-                forms.append(Form(weights, own, 4))
-            forms.append(Table(weights) if weights.node.op == "Gather" else Form(weights, own))
+                forms.append(Precision(weights, own, 4))
+            forms.append(Table(weights) if weights.node.op == "Gather" else Precision(weights, own))
         choices = [
             Choice(form, SIZE_WORTH * sizes[weights] * (1 - form.bits / 32) + (work[weights] if form.integer else 0))
             for form in forms
@@ -100,18 +100,18 @@ def ladders(
     return result
 
 
-def _direct_share(weights: Weights) -> float:
+def _direct_share(weights: WeightView) -> float:
     """In float, Winograd's method spares a dense 3x3 layer most of its products, so integers have less to save."""
     plain = set(weights.node.attrs.get("strides") or ()) | set(weights.node.attrs.get("dilations") or ()) <= {1}
     return 0.2 if weights.node.op == "Conv" and weights.values.shape[2:] == (3, 3) and plain else 1
 
 
-def _shares(amounts: Mapping[Weights, float]) -> dict[Weights, float]:
+def _shares(amounts: Mapping[WeightView, float]) -> dict[WeightView, float]:
     total = sum(amounts.values()) or 1
     return {weights: amount / total for weights, amount in amounts.items()}
 
 
-def _bulk(amounts: Mapping[Weights, float], share: float) -> set[Weights]:
+def _bulk(amounts: Mapping[WeightView, float], share: float) -> set[WeightView]:
     """The fewest keys whose amounts make up this share of all, and any that are as large as the last of those."""
     left, least = sum(amounts.values()) * share, float("inf")
     for amount in sorted(amounts.values(), reverse=True):

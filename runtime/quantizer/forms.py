@@ -10,11 +10,11 @@ from ..graph import Graph, Node
 from ..passes.rewrite import Rewriter
 from .calibration import Statistics
 from .editing import edited
-from .layers import Layer, Weights
+from .layers import Layer, WeightView
 from .rounding import INT4_BLOCK, InputCode, WeightCode, input_code, weight_code
 
 
-class Form:
+class Precision:
     """One way to quantize one set of weights. This one stores them in `bits` bits, and computes in float.
 
     With `statistics`, the weights' codes are fitted to the layer's input.
@@ -23,7 +23,7 @@ class Form:
     integer = False
     """The products are taken in integers."""
 
-    def __init__(self, weights: Weights, statistics: Statistics | None = None, bits: int = 8) -> None:
+    def __init__(self, weights: WeightView, statistics: Statistics | None = None, bits: int = 8) -> None:
         self.weights = weights
         self.statistics = statistics
         self.bits = bits
@@ -53,7 +53,7 @@ class Form:
         editor.set_input(node, weights.index, floats.outputs[0])
 
 
-class Table(Form):
+class Table(Precision):
     """An embedding table with a scale for each row. Only the rows that are looked up are dequantized."""
 
     def write(self, editor: Rewriter, node: Node) -> None:
@@ -64,7 +64,7 @@ class Table(Form):
         editor.replace(node, Node("Mul", [rows, scales], node.outputs, name=node.name))
 
 
-class Static(Form):
+class Static(Precision):
     """Integer products, with the input's range from calibration. The bias and the output stay float.
 
     The multiplication before QuantizeLinear also keeps other runtimes from taking that node for the end of the layer
@@ -74,7 +74,7 @@ class Static(Form):
     integer = True
     weights: Layer
 
-    def __init__(self, weights: Weights, statistics: Statistics | None, ranges: Statistics) -> None:
+    def __init__(self, weights: WeightView, statistics: Statistics | None, ranges: Statistics) -> None:
         super().__init__(weights, statistics)
         self._ranges = ranges
 
@@ -103,7 +103,7 @@ class Static(Form):
         super().write(editor, node)
 
 
-class Dynamic(Form):
+class Dynamic(Precision):
     """An integer matrix product whose input's range is taken on every run."""
 
     integer = True
@@ -144,7 +144,7 @@ def _add(editor: Rewriter, before: Node, op: str, inputs: list[str], attrs: dict
     return name
 
 
-def quantized(graph: Graph, forms: Iterable[Form]) -> Graph:
+def quantized(graph: Graph, forms: Iterable[Precision]) -> Graph:
     """A copy of the graph with these forms in it."""
     changes = [(form.weights.node, form) for form in forms]
     return edited(graph, changes, lambda editor, node, form: form.write(editor, node))

@@ -10,7 +10,7 @@ BLOCK = 512
 """The most weights of one output whose rounding errors make up for one another. Statistics grow with its square."""
 
 
-class Weights:
+class WeightView:
     """Input `index` of a node. `output_axis` has a scale for each entry, and sums run along `input_axis`."""
 
     def __init__(self, node: Node, index: int, values: Array, output_axis: int, input_axis: int) -> None:
@@ -27,8 +27,8 @@ class Weights:
         return largest
 
 
-class Layer(Weights):
-    """Weights that multiply the node's first input, so that it can be observed and quantized too.
+class Layer(WeightView):
+    """WeightView that multiply the node's first input, so that it can be observed and quantized too.
 
     Such a layer is a sum of matrix products, one a block. A row of the input holds `channels` x `taps` numbers, and a
     block takes a run of them. Where a row is one pixel, the kernel's positions count as further outputs.
@@ -72,7 +72,7 @@ class Layer(Weights):
         return np.repeat(per_channel, self.taps).reshape(-1, self.block_size, 1)
 
 
-def find_weights(graph: Graph) -> list[Weights]:
+def find_weights(graph: Graph) -> list[WeightView]:
     """All of them, in subgraphs too."""
     found = []
     for node in (node for inner in graph.walk() for node in inner.nodes):
@@ -85,17 +85,19 @@ def find_weights(graph: Graph) -> list[Weights]:
     return found
 
 
-def _weights(node: Node, index: int, values: Array) -> Weights | None:
+def _weights(node: Node, index: int, values: Array) -> WeightView | None:
     if node.op in ("Conv", "ConvTranspose"):
         groups = node.attrs.get("group", 1)
         return Layer(node, values) if values.ndim > 2 and groups > 0 and len(values) % groups == 0 else None
     if node.op == "MatMul" and index == 0:
-        return Weights(node, 0, values, values.ndim - 2, values.ndim - 1)
+        return WeightView(node, 0, values, values.ndim - 2, values.ndim - 1)
     if node.op in ("MatMul", "Gemm"):
-        return Layer(node, values) if values.ndim == 2 else Weights(node, 1, values, values.ndim - 1, values.ndim - 2)
+        return (
+            Layer(node, values) if values.ndim == 2 else WeightView(node, 1, values, values.ndim - 1, values.ndim - 2)
+        )
     if node.op in ("LSTM", "GRU") and values.ndim == 3:
-        return Weights(node, index, values, 1, 2)
+        return WeightView(node, index, values, 1, 2)
     # A row of a table needs a few entries to pay for its scale.
     if node.op == "Gather" and values.ndim == 2 and node.attrs.get("axis", 0) in (0, -2) and values.shape[1] >= 4:
-        return Weights(node, 0, values, 0, 1)
+        return WeightView(node, 0, values, 0, 1)
     return None

@@ -13,7 +13,7 @@ from ..model import Model
 from .feeds import Feed
 
 
-class Reference:
+class Baseline:
     """Feeds, and what the float model makes of them."""
 
     def __init__(self) -> None:

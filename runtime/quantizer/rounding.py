@@ -7,7 +7,7 @@ import numpy as np
 from ..dtypes import INT4
 from ..graph import Array
 from .calibration import Statistics
-from .layers import Layer, Weights
+from .layers import Layer, WeightView
 
 HEADROOM = 1.25
 """An input's range, over the widest that calibration saw."""
@@ -25,7 +25,7 @@ class InputCode(NamedTuple):
 
 
 class WeightCode(NamedTuple):
-    """Weights are `codes * scale`. `scale` has one entry an output channel, or one a block of int4 codes."""
+    """WeightView are `codes * scale`. `scale` has one entry an output channel, or one a block of int4 codes."""
 
     codes: Array
     scale: Array
@@ -52,7 +52,11 @@ def input_code(statistics: Statistics, equalise: bool = True) -> InputCode:
 
 
 def weight_code(
-    weights: Weights, bits: int, statistics: Statistics | None, multipliers: "Array | None" = None, paired: bool = False
+    weights: WeightView,
+    bits: int,
+    statistics: Statistics | None,
+    multipliers: "Array | None" = None,
+    paired: bool = False,
 ) -> WeightCode:
     """Round weights whose input is first scaled by `multipliers`.
 

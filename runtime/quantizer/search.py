@@ -5,7 +5,7 @@ from itertools import count
 
 from ..model import Model
 from .choices import Ladder
-from .forms import Form
+from .forms import Precision
 from .survey import Progress, Survey
 
 DEGRADED = 2.0
@@ -13,7 +13,7 @@ DEGRADED = 2.0
 _RUINED = 1000.0
 
 
-def chosen(ladders: Sequence[Ladder]) -> list[Form]:
+def chosen(ladders: Sequence[Ladder]) -> list[Precision]:
     return [ladder.form for ladder in ladders if ladder.form is not None]
 
 
@@ -23,7 +23,7 @@ class Search:
     The squares of such errors add up, roughly, which tells how many steps to take before the whole is measured again.
     """
 
-    def __init__(self, survey: Survey, build: Callable[[list[Form]], Model], progress: Progress) -> None:
+    def __init__(self, survey: Survey, build: Callable[[list[Precision]], Model], progress: Progress) -> None:
         self._survey = survey
         self._build = build
         self._progress = progress

@@ -22,7 +22,7 @@ from .opsets import lower
 _QUANTIZED = re.compile(r"[qQ]uantize|^Q[A-Z]|Integer|NBits|Bnb4")
 
 
-class Source:
+class FloatModel:
     """`graph` is in standard operators at `least_opset` or the model's own, with its constant parts folded."""
 
     def __init__(self, source: ModelSource, least_opset: int) -> None:
@@ -69,7 +69,7 @@ class Source:
 
 
 def _merge_codes(graph: Rewriter) -> None:
-    """Weights that nodes shared were quantized once for each."""
+    """WeightView that nodes shared were quantized once for each."""
     first: dict[object, str] = {}
     for name, value in list(graph.constants.items()):
         if value.dtype.char == "b" and value.ndim > 1:

@@ -11,8 +11,8 @@ from ..model import Model
 from .calibration import Statistics, observed
 from .feeds import Feed, Feeds
 from .forms import quantized
-from .layers import Layer, Weights
-from .measures import Reference
+from .layers import Layer, WeightView
+from .measures import Baseline
 from .variations import cropped, has_picture, varied
 
 Progress: TypeAlias = Callable[[str, int, int | None], None]
@@ -31,12 +31,12 @@ VIEWS = 2
 
 class Survey:
     def __init__(self, graph: Graph, layers: Sequence[Layer], load: Callable[[Graph], Model]) -> None:
-        self.statistics: dict[Weights, Statistics] = {layer: Statistics(layer) for layer in layers}
-        self.kept = Reference()
+        self.statistics: dict[WeightView, Statistics] = {layer: Statistics(layer) for layer in layers}
+        self.kept = Baseline()
         """The samples on which the error is measured."""
-        self.probes = Reference()
+        self.probes = Baseline()
         """The smaller set on which each layer is tried: the first kept samples, with their pictures cut small."""
-        self.degraded = Reference()
+        self.degraded = Baseline()
         """Degraded views of the probes that hold pictures."""
         self.calibrated = 0
         self.independent = True

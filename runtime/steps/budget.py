@@ -23,10 +23,10 @@ class Budget(Meter):
         self._stream = stream
         self._cache = cache
         self._untouched = 0
-        """What the running stage has been given, and the system may not have noticed yet."""
+        """What the running segment has been given, and the system may not have noticed yet."""
 
     def make_room(self, arena: int, outputs: int) -> None:
-        """Raise unless a stage fits that needs this arena and these new arrays."""
+        """Raise unless a segment fits that needs this arena and these new arrays."""
         self._fit(arena, outputs, "the outputs")
         held = self._stream.arena_bytes if self._stream else 0
         untouched = outputs + max(0, arena - held)

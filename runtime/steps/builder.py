@@ -66,7 +66,7 @@ class Builder(Steps):
 
     def dense(self, tensor: Tensor, order: Sequence[int] | None = None) -> Tensor:
         """Return the tensor without gaps, in C order or in `order`, copying it only if it is not."""
-        if tensor.pending is None:
+        if tensor.deferred is None:
             tensor = self.stored(tensor)
             if tensor.is_dense(order):
                 return tensor
@@ -75,9 +75,9 @@ class Builder(Steps):
         return result
 
     def write(self, source: Tensor, destination: Tensor) -> None:
-        """Make `destination`, of the same type and shape, hold `source`. Pending work goes straight there."""
-        if source.pending is not None:
-            source = source.pending.emit(self, source, destination)
+        """Make `destination`, of the same type and shape, hold `source`. Deferred work goes straight there."""
+        if source.deferred is not None:
+            source = source.deferred.emit(self, source, destination)
             if source is destination:
                 return
         source = self.stored(source)

@@ -23,7 +23,7 @@ ARENA = -1
 CONSTANT = -2
 
 
-class Pending(Protocol):
+class Deferred(Protocol):
     """Work that has not become a step yet, so that its only reader can extend it or say where its result goes."""
 
     def emit(self, builder: "Builder", tensor: Tensor, destination: Tensor | None) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 from ..._kernels import integer
 from ..._kernels.stream import Isa
 from ...graph import Array, Node, Shape
-from ...lowering.chain import PASS_COST, Stage, is_image
+from ...lowering.chain import PASS_COST, StageSpec, is_image
 from ...lowering.chain_policy import chain_to_extend
 from ...lowering.elementwise import MUL, apply
 from ...steps.builder import Builder
@@ -77,7 +77,7 @@ def _convolve(
         window.for_chain(), groups, panels.width, nbytes, depthwise, layer.zero.dtype.kind == "i", holds, paired
     )
     bias = layer.bias and builder.dense(layer.bias)
-    stage = Stage(integer.IntegerConv, spec, *packed, layer.scales, bias, layer.scale, layer.zero, layer.factors)
+    stage = StageSpec(integer.IntegerConv, spec, *packed, layer.scales, bias, layer.scale, layer.zero, layer.factors)
     slots = _integer_slots(builder.isa, window, x.shape, shape, groups, weights.size)
     cost = slots * SLOT_COST + PASS_COST * (x.size + prod(shape))
     chain = chain_to_extend(builder, x, window.overlap(), nbytes, shape[2], cost)
@@ -117,8 +117,8 @@ class IntegerConv(Operator):
     names = ("weebill.IntegerConv", "weebill.IntegerConvTranspose")
     attributes = {**ConvTranspose.attributes, "then": (), "holds": False, "paired": False}
     arity = (5, 8)
-    packs = (3,)
-    takes_pending = True
+    weight_inputs = (3,)
+    takes_deferred = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -177,7 +177,7 @@ class ConvInteger(Conv):
     names = ("ConvInteger",)
     since = 10
     arity = (2, 4)
-    takes_pending = False
+    takes_deferred = False
 
     def infer(self, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None) -> Type:
         _, shape = self.geometry(x.shape, w.shape, None)

@@ -11,7 +11,7 @@ from ...graph import Array, Shape
 from ...steps.builder import Builder
 from ...steps.tensor import FLOAT, Tensor, dense_strides, known
 from ..base import REQUIRED, Operator, Type
-from ..matmul import MatMul, Product
+from ..matmul import DeferredMatMul, MatMul
 from .linear import convert
 from .operands import INT32, CodePanels, centred, check_codes, weight_operands, with_factors
 
@@ -29,7 +29,7 @@ def cells(
     return y
 
 
-class IntegerProduct(Product):
+class DeferredIntegerMatMul(DeferredMatMul):
     """Cells times a stack of matrices. `scales` are B's and A's, and `zeros` likewise."""
 
     __slots__ = ("a_zero", "depth", "paired", "scales", "stack", "weights")
@@ -90,7 +90,7 @@ class IntegerMatMul(Operator):
     names = ("weebill.IntegerMatMul",)
     attributes = {"transposed": False, "paired": False}
     arity = (5, 6)
-    packs = (3,)
+    weight_inputs = (3,)
 
     def plan(
         self,
@@ -107,7 +107,7 @@ class IntegerMatMul(Operator):
             return builder.new(FLOAT, shape)
         y = Tensor(FLOAT, shape)
         transposed, paired = self.attrs["transposed"], self.attrs["paired"]
-        y.pending = IntegerProduct(builder, a, b, transposed, (scales, scale), (zeros, zero), paired)
+        y.deferred = DeferredIntegerMatMul(builder, a, b, transposed, (scales, scale), (zeros, zero), paired)
         return y
 
 
@@ -135,4 +135,4 @@ class MatMulInteger(MatMul):
             return self.plan_numpy(builder, a, b, a_zero, b_zero)
         zero = a_zero or known(np.zeros((), a.dtype))
         a = cells(builder, convert(builder, a, FLOAT, None, zero), None, zero, None, True, False)
-        return IntegerProduct(builder, a, b, False, (None, None), (b_zero, zero)).emit(builder, y, None)
+        return DeferredIntegerMatMul(builder, a, b, False, (None, None), (b_zero, zero)).emit(builder, y, None)

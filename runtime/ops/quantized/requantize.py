@@ -7,13 +7,13 @@ import numpy as np
 from ..._kernels import linear as kernels
 from ..._kernels import pixelwise
 from ...graph import Array
-from ...lowering.chain import MOST_STAGES, Chain, Stage, has_adjacent_channels, is_image
+from ...lowering.chain import MOST_STAGES, DeferredChain, StageSpec, has_adjacent_channels, is_image
 from ...lowering.chain_policy import loading_chain
-from ...lowering.elementwise import Expression
+from ...lowering.elementwise import DeferredElementwise
 from ...steps.builder import Builder
 from ...steps.tensor import FLOAT, Tensor
 from ..base import REQUIRED, Operator, Type
-from ..concat import Joined
+from ..concat import DeferredConcat
 from .linear import without_gaps
 
 Grid: TypeAlias = tuple[float, int, int]
@@ -39,10 +39,10 @@ def requantize_image(
     builder: Builder, x: Tensor, grid: Grid, table: Tensor | None = None, factors: Tensor | None = None
 ) -> Tensor:
     """As a stage of a chain, which can first multiply each channel by a factor."""
-    chain = x.pending
-    if not isinstance(chain, Chain) or chain.stage_count >= MOST_STAGES:
+    chain = x.deferred
+    if not isinstance(chain, DeferredChain) or chain.stage_count >= MOST_STAGES:
         chain = loading_chain(builder, x)
-    chain.append(Stage(pixelwise.Requantize, LinkSpec(0, x.shape[1], grid), table, factors))
+    chain.append(StageSpec(pixelwise.RequantizeStage, LinkSpec(0, x.shape[1], grid), table, factors))
     return chain.tensor(x.shape)
 
 
@@ -53,17 +53,17 @@ def requantize(builder: Builder, x: Tensor, grid: Grid, table: Tensor | None = N
     x = without_gaps(builder, x)
     y = builder.new(FLOAT, x.shape, x.order())
     if x.size:
-        builder.step(builder.descriptor(kernels.Requantize, x.size, grid), y, x, table, in_place=table is None)
+        builder.step(builder.descriptor(kernels.RequantizeKernel, x.size, grid), y, x, table, in_place=table is None)
     return y
 
 
 def _is_channels_last(x: Tensor) -> bool:
-    """Or, while it is pending, whether it is going to be."""
-    if isinstance(x.pending, Joined):
-        return any(map(_is_channels_last, x.pending.parts))
-    if isinstance(x.pending, Expression):
-        return any(leaf.shape == x.shape and _is_channels_last(leaf) for leaf in x.pending.leaves)
-    return isinstance(x.pending, Chain) or (x.pending is None and x.shape[1] > 1 and has_adjacent_channels(x))
+    """Or, while it is deferred, whether it is going to be."""
+    if isinstance(x.deferred, DeferredConcat):
+        return any(map(_is_channels_last, x.deferred.parts))
+    if isinstance(x.deferred, DeferredElementwise):
+        return any(leaf.shape == x.shape and _is_channels_last(leaf) for leaf in x.deferred.leaves)
+    return isinstance(x.deferred, DeferredChain) or (x.deferred is None and x.shape[1] > 1 and has_adjacent_channels(x))
 
 
 class Requantize(Operator):
@@ -72,7 +72,7 @@ class Requantize(Operator):
     names = ("weebill.Requantize",)
     attributes = {"grid": REQUIRED, "rank": 0}
     arity = (1, 2)
-    takes_pending = True
+    takes_deferred = True
 
     def infer(self, x: Tensor, table: Tensor | None = None) -> Type:
         return FLOAT, (1,) * (self.attrs["rank"] - x.ndim) + x.shape
