@@ -15,6 +15,15 @@ add_project_arguments('-ffp-contract=off', '-fno-math-errno', language: 'c')
 
 subdir('pyx')
 
+custom_target(
+  output: '_index.py',
+  command: [py, files('tools/setup/index_operators.py'), meson.project_source_root() / 'runtime/ops', '@OUTPUT@'],
+  build_always_stale: true,
+  install: true,
+  install_dir: py.get_install_dir() / 'weebill/ops',
+  install_tag: 'python-runtime',
+)
+
 list_folders = 'import glob, sys; print(*glob.glob("**/", root_dir=sys.argv[1], recursive=True))'
 caches = ['__pycache__']
 foreach folder : run_command(py, '-c', list_folders, meson.project_source_root() / 'runtime', check: true).stdout().split()

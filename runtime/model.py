@@ -11,14 +11,14 @@ import numpy as np
 
 from .engine.executor import Executor, StepTime
 from .engine.feed import Feeder, check_shape, targets
-from .engine.schedule import Constants, Schedule
+from .engine.schedule import Schedule
 from .errors import InputError, MemoryLimitError, UnsupportedError
 from .graph import Array, Graph, Shape, ValueInfo
 from .onnx.reader import read_model
 from .passes import optimize
 from .passes.canonical import normalize
 from .steps.budget import Budget
-from .system.huge_pages import Slabs
+from .steps.weights import WeightStore
 from .system.threads import thread_count
 
 CACHE_BYTES = 8 << 20
@@ -54,17 +54,16 @@ class Model:
         self._names = [info.name for info in graph.outputs]
         self._nodes, self._dropped = graph.nodes, graph.dropped
         self._settings = settings or Settings()
-        constants = Constants(graph.constants)
-        self._schedule = Schedule(graph, constants)
-        constants.seal()
-        constants.tally.slabs = Slabs(constants.tally.nbytes, self._settings.memory_limit)
+        weights = WeightStore(graph.constants)
+        self._schedule = Schedule(graph, weights)
+        weights.seal(self._settings.memory_limit)
         self._loading_bytes = 0
         self._open_stream(thread_count(self._settings.threads))
         self._executor.budget.make_room(0, 0)
 
     def _open_stream(self, threads: int) -> None:
         _, memory_limit, cache_bytes = self._settings
-        self._executor = Executor(self._schedule.constants.tally, threads, cache_bytes, memory_limit)
+        self._executor = Executor(self._schedule.weights, threads, cache_bytes, memory_limit)
         self._feeder = Feeder(self.inputs, self._dropped)
         self._lock = RLock()
         self._running = False
@@ -109,7 +108,7 @@ class Model:
                 self._executor.stream.resize(0)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        constants = self._schedule.constants.arrays()
+        constants = self._schedule.weights.arrays()
         return _unpickle, (
             Graph(self._nodes, [*self.inputs], [*self.outputs], constants, self.metadata, self._dropped),
             self._settings,
@@ -139,7 +138,7 @@ class Model:
             plan = None if any(start.by_value) else self._executor.plan(self._schedule, start, arrays)
         if plan is None or plan.next is not None:
             raise UnsupportedError("the memory that this model needs depends on the values of its inputs")
-        weights = self._schedule.constants.tally.nbytes
+        weights = self._schedule.weights.nbytes
         parts = {"weights": weights, "arena": plan.arena_bytes, "outputs": plan.fresh_bytes}
         more = max(self._loading_bytes, self._executor.budget.peak) - sum(parts.values())
         return parts | {"more while loading": more} if more > 0 else parts

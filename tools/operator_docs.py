@@ -71,7 +71,7 @@ def runs_as(name: str, kind: type[Operator]) -> str:
     if kind.dynamic:
         return "dynamic"
     plain = kind.plan is Operator.plan_numpy and hasattr(kind, "infer") and kind.reads_data
-    return "NumPy" if plain or name in ALSO_NUMPY else "native"
+    return "NumPy" if plain or kind.stateful or name in ALSO_NUMPY else "native"
 
 
 def page() -> str:

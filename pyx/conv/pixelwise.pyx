@@ -3,10 +3,15 @@
 cimport cython
 
 from weebill._kernels.chain cimport Band, Stage
-from weebill._kernels.pixels cimport COMBINE_ASSIGN, CombineCall, PixelsTiles
+from weebill._kernels.pixels cimport CombineCall, PixelsTiles
 from weebill._kernels.stream cimport Isa, floats
 from weebill._kernels.transpose cimport TransposeTiles
 from weebill._kernels.unary cimport UnaryTiles
+
+
+cdef extern from "pixels.h":
+    cpdef enum:
+        COMBINE_ASSIGN, COMBINE_ADD, COMBINE_MULTIPLY
 
 
 cdef struct Line:

@@ -9,8 +9,13 @@ from libc.string cimport memset
 
 from weebill._kernels.chain cimport Reach, floor_div
 from weebill._kernels.gemm cimport GemmCall, GemmTiles, multiply_part
-from weebill._kernels.pixels cimport REDUCE_MAX, REDUCE_WEIGHTED, PixelsTiles, WindowCall
+from weebill._kernels.pixels cimport PixelsTiles, WindowCall
 from weebill._kernels.stream cimport Isa, ceil_div, floats, round_up
+
+
+cdef extern from "pixels.h":
+    cpdef enum:
+        WINDOW_WEIGHTED, WINDOW_SUM, WINDOW_MAX
 
 include "../deconv/planar.pxi"
 
@@ -211,9 +216,9 @@ cdef class Depthwise(WindowStage):
         self.name = ("depthwise", "average pool", "max pool")[self.reduction]
         self.operand_count = 2
         self.column_unit = 0
-        self.fill = -INFINITY if self.reduction == REDUCE_MAX else 0
+        self.fill = -INFINITY if self.reduction == WINDOW_MAX else 0
         self.reads_vectors = (
-            self.reduction == REDUCE_WEIGHTED
+            self.reduction == WINDOW_WEIGHTED
             and not self.transposed
             and 1 < self.kernel[2] < 8
             and self.dilations[2] == 1

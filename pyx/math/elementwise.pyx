@@ -10,14 +10,23 @@ from weebill._kernels.unary cimport UnaryTiles
 
 
 cdef extern from "unary.h":
-    enum:
-        UNARY_SIGMOID
-        UNARY_LOG
+    cpdef enum:
+        NONE "UNARY_NONE", CLAMP "UNARY_CLAMP", GATE "UNARY_GATE", LEAKY "UNARY_LEAKY", AFFINE "UNARY_AFFINE"
+        HARD_SIGMOID "UNARY_HARD_SIGMOID", SIGMOID "UNARY_SIGMOID", TANH "UNARY_TANH", GELU "UNARY_GELU"
+        GELU_TANH "UNARY_GELU_TANH", SWISH "UNARY_SWISH", MISH "UNARY_MISH", ELU "UNARY_ELU"
+        SOFTPLUS "UNARY_SOFTPLUS", ERF "UNARY_ERF", EXP "UNARY_EXP", SQUARE "UNARY_SQUARE", SQRT "UNARY_SQRT"
+        RECIPROCAL "UNARY_RECIPROCAL", LOG "UNARY_LOG", ABS "UNARY_ABS", SIGN "UNARY_SIGN", FLOOR "UNARY_FLOOR"
+        CEIL "UNARY_CEIL", ROUND "UNARY_ROUND", SIN "UNARY_SIN", COS "UNARY_COS"
+
+cdef extern from "binary.h":
+    cpdef enum:
+        ADD "BINARY_ADD", SUB "BINARY_SUB", MUL "BINARY_MUL", DIV "BINARY_DIV", MAX "BINARY_MAX", MIN "BINARY_MIN"
+        PRELU "BINARY_PRELU", OVERRIDE "BINARY_OVERRIDE"
 
 include "../stream/axes.pxi"
 
-cdef enum:
-    LOAD, UNARY, BINARY, SELECT  # as in ops/expression.py
+cpdef enum:
+    LOAD, UNARY, BINARY, SELECT
 
 cdef enum:
     BLOCK = 2048  # floats: a few blocks fit in the first-level cache
@@ -58,8 +67,8 @@ cdef class Elementwise(Kernel):
             instruction.code, instruction.kind, instruction.alpha, instruction.beta = program[index]
             depth += 1 if instruction.code == LOAD else 0 if instruction.code == UNARY else -1
             deepest = max(deepest, depth)
-            cost += 0.25 if instruction.code == UNARY and instruction.kind >= UNARY_SIGMOID else 0.06
-            self.exact |= instruction.code == UNARY and instruction.kind >= UNARY_LOG
+            cost += 0.25 if instruction.code == UNARY and instruction.kind >= SIGMOID else 0.06
+            self.exact |= instruction.code == UNARY and instruction.kind >= LOG
 
         self.outer = make_nest(self, shape, strides, 0)
         self.cost = cost * self.outer.size

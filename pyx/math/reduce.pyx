@@ -5,6 +5,11 @@ cimport cython
 from weebill._kernels.reduce_tiles cimport ReduceBlock, ReduceTiles, Standard
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, round_up
 
+
+cdef extern from "reduce.h":
+    cpdef enum:
+        REDUCE_SUM, REDUCE_SQUARES, REDUCE_SIZES, REDUCE_PRODUCT, REDUCE_MAX, REDUCE_MIN
+
 include "../stream/axes.pxi"
 
 cdef enum:

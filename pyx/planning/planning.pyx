@@ -8,15 +8,12 @@ cimport cython
 from libc.stdlib cimport free, malloc
 from libc.string cimport memmove
 
+from weebill._kernels.stream cimport ARENA, CONSTANT
+
 from numpy import asarray
 
 from weebill._kernels.stream import GUARD_BYTES
 from weebill.errors import InputError, ModelError, show_shape
-
-
-cdef enum:
-    ARENA = -1  # as in tensor.py
-    CONSTANT = -2
 
 include "tensor.pxi"
 include "steps.pxi"

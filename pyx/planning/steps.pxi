@@ -20,8 +20,8 @@ cdef class Steps:
         self.buffers.append(buffer)
         return make_tensor(dtype, shape, dense_strides(shape, order), buffer, 0)
 
-    def step(self, kernel, *operands, bint in_place=False):
-        """Add a step. Operands are stored tensors, outputs first.
+    def step(self, kernel, *operands, node=None, bint in_place=False):
+        """Add a step. Operands are stored tensors, outputs first. `node` is by default the one being planned.
 
         With `in_place`, the kernel allows its first operand to be any other that has the same shape and layout.
         """
@@ -39,7 +39,7 @@ cdef class Steps:
             tensor = operands[0]
             if tensor.buffer.first == index:
                 tensor.buffer.donors = donors(tensor, operands[1:])
-        self.steps.append((kernel, operands, self.node))
+        self.steps.append((kernel, operands, node or self.node))
 
     cpdef Tensor stored(self, Tensor tensor):
         """Return the tensor with a buffer: deferred work becomes steps, and weights are unpacked."""

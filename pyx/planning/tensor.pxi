@@ -51,8 +51,12 @@ cdef class Tensor:
         return product(self.shape)
 
     @property
+    def is_known(self):
+        return self.value is not None
+
+    @property
     def data(self):
-        """The value of an input that the operator lists in `shape_inputs`."""
+        """The value of a known tensor, such as an input that the operator lists in `shape_inputs`."""
         assert self.value is not None
         return self.value
 

@@ -4,7 +4,6 @@
 
 #include <stddef.h>
 
-/* As in ops/expression.py. */
 enum binary_kind {
     BINARY_ADD,
     BINARY_SUB,

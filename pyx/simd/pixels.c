@@ -58,16 +58,16 @@ enum { SPAN = 8 };
 INLINE void window_tile(const struct window_call *c, float *y, const float *x, ptrdiff_t channel, ptrdiff_t tail,
                         const int count, const int reduction) {
     const ptrdiff_t pitch = (c->channels + VL - 1) / VL * VL, x_stride = c->x_stride, y_stride = c->y_stride;
-    vec sum[SPAN], start = reduction == REDUCE_MAX ? v_splat(-__builtin_inff()) : v_zero();
-    if (reduction == REDUCE_WEIGHTED && c->bias) start = v_load_upto(c->bias + channel, tail);
+    vec sum[SPAN], start = reduction == WINDOW_MAX ? v_splat(-__builtin_inff()) : v_zero();
+    if (reduction == WINDOW_WEIGHTED && c->bias) start = v_load_upto(c->bias + channel, tail);
     UNROLL for (int i = 0; i < count; i++) sum[i] = start;
     ROLLED for (ptrdiff_t tap = 0; tap < c->tap_count; tap++) {
         const float *from = x + c->taps[tap] + channel;
-        vec weight = reduction == REDUCE_WEIGHTED ? v_load(c->weights + tap * pitch + channel) : start;
+        vec weight = reduction == WINDOW_WEIGHTED ? v_load(c->weights + tap * pitch + channel) : start;
         UNROLL for (int i = 0; i < count; i++) {
             vec value = v_load_upto(from + i * x_stride, tail);
-            sum[i] = reduction == REDUCE_WEIGHTED ? v_fma(value, weight, sum[i])
-                     : reduction == REDUCE_SUM    ? v_add(sum[i], value)
+            sum[i] = reduction == WINDOW_WEIGHTED ? v_fma(value, weight, sum[i])
+                     : reduction == WINDOW_SUM    ? v_add(sum[i], value)
                                                   : v_max(sum[i], value);
         }
     }
@@ -94,12 +94,12 @@ INLINE void window_as(const struct window_call *c, const int reduction) {
 }
 
 static void window(const struct window_call *c) {
-    if (c->reduction == REDUCE_WEIGHTED)
-        window_as(c, REDUCE_WEIGHTED);
-    else if (c->reduction == REDUCE_SUM)
-        window_as(c, REDUCE_SUM);
+    if (c->reduction == WINDOW_WEIGHTED)
+        window_as(c, WINDOW_WEIGHTED);
+    else if (c->reduction == WINDOW_SUM)
+        window_as(c, WINDOW_SUM);
     else
-        window_as(c, REDUCE_MAX);
+        window_as(c, WINDOW_MAX);
 }
 
 /* `count` neighbouring pixels, down all the lines. Each vector of x is loaded once for all the windows that hold it,

@@ -19,7 +19,7 @@ struct combine_call {
     const float *gate; /* or NULL */
 };
 
-enum reduction { REDUCE_WEIGHTED, REDUCE_SUM, REDUCE_MAX };
+enum reduction { WINDOW_WEIGHTED, WINDOW_SUM, WINDOW_MAX };
 
 /* Each pixel of y is epilogue(bias + a reduction of its window of x), for `lines` lines of `pixels`. */
 struct window_call {
@@ -39,7 +39,7 @@ struct window_call {
 struct pixels_tiles {
     void (*combine)(const struct combine_call *call);
     void (*window)(const struct window_call *call);
-    /* REDUCE_WEIGHTED for windows whose taps come in rows of `width` adjacent pixels, `step` pixels from one window to
+    /* WINDOW_WEIGHTED for windows whose taps come in rows of `width` adjacent pixels, `step` pixels from one window to
      * the next. It reads x in whole vectors. Returns 0, with nothing done, if there is no tile for this form. */
     int (*slide)(const struct window_call *call, int width, int step);
 };

@@ -4,12 +4,6 @@ from weebill._kernels.gemm cimport Epilogue
 
 
 cdef extern from "pixels.h" nogil:
-    enum:
-        COMBINE_ASSIGN
-        REDUCE_WEIGHTED
-        REDUCE_SUM
-        REDUCE_MAX
-
     struct CombineCall "combine_call":
         const float* x
         float* y

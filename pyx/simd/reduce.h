@@ -4,7 +4,6 @@
 
 #include <stddef.h>
 
-/* As in ops/reduce.py. */
 enum reduce_kind {
     REDUCE_SUM,
     REDUCE_SQUARES, /* the sum of (x - centre)^2 */

@@ -3,6 +3,11 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 
+# Where a buffer lives. A slot from 0 up is one of the arrays that a run is handed.
+cpdef enum:
+    ARENA = -1
+    CONSTANT = -2
+
 cdef struct Operand:
     char* data  # the tensor's first element, or NULL for an omitted operand
     Py_ssize_t nbytes  # from there to the end of its buffer

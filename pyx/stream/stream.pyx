@@ -46,8 +46,6 @@ include "meter.pxi"
 
 cdef enum:
     LINE = 64
-    ARENA = -1  # as in tensor.py
-    CONSTANT = -2
     SETTLING_RUNS = 16
 
 # Costs are estimated nanoseconds on one fast core.

@@ -1,5 +1,9 @@
 from .chain import Stage
 
+COMBINE_ASSIGN: int
+COMBINE_ADD: int
+COMBINE_MULTIPLY: int
+
 class Load(Stage): ...
 class Map(Stage): ...
 class RequantizeStage(Stage): ...

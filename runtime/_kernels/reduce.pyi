@@ -1,6 +1,13 @@
 from ..graph import Shape
 from .stream import Isa, Kernel
 
+REDUCE_SUM: int
+REDUCE_SQUARES: int
+REDUCE_SIZES: int
+REDUCE_PRODUCT: int
+REDUCE_MAX: int
+REDUCE_MIN: int
+
 class Reduce(Kernel):
     def __init__(
         self, isa: Isa, kind: int, divisor: float, shape: Shape, y_shape: Shape, y_strides: Shape, x_strides: Shape

@@ -9,6 +9,9 @@ OPENMP: int
 GUARD_BYTES: int
 ISAS: tuple[str, ...]
 
+ARENA: int
+CONSTANT: int
+
 @final
 class Isa:
     name: str

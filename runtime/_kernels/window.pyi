@@ -2,6 +2,10 @@ from ..graph import Shape
 from .chain import Stage
 from .stream import Isa, Kernel
 
+WINDOW_WEIGHTED: int
+WINDOW_SUM: int
+WINDOW_MAX: int
+
 class GemmConv(Stage): ...
 class Depthwise(Stage): ...
 class Spread(Stage): ...

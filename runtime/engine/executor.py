@@ -3,7 +3,7 @@
 import sys
 from math import prod
 from time import monotonic as clock
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ..ops.control import Loop
 from ..steps.budget import Budget
 from ..steps.builder import Builder
 from ..steps.numpy_step import as_list
-from ..steps.weights import Tally
+from ..steps.weights import WeightStore
 from .planner import Plan, Planner
 from .schedule import Instruction, Schedule, SegmentStart
 
@@ -42,13 +42,14 @@ class StepTime(NamedTuple):
 class Executor:
     """What one model, or one clone of it, has to itself. One call at a time may use it."""
 
-    def __init__(self, weights: Tally, threads: int, cache_bytes: int, memory_limit: int | None) -> None:
+    def __init__(self, weights: WeightStore, threads: int, cache_bytes: int, memory_limit: int | None) -> None:
         self.stream = Stream(threads)
         self.cache = Cache(cache_bytes)
         self.budget = Budget(memory_limit, weights, self.stream, self.cache)
         self.profile: list[StepTime] | None = None
         """While this is a list, each step that runs is added to it."""
         self._unchecked_bytes = 1 << 20 if memory_limit is None else -1
+        self._state: dict[Any, Any] = {}
         self._cost = 0.0
         self._trips = 0
         self._memo: Memo | None = None
@@ -74,7 +75,7 @@ class Executor:
             key = (start, *[(a.dtype, a.shape, None) for a in arrays])
         plan: Plan | None = self.cache.plan(key)
         if plan is None:
-            builder = Builder(self.stream.isa, self.stream.threads, self.cache, self.budget)
+            builder = Builder(self.stream.isa, self.stream.threads, self.cache, self.budget, self._state)
             with self.budget:
                 plan = Planner(schedule, builder, self._memo or Memo(), start, arrays).plan()
             _check_work(plan.program.cost, plan.program)

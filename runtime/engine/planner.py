@@ -113,13 +113,13 @@ class Planner:
         needed = [] if dynamic else [instruction.sources[i] for i in instruction.undecided(inputs)]
         live = self.walk.live(self.schedule.last_use, position + dynamic)
         crossing = dict.fromkeys([*live.values(), *(filter(None, inputs) if dynamic else ())])
-        slots = {tensor: self._slot(tensor) for tensor in crossing if tensor.value is None}
+        slots = {tensor: self._slot(tensor) for tensor in crossing if not tensor.is_known}
         for tensor in crossing:
-            if tensor.value is not None:
+            if tensor.is_known:
                 slots[tensor] = len(self.start.names) + len(plan.fresh) + len(plan.constants)
-                plan.constants.append(tensor.value)
+                plan.constants.append(tensor.data)
         plan.carried = [slots[tensor] for tensor in live.values()]
-        by_value = {name: name in needed or (x.value is not None and x.size <= MOST_KEYED) for name, x in live.items()}
+        by_value = {name: name in needed or (x.is_known and x.size <= MOST_KEYED) for name, x in live.items()}
         if any(x.size > limits.SHAPE_ELEMENTS for name, x in live.items() if name in needed):
             raise InputError(f"a shape or a list of axes has more than {limits.SHAPE_ELEMENTS:,} elements")
         names, keyed = tuple(by_value), tuple(by_value.values())

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from .._kernels.planning import Instruction as Instruction
 from ..errors import WeebillError, blame
-from ..graph import Array, Graph, Node
+from ..graph import Graph, Node
 from ..ops import create
 from ..ops.base import Operator
 from ..ops.control import Branch, If, Loop, Move
-from ..steps.tensor import Tensor, known
-from ..steps.weights import Tally, Weights
+from ..steps.tensor import Tensor
+from ..steps.weights import WeightStore
 
 SMALL_INPUT = 8
 """The most elements of an input that may be part of a plan's key."""
@@ -26,47 +26,16 @@ class SegmentStart(NamedTuple):
     by_value: tuple[bool, ...]
 
 
-class Constants:
-    """A model's constants. One that kernels only pack is held by its Weights alone, so that its source can go."""
-
-    def __init__(self, arrays: dict[str, Array]) -> None:
-        self.tally = Tally()
-        self._arrays = arrays
-        self._plain: dict[str, Tensor] = {}
-        self._packed: dict[str, Tensor] = {}
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._arrays
-
-    def tensor(self, name: str, packed: bool) -> Tensor:
-        tensors, array = self._packed if packed else self._plain, self._arrays[name]
-        if name not in tensors:
-            tensors[name] = Tensor(array.dtype, array.shape) if packed else known(array, shared=True)
-            if packed:
-                tensors[name].weights = Weights(array, self.tally)
-            else:
-                self.tally.nbytes += array.nbytes
-        return tensors[name]
-
-    def seal(self) -> None:
-        """All schedules are made: let go of the arrays."""
-        self._arrays = {}
-
-    def arrays(self) -> dict[str, Array]:
-        """The constants as the graph had them."""
-        unpacked = {name: tensor.weights.source() for name, tensor in self._packed.items() if tensor.weights}
-        return unpacked | {name: tensor.data for name, tensor in self._plain.items()}
-
-
 class Schedule:
     """Both sides of an If are laid out in line. A Loop's body is a schedule of its own. Clones share all of this."""
 
     _numbers = count()
 
-    def __init__(self, graph: Graph, constants: Constants, captured: tuple[str, ...] = ()) -> None:
-        self.constants = constants
+    def __init__(self, graph: Graph, weights: WeightStore, captured: tuple[str, ...] = ()) -> None:
+        self.weights = weights
         self.instructions: list[Instruction] = []
-        self._add(graph)
+        self._shape_readers: dict[str, list[Operator]] = {}
+        self._add_all(graph, [*[info.name for info in graph.inputs], *captured])
         firsts: dict[Hashable, Operator] = {}
         for instruction in self.instructions:
             if hasattr(op := instruction.op, "evaluate") and not op.stateful:
@@ -83,33 +52,60 @@ class Schedule:
         self.start = SegmentStart(next(self._numbers), 0, names, tuple(name in keyed for name in names))
 
     def _source(self, name: str, packed: bool = False) -> str | Tensor | None:
-        return self.constants.tensor(name, packed) if name in self.constants else name or None
+        return self.weights.tensor(name, packed) if name in self.weights else name or None
 
-    def _add(self, graph: Graph) -> None:
+    def _add_all(self, graph: Graph, given: list[str]) -> None:
+        """A node that reads only a shape goes right after the tensor is made, so that it keeps nothing alive."""
+        operators = self._create(graph)
+        self._add_shape_readers(given)
+        self._add(operators, graph)
+
+    def _create(self, graph: Graph) -> dict[Graph, list[Operator]]:
+        """The operators of a graph and of the sides of its Ifs, but for the readers of shapes, which are set aside."""
+        operators: dict[Graph, list[Operator]] = {graph: []}
         for node in graph.nodes:
             op = create(node)
+            if not op.reads_data and node.inputs[0] not in self.weights:
+                self._shape_readers.setdefault(node.inputs[0], []).append(op)
+                continue
+            operators[graph].append(op)
+            for branch in op.branches if isinstance(op, If) else ():
+                operators |= self._create(branch)
+        return operators
+
+    def _add_shape_readers(self, names: list[str]) -> None:
+        ready = [op for name in names for op in self._shape_readers.pop(name, ())]
+        for op in ready:
+            self._append(op, op.node.inputs, op.node.outputs)
+            ready += self._shape_readers.pop(op.node.outputs[0], ())
+
+    def _add(self, operators: dict[Graph, list[Operator]], graph: Graph) -> None:
+        for op in operators[graph]:
+            node = op.node
             if isinstance(op, If):
-                self._add_branches(op)
+                self._add_branches(operators, op)
             elif isinstance(op, Loop):
-                captured = tuple(name for name in op.body.captured() if name not in self.constants)
+                captured = tuple(name for name in op.body.captured() if name not in self.weights)
                 loop = self._append(op, [*node.inputs, *captured], node.outputs)
                 try:
-                    loop.body = Schedule(op.body, self.constants, captured)
+                    loop.body = Schedule(op.body, self.weights, captured)
                 except WeebillError as error:
                     raise blame(node, error) from error
             else:
                 self._append(op, node.inputs, node.outputs)
+            if self._shape_readers:
+                self._add_shape_readers(node.outputs)
 
     def _append(self, op: Operator, inputs: list[str], outputs: list[str]) -> Instruction:
         sources = [self._source(name, index in op.weight_inputs) for index, name in enumerate(inputs)]
         self.instructions.append(Instruction(op, sources, outputs, type(op) is Branch))
         return self.instructions[-1]
 
-    def _add_branches(self, op: If) -> None:
+    def _add_branches(self, operators: dict[Graph, list[Operator]], op: If) -> None:
         node = op.node
         jumper = self._append(Branch(Node("If", node.inputs, [], name=node.name)), node.inputs, [])
         for graph in op.branches:
-            self._add(graph)
+            self._add(operators, graph)
             results = [info.name for info in graph.outputs]
             move = self._append(Move(Node("If", results, node.outputs, name=node.name)), results, node.outputs)
             jumper.jump, jumper = len(self.instructions), move

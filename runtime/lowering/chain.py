@@ -4,15 +4,14 @@ from math import gcd, prod
 from typing import Any, NamedTuple, TypeAlias
 
 from .._kernels import chain as kernel
-from .._kernels.pixelwise import Load, Map, RequantizeStage, Store
+from .._kernels.pixelwise import COMBINE_ADD, COMBINE_ASSIGN, COMBINE_MULTIPLY, Load, Map, RequantizeStage, Store
 from .._kernels.window import GemmConv, Spread
 from ..graph import Node, Shape
-from ..ops.activation import AFFINE, LEAKY
 from ..steps.builder import Builder
+from ..steps.deferred import Deferred
 from ..steps.tensor import FLOAT, Tensor, channels_last
-from .elementwise import Extensible, Function
-
-ASSIGN, ADD, MULTIPLY = range(3)
+from .functions import AFFINE, NONE, Activation, fits_epilogue
+from .window import spatial
 
 Epilogue: TypeAlias = tuple[int, float, float, float, float]
 """An activation that a tile can apply (kind, alpha, beta), then a scale and a shift."""
@@ -21,8 +20,6 @@ PLAIN: Epilogue = (0, 0.0, 0.0, 1.0, 0.0)
 MOST_STAGES = 48
 PASS_COST = 0.12
 """Nanoseconds for a float to pass through a cheap stage in the cache."""
-SPILL_COST = 0.5
-"""And for it to go out to memory and come back."""
 
 
 class LoadSpec(NamedTuple):
@@ -30,7 +27,7 @@ class LoadSpec(NamedTuple):
     last: int
     strides: Shape
     repeat: Shape = (1, 1, 1)
-    combination: int = ASSIGN
+    combination: int = COMBINE_ASSIGN
     gate: int | None = None
 
 
@@ -64,13 +61,6 @@ Link: TypeAlias = tuple[Shape, int, list[StageSpec]]
 """A tensor in a chain: its size, its channels, and the stages that make it."""
 
 
-def spatial(values: Shape, neutral: int = 1) -> Shape:
-    """One to three values, one for each spatial axis, as a chain's three: rows, depth and width."""
-    if len(values) == 2:
-        return values[0], neutral, values[1]
-    return values if len(values) == 3 else (values[0], neutral, neutral)
-
-
 def is_image(x: Tensor) -> bool:
     """Whether a chain can hold it."""
     return x.dtype == FLOAT and 3 <= len(x.shape) <= 5 and 0 not in x.shape
@@ -91,20 +81,21 @@ def _has_adjacent_pixels(x: Tensor) -> bool:
 
 
 def _is_gate(spec: LoadSpec) -> bool:
-    return spec.combination == MULTIPLY and spec.strides[1:4] == (0, 0, 0)
+    return spec.combination == COMBINE_MULTIPLY and spec.strides[1:4] == (0, 0, 0)
 
 
 def has_adjacent_channels(x: Tensor) -> bool:
     return (x.strides[1] == 1 or x.shape[1] == 1) and min(x.strides) >= 0
 
 
-class DeferredChain(Extensible):
+class DeferredChain(Deferred):
     """Its only reader may change it, so each method adds to it in place."""
 
     __slots__ = ("batch", "cost", "floats", "flops", "links", "nodes", "stage_count", "weight_bytes")
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, node: Node | None, shape: Shape) -> None:
         """A chain whose first link is still to be loaded."""
+        super().__init__(node)
         self.batch = shape[0]
         self.links: list[Link] = [(spatial(shape[2:]), shape[1], [])]
         self.floats = prod(shape)
@@ -120,7 +111,7 @@ class DeferredChain(Extensible):
         x = builder.stored(x)
         if not has_adjacent_channels(x) and not (_has_adjacent_pixels(x) and min(x.strides) >= 0):
             x = builder.dense(x, channels_last(x.ndim))
-        chain = cls(x.shape)
+        chain = cls(builder.node, x.shape)
         chain.append(StageSpec(Load, LoadSpec(0, x.shape[1], _strides(x)), x, None))
         return chain
 
@@ -143,10 +134,10 @@ class DeferredChain(Extensible):
         stages = self.stages
         last = stages[-1] if stages and stages[-1].kind is Load and stages[-1].epilogue == PLAIN else None
         if last and last.spec[:2] == spec[:2] and last.spec.gate is None and last.spec.strides[4] == 1:
-            if last.spec.combination == ASSIGN and _is_gate(spec):
+            if last.spec.combination == COMBINE_ASSIGN and _is_gate(spec):
                 last.spec, last.operands = last.spec._replace(gate=spec.strides[0]), (last.operands[0], x)
                 return
-            if _is_gate(last.spec) and spec.combination == ADD:
+            if _is_gate(last.spec) and spec.combination == COMBINE_ADD:
                 last.spec, last.operands = spec._replace(gate=last.spec.strides[0]), (x, last.operands[0])
                 return
         self.append(StageSpec(Load, spec, x, None))
@@ -166,23 +157,6 @@ class DeferredChain(Extensible):
         self.flops += flops
         self.weight_bytes += getattr(stage.spec, "weight_bytes", 0)
 
-    def is_worth_extending(self, builder: Builder, overlap: int, weight_bytes: int, rows: int, cost: float) -> bool:
-        """Whether to add a link of so many `rows`, whose bands read `overlap` rows that their neighbours read too."""
-        if len(self.links) == 1 or self.stage_count >= MOST_STAGES:
-            return self.stage_count < MOST_STAGES
-        cache, threads = builder.isa.l2_bytes, builder.threads
-        if self.weight_bytes + weight_bytes > cache // 2 and min(self.weight_bytes, weight_bytes) > cache // 32:
-            return False
-        # A few rows of every link must fit in the cache, or at least take less than storing the last link would.
-        held = 4 * sum([size[1] * size[2] * channels for size, channels, _ in self.links]) if overlap else 0
-        if held > max(cache // 4, self.floats // self.batch // 2):
-            return False
-        # Threads repeat work where their bands meet, and idle where rows are few. A lone layer can split its channels.
-        lost = 2 * (threads - 1) * self.cost * overlap / (self.batch * self.links[-1][0][0])
-        if 0 < self.batch * rows < 4 * threads:
-            lost += (self.cost + cost) * (-self.batch * rows % threads) / (self.batch * rows)
-        return lost < SPILL_COST * self.floats
-
     def upsampled_channels(self, lanes: int, aligned: bool) -> Shape:
         """The `edges` of pyx/conv/winograd.pyx, in whole vectors. They need tiles `aligned` with the repeats."""
         _, channels, stages = self.links[-1]
@@ -198,27 +172,28 @@ class DeferredChain(Extensible):
             last.append(min(stop + -stop % lanes, channels))
         return *first, *last[::-1]
 
-    def then(self, function: Function) -> bool:
+    def then(self, function: Activation) -> bool:
         kind, alpha, beta = function
         _, channels, stages = self.links[-1]
         stage = stages[-1]
-        if kind > AFFINE or not stage.finishes(channels) or (kind != AFFINE and stage.epilogue != PLAIN):
+        rides = kind == AFFINE or fits_epilogue(kind)
+        if not rides or not stage.finishes(channels) or (kind != AFFINE and stage.epilogue != PLAIN):
             if self.stage_count >= MOST_STAGES:
                 return False
-            stage = StageSpec(Map, MapSpec(0, channels, *(function if kind > AFFINE else (0, 0.0, 0.0))))
+            stage = StageSpec(Map, MapSpec(0, channels, *(Activation(NONE) if rides else function)))
             self.append(stage)
         if kind == AFFINE:
             activation, low, high, scale, shift = stage.epilogue
             stage.epilogue = (activation, low, high, scale * alpha, shift * alpha + beta)
-        elif kind <= LEAKY:
+        elif rides:
             stage.epilogue = (kind, alpha, beta, 1.0, 0.0)
         return True
 
     def plus(self, builder: Builder, shape: Shape, addend: Tensor) -> bool:
-        return self._with(builder, shape, addend, ADD)
+        return self._with(builder, shape, addend, COMBINE_ADD)
 
     def times(self, builder: Builder, shape: Shape, factor: Tensor) -> bool:
-        return self._with(builder, shape, factor, MULTIPLY)
+        return self._with(builder, shape, factor, COMBINE_MULTIPLY)
 
     def _with(self, builder: Builder, shape: Shape, x: Tensor, combination: int) -> bool:
         other = x.deferred
@@ -240,7 +215,7 @@ class DeferredChain(Extensible):
         free = stage.kind is GemmConv and stage.epilogue == PLAIN and stage.operands[2] is None
         if (
             free
-            and combination == ADD
+            and combination == COMBINE_ADD
             and not stage.spec.window.transposed
             and whole.is_dense(channels_last(len(shape)))
         ):
@@ -272,8 +247,12 @@ class DeferredChain(Extensible):
         self.stage_count += part.stage_count
         self.cost += part.cost
 
+    def order(self, tensor: Tensor) -> Shape:
+        return channels_last(tensor.ndim)
+
     def emit(self, builder: Builder, tensor: Tensor, destination: Tensor | None) -> Tensor:
         links, strides = self.links, None
+        assert links[-1][:2] == (spatial(tensor.shape[2:]), tensor.shape[1]), "the tensor is spent"
         if destination is None or not (has_adjacent_channels(destination) or _has_adjacent_pixels(destination)):
             destination = builder.new(FLOAT, tensor.shape, channels_last(tensor.ndim))
         if has_adjacent_channels(destination):
@@ -293,9 +272,7 @@ class DeferredChain(Extensible):
         descriptor = builder.descriptor(
             kernel.Chain, builder.threads, self.batch, tuple(geometry), strides, self.cost, self.flops
         )
-        reader, builder.node = builder.node, _joint_node(*self.nodes) or builder.node
-        builder.step(descriptor, destination, *operands)
-        builder.node = reader
+        builder.step(descriptor, destination, *operands, node=_joint_node(*self.nodes) or self.node)
         return destination
 
 

@@ -1,20 +1,24 @@
 """How an image operator gets a chain for its input, whatever work is deferred there."""
 
-from ..ops.concat import DeferredConcat
+from .._kernels.pixelwise import COMBINE_ADD, COMBINE_MULTIPLY
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor
-from . import elementwise
-from .chain import ADD, MOST_STAGES, MULTIPLY, DeferredChain, has_adjacent_channels
+from .chain import MOST_STAGES, DeferredChain, has_adjacent_channels
+from .concat import DeferredConcat
+from .elementwise import DeferredElementwise
+from .functions import ADD, BINARY, LOAD, MUL, UNARY, Activation
 
-_COMBINATIONS = {elementwise.ADD: ADD, elementwise.MUL: MULTIPLY}
+SPILL_COST = 0.5
+"""Nanoseconds for a float to go out to memory and come back."""
+_COMBINATIONS = {ADD: COMBINE_ADD, MUL: COMBINE_MULTIPLY}
 
 
 def chain_to_extend(
     builder: Builder, x: Tensor, overlap: int = 0, weight_bytes: int = 0, rows: int = 0, cost: float = 0.0
 ) -> DeferredChain:
-    """A chain that ends in `x`, for a link like the one that `DeferredChain.is_worth_extending` is asked about."""
-    if isinstance(x.deferred, DeferredChain) and x.deferred.is_worth_extending(
-        builder, overlap, weight_bytes, rows, cost
+    """A chain that ends in `x`, for a link like the one that `is_worth_extending` is asked about."""
+    if isinstance(x.deferred, DeferredChain) and is_worth_extending(
+        builder, x.deferred, overlap, weight_bytes, rows, cost
     ):
         return x.deferred
     return loading_chain(builder, x)
@@ -26,16 +30,16 @@ def loading_chain(builder: Builder, x: Tensor) -> DeferredChain:
     if isinstance(work, DeferredChain):
         chain = work if len(work.links) == 1 and work.stage_count < MOST_STAGES else None
     elif isinstance(work, DeferredConcat) and work.axis == 1 and len(work.parts) <= 8:
-        chain, first = DeferredChain(x.shape), 0
+        chain, first = DeferredChain(work.node, x.shape), 0
         for part in work.parts:
             chain.include(loading_chain(builder, part), first)
             first += part.shape[1]
-    elif isinstance(work, elementwise.DeferredElementwise):
-        chain = _from_expression(builder, x, work)
+    elif isinstance(work, DeferredElementwise):
+        chain = _from_elementwise(builder, x, work)
     return chain or DeferredChain.load(builder, x)
 
 
-def _from_expression(builder: Builder, x: Tensor, work: elementwise.DeferredElementwise) -> DeferredChain | None:
+def _from_elementwise(builder: Builder, x: Tensor, work: DeferredElementwise) -> DeferredChain | None:
     """Possible if it takes one tensor through functions, and through sums and products with stored tensors."""
     leaves = [leaf.broadcast(x.shape) for leaf in work.leaves]
     if not all(map(has_adjacent_channels, leaves[1:])) or len(work.program) > MOST_STAGES // 4:
@@ -43,17 +47,37 @@ def _from_expression(builder: Builder, x: Tensor, work: elementwise.DeferredElem
     program = iter(work.program[1:])
     steps = []
     for code, kind, alpha, beta in program:
-        if code == elementwise.LOAD:
+        if code == LOAD:
             code, kind, alpha, beta = next(program)
-            if code != elementwise.BINARY or kind not in _COMBINATIONS:
+            if code != BINARY or kind not in _COMBINATIONS:
                 return None
-        elif code != elementwise.UNARY:
+        elif code != UNARY:
             return None
         steps.append((code, kind, alpha, beta))
     chain = DeferredChain.load(builder, leaves.pop(0))
     for code, kind, alpha, beta in steps:
-        if code == elementwise.UNARY:
-            chain.then((kind, alpha, beta))
+        if code == UNARY:
+            chain.then(Activation(kind, alpha, beta))
         else:
             chain.combine(leaves.pop(0), _COMBINATIONS[kind])
     return chain
+
+
+def is_worth_extending(
+    builder: Builder, chain: DeferredChain, overlap: int, weight_bytes: int, rows: int, cost: float
+) -> bool:
+    """Whether to add a link of so many `rows`, whose bands read `overlap` rows that their neighbours read too."""
+    if len(chain.links) == 1 or chain.stage_count >= MOST_STAGES:
+        return chain.stage_count < MOST_STAGES
+    cache, threads = builder.isa.l2_bytes, builder.threads
+    if chain.weight_bytes + weight_bytes > cache // 2 and min(chain.weight_bytes, weight_bytes) > cache // 32:
+        return False
+    # A few rows of every link must fit in the cache, or at least take less than storing the last link would.
+    held = 4 * sum([size[1] * size[2] * channels for size, channels, _ in chain.links]) if overlap else 0
+    if held > max(cache // 4, chain.floats // chain.batch // 2):
+        return False
+    # Threads repeat work where their bands meet, and idle where rows are few. A lone layer can split its channels.
+    lost = 2 * (threads - 1) * chain.cost * overlap / (chain.batch * chain.links[-1][0][0])
+    if 0 < chain.batch * rows < 4 * threads:
+        lost += (chain.cost + cost) * (-chain.batch * rows % threads) / (chain.batch * rows)
+    return lost < SPILL_COST * chain.floats

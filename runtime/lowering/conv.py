@@ -1,23 +1,20 @@
-"""The forms in which a float convolution runs: which kernel, and how its weights are packed."""
+"""The methods by which a float convolution runs: which kernel, and how its weights are packed."""
 
 from math import prod
 from typing import Any, NamedTuple
 
-from .._kernels.window import Depthwise, GemmConv, Planar, Spread
+from .._kernels.window import WINDOW_SUM, WINDOW_WEIGHTED, Depthwise, GemmConv, Planar, Spread
 from .._kernels.winograd import Winograd
 from .._kernels.winograd_1d import Winograd1d
 from ..graph import Shape
-from ..ops.conv_weights import Folded, Phased, Transformed, choose_panels
-from ..ops.window import Window
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor
 from . import winograd_1d
-from .chain import PASS_COST, StageSpec
+from .chain import PASS_COST, StageSpec, is_image
 from .chain_policy import chain_to_extend
-from .layouts import Panels
+from .layouts import Folded, Panels, Phased, Transformed, choose_panels
+from .window import Window
 
-WEIGHTED, SUM, MAX = range(3)
-"""How a channelwise stage reduces its window."""
 POINTWISE = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0))
 
 
@@ -65,6 +62,20 @@ class ConvMethod(NamedTuple):
         return chain.tensor(shape)
 
 
+def convolve(
+    builder: Builder, window: Window, groups: int, x: Tensor, weights: Tensor, bias: Tensor | None, shape: Shape
+) -> Tensor:
+    """Plan a convolution or a deconvolution that `fits_kernel`. `shape` is the result's."""
+    bias = bias and builder.dense(bias)
+    if window.transposed and groups == 1 and (y := in_blocks(builder, window, x, weights, bias, shape)):
+        return y
+    if suits_winograd(window, groups, weights, shape):
+        method = winograd(builder, window, weights)
+    else:
+        method = direct(builder, window, weights, groups)
+    return method.add(builder, x, bias, shape, window.positions(x.shape, shape) * (2.0 * weights.size))
+
+
 def _packed(builder: Builder, window: Window, weights: Tensor, panels: Panels, fold: int = 1) -> Tensor:
     layout = Phased(panels, *window[:3]) if window.transposed else panels
     return builder.packed(weights, Folded(layout, fold) if fold > 1 else layout)
@@ -77,7 +88,7 @@ def direct(builder: Builder, window: Window, weights: Tensor, groups: int) -> Co
         panels = Panels(groups + -groups % lanes, taps, groups, (groups, taps), (1, 0))
         packed = _packed(builder, window, weights, panels)
         return ConvMethod(
-            Depthwise, DepthwiseSpec(window.for_chain(), WEIGHTED), packed, 0, window.overlap(), 0.3 / lanes
+            Depthwise, DepthwiseSpec(window.for_chain(), WINDOW_WEIGHTED), packed, 0, window.overlap(), 0.3 / lanes
         )
     view, order = window.weight_axes(weights.shape, groups)
     depth, columns = view[order[2]], view[order[3]]
@@ -87,12 +98,14 @@ def direct(builder: Builder, window: Window, weights: Tensor, groups: int) -> Co
     return ConvMethod(GemmConv, spec, packed, spec.weight_bytes, window.overlap(), 1 / (7 * min(lanes, columns)))
 
 
-def suits_winograd(window: Window, weights: Shape, shape: Shape) -> bool:
+def suits_winograd(window: Window, groups: int, weights: Tensor, shape: Shape) -> bool:
     """It must have enough channels to pay for its transforms, and enough tiles for its larger weights."""
+    if window.transposed or groups > 1 or weights.weights is None:
+        return False
     if window[:3] != ((3, 3), (1, 1), (1, 1)):
-        return window.strides == (1,) and winograd_1d.suits(weights, window.dilations[0], shape[2])
+        return window.strides == (1,) and winograd_1d.suits(weights.shape, window.dilations[0], shape[2])
     tiles = -(-shape[2] // 4) * -(-shape[3] // 4)
-    return weights[1] >= 16 and shape[1] >= 8 and tiles >= 12 and 8 * tiles <= shape[2] * shape[3]
+    return weights.shape[1] >= 16 and shape[1] >= 8 and tiles >= 12 and 8 * tiles <= shape[2] * shape[3]
 
 
 def winograd(builder: Builder, window: Window, weights: Tensor) -> ConvMethod:
@@ -130,5 +143,14 @@ def in_blocks(
     stage = StageSpec(GemmConv, GemmConvSpec(POINTWISE, 1, width, fold, packed.buffer.nbytes), packed, None, None)
     chain, flops = chain_to_extend(builder, x), 2.0 * shape[0] * pixels * weights.size
     chain.extend(builder.node, stage, (shape[0], taps * given, *x.shape[2:]), flops / (7 * min(width, 16)), flops)
-    chain.extend(None, StageSpec(Spread, DepthwiseSpec(window.for_chain(), SUM), bias), shape, prod(shape) / 2, 0)
+    chain.extend(
+        None, StageSpec(Spread, DepthwiseSpec(window.for_chain(), WINDOW_SUM), bias), shape, prod(shape) / 2, 0
+    )
     return chain.tensor(shape)
+
+
+MOST_PHASES = 4096
+
+
+def fits_kernel(x: Tensor, window: Window, shape: Shape) -> bool:
+    return is_image(x) and 0 not in shape and not (window.transposed and prod(window.strides) > MOST_PHASES)

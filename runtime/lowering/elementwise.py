@@ -1,47 +1,41 @@
 """Elementwise work on float32 tensors. It stays deferred, so that a chain of operators becomes one step."""
 
+from math import frexp
 from typing import TypeAlias
 
 from .._kernels.elementwise import Elementwise
 from ..graph import Node, Shape
 from ..steps.builder import Builder
+from ..steps.deferred import Deferred, order_of
 from ..steps.tensor import FLOAT, Tensor, broadcast_shape
+from .functions import (
+    ADD,
+    AFFINE,
+    BINARY,
+    DIV,
+    LOAD,
+    MUL,
+    SELECT,
+    SUB,
+    UNARY,
+    Activation,
+)
 
-LOAD, UNARY, BINARY, SELECT = range(4)
-ADD, SUB, MUL, DIV, MAX, MIN, PRELU, OVERRIDE = range(8)  # as in simd/binary.h
 MOST_LEAVES = 7
 LONG_PROGRAM = 32
 
-Function: TypeAlias = tuple[int, float, float]
-"""An `activation.Activation`."""
 Postfix: TypeAlias = tuple[tuple[int, int, float, float], ...]
 
 _LOAD: Postfix = ((LOAD, 0, 0.0, 0.0),)
 
 
-class Extensible:
-    """Deferred work whose kernel can do some elementwise work on the way out. Each method says if it took it on."""
-
-    __slots__ = ()
-
-    def then(self, function: Function) -> bool:
-        raise NotImplementedError
-
-    def plus(self, builder: Builder, shape: Shape, addend: Tensor) -> bool:
-        """`addend` broadcasts to `shape`, which is the deferred tensor's. It may be deferred too."""
-        raise NotImplementedError
-
-    def times(self, builder: Builder, shape: Shape, factor: Tensor) -> bool:
-        return False
-
-
-class DeferredElementwise:
+class DeferredElementwise(Deferred):
     """A postfix program, and the stored tensors that it reads."""
 
-    __slots__ = ("leaves", "node", "program")
+    __slots__ = ("leaves", "program")
 
     def __init__(self, node: Node | None, program: Postfix, leaves: list[Tensor]) -> None:
-        self.node = node
+        super().__init__(node)
         self.program = program
         self.leaves = leaves
 
@@ -51,10 +45,11 @@ class DeferredElementwise:
         if 0 not in shape:
             operands = [result, *[x if x.shape == shape else x.broadcast(shape) for x in self.leaves]]
             kernel = builder.descriptor(Elementwise, self.program, shape, tuple([x.strides for x in operands]))
-            reader, builder.node = builder.node, self.node
-            builder.step(kernel, *operands, in_place=destination is None)
-            builder.node = reader
+            builder.step(kernel, *operands, node=self.node, in_place=destination is None)
         return result
+
+    def order(self, tensor: Tensor) -> Shape | None:
+        return next((order_of(x) for x in self.leaves if x.shape == tensor.shape), None)
 
 
 def new_like(builder: Builder, shape: Shape, *examples: Tensor) -> Tensor:
@@ -69,9 +64,9 @@ def new_like(builder: Builder, shape: Shape, *examples: Tensor) -> Tensor:
     return builder.new(FLOAT, shape)
 
 
-def apply(builder: Builder, x: Tensor, function: Function) -> Tensor:
+def apply(builder: Builder, x: Tensor, function: Activation) -> Tensor:
     """A function of each element."""
-    if isinstance(x.deferred, Extensible) and x.deferred.then(function):
+    if x.deferred is not None and x.deferred.then(function):
         return x
     program, leaves = _operand(builder, x, x.shape, MOST_LEAVES)
     return _deferred(builder, x.shape, (*program, (UNARY, *function)), leaves)
@@ -83,7 +78,7 @@ def combine(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
     if kind in (ADD, MUL):
         for x, other in (b, a), (a, b):
             work = x.deferred
-            if not isinstance(work, Extensible) or x.shape != shape:
+            if work is None or x.shape != shape:
                 continue
             if (work.plus if kind == ADD else work.times)(builder, shape, other):
                 return x
@@ -119,3 +114,27 @@ def _deferred(builder: Builder, shape: Shape, program: Postfix, leaves: list[Ten
     result = Tensor(FLOAT, shape)
     result.deferred = DeferredElementwise(builder.node, program, leaves)
     return result
+
+
+def as_affine(kind: int, c: float, on_left: bool) -> Activation | None:
+    """The same as arithmetic with a constant, to the last bit."""
+    if kind == ADD:
+        return Activation(AFFINE, 1.0, c)
+    if kind == SUB:
+        return Activation(AFFINE, -1.0, c) if on_left else Activation(AFFINE, 1.0, -c)
+    if kind == MUL:
+        return Activation(AFFINE, c, -0.0)
+    if kind == DIV and not on_left and abs(frexp(c)[0]) == 0.5 and 1e-30 < abs(c) < 1e30:
+        return Activation(AFFINE, 1 / c, -0.0)
+    return None
+
+
+def arithmetic(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
+    """Plan one operation on float32."""
+    for x, c in (a, b), (b, a):
+        array = c.buffer.array  # of one element also where ConstantOfShape or Expand has repeated it
+        if array is not None and array.size == 1 and broadcast_shape(x.shape, c.shape) == x.shape:
+            function = as_affine(kind, array.item(), c is a)
+            if function is not None:
+                return x if function == (AFFINE, 1, 0) else apply(builder, x, function)
+    return combine(builder, kind, a, b)

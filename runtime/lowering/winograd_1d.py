@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..graph import Array, DType, Shape
-from ..ops.window import Window
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor
 from .layouts import Panels, panel_width
+from .window import Window
 
 # The finite points but 0, each with the factor that the transforms in simd/winograd_1d.c leave to the weights.
 _POINTS = (1, -2 / 9), (-1, -2 / 9), (2, 1 / 90), (-2, 1 / 90), (0.5, 32 / 45), (-0.5, 32 / 45)

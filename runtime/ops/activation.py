@@ -2,30 +2,45 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..errors import InputError, show_shape
 from ..graph import Array, Node
 from ..lowering.elementwise import apply
+from ..lowering.functions import (
+    ABS,
+    AFFINE,
+    CEIL,
+    CLAMP,
+    COS,
+    ELU,
+    ERF,
+    EXP,
+    FLOOR,
+    GATE,
+    GELU,
+    GELU_TANH,
+    HARD_SIGMOID,
+    LEAKY,
+    LOG,
+    MISH,
+    RECIPROCAL,
+    ROUND,
+    SIGMOID,
+    SIGN,
+    SIN,
+    SOFTPLUS,
+    SQRT,
+    SWISH,
+    TANH,
+    Activation,
+)
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor
 from .base import REGISTRY, Editor, Operator, Type
 from .checks import choice
-
-# What the unary tile computes, as in simd/unary.h. A tile's epilogue can do the first four itself.
-NONE, CLAMP, GATE, LEAKY = range(4)
-AFFINE, HARD_SIGMOID, SIGMOID, TANH, GELU, GELU_TANH, SWISH, MISH, ELU, SOFTPLUS, ERF, EXP, SQUARE = range(4, 17)
-SQRT, RECIPROCAL, LOG, ABS, SIGN, FLOOR, CEIL, ROUND, SIN, COS = range(17, 27)
-
-
-class Activation(NamedTuple):
-    """A function of the unary tile, with its parameters."""
-
-    kind: int
-    alpha: float = 0.0
-    beta: float = 0.0
 
 
 def activation_of(node: Node, constants: Mapping[str, Array]) -> Activation | None:
@@ -69,8 +84,8 @@ class Unary(Operator):
 
     def plan(self, builder: Builder, x: Tensor, *parameters: Tensor | None) -> "Tensor | list[Tensor]":
         self.infer(x, *parameters)
-        if x.dtype == FLOAT and all(given is None or given.value is not None for given in parameters):
-            activation = self.activation(*[None if given is None else given.value for given in parameters])
+        if x.dtype == FLOAT and all(given is None or given.is_known for given in parameters):
+            activation = self.activation(*[None if given is None else given.data for given in parameters])
             if activation is not None:
                 return apply(builder, x, activation)
         return self.plan_numpy(builder, x, *parameters)

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from functools import reduce
-from math import frexp
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..errors import InputError, show_shape
 from ..graph import Array, Node
-from ..lowering.elementwise import ADD, DIV, MAX, MIN, MUL, PRELU, SUB, Function, apply, combine
+from ..lowering.elementwise import apply, arithmetic, as_affine, combine
+from ..lowering.functions import ADD, DIV, MAX, MIN, MUL, PRELU, RECIPROCAL, SQRT, SQUARE, SUB, Activation
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor, broadcast_shape, known
-from .activation import AFFINE, RECIPROCAL, SQRT, SQUARE
 from .base import Operator, Type
 
 
@@ -39,30 +38,6 @@ def _check_divisor(b: Array) -> None:
         raise InputError("an integer is divided by zero")
 
 
-def _affine(kind: int, c: float, on_left: bool) -> Function | None:
-    """The same as arithmetic with a constant, to the last bit."""
-    if kind == ADD:
-        return AFFINE, 1.0, c
-    if kind == SUB:
-        return (AFFINE, -1.0, c) if on_left else (AFFINE, 1.0, -c)
-    if kind == MUL:
-        return AFFINE, c, -0.0
-    if kind == DIV and not on_left and abs(frexp(c)[0]) == 0.5 and 1e-30 < abs(c) < 1e30:
-        return AFFINE, 1 / c, -0.0
-    return None
-
-
-def arithmetic(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
-    """Plan one operation on float32."""
-    for x, c in (a, b), (b, a):
-        array = c.buffer.array  # of one element also where ConstantOfShape or Expand has repeated it
-        if array is not None and array.size == 1 and broadcast_shape(x.shape, c.shape) == x.shape:
-            function = _affine(kind, array.item(), c is a)
-            if function is not None:
-                return x if function == (AFFINE, 1, 0) else apply(builder, x, function)
-    return combine(builder, kind, a, b)
-
-
 _FUNCTIONS: dict[str, tuple[int, Callable[[Array, Array], Any]]] = {
     "Add": (ADD, np.add),
     "Sub": (SUB, np.subtract),
@@ -76,13 +51,13 @@ _FUNCTIONS: dict[str, tuple[int, Callable[[Array, Array], Any]]] = {
 }
 
 
-def affine_of(node: Node, constants: Mapping[str, Array], ndim: int) -> Function | None:
+def affine_of(node: Node, constants: Mapping[str, Array], ndim: int) -> Activation | None:
     """What a node does to a float32 tensor of `ndim` dimensions, if it is arithmetic with one constant number."""
     if node.op in Arithmetic.names and len(node.inputs) == 2 and not node.attrs:
         for index, name in enumerate(node.inputs):
             c = constants.get(name)
             if c is not None and c.size == 1 and c.ndim <= ndim and c.dtype == FLOAT:
-                return _affine(_FUNCTIONS[node.op][0], c.item(), index == 0)
+                return as_affine(_FUNCTIONS[node.op][0], c.item(), index == 0)
     return None
 
 
@@ -168,17 +143,17 @@ class Pow(Operator):
         return np.power(x.astype(np.int64), exponent.astype(np.int64)).astype(x.dtype)
 
     def plan(self, builder: Builder, x: Tensor, exponent: Tensor) -> "Tensor | list[Tensor]":
-        if self.infer(x, exponent) == (FLOAT, x.shape) and exponent.value is not None and exponent.size == 1:
-            power = exponent.value.item()
+        if self.infer(x, exponent) == (FLOAT, x.shape) and exponent.is_known and exponent.size == 1:
+            power = exponent.data.item()
             if power == 1:
                 return x
             if power == 3:
                 x = builder.stored(x)
-                return combine(builder, MUL, apply(builder, x, (SQUARE, 0.0, 0.0)), x)
+                return combine(builder, MUL, apply(builder, x, Activation(SQUARE)), x)
             kinds = {2: [SQUARE], 4: [SQUARE, SQUARE], 0.5: [SQRT], -1: [RECIPROCAL], -0.5: [SQRT, RECIPROCAL]}
             if power in kinds:
                 for kind in kinds[power]:
-                    x = apply(builder, x, (kind, 0.0, 0.0))
+                    x = apply(builder, x, Activation(kind))
                 return x
         return self.plan_numpy(builder, x, exponent)
 

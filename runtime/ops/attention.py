@@ -6,14 +6,14 @@ import numpy as np
 
 from .._kernels import matmul as kernels
 from ..graph import Node, Shape
-from ..lowering.elementwise import ADD, DIV, MUL, OVERRIDE, SUB, UNARY, DeferredElementwise, select
+from ..lowering.elementwise import DeferredElementwise, select
+from ..lowering.functions import ADD, AFFINE, DIV, MUL, OVERRIDE, SUB, UNARY
 from ..lowering.layouts import panel_width
+from ..lowering.matmul import has_dense_rows, new_product, right_operand
 from ..steps.builder import Builder
 from ..steps.tensor import BOOL, FLOAT, Tensor, broadcast_shape, known
 from . import create
-from .activation import AFFINE
 from .base import REQUIRED, Operator
-from .matmul import has_dense_rows, new_product, right_operand
 
 _KINDS = {"Add": ADD, "Sub": SUB, "Mul": MUL, "Div": DIV}
 
@@ -68,8 +68,8 @@ class Attention(Operator):
         for op, sources in changes:
             given = [inputs[source] if source < len(inputs) else None for source in sources]
             mask, kind = next(filter(None, given)), _KINDS.get(op.node.op, OVERRIDE)
-            if kind in (MUL, DIV) and not masks and mask.value is not None and mask.size == 1:
-                scale *= float((mask.value if kind == MUL else 1 / mask.value).item())
+            if kind in (MUL, DIV) and not masks and mask.is_known and mask.size == 1:
+                scale *= float((mask.data if kind == MUL else 1 / mask.data).item())
                 continue
             if kind == OVERRIDE:
                 keep = known(np.array(inf, FLOAT))

@@ -48,6 +48,8 @@ class Operator:
     arity: ClassVar[tuple[int, int | None]] = (1, 1)
     """The least and the most inputs; None for any number."""
 
+    output_types: "tuple[int | DType | None, ...]" = (0,)
+    """The type of each output, the position of the input whose type it has, or None if unknown. The last repeats."""
     shape_inputs: tuple[int, ...] = ()
     """The inputs whose values `infer` and `plan` need. The planner sees to it that they are known."""
     weight_inputs: tuple[int, ...] = ()

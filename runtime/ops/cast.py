@@ -19,6 +19,7 @@ class Cast(Operator):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self.dtype = element_type(self.attrs["to"])
+        self.output_types = (self.dtype,)
         if is_4bit(self.dtype):
             raise UnsupportedError(f"type {type_name(self.dtype)} is not supported")
 
@@ -36,6 +37,7 @@ class CastLike(Operator):
     names = ("CastLike",)
     attributes = _FLOAT8
     arity = (2, 2)
+    output_types = (1,)
 
     def infer(self, x: Tensor, like: Tensor) -> Type:
         if is_4bit(like.dtype):

@@ -15,6 +15,7 @@ from .base import REQUIRED, Operator
 class If(Operator):
     names = ("If",)
     attributes = {"then_branch": REQUIRED, "else_branch": REQUIRED}
+    output_types = (None,)
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -43,6 +44,7 @@ class Loop(Operator):
     attributes = {"body": REQUIRED}
     arity = (0, None)
     dynamic = True
+    output_types = (None,)
 
     def __init__(self, node: Node) -> None:
         # The trip count and the condition are optional, so the usual check of omitted inputs sees only the rest.

@@ -1,38 +1,22 @@
 """Conv and ConvTranspose."""
 
+from collections.abc import Callable, Mapping
 from math import prod
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ..errors import InputError, ModelError, show_shape
 from ..graph import Array, Node, Shape
-from ..lowering import conv as forms
-from ..lowering.chain import is_image
+from ..lowering.conv import convolve, fits_kernel
 from ..lowering.elementwise import apply
+from ..lowering.functions import Activation
+from ..lowering.window import Window
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor
-from .base import REQUIRED, Operator, Type
+from .base import Operator, Type
 from .checks import checked_shape
-from .window import Window, Windowed
-
-MOST_PHASES = 4096
-
-
-def fits_kernel(x: Tensor, window: Window, shape: Shape) -> bool:
-    return is_image(x) and 0 not in shape and not (window.transposed and prod(window.strides) > MOST_PHASES)
-
-
-class Planned(NamedTuple):
-    """A convolution's last plan. With the same things `given`, the next mostly differs only in its sizes."""
-
-    given: tuple[Any, ...]
-    axes: list[tuple[int, int, int]]
-    """Each spatial axis with its margin and stride: the output's size is (the input's + margin) // stride."""
-    window: Window
-    winograd: bool
-    form: forms.ConvMethod
-    pixel_flops: float
+from .window import Windowed
 
 
 class Conv(Windowed):
@@ -44,7 +28,6 @@ class Conv(Windowed):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self._last: Planned | None = None
         self.groups: int = self.attrs["group"]
         if type(self.groups) is not int or self.groups < 1:
             raise ModelError(f"group must be 1 or more, but is {self.groups!r:.40}")
@@ -100,42 +83,12 @@ class Conv(Windowed):
         shape = array.shape
         return array.reshape(*shape[:axis], self.groups, shape[axis] // self.groups, *shape[axis + 1 :])
 
-    def plan(self, builder: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor | list[Tensor]:
-        given, last = (x.dtype, len(x.shape), x.shape[1:2], weights, bias, builder.isa), self._last
-        if last is not None and last.given == given and 0 not in x.shape:
-            sizes = [(x.shape[axis] + margin) // stride for axis, margin, stride in last.axes]
-            shape, pixels = (x.shape[0], weights.shape[0], *sizes), x.shape[0] * prod(sizes)
-            fits = min(sizes) > 0 and pixels < 1 << 30
-            if fits and last.winograd == self.suits_winograd(last.window, weights, shape):
-                return last.form.add(builder, x, bias, shape, pixels * last.pixel_flops)
-
+    def plan(self, builder: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
         self._check_types(x, weights, bias)
         window, shape = self.geometry(x.shape, weights.shape, bias.shape if bias else None)
         if not fits_kernel(x, window, shape):
-            return self.plan_numpy(builder, x, weights, bias)
-        dense = bias and builder.dense(bias)
-        if window.transposed and self.groups == 1 and (y := forms.in_blocks(builder, window, x, weights, dense, shape)):
-            return y
-        winograd, pixel_flops = self.suits_winograd(window, weights, shape), 2.0 * weights.size
-        form = (
-            forms.winograd(builder, window, weights)
-            if winograd
-            else forms.direct(builder, window, weights, self.groups)
-        )
-        constant = weights.weights is not None and (bias is None or (dense is bias and bias.value is not None))
-        if constant and not window.transposed and self.auto_pad[0] != "S":
-            self._last = Planned(given, self._margins(x.shape, window), window, winograd, form, pixel_flops)
-        return form.add(builder, x, dense, shape, window.positions(x.shape, shape) * pixel_flops)
-
-    def _margins(self, shape: Shape, window: Window) -> list[tuple[int, int, int]]:
-        count, pads = len(window.kernel), self.steps(shape, window.kernel)[2]
-        axes = enumerate(zip(window.spans((1,) * count), window.strides, strict=True))
-        return [(2 + axis, pads[axis] + pads[count + axis] - span + stride, stride) for axis, (span, stride) in axes]
-
-    def suits_winograd(self, window: Window, weights: Tensor, shape: Shape) -> bool:
-        if window.transposed or self.groups > 1 or weights.weights is None or window.kernel[0] < 3:
-            return False
-        return forms.suits_winograd(window, weights.shape, shape)
+            return self.plan_numpy(builder, x, weights, bias)[0]
+        return convolve(builder, window, self.groups, x, weights, bias, shape)
 
 
 class ConvTranspose(Conv):
@@ -180,24 +133,30 @@ class ConvTranspose(Conv):
         return y[(..., *kept)]
 
 
-class ConvThen(Operator):
-    """A convolution with float32 weights, and `then` some functions of each element."""
+class FusedConv(Operator):
+    """A convolution, and `then` some functions of each element. A subclass gives `convolve`."""
 
-    names = ("weebill.Conv", "weebill.ConvTranspose")
-    attributes = {**ConvTranspose.attributes, "then": REQUIRED}
-    arity = Conv.arity
-    weight_inputs = Conv.weight_inputs
+    attributes: ClassVar[Mapping[str, Any]] = {**ConvTranspose.attributes, "then": ()}
     takes_deferred = True
+    convolve: Callable[..., Tensor]
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         kind = ConvTranspose if node.op.endswith("Transpose") else Conv
-        attrs = {name: value for name, value in node.attrs.items() if name != "then"}
-        self.plain = kind(Node(kind.__name__, node.inputs, node.outputs, attrs, node.name))
+        attrs = {name: value for name, value in node.attrs.items() if name in ConvTranspose.attributes}
+        self.plain = kind(Node(kind.__name__, node.inputs[:2], node.outputs, attrs, node.name))
 
-    def plan(self, builder: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
-        y = self.plain.plan(builder, x, weights, bias)
-        y = y[0] if isinstance(y, list) else y
+    def plan(self, builder: Builder, *inputs: Tensor | None) -> Tensor:
+        y = self.convolve(builder, *inputs)
         for function in self.attrs["then"]:
-            y = apply(builder, y, function)
+            y = apply(builder, y, Activation(*function))
         return y
+
+
+class FloatConv(FusedConv):
+    names = ("weebill.Conv", "weebill.ConvTranspose")
+    arity = Conv.arity
+    weight_inputs = Conv.weight_inputs
+
+    def convolve(self, builder: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+        return self.plain.plan(builder, x, weights, bias)

@@ -21,6 +21,7 @@ class _Custom(Operator):
     dynamic = True
     stateful = True  # it may keep state, so two equal nodes are not merged
     function: Callable[..., Any]
+    output_types = (None,)
 
     def __init__(self, node: Node) -> None:
         if node.subgraphs():

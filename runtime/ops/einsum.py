@@ -10,11 +10,11 @@ import numpy as np
 
 from ..errors import InputError, ModelError, UnsupportedError, printable, show_shape
 from ..graph import Array, Node, Shape
+from ..lowering.matmul import multiply
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor
 from .base import REQUIRED, Operator, Type
 from .checks import checked_shape
-from .matmul import multiply
 from .shape import reshaped
 
 Labels = list[int]

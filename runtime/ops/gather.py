@@ -1,13 +1,12 @@
 """Operators that read elements by index. Every index is checked."""
 
-from math import prod
 from typing import Any
 
 import numpy as np
 
-from .._kernels.gather import GatherRows
 from ..errors import InputError, show_shape
 from ..graph import Array, Shape
+from ..lowering.gather import gather_rows
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor
 from .base import Operator, Type, axis_index
@@ -70,18 +69,14 @@ class Gather(Operator):
     def plan(self, builder: Builder, x: Tensor, indices: Tensor) -> "Tensor | list[Tensor]":
         shape, axis = self.infer(x, indices)[1], self.attrs["axis"] % x.ndim
         size = x.shape[axis]
-        if indices.value is not None and indices.size == 1:
-            index = checked_indices(indices.value, size).item() % size
+        if indices.is_known and indices.size == 1:
+            index = checked_indices(indices.data, size).item() % size
             strides = x.strides[:axis] + (x.strides[axis],) * indices.ndim + x.strides[axis + 1 :]
             return x.view(shape, strides, index * x.strides[axis])
         # NumPy reads a strided table where it lies, and the kernel would need a copy of all of it.
         if 0 in shape or not size or indices.dtype.itemsize < 4 or not x.is_dense():
             return self.plan_numpy(builder, x, indices)
-        y = builder.new(x.dtype, shape)
-        outer, row = prod(x.shape[:axis]), prod(x.shape[axis + 1 :]) * x.dtype.itemsize
-        kernel = builder.descriptor(GatherRows, outer, size, indices.size, row, indices.dtype.itemsize == 8)
-        builder.step(kernel, y, x, builder.dense(indices))
-        return y
+        return gather_rows(builder, x, indices, axis, shape)
 
 
 class GatherElements(Operator):

@@ -24,6 +24,7 @@ class ConstantOfShape(Operator):
         if not isinstance(value, np.ndarray) or (value.size != 1 and value.dtype.kind != "V"):
             raise ModelError('attribute "value" must be a tensor of one element')
         self.value = value.reshape(()) if value.size else value
+        self.output_types = (value.dtype,)
 
     def infer(self, shape: "Tensor | Array") -> Type:
         return self.value.dtype, checked_shape(integers(shape, "the shape"))
@@ -65,6 +66,7 @@ class OneHot(Operator):
     attributes = {"axis": -1}
     arity = (3, 3)
     shape_inputs = (1,)
+    output_types = (2,)
 
     def _shape(self, indices: Shape, depth: "Array | Tensor") -> tuple[int, Shape]:
         axis = axis_index(self.attrs["axis"], len(indices) + 1)

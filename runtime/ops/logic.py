@@ -29,6 +29,7 @@ _TESTS: dict[str, tuple[Any, str]] = {
 
 class Test(Operator):
     names = ("Not", "IsNaN")
+    output_types = (BOOL,)
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -50,6 +51,7 @@ class Relation(Test):
 class IsInf(Operator):
     names = ("IsInf",)
     attributes = {"detect_negative": 1, "detect_positive": 1}
+    output_types = (BOOL,)
 
     def infer(self, x: Tensor) -> Type:
         if x.dtype.kind != "f":
@@ -64,6 +66,7 @@ class Where(Operator):
     names = ("Where",)
     arity = (3, 3)
     takes_deferred = True
+    output_types = (1,)
 
     def infer(self, condition: Tensor, a: Tensor, b: Tensor) -> Type:
         if condition.dtype != BOOL:

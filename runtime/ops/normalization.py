@@ -5,19 +5,25 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._kernels import reduce as kernels
 from ..errors import InputError, ModelError, UnsupportedError, show_shape
 from ..graph import Array, Node, Shape
-from ..lowering.elementwise import ADD, DIV, MUL, SUB, apply, combine
+from ..lowering.elementwise import apply, combine
+from ..lowering.functions import ADD, CLAMP, DIV, MUL, SQRT, SUB, Activation
+from ..lowering.reduce import (
+    REDUCE_SIZES,
+    REDUCE_SQUARES,
+    REDUCE_SUM,
+    inverse_deviation,
+    normalize,
+    reduced,
+    reduced_shape,
+)
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor, known
-from .activation import AFFINE, CLAMP, RECIPROCAL, SQRT
 from .arithmetic import common_type
 from .base import REQUIRED, Editor, Operator, Type, axis_index
-from .checks import distinct_axes
-from .reduce import SIZES, SQUARES, SUM, reduced, reduced_shape
+from .checks import check_floats, distinct_axes
 from .shape import reshaped
-from .softmax import as_rows, check_floats
 
 
 def _moments(x: Array, axes: Shape, epsilon: float, centred: bool = True) -> tuple[Any, Any]:
@@ -25,12 +31,6 @@ def _moments(x: Array, axes: Shape, epsilon: float, centred: bool = True) -> tup
     count = x.dtype.type(np.prod([x.shape[axis] for axis in axes]))
     mean = x.sum(axes, keepdims=True) / count if centred else x.dtype.type(0)
     return mean, 1 / np.sqrt(np.square(x - mean).sum(axes, keepdims=True) / count + x.dtype.type(epsilon))
-
-
-def _inverse_deviation(builder: Builder, variance: Tensor, epsilon: float) -> Tensor:
-    for function in (AFFINE, 1.0, epsilon), (SQRT, 0.0, 0.0), (RECIPROCAL, 0.0, 0.0):
-        variance = apply(builder, variance, function)
-    return variance
 
 
 def _has_kernel(*inputs: Tensor | None) -> bool:
@@ -43,6 +43,7 @@ class Normalize(Operator):
     names: ClassVar[tuple[str, ...]] = ("weebill.Normalize",)
     attributes: ClassVar[dict[str, Any]] = {"axes": REQUIRED, "epsilon": REQUIRED, "centred": 1}
     arity = (1, 3)
+    output_types = (0, FLOAT)
 
     def axes(self, ndim: int) -> Shape:
         return tuple(sorted(distinct_axes(self.attrs["axes"], ndim)))
@@ -63,33 +64,9 @@ class Normalize(Operator):
     ) -> "Tensor | list[Tensor]":
         if not _has_kernel(x, scale, bias) or any(self.node.outputs[1:]):
             return self.plan_numpy(builder, x, scale, bias)
-        axes = self.axes(x.ndim)
-        if any(stride == 1 and x.shape[axis] >= 16 for axis, stride in enumerate(x.strides) if axis not in axes):
-            return self._across(builder, axes, x, scale, bias)
-        y, x, rows = as_rows(builder, x, axes)
-        # What the kernel cannot take follows as elementwise work.
-        scale_row = _as_row(scale, x.shape, axes)
-        bias_row = _as_row(bias, x.shape, axes) if scale is None or scale_row else None
-        kernel = builder.descriptor(kernels.Normalize, self.attrs.get("centred", 1), self.attrs["epsilon"], *rows)
-        builder.step(kernel, y, x, scale_row, bias_row, in_place=True)
-        if scale and not scale_row:
-            y = combine(builder, MUL, y, scale)
-        return combine(builder, ADD, y, bias) if bias and not bias_row else y
-
-    def _across(self, builder: Builder, axes: Shape, x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
-        """Where the innermost axis is kept, reductions across it spare a transposition there and another back."""
-        mean = reduced(builder, SUM, x, axes, mean=True) if self.attrs.get("centred", 1) else None
-        variance = reduced(builder, SQUARES, x, axes, mean=True, centre=mean)
-        y = x if mean is None else combine(builder, SUB, x, mean)
-        y = combine(builder, MUL, y, _inverse_deviation(builder, variance, self.attrs["epsilon"]))
-        y = y if scale is None else combine(builder, MUL, y, scale)
-        return y if bias is None else combine(builder, ADD, y, bias)
-
-
-def _as_row(x: Tensor | None, shape: Shape, axes: Sequence[int]) -> Tensor | None:
-    """`x` if it broadcasts to `shape` by repeating one dense row over `axes`."""
-    row = tuple([size if axis in axes else 1 for axis, size in enumerate(shape)])
-    return x if x is not None and (1,) * (len(shape) - x.ndim) + x.shape == row and x.is_dense() else None
+        return normalize(
+            builder, x, self.axes(x.ndim), self.attrs["epsilon"], self.attrs.get("centred", 1), scale, bias
+        )
 
 
 class LayerNormalization(Normalize):
@@ -152,10 +129,10 @@ class GroupNormalization(Operator):
         def average(kind: int, centre: Tensor | None = None) -> Tensor:
             # Each channel first: in a channels-last image, a group's members are too few to fill a vector.
             each = reduced(builder, kind, x, range(3, len(shape)), mean=True, centre=centre)
-            return reduced(builder, SUM, each, (2,), mean=True) if shape[2] > 1 else each
+            return reduced(builder, REDUCE_SUM, each, (2,), mean=True) if shape[2] > 1 else each
 
-        mean = average(SUM)
-        factor = _inverse_deviation(builder, average(SQUARES, mean), self.attrs["epsilon"])
+        mean = average(REDUCE_SUM)
+        factor = inverse_deviation(builder, average(REDUCE_SQUARES, mean), self.attrs["epsilon"])
         scale, bias = (reshaped(builder, vector, self._parameter_shape(vector.size, shape)) for vector in (scale, bias))
         y = combine(builder, MUL, combine(builder, SUB, x, mean), combine(builder, MUL, factor, scale))
         return reshaped(builder, builder.stored(combine(builder, ADD, y, bias)), result)
@@ -201,7 +178,7 @@ class BatchNormalization(Operator):
         return x * factor + shift
 
     def plan(self, builder: Builder, x: Tensor, *parameters: Tensor) -> "Tensor | list[Tensor]":
-        if x.dtype != FLOAT or any(vector.value is None for vector in parameters):
+        if x.dtype != FLOAT or any(not vector.is_known for vector in parameters):
             return self.plan_numpy(builder, x, *parameters)
         self.infer(x, *parameters)
         factor, shift = self._affine(x, *[vector.data for vector in parameters])
@@ -234,7 +211,7 @@ class LpNormalization(Operator):
             return self.plan_numpy(builder, x)
         axes = (axis_index(self.attrs["axis"], x.ndim),)
         if self.attrs["p"] == 1:
-            norm = reduced(builder, SIZES, x, axes)
+            norm = reduced(builder, REDUCE_SIZES, x, axes)
         else:
-            norm = apply(builder, reduced(builder, SQUARES, x, axes), (SQRT, 0.0, 0.0))
-        return combine(builder, DIV, x, apply(builder, norm, (CLAMP, float(np.finfo(FLOAT).tiny), np.inf)))
+            norm = apply(builder, reduced(builder, REDUCE_SQUARES, x, axes), Activation(SQRT))
+        return combine(builder, DIV, x, apply(builder, norm, Activation(CLAMP, float(np.finfo(FLOAT).tiny), np.inf)))

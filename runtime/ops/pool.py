@@ -5,18 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels.window import Depthwise
 from ..errors import InputError, UnsupportedError, show_shape
 from ..graph import Array, Node, Shape
-from ..lowering.chain import MULTIPLY, PASS_COST, DeferredChain, StageSpec, is_image
-from ..lowering.chain_policy import chain_to_extend
-from ..lowering.conv import MAX, SUM, DepthwiseSpec
+from ..lowering.chain import is_image
+from ..lowering.pool import average_pool, max_pool
+from ..lowering.reduce import REDUCE_MAX, REDUCE_SUM, reduced
+from ..lowering.window import Window
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, INT64, Tensor, known
-from . import create, reduce
-from .activation import AFFINE
+from . import create
 from .base import REQUIRED, Operator, Type
-from .window import Window, Windowed
+from .window import Windowed
 
 
 class Pool(Windowed):
@@ -38,18 +37,12 @@ class Pool(Windowed):
         window, size, _ = self.place(x)
         return prod(window.kernel) * (5e3 + prod(x.shape[:2]) * prod(size))
 
-    def reduce(self, builder: Builder, x: Tensor, window: Window, shape: Shape, reduction: int) -> DeferredChain:
-        chain = chain_to_extend(builder, x, window.overlap(), rows=shape[2])
-        stage = StageSpec(Depthwise, DepthwiseSpec(window.for_chain(), reduction), None, None)
-        count = float(prod(shape) * prod(window.kernel))
-        chain.extend(self.node, stage, shape, PASS_COST * count / 2, count)
-        return chain
-
 
 class MaxPool(Pool):
     names = ("MaxPool",)
     attributes = {**Pool.attributes, "storage_order": 0}
     kinds = "fiu"
+    output_types = (0, INT64)
 
     def evaluate(self, x: Array) -> list[Array]:
         window, size, _ = self.place(x)
@@ -73,8 +66,7 @@ class MaxPool(Pool):
         if not is_image(x) or any(self.node.outputs[1:]):
             return self.plan_numpy(builder, x)
         window, size, _ = self.place(x)
-        shape = (*x.shape[:2], *size)
-        return self.reduce(builder, x, window, shape, MAX).tensor(shape)
+        return max_pool(builder, x, window, (*x.shape[:2], *size))
 
 
 class AveragePool(Pool):
@@ -112,15 +104,7 @@ class AveragePool(Pool):
         if not is_image(x):
             return self.plan_numpy(builder, x)
         window, size, after = self.place(x)
-        shape = (*x.shape[:2], *size)
-        chain, counts = self.reduce(builder, x, window, shape, SUM), self._counts(x.shape, window, size, after)
-        chain.then((AFFINE, 1 / prod([count for count in counts if isinstance(count, int)]), 0.0))
-        for count in counts:
-            if not isinstance(count, int):
-                factors = known(np.repeat((1 / count)[..., None].astype(FLOAT), shape[1], -1))
-                spread = factors.broadcast((shape[0], *size, shape[1]))
-                chain.combine(spread.transpose([0, x.ndim - 1, *range(1, x.ndim - 1)]), MULTIPLY)
-        return chain.tensor(shape)
+        return average_pool(builder, x, window, (*x.shape[:2], *size), self._counts(x.shape, window, size, after))
 
 
 class GlobalPool(Operator):
@@ -138,5 +122,5 @@ class GlobalPool(Operator):
             raise InputError(f"input of shape {show_shape(x.shape)} has no spatial axis")
         if x.dtype == FLOAT and 0 not in x.shape:
             mean = self.node.op == "GlobalAveragePool"
-            return reduce.reduced(builder, reduce.SUM if mean else reduce.MAX, x, range(2, x.ndim), mean)
+            return reduced(builder, REDUCE_SUM if mean else REDUCE_MAX, x, range(2, x.ndim), mean)
         return self._reduction.plan(builder, x, known(np.arange(2, x.ndim, dtype=INT64)))

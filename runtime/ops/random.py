@@ -1,6 +1,6 @@
 """Random tensors. With a seed, each loaded model gives the same series of results, but not another runtime's."""
 
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from ..dtypes import element_type
 from ..errors import InputError
 from ..graph import Array, DType, Node, Shape
+from ..steps.builder import Builder
 from ..steps.tensor import Tensor
 from .base import REQUIRED, Operator, Type
 from .checks import checked_shape
@@ -22,10 +23,7 @@ class _Random(Operator):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self.dtype = None if self.attrs["dtype"] is None else element_type(self.attrs["dtype"])
-
-    @cached_property
-    def _seeded(self) -> Any:
-        return np.random.default_rng(int(np.float32(self.attrs["seed"]).view(np.uint32)))
+        self.output_types = (0 if self.dtype is None else self.dtype,)
 
     def infer(self, like: "Tensor | Array | None" = None) -> Type:
         dtype: DType = like.dtype if like is not None and self.dtype is None else np.dtype(self.dtype)
@@ -34,12 +32,18 @@ class _Random(Operator):
             raise InputError(f"expected a float type, got {dtype}")
         return dtype, shape
 
-    def evaluate(self, like: "Array | None" = None) -> Array:
+    def plan(self, builder: Builder, *like: Tensor) -> Tensor:
+        y = builder.new(*self.infer(*like))
+        builder.numpy(partial(self._draw, builder.state), like, [y])
+        return y
+
+    def _draw(self, generators: dict[Any, Any], like: "Array | None" = None) -> Array:
         dtype, shape = self.infer(like)
         # Without a seed, fresh entropy each time keeps forked processes from drawing the same numbers.
-        generator = np.random.default_rng() if self.attrs["seed"] is None else self._seeded
         attrs = self.attrs
-
+        if attrs["seed"] is not None and self not in generators:
+            generators[self] = np.random.default_rng(int(np.float32(attrs["seed"]).view(np.uint32)))
+        generator = generators.get(self) or np.random.default_rng()
         if "mean" in attrs:
             values = generator.standard_normal(shape, dtype) * attrs["scale"] + attrs["mean"]
         else:

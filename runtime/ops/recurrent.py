@@ -8,27 +8,28 @@ import numpy as np
 from .._kernels.matmul import Recurrence
 from ..errors import InputError, ModelError, UnsupportedError, printable, show_shape
 from ..graph import Array, Node
-from ..lowering.elementwise import ADD, combine
+from ..lowering import functions
+from ..lowering.elementwise import combine
+from ..lowering.functions import ADD
 from ..lowering.layouts import Panels, panel_width
+from ..lowering.matmul import multiply
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor, known
 from . import activation as unary
 from .base import Operator, Type
-from .checks import choice
-from .matmul import multiply
+from .checks import check_floats, choice
 from .shape import reshaped
-from .softmax import check_floats
 
 # name: the unary tile's function or None, the defaults of the parameters that it takes, and its NumPy form
 _ACTIVATIONS: dict[str, tuple[int | None, tuple[float, ...], Callable[..., Any]]] = {
-    "sigmoid": (unary.SIGMOID, (), unary.sigmoid),
-    "tanh": (unary.TANH, (), np.tanh),
-    "relu": (unary.CLAMP, (), lambda x: np.maximum(x, 0)),
-    "softplus": (unary.SOFTPLUS, (), unary.softplus),
-    "affine": (unary.AFFINE, (1.0, 0.0), lambda x, a, b: a * x + b),
-    "leakyrelu": (unary.LEAKY, (0.01,), lambda x, a: np.where(x < 0, a * x, x)),
-    "hardsigmoid": (unary.HARD_SIGMOID, (0.2, 0.5), lambda x, a, b: np.clip(a * x + b, 0, 1)),
-    "elu": (unary.ELU, (1.0,), lambda x, a: np.where(x < 0, a * np.expm1(x), x)),
+    "sigmoid": (functions.SIGMOID, (), unary.sigmoid),
+    "tanh": (functions.TANH, (), np.tanh),
+    "relu": (functions.CLAMP, (), lambda x: np.maximum(x, 0)),
+    "softplus": (functions.SOFTPLUS, (), unary.softplus),
+    "affine": (functions.AFFINE, (1.0, 0.0), lambda x, a, b: a * x + b),
+    "leakyrelu": (functions.LEAKY, (0.01,), lambda x, a: np.where(x < 0, a * x, x)),
+    "hardsigmoid": (functions.HARD_SIGMOID, (0.2, 0.5), lambda x, a, b: np.clip(a * x + b, 0, 1)),
+    "elu": (functions.ELU, (1.0,), lambda x, a: np.where(x < 0, a * np.expm1(x), x)),
     "thresholdedrelu": (None, (1.0,), lambda x, a: np.where(x > a, x, 0)),
     "scaledtanh": (None, (1.0, 1.0), lambda x, a, b: a * np.tanh(b * x)),
     "softsign": (None, (), lambda x: x / (1 + np.abs(x))),
@@ -74,7 +75,7 @@ class Recurrent(Operator):
             kind, defaults, function = _ACTIVATIONS[name.lower()]
             values = [next(source, default) for source, default in zip(given, defaults, strict=False)]
             self.functions.append(lambda x, function=function, values=values: function(x, *values))  # type: ignore[misc]
-            parameters = (0.0, np.inf) if kind == unary.CLAMP else (*values, 1.0, 1.0)[:2]
+            parameters = (0.0, np.inf) if kind == functions.CLAMP else (*values, 1.0, 1.0)[:2]
             self.activations.append(None if kind is None else (kind, *parameters))
 
     def infer(self, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | None) -> list[Type]:
@@ -121,13 +122,13 @@ class Recurrent(Operator):
         shape = sequence.shape[1:]
         states = [np.zeros(shape, x.dtype) if array is None else array.copy() for array in initial[: self.states]]
         for d in range(directions):
-            functions = self.functions[d * (gates - 1) :]
+            gating = self.functions[d * (gates - 1) :]
             w_bias, r_bias = bias[d].reshape(2, gates, 1, size)
             w_gates, r_gates = (m[d].reshape(gates, size, m.shape[2]).swapaxes(1, 2) for m in (w, r))
             peeps = None if peepholes is None else peepholes[d].reshape(3, size)
             for t in range(steps)[:: -1 if self.reverse or d else 1]:
                 live = t < lengths
-                new = self.step(functions, x[t] @ w_gates + w_bias, r_gates, r_bias, peeps, *[s[d] for s in states])
+                new = self.step(gating, x[t] @ w_gates + w_bias, r_gates, r_bias, peeps, *[s[d] for s in states])
                 for state, value in zip(states, new, strict=True):
                     state[d, live] = value[live]
                 sequence[t, d, live] = new[0][live]

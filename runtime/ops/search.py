@@ -14,6 +14,7 @@ from .checks import attributes_to_inputs, number
 class ArgExtreme(Operator):
     names = ("ArgMax", "ArgMin")
     attributes = {"axis": 0, "keepdims": 1, "select_last_index": 0}
+    output_types = (INT64,)
 
     def infer(self, x: Tensor) -> Type:
         axis = axis_index(self.attrs["axis"], x.ndim)
@@ -36,6 +37,7 @@ class TopK(Operator):
     attributes = {"axis": -1, "largest": 1, "sorted": 1}
     arity = (2, 2)
     shape_inputs = (1,)
+    output_types = (0, INT64)
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
@@ -83,6 +85,7 @@ def _choose(rows: Array, count: int, largest: bool) -> Array:
 class NonZero(Operator):
     names = ("NonZero",)
     dynamic = True
+    output_types = (INT64,)
 
     def evaluate(self, x: Array) -> Array:
         return np.array(x.nonzero(), INT64) if x.ndim else np.empty((0, int(x != 0)), INT64)
@@ -93,6 +96,7 @@ class NonMaxSuppression(Operator):
     attributes = {"center_point_box": 0}
     arity = (2, 5)
     dynamic = True
+    output_types = (INT64,)
 
     def evaluate(self, boxes: Array, scores: Array, most: Any = None, overlap: Any = None, least: Any = None) -> Array:
         if scores.ndim != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4):

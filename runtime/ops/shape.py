@@ -158,6 +158,7 @@ class Dropout(Operator):
     attributes = {"seed": 0}
     arity = (1, 3)
     shape_inputs = (1, 2)
+    output_types = (0, BOOL)
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
@@ -229,6 +230,7 @@ class ShapeOf(Operator):
     names = ("Shape",)
     attributes = {"start": 0, "end": None}
     reads_data = False
+    output_types = (INT64,)
 
     def infer(self, x: Tensor) -> Type:
         return INT64, (len(x.shape[self.attrs["start"] : self.attrs["end"]]),)
@@ -240,6 +242,7 @@ class ShapeOf(Operator):
 class Size(Operator):
     names = ("Size",)
     reads_data = False
+    output_types = (INT64,)
 
     def infer(self, x: Tensor) -> Type:
         return INT64, ()

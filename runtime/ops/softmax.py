@@ -1,37 +1,15 @@
-"""Softmax and LogSoftmax, and how any function of whole rows is planned."""
+"""Softmax and LogSoftmax."""
 
-from collections.abc import Sequence
-from math import prod
 from typing import Any
 
 import numpy as np
 
-from .._kernels import reduce as kernels
-from ..errors import InputError
 from ..graph import Array, Node, Shape
+from ..lowering.reduce import softmax
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor
 from .base import Editor, Operator, Type, axis_index
-from .reduce import reduced_shape
-
-
-def as_rows(builder: Builder, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, tuple[int, Shape, Any]]:
-    """Return a result and an input in which `axes` make dense rows, and the geometry of a kernel that maps them.
-
-    The other axes keep their order in memory.
-    """
-    order = (*[axis for axis in x.order() if axis not in axes], *axes)
-    if not x.transpose(axes).is_dense() or min(x.strides, default=0) < 0:
-        x = builder.dense(x, order)
-    y = builder.new(FLOAT, x.shape, order)
-    if x.is_dense(order):
-        y.strides = x.strides
-    return y, x, (prod([x.shape[axis] for axis in axes]), reduced_shape(x.shape, axes), (y.strides, x.strides))
-
-
-def check_floats(x: Tensor) -> None:
-    if x.dtype.kind != "f":
-        raise InputError(f"it takes floats, not {x.dtype}")
+from .checks import check_floats
 
 
 class Softmax(Operator):
@@ -76,6 +54,4 @@ class Softmax(Operator):
     def plan(self, builder: Builder, x: Tensor) -> "Tensor | list[Tensor]":
         if x.dtype != FLOAT or 0 in x.shape:
             return self.plan_numpy(builder, x)
-        y, x, rows = as_rows(builder, x, self._axes(x.ndim))
-        builder.step(builder.descriptor(kernels.Softmax, "Log" in self.node.op, *rows), y, x, in_place=True)
-        return y
+        return softmax(builder, x, self._axes(x.ndim), "Log" in self.node.op)

@@ -9,7 +9,7 @@ from ..dtypes import type_name
 from ..errors import InputError, ModelError, UnsupportedError, blame, printable
 from ..graph import Graph, Node, ValueInfo
 from ..onnx.file import CURRENT, ModelFile
-from ..ops.attributes import check_types
+from ..ops.checks import check_types
 from .inline import Flattener
 from .types import declare_outputs
 

@@ -1,7 +1,7 @@
 """A convolution takes over the functions of single elements that follow it, so that planning visits one node."""
 
 from ..graph import Node
-from ..lowering.elementwise import Function
+from ..lowering.functions import Activation
 from ..ops.activation import activation_of
 from ..ops.arithmetic import affine_of
 from ..steps.tensor import FLOAT
@@ -16,7 +16,7 @@ def attach_functions(graph: Rewriter) -> None:
         weights = graph.constants.get(conv.inputs[3 if integer else 1]) if len(conv.inputs) > 1 else None
         if weights is None or not (integer or weights.dtype == FLOAT) or len(conv.outputs) != 1 or "then" in conv.attrs:
             continue
-        functions: list[Function] = []
+        functions: list[Activation] = []
         last = conv
         while len(functions) < MOST_FUNCTIONS and (reader := graph.sole_reader(last.outputs[0])):
             function = activation_of(reader, graph.constants) or affine_of(reader, graph.constants, weights.ndim)

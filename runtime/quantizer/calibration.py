@@ -6,8 +6,8 @@ from math import prod
 import numpy as np
 
 from ..graph import Array, Graph, Node, Shape
+from ..lowering.matmul import multiply
 from ..ops.base import REQUIRED, Operator
-from ..ops.matmul import multiply
 from ..passes.rewrite import Rewriter
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor

@@ -4,7 +4,7 @@ from ..dtypes import is_4bit
 from ..graph import Graph, Node
 from ..passes.rewrite import Rewriter
 from ..passes.types import Types, follow, given_types
-from ..steps.tensor import BOOL, FLOAT
+from ..steps.tensor import BOOL
 
 LEAST = 13
 """The first with a scale for each channel."""
@@ -59,8 +59,6 @@ def lower(graph: Graph, opset: int) -> int:
     needed = INT4 if any(is_4bit(value.dtype) for value in graph.constants.values()) else LEAST
     for node in editor.nodes():
         follow(node, types)
-        if node.op == "DequantizeLinear":
-            types[node.outputs[0]] = FLOAT
         needed = max(needed, _SINCE.get(node.op, opset), _for_attributes(node, opset), _for_inputs(node, graph, types))
     if needed >= opset:
         editor.finish()

@@ -12,7 +12,7 @@ from ..graph import Graph, Node
 from ..onnx.file import ModelFile
 from ..onnx.reader import ModelSource, read_model
 from ..onnx.writer import model_bytes
-from ..ops.contrib import NEEDED_OPSET
+from ..ops.contrib import Contrib
 from ..passes import PORTABLE, optimize
 from ..passes.canonical import normalize
 from ..passes.duplicates import merge_duplicates
@@ -35,7 +35,7 @@ class FloatModel:
         imports = [file.opsets, *(function.opsets for function in file.functions.values())]
         opset = max(least_opset, *(part.get("", 0) for part in imports))
         if any(node.op.startswith("com.microsoft.") for node in _nodes(file)):
-            opset = max(opset, NEEDED_OPSET)
+            opset = max(opset, Contrib.least_opset)
         try:
             _refuse_quantized(file)
             self.graph = optimize(normalize(file, target=opset), PORTABLE)

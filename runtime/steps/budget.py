@@ -4,7 +4,7 @@ from .._kernels.stream import Meter, Stream
 from ..cache import Cache
 from ..errors import MemoryLimitError
 from ..system.memory import require
-from .weights import Tally
+from .weights import WeightStore
 
 
 class Budget(Meter):
@@ -14,12 +14,16 @@ class Budget(Meter):
     """
 
     def __init__(
-        self, limit: int | None, weights: Tally | None = None, stream: Stream | None = None, cache: Cache | None = None
+        self,
+        limit: int | None,
+        weights: WeightStore | None = None,
+        stream: Stream | None = None,
+        cache: Cache | None = None,
     ) -> None:
         self.limit = limit
         self.peak = 0
         """The least limit that would have passed every check so far."""
-        self._weights = weights or Tally()
+        self._weights = weights or WeightStore()
         self._stream = stream
         self._cache = cache
         self._untouched = 0

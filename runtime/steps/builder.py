@@ -9,12 +9,12 @@ from .._kernels.planning import LARGE_TENSOR, Steps
 from .._kernels.stream import Isa
 from ..cache import Cache, Key
 from ..errors import show_shape
-from ..graph import Array, DType, Shape
+from ..graph import Array, DType, Node, Shape
 from ..system.memory import require
 from .budget import Budget
 from .numpy_step import NumpyStep
 from .tensor import Tensor, known
-from .weights import Layout, Weights
+from .weights import Layout, pack
 
 K = TypeVar("K")
 
@@ -24,10 +24,12 @@ NUMPY_CALL_COST = 5e3
 class Builder(Steps):
     """Collects the steps of one plan. `new`, `step` and `stored` are in pyx/planning/steps.pxi."""
 
-    def __init__(self, isa: Isa, threads: int, cache: Cache, budget: Budget) -> None:
+    def __init__(self, isa: Isa, threads: int, cache: Cache, budget: Budget, state: dict[Any, Any]) -> None:
         super().__init__()
         self.isa = isa
         self.threads = threads
+        self.state = state
+        """What stateful operators keep from run to run. Clones share operators, but not this."""
         self.descriptors: dict[Key, Any] = {}
         """Those that the steps use. They enter the cache with the finished plan."""
         self._cache = cache
@@ -74,7 +76,7 @@ class Builder(Steps):
         self.write(tensor, result)
         return result
 
-    def write(self, source: Tensor, destination: Tensor) -> None:
+    def write(self, source: Tensor, destination: Tensor, node: Node | None = None) -> None:
         """Make `destination`, of the same type and shape, hold `source`. Deferred work goes straight there."""
         if source.deferred is not None:
             source = source.deferred.emit(self, source, destination)
@@ -83,22 +85,20 @@ class Builder(Steps):
         source = self.stored(source)
         if 0 not in source.shape:
             copy = self.descriptor(Copy, source.dtype.itemsize, source.shape, destination.strides, source.strides)
-            self.step(copy, destination, source)
+            self.step(copy, destination, source, node=node)
 
     def packed(self, tensor: Tensor, layout: Layout) -> Tensor:
         """Return weights in a kernel's layout: packed once if they are constant, else by a step of the plan."""
         weights = tensor.weights
-        if weights is None and tensor.value is not None:
-            weights = Weights(tensor.value)
-        if weights is not None and (array := weights.find(layout)) is not None:
-            return known(array, shared=True)
         if weights is not None:
-            array = weights.pack(layout)
-            if weights is tensor.weights:
+            if (array := weights.find(layout)) is None:
+                array = weights.pack(layout)
                 self._budget.forget(array.nbytes)
-            return known(array, shared=weights is tensor.weights)
+            return known(array, shared=True)
+        if tensor.is_known:
+            return known(pack(tensor.data, layout))
         result = self.new(*layout.packed_type(tensor.shape))
-        self.numpy(lambda source: Weights(source).pack(layout), [tensor], [result])
+        self.numpy(lambda source: pack(source, layout), [tensor], [result])
         return result
 
     @staticmethod

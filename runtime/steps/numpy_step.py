@@ -52,8 +52,8 @@ def as_list(results: "Array | list[Array]") -> list[Array]:
 
 
 def _view(tensor: Tensor, arena: mmap, arrays: Sequence[Array]) -> Array:
-    if tensor.value is not None:
-        return tensor.value
+    if tensor.is_known:
+        return tensor.data
     if 0 in tensor.shape:
         return np.empty(tensor.shape, tensor.dtype)
     buffer = tensor.buffer

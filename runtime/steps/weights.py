@@ -1,11 +1,14 @@
 """A model's weights, packed once per layout and shared by all its plans and clones."""
 
+from collections.abc import Callable, Hashable
 from typing import Protocol
+from weakref import ref
 
 import numpy as np
 
 from ..graph import Array, DType, Shape
 from ..system.huge_pages import Slabs
+from .tensor import Tensor, known
 
 ALIGNMENT = 64
 
@@ -23,24 +26,61 @@ class Layout(Protocol):
         """Fill all of `packed`."""
 
 
-class Tally:
-    """The bytes of all the constants of a model, which change as they are packed; and where packings go."""
+class WeightStore:
+    """Owns every constant of a model, with all that is derived or packed from one, and counts their bytes."""
 
-    nbytes = 0
-    slabs = Slabs()
+    def __init__(self, arrays: dict[str, Array] | None = None) -> None:
+        self.nbytes = 0
+        self.slabs = Slabs()
+        self.derived: dict[Hashable, Tensor] = {}
+        self._arrays = arrays or {}
+        self._plain: dict[str, Tensor] = {}
+        self._packed: dict[str, Tensor] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._arrays
+
+    def tensor(self, name: str, packed: bool) -> Tensor:
+        """A constant with a `value`; or, for a reader that takes it `packed`, with `weights`, whose source can go."""
+        tensors, array = self._packed if packed else self._plain, self._arrays[name]
+        if name not in tensors:
+            tensors[name] = Weights(self, array).tensor(array.dtype) if packed else known(array, shared=True)
+            self.nbytes += array.nbytes
+        return tensors[name]
+
+    def seal(self, memory_limit: int | None) -> None:
+        """All schedules are made: let go of the arrays."""
+        self._arrays = {}
+        self.slabs = Slabs(self.nbytes, memory_limit)
+
+    def arrays(self) -> dict[str, Array]:
+        """The constants as the graph had them."""
+        unpacked = {name: tensor.weights.source() for name, tensor in self._packed.items() if tensor.weights}
+        return unpacked | {name: tensor.data for name, tensor in self._plain.items()}
 
 
 class Weights:
-    """One constant. Its source is dropped as soon as a packing exists that can give it back."""
+    """One constant and its packings. Its source is dropped as soon as a packing exists that can give it back."""
 
-    __slots__ = ("_packed", "_source", "_tally", "shape")
+    __slots__ = ("_packed", "_source", "_store", "shape")
 
-    def __init__(self, source: Array, tally: Tally | None = None) -> None:
-        self._tally = tally or Tally()
-        self._tally.nbytes += source.nbytes
-        self.shape: Shape = source.shape
-        self._source: Array | None = source
+    def __init__(self, store: WeightStore, source: "Array | Callable[[], Array]", shape: Shape = ()) -> None:
+        """`source` is the array, or a function that makes an array of this `shape` whenever it is needed."""
+        self._store = ref(store)  # tensors are not collected, so a cycle through one would never be freed
+        self._source: Array | Callable[[], Array] | None = source
+        self.shape: Shape = shape if callable(source) else source.shape
         self._packed: dict[tuple[type, Layout], Array] = {}
+
+    @property
+    def store(self) -> WeightStore:
+        store = self._store()
+        assert store is not None
+        return store
+
+    def tensor(self, dtype: DType) -> Tensor:
+        tensor = Tensor(dtype, self.shape)
+        tensor.weights = self
+        return tensor
 
     def source(self) -> Array:
         source = self._source
@@ -48,22 +88,32 @@ class Weights:
             if source is None and hasattr(layout, "unpack"):
                 source = layout.unpack(packed, self.shape)
         assert source is not None
-        return source
+        return source() if callable(source) else source
+
+    def derived(self, key: Hashable, dtype: DType, function: Callable[[Array], Array]) -> Tensor:
+        """Weights of the same shape that `function` makes from these. Only their packings are kept."""
+        weights = Weights(self.store, lambda: function(self.source()), self.shape)
+        return self.store.derived.setdefault((self, key), weights.tensor(dtype))
 
     def find(self, layout: Layout) -> "Array | None":
         return self._packed.get((type(layout), layout))
 
     def pack(self, layout: Layout) -> Array:
         """Add a packing. Clones may race here without a lock: both pack, and both get the one that was stored first."""
-        packed = aligned_empty(*layout.packed_type(self.shape), self._tally.slabs)
-        layout.pack(self.source(), packed)
+        packed = pack(self.source(), layout, self.store.slabs)
         first = self._packed.setdefault((type(layout), layout), packed)
         if first is packed:
-            self._tally.nbytes += packed.nbytes
-        if hasattr(layout, "unpack") and self._source is not None:
-            self._tally.nbytes -= self._source.nbytes
+            self.store.nbytes += packed.nbytes
+        if hasattr(layout, "unpack") and isinstance(source := self._source, np.ndarray):
             self._source = None
+            self.store.nbytes -= source.nbytes
         return first
+
+
+def pack(source: Array, layout: Layout, slabs: Slabs | None = None) -> Array:
+    packed = aligned_empty(*layout.packed_type(source.shape), slabs or Slabs())
+    layout.pack(source, packed)
+    return packed
 
 
 def aligned_empty(dtype: DType, shape: Shape, slabs: Slabs) -> Array:

@@ -81,7 +81,7 @@ def test_the_cache_and_the_arena_give_way(rng):
     model, free = weebill.load(DETECTOR, memory_limit=(limit := needed + 400_000)), weebill.load(DETECTOR)
     for size in [*(32 * rng.integers(1, 8, (60, 2))), (640, 640), (32, 32), (640, 640)]:
         outputs, stats = model.run(image(*size))["text"].nbytes, model.stats()
-        assert model._schedule.constants.tally.nbytes + outputs + stats.arena_bytes + stats.cache_bytes <= limit
+        assert model._schedule.weights.nbytes + outputs + stats.arena_bytes + stats.cache_bytes <= limit
         free.run(image(*size))
     assert model.stats().cache_bytes < free.stats().cache_bytes
 

@@ -32,3 +32,14 @@ def test_equal_nodes_are_neither_folded_nor_merged():
     model = build([node("RandomUniformLike", "c", name) for name in "ab"], {}, "a b", {"c": np.zeros(8, np.float32)})
     a, b = run(model, {})
     assert a.tolist() != b.tolist()
+
+
+def test_a_clone_has_a_series_of_its_own():
+    source, _ = one_node("RandomUniform", shape=(5,), seed=3.0)
+    alone, model = weebill.load(source), weebill.load(source)
+    clone = model.clone()
+    for _ in range(3):
+        wanted = alone.run({})["y0"]
+        assert np.array_equal(clone.run({})["y0"], wanted)
+        assert np.array_equal(model.run({})["y0"], wanted)
+        model.trim()

@@ -1,4 +1,5 @@
-from pathlib import Path
+import pkgutil
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -8,9 +9,12 @@ from tests.support import run_op
 from weebill import ops
 
 
-def test_every_file_with_operators_is_a_family():
-    files = Path(ops.__file__).parent.glob("*.py")
-    assert {file.stem for file in files if "\n    names = (" in file.read_text()} <= set(ops.FAMILIES)
+def test_the_index_names_the_file_of_every_operator():
+    for module in pkgutil.walk_packages(ops.__path__, "weebill.ops."):
+        import_module(module.name)
+    own = {name: kind for name, kind in ops.REGISTRY.items() if kind.__module__.startswith("weebill.ops.")}
+    files = {name: kind.__module__.removeprefix("weebill.ops") for name, kind in own.items()}
+    assert {name: file for name, file in files.items() if not name.startswith("weebill.user.")} == ops.FAMILIES
 
 
 def test_an_attribute_that_nobody_reads_is_unsupported():

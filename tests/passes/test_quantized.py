@@ -13,14 +13,15 @@ from tests.ops.test_conv import random_case
 from tests.quantizer.models import relative_error
 from tests.support import assert_close, build, kernels_of, node, normal, run
 from weebill.dtypes import INT4
+from weebill.lowering import integer_conv
 from weebill.model import Model
 from weebill.onnx.reader import read_model
 from weebill.ops.conv import Conv
-from weebill.ops.quantized import conv as integer_conv
+from weebill.ops.quantized import conv as quantized_conv
 from weebill.passes import REQUIRED, optimize
 from weebill.passes.canonical import normalize
 from weebill.steps.tensor import Tensor
-from weebill.steps.weights import Weights
+from weebill.steps.weights import Weights, WeightStore
 
 F = np.float32
 
@@ -67,7 +68,7 @@ class Net:
 @pytest.fixture(params=["integers", "floats"])
 def arithmetic(request, monkeypatch):
     """Which is faster depends on the CPU, so a test takes each."""
-    monkeypatch.setattr(integer_conv, "float_is_faster", lambda *_: request.param == "floats")
+    monkeypatch.setattr(quantized_conv, "float_is_faster", lambda *_: request.param == "floats")
     return request.param
 
 
@@ -234,9 +235,9 @@ def test_which_layers_each_kind_of_cpu_runs_in_float(lanes, tile, speed, in_floa
     for name, (given, taken, kernel, side) in (layers | {"few pixels": (512, 512, 3, 3)}).items():
         conv, x = Conv(node("Conv", "x w", "y", pads=[kernel // 2] * 4)), (1, taken, side, side)
         weights = Tensor(np.dtype(np.int8), (given, taken, kernel, kernel))
-        weights.weights = Weights(np.zeros(weights.shape, np.int8))
+        weights.weights = Weights(WeightStore(), np.zeros(weights.shape, np.int8))
         window, y = conv.geometry(x, weights.shape, None)
-        if integer_conv.float_is_faster(SimpleNamespace(lanes=lanes), conv, window, x, weights, y):
+        if integer_conv.float_is_faster(SimpleNamespace(lanes=lanes), window, 1, x, weights, y):
             found.add(name)
     assert found == in_float
 

@@ -14,7 +14,7 @@ def test_the_fuzzer_finds_nothing_in_a_short_search():
 
 def test_the_fuzzer_reports_errors_crashes_and_hangs():
     printed = python("""
-        from tools import fuzz
+        from tools.fuzz import fuzzer as fuzz
         def check(source, feed, threads):
             while threads == 1:
                 pass

@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..._kernels import linear as kernels
 from ...dtypes import element_type, is_4bit, type_name
 from ...errors import InputError, ModelError, UnsupportedError, show_shape
 from ...graph import Array, DType, Node, Shape
+from ...lowering.quantize import convert, fit_range
 from ...steps.builder import Builder
-from ...steps.tensor import FLOAT, Tensor, known
+from ...steps.tensor import FLOAT, Tensor
 from ..base import Operator, Type, axis_index
 
 UINT8 = np.dtype(np.uint8)
@@ -25,22 +25,6 @@ def saturated(quotient: Array, zero_point: Any, dtype: DType) -> Array:
     """Round to even, add the zero point and saturate. NaN becomes the lowest code."""
     low, high = code_range(dtype)
     return np.asarray(np.fmin(np.fmax(np.rint(quotient.astype(FLOAT)) + zero_point, low), high), dtype)
-
-
-def without_gaps(builder: Builder, x: Tensor) -> Tensor:
-    """The tensor stored without gaps, its axes in whichever order they have."""
-    x = builder.stored(x)
-    return builder.dense(x, x.order())
-
-
-def convert(builder: Builder, x: Tensor, dtype: DType, scale: Tensor | None, zero_point: Tensor | None) -> Tensor:
-    """Plan the step from floats to 8-bit codes of one scale, or back."""
-    x = without_gaps(builder, x)
-    y = builder.new(dtype, x.shape, x.order())
-    if x.size:
-        kernel = builder.descriptor(kernels.Convert, x.size, dtype != FLOAT, "i" in (dtype.kind, x.dtype.kind))
-        builder.step(kernel, y, x, scale, zero_point)
-    return y
 
 
 class Linear(Operator):
@@ -59,6 +43,7 @@ class Linear(Operator):
         if type(self.block) is not int or self.block < 0 or type(self.attrs["axis"]) is not int:
             raise ModelError("axis and block_size must be integers, and block_size not negative")
         self.dtype = element_type(self.attrs["output_dtype"]) if self.attrs["output_dtype"] else None
+        self.output_types = (1 if self.dtype is None else self.dtype,)
 
     def check(self, shape: Shape, scale: Tensor, zero_point: Tensor | None) -> None:
         if scale.dtype.kind != "f":
@@ -111,6 +96,7 @@ class QuantizeLinear(Linear):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self.precision = element_type(self.attrs["precision"] or 1)
+        self.output_types = (2,) if any(node.inputs[2:]) else (self.code_type(None),)
         if self.precision.kind != "f":
             raise UnsupportedError(f"a precision of {type_name(self.precision)} is not supported")
 
@@ -158,6 +144,7 @@ class DynamicGrid(Operator):
     """The scale and the zero point that DynamicQuantizeLinear finds."""
 
     names: ClassVar[tuple[str, ...]] = ("weebill.DynamicGrid",)
+    output_types: tuple[DType, ...] = (FLOAT, UINT8)
 
     def infer(self, x: Tensor) -> list[Type]:
         if x.dtype != FLOAT:
@@ -170,20 +157,14 @@ class DynamicGrid(Operator):
         return [scale, saturated(np.asarray(-low / scale), 0, UINT8)]
 
     def plan(self, builder: Builder, x: Tensor) -> list[Tensor]:
-        grid = [builder.new(*kind) for kind in DynamicGrid.infer(self, x)]
-        x = without_gaps(builder, x) if x.size else known(np.zeros(1, FLOAT))
-        extents = builder.descriptor(kernels.Extents, x.size)
-        if extents.tasks > 2 and builder.threads > 1:
-            parts = builder.new(FLOAT, (extents.tasks, 2))
-            builder.step(extents, parts, x)
-            x = parts
-        builder.step(builder.descriptor(kernels.FitGrid, x.size), *grid, x)
-        return grid
+        DynamicGrid.infer(self, x)
+        return fit_range(builder, x)
 
 
 class DynamicQuantizeLinear(DynamicGrid):
     names = ("DynamicQuantizeLinear",)
     since = 11
+    output_types = (UINT8, FLOAT, UINT8)
 
     def infer(self, x: Tensor) -> list[Type]:
         return [(UINT8, x.shape), *super().infer(x)]

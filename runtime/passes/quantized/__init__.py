@@ -9,7 +9,7 @@ def dequantize_weights(graph: Rewriter) -> None:
     if graph.has(*DEQUANTIZING):
         from . import weights
 
-        weights.dequantize_weights(graph)
+        weights.dequantize_weights(graph, DEQUANTIZING)
 
 
 def fuse_quantized(graph: Rewriter) -> None:

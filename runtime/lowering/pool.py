@@ -1,0 +1,40 @@
+"""Pooling, as a link of a chain."""
+
+from math import prod
+
+import numpy as np
+
+from .._kernels.pixelwise import COMBINE_MULTIPLY
+from .._kernels.window import WINDOW_MAX, WINDOW_SUM, Depthwise
+from ..graph import Array, Shape
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, Tensor, known
+from .chain import PASS_COST, DeferredChain, StageSpec
+from .chain_policy import chain_to_extend
+from .conv import DepthwiseSpec
+from .functions import AFFINE, Activation
+from .window import Window
+
+
+def max_pool(builder: Builder, x: Tensor, window: Window, shape: Shape) -> Tensor:
+    return _pool(builder, x, window, shape, WINDOW_MAX).tensor(shape)
+
+
+def average_pool(builder: Builder, x: Tensor, window: Window, shape: Shape, counts: list["int | Array"]) -> Tensor:
+    """`counts` says for each axis how many taps count at each output: one number, or an array that broadcasts."""
+    chain = _pool(builder, x, window, shape, WINDOW_SUM)
+    chain.then(Activation(AFFINE, 1 / prod([count for count in counts if isinstance(count, int)])))
+    for count in counts:
+        if not isinstance(count, int):
+            factors = known(np.repeat((1 / count)[..., None].astype(FLOAT), shape[1], -1))
+            spread = factors.broadcast((shape[0], *shape[2:], shape[1]))
+            chain.combine(spread.transpose([0, x.ndim - 1, *range(1, x.ndim - 1)]), COMBINE_MULTIPLY)
+    return chain.tensor(shape)
+
+
+def _pool(builder: Builder, x: Tensor, window: Window, shape: Shape, reduction: int) -> DeferredChain:
+    chain = chain_to_extend(builder, x, window.overlap(), rows=shape[2])
+    stage = StageSpec(Depthwise, DepthwiseSpec(window.for_chain(), reduction), None, None)
+    count = 1.0 * prod(shape) * prod(window.kernel)
+    chain.extend(builder.node, stage, shape, PASS_COST * count / 2, count)
+    return chain

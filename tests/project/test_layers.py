@@ -1,0 +1,47 @@
+"""Each folder of the package imports only from those below it, and no modules import each other."""
+
+import ast
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
+from pathlib import Path
+
+import weebill
+
+PACKAGE = Path(weebill.__file__).parent
+LAYERS = """
+    __main__ cli ort weebill backend quantizer arrays files model engine passes ops lowering steps cache onnx about
+    system dtypes graph errors limits _kernels
+""".split()  # noqa: SIM905
+
+
+def name_of(path):
+    return ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+MODULES = {name_of(path): path for path in PACKAGE.rglob("*.py") if "path" not in path.relative_to(PACKAGE).parts}
+
+
+def imports(path):
+    """The package's modules that a file imports at run time, also inside functions."""
+    waiting = [ast.parse(path.read_bytes())]
+    for node in waiting:
+        if isinstance(node, ast.ImportFrom) and node.level:
+            base = resolve_name("." * node.level + (node.module or ""), name_of(path.with_name("__init__.py")))
+            yield from (name if (name := f"{base}.{alias.name}") in MODULES else base for alias in node.names)
+        elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+            waiting += ast.iter_child_nodes(node)
+
+
+IMPORTS = {name: set(imports(path)) for name, path in MODULES.items()}
+
+
+def depth(module):
+    return LAYERS.index(module.split(".")[:2][-1])
+
+
+def test_imports_point_down():
+    assert not [(name, other) for name, others in IMPORTS.items() for other in others if depth(other) < depth(name)]
+
+
+def test_there_are_no_cycles():
+    assert set(TopologicalSorter(IMPORTS).static_order()) >= set(MODULES)
