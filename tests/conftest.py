@@ -4,6 +4,16 @@ import pytest
 import weebill
 
 
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests that are marked full")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.option.full:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
 @pytest.fixture(params=weebill.info()["isas"])
 def isa(request, monkeypatch):
     """Repeats a test on each instruction set that the CPU has."""
