@@ -71,6 +71,7 @@ class Hub(NamedTuple):
 _OCR4 = Wheel("rapidocr-onnxruntime", "1.4.4")
 _OCR6 = Wheel("rapidocr", "3.10.0")
 _SILERO = Wheel("silero-vad", "6.3")
+_NUDENET = Wheel("nudenet", "3.4.2")  # Its trained YOLOv8n finds faces too, which is what the tests show it.
 _MINILM = Hub("Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9")
 _PIPER = Hub("rhasspy/piper-voices", "787e2bde51f316fdd6727dbe37b765f37c766413")
 _RESNET = Hub("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf")
@@ -108,6 +109,7 @@ FILES: dict[str, tuple[Wheel | Hub, str, str]] = {
         "silero_vad/data/silero_vad.onnx",
         "f6f4407b41e05e277e7f5cfd9b9ae957b1dfe763c6076a934734c0b448e09b31",
     ),
+    "yolov8n.onnx": (_NUDENET, "nudenet/320n.onnx", "c15d8273adad2d0a92f014cc69ab2d6c311a06777a55545f2c4eb46f51911f0f"),
     "minilm.onnx": (_MINILM, "onnx/model.onnx", "759c3cd2b7fe7e93933ad23c4c9181b7396442a2ed746ec7c1d46192c469c46e"),
     "minilm_q.onnx": (
         _MINILM,
@@ -155,6 +157,7 @@ SHAPES: dict[str, tuple[int, ...]] = {
     "rec4": (1, 3, 48, 320),
     "rec6": (1, 3, 48, 320),
     "cls": (1, 3, 48, 192),
+    "yolov8n": (1, 3, 320, 320),
     "minilm": (1, 64),
     "minilm_q": (1, 64),
     "piper": (1, 100),
@@ -203,6 +206,8 @@ def feed(name: str, shape: tuple[int, ...] | None = None, seed: int = 0) -> Feed
         lengths = np.full(shape[0], shape[1], np.int64)
         return {"input": phonemes, "input_lengths": lengths, "scales": np.array([0, 1, 0], np.float32)}
     x = random.random(shape, np.float32)
+    if name == "yolov8n":
+        return {"images": x}
     x *= 2
     x -= 1
     if name == "silero":
