@@ -10,7 +10,7 @@ from ..graph import Node, Shape
 from ..steps.builder import Builder
 from ..steps.deferred import Deferred
 from ..steps.tensor import FLOAT, Tensor, channels_last
-from .functions import AFFINE, NONE, Activation, fits_epilogue
+from .functions import AFFINE, GATE, NONE, Activation, fits_epilogue
 from .window import spatial
 
 Epilogue: TypeAlias = tuple[int, float, float, float, float]
@@ -86,6 +86,21 @@ def _is_gate(spec: LoadSpec) -> bool:
 
 def has_adjacent_channels(x: Tensor) -> bool:
     return (x.strides[1] == 1 or x.shape[1] == 1) and min(x.strides) >= 0
+
+
+def _followed_by(epilogue: Epilogue, function: Activation) -> Epilogue | None:
+    """One epilogue for both, if there is one.
+
+    Steps of arithmetic are not merged: that would lose cancellations such as (x - 0.3) * 1e9, and infinities. Only a
+    hard swish, which rounds in a way of its own already, takes both a scale and the shift after it.
+    """
+    kind, alpha, beta = function
+    if kind != AFFINE:
+        return (kind, alpha, beta, 1.0, 0.0) if epilogue == PLAIN and fits_epilogue(kind) else None
+    activation, low, high, scale, shift = epilogue
+    if shift == 0 and (scale == 1 or (activation == GATE and alpha == 1 and 1e-6 < abs(scale) < 1e6)):
+        return activation, low, high, scale * alpha, beta
+    return None
 
 
 class DeferredChain(Deferred):
@@ -173,20 +188,16 @@ class DeferredChain(Deferred):
         return *first, *last[::-1]
 
     def then(self, function: Activation) -> bool:
-        kind, alpha, beta = function
         _, channels, stages = self.links[-1]
         stage = stages[-1]
-        rides = kind == AFFINE or fits_epilogue(kind)
-        if not rides or not stage.finishes(channels) or (kind != AFFINE and stage.epilogue != PLAIN):
+        epilogue = _followed_by(stage.epilogue, function) if stage.finishes(channels) else None
+        if epilogue is None:
             if self.stage_count >= MOST_STAGES:
                 return False
-            stage = StageSpec(Map, MapSpec(0, channels, *(Activation(NONE) if rides else function)))
+            epilogue = _followed_by(PLAIN, function)
+            stage = StageSpec(Map, MapSpec(0, channels, *(Activation(NONE) if epilogue else function)))
             self.append(stage)
-        if kind == AFFINE:
-            activation, low, high, scale, shift = stage.epilogue
-            stage.epilogue = (activation, low, high, scale * alpha, shift * alpha + beta)
-        elif rides:
-            stage.epilogue = (kind, alpha, beta, 1.0, 0.0)
+        stage.epilogue = epilogue or PLAIN
         return True
 
     def plus(self, builder: Builder, shape: Shape, addend: Tensor) -> bool:
