@@ -17,6 +17,7 @@ from .graph import Array, Graph, Shape, ValueInfo
 from .onnx.reader import read_model
 from .passes import optimize
 from .passes.canonical import normalize
+from .pickles import Stamp
 from .steps.budget import Budget
 from .steps.weights import WeightStore
 from .system.threads import thread_count
@@ -109,10 +110,8 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         constants = self._schedule.weights.arrays()
-        return _unpickle, (
-            Graph(self._nodes, [*self.inputs], [*self.outputs], constants, self.metadata, self._dropped),
-            self._settings,
-        )
+        graph = Graph(self._nodes, [*self.inputs], [*self.outputs], constants, self.metadata, self._dropped)
+        return _restore, (Stamp(), graph, self._settings)
 
     def __repr__(self) -> str:
         return f"<weebill model {[info.name for info in self.inputs]} -> {self._names}>"
@@ -159,9 +158,18 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-def _unpickle(graph: Graph, settings: Settings) -> Model:
+def _restore(version: int | Stamp, graph: Graph, settings: Settings) -> Model:
     graph.constants = {name: np.require(array, requirements=["C", "A"]) for name, array in graph.constants.items()}
+    if version == 1:
+        from .pickles.version1 import migrate
+
+        graph = migrate(graph)
     return Model(graph, settings)
+
+
+def _unpickle(graph: Graph, settings: Settings) -> Model:
+    """What the pickles of version 1 call."""
+    return _restore(1, graph, settings)
 
 
 def load(

@@ -13,6 +13,7 @@ from ..errors import InputError, WeebillError, printable, show_shape
 from ..graph import Array, Graph, Node, Shape, ValueInfo
 from ..model import Model, Settings
 from ..ops import conv
+from ..pickles import Stamped
 from ..system.threads import thread_count
 from .arguments import FLOAT, deliver, floats, target, whole
 
@@ -56,7 +57,7 @@ def conv_transpose(
     return layer.run(feed, feed["weight"].shape, out, (("x", x), ("weight", weight), ("bias", bias)))
 
 
-class ConvTranspose:
+class ConvTranspose(Stamped):
     """`conv_transpose` with fixed weights, which it copies and packs once. Threads may call it at the same time."""
 
     def __init__(
@@ -104,7 +105,11 @@ class _Layer:
         self._idle: list[Model] = []
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_idle": []}
+        return {"node": self._op.node, "_model": self._model}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        node = state["_op"].node if "_op" in state else state["node"]  # version 1 holds the whole operator
+        self._op, self._model, self._idle = conv.ConvTranspose(node), state["_model"], []
 
     def check(self, weight: Shape, bias: "Array | None") -> None:
         """What can be told without an input."""

@@ -13,6 +13,7 @@ from ..errors import InputError, MemoryLimitError, ModelError, UnsupportedError,
 from ..graph import Array, Graph, ValueInfo
 from ..onnx.file import ModelFile
 from ..onnx.reader import read_model
+from ..pickles import Stamped
 from .capi import onnxruntime_pybind11_state as errors
 from .options import RunOptions, SessionOptions
 
@@ -65,7 +66,7 @@ class ModelMetadata:
     version = property(lambda self: self._file.version)
 
 
-class InferenceSession:
+class InferenceSession(Stamped):
     """A model, loaded from its path or its bytes. It can be subclassed, pickled, and called from several threads."""
 
     def __init__(

@@ -1,0 +1,36 @@
+"""The format version of pickles.
+
+A pickle holds the optimised graph, with the runtime's fused forms. A release that changes one of those raises the
+version, and adds a file here that brings the pickles of the one before up to date.
+"""
+
+from typing import Any
+
+from ..errors import UnsupportedError
+
+VERSION = 2
+"""Version 1 has no stamp."""
+
+
+def readable(version: int) -> int:
+    if version > VERSION:
+        raise UnsupportedError(f"the pickle has format {version}, but this release of Weebill reads up to {VERSION}")
+    return version
+
+
+class Stamp:
+    """Unpickles as the version. Put first, it refuses a later format before any unknown class in it is looked for."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return readable, (VERSION,)
+
+
+class Stamped:
+    """An object that is pickled as its attributes, after a stamp."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"__version__": Stamp(), **self.__dict__}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self.__dict__.pop("__version__", None)
