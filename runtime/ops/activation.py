@@ -120,6 +120,8 @@ class Plain(Unary):
     """The functions that have no parameters."""
 
     names = tuple(_PLAIN)
+    stable_since = 13
+    added_in = {"HardSwish": 14, "Mish": 18}
     since = 1
 
     def __init__(self, node: Node) -> None:
@@ -132,6 +134,7 @@ class Plain(Unary):
 
 class LeakyRelu(Unary):
     names = ("LeakyRelu",)
+    stable_since = 13
     attributes = {"alpha": 0.01}
 
     def activation(self, *_: "Array | None") -> Activation:
@@ -143,6 +146,7 @@ class LeakyRelu(Unary):
 
 class HardSigmoid(Unary):
     names = ("HardSigmoid",)
+    stable_since = 13
     attributes = {"alpha": 0.2, "beta": 0.5}
 
     def activation(self, *_: "Array | None") -> Activation:
@@ -177,6 +181,7 @@ class Swish(Unary):
 
 class Elu(Unary):
     names = ("Elu",)
+    stable_since = 13
     attributes = {"alpha": 1.0}
 
     def activation(self, *_: "Array | None") -> Activation:
@@ -189,11 +194,13 @@ class Elu(Unary):
 
 class Selu(Elu):
     names = ("Selu",)
+    stable_since = 13
     attributes = {"alpha": 1.67326319217681884765625, "gamma": 1.05070102214813232421875}
 
 
 class Gelu(Unary):
     names = ("Gelu",)
+    stable_since = 20
     attributes = {"approximate": "none"}
 
     def __init__(self, node: Node) -> None:
@@ -211,6 +218,7 @@ class Gelu(Unary):
 
 class Clip(Unary):
     names = ("Clip",)
+    stable_since = 13
     arity = (1, 3)
     integers = True
 

@@ -63,6 +63,7 @@ def affine_of(node: Node, constants: Mapping[str, Array], ndim: int) -> Activati
 
 class Arithmetic(Operator):
     names: ClassVar[tuple[str, ...]] = ("Add", "Sub", "Mul", "Div")
+    stable_since = 13
     since = 7
     arity: ClassVar[tuple[int, int | None]] = (2, 2)
     takes_deferred = True
@@ -91,6 +92,7 @@ class Arithmetic(Operator):
 
 class PRelu(Arithmetic):
     names = ("PRelu",)
+    stable_since = 13
 
     def infer(self, *inputs: Tensor) -> Type:
         x, slope = inputs
@@ -105,12 +107,14 @@ class PRelu(Arithmetic):
 
 class Variadic(Arithmetic):
     names: ClassVar[tuple[str, ...]] = ("Max", "Min", "Sum")
+    stable_since = 13
     since = 6
     arity = (1, None)
 
 
 class Mean(Variadic):
     names = ("Mean",)
+    stable_since = 13
 
     def evaluate(self, *inputs: Array) -> Any:
         return super().evaluate(*inputs) / len(inputs)
@@ -126,6 +130,7 @@ class Pow(Operator):
     """The exponent may have another type than the base."""
 
     names = ("Pow",)
+    stable_since = 13
     since = 7
     arity = (2, 2)
     takes_deferred = True

@@ -43,6 +43,13 @@ class Operator:
     names: ClassVar[tuple[str, ...]] = ()
     since: ClassVar[int] = 1
     """The oldest opset whose form of the operator `upgrade` understands."""
+    stable_since: ClassVar[int | None] = None
+    """The oldest opset, from 13 on, that has its current form. The quantizer writes the lowest that all nodes allow.
+
+    Like `names`, it is not inherited. Without it, a model that uses the operator keeps its own opset.
+    """
+    added_in: ClassVar[Mapping[Any, int]] = {}
+    """What came after `stable_since`, and when: one of `names`, an attribute, or a pair of attribute and value."""
     attributes: ClassVar[Mapping[str, Any]] = {}
     """Every attribute, with its default. Any other is refused."""
     arity: ClassVar[tuple[int, int | None]] = (1, 1)

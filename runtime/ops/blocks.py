@@ -13,6 +13,7 @@ from .shape import reshaped
 
 class Tile(Operator):
     names = ("Tile",)
+    stable_since = 13
     since = 6
     arity = (2, 2)
     shape_inputs = (1,)
@@ -69,6 +70,7 @@ class _Blocks(Operator):
 
 class DepthToSpace(_Blocks):
     names = ("DepthToSpace",)
+    stable_since = 13
 
     def _layout(self, shape: Shape) -> tuple[Shape, Shape, Shape]:
         (n, c, h, w), b = shape, self.block
@@ -82,6 +84,8 @@ class DepthToSpace(_Blocks):
 
 class SpaceToDepth(_Blocks):
     names = ("SpaceToDepth",)
+    stable_since = 13
+    added_in = {"mode": 28}
 
     def _layout(self, shape: Shape) -> tuple[Shape, Shape, Shape]:
         (n, c, h, w), b = shape, self.block

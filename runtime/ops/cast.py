@@ -13,6 +13,8 @@ _FLOAT8 = {"saturate": 1, "round_mode": "up"}
 
 class Cast(Operator):
     names = ("Cast",)
+    stable_since = 13
+    added_in = {"saturate": 19, "round_mode": 24}
     since = 6
     attributes = {"to": REQUIRED, **_FLOAT8}
 
@@ -35,6 +37,8 @@ class Cast(Operator):
 
 class CastLike(Operator):
     names = ("CastLike",)
+    stable_since = 15
+    added_in = {"saturate": 19, "round_mode": 24}
     attributes = _FLOAT8
     arity = (2, 2)
     output_types = (1,)

@@ -12,6 +12,7 @@ from .base import REQUIRED, Operator, Type, axis_index
 
 class Concat(Operator):
     names = ("Concat",)
+    stable_since = 13
     since = 4
     attributes = {"axis": REQUIRED}
     arity = (1, None)

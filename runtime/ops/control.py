@@ -14,6 +14,7 @@ from .base import REQUIRED, Operator
 
 class If(Operator):
     names = ("If",)
+    stable_since = 13
     attributes = {"then_branch": REQUIRED, "else_branch": REQUIRED}
     output_types = (None,)
 
@@ -41,6 +42,7 @@ class Move(Operator):
 
 class Loop(Operator):
     names = ("Loop",)
+    stable_since = 13
     attributes = {"body": REQUIRED}
     arity = (0, None)
     dynamic = True

@@ -21,6 +21,7 @@ from .window import Windowed
 
 class Conv(Windowed):
     names: ClassVar[tuple[str, ...]] = ("Conv",)
+    stable_since = 13
     attributes = {**Windowed.attributes, "group": 1}
     arity = (2, 3)
     weight_inputs = (1,)
@@ -93,6 +94,7 @@ class Conv(Windowed):
 
 class ConvTranspose(Conv):
     names = ("ConvTranspose",)
+    stable_since = 13
     attributes = {**Conv.attributes, "output_padding": (), "output_shape": ()}
 
     def channels(self, weights: Shape) -> tuple[int, int]:

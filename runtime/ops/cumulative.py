@@ -10,6 +10,7 @@ from .checks import number
 
 class CumSum(Operator):
     names = ("CumSum",)
+    stable_since = 13
     attributes = {"exclusive": 0, "reverse": 0}
     arity = (2, 2)
 

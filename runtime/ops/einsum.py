@@ -22,6 +22,7 @@ Labels = list[int]
 
 class Einsum(Operator):
     names = ("Einsum",)
+    stable_since = 13
     attributes = {"equation": REQUIRED}
     arity = (1, None)
 

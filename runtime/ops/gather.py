@@ -49,6 +49,7 @@ def tuple_index(shape: Shape, indices: Array) -> tuple[Array, ...]:
 
 class Gather(Operator):
     names = ("Gather",)
+    stable_since = 13
     attributes = {"axis": 0}
     arity = (2, 2)
     views = True
@@ -81,6 +82,7 @@ class Gather(Operator):
 
 class GatherElements(Operator):
     names = ("GatherElements",)
+    stable_since = 13
     attributes = {"axis": 0}
     arity = (2, 2)
 
@@ -94,6 +96,7 @@ class GatherElements(Operator):
 
 class GatherND(Operator):
     names = ("GatherND",)
+    stable_since = 13
     attributes = {"batch_dims": 0}
     arity = (2, 2)
 

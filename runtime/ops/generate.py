@@ -15,6 +15,7 @@ from .checks import checked_shape, integers, number
 
 class ConstantOfShape(Operator):
     names = ("ConstantOfShape",)
+    stable_since = 13
     attributes = {"value": np.zeros((), FLOAT)}
     shape_inputs = (0,)
 
@@ -38,6 +39,8 @@ class ConstantOfShape(Operator):
 
 class Range(Operator):
     names = ("Range",)
+    stable_since = 13
+    added_in = {"stash_type": 27}
     attributes = {"stash_type": 1}
     arity = (3, 3)
     shape_inputs = (0, 1, 2)
@@ -87,6 +90,7 @@ class OneHot(Operator):
 
 class Trilu(Operator):
     names = ("Trilu",)
+    stable_since = 14
     attributes = {"upper": 1}
     arity = (1, 2)
 

@@ -29,6 +29,7 @@ _TESTS: dict[str, tuple[Any, str]] = {
 
 class Test(Operator):
     names = ("Not", "IsNaN")
+    stable_since = 13
     output_types = (BOOL,)
 
     def __init__(self, node: Node) -> None:
@@ -44,6 +45,7 @@ class Test(Operator):
 
 class Relation(Test):
     names = tuple(name for name in _TESTS if name not in Test.names)  # type: ignore[assignment]
+    stable_since = 13
     since = 7
     arity = (2, 2)
 
@@ -64,6 +66,7 @@ class IsInf(Operator):
 
 class Where(Operator):
     names = ("Where",)
+    stable_since = 13
     arity = (3, 3)
     takes_deferred = True
     output_types = (1,)

@@ -10,6 +10,7 @@ from .base import REQUIRED, Operator, Type
 
 class LRN(Operator):
     names = ("LRN",)
+    stable_since = 13
     attributes = {"alpha": 0.0001, "beta": 0.75, "bias": 1.0, "size": REQUIRED}
 
     def infer(self, x: Tensor) -> Type:

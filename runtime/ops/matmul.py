@@ -32,6 +32,7 @@ def _mismatch(a: Tensor, b: Tensor) -> InputError:
 
 class MatMul(Operator):
     names = ("MatMul",)
+    stable_since = 13
     arity = (2, 2)
     weight_inputs = (1,)
 
@@ -59,6 +60,7 @@ class Gemm(Operator):
     """From opset 29 on, A may have any rank but 0."""
 
     names = ("Gemm",)
+    stable_since = 13
     since = 7
     attributes = {"alpha": 1.0, "beta": 1.0, "transA": 0, "transB": 0}
     arity = (2, 3)

@@ -71,6 +71,7 @@ class Normalize(Operator):
 
 class LayerNormalization(Normalize):
     names = ("LayerNormalization",)
+    stable_since = 17
     attributes = {"axis": -1, "epsilon": 1e-5, "stash_type": 1}
     arity = (2, 3)
 
@@ -140,12 +141,15 @@ class GroupNormalization(Operator):
 
 class InstanceNormalization(GroupNormalization):
     names = ("InstanceNormalization",)
+    stable_since = 13
     since = 6
     attributes = {"epsilon": 1e-5}
 
 
 class BatchNormalization(Operator):
     names = ("BatchNormalization",)
+    stable_since = 13
+    added_in = {"training_mode": 14}
     since = 7
     attributes = {"epsilon": 1e-5, "momentum": 0.9, "training_mode": 0}
     arity = (5, 5)

@@ -17,6 +17,8 @@ Extent = tuple[int, int, int, int]
 
 class Pad(Operator):
     names = ("Pad",)
+    stable_since = 13
+    added_in = {("mode", "wrap"): 19}
     since = 2
     attributes = {"mode": "constant"}
     arity = (2, 4)

@@ -40,6 +40,8 @@ class Pool(Windowed):
 
 class MaxPool(Pool):
     names = ("MaxPool",)
+    stable_since = 13
+    added_in = {("ceil_mode", 1): 22}
     attributes = {**Pool.attributes, "storage_order": 0}
     kinds = "fiu"
     output_types = (0, INT64)
@@ -71,6 +73,8 @@ class MaxPool(Pool):
 
 class AveragePool(Pool):
     names = ("AveragePool",)
+    stable_since = 13
+    added_in = {"dilations": 19, ("ceil_mode", 1): 22}
     attributes = {**Pool.attributes, "count_include_pad": 0}
 
     def _counts(self, shape: Shape, window: Window, size: Shape, after: Shape) -> list["int | Array"]:
@@ -111,6 +115,7 @@ class GlobalPool(Operator):
     """A reduction over the spatial axes."""
 
     names = ("GlobalAveragePool", "GlobalMaxPool")
+    stable_since = 13
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)

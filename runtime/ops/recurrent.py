@@ -177,6 +177,8 @@ class Recurrent(Operator):
 
 class LSTM(Recurrent):
     names = ("LSTM",)
+    stable_since = 13
+    added_in = {"layout": 14}
     attributes = {**_SHARED, "input_forget": 0}
     arity = (3, 8)
     defaults = ("Sigmoid", "Tanh", "Tanh")
@@ -196,6 +198,8 @@ class LSTM(Recurrent):
 
 class GRU(Recurrent):
     names = ("GRU",)
+    stable_since = 13
+    added_in = {"layout": 14}
     attributes = {**_SHARED, "linear_before_reset": 0}
     arity = (3, 6)
     defaults = ("Sigmoid", "Tanh")

@@ -40,6 +40,8 @@ class Reduce(Operator):
     """The axes are an input, or an attribute in a graph that is kept at an opset before 18."""
 
     names = tuple(_KINDS)
+    stable_since = 13
+    added_in = {"noop_with_empty_axes": 18}
     attributes = {"axes": None, "keepdims": 1, "noop_with_empty_axes": 0}
     arity = (1, 2)
     shape_inputs = (1,)

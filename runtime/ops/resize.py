@@ -44,6 +44,11 @@ class Axis(NamedTuple):
 
 class Resize(Operator):
     names = ("Resize", "Upsample")
+    stable_since = 13
+    added_in = {
+        **dict.fromkeys(("antialias", "axes", "keep_aspect_ratio_policy"), 18),
+        ("coordinate_transformation_mode", "half_pixel_symmetric"): 19,
+    }
     since = 7
     attributes = {
         "antialias": 0,

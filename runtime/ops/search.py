@@ -13,6 +13,7 @@ from .checks import attributes_to_inputs, number
 
 class ArgExtreme(Operator):
     names = ("ArgMax", "ArgMin")
+    stable_since = 13
     attributes = {"axis": 0, "keepdims": 1, "select_last_index": 0}
     output_types = (INT64,)
 
@@ -34,6 +35,7 @@ class TopK(Operator):
     """The result is always sorted. Of equal elements the first wins, and NaN counts as the largest."""
 
     names = ("TopK",)
+    stable_since = 13
     attributes = {"axis": -1, "largest": 1, "sorted": 1}
     arity = (2, 2)
     shape_inputs = (1,)
@@ -84,6 +86,7 @@ def _choose(rows: Array, count: int, largest: bool) -> Array:
 
 class NonZero(Operator):
     names = ("NonZero",)
+    stable_since = 13
     dynamic = True
     output_types = (INT64,)
 
@@ -93,6 +96,7 @@ class NonZero(Operator):
 
 class NonMaxSuppression(Operator):
     names = ("NonMaxSuppression",)
+    stable_since = 13
     attributes = {"center_point_box": 0}
     arity = (2, 5)
     dynamic = True

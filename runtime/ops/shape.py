@@ -69,6 +69,8 @@ class Reshaping(Operator):
 
 class Reshape(Reshaping):
     names = ("Reshape",)
+    stable_since = 13
+    added_in = {"allowzero": 14}
     since = 5
     attributes = {"allowzero": 0}
     arity = (2, 2)
@@ -93,6 +95,7 @@ class Reshape(Reshaping):
 
 class Flatten(Reshaping):
     names = ("Flatten",)
+    stable_since = 13
     attributes = {"axis": 1}
 
     def shape(self, old: Shape, _: Any = None, /) -> Shape:
@@ -104,6 +107,7 @@ class Flatten(Reshaping):
 
 class Squeeze(Reshaping):
     names: ClassVar[tuple[str, ...]] = ("Squeeze",)
+    stable_since = 13
     arity = (1, 2)
     shape_inputs = (1,)
 
@@ -126,6 +130,7 @@ class Squeeze(Reshaping):
 
 class Unsqueeze(Squeeze):
     names = ("Unsqueeze",)
+    stable_since = 13
     arity = (2, 2)
 
     def shape(self, old: Shape, axes: Any = None, /) -> Shape:
@@ -139,6 +144,7 @@ class Unsqueeze(Squeeze):
 
 class Identity(Operator):
     names = ("Identity",)
+    stable_since = 13
 
     def infer(self, x: Tensor) -> Type:
         return x.dtype, x.shape
@@ -177,6 +183,7 @@ class Dropout(Operator):
 
 class Transpose(Operator):
     names = ("Transpose",)
+    stable_since = 13
     attributes = {"perm": None}
     views = True
 
@@ -200,6 +207,7 @@ class Transpose(Operator):
 
 class Expand(Operator):
     names = ("Expand",)
+    stable_since = 13
     arity = (2, 2)
     shape_inputs = (1,)
     views = True
@@ -228,6 +236,8 @@ class Expand(Operator):
 
 class ShapeOf(Operator):
     names = ("Shape",)
+    stable_since = 13
+    added_in = {"start": 15, "end": 15}
     attributes = {"start": 0, "end": None}
     reads_data = False
     output_types = (INT64,)
@@ -241,6 +251,7 @@ class ShapeOf(Operator):
 
 class Size(Operator):
     names = ("Size",)
+    stable_since = 13
     reads_data = False
     output_types = (INT64,)
 

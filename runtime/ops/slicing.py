@@ -18,6 +18,7 @@ _ENDLESS = (2**31 - 1, 2**63 - 1)
 
 class Slice(Operator):
     names = ("Slice",)
+    stable_since = 13
     arity = (3, 5)
     shape_inputs = (1, 2, 3, 4)
     views = True
@@ -71,6 +72,8 @@ class Slice(Operator):
 
 class Split(Operator):
     names = ("Split",)
+    stable_since = 13
+    added_in = {"num_outputs": 18}
     since = 2
     attributes = {"axis": 0, "num_outputs": None}
     arity = (1, 2)

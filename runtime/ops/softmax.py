@@ -16,6 +16,7 @@ class Softmax(Operator):
     """The flat forms are those before opset 13, in which a row is all the axes from `axis` on."""
 
     names = ("Softmax", "LogSoftmax", "weebill.FlatSoftmax", "weebill.FlatLogSoftmax")
+    stable_since = 13
     attributes = {"axis": -1}
 
     @classmethod

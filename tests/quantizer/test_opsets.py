@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tests.quantizer.models import assert_portable, float_model, result
-from tests.support import node, normal
-from weebill import quantize_model
+from tests.support import need, node, normal
+from weebill import ops, quantize_model
 from weebill.onnx.file import ModelFile
 from weebill.onnx.reader import read_model
 from weebill.onnx.writer import model_bytes
@@ -50,3 +50,14 @@ def test_fused_operators_of_onnx_runtime_become_standard_ones(rng, output):
     quantize_model(model, None, output, weights_only=True)
     assert read_model(output).opsets == {"": 20}
     assert_portable(output, x, result(model, x), 0.03)
+
+
+def test_operators_claim_no_opset_that_lacks_them_or_their_attributes():
+    schemas = need("onnx").defs
+    stable = {name: kind for name, kind in ops.registry().items() if vars(kind).get("stable_since")}
+    assert len(stable) > 90
+    for name in filter(schemas.has, stable):
+        kind = stable[name]
+        if not (newest := schemas.get_schema(name)).deprecated:
+            oldest = schemas.get_schema(name, kind.added_in.get(name, kind.stable_since))
+            assert newest.attributes.keys() - oldest.attributes.keys() <= kind.added_in.keys(), name

@@ -32,6 +32,7 @@ class Linear(Operator):
 
     since = 10
     attributes: ClassVar[Mapping[str, Any]] = {"axis": 1, "block_size": 0, "output_dtype": 0}
+    added_in = {"saturate": 19, "block_size": 21, "output_dtype": 23, "precision": 23}
     arity = (2, 3)
     precision: DType = FLOAT
 
@@ -91,6 +92,7 @@ class Linear(Operator):
 
 class QuantizeLinear(Linear):
     names = ("QuantizeLinear",)
+    stable_since = 13
     attributes = {**Linear.attributes, "saturate": 1, "precision": 0}
 
     def __init__(self, node: Node) -> None:
@@ -122,6 +124,7 @@ class QuantizeLinear(Linear):
 
 class DequantizeLinear(Linear):
     names = ("DequantizeLinear",)
+    stable_since = 13
 
     def infer(self, x: Tensor, scale: Tensor, zero_point: Tensor | None = None) -> Type:
         self.check(x.shape, scale, zero_point)
@@ -163,6 +166,7 @@ class DynamicGrid(Operator):
 
 class DynamicQuantizeLinear(DynamicGrid):
     names = ("DynamicQuantizeLinear",)
+    stable_since = 13
     since = 11
     output_types = (UINT8, FLOAT, UINT8)
 

@@ -63,6 +63,7 @@ class IntegerMatMul(Operator):
 
 class MatMulInteger(MatMul):
     names = ("MatMulInteger",)
+    stable_since = 13
     since = 10
     arity = (2, 4)
     output_types = (INT32,)
