@@ -216,7 +216,7 @@ def test_a_run_releases_the_gil(rng):
         other.join()
 
 
-def test_s1_each_size_is_as_from_a_fresh_model(rng):
+def test_each_size_is_as_from_a_fresh_model(rng):
     model = weebill.load(DETECTOR)
     for size in [(32, 32), (64, 160), (160, 64), (32, 32)]:
         feed = image(rng, *size)
@@ -231,7 +231,7 @@ def test_s1_each_size_is_as_from_a_fresh_model(rng):
         ("Resize", ["x", "", "", "n"], [[4, 6], [6, 4], [-1, 4], [2, 12]]),
     ],
 )
-def test_s2_values_that_decide_shapes_and_a_failed_run(rng, declared, op, inputs, values):
+def test_values_that_decide_shapes_and_a_failed_run(rng, declared, op, inputs, values):
     x, n = normal(rng, 2, 3), np.zeros(len(values[0]), np.int64)
     source = build([node(op, inputs, "y")], {"x": x, "n": (np.int64, (declared[0] and n.shape) or declared)}, "y")
     model = weebill.load(source)
@@ -243,7 +243,7 @@ def test_s2_values_that_decide_shapes_and_a_failed_run(rng, declared, op, inputs
             assert_same(model.run({"x": x, "n": n}), fresh({"x": x, "n": n}, source))
 
 
-def test_s3_weights_that_are_inputs_count_anew(rng):
+def test_weights_that_are_inputs_count_anew(rng):
     source, feed = one_node("ConvTranspose", normal(rng, 1, 4, 5, 5), normal(rng, 4, 3, 2, 2), strides=[2, 2])
     model = weebill.load(source)
     first = model.run(feed)["y0"]
@@ -251,13 +251,13 @@ def test_s3_weights_that_are_inputs_count_anew(rng):
     assert_close(model.run(feed)["y0"], -2 * first)
 
 
-def test_s4_equal_names_do_not_promise_equal_sizes(rng):
+def test_equal_names_do_not_promise_equal_sizes(rng):
     x = normal(rng, 2, 3, 4, 5)
     assert_same(doubler(shape=(-1, 3, "?", "?")).run({"x": x}), {"y": 2 * x})
 
 
 @pytest.mark.parametrize("cache_bytes", [0, 1, 60_000])
-def test_s5_a_tiny_cache(rng, cache_bytes):
+def test_a_tiny_cache(rng, cache_bytes):
     feeds = [image(rng, *(32 * rng.integers(1, 4, 2))) for _ in range(12)]
     roomy, model = weebill.load(DETECTOR), weebill.load(DETECTOR, cache_bytes=cache_bytes)
     wanted = [roomy.run(feed) for feed in feeds]
