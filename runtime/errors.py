@@ -1,6 +1,8 @@
 """The errors that Weebill raises."""
 
+import sys
 from collections.abc import Iterable
+from types import FrameType
 
 
 class WeebillError(Exception):
@@ -23,8 +25,55 @@ class MemoryLimitError(WeebillError, MemoryError):
     """The work needs more memory than `memory_limit` allows, or than the system gives."""
 
 
+def pass_on(error: BaseException) -> None:
+    """Raise `error` again if it is the caller's own. Any `except` that would change or swallow it calls this first.
+
+    A signal handler can raise any class at any point, so the traceback tells: it has come through the handler. What
+    another thread injects has no such frame, and is told by a class that neither Weebill nor its libraries raise.
+    """
+    foreign, trace = [], error.__traceback__
+    while trace is not None:
+        if _is_foreign(trace.tb_frame.f_globals.get("__name__")):
+            foreign.append(trace.tb_frame)
+        trace = trace.tb_next
+    injected = _is_foreign(type(error).__module__) or (type(error) is TimeoutError and error.errno is None)
+    if any(map(_is_handler, foreign)) if foreign else injected:
+        raise error
+
+
+def _is_foreign(module: object) -> bool:
+    package = str(module).partition(".")[0]
+    return package not in ("weebill", "numpy") and package not in sys.stdlib_module_names
+
+
+def _is_handler(frame: FrameType) -> bool:
+    """Whether it is installed for a signal, or has been handed the frame that it interrupted."""
+    import signal
+
+    installed = [getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()]
+    values = list(frame.f_locals.values())
+    values += [item for value in values if type(value) is tuple for item in value[:3]]
+    return frame.f_code in installed or any(type(value) is FrameType for value in values)
+
+
+class ignoring:
+    """Like `contextlib.suppress`, but for the caller's own errors."""
+
+    def __init__(self, *kinds: type[Exception]) -> None:
+        self._kinds = kinds
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, self._kinds):
+            pass_on(error)
+        return isinstance(error, self._kinds)
+
+
 def blame(culprit: object, error: Exception, default: type[WeebillError] = InputError) -> WeebillError:
     """Return `error` as a WeebillError whose message starts with `culprit`, usually a node."""
+    pass_on(error)
     if isinstance(error, WeebillError):
         return type(error)(f"{culprit}: {error}")
     if isinstance(error, MemoryError):

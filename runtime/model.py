@@ -12,7 +12,7 @@ import numpy as np
 from .engine.executor import Executor, StepTime
 from .engine.feed import Feeder, check_shape, targets
 from .engine.schedule import Schedule
-from .errors import InputError, MemoryLimitError, UnsupportedError
+from .errors import InputError, MemoryLimitError, UnsupportedError, ignoring, pass_on
 from .graph import Array, Graph, Shape, ValueInfo
 from .onnx.reader import read_model
 from .passes import optimize
@@ -84,6 +84,7 @@ class Model:
             except MemoryLimitError:
                 raise
             except MemoryError as error:
+                pass_on(error)
                 raise MemoryLimitError(f"out of memory. {error}".rstrip()) from error
             finally:
                 self._running = False
@@ -198,16 +199,16 @@ def load(
     except MemoryLimitError:
         raise
     except MemoryError as error:
+        pass_on(error)
         raise MemoryLimitError(f"out of memory while loading. {error}".rstrip()) from error
     model._loading_bytes = budget.peak
     return model
 
 
 def _byte_count(name: str, value: Any) -> int:
-    try:
+    count = -1
+    with ignoring(TypeError):
         count = int(value) if isinstance(value, float) and value.is_integer() else index(value)
-    except TypeError:
-        count = -1
     if count < 0 or isinstance(value, bool):
         raise InputError(f"{name} must be a number of bytes, 0 or more, but is {value!r}")
     return count

@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from weebill import limits
-from weebill.errors import ModelError, UnsupportedError
+from weebill.errors import ModelError, UnsupportedError, pass_on
 from weebill.system.memory import require
 
 
@@ -86,7 +86,8 @@ cdef class Decoder:
             try:
                 stop = window.held if start + window.held == end else window.held - HEADER
                 self.decode(schema.by_tag, message, window, stop, end - start, depth)
-            except IndexError:
+            except IndexError as error:
+                pass_on(error)
                 raise ModelError(f"it stops in the middle of a field, before byte {end:,}") from None
             start += window.at
             self.check(message)

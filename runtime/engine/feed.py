@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._kernels.stream import overlap
-from ..errors import InputError, printable, show_shape
+from ..errors import InputError, pass_on, printable, show_shape
 from ..graph import Array, DType, Shape, ValueInfo
 
 C_ALIGNED = 0x101
@@ -94,6 +94,7 @@ def _convert(info: ValueInfo, value: Any) -> Array:
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+        pass_on(error)
         raise InputError(f"{label} is not a regular array: {printable(str(error))}") from error
     have: DType = array.dtype
     want = have.newbyteorder("=") if info.dtype is None else info.dtype

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import BinaryIO
 
-from ..errors import InputError
+from ..errors import InputError, ignoring, pass_on
 
 
 @contextmanager
@@ -20,14 +20,15 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         partial = os.path.join(os.path.dirname(target), f".weebill-{os.urandom(6).hex()}.part")
         try:
             with open(partial, "xb") as file:
-                with suppress(OSError):
+                with ignoring(OSError):
                     os.chmod(partial, os.stat(target).st_mode & 0o777)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(partial, target)
         finally:
-            with suppress(OSError):
+            with ignoring(OSError):
                 os.unlink(partial)
     except OSError as error:
+        pass_on(error)
         raise InputError(f"cannot write {os.fspath(path)}: {error.strerror or error}") from error

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, printable, show_shape
+from ..errors import InputError, pass_on, printable, show_shape
 from ..graph import Array, ValueInfo
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ def open_picture(file: BinaryIO, channels: int = 3) -> "Image":
     except InputError:
         raise
     except Exception as error:  # Each decoder has its own errors.
+        pass_on(error)
         raise InputError(f"cannot decode the picture: {error}") from error
 
 

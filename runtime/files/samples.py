@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 import numpy as np
 
 from ..engine.feed import quoted
-from ..errors import InputError, WeebillError, blame, printable
+from ..errors import InputError, WeebillError, blame, pass_on, printable
 from ..graph import Array, ValueInfo
 from . import pictures
 from .atomic import replacing
@@ -53,6 +53,7 @@ def _opened(path: FilePath) -> Iterator[tuple[BinaryIO, bytes]]:
             file.seek(0)
             yield file, start
     except OSError as error:
+        pass_on(error)
         raise InputError(f"{os.fspath(path)}: {error.strerror or error}") from error
     except Exception as error:  # NumPy, zipfile and zlib each have their own for a damaged file.
         raise blame(os.fspath(path), error) from error

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import limits
-from ..errors import InputError, ModelError, printable
+from ..errors import InputError, ModelError, pass_on, printable
 from ..graph import Array
 from ..system.huge_pages import Slabs
 
@@ -25,6 +25,7 @@ class Source:
                 # Without O_NONBLOCK, opening a named pipe waits for a writer.
                 self._file = open(self.path, "rb", buffering=0, opener=_open_without_waiting)  # noqa: SIM115
             except (OSError, ValueError) as error:
+                pass_on(error)
                 reason = getattr(error, "strerror", None) or error
                 raise ModelError(f"expected a file, but it cannot be opened: {reason}") from None
             self._status = os.fstat(self._file.fileno())
@@ -35,7 +36,8 @@ class Source:
         else:
             try:
                 self._bytes = np.frombuffer(source, np.uint8)
-            except (TypeError, ValueError, BufferError):
+            except (TypeError, ValueError, BufferError) as error:
+                pass_on(error)
                 raise InputError(f"expected a model's path or its bytes, got {type(source).__name__}") from None
             self.size = self._bytes.size
 
@@ -53,6 +55,7 @@ class Source:
                     raise ModelError("the file shrank while it was being read")
                 rest = rest[count:]
         except OSError as error:
+            pass_on(error)
             raise ModelError(f"it cannot be read: {error.strerror}") from None
         return data
 
@@ -87,6 +90,7 @@ class ExternalData:
         try:
             return self._read(self._resolve(location), int(entries.get("offset") or 0), entries.get("length"), size)
         except (ModelError, ValueError) as error:
+            pass_on(error)
             raise ModelError(f'external data "{printable(location)}": {printable(str(error))}') from None
 
     def paths(self) -> tuple[str, ...]:

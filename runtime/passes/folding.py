@@ -5,6 +5,7 @@ from math import prod
 import numpy as np
 
 from .. import limits, ops
+from ..errors import pass_on
 from ..graph import Array, Node
 from ..steps.numpy_step import as_list
 from ..steps.tensor import known
@@ -47,7 +48,8 @@ def _evaluate(node: Node, inputs: "list[Array | None]", room: int, time: float) 
         with np.errstate(all="ignore"):
             results = as_list(operator.evaluate(*inputs))
             return [_own(result, dtype) for result, (dtype, _) in zip(results, types, strict=False)], cost
-    except Exception:
+    except Exception as error:
+        pass_on(error)
         # The node may be in a branch that never runs. If it does run, it fails then, under its name.
         return None
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import limits
-from ..errors import ModelError, UnsupportedError, printable
+from ..errors import ModelError, UnsupportedError, pass_on, printable
 from ..graph import SMALL_ARRAY_BYTES, Array, Graph, Node
 from ..onnx.file import Function, ModelFile, Reference
 from ..system.memory import require
@@ -172,5 +172,6 @@ def _constant_value(node: Node, attrs: dict[str, Any]) -> Array:
         raise UnsupportedError(f'{node}: attribute "{printable(kind)}" is not supported')
     try:
         return np.array(value, _LITERALS[kind])
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, ValueError, OverflowError) as error:
+        pass_on(error)
         raise ModelError(f'{node}: attribute "{kind}" has the wrong type') from None

@@ -1,11 +1,11 @@
 """Memory for the weights of a large model, in huge pages. Faulting small pages in takes longer than the reading."""
 
 import mmap
-from contextlib import suppress
 from weakref import finalize
 
 import numpy as np
 
+from ..errors import ignoring, pass_on
 from ..graph import Array
 from .memory import require
 
@@ -34,7 +34,8 @@ class Slabs:
         size = nbytes + -nbytes % mmap.PAGESIZE
         try:
             slab, start = self._take(size)
-        except OSError:
+        except OSError as error:
+            pass_on(error)
             self._wanted = False
             return np.empty(nbytes, np.uint8)
         self._open.append((slab, start + size))
@@ -43,7 +44,7 @@ class Slabs:
         return array
 
     def _take(self, size: int) -> tuple[mmap.mmap, int]:
-        with suppress(IndexError):
+        with ignoring(IndexError):
             slab, start = self._open.pop()
             if start + size <= SLAB_BYTES:
                 return slab, start
@@ -54,6 +55,6 @@ class Slabs:
 
 
 def _release(slab: mmap.mmap, start: int, size: int) -> None:
-    with suppress(OSError, ValueError):
+    with ignoring(OSError, ValueError):
         slab.madvise(mmap.MADV_DONTNEED, start, size)
         slab.madvise(mmap.MADV_NOHUGEPAGE, start, size)  # or the system would fill the hole again

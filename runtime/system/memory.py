@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 
-from ..errors import MemoryLimitError
+from ..errors import MemoryLimitError, ignoring
 
 SPARE_BYTES = 16 << 20
 """Left to the interpreter, and to what is allocated between two looks at the system."""
@@ -62,19 +62,16 @@ def cgroups(controller: str, root: str = "") -> Iterator[tuple[str, bool]]:
 
 def read(path: str) -> str:
     """A file's text, or "" if it cannot be read."""
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return os.fsdecode(file.read()).strip()
-    except OSError:
-        return ""
+    with ignoring(OSError), open(path, "rb", buffering=0) as file:
+        return os.fsdecode(file.read()).strip()
+    return ""
 
 
 def number(text: str, base: int = 10) -> int:
     """A positive number, or 0 for anything else."""
-    try:
+    with ignoring(ValueError):
         return max(0, int(text, base))
-    except ValueError:
-        return 0
+    return 0
 
 
 def _table(path: str) -> dict[str, int]:

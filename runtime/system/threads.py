@@ -6,7 +6,7 @@ from collections.abc import Iterator, Set
 from operator import index
 
 from .._kernels.stream import openmp_cpus, thread_variables
-from ..errors import InputError, printable
+from ..errors import InputError, ignoring, printable
 from .memory import cgroups, number, read
 
 Choice = tuple[int, str]
@@ -25,11 +25,9 @@ def thread_count(threads: int | None) -> int:
     """Check a `threads` argument, and return the count that it stands for."""
     if threads is None:
         return default_threads()[0]
-    try:
+    with ignoring(TypeError):
         if not isinstance(threads, bool) and index(threads) >= 1:
             return index(threads)
-    except TypeError:
-        pass
     raise InputError(f"threads must be a whole number, 1 or more, or None, but is {threads!r}")
 
 

@@ -1,0 +1,105 @@
+"""The caller's own exception comes out as it was raised, wherever it strikes."""
+
+import ctypes
+import itertools
+import signal
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import weebill
+from tests.support import build, graph, node
+from weebill.errors import pass_on
+
+
+class Everything(TimeoutError, ValueError, TypeError, LookupError, OverflowError, RuntimeError):
+    """It is caught by any `except` that expects one of these."""
+
+
+X = np.ones((1, 2, 4, 4), "f")
+BODY = graph(
+    [node("Identity", "go", "on"), node("Atan", "v", "u")], {"i": np.array(0), "go": np.array(True), "v": X}, "on u"
+)
+MODEL = build(
+    [
+        node("Constant", "", "two", value_float=2.0),
+        node("Mul", "w two", "folded"),
+        node("Conv", "x folded", "a"),
+        node("Atan", "a", "b"),
+        node("Loop", ["trips", "", "b"], "c", body=BODY),
+        node("NonZero", "c", "y"),
+    ],
+    {"x": X},
+    "y",
+    {"w": np.ones((2, 2, 1, 1), "f"), "trips": 2},
+)
+
+
+@pytest.mark.native
+def test_at_each_call_of_a_load_and_a_run(tmp_path):
+    """A profile function stands in for a signal handler: it too is handed the frame, and raises in it."""
+    (path := tmp_path / "m.onnx").write_bytes(MODEL)
+    feed, struck, raised = {"x": X.tolist()}, set(), []
+
+    def strike(frame, event, _):
+        caller = frame.f_back if event == "call" else frame
+        place = caller.f_code, caller.f_lineno
+        # Python itself drops what strikes while a generator is closed or an object dies.
+        drops = event == "call" and (frame.f_code.co_flags & 0x20 or "weakref" in frame.f_code.co_filename)
+        if event in ("call", "c_return") and place not in struck and not drops:
+            struck.add(place)
+            if caller.f_globals["__name__"].startswith("weebill."):
+                raised.append(Everything(place))
+                raise raised[-1]
+
+    weebill.load(path).run(feed)
+    for attempt in itertools.count():
+        sys.setprofile(strike)
+        try:
+            weebill.load(path, memory_limit=1 << 30).run(feed)
+        except Everything as error:
+            assert error is raised[attempt]
+        else:
+            break
+        finally:
+            sys.setprofile(None)
+    assert len(raised) == attempt > 300, raised[-1]
+
+
+def forgetful(number, frame):
+    del number, frame
+    raise ValueError("mine")
+
+
+def once(*arguments):
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    raise ValueError("mine")
+
+
+@pytest.mark.parametrize("handler", [forgetful, once])
+def test_a_signal_inside_a_registered_operator(handler):
+    weebill.register_op("Signal", lambda x: signal.raise_signal(signal.SIGUSR1), domain="test")
+    model = weebill.load(build([node("test.Signal", "x", "y")], {"x": X}, "y"))
+    before = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with pytest.raises(ValueError, match=r"^mine$"):
+            model.run({"x": X})
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+
+
+@pytest.mark.parametrize("kind", [TimeoutError, Everything])
+def test_what_another_thread_injects(kind):
+    model = weebill.load(MODEL.replace(np.int64(2).tobytes(), np.int64(900_000).tobytes()))
+    arguments = ctypes.c_ulong(threading.get_ident()), ctypes.py_object(kind)
+    with pytest.raises(kind):
+        threading.Timer(0.05, ctypes.pythonapi.PyThreadState_SetAsyncExc, arguments).start()
+        model.run({"x": X})
+
+
+def test_an_error_of_ordinary_code_is_not_the_callers():
+    with pytest.raises(ValueError) as caught:
+        np.zeros(2).reshape(3)
+    assert pass_on(caught.value) is None
