@@ -79,7 +79,8 @@ if glue == 'auto' and get_option('optimization') == '3'
 endif
 c_args = glue == 'auto' ? [] : ['-O' + glue]
 c_args += ['-DCYTHON_CLINE_IN_TRACEBACK=0', '-DCYTHON_COMPRESS_STRINGS=0', '-Wno-unused-function']
-link_args = get_option('debug') or get_option('b_sanitize') not in ['none', ''] ? [] : cc.get_supported_link_arguments('-s')
+symbols = get_option('symbols') or get_option('debug') or get_option('b_sanitize') not in ['none', '']
+link_args = symbols ? [] : cc.get_supported_link_arguments('-s')
 extension = {
   'c_args': c_args,
   'link_args': link_args,

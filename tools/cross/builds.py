@@ -214,7 +214,8 @@ class Build(NamedTuple):
             settings += [f"setup-args={option}" for option in (f"--cross-file={self._cross_file()}", *self.options)]
             command = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check"]
             command += [f"--outdir={self.folder / 'wheel'}", *[f"-C{setting}" for setting in settings], str(ROOT)]
-            run(command, {"_PYTHON_HOST_PLATFORM": f"linux-{self.architecture.machine}"})
+            # With paths relative to the tree, ccache serves every copy of it.
+            run(command, {"CCACHE_BASEDIR": str(ROOT), "_PYTHON_HOST_PLATFORM": f"linux-{self.architecture.machine}"})
             return next((self.folder / "wheel").glob("*.whl"))
 
     def unpack(self) -> Path:
@@ -234,9 +235,8 @@ class Build(NamedTuple):
         compiler = [architecture.program("gcc")]
         if self.clang:
             compiler = [require("clang", "clang", "libomp-dev"), f"--target={architecture.triple}"]
-        cython = write_script(
-            self.folder / "cython", [sys.executable, "-P", ROOT / "tools" / "setup" / "cython_once.py"]
-        )
+        once = [sys.executable, "-P", str(ROOT / "tools" / "setup" / "cython_once.py")]
+        cython = write_script(self.folder / "cython", shlex.split(os.environ.get("CYTHON", "")) or once)
         # Debian's pyconfig.h includes the architecture's own from /usr/include.
         includes = [f"-I{headers}", f"-idirafter{headers.parent}"]
         text = f"""

@@ -1,11 +1,7 @@
-"""Reads the inner loops of the compiled NEON tiles, checks them, and prints llvm-mca's estimates for them.
-
-An estimate assumes that all data is in the first-level cache. It is no measurement.
-"""
+"""Reads the inner loops of the compiled NEON tiles, and checks them. tools/arm-speed estimates their speed."""
 
 import argparse
 import re
-import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,9 +10,8 @@ from typing import NamedTuple
 from . import builds
 from .builds import AARCH64, ARMV7, Architecture, Build, SetupError
 
-CPUS = ["cortex-a55", "cortex-a72"]
 HOT = re.compile("gemm|integer|slide")
-"""The tiles whose loops are checked and estimated. Those that slide are the float depthwise ones."""
+"""The tiles whose loops are checked. Those that slide are the float depthwise ones."""
 LEAST_FMA_SHARE = 0.7
 
 BRANCH = re.compile(r"(b\.?(eq|ne|cs|cc|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)?(\.[nw])?|[ct]bn?z) (.*, )?(?P<to>[0-9a-f]+) <")
@@ -113,40 +108,18 @@ def beyond_a9(build: Build) -> Iterator[str]:
                 yield f"{name} in {path.name} has `{line}`, which a Cortex-A9 lacks"
 
 
-def cycles(loop: Loop, cpu: str) -> float:
-    """llvm-mca's estimate for one turn of an aarch64 loop."""
-    text = "top:\n" + "\n".join(re.sub(r"[0-9a-f]+ <.*", "top", line) for line in loop.code)
-    command = [
-        builds.require("llvm-mca", "llvm"),
-        "-mtriple=aarch64",
-        f"-mcpu={cpu}",
-        "-mattr=+dotprod",
-        "-iterations=100",
-    ]
-    done = subprocess.run(command, input=text, capture_output=True, text=True)
-    total = re.search(r"Total Cycles: +(\d+)", done.stdout)
-    if not total or "error" in done.stderr:
-        raise SetupError(f"llvm-mca failed on {loop.tile}:\n{done.stderr}")
-    return int(total[1]) / 100
-
-
-def table(shown: list[Loop], cpus: list[str]) -> Iterator[str]:
+def table(shown: list[Loop]) -> Iterator[str]:
     heads = ["set, family, tile", "instructions", "multiplies", "by lane", "spills", "scalar"]
-    heads += [f"cycles on {cpu}" for cpu in cpus]
     yield f"| {' | '.join(heads)} |\n|{'---|' * len(heads)}"
     for loop in shown:
         cells = [loop.tile, len(loop.code), f"{loop.multiplies} ({loop.share:.0%})", loop.by_lane]
         cells += [loop.count(SPILL), loop.count(SCALAR)]
-        for cpu in cpus:
-            cells.append(
-                "no such set" if "neondot" in loop.tile and cpu == "cortex-a72" else f"{cycles(loop, cpu):.0f}"
-            )
         yield f"| {' | '.join(map(str, cells))} |"
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("tools/loops", description=__doc__)
-    parser.add_argument("--all", action="store_true", help="list every vector loop of every tile, without estimates")
+    parser.add_argument("--all", action="store_true", help="list every vector loop of every tile")
     parser.add_argument("--code", metavar="TEXT", help="print the listed loops whose names contain TEXT")
     options = parser.parse_args()
     wrong = []
@@ -162,7 +135,7 @@ def main() -> int:
                 if options.code in loop.tile:
                     print(f"{loop.tile}:", *loop.code, sep="\n    ")
         else:
-            print(*table(shown, CPUS if architecture == AARCH64 and not options.all else []), sep="\n")
+            print(*table(shown), sep="\n")
         problems = [*faults(architecture, hot), *(beyond_a9(build) if architecture == ARMV7 else ())]
         wrong += [f"{architecture.name}: {problem}" for problem in problems]
     print("", *wrong or ["The loops pass their checks."], sep="\n")

@@ -163,6 +163,8 @@ SHAPES: dict[str, tuple[int, ...]] = {
     "piper": (1, 100),
     "silero": (1, 576),
     "resnet18": (1, 3, 224, 224),
+    "mobilenetv2": (1, 3, 224, 224),
+    "mobilenetv2_qdq": (1, 3, 224, 224),
     "unet": (1, 3, 256, 256),
     "dcgan": (1, 100, 1, 1),
     "tiny": (1, 8),
@@ -172,9 +174,9 @@ SHAPES: dict[str, tuple[int, ...]] = {
 
 GENERATED = {name for name in SHAPES if f"{name}.onnx" not in FILES} - {"detector"}
 
-# How far an output may be from ONNX Runtime's, as a share of its largest value, where that is not 2e-3. minilm_q rounds
-# its activations to 8 bits in every layer, so a difference in the last bit of a float can grow to a whole step.
-TOLERANCES = {"piper": 2e-2, "minilm_q": 0.15}
+# How far an output may be from ONNX Runtime's, as a share of its largest value, where that is not 2e-3. Quantized
+# models round activations to 8 bits in every layer, so a difference in a float's last bit can grow to a whole step.
+TOLERANCES = {"piper": 2e-2, "minilm_q": 0.15, "mobilenetv2_qdq": 0.15}
 
 
 def fetch(name: str) -> Path:

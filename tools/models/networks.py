@@ -1,12 +1,16 @@
 """The test models that are made here with PyTorch. All but ResNet-18 have seeded random weights."""
 
 import io
+import os
+import shutil
+import tempfile
 import warnings
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from .catalog import DECONVOLUTIONS, SHAPES, fetch
+from .catalog import DECONVOLUTIONS, SHAPES, Feed, feed, fetch
 
 
 class Residual(nn.Module):
@@ -76,7 +80,53 @@ def dcgan() -> nn.Module:
     return nn.Sequential(*layers, nn.ConvTranspose2d(64, 3, 4, 2, 1, bias=False), nn.Tanh())
 
 
+def _normed(inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1) -> list[nn.Module]:
+    return [nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False), nn.BatchNorm2d(outputs)]
+
+
+class Bottleneck(nn.Sequential):
+    """MobileNetV2's inverted residual block."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int, expansion: int) -> None:
+        wide = inputs * expansion
+        expand = [*_normed(inputs, wide), nn.ReLU6()] if expansion > 1 else []
+        super().__init__(*expand, *_normed(wide, wide, 3, stride, wide), nn.ReLU6(), *_normed(wide, outputs))
+        self.residual = stride == 1 and inputs == outputs
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x) if self.residual else super().forward(x)
+
+
+def mobilenetv2() -> nn.Module:
+    layers, inputs = [*_normed(3, 32, 3, 2), nn.ReLU6(), Bottleneck(32, 16, 1, 1)], 16
+    for outputs, count, stride in [(24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)]:
+        for index in range(count):
+            layers.append(Bottleneck(inputs, outputs, 1 if index else stride, 6))
+            inputs = outputs
+    layers += [*_normed(inputs, 1280), nn.ReLU6(), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    return nn.Sequential(*layers, nn.Linear(1280, 1000))
+
+
+def _in_qdq_form(name: str) -> bytes:
+    """A test model as ONNX Runtime's quantizer writes it, with a scale for each channel of the weights."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    from onnxruntime import quantization
+
+    samples = (feed(name, seed=seed) for seed in range(4))
+
+    class Samples(quantization.CalibrationDataReader):
+        def get_next(self) -> Feed | None:
+            return next(samples, None)
+
+    with tempfile.TemporaryDirectory() as folder:
+        source, target = shutil.copy(fetch(name), folder), Path(folder, "qdq.onnx")
+        quantization.quantize_static(source, target, Samples(), per_channel=True)
+        return target.read_bytes()
+
+
 def _random_network(name: str) -> nn.Module:
+    if name == "mobilenetv2":
+        return mobilenetv2()
     if name == "tiny":
         return nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 2))
     if name == "unet":
@@ -108,6 +158,8 @@ def to_onnx(network: nn.Module, shape: tuple[int, ...], free: dict[int, str], ou
 
 def export(name: str) -> bytes:
     """Return the ONNX file of a test model."""
+    if name.endswith("_qdq"):
+        return _in_qdq_form(name.removesuffix("_qdq"))
     with torch.random.fork_rng(), torch.no_grad():
         torch.manual_seed(0)
         if name == "resnet18":

@@ -1,0 +1,1 @@
+"""Estimates of speed on Raspberry Pi cores, made under emulation."""
