@@ -1,23 +1,29 @@
 # What a stage of a chain is. Sizes have three spatial axes: a picture is (rows, 1, width), a signal (length, 1, 1).
 
 from weebill._kernels.gemm cimport Epilogue
-from weebill._kernels.stream cimport Kernel, Operand
+from weebill._kernels.stream cimport Kernel, Operand, octets
 
+
+# The element types of links. A code is one byte: simd/isa/dot.h says how it is held.
+cpdef enum:
+    FLOAT32, FLOAT16, CODE
 
 cdef struct Image:
     Py_ssize_t[3] size
-    Py_ssize_t[3] pitch  # in floats; channels are adjacent
-    Py_ssize_t channels
+    Py_ssize_t[3] pitch  # in elements; channels are adjacent
+    Py_ssize_t channels, itemsize
+    int element
     bint in_scratch
 
 cdef struct Held:
     Operand memory  # holds some rows of an image, with its borders
-    Py_ssize_t origin  # where pixel (0, 0, 0) would be, in floats
+    Py_ssize_t origin  # where pixel (0, 0, 0) would be, in elements
 
 cdef struct Band:
     Held x, y
     Py_ssize_t image  # in the batch
     Py_ssize_t start, stop  # the rows of y to write
+    Py_ssize_t left, right  # its columns: all of them, unless the stage `takes_strips`
     Py_ssize_t first, last  # and its channels
     const Operand* operands  # the stage's own
     Operand scratch
@@ -39,13 +45,20 @@ cdef class Stage:
     cdef Py_ssize_t least_pixels  # of y in a band, for the stage to run well
     cdef float fill  # of x's borders
     cdef bint reads_vectors  # it reads whole vectors, past x's last channel
-    # Set by the chain, before `bind`.
+    cdef bint takes_strips  # it writes only the columns that a band names
+    # Set by the chain, before `bind`. The constructor already finds the element type of y.
     cdef Image x, y
     # Set by `bind`.
     cdef Py_ssize_t scratch_bytes
 
     cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1
+    cdef float border(self, const Operand* operands) noexcept nogil
     cdef void run(self, const Band* band) noexcept nogil
+
+
+cdef inline void* address(const Held* held, const Image* image, Py_ssize_t index) noexcept nogil:
+    """Of the element that lies `index` elements into the memory that holds an image."""
+    return &octets(held.memory)[index * image.itemsize]
 
 
 cdef inline Py_ssize_t floor_div(Py_ssize_t a, Py_ssize_t b) noexcept nogil:

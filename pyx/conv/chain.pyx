@@ -4,20 +4,26 @@ Each tensor in the chain is a link. A link's first stage makes its rows from the
 further stages change them in place. An inner link lives in the thread's scratch, with the borders that its reader
 needs, and holds only the rows that the current band depends on. Rows that the band before has made are kept, so a
 thread repeats work only where its run of bands begins.
+
+Each link has an element type, and its pitches and offsets count elements of that type.
 """
 
 cimport cython
 from cpython.object cimport PyObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
+from libc.stdint cimport uint8_t, uint16_t
 from libc.string cimport memmove, memset
 
-from weebill._kernels.stream cimport Call, Isa, ceil_div, floats, round_up
+from weebill._kernels.stream cimport Call, Isa, ceil_div, round_up
 
 from weebill.errors import MemoryLimitError
 
 
+cdef extern from "half.h" nogil:
+    uint16_t wb_to_half(float value)
+
 cdef enum:
-    LINE = 16  # floats
+    LINE = 64  # bytes
     TASKS_PER_THREAD = 4
     LEAST_ROWS = 3  # in a band: with fewer, moving the rows that are kept costs more than missing the cache
 
@@ -25,9 +31,9 @@ cdef struct Link:
     Image image
     Py_ssize_t[3] before, after  # borders; along the rows they are made as bands reach them
     Py_ssize_t capacity  # in rows
-    Py_ssize_t first_stage, stop_stage
+    Py_ssize_t first_stage, stop_stage, first_operand
     int operand  # where the link is not in the scratch, or -1
-    Py_ssize_t offset  # in the scratch, or from one image of the operand to the next; in floats
+    Py_ssize_t offset  # in the scratch, or from one image of the operand to the next; in elements
 
 # At the start of the scratch, for each link: the rows that it holds, and the first that the current band must make.
 cdef struct Rows:
@@ -35,19 +41,27 @@ cdef struct Rows:
 
 
 cdef class Stage:
-    """One operator's part in a chain, made as `Kind(isa, spec, epilogue)`. chain.pxd lists what a subclass sets."""
+    """One operator's part in a chain, made as `Kind(isa, spec, epilogue)`. chain.pxd lists what a subclass sets.
+
+    The epilogue is an activation (kind, alpha, beta), a scale, a shift, and the element type of the result.
+    """
 
     def __cinit__(self, isa, spec, epilogue):
         cdef int axis
         for axis in range(3):
             self.reach[axis] = Reach(1, 0, 0, 1, 1)
-        self.epilogue.kind, self.epilogue.alpha, self.epilogue.beta, self.epilogue.scale, self.epilogue.shift = epilogue
+        self.epilogue.kind, self.epilogue.alpha, self.epilogue.beta = epilogue[:3]
+        self.epilogue.scale, self.epilogue.shift, self.y.element = epilogue[3:]
         self.epilogue.affine = self.epilogue.scale != 1 or self.epilogue.shift != 0
         self.column_unit = 1
 
     cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
         """Work out what depends on the pitches of x and y. Tables belong to `owner`."""
         return 0
+
+    cdef float border(self, const Operand* operands) noexcept nogil:
+        """What x's borders hold, for a stage that has to look it up in its operands."""
+        return self.fill
 
     cdef void run(self, const Band* band) noexcept nogil:
         pass
@@ -61,27 +75,36 @@ cdef inline Py_ssize_t stop_input(const Reach* reach, Py_ssize_t stop) noexcept 
     return floor_div((round_up(stop, reach.granule) - 1) * reach.step + reach.high, reach.divisor) + 1
 
 
-cdef inline void fill(float* y, Py_ssize_t count, float value) noexcept nogil:
+cdef void fill(const Held* held, const Image* image, Py_ssize_t start, Py_ssize_t stop, float value) noexcept nogil:
+    """Set the elements from `start` to `stop` to a number, in the image's type."""
+    if start == stop:
+        return
+    cdef void* y = address(held, image, start)
     cdef Py_ssize_t i
-    if value != 0:
-        for i in range(count):
-            y[i] = value
-    elif count:
-        memset(y, 0, count * sizeof(float))
+    cdef uint16_t half
+    if value == 0 or image.element == CODE:
+        memset(y, <int>value, (stop - start) * image.itemsize)
+    elif image.element == FLOAT16:
+        half = wb_to_half(value)
+        for i in range(stop - start):
+            (<uint16_t*>y)[i] = half
+    else:
+        for i in range(stop - start):
+            (<float*>y)[i] = value
 
 
-cdef Py_ssize_t checked(double count) except -1:
-    if count > min(PY_SSIZE_T_MAX // 16, 2.0**50):
-        raise MemoryLimitError(f"a padded image of {4 * count:.0f} bytes is more than this system can address")
-    return <Py_ssize_t>count
+cdef Py_ssize_t checked(double nbytes) except -1:
+    if nbytes > min(PY_SSIZE_T_MAX // 4, 2.0**52):
+        raise MemoryLimitError(f"a padded image of {nbytes:.0f} bytes is more than this system can address")
+    return <Py_ssize_t>nbytes
 
 
 @cython.final
 cdef class Chain(Kernel):
     """Operands: the destination, then those of each stage in turn. A task makes one band of one image.
 
-    `links` holds (size, channels, stages), and a stage is (Kind, spec, epilogue). `destination` is the four strides
-    (image, then spatial) of a channels-last tensor, or None if the last stage stores the result itself.
+    `links` holds (size, channels, stages, element type), and a stage is (Kind, spec, epilogue). `destination` is the
+    four strides (image, then spatial) of a channels-last tensor, or None if the last stage stores the result itself.
     """
 
     cdef list owned
@@ -92,7 +115,7 @@ cdef class Chain(Kernel):
     cdef Py_ssize_t parts, column_unit  # a small image is shared out by channels too
 
     def __init__(self, Isa isa, int threads, Py_ssize_t batch, tuple links, destination, double cost, double flops):
-        self.owned = [kind(isa, spec, epilogue) for link in links for kind, spec, epilogue in link[2]]
+        self.owned = [kind(isa, spec, (*epilogue, link[3])) for link in links for kind, spec, epilogue in link[2]]
         self.stages = <PyObject**>self.table(len(self.owned), sizeof(PyObject*))
         for index, stage in enumerate(self.owned):
             self.stages[index] = <PyObject*><Stage?>stage
@@ -109,14 +132,18 @@ cdef class Chain(Kernel):
         return self.stages[self.links[link].first_stage]
 
     cdef int lay_out(self, Isa isa, tuple links, destination) except -1:
-        cdef Py_ssize_t index, count = 0
+        cdef Py_ssize_t index, count = 0, operands = 1
         cdef Link* link
         for index in range(self.link_count):
             link = &self.links[index]
-            size, link.image.channels, stages = links[index]
+            size, link.image.channels, stages, link.image.element = links[index]
+            link.image.itemsize = 4 if link.image.element == FLOAT32 else 2 if link.image.element == FLOAT16 else 1
             link.image.size = size
             link.first_stage, link.operand, link.image.in_scratch = count, -1, True
             count = link.stop_stage = count + len(stages)
+            link.first_operand = operands
+            for stage in self.owned[link.first_stage : count]:
+                operands += (<Stage>stage).operand_count
         for index in range(self.link_count):
             if index + 1 < self.link_count:
                 self.lay_out_input(&self.links[index], <Stage>self.maker(index + 1), &self.links[index + 1].image, isa)
@@ -133,21 +160,23 @@ cdef class Chain(Kernel):
         return 0
 
     cdef int lay_out_input(self, Link* link, Stage reader, const Image* output, Isa isa) except -1:
-        cdef Py_ssize_t pitch = link.image.channels
+        cdef Py_ssize_t pitch = link.image.channels, itemsize = link.image.itemsize, lanes = 4 * isa.lanes // itemsize
         cdef int axis
         for axis in range(3):
             link.before[axis] = max(0, -first_input(&reader.reach[axis], 0))
             link.after[axis] = max(0, stop_input(&reader.reach[axis], output.size[axis]) - link.image.size[axis])
-        if reader.reads_vectors and pitch > isa.lanes:
-            pitch = round_up(pitch, isa.lanes)
+        if reader.reads_vectors and pitch > lanes and link.image.element != CODE:
+            pitch = round_up(pitch, lanes)
         # Pixels a multiple of 1 kB apart would fight over a few cache sets.
-        return self.set_pitches(link, pitch + LINE if pitch % 256 == 0 else pitch)
+        return self.set_pitches(link, pitch + LINE // itemsize if pitch * itemsize % 1024 == 0 else pitch)
 
     cdef int set_pitches(self, Link* link, Py_ssize_t pitch) except -1:
+        cdef double extent
         cdef int axis
         for axis in range(2, -1, -1):
             link.image.pitch[axis] = pitch
-            pitch = checked((<double>link.before[axis] + link.image.size[axis] + link.after[axis]) * pitch)
+            extent = <double>link.before[axis] + link.image.size[axis] + link.after[axis]
+            pitch = checked(extent * pitch * link.image.itemsize) // link.image.itemsize
         return 0
 
     cdef bint has_borders(self, const Link* link) noexcept:
@@ -168,7 +197,7 @@ cdef class Chain(Kernel):
         for index in range(self.link_count):
             image, stage = &self.links[index].image, <Stage>self.maker(index)
             scale = <double>rows / image.size[0]
-            row_bytes += 4.0 * image.size[1] * image.size[2] * image.channels / scale
+            row_bytes += <double>image.itemsize * image.size[1] * image.size[2] * image.channels / scale
             weight_bytes += stage.weight_bytes
             least = max(least, stage.least_pixels * scale / (image.size[1] * image.size[2]))
             if stage.reach[0].granule > 1:
@@ -205,7 +234,7 @@ cdef class Chain(Kernel):
     cdef int place_links(self) except -1:
         """Find how many rows each link can be asked for, give it its room in the scratch, and bind the stages."""
         cdef Py_ssize_t index, number, rows = ceil_div(self.units, self.bands) * self.unit, spare = 0
-        cdef Py_ssize_t offset = round_up(self.link_count * sizeof(Rows) // 4, LINE)
+        cdef Py_ssize_t offset = round_up(self.link_count * sizeof(Rows), LINE)
         cdef Link* link
         cdef const Reach* reach
         for index in range(self.link_count - 1, -1, -1):
@@ -213,8 +242,9 @@ cdef class Chain(Kernel):
             link.capacity = min(rows, link.before[0] + link.image.size[0] + link.after[0])
             link.capacity += 2 * (reach.granule - 1)
             if link.operand < 0:
-                link.offset = offset
-                offset = round_up(checked(offset + <double>link.capacity * link.image.pitch[0] + LINE), LINE)
+                link.offset = offset // link.image.itemsize
+                offset = checked(offset + <double>link.capacity * link.image.pitch[0] * link.image.itemsize)
+                offset = round_up(offset + LINE, LINE)
             rows = min(link.capacity, round_up(link.image.size[0], reach.granule))
             for number in range(link.first_stage, link.stop_stage):
                 stage = <Stage>self.stages[number]
@@ -223,7 +253,7 @@ cdef class Chain(Kernel):
                 spare = max(spare, stage.scratch_bytes)
             rows = ceil_div((rows - 1) * reach.step + reach.high - reach.low, reach.divisor) + 1
         self.stage_offset = offset
-        self.scratch_bytes = 4 * checked(offset + spare / 4.0 + 1)
+        self.scratch_bytes = checked(<double>offset + spare + 4)
         return 0
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
@@ -242,16 +272,17 @@ cdef class Chain(Kernel):
 
         band.image = index // self.parts // self.bands
         band.operands = call.operands + 1
-        band.scratch = Operand(call.scratch.data + 4 * self.stage_offset, call.scratch.nbytes - 4 * self.stage_offset)
+        band.scratch = Operand(call.scratch.data + self.stage_offset, call.scratch.nbytes - self.stage_offset)
         band.y = self.held(call, 0, band.image)
         for link in range(self.link_count):
             band.x, band.y = band.y, self.held(call, link, band.image)
             band.start, band.stop = max(0, rows[link].missing), min(rows[link].stop, self.links[link].image.size[0])
+            band.left, band.right = 0, self.links[link].image.size[2]
             band.first, band.last = 0, self.links[link].image.channels
             if link < deepest or link == 0 and self.links[0].operand == 1:
                 band.stop = band.start
             elif link < last:
-                self.fill_borders(link, &band.y, rows[link].missing, rows[link].stop)
+                self.fill_borders(call, link, &band.y, rows[link].missing, rows[link].stop)
             elif self.parts > 1:
                 units = ceil_div(band.last, self.column_unit)
                 band.first = units * part // self.parts * self.column_unit
@@ -264,11 +295,11 @@ cdef class Chain(Kernel):
 
     cdef Py_ssize_t request(self, const Call* call, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         """Ask the last link for some rows, and each link the one before it. Return the first link that has work."""
-        cdef float[::1] scratch = floats(call.scratch)
+        cdef uint8_t[::1] scratch = octets(call.scratch)
         cdef Rows* rows
         cdef const Link* link
         cdef const Reach* reach
-        cdef Py_ssize_t index, pitch
+        cdef Py_ssize_t index, pitch, offset
         for index in range(self.link_count - 1, -1, -1):
             rows, link = <Rows*>call.scratch.data + index, &self.links[index]
             reach = &(<Stage>self.maker(index)).reach[0]
@@ -277,12 +308,10 @@ cdef class Chain(Kernel):
             if 0 < stop < link.image.size[0]:
                 stop = min(round_up(stop, reach.granule), link.image.size[0])
             if rows.start <= start < rows.stop:
-                pitch = link.image.pitch[0]
+                offset, pitch = link.offset * link.image.itemsize, link.image.pitch[0] * link.image.itemsize
                 if start > rows.start and link.operand < 0:
                     memmove(
-                        &scratch[link.offset],
-                        &scratch[link.offset + (start - rows.start) * pitch],
-                        (rows.stop - start) * pitch * sizeof(float),
+                        &scratch[offset], &scratch[offset + (start - rows.start) * pitch], (rows.stop - start) * pitch
                     )
                 rows[0] = Rows(start, max(stop, rows.stop), rows.stop)
             else:
@@ -302,11 +331,12 @@ cdef class Chain(Kernel):
         cdef Py_ssize_t corner = link.offset - (<Rows*>call.scratch.data)[index].start * pitch[0]
         return Held(call.scratch, corner + link.before[1] * pitch[1] + link.before[2] * pitch[2])
 
-    cdef void fill_borders(self, Py_ssize_t index, const Held* held, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-        cdef float[::1] y = floats(held.memory)
+    cdef void fill_borders(
+        self, const Call* call, Py_ssize_t index, const Held* held, Py_ssize_t start, Py_ssize_t stop
+    ) noexcept nogil:
         cdef const Link* link = &self.links[index]
         cdef const Py_ssize_t* pitch = &link.image.pitch[0]
-        cdef float value = (<Stage>self.maker(index + 1)).fill
+        cdef float value = (<Stage>self.maker(index + 1)).border(call.operands + self.links[index + 1].first_operand)
         cdef Py_ssize_t row, line, edge, inside, width = link.image.size[2] * pitch[2]
         cdef bint sides = link.before[1] or link.before[2] or link.after[1] or link.after[2]
         for row in range(start, stop):
@@ -316,6 +346,6 @@ cdef class Chain(Kernel):
             edge = inside - link.before[1] * pitch[1] - link.before[2] * pitch[2]
             stop = edge + pitch[0]
             for line in range(link.image.size[1] if 0 <= row < link.image.size[0] else 0):
-                fill(&y[edge], inside + line * pitch[1] - edge, value)
+                fill(held, &link.image, edge, inside + line * pitch[1], value)
                 edge = inside + line * pitch[1] + width
-            fill(&y[edge], stop - edge, value)
+            fill(held, &link.image, edge, stop, value)

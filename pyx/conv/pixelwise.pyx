@@ -1,10 +1,12 @@
 """The stages of a chain that work on a link pixel by pixel: loading, combining, mapping and storing it."""
 
 cimport cython
+from libc.stdint cimport uint8_t, uint16_t
+from libc.string cimport memcpy
 
-from weebill._kernels.chain cimport Band, Stage
+from weebill._kernels.chain cimport FLOAT32, Band, Stage, address
 from weebill._kernels.pixels cimport CombineCall, PixelsTiles
-from weebill._kernels.stream cimport Isa, floats
+from weebill._kernels.stream cimport Isa, floats, octets
 from weebill._kernels.transpose cimport TransposeTiles
 from weebill._kernels.unary cimport UnaryTiles
 
@@ -18,7 +20,40 @@ cdef struct Line:
     Py_ssize_t row, depth  # where it starts
     Py_ssize_t pixels, channel, channels
     int axis  # along which it runs
-    float* y
+    void* y
+
+
+cdef void transpose(
+    const TransposeTiles* tiles, Py_ssize_t itemsize, void* y, Py_ssize_t y_stride, const void* x, Py_ssize_t x_stride,
+    Py_ssize_t rows, Py_ssize_t columns
+) noexcept nogil:
+    """As simd/transpose.h has it, for elements of any size."""
+    cdef Py_ssize_t row, column
+    if itemsize == sizeof(float):
+        tiles.block(<float*>y, y_stride, <const float*>x, x_stride, rows, columns)
+        return
+    for column in range(columns):
+        if itemsize == 1:
+            for row in range(rows):
+                (<uint8_t*>y)[column * y_stride + row] = (<const uint8_t*>x)[row * x_stride + column]
+        else:
+            for row in range(rows):
+                (<uint16_t*>y)[column * y_stride + row] = (<const uint16_t*>x)[row * x_stride + column]
+
+
+cdef void copy_pixels(
+    char* y, Py_ssize_t y_stride, const char* x, Py_ssize_t x_stride, Py_ssize_t pixels, Py_ssize_t repeat,
+    Py_ssize_t nbytes
+) noexcept nogil:
+    """Each pixel of x serves `repeat` of y. Strides count bytes."""
+    cdef Py_ssize_t pixel, left = repeat
+    if repeat == 1 and x_stride == nbytes == y_stride:
+        pixels, nbytes = 1, pixels * nbytes
+    for pixel in range(pixels):
+        memcpy(y + pixel * y_stride, x, nbytes)
+        left -= 1
+        if not left:
+            left, x = repeat, x + x_stride
 
 
 cdef class Lines(Stage):
@@ -35,20 +70,21 @@ cdef class Lines(Stage):
         self.first, self.last = spec.first, spec.last
 
     cdef void run(self, const Band* band) noexcept nogil:
-        cdef float[::1] y = floats(band.y.memory)
         cdef bint signal = self.y.size[1] == 1 == self.y.size[2] and not self.by_pixel
-        cdef Py_ssize_t row, depth
+        cdef const Py_ssize_t* pitch = &self.y.pitch[0]
+        cdef Py_ssize_t row, depth, corner
         cdef Line line
         line.channel = max(self.first, band.first)
         line.channels = min(self.last, band.last) - line.channel
         if line.channels <= 0:
             return
+        corner = band.y.origin + line.channel
         line.axis = 0 if signal else 2
         line.pixels = band.stop - band.start if signal else self.y.size[2]
         for row in range(band.start, band.start + 1 if signal else band.stop):
             for depth in range(self.y.size[1]):
                 line.row, line.depth = row, depth
-                line.y = &y[band.y.origin + row * self.y.pitch[0] + depth * self.y.pitch[1] + line.channel]
+                line.y = address(&band.y, &self.y, corner + row * pitch[0] + depth * pitch[1])
                 self.visit(band, &line)
 
     cdef void visit(self, const Band* band, const Line* line) noexcept nogil:
@@ -60,7 +96,8 @@ cdef class Load(Lines):
     """Operands: a tensor to assign, add or multiply, with each pixel repeated as in nearest upsampling; a gate or none.
 
     Its five strides are for image, space and channel. Either its channels are adjacent, or it is only assigned, as it
-    is, and its pixels are adjacent. `spec.gate` is the gate's stride from image to image, or None.
+    is, and its pixels are adjacent. `spec.gate` is the gate's stride from image to image, or None. The tensor has the
+    link's element type, and any but float32 is only assigned.
     """
 
     cdef const PixelsTiles* tiles
@@ -85,23 +122,29 @@ cdef class Load(Lines):
             self.source = spec.strides[:4]
 
     cdef void visit(self, const Band* band, const Line* line) noexcept nogil:
-        cdef float[::1] source = floats(band.operands[0]), gate = floats(band.operands[1])
-        cdef const float* x = &source[
+        cdef uint8_t[::1] source = octets(band.operands[0])
+        cdef float[::1] gate = floats(band.operands[1])
+        cdef Py_ssize_t size = self.y.itemsize, pitch = self.y.pitch[line.axis], stride = self.strides[1 + line.axis]
+        cdef Py_ssize_t repeat = self.repeat[line.axis]
+        cdef const void* x = &source[size * (
             band.image * self.strides[0]
             + line.row // self.repeat[0] * self.strides[1]
             + line.depth // self.repeat[1] * self.strides[2]
             + (line.channel - self.first) * self.strides[4]
-        ]
+        )]
         if self.transpose:
-            self.transpose.block(line.y, self.y.pitch[line.axis], x, self.strides[4], line.channels, line.pixels)
+            transpose(self.transpose, size, line.y, pitch, x, self.strides[4], line.channels, line.pixels)
+            return
+        if self.y.element != FLOAT32:
+            copy_pixels(<char*>line.y, size * pitch, <char*>x, size * stride, line.pixels, repeat, size * line.channels)
             return
         cdef CombineCall call = CombineCall(
-            x,
-            line.y,
-            self.strides[1 + line.axis],
-            self.y.pitch[line.axis],
+            <const float*>x,
+            <float*>line.y,
+            stride,
+            pitch,
             line.pixels,
-            self.repeat[line.axis],
+            repeat,
             line.channels,
             self.combination,
             self.epilogue,
@@ -129,8 +172,9 @@ cdef class Map(Lines):
 
     cdef void visit(self, const Band* band, const Line* line) noexcept nogil:
         cdef Py_ssize_t pixel, pitch = self.y.pitch[line.axis]
+        cdef float* y = <float*>line.y
         cdef CombineCall call = CombineCall(
-            line.y, line.y, pitch, pitch, line.pixels, 1, line.channels, COMBINE_ASSIGN, self.epilogue, NULL
+            y, y, pitch, pitch, line.pixels, 1, line.channels, COMBINE_ASSIGN, self.epilogue, NULL
         )
         # The gaps between the pixels of a link in the scratch are nobody's, so one long row can run through them.
         # Between the rows of a picture that is one pixel wide, there may be borders instead.
@@ -138,12 +182,10 @@ cdef class Map(Lines):
         cdef bint whole = line.channels == self.y.channels and (pitch == line.channels or gaps)
         if self.kind and whole:
             pitch = (line.pixels - 1) * pitch + line.channels
-            self.unary.row(self.kind, line.y, line.y, pitch, self.alpha, self.beta)
+            self.unary.row(self.kind, y, y, pitch, self.alpha, self.beta)
         elif self.kind:
             for pixel in range(line.pixels):
-                self.unary.row(
-                    self.kind, line.y + pixel * pitch, line.y + pixel * pitch, line.channels, self.alpha, self.beta
-                )
+                self.unary.row(self.kind, y + pixel * pitch, y + pixel * pitch, line.channels, self.alpha, self.beta)
         if self.epilogue.kind or self.epilogue.affine:
             self.tiles.combine(&call)
 
@@ -162,14 +204,15 @@ cdef class Store(Lines):
         self.operand_count = 1
 
     cdef void visit(self, const Band* band, const Line* line) noexcept nogil:
-        cdef float[::1] destination = floats(band.operands[0])
-        cdef float* y = &destination[
+        cdef uint8_t[::1] destination = octets(band.operands[0])
+        cdef Py_ssize_t size = self.y.itemsize, pitch = self.y.pitch[line.axis]
+        cdef void* y = &destination[size * (
             band.image * self.strides[0]
             + line.row * self.strides[1]
             + line.depth * self.strides[2]
             + line.channel * self.strides[4]
-        ]
-        self.transpose.block(y, self.strides[4], line.y, self.y.pitch[line.axis], line.pixels, line.channels)
+        )]
+        transpose(self.transpose, size, y, self.strides[4], line.y, pitch, line.pixels, line.channels)
 
 
 include "requantize.pxi"

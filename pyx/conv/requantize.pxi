@@ -21,12 +21,13 @@ cdef class RequantizeStage(Lines):
     cdef void visit(self, const Band* band, const Line* line) noexcept nogil:
         cdef float[::1] factors = floats(band.operands[1])
         cdef Py_ssize_t pitch = self.y.pitch[line.axis]
-        cdef GridRows rows = GridRows(line.y, NULL, pitch, line.pixels, line.channels)
+        cdef float* y = <float*>line.y
+        cdef GridRows rows = GridRows(y, NULL, pitch, line.pixels, line.channels)
         cdef CombineCall call = CombineCall(
-            line.y, line.y, pitch, pitch, line.pixels, 1, line.channels, COMBINE_ASSIGN, self.epilogue, NULL
+            y, y, pitch, pitch, line.pixels, 1, line.channels, COMBINE_ASSIGN, self.epilogue, NULL
         )
         if band.operands[1].data:
             rows.factors = &factors[line.channel - self.first]
-        self.tiles.requantize(&self.grid, &rows, line.y, <const float*>band.operands[0].data)
+        self.tiles.requantize(&self.grid, &rows, y, <const float*>band.operands[0].data)
         if self.epilogue.kind or self.epilogue.affine:
             self.pixels.combine(&call)

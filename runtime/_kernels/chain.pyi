@@ -3,6 +3,10 @@ from typing import Any
 from ..graph import Shape
 from .stream import Isa, Kernel
 
+FLOAT32: int
+FLOAT16: int
+CODE: int
+
 class Stage: ...
 
 class Chain(Kernel):
@@ -11,7 +15,7 @@ class Chain(Kernel):
         isa: Isa,
         threads: int,
         batch: int,
-        links: tuple[tuple[Shape, int, tuple[tuple[type[Stage], Any, tuple[float, ...]], ...]], ...],
+        links: tuple[tuple[Shape, int, tuple[tuple[type[Stage], Any, tuple[float, ...]], ...], int], ...],
         destination: Shape | None,
         cost: float,
         flops: float,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 from .._kernels import chain as kernel
 from .._kernels.pixelwise import COMBINE_ADD, COMBINE_ASSIGN, COMBINE_MULTIPLY, Load, Map, RequantizeStage, Store
 from .._kernels.window import GemmConv, Spread
-from ..graph import Node, Shape
+from ..graph import DType, Node, Shape
 from ..steps.builder import Builder
 from ..steps.deferred import Deferred
 from ..steps.tensor import FLOAT, Tensor, channels_last
@@ -16,6 +16,9 @@ from .window import spatial
 Epilogue: TypeAlias = tuple[int, float, float, float, float]
 """An activation that a tile can apply (kind, alpha, beta), then a scale and a shift."""
 PLAIN: Epilogue = (0, 0.0, 0.0, 1.0, 0.0)
+
+_ELEMENTS = {4: kernel.FLOAT32, 2: kernel.FLOAT16, 1: kernel.CODE}
+"""By their size in bytes."""
 
 MOST_STAGES = 48
 PASS_COST = 0.12
@@ -57,8 +60,17 @@ class StageSpec:
         return bool(self.spec[:2] == (0, channels) and (self.kind is not Load or self.spec.strides[4] == 1))
 
 
-Link: TypeAlias = tuple[Shape, int, list[StageSpec]]
-"""A tensor in a chain: its size, its channels, and the stages that make it."""
+class Link(NamedTuple):
+    """A tensor in a chain, and the stages that make it."""
+
+    size: Shape
+    channels: int
+    stages: list[StageSpec]
+    dtype: DType
+
+    @property
+    def row_bytes(self) -> int:
+        return self.size[1] * self.size[2] * self.channels * self.dtype.itemsize
 
 
 def is_image(x: Tensor) -> bool:
@@ -106,15 +118,15 @@ def _followed_by(epilogue: Epilogue, function: Activation) -> Epilogue | None:
 class DeferredChain(Deferred):
     """Its only reader may change it, so each method adds to it in place."""
 
-    __slots__ = ("batch", "cost", "floats", "flops", "links", "nodes", "stage_count", "weight_bytes")
+    __slots__ = ("batch", "cost", "flops", "links", "nodes", "size", "stage_count", "weight_bytes")
 
-    def __init__(self, node: Node | None, shape: Shape) -> None:
+    def __init__(self, node: Node | None, shape: Shape, dtype: DType) -> None:
         """A chain whose first link is still to be loaded."""
         super().__init__(node)
         self.batch = shape[0]
-        self.links: list[Link] = [(spatial(shape[2:]), shape[1], [])]
-        self.floats = prod(shape)
-        """The size of the last link."""
+        self.links = [Link(spatial(shape[2:]), shape[1], [], dtype)]
+        self.size = prod(shape)
+        """The elements of the last link."""
         self.nodes: list[Node | None] = []
         """Those that the profile names the step after."""
         self.cost = self.flops = 0.0
@@ -126,19 +138,31 @@ class DeferredChain(Deferred):
         x = builder.stored(x)
         if not has_adjacent_channels(x) and not (_has_adjacent_pixels(x) and min(x.strides) >= 0):
             x = builder.dense(x, channels_last(x.ndim))
-        chain = cls(builder.node, x.shape)
+        chain = cls(builder.node, x.shape, x.dtype)
         chain.append(StageSpec(Load, LoadSpec(0, x.shape[1], _strides(x)), x, None))
         return chain
 
     def tensor(self, shape: Shape) -> Tensor:
-        result = Tensor(FLOAT, shape)
+        result = Tensor(self.dtype, shape)
         result.deferred = self
         return result
 
     @property
     def stages(self) -> list[StageSpec]:
         """Those of the last link."""
-        return self.links[-1][2]
+        return self.links[-1].stages
+
+    @property
+    def dtype(self) -> DType:
+        return self.links[-1].dtype
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def retype(self, dtype: DType) -> None:
+        """Give the last link another element type. The caller sees to it that its stages write that."""
+        self.links[-1] = self.links[-1]._replace(dtype=dtype)
 
     def combine(self, x: Tensor, combination: int) -> None:
         """Assign, add or multiply a stored tensor of the last link's shape."""
@@ -160,12 +184,14 @@ class DeferredChain(Deferred):
     def append(self, stage: StageSpec) -> None:
         self.stages.append(stage)
         self.stage_count += 1
-        self.cost += PASS_COST * self.floats
+        self.cost += PASS_COST * self.size
 
-    def extend(self, node: Node | None, stage: StageSpec, shape: Shape, cost: float, flops: float) -> None:
-        """Add a link of this shape, which `stage` makes from the last."""
-        self.links.append((spatial(shape[2:]), shape[1], [stage]))
-        self.floats = prod(shape)
+    def extend(
+        self, node: Node | None, stage: StageSpec, shape: Shape, cost: float, flops: float, dtype: "DType | None" = None
+    ) -> None:
+        """Add a link of this shape, which `stage` makes from the last. Its type is by default the same."""
+        self.links.append(Link(spatial(shape[2:]), shape[1], [stage], self.dtype if dtype is None else dtype))
+        self.size = prod(shape)
         self.nodes.append(node)
         self.stage_count += 1
         self.cost += cost
@@ -174,7 +200,7 @@ class DeferredChain(Deferred):
 
     def upsampled_channels(self, lanes: int, aligned: bool) -> Shape:
         """The `edges` of pyx/conv/winograd.pyx, in whole vectors. They need tiles `aligned` with the repeats."""
-        _, channels, stages = self.links[-1]
+        _, channels, stages, _ = self.links[-1]
         if len(self.links) > 1 or not aligned:
             return 0, 0, channels, channels
         loads = [(s.spec, gcd(s.spec.repeat[0], s.spec.repeat[2], 4)) for s in stages if s.kind is Load]
@@ -188,7 +214,7 @@ class DeferredChain(Deferred):
         return *first, *last[::-1]
 
     def then(self, function: Activation) -> bool:
-        _, channels, stages = self.links[-1]
+        _, channels, stages, _ = self.links[-1]
         stage = stages[-1]
         epilogue = _followed_by(stage.epilogue, function) if stage.finishes(channels) else None
         if epilogue is None:
@@ -247,7 +273,7 @@ class DeferredChain(Deferred):
             if stage.kind is Load:
                 repeat = tuple([a * b for a, b in zip(stage.spec.repeat, spatial(factors), strict=True)])
                 stage.spec = stage.spec._replace(repeat=repeat)
-        self.links[0], self.floats = (spatial(shape[2:]), shape[1], stages), prod(shape)
+        self.links[0], self.size = self.links[0]._replace(size=spatial(shape[2:])), prod(shape)
         self.cost *= prod(factors)
 
     def include(self, part: "DeferredChain", first: int) -> None:
@@ -265,21 +291,21 @@ class DeferredChain(Deferred):
         links, strides = self.links, None
         assert links[-1][:2] == (spatial(tensor.shape[2:]), tensor.shape[1]), "the tensor is spent"
         if destination is None or not (has_adjacent_channels(destination) or _has_adjacent_pixels(destination)):
-            destination = builder.new(FLOAT, tensor.shape, channels_last(tensor.ndim))
+            destination = builder.new(self.dtype, tensor.shape, channels_last(tensor.ndim))
         if has_adjacent_channels(destination):
             strides = _strides(destination)[:4]
         else:
-            size, channels, stages = links[-1]
-            store = StageSpec(Store, LoadSpec(0, channels, _strides(destination)), destination)
-            links = [*links[:-1], (size, channels, [*stages, store])]
+            last = links[-1]
+            store = StageSpec(Store, LoadSpec(0, last.channels, _strides(destination)), destination)
+            links = [*links[:-1], last._replace(stages=[*last.stages, store])]
         geometry = []
         operands: list[Tensor | None] = []
-        for size, channels, stages in links:
+        for size, channels, stages, dtype in links:
             specs = []
             for stage in stages:
                 specs.append((stage.kind, stage.spec, stage.epilogue))
                 operands += stage.operands
-            geometry.append((size, channels, tuple(specs)))
+            geometry.append((size, channels, tuple(specs), _ELEMENTS[dtype.itemsize]))
         descriptor = builder.descriptor(
             kernel.Chain, builder.threads, self.batch, tuple(geometry), strides, self.cost, self.flops
         )

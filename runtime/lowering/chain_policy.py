@@ -8,8 +8,8 @@ from .concat import DeferredConcat
 from .elementwise import DeferredElementwise
 from .functions import ADD, BINARY, LOAD, MUL, UNARY, Activation
 
-SPILL_COST = 0.5
-"""Nanoseconds for a float to go out to memory and come back."""
+SPILL_COST = 0.125
+"""Nanoseconds for a byte to go out to memory and come back."""
 _COMBINATIONS = {ADD: COMBINE_ADD, MUL: COMBINE_MULTIPLY}
 
 
@@ -30,7 +30,7 @@ def loading_chain(builder: Builder, x: Tensor) -> DeferredChain:
     if isinstance(work, DeferredChain):
         chain = work if len(work.links) == 1 and work.stage_count < MOST_STAGES else None
     elif isinstance(work, DeferredConcat) and work.axis == 1 and len(work.parts) <= 8:
-        chain, first = DeferredChain(work.node, x.shape), 0
+        chain, first = DeferredChain(work.node, x.shape, x.dtype), 0
         for part in work.parts:
             chain.include(loading_chain(builder, part), first)
             first += part.shape[1]
@@ -73,11 +73,11 @@ def is_worth_extending(
     if chain.weight_bytes + weight_bytes > cache // 2 and min(chain.weight_bytes, weight_bytes) > cache // 32:
         return False
     # A few rows of every link must fit in the cache, or at least take less than storing the last link would.
-    held = 4 * sum([size[1] * size[2] * channels for size, channels, _ in chain.links]) if overlap else 0
-    if held > max(cache // 4, chain.floats // chain.batch // 2):
+    held = sum([link.row_bytes for link in chain.links]) if overlap else 0
+    if held > max(cache // 4, chain.nbytes // chain.batch // 8):
         return False
     # Threads repeat work where their bands meet, and idle where rows are few. A lone layer can split its channels.
-    lost = 2 * (threads - 1) * chain.cost * overlap / (chain.batch * chain.links[-1][0][0])
+    lost = 2 * (threads - 1) * chain.cost * overlap / (chain.batch * chain.links[-1].size[0])
     if 0 < chain.batch * rows < 4 * threads:
         lost += (chain.cost + cost) * (-chain.batch * rows % threads) / (chain.batch * rows)
-    return lost < SPILL_COST * chain.floats
+    return lost < SPILL_COST * chain.nbytes

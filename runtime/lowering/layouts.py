@@ -15,6 +15,7 @@ class Panels(NamedTuple):
 
     The source is reshaped to `view` and transposed by `order`; its axes then run over matrices, rows and columns.
     A plain [K, N] matrix is `Panels(width, K, N, (K, N), (0, 1))`. It packs to [matrices, panels, depth, width].
+    `dtype` is the packed form's element type, which must hold the source's values exactly for `unpack`.
     Subnormal weights stay as they are: kernels run with the CPU's flag that reads them as zero.
     """
 
@@ -23,10 +24,11 @@ class Panels(NamedTuple):
     columns: int
     view: Shape
     order: Shape
+    dtype: DType = FLOAT
 
     def packed_type(self, shape: Shape) -> tuple[DType, Shape]:
         matrices = prod(self.view) // max(1, self.depth * self.columns)
-        return FLOAT, (matrices, -(-self.columns // self.width), self.depth, self.width)
+        return self.dtype, (matrices, -(-self.columns // self.width), self.depth, self.width)
 
     def pack(self, source: Array, packed: Array) -> None:
         self.fill(source.reshape(self.view).transpose(self.order), packed)
