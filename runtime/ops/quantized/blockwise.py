@@ -1,10 +1,12 @@
 """Operators on weights of a few bits, with a scale for each block."""
 
+from typing import Any
+
 import numpy as np
 
-from ...dtypes import is_4bit, type_name
+from ...dtypes import is_4bit
 from ...errors import InputError, ModelError, UnsupportedError, show_shape
-from ...graph import Array, Node
+from ...graph import Array, DType, Node
 from ...steps.tensor import FLOAT, Tensor
 from ..base import REQUIRED, Operator, Type, axis_index
 from ..decompose import Decomposed, Decomposition
@@ -12,8 +14,24 @@ from ..gather import Gather
 from .linear import DequantizeLinear
 
 
+def is_packed(dtype: DType) -> bool:
+    return dtype == np.uint8 and not is_4bit(dtype)
+
+
+def unpacked(packed: Array, bits: int) -> Array:
+    """The codes along the last axis, one to a byte. The first of a byte's codes is in its low bits."""
+    fields = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)
+    return np.asarray(fields & np.uint8(2**bits - 1)).reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
+
+
+def _checked_bits(bits: int) -> int:
+    if bits not in (2, 4, 8):
+        raise UnsupportedError(f"{bits} bits are not supported, only 2, 4 and 8")
+    return bits
+
+
 class MatMulNBits(Decomposed):
-    """It runs in float, on the dequantized weights."""
+    """Constant weights are never dequantized: passes/quantized/weights.py finds them."""
 
     names = ("com.microsoft.MatMulNBits",)
     attributes = {"K": REQUIRED, "N": REQUIRED, "bits": 4, "block_size": REQUIRED, "accuracy_level": 0}
@@ -22,8 +40,7 @@ class MatMulNBits(Decomposed):
     def decompose(self, s: Decomposition, a: str, b: str, scale: str, zero_point: str, groups: str, bias: str) -> str:
         if groups:
             raise UnsupportedError("the input g_idx is not supported")
-        attrs = {name: self.attrs[name] for name in DequantizeBits.attributes}
-        weights = s.add("weebill.DequantizeBits", b, scale, zero_point, **attrs)
+        weights = s.add("weebill.DequantizeBits", b, scale, zero_point, **self.attrs)
         return s.plus(s.add("MatMul", a, weights), bias)
 
 
@@ -31,17 +48,17 @@ class DequantizeBits(Operator):
     """The K x N weights of a MatMulNBits. Each column's codes are packed in blocks, low bits first."""
 
     names = ("weebill.DequantizeBits",)
-    attributes = dict.fromkeys(["K", "N", "bits", "block_size"], REQUIRED)
+    attributes = MatMulNBits.attributes
     arity = (2, 3)
     output_types = (1,)
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        if not all(type(n) is int and n > 0 for n in self.attrs.values()) or self.attrs["block_size"] % 8:
+        sizes = [self.attrs[name] for name in ("K", "N", "bits", "block_size")]
+        if not all(type(n) is int and n > 0 for n in sizes) or sizes[3] % 8:
             raise ModelError("K, N, bits and block_size must be positive, and block_size a multiple of 8")
-        self.depth, self.columns, self.bits, self.block = (self.attrs[name] for name in self.attributes)
-        if self.bits not in (2, 4, 8):
-            raise UnsupportedError(f"{self.bits} bits are not supported, only 2, 4 and 8")
+        self.depth, self.columns, self.bits, self.block = sizes
+        _checked_bits(self.bits)
         self.blocks = -(-self.depth // self.block)
 
     def infer(self, packed: Tensor, scale: Tensor, zero_point: Tensor | None = None) -> Type:
@@ -56,22 +73,24 @@ class DequantizeBits(Operator):
                 raise InputError(f"{x.dtype} of shape {show_shape(x.shape)} does not fit K, N, bits and block_size")
         return FLOAT, (self.depth, self.columns)
 
-    def _unpacked(self, packed: Array) -> Array:
-        fields = packed.reshape(self.columns, -1, 1) >> np.arange(0, 8, self.bits, dtype=np.uint8)
-        return np.asarray(fields & np.uint8(2**self.bits - 1)).reshape(self.columns, -1)
+    def zero_points(self, given: Array) -> Array:
+        """One for each column and block."""
+        given = given.reshape(self.columns, -1)
+        return given if given.dtype.kind == "f" else unpacked(given, self.bits)[:, : self.blocks]
 
     def evaluate(self, packed: Array, scale: Array, zero_point: "Array | None" = None) -> Array:
         shape = (self.columns, self.blocks, -1)
-        y = self._unpacked(packed).reshape(shape).astype(FLOAT)
-        if zero_point is not None and zero_point.dtype.kind != "f":
-            zero_point = self._unpacked(zero_point)[:, : self.blocks]
-        y -= 2 ** (self.bits - 1) if zero_point is None else zero_point.reshape(shape)
+        y = unpacked(packed.reshape(-1), self.bits).reshape(shape).astype(FLOAT)
+        y -= 2 ** (self.bits - 1) if zero_point is None else self.zero_points(zero_point).reshape(shape)
         y *= scale.reshape(shape)
         return y.reshape(self.columns, -1)[:, : self.depth].T
 
 
 class GatherBlockQuantized(Operator):
-    """A table of 4-bit codes with a scale for each block. Only the rows that are looked up are dequantized."""
+    """A table of codes with a scale for each block. Only the rows that are looked up are dequantized.
+
+    Codes and zero points of type uint8 are packed along their last axis, `bits` to a code, each row from a new byte.
+    """
 
     names = ("com.microsoft.GatherBlockQuantized",)
     attributes = {"bits": 4, "block_size": 128, "gather_axis": 0, "quantize_axis": 1}
@@ -82,21 +101,37 @@ class GatherBlockQuantized(Operator):
         super().__init__(node)
         if not all(type(n) is int for n in self.attrs.values()) or self.attrs["block_size"] < 1:
             raise ModelError("its attributes must be integers, and block_size positive")
+        self.bits = _checked_bits(self.attrs["bits"])
         self.gather = Gather(Node("Gather", node.inputs[:2], node.outputs, {"axis": self.attrs["gather_axis"]}))
         blocks = {"axis": self.attrs["quantize_axis"], "block_size": self.attrs["block_size"]}
         self.dequantize = DequantizeLinear(Node("DequantizeLinear", node.inputs[::2], node.outputs, blocks))
 
     def infer(self, codes: Tensor, indices: Tensor, scale: Tensor, zero_point: Tensor | None = None) -> Type:
-        if not is_4bit(codes.dtype):
-            raise UnsupportedError(f"codes of {type_name(codes.dtype)} are not supported, only int4 and uint4")
-        if len({axis_index(self.attrs[name], codes.ndim) for name in ("gather_axis", "quantize_axis")}) == 1:
-            raise UnsupportedError("blocks along gather_axis are not supported")
+        axis_index(self.attrs["quantize_axis"], codes.ndim)
         if any(each is not None and each.ndim != codes.ndim for each in (scale, zero_point)):
             raise InputError(f"the scale and the zero point must have {codes.ndim} dimensions, like the codes")
+        if is_packed(codes.dtype):
+            codes = Tensor(codes.dtype, (*codes.shape[:-1], codes.shape[-1] * 8 // self.bits))
+            if zero_point is not None:
+                wanted = (*scale.shape[:-1], -(-scale.shape[-1] * self.bits // 8))
+                if zero_point.shape != wanted:
+                    shapes = f"{show_shape(zero_point.shape)}, but the scale calls for {show_shape(wanted)}"
+                    raise InputError(f"the packed zero points have shape {shapes}")
+                zero_point = Tensor(zero_point.dtype, scale.shape)
         return self.dequantize.infer(codes, scale, zero_point)[0], self.gather.infer(codes, indices)[1]
 
     def evaluate(self, codes: Array, indices: Array, scale: Array, zero_point: "Array | None" = None) -> Array:
-        axis = self.attrs["gather_axis"] % codes.ndim
-        parts = [each for each in (codes, scale, zero_point) if each is not None]
-        rows = self.dequantize.evaluate(*[self.gather.evaluate(each, indices.reshape(-1)) for each in parts])
-        return rows.reshape(codes.shape[:axis] + indices.shape + codes.shape[axis + 1 :])
+        axis, parts = self.attrs["gather_axis"] % codes.ndim, [codes, scale, zero_point]
+        if axis == self.attrs["quantize_axis"] % codes.ndim or (is_packed(codes.dtype) and axis == codes.ndim - 1):
+            return self.gather.evaluate(self._floats(codes, scale, zero_point), indices)
+        rows = self._floats(*[x if x is None else self.gather.evaluate(x, indices.reshape(-1)) for x in parts])
+        return rows.reshape(rows.shape[:axis] + indices.shape + rows.shape[axis + 1 :])
+
+    def _floats(self, codes: Any, scale: Any, zero_point: "Array | None") -> Array:
+        if is_packed(codes.dtype):
+            codes = unpacked(codes, self.bits)
+            if zero_point is None:
+                zero_point = np.array(2 ** (self.bits - 1), np.uint8)
+            else:
+                zero_point = unpacked(zero_point, self.bits)[..., : scale.shape[-1]]
+        return self.dequantize.evaluate(codes, scale, zero_point)
