@@ -24,7 +24,7 @@ def test_codes_packed_in_bytes(rng, bits, rows, symmetric, constant):
     values, points = (np.unpackbits(x, -1, bitorder="little").reshape(*rows, -1, bits) for x in (codes, zeros))
     points = 2 ** (bits - 1) if symmetric else (points @ 2 ** np.arange(bits))[..., :3].repeat(16, -1)
     assert_close(got, ((values @ 2 ** np.arange(bits) - points) * inputs[2].repeat(16, -1))[inputs[1]])
-    if bits > 2 or symmetric:  # The peer refuses 2-bit zero points that end inside a byte.
+    if constant:  # The peer refuses zero points whose shape is not declared.
         assert_close(got, run_peer(model, feed)[0])
 
 
