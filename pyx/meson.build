@@ -31,6 +31,7 @@ declarations = [
   'simd/reduce_tiles',
   'simd/transpose',
   'simd/unary',
+  'stream/place',
   'stream/stream',
 ]
 

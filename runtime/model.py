@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 import numpy as np
 
-from .engine.executor import Executor, StepTime
+from .engine.executor import PLANNING, Executor, StepTime
 from .engine.feed import Feeder, check_shape, targets
 from .engine.schedule import Schedule
 from .errors import InputError, MemoryLimitError, UnsupportedError, ignoring, pass_on
@@ -21,8 +21,6 @@ from .pickles import Stamp
 from .steps.budget import Budget
 from .steps.weights import WeightStore
 from .system.threads import thread_count
-
-CACHE_BYTES = 8 << 20
 
 
 class Stats(NamedTuple):
@@ -39,7 +37,7 @@ class Stats(NamedTuple):
 class Settings(NamedTuple):
     threads: int | None = None
     memory_limit: int | None = None
-    cache_bytes: int = CACHE_BYTES
+    cache_bytes: int | None = None
 
 
 class Model:
@@ -106,7 +104,7 @@ class Model:
         """Give the arena and the cache back to the system. The next run builds what it needs."""
         with self._lock:
             if not self._running:
-                self._executor.cache.clear()
+                self._executor.plans.clear()
                 self._executor.stream.resize(0)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -117,8 +115,8 @@ class Model:
     def __repr__(self) -> str:
         return f"<weebill model {[info.name for info in self.inputs]} -> {self._names}>"
 
-    def _profile(self, feed: Mapping[str, Any]) -> list[StepTime]:
-        """Run once, and return the time of each step."""
+    def _profile(self, feed: Mapping[str, Any], planning: bool = False) -> list[StepTime]:
+        """Run once, and return the time of each step; with `planning`, also of each plan that had to be made."""
         steps: list[StepTime] = []
         with self._lock:
             self._executor.profile = steps
@@ -126,7 +124,7 @@ class Model:
                 self.run(feed)
             finally:
                 self._executor.profile = None
-        return steps
+        return [step for step in steps if planning or step.kernel != PLANNING]
 
     def _memory_needed(self, shapes: Mapping[str, Shape]) -> dict[str, int]:
         """Plan for these input shapes without running, and return the parts of a `memory_limit` that will do."""
@@ -136,7 +134,7 @@ class Model:
         start = self._schedule.start
         with self._lock:
             plan = None if any(start.by_value) else self._executor.plan(self._schedule, start, arrays)
-        if plan is None or plan.next is not None:
+        if plan is None or plan.handover is not None:
             raise UnsupportedError("the memory that this model needs depends on the values of its inputs")
         weights = self._schedule.weights.nbytes
         parts = {"weights": weights, "arena": plan.arena_bytes, "outputs": plan.fresh_bytes}
@@ -178,7 +176,7 @@ def load(
     *,
     threads: int | None = None,
     memory_limit: int | None = None,
-    cache_bytes: int = CACHE_BYTES,
+    cache_bytes: int | None = None,
     outputs: Sequence[str] | None = None,
 ) -> Model:
     """Read and optimise an ONNX model.
@@ -189,7 +187,7 @@ def load(
     settings = Settings(
         None if threads is None else thread_count(threads),
         None if memory_limit is None else _byte_count("memory_limit", memory_limit),
-        _byte_count("cache_bytes", cache_bytes),
+        None if cache_bytes is None else _byte_count("cache_bytes", cache_bytes),
     )
     budget = Budget(settings.memory_limit)
     try:

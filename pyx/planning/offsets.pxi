@@ -1,4 +1,4 @@
-# The memory planner: gives each buffer of a plan an offset in the arena, from the steps that it lives through.
+# The arena's allocator. A template takes room for each buffer at its first step, and gives it back after its last.
 
 cdef enum:
     ALIGNMENT = 64
@@ -54,40 +54,3 @@ cdef void give(Arena* arena, long long start, long long nbytes) noexcept:
 cdef void remove_hole(Arena* arena, Py_ssize_t index) noexcept:
     arena.count -= 1
     memmove(arena.holes + index, arena.holes + index + 1, (arena.count - index) * sizeof(Hole))
-
-
-cdef object assign_offsets(list buffers, Py_ssize_t steps):
-    cdef Buffer buffer, donor
-    cdef Py_ssize_t time
-    cdef long long nbytes, guard = GUARD_BYTES
-    cdef object total = 0
-    # At one step, births come before deaths: an output may lie on an input only where the kernel allows it.
-    cdef list events = [[] for _ in range(2 * steps)]
-    for buffer in buffers:
-        if buffer.slot == ARENA and buffer.first >= 0 and buffer.nbytes:
-            events[2 * buffer.first].append(buffer)
-            events[2 * buffer.last + 1].append(buffer)
-            total += buffer.nbytes
-    if total >> 62:
-        raise MemoryError(f"its tensors take {total} bytes")
-    cdef Arena arena = Arena(<Hole*>malloc((len(buffers) + 1) * sizeof(Hole)), 0, 0)
-    if not arena.holes:
-        raise MemoryError
-    try:
-        for time in range(2 * steps):
-            for buffer in <list>events[time]:
-                nbytes = (<long long>buffer.nbytes + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT + guard
-                if time & 1:
-                    if not buffer.inherited:
-                        give(&arena, buffer.offset, nbytes)
-                    continue
-                for donor in buffer.donors or ():
-                    if donor.slot == ARENA and donor.first < donor.last == buffer.first and not donor.inherited:
-                        donor.inherited, buffer.offset = True, donor.offset
-                        break
-                else:
-                    buffer.offset = take(&arena, nbytes)
-                buffer.donors = None
-    finally:
-        free(arena.holes)
-    return arena.size

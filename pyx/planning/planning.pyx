@@ -1,23 +1,31 @@
 # cython: boundscheck=True, wraparound=True, nonecheck=True
-"""The parts of planning that every node passes through, compiled: a model with a new shape on each call pays for them.
+"""The compiled parts of planning: the walk that every node passes through, and the replay of a plan for a new shape.
 
-Sizes and strides stay Python's integers, because a model can ask for a view of more elements than any C type counts.
+Sizes and strides stay Python's objects. A model can ask for a view of more elements than any C type counts, and while a
+plan is recorded they are symbols.
 """
 
 cimport cython
-from libc.stdlib cimport free, malloc
+from cpython.object cimport Py_EQ, Py_GT, Py_LE, Py_LT, Py_NE
 from libc.string cimport memmove
 
+from weebill._kernels.place cimport Place
 from weebill._kernels.stream cimport ARENA, CONSTANT
 
-from numpy import asarray
+from operator import getitem, index as index_of
 
-from weebill._kernels.stream import GUARD_BYTES
+from numpy import asarray, bool_, ndarray
+
+from weebill._kernels.stream import GUARD_BYTES, Program, address
 from weebill.errors import InputError, ModelError, show_shape
 
+include "terms.pxi"
+include "tape.pxi"
+include "symbols.pxi"
 include "tensor.pxi"
 include "steps.pxi"
 include "offsets.pxi"
+include "template.pxi"
 include "walk.pxi"
 
 

@@ -7,17 +7,15 @@ cdef class Steps:
     cdef readonly list steps
     cdef public object node  # the one being planned, under whose name steps are profiled and fail
     cdef readonly set constants  # the buffers of those that only plans hold
-    cdef list buffers
 
     def __init__(self):
-        self.steps, self.buffers, self.constants = [], [], set()
+        self.steps, self.constants = [], set()
 
     def new(self, dtype, tuple shape, order=None):
         """A tensor in the arena, without gaps, its axes in C order or in `order` (outermost first)."""
         cdef Buffer buffer = (<Buffer>Buffer.__new__(Buffer)).start(product(shape) * dtype.itemsize, ARENA)
         if buffer.nbytes > LARGE_TENSOR:
-            self.check_size(dtype, shape)
-        self.buffers.append(buffer)
+            derive(self.check_size, dtype, shape)
         return make_tensor(dtype, shape, dense_strides(shape, order), buffer, 0)
 
     def step(self, kernel, *operands, node=None, bint in_place=False):
@@ -51,10 +49,6 @@ cdef class Steps:
         elif tensor.weights is not None:
             return known(tensor.weights.source())
         return tensor
-
-    def assign_offsets(self):
-        """Set the offset of each buffer in the arena, and return the arena's size."""
-        return assign_offsets(self.buffers, len(self.steps))
 
 
 cdef list donors(Tensor output, tuple inputs):

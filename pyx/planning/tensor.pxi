@@ -4,21 +4,22 @@
 @cython.final
 @cython.no_gc
 cdef class Buffer:
-    """A run of bytes. In the arena, it lives from step `first` to step `last` and is then given an `offset`."""
+    """A run of bytes. In the arena, it lives from step `first` to step `last`."""
 
-    cdef public object nbytes, offset, array
+    cdef public object nbytes, array
     cdef public Py_ssize_t slot
     cdef Py_ssize_t first, last
     cdef bint shared  # a constant that the model holds, and that so does not count as part of a plan
     cdef list donors  # the inputs of its first step whose place it may take, if they die there
     cdef bint inherited
+    cdef Py_ssize_t number  # in a template
 
     def __init__(self, nbytes, Py_ssize_t slot=ARENA):
         self.start(nbytes, slot)
 
     cdef Buffer start(self, nbytes, Py_ssize_t slot):
-        self.nbytes, self.slot, self.offset = nbytes, slot, 0
-        self.first = self.last = -1
+        self.nbytes, self.slot = nbytes, slot
+        self.first = self.last = self.number = -1
         return self
 
 
@@ -30,11 +31,13 @@ cdef Buffer NOWHERE = Buffer(0, CONSTANT)
 cdef class Tensor:
     """A strided view of a buffer. `shape` is always ONNX's; a layout such as channels-last is only strides.
 
-    `strides` count elements, and `offset` bytes. `value` holds the data where it is known while planning.
+    `strides` count elements, and `offset` bytes. A tensor whose data is at hand while planning is known.
     A constant of the model that a kernel may pack has `weights`. A `deferred` tensor has no buffer yet.
     """
 
-    cdef public object dtype, offset, value, weights, deferred
+    cdef public object dtype, offset, weights, deferred
+    cdef readonly object value  # of a known tensor: an array, or a symbol for one
+    cdef object sizes  # where that is a short list of integers and some of them vary, the same as an array of objects
     cdef public tuple shape, strides
     cdef public Buffer buffer
 
@@ -58,7 +61,15 @@ cdef class Tensor:
     def data(self):
         """The value of a known tensor, such as an input that the operator lists in `shape_inputs`."""
         assert self.value is not None
-        return self.value
+        return pinned(self.value)
+
+    def tolist(self):
+        """The elements of a known tensor, in one flat list. Unlike `data`, this lets them vary."""
+        if self.sizes is not None:
+            return self.sizes.reshape(-1).tolist()
+        if type(self.value) is Proxy:
+            return [derive(ndarray.item, self.value, index) for index in range(self.size)]
+        return self.value.reshape(-1).tolist()
 
     cpdef Tensor view(self, tuple shape, tuple strides, skip=0):
         """Another view of the same buffer, which starts `skip` elements further on."""
@@ -134,15 +145,41 @@ cpdef tuple dense_strides(tuple shape, order=None):
     return tuple(strides)
 
 
-cpdef Tensor known(value, bint shared=False):
-    """A tensor whose data is at hand while planning. Unless `shared` with the model, it counts as part of the plan."""
-    value = asarray(value, None, "C")
-    cdef Buffer buffer = (<Buffer>Buffer.__new__(Buffer)).start(value.nbytes, CONSTANT)
-    cdef tuple shape = value.shape
-    cdef Tensor tensor = make_tensor(value.dtype, shape, dense_strides(shape), buffer, 0)
+cpdef Tensor known(value, bint shared=False, tuple shape=None):
+    """A tensor whose data is at hand while planning. Unless `shared` with the model, it counts as part of the plan.
+
+    `value` is an array, or a symbol for one. In that case all its sizes vary, unless `shape` gives them.
+    """
+    if type(value) is Proxy:
+        value = derive(asarray, value, None, "C")
+        shape = tuple(value.shape) if shape is None else shape
+    else:
+        value = asarray(value, None, "C")
+        shape = value.shape
+        assert not (value.dtype.hasobject and varies(value.reshape(-1).tolist())), "an array holds sizes"
+    dtype = (<Symbol>value).value.dtype if type(value) is Proxy else value.dtype
+    cdef Buffer buffer = (<Buffer>Buffer.__new__(Buffer)).start(product(shape) * dtype.itemsize, CONSTANT)
+    cdef Tensor tensor = make_tensor(dtype, shape, dense_strides(shape), buffer, 0)
     tensor.value = buffer.array = value
     buffer.shared = shared
     return tensor
+
+
+cpdef Tensor known_sizes(dtype, sizes):
+    """A known tensor from an array of objects, which are integers or symbols. None if one does not fit the type."""
+    cdef tuple items = tuple(sizes.reshape(-1).tolist())
+    cdef object bound = 1 << <object>(8 * dtype.itemsize - 1)
+    for size in items:
+        if not -bound <= size < bound:
+            return None
+    cdef Tensor tensor = known(derive(array_of, items, dtype, sizes.shape), False, sizes.shape)
+    if type(tensor.value) is Proxy:
+        tensor.sizes = sizes
+    return tensor
+
+
+def array_of(tuple items, dtype, tuple shape):
+    return asarray(items, dtype).reshape(shape)
 
 
 def broadcast_shape(tuple a, tuple b):

@@ -4,6 +4,7 @@ cdef enum:
     MOST_FOLDED = 4096  # elements that a node may yield while planning: a larger result is computed by a step
     MOST_FOLDING_COST = 100000
     MOST_MERGED_BYTES = 128
+    MOST_SIZES = 32  # in a tensor whose elements are followed one by one
     MEMO_ENTRY_BYTES = 600
     MEMO_BYTES = 2 << 20
 
@@ -20,12 +21,13 @@ cdef class Instruction:
     # The operator's own, at hand.
     cdef object node
     cdef tuple shape_inputs
-    cdef bint branches, dynamic, reads_data, takes_deferred, views
+    cdef bint branches, dynamic, reads_data, takes_deferred, takes_sizes, views
 
     def __init__(self, op, list sources, list outputs, bint branches):
         self.op, self.sources, self.outputs, self.branches = op, sources, outputs, branches
         self.node, self.shape_inputs, self.dynamic = op.node, op.shape_inputs, op.dynamic
         self.reads_data, self.takes_deferred, self.views = op.reads_data, op.takes_deferred, op.views
+        self.takes_sizes = op.takes_sizes
 
     cpdef list undecided(self, list inputs):
         """The shape inputs whose values are not known."""
@@ -38,7 +40,7 @@ cdef inline bint is_known(Tensor x) noexcept:
 
 @cython.final
 cdef class Memo:
-    """What the planning of one run has worked out: exporters repeat the same shape arithmetic in every layer.
+    """What one planning has worked out: exporters repeat the same shape arithmetic in every layer.
 
     Small known tensors of equal value are one object, so that a key can hold tensors by their identity.
     """
@@ -49,11 +51,17 @@ cdef class Memo:
     def __init__(self):
         self.entries = {}
 
-    cpdef clear(self):
+    cdef clear(self):
         self.entries.clear()
         self.nbytes = 0
 
-    cpdef Tensor known(self, value):
+    cdef Tensor known(self, value, dtype):
+        """`value` may be an array of sizes. If one does not fit the type, there is no result."""
+        if value.dtype.hasobject and dtype.kind == "i":
+            key = (dtype, value.shape, identities(tuple(value.reshape(-1).tolist())))
+            tensor = self.entries.get(key) or known_sizes(dtype, value)
+            return self.keep(key, tensor if tensor is None or varies(tensor.value) else self.known(tensor.value, dtype))
+        value = asarray(value, dtype)
         if value.nbytes > MOST_MERGED_BYTES or value.dtype.metadata is not None:
             self.nbytes += value.nbytes
             return known(value)
@@ -76,8 +84,8 @@ cdef class Walk:
     cdef Memo memo
     cdef dict tensors
 
-    def __init__(self, Steps builder, Memo memo, dict tensors):
-        self.builder, self.memo, self.tensors = builder, memo, tensors
+    def __init__(self, Steps builder, dict tensors):
+        self.builder, self.memo, self.tensors = builder, Memo(), tensors
 
     cpdef list inputs(self, list sources):
         return [self.tensors[x] if type(x) is str else x for x in sources]
@@ -132,15 +140,15 @@ cdef class Walk:
                 return None
         op, signature = instruction.op, instruction.signature
         if not instruction.reads_data:
-            key = (signature, first.shape)
-            return self.memo.entries.get(key) or self.memo.keep(key, [self.memo.known(op.evaluate(first))])
+            key = (signature, identities(first.shape))
+            return self.memo.entries.get(key) or self.memo.keep(key, self.read_shape(op, first))
         if is_known(first):
             key = (signature, *inputs)
-            return self.memo.entries.get(key) or self.memo.keep(key, self.fold(op, inputs))
+            return self.memo.entries.get(key) or self.memo.keep(key, self.fold(instruction, inputs))
         if not instruction.views:
             return None
         first = self.builder.stored(first)
-        key = (signature, first.dtype, first.shape, first.strides, *inputs[1:])
+        key = (signature, first.dtype, identities(first.shape), identities(first.strides), *inputs[1:])
         views = self.memo.entries.get(key)
         if views is not None:
             return [make_tensor(x.dtype, x.shape, x.strides, first.buffer, first.offset + x.offset) for x in views]
@@ -150,17 +158,52 @@ cdef class Walk:
             self.memo.keep(key, views)
         return results
 
-    cdef list fold(self, op, list inputs):
+    cdef list read_shape(self, op, Tensor x):
+        tensor = self.memo.known(op.evaluate(x), op.infer(x)[0])
+        if tensor is None:
+            raise InputError(f"shape {show_shape(x.shape)} has too many elements")
+        return [tensor]
+
+    cdef list fold(self, Instruction instruction, list inputs):
         """Evaluate a node now, unless its result is large."""
         cdef Tensor x
-        cdef list types = listed(op.infer(*inputs))
+        op = instruction.op
+        cdef list results, types = listed(op.infer(*inputs))
         for _, shape in types:
             if product(shape) > MOST_FOLDED:
                 return None
         if op.cost(*inputs) > MOST_FOLDING_COST:
             return None
-        cdef list values = listed(op.evaluate(*[None if x is None else x.value for x in inputs]))
-        return [self.memo.known(asarray(values[i], types[i][0])) for i in range(min(len(values), len(types)))]
+        cdef tuple values = tuple([None if x is None else x.value for x in inputs])
+        cdef Symbol symbol = first_symbol(values)
+        if symbol is not None and instruction.takes_sizes and are_sizes(inputs, types):
+            results = listed(op.evaluate(*[None if x is None else as_sizes(x) for x in inputs]))
+            results = [self.memo.known(asarray(result), kind[0]) for result, kind in zip(results, types)]
+            if None not in results:
+                return results
+        if symbol is None:
+            results = listed(op.evaluate(*values))
+            return [self.memo.known(asarray(result, kind[0]), kind[0]) for result, kind in zip(results, types)]
+        arrays = symbol.tape.call(evaluate_as, (tuple([kind[0] for kind in types]), op, *values), True)
+        return [known(arrays[index], False, types[index][1]) for index in range(len((<Symbol>arrays).value))]
+
+
+def evaluate_as(tuple dtypes, op, *arrays):
+    return [asarray(result, dtype) for result, dtype in zip(listed(op.evaluate(*arrays)), dtypes)]
+
+
+cdef bint are_sizes(list inputs, list types) except -1:
+    """Whether all that varies in a node's inputs and results is elements of short lists of integers."""
+    cdef Tensor x
+    cdef list kinds = [(x.dtype, x.shape) for x in inputs if x is not None and type(x.value) is Proxy]
+    for dtype, shape in kinds + types:
+        if dtype.kind not in "ib" or varies(shape) or product(shape) > MOST_SIZES:
+            return False
+    return all([dtype.kind == "i" for dtype, _ in kinds])
+
+
+cdef object as_sizes(Tensor x):
+    return asarray(x.tolist(), object).reshape(x.shape) if type(x.value) is Proxy else x.value
 
 
 cdef inline list listed(results):

@@ -1,8 +1,7 @@
 # A plan's steps in the form that the stream runs, and where their operands lie.
 
-cdef struct Place:
-    Py_ssize_t slot, offset  # a constant's offset is its address
-    Py_ssize_t before, nbytes  # the bytes of its buffer before the first element, and from there on
+from weebill._kernels.place cimport Place
+
 
 cdef struct Step:
     PyObject* kernel  # NULL for a step that runs Python
@@ -10,12 +9,12 @@ cdef struct Step:
     Py_ssize_t count
 
 
-cdef Operand address_of(array) except *:
+cpdef Py_ssize_t address(array) except? -1:
     cdef Py_buffer view
     PyObject_GetBuffer(array, &view, PyBUF_STRIDES)
-    cdef Operand operand = Operand(<char*>view.buf, reach(&view, 1))
+    cdef Py_ssize_t start = <Py_ssize_t>view.buf
     PyBuffer_Release(&view)
-    return operand
+    return start
 
 
 cdef Py_ssize_t reach(const Py_buffer* view, int direction) noexcept nogil:
@@ -34,55 +33,52 @@ cdef class Program:
     """The steps of a plan, with each operand as an offset into the arena, a constant, or one of a run's arrays."""
 
     cdef Step* steps
-    cdef Place* places
     cdef Py_ssize_t count, most_operands, slots
     cdef double shared_cost
     cdef readonly double cost
-    cdef list constants
+    cdef object places, constants
     cdef readonly list actions, nodes
-    cdef readonly Py_ssize_t tensor_bytes, scratch_bytes, nbytes
+    cdef readonly Py_ssize_t tensor_bytes, scratch_bytes, nbytes, numpy_steps
 
-    def __init__(self, list steps, Py_ssize_t tensor_bytes):
-        cdef Py_ssize_t total = sum([len(step[1]) for step in steps])
-        cdef Step* entry
-        cdef Place* place
-        self.steps = <Step*>allocate(len(steps), sizeof(Step))
-        place = self.places = <Place*>allocate(total, sizeof(Place))
-        self.actions, self.nodes, self.constants = [], [], []
+    def __init__(self, list actions, list nodes, list counts, bytearray places, constants, Py_ssize_t tensor_bytes):
+        """`places` are those of all the steps, which have `counts` operands. `constants` is only kept alive."""
+        cdef const Place* place = <Place*><char*>places
+        cdef Py_ssize_t index, count
+        self.steps = <Step*>allocate(len(actions), sizeof(Step))
+        self.actions, self.nodes, self.places, self.constants = actions, nodes, places, constants
         self.tensor_bytes = tensor_bytes
-        for action, operands, node in steps:
-            entry = &self.steps[self.count]
+        for index in range(len(places) // sizeof(Place)):
+            self.slots = max(self.slots, place[index].slot + 1)
+        for action in actions:
+            count = counts[self.count]
+            self.steps[self.count] = Step(NULL, place, count)
             self.count += 1
-            self.actions.append(action)
-            self.nodes.append(node)
+            place += count
             if not isinstance(action, Kernel):
                 self.cost += action.cost
+                self.numpy_steps += 1
                 continue
+            self.steps[self.count - 1].kernel = <PyObject*>action
             self.cost += STEP_COST + (<Kernel>action).cost
-            entry[0] = Step(<PyObject*>action, place, len(operands))
-            self.most_operands = max(self.most_operands, entry.count)
+            self.most_operands = max(self.most_operands, count)
             self.scratch_bytes = max(self.scratch_bytes, scratch_pitch(<Kernel>action))
-            if is_shared(entry.kernel):
+            if is_shared(<PyObject*>action):
                 self.shared_cost += (<Kernel>action).cost
-            for tensor in operands:
-                place[0] = Place(CONSTANT, 0, 0, 0) if tensor is None else self.locate(tensor)
-                place += 1
-        self.nbytes = 512 + self.count * (sizeof(Step) + 18) + total * sizeof(Place) + 9 * len(self.constants)
+        self.nbytes = 640 + self.count * (sizeof(Step) + 18) + len(places) * 5 // 4
 
     def __dealloc__(self):
         wb_free(self.steps)
-        wb_free(self.places)
 
-    cdef Place locate(self, tensor) except *:
-        buffer = tensor.buffer
-        cdef Py_ssize_t offset = tensor.offset
-        cdef Py_ssize_t start = buffer.offset, nbytes = buffer.nbytes
-        cdef Place place = Place(buffer.slot, start + offset, offset, nbytes - offset)
-        self.slots = max(self.slots, place.slot + 1)
-        if place.slot == CONSTANT and buffer.array is not None:
-            self.constants.append(buffer.array)
-            place.offset = <Py_ssize_t>(address_of(buffer.array).data + offset)
-        return place
+    cdef call_python(self, Py_ssize_t index, arena, list arrays):
+        """Run a step that is no kernel. It is given the memory and the offset of each operand, or None for a constant."""
+        cdef const Step* step = &self.steps[index]
+        cdef const Place* place
+        cdef list operands = []
+        for operand in range(step.count):
+            place = &step.places[operand]
+            memory = None if place.slot == CONSTANT else arena if place.slot == ARENA else arrays[place.slot]
+            operands.append((memory, place.offset))
+        self.actions[index](operands)
 
 
 cdef inline bint is_shared(PyObject* kernel) noexcept nogil:

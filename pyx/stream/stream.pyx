@@ -168,7 +168,7 @@ cdef class Stream:
                 arena.madvise(mmap.MADV_HUGEPAGE)
             except OSError:
                 pass  # the kernel was built without huge pages
-        self.arena, self.memory, self.arena_bytes = arena, address_of(arena).data, nbytes
+        self.arena, self.memory, self.arena_bytes = arena, <char*>address(arena), nbytes
 
     def shed(self):
         """Give back the part of the arena that no running program uses."""
@@ -203,7 +203,7 @@ cdef class Stream:
                     if run.failure:
                         raise blame(program.nodes[run.next], program.actions[run.next].error(run.failure))
                 else:
-                    program.actions[run.next](self.arena, arrays)
+                    program.call_python(run.next, self.arena, arrays)
                     end_step(&run)
             if times is not None:
                 times += [run.finished[index] for index in range(program.count)]

@@ -1,9 +1,7 @@
-from collections.abc import Sequence
 from typing import Any, final
 
 from ..graph import Array, Node
 from ..steps.numpy_step import NumpyStep
-from ..steps.tensor import Tensor
 
 OPENMP: int
 GUARD_BYTES: int
@@ -21,6 +19,7 @@ class Isa:
 def thread_variables() -> tuple[str, str]: ...
 def openmp_cpus() -> set[int]: ...
 def current_isa() -> Isa: ...
+def address(array: Array) -> int: ...
 def overlap(a: Array, b: Array) -> bool: ...
 
 class Meter:
@@ -49,8 +48,15 @@ class Program:
     tensor_bytes: int
     scratch_bytes: int
     nbytes: int
+    numpy_steps: int
     def __init__(
-        self, steps: list[tuple[Kernel | NumpyStep, Sequence[Tensor | None], Node | None]], tensor_bytes: int
+        self,
+        actions: list[Kernel | NumpyStep],
+        nodes: list[Node | None],
+        counts: list[int],
+        places: bytearray,
+        constants: object,
+        tensor_bytes: int,
     ) -> None: ...
 
 @final

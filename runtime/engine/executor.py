@@ -1,31 +1,30 @@
 """Runs a schedule on one stream, segment by segment, with plans from the cache."""
 
-import sys
-from math import prod
 from time import monotonic as clock
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import limits
-from .._kernels.planning import Memo
 from .._kernels.stream import Program, Stream, overlap
 from ..cache import Cache
 from ..errors import InputError, ModelError, blame, printable, show_shape
 from ..graph import Array, Node
 from ..ops.control import Loop
 from ..steps.budget import Budget
-from ..steps.builder import Builder
 from ..steps.numpy_step import as_list
 from ..steps.weights import WeightStore
-from .planner import Plan, Planner
+from .plan import Plan
+from .plans import PlanSource, check_work
 from .schedule import Instruction, Schedule, SegmentStart
 
 Targets = dict[int, tuple[str, Array]]
 """The caller's arrays for some outputs, by position, each with its name."""
 
-# Nanoseconds in Python: to launch a segment, for each array that it takes or makes, and to plan one node.
-SEGMENT_COST, SLOT_COST, PLANNING_COST = 5e3, 1e3, 2e4
+# Nanoseconds in Python: to launch a segment, and for each array that it takes or makes.
+SEGMENT_COST, SLOT_COST = 5e3, 1e3
+PLANNING = "planning"
+"""In place of a kernel's name, where a profile gives the time that it took to make a plan."""
 
 
 class StepTime(NamedTuple):
@@ -42,17 +41,16 @@ class StepTime(NamedTuple):
 class Executor:
     """What one model, or one clone of it, has to itself. One call at a time may use it."""
 
-    def __init__(self, weights: WeightStore, threads: int, cache_bytes: int, memory_limit: int | None) -> None:
+    def __init__(self, weights: WeightStore, threads: int, cache_bytes: int | None, memory_limit: int | None) -> None:
         self.stream = Stream(threads)
         self.cache = Cache(cache_bytes)
         self.budget = Budget(memory_limit, weights, self.stream, self.cache)
+        self.plans = PlanSource(self.stream, self.cache, self.budget)
         self.profile: list[StepTime] | None = None
         """While this is a list, each step that runs is added to it."""
         self._unchecked_bytes = 1 << 20 if memory_limit is None else -1
-        self._state: dict[Any, Any] = {}
         self._cost = 0.0
         self._trips = 0
-        self._memo: Memo | None = None
 
     def run(self, schedule: Schedule, arrays: list[Array], out: Targets | None = None) -> list[Array]:
         """Return the outputs for dense, aligned inputs."""
@@ -60,12 +58,8 @@ class Executor:
         if plan.native:
             return self._finish_into(plan, arrays, out) if out else self._run_segment(plan, arrays)
         self._cost = self._trips = 0
-        try:
-            self._memo = Memo()
-            with self.budget:
-                return self._run_segments(schedule, plan, arrays, out)
-        finally:
-            self._memo = None
+        with self.budget:
+            return self._run_segments(schedule, plan, arrays, out)
 
     def plan(self, schedule: Schedule, start: SegmentStart, arrays: list[Array]) -> Plan:
         if True in start.by_value:
@@ -75,28 +69,27 @@ class Executor:
             key = (start, *[(a.dtype, a.shape, None) for a in arrays])
         plan: Plan | None = self.cache.plan(key)
         if plan is None:
-            builder = Builder(self.stream.isa, self.stream.threads, self.cache, self.budget, self._state)
-            with self.budget:
-                plan = Planner(schedule, builder, self._memo or Memo(), start, arrays).plan()
-            _check_work(plan.program.cost, plan.program)
-            _check_arrays(plan)
-            self.cache.store(key, plan, plan.nbytes, builder.descriptors)
-            stop = plan.next.position if plan.next else len(schedule.instructions)
-            self._cost += PLANNING_COST * (stop - start.position) + 3 * SLOT_COST * len(arrays)
+            began = clock()
+            plan, cost = self.plans.make(schedule, start, arrays, key)
+            stop = plan.handover.start.position if plan.handover else len(schedule.instructions)
+            self._cost += cost * (stop - start.position) + 3 * SLOT_COST * len(arrays)
+            if self.profile is not None:
+                self.profile.append(StepTime("plan", "Plan", PLANNING, clock() - began, 0.0, began))
         return plan
 
     def _run_segments(self, schedule: Schedule, plan: Plan, arrays: list[Array], out: Targets | None) -> list[Array]:
         while True:
             self._cost += plan.program.cost + SEGMENT_COST + SLOT_COST * (len(arrays) + len(plan.fresh))
-            _check_work(self._cost, plan.program)
-            if plan.next is None:
+            check_work(self._cost, plan.program)
+            if plan.handover is None:
                 return self._finish_into(plan, arrays, out) if out else self._run_segment(plan, arrays)
             slots = arrays + self._run_segment(plan, arrays) + plan.constants
-            arrays = [slots[slot] for slot in plan.carried]
-            if plan.dynamic is not None:
-                arrays += self._evaluate(plan.dynamic, [None if i is None else slots[i] for i in plan.arguments])
+            start, carried, dynamic, arguments = plan.handover
+            arrays = [slots[slot] for slot in carried]
+            if dynamic is not None:
+                arrays += self._evaluate(dynamic, [None if i is None else slots[i] for i in arguments])
             del slots
-            plan = self.plan(schedule, plan.next, arrays)
+            plan = self.plan(schedule, start, arrays)
 
     def _run_segment(self, plan: Plan, arrays: list[Array]) -> list[Array]:
         """Return the arrays that it makes."""
@@ -170,17 +163,3 @@ class Executor:
         if self.profile is not None and body is None:
             self._record(op.node, "numpy", 0.0, start, clock())
         return [np.asarray(result, order="C") for result in results[: len(instruction.outputs)]]
-
-
-def _check_arrays(plan: Plan) -> None:
-    """NumPy has limits of its own, even for an empty array."""
-    for shape, dtype in plan.fresh:
-        if len(shape) > limits.RANK or (0 in shape and prod(filter(None, shape)) * dtype.itemsize > sys.maxsize):
-            raise InputError(f"a result of shape {printable(show_shape(shape))} is impossible")
-
-
-def _check_work(cost: float, program: Program) -> None:
-    if not cost <= 1e9 * limits.RUN_SECONDS:
-        error = InputError(f"the run would take {cost / 1e9:,.0f} s or more, and the limit is {limits.RUN_SECONDS:,} s")
-        worst, index = max([(action.cost, index) for index, action in enumerate(program.actions)], default=(0, 0))
-        raise blame(program.nodes[index] or "the model", error) if 2 * worst > cost else error

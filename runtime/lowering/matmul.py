@@ -4,7 +4,7 @@ from .._kernels import matmul as kernels
 from ..graph import Shape
 from ..steps.builder import Builder
 from ..steps.deferred import Deferred
-from ..steps.tensor import FLOAT, Tensor, broadcast_shape, dense_strides
+from ..steps.tensor import FLOAT, Tensor, broadcast_shape, dense_strides, derive
 from .functions import AFFINE, NONE, Activation, fits_epilogue
 from .layouts import Panels, panel_width
 
@@ -94,7 +94,7 @@ def multiply(builder: Builder, a: Tensor, b: Tensor, transposed: bool = False) -
     view = b.shape if b.ndim > 1 else (*b.shape, 1)
     order = (*range(ndim - 2), ndim - 1, ndim - 2) if transposed else tuple(range(ndim))
     depth, columns = view[order[-2]], view[order[-1]]
-    width = panel_width(builder.isa.lanes, columns)
+    width = derive(panel_width, builder.isa.lanes, columns)
     if b.weights is not None:
         packed = builder.packed(b, Panels(width, depth, columns, view, order))
         b, b_strides = packed.view((*stack, 1, 1), _stack_strides(stack, packed.strides[0])), None

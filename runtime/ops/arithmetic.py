@@ -30,6 +30,8 @@ def divide(a: Array, b: Array) -> Any:
     if a.dtype.kind == "f":
         return a / b
     _check_divisor(b)
+    if object in (a.dtype, b.dtype):
+        return np.frompyfunc(lambda a, b: a // b if (a < 0) == (b < 0) else -(-a // b), 2, 1)(a, b)
     return (a - np.fmod(a, b)) // b
 
 
@@ -66,7 +68,7 @@ class Arithmetic(Operator):
     stable_since = 13
     since = 7
     arity: ClassVar[tuple[int, int | None]] = (2, 2)
-    takes_deferred = True
+    takes_deferred = takes_sizes = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -92,6 +94,7 @@ class Arithmetic(Operator):
 
 class PRelu(Arithmetic):
     names = ("PRelu",)
+    takes_sizes = False
     stable_since = 13
 
     def infer(self, *inputs: Tensor) -> Type:
@@ -114,6 +117,7 @@ class Variadic(Arithmetic):
 
 class Mean(Variadic):
     names = ("Mean",)
+    takes_sizes = False
     stable_since = 13
 
     def evaluate(self, *inputs: Array) -> Any:

@@ -69,6 +69,8 @@ class Operator:
     """False if the output depends on the input's shape alone. The planner then calls `evaluate` with the tensor."""
     views: bool = False
     """`plan` mostly returns views of its first input. The planner reuses them for another input that lies alike."""
+    takes_sizes: bool = False
+    """`evaluate` also takes short lists of integers as arrays of objects, so that the sizes among them can vary."""
     takes_deferred: bool = False
     """`plan` accepts deferred tensors, and calls `Builder.stored` on those that it cannot extend."""
 

@@ -17,6 +17,7 @@ class Cast(Operator):
     added_in = {"saturate": 19, "round_mode": 24}
     since = 6
     attributes = {"to": REQUIRED, **_FLOAT8}
+    takes_sizes = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -29,7 +30,7 @@ class Cast(Operator):
         return self.dtype, x.shape
 
     def evaluate(self, x: Array) -> Array:
-        return x.astype(self.dtype)
+        return x if x.dtype == object and self.dtype.kind == "i" else x.astype(self.dtype)
 
     def plan(self, builder: Builder, x: Tensor) -> "Tensor | list[Tensor]":
         return x if x.dtype == self.dtype else self.plan_numpy(builder, x)

@@ -16,19 +16,22 @@ from .base import Editor, axis_index
 
 def integers(value: "Array | Tensor", what: str) -> list[int]:
     """The elements of a list of integers, which is an array or a shape input."""
-    array = value.data if isinstance(value, Tensor) else value
-    if array.ndim > 1 or (array.dtype.kind not in "iu" and array.size):
-        raise InputError(f"{what} must be a list of integers, got {array.dtype} of shape {show_shape(array.shape)}")
-    items: list[int] = array.tolist() if array.ndim else [array.item()]
-    return items
+    if value.ndim > 1 or (value.dtype.kind not in "iuO" and value.size):
+        raise InputError(f"{what} must be a list of integers, got {value.dtype} of shape {show_shape(value.shape)}")
+    return elements(value)
 
 
 def number(value: "Array | Tensor", what: str) -> Any:
     """The only element of an array or of a shape input."""
-    array = value.data if isinstance(value, Tensor) else value
-    if array.size != 1:
-        raise InputError(f"{what} must be one number, got shape {show_shape(array.shape)}")
-    return array.item()
+    if value.size != 1:
+        raise InputError(f"{what} must be one number, got shape {show_shape(value.shape)}")
+    return elements(value)[0]
+
+
+def elements(value: "Array | Tensor") -> list[Any]:
+    """Those of an array or of a known tensor, in one flat list."""
+    items: list[Any] = value.tolist() if isinstance(value, Tensor) else value.reshape(-1).tolist()
+    return items
 
 
 def distinct_axes(axes: Iterable[int], ndim: int) -> list[int]:
@@ -43,7 +46,7 @@ def checked_shape(sizes: Iterable[int]) -> Shape:
     shape = tuple(sizes)
     if len(shape) > limits.RANK:
         raise UnsupportedError(f"the result has {len(shape):,} dimensions, and the limit is {limits.RANK}")
-    if shape and (min(shape) < 0 or (prod(shape) or prod(filter(None, shape))) > sys.maxsize):
+    if shape and (any(size < 0 for size in shape) or (prod(shape) or prod(filter(None, shape))) > sys.maxsize):
         if min(shape) >= 0 and prod(filter(None, shape)) < 1 << 63:
             raise MemoryLimitError(f"shape {show_shape(shape)} is more than a 32-bit system can address")
         raise InputError(f"shape {show_shape(shape)} is impossible")

@@ -16,7 +16,7 @@ class Concat(Operator):
     since = 4
     attributes = {"axis": REQUIRED}
     arity = (1, None)
-    takes_deferred = True
+    takes_deferred = takes_sizes = True
 
     def infer(self, *inputs: Tensor) -> Type:
         # Exporters write an empty list as shape [0], whatever it is joined to.

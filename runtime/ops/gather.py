@@ -18,13 +18,18 @@ def check_index_type(indices: Tensor) -> None:
         raise InputError(f"indices must be int32 or int64, got {indices.dtype}")
 
 
+def _position(index: int, size: int) -> int:
+    if not -size <= index < size:
+        raise InputError(f"index {index} is out of range for an axis of size {size}")
+    return index + size if index < 0 else index
+
+
 def checked_indices(indices: Array, size: int) -> Any:
     """Return indices into an axis of `size`, of the type that NumPy indexes with."""
     if indices.size:
         bounds = (indices.item(),) if indices.size == 1 else (int(indices.min()), int(indices.max()))
         for index in bounds:
-            if not -size <= index < size:
-                raise InputError(f"index {index} is out of range for an axis of size {size}")
+            _position(index, size)
     return indices.astype(np.intp, copy=False)
 
 
@@ -52,7 +57,7 @@ class Gather(Operator):
     stable_since = 13
     attributes = {"axis": 0}
     arity = (2, 2)
-    views = True
+    views = takes_sizes = True
 
     def infer(self, x: Tensor, indices: Tensor) -> Type:
         check_index_type(indices)
@@ -71,7 +76,7 @@ class Gather(Operator):
         shape, axis = self.infer(x, indices)[1], self.attrs["axis"] % x.ndim
         size = x.shape[axis]
         if indices.is_known and indices.size == 1:
-            index = checked_indices(indices.data, size).item() % size
+            index = _position(indices.tolist()[0], size)
             strides = x.strides[:axis] + (x.strides[axis],) * indices.ndim + x.strides[axis + 1 :]
             return x.view(shape, strides, index * x.strides[axis])
         # NumPy reads a strided table where it lies, and the kernel would need a copy of all of it.

@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import InputError, ModelError, show_shape
 from ..graph import Array, Node, Shape
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, Tensor, known
+from ..steps.tensor import FLOAT, Tensor, derive, known
 from .base import Operator, Type, axis_index
 from .checks import checked_shape, integers, number
 
@@ -37,6 +37,13 @@ class ConstantOfShape(Operator):
         return known(self.value).broadcast(self.infer(shape)[1])
 
 
+def _count(first: Any, last: Any, step: Any) -> int:
+    if step == 0 or not isfinite((last - first) / step):
+        raise InputError(f"there is no range from {first} to {last} in steps of {step}")
+    count: int = ceil((last - first) / step) if isinstance(first, float) else -((first - last) // step)
+    return max(count, 0)
+
+
 class Range(Operator):
     names = ("Range",)
     stable_since = 13
@@ -47,10 +54,10 @@ class Range(Operator):
 
     def _count(self, start: Any, limit: Any, delta: Any) -> int:
         first, last, step = number(start, "start"), number(limit, "limit"), number(delta, "delta")
-        if step == 0 or not isfinite((last - first) / step):
-            raise InputError(f"there is no range from {first} to {last} in steps of {step}")
-        count: int = -((first - last) // step) if start.dtype.kind != "f" else ceil((last - first) / step)
-        return max(count, 0)
+        if start.dtype.kind != "f" and step == 1 and first <= last:
+            size: int = last - first  # which can be seen to equal other sizes
+            return size
+        return derive(_count, first, last, step)
 
     def infer(self, start: Tensor, limit: Tensor, delta: Tensor) -> Type:
         if not start.dtype == limit.dtype == delta.dtype:

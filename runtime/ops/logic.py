@@ -47,6 +47,7 @@ class Relation(Test):
     names = tuple(name for name in _TESTS if name not in Test.names)  # type: ignore[assignment]
     stable_since = 13
     since = 7
+    takes_sizes = True
     arity = (2, 2)
 
 
@@ -68,7 +69,7 @@ class Where(Operator):
     names = ("Where",)
     stable_since = 13
     arity = (3, 3)
-    takes_deferred = True
+    takes_deferred = takes_sizes = True
     output_types = (1,)
 
     def infer(self, condition: Tensor, a: Tensor, b: Tensor) -> Type:

@@ -11,9 +11,9 @@ from ..graph import Array, Node, Shape
 from ..lowering.chain import DeferredChain, is_image
 from ..lowering.chain_policy import loading_chain
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, INT64, Tensor, channels_last, known
+from ..steps.tensor import FLOAT, INT64, Tensor, channels_last, derive, known
 from .base import Editor, Operator, Type
-from .checks import checked_shape, choice, distinct_axes, integers
+from .checks import checked_shape, choice, distinct_axes, elements, integers
 
 _TRANSFORMS = (
     "half_pixel",
@@ -107,10 +107,10 @@ class Resize(Operator):
         lengths = [shape[axis] for axis in axes]
         factors: list[Any] = [None] * len(axes)
         if given[0] is scales:
-            factors = _values(scales)
+            factors = elements(scales)
             if not all(0 < factor < 2**40 for factor in factors):
                 raise InputError(f"scales must be positive and finite, but are {factors}")
-            counts = [int(np.float32(factor * length)) for factor, length in zip(factors, lengths, strict=True)]
+            counts = [_scaled(length, factor) for factor, length in zip(factors, lengths, strict=True)]
         else:
             counts = integers(sizes, "sizes")
             if self.policy != "stretch" and 0 not in lengths:
@@ -121,9 +121,9 @@ class Resize(Operator):
             raise InputError(f"an empty input of shape {show_shape(shape)} cannot grow to {show_shape(counts)}")
         crops = [(0.0, 1.0)] * len(axes)
         if self.transform == "tf_crop_and_resize" and roi is not None and roi.size:
-            if roi.shape != (2 * len(axes),) or not all(map(isfinite, _values(roi))):
+            if roi.shape != (2 * len(axes),) or not all(map(isfinite, elements(roi))):
                 raise InputError(f"roi must have {2 * len(axes)} finite values")
-            crops = list(zip(_values(roi)[: len(axes)], _values(roi)[len(axes) :], strict=True))
+            crops = list(zip(elements(roi)[: len(axes)], elements(roi)[len(axes) :], strict=True))
         return [
             Axis(axis, length, count, factor, crop)
             for axis, length, count, factor, crop in zip(axes, lengths, counts, factors, crops, strict=True)
@@ -168,6 +168,10 @@ class Resize(Operator):
         outside &= self.transform == "tf_crop_and_resize"
         offsets = np.where(outside, self.attrs["extrapolation_value"], -0.0)
         return indices.clip(0, axis.length - 1).astype(INT64), np.where(outside, 0, weights), offsets[:, 0]
+
+    def _tables(self, axis: Axis) -> list[Array]:
+        indices, weights, offsets = self._taps(axis)
+        return [indices, weights.astype(FLOAT), offsets.astype(FLOAT)]
 
     def _filter(self, distance: Array) -> Any:
         if self.mode == "linear":
@@ -216,18 +220,24 @@ class Resize(Operator):
         # Shrinking comes first, and inner axes, which are the slower, grow while the tensor is small.
         for axis in sorted(axes, key=lambda a: (a.size > a.length, -order.index(a.axis))):
             y = builder.new(FLOAT, _resized(x.shape, [axis]), order)
-            indices, weights, offsets = self._taps(axis)
+            indices, weights, offsets = map(known, derive(self._tables, axis))
             inner = prod([x.shape[other] for other in order[order.index(axis.axis) + 1 :]])
             outer = x.size // (inner * axis.length)
             kernel = builder.descriptor(Resample, outer, axis.length, axis.size, inner, indices.shape[1])
-            builder.step(kernel, y, x, known(indices), known(weights.astype(FLOAT)), known(offsets.astype(FLOAT)))
+            builder.step(kernel, y, x, indices, weights, offsets)
             x = y
         return x
 
 
-def _values(x: "Array | Tensor") -> list[float]:
-    values: list[float] = (x.data if isinstance(x, Tensor) else x).tolist()
-    return values
+def _scaled(length: int, factor: float) -> int:
+    """ONNX multiplies in float32, which is exact for a whole factor and a result below 2**24."""
+    if factor % 1 == 0 and factor * length < 2**24:
+        return length * int(factor)
+    return derive(_truncated, factor * length)
+
+
+def _truncated(size: float) -> int:
+    return int(np.float32(size))
 
 
 def _resized(shape: Shape, axes: list[Axis]) -> Shape:

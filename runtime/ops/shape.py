@@ -52,7 +52,7 @@ def reshaped(builder: Builder, x: Tensor, shape: Shape) -> Tensor:
 class Reshaping(Operator):
     """An operator that keeps the elements and their order. A subclass gives the new `shape`."""
 
-    views = True
+    views = takes_sizes = True
 
     def shape(self, old: Shape, argument: Any = None, /) -> Shape:
         raise NotImplementedError
@@ -144,6 +144,7 @@ class Unsqueeze(Squeeze):
 
 class Identity(Operator):
     names = ("Identity",)
+    takes_sizes = True
     stable_since = 13
 
     def infer(self, x: Tensor) -> Type:
@@ -185,7 +186,7 @@ class Transpose(Operator):
     names = ("Transpose",)
     stable_since = 13
     attributes = {"perm": None}
-    views = True
+    views = takes_sizes = True
 
     def _order(self, ndim: int) -> Shape:
         order: Shape | None = self.attrs["perm"]
@@ -210,7 +211,7 @@ class Expand(Operator):
     stable_since = 13
     arity = (2, 2)
     shape_inputs = (1,)
-    views = True
+    views = takes_sizes = True
 
     def _shape(self, old: Shape, wanted: "Array | Tensor") -> Shape:
         sizes = integers(wanted, "the shape")
@@ -246,7 +247,7 @@ class ShapeOf(Operator):
         return INT64, (len(x.shape[self.attrs["start"] : self.attrs["end"]]),)
 
     def evaluate(self, x: "Array | Tensor") -> Array:
-        return np.array(x.shape[self.attrs["start"] : self.attrs["end"]], INT64)
+        return np.array(x.shape[self.attrs["start"] : self.attrs["end"]], object)
 
 
 class Size(Operator):
@@ -259,4 +260,4 @@ class Size(Operator):
         return INT64, ()
 
     def evaluate(self, x: "Array | Tensor") -> Array:
-        return np.array(prod(x.shape), INT64)
+        return np.array(prod(x.shape), object)

@@ -1,7 +1,7 @@
 """Operators whose results are parts of their input, and so views of it."""
 
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +16,30 @@ from .checks import attributes_to_inputs, distinct_axes, integers
 _ENDLESS = (2**31 - 1, 2**63 - 1)
 
 
+class Kept(NamedTuple):
+    """Like a range, of sizes that may vary."""
+
+    start: int
+    size: int
+    step: int
+
+
+def _within(index: int, size: int, low: int, high: int) -> int:
+    """An index that may count from the end, counted from the start and clamped."""
+    index = index + size if index < 0 else index
+    return low if index < low else high if index > high else index
+
+
+def _kept(start: int, stop: int, step: int) -> Kept:
+    return Kept(start, max(0, -((start - stop) // step)), step)
+
+
 class Slice(Operator):
     names = ("Slice",)
     stable_since = 13
     arity = (3, 5)
     shape_inputs = (1, 2, 3, 4)
-    views = True
+    views = takes_sizes = True
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
@@ -29,7 +47,7 @@ class Slice(Operator):
             attributes_to_inputs(node, editor, "starts", "ends", "axes")
         return [node]
 
-    def _ranges(self, shape: Shape, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> dict[int, range]:
+    def _ranges(self, shape: Shape, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> dict[int, Kept]:
         """The indices that are kept along each sliced axis."""
         starts, ends = integers(starts, "starts"), integers(ends, "ends")
         axes = distinct_axes(range(len(starts)) if axes is None else integers(axes, "axes"), len(shape))
@@ -40,9 +58,10 @@ class Slice(Operator):
         for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
             size = shape[axis]
             if step > 0:
-                ranges[axis] = range(size)[start:end:step]
+                ranges[axis] = _kept(_within(start, size, 0, size), _within(end, size, 0, size), step)
             elif step < 0:
-                ranges[axis] = range(size)[max(start, -size) : None if end in _ENDLESS else end : step]
+                stop = -1 if end in _ENDLESS else _within(end, size, -1, size - 1)
+                ranges[axis] = _kept(_within(start, size, 0, size - 1) if size else -1, stop, step)
             else:
                 raise InputError("a step is 0")
         return ranges
@@ -50,22 +69,23 @@ class Slice(Operator):
     def infer(self, x: Tensor, *bounds: Tensor | None) -> Type:
         shape = list(x.shape)
         for axis, kept in self._ranges(x.shape, *bounds).items():
-            shape[axis] = len(kept)
+            shape[axis] = kept.size
         return x.dtype, tuple(shape)
 
     def evaluate(self, x: Array, *bounds: "Array | None") -> Array:
         index: list[Any] = [slice(None)] * x.ndim
         for axis, kept in self._ranges(x.shape, *bounds).items():
-            index[axis] = slice(kept.start, kept.stop if kept.stop >= 0 else None, kept.step) if kept else slice(0)
+            stop = kept.start + kept.size * kept.step
+            index[axis] = slice(kept.start, stop if stop >= 0 else None, kept.step) if kept.size else slice(0)
         return np.asarray(x[tuple(index)])
 
     def plan(self, builder: Builder, x: Tensor, *bounds: Tensor | None) -> Tensor:
         shape, strides, skip = list(x.shape), list(x.strides), 0
         for axis, kept in self._ranges(x.shape, *bounds).items():
-            shape[axis] = len(kept)
-            if kept:
+            shape[axis] = kept.size
+            if kept.size:
                 skip += kept.start * strides[axis]
-            if len(kept) > 1:
+            if kept.step != 1 and kept.size > 1:
                 strides[axis] *= kept.step
         return x.view(tuple(shape), tuple(strides), skip)
 
@@ -78,7 +98,7 @@ class Split(Operator):
     attributes = {"axis": 0, "num_outputs": None}
     arity = (1, 2)
     shape_inputs = (1,)
-    views = True
+    views = takes_sizes = True
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:

@@ -6,14 +6,14 @@ from typing import Any, TypeVar
 
 from .._kernels.copy import Copy
 from .._kernels.planning import LARGE_TENSOR, Steps
-from .._kernels.stream import Isa
-from ..cache import Cache, Key
+from .._kernels.stream import Stream
+from ..cache import Descriptors
 from ..errors import show_shape
 from ..graph import Array, DType, Node, Shape
 from ..system.memory import require
 from .budget import Budget
-from .numpy_step import NumpyStep
-from .tensor import Tensor, known
+from .numpy_step import NumpyStep, view_of
+from .tensor import Tensor, derive, known, pinned, varies
 from .weights import Layout, pack
 
 K = TypeVar("K")
@@ -24,26 +24,23 @@ NUMPY_CALL_COST = 5e3
 class Builder(Steps):
     """Collects the steps of one plan. `new`, `step` and `stored` are in pyx/planning/steps.pxi."""
 
-    def __init__(self, isa: Isa, threads: int, cache: Cache, budget: Budget, state: dict[Any, Any]) -> None:
+    def __init__(
+        self, stream: Stream, budget: Budget, state: dict[Any, Any], fixed: Descriptors, varying: Descriptors
+    ) -> None:
         super().__init__()
-        self.isa = isa
-        self.threads = threads
+        self.isa = stream.isa
+        self.threads = stream.threads
         self.state = state
         """What stateful operators keep from run to run. Clones share operators, but not this."""
-        self.descriptors: dict[Key, Any] = {}
-        """Those that the steps use. They enter the cache with the finished plan."""
-        self._cache = cache
         self._budget = budget
+        self._fixed, self._varying = fixed, varying
 
     def descriptor(self, kind: Callable[..., K], *geometry: Any) -> K:
         """Return `kind(isa, *geometry)`, from the cache if it is there. The geometry is the key, so it is hashable."""
-        key = (kind, geometry)
-        descriptor: K | None = self.descriptors.get(key)
-        if descriptor is not None:
-            self._cache.descriptor_hits += 1
-        else:
-            descriptor = self.descriptors[key] = self._cache.descriptor(key) or kind(self.isa, *geometry)
-        return descriptor
+        if varies(geometry):
+            descriptor: K = derive(Descriptors.find, self._varying, kind, geometry)
+            return descriptor
+        return self._fixed.find(kind, geometry)
 
     def numpy(
         self,
@@ -54,7 +51,7 @@ class Builder(Steps):
     ) -> None:
         """Add a step that takes the GIL, calls `function` on the inputs, and copies its results to the outputs.
 
-        `cost` is as in `Operator.cost`.
+        `cost` is as in `Operator.cost`. The function outlives the planning, so it must not capture a size that varies.
         """
         inputs = [None if x is None else self.stored(x) for x in inputs]
         if any(y.size for y in outputs):
@@ -62,9 +59,10 @@ class Builder(Steps):
                 cost += x.size
                 # A broadcast takes no memory, so nothing else would bound the time that NumPy spends on it.
                 if x.size > LARGE_TENSOR and 0 in x.strides:
-                    self.check_size(x.dtype, x.shape)
+                    derive(self.check_size, x.dtype, x.shape)
             cost += NUMPY_CALL_COST + sum([y.size for y in outputs])
-            self.step(NumpyStep(function, inputs, outputs, self.node, cost), *outputs, *inputs)
+            views = tuple([view_of(x) for x in (*outputs, *inputs)])
+            self.step(derive(NumpyStep, function, views, len(outputs), self.node, cost), *outputs, *inputs)
 
     def dense(self, tensor: Tensor, order: Sequence[int] | None = None) -> Tensor:
         """Return the tensor without gaps, in C order or in `order`, copying it only if it is not."""
@@ -89,14 +87,14 @@ class Builder(Steps):
 
     def packed(self, tensor: Tensor, layout: Layout) -> Tensor:
         """Return weights in a kernel's layout: packed once if they are constant, else by a step of the plan."""
-        weights = tensor.weights
+        weights, layout = tensor.weights, pinned(layout)
         if weights is not None:
             if (array := weights.find(layout)) is None:
                 array = weights.pack(layout)
                 self._budget.forget(array.nbytes)
             return known(array, shared=True)
         if tensor.is_known:
-            return known(pack(tensor.data, layout))
+            return known(derive(pack, tensor.value, layout))
         result = self.new(*layout.packed_type(tensor.shape))
         self.numpy(lambda source: pack(source, layout), [tensor], [result])
         return result

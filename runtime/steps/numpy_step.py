@@ -1,19 +1,28 @@
 """A step that runs NumPy, for operators that have no kernel."""
 
 from collections.abc import Callable, Sequence
-from mmap import mmap
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..errors import ModelError, blame, show_shape
-from ..graph import Array, Node
-from .tensor import ARENA, CONSTANT, Tensor
+from ..graph import Array, DType, Node, Shape
+from .tensor import Tensor
+
+View: TypeAlias = "tuple[DType, Shape, Shape, Array | None, int] | None"
+"""An operand: its type, shape and strides in bytes; and for a constant, its buffer and its offset there."""
+
+
+def view_of(x: Tensor | None) -> View:
+    if x is None:
+        return None
+    return x.dtype, x.shape, tuple([stride * x.dtype.itemsize for stride in x.strides]), x.buffer.array, x.offset
 
 
 class NumpyStep:
-    """The stream calls this with the GIL, between kernels."""
+    """The stream calls this with the GIL, between kernels. Its operands are the `outputs`, and then the inputs."""
 
-    __slots__ = ("cost", "function", "inputs", "node", "outputs")
+    __slots__ = ("cost", "function", "node", "outputs", "views")
 
     name = "numpy"
     flops = 0.0
@@ -21,27 +30,26 @@ class NumpyStep:
     def __init__(
         self,
         function: Callable[..., "Array | list[Array]"],
-        inputs: Sequence[Tensor | None],
-        outputs: Sequence[Tensor],
+        views: Sequence[View],
+        outputs: int,
         node: Node | None,
         cost: float,
     ) -> None:
-        self.cost = cost
         self.function = function
-        self.inputs = inputs
+        self.views = views
         self.outputs = outputs
         self.node = node
+        self.cost = cost
 
-    def __call__(self, arena: mmap, arrays: Sequence[Array]) -> None:
+    def __call__(self, places: list[tuple[Any, int]]) -> None:
         try:
+            arrays = list(map(_array, self.views, places))
             with np.errstate(all="ignore"):
-                results = self.function(*[None if x is None else _view(x, arena, arrays) for x in self.inputs])
-                for tensor, result in zip(self.outputs, as_list(results), strict=False):
-                    if np.shape(result) != tensor.shape:
-                        raise ModelError(
-                            f"it gave shape {show_shape(np.shape(result))}, not {show_shape(tensor.shape)}"
-                        )
-                    _view(tensor, arena, arrays)[...] = result
+                results = self.function(*arrays[self.outputs :])
+                for array, result in zip(arrays[: self.outputs], as_list(results), strict=False):
+                    if np.shape(result) != array.shape:
+                        raise ModelError(f"it gave shape {show_shape(np.shape(result))}, not {show_shape(array.shape)}")
+                    array[...] = result
         except Exception as error:
             raise blame(self.node, error) from error
 
@@ -51,12 +59,11 @@ def as_list(results: "Array | list[Array]") -> list[Array]:
     return results if isinstance(results, list) else [results]
 
 
-def _view(tensor: Tensor, arena: mmap, arrays: Sequence[Array]) -> Array:
-    if tensor.is_known:
-        return tensor.data
-    if 0 in tensor.shape:
-        return np.empty(tensor.shape, tensor.dtype)
-    buffer = tensor.buffer
-    memory = arena if buffer.slot == ARENA else buffer.array if buffer.slot == CONSTANT else arrays[buffer.slot]
-    strides = [stride * tensor.dtype.itemsize for stride in tensor.strides]
-    return np.ndarray(tensor.shape, tensor.dtype, memory, buffer.offset + tensor.offset, strides)
+def _array(view: View, place: tuple[Any, int]) -> Any:
+    if view is None:
+        return None
+    dtype, shape, strides, constant, offset = view
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    memory, offset = place if constant is None else (constant, offset)
+    return np.ndarray(shape, dtype, memory, offset, strides)

@@ -6,7 +6,11 @@ from .._kernels.planning import Buffer as Buffer
 from .._kernels.planning import Tensor as Tensor
 from .._kernels.planning import broadcast_shape as broadcast_shape
 from .._kernels.planning import dense_strides as dense_strides
+from .._kernels.planning import derive as derive
 from .._kernels.planning import known as known
+from .._kernels.planning import known_sizes as known_sizes
+from .._kernels.planning import pinned as pinned
+from .._kernels.planning import varies as varies
 from .._kernels.stream import ARENA as ARENA
 from .._kernels.stream import CONSTANT as CONSTANT
 from ..graph import Shape

@@ -452,6 +452,20 @@ def resized(feed: dict[str, Array], seed: int) -> dict[str, Array]:
     return {name: np.resize(x, shapes[name]) if prod(map(int, shapes[name])) < 1e6 else x for name, x in feed.items()}
 
 
+def size_series(feed: dict[str, Array], seed: int, count: int) -> list[dict[str, Array]]:
+    """Feeds in which one or two sizes keep changing, wherever they occur: to 0, 1, each other, and by small steps."""
+    rng = np.random.default_rng(seed)
+    sizes = sorted({size for x in feed.values() for size in x.shape[:1] + x.shape[2:]})
+    changing, feeds = rng.permutation(sizes)[: rng.integers(1, 3)].tolist(), [feed]
+    for _ in range(count):
+        step = rng.choice([1, 2, 4])
+        new = {n: rng.choice([0, 1, *changing]) if rng.random() < 0.2 else n + step * rng.integers(6) for n in changing}
+        shapes = {name: [n if a == 1 else new.get(n, n) for a, n in enumerate(x.shape)] for name, x in feed.items()}
+        if all(prod(map(int, shape)) < 4 * LARGEST for shape in shapes.values()):
+            feeds.append({name: np.resize(x, shapes[name]) for name, x in feed.items()})
+    return feeds
+
+
 def random_model(seed: int) -> tuple[ModelFile, dict[str, Array], dict[str, float]]:
     """A model, its feed, and for each output that was rounded to codes the size of one."""
     g = Grower(seed)

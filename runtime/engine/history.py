@@ -1,0 +1,110 @@
+"""Learns which sizes and values vary from one run of a segment to the next, and finds the family for a new shape.
+
+The first plan of a segment has plain sizes, so a model that keeps one shape pays nothing for all this. From the second
+on, whatever has been seen to vary is a symbol. Sizes 0 and 1 never are, since almost every choice depends on them.
+Equal sizes on the same axis of several inputs share a symbol: a decoder's sixty caches have one length.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import limits
+from .._kernels.planning import Tape
+from ..cache import Key
+from ..graph import Array
+from ..steps.tensor import Buffer, Tensor, dense_strides, known, known_sizes
+
+MOST_FAMILIES = 64
+FREE_RECORDINGS = 24
+"""Recording is slower than plain planning. Where so many more have been made than replayed, most are left out."""
+
+
+class Pattern(NamedTuple):
+    """What a segment is handed."""
+
+    facts: list[Any]
+    """All the sizes, with symbol n as ~n; then the bytes of each array that counts by value, or None for a symbol."""
+    inputs: list[Any]
+    """The symbols' values."""
+
+
+class History:
+    """Of one segment, for one set of types and ranks."""
+
+    def __init__(self, by_value: tuple[bool, ...], arrays: list[Array]) -> None:
+        self._axes = [(array.ndim, axis) for array in arrays for axis in range(array.ndim)]
+        self._first = {slot: arrays[slot].copy() for slot, keyed in enumerate(by_value) if keyed}
+        self._first_facts = self._facts(arrays)
+        self._sizes: list[int] = []
+        """The positions of the facts that vary."""
+        self._values: dict[int, Any] = {}
+        """The slots whose value varies, each with a mask of the elements that do."""
+        self._credit = FREE_RECORDINGS
+        self.families: list[tuple[list[Any], Key]] = []
+        """The facts of each, and its key in the cache. The one that served last comes first."""
+
+    def _facts(self, arrays: list[Array]) -> list[Any]:
+        return [size for array in arrays for size in array.shape] + [arrays[slot].tobytes() for slot in self._first]
+
+    def pattern(self, arrays: list[Array]) -> Pattern:
+        facts = self._facts(arrays)
+        symbols: dict[tuple[Any, int], int] = {}
+        for index in self._sizes:
+            if facts[index] > 1:
+                facts[index] = ~symbols.setdefault((self._axes[index], facts[index]), len(symbols))
+        inputs: list[Any] = [size for _, size in symbols]
+        for index, slot in enumerate(self._first if self._values else (), len(self._axes)):
+            if slot in self._values:
+                facts[index] = None
+                inputs.append(arrays[slot].copy())
+        return Pattern(facts, inputs)
+
+    def served(self, position: int) -> None:
+        self.families.insert(0, self.families.pop(position))
+        self._credit = min(self._credit + 1, FREE_RECORDINGS)
+
+    def add(self, facts: list[Any], key: Key) -> None:
+        self.families = [(facts, key), *self.families[: MOST_FAMILIES - 1]]
+
+    def learn(self, arrays: list[Array]) -> bool:
+        """Note what varies in arrays that no family fits, and return whether to record their planning."""
+        pairs = zip(self._facts(arrays)[: len(self._axes)], self._first_facts, strict=False)
+        self._sizes = sorted({*self._sizes, *[index for index, (size, first) in enumerate(pairs) if size != first]})
+        for slot, first in self._first.items():
+            if (arrays[slot].shape, arrays[slot].tobytes()) != (first.shape, first.tobytes()):
+                changed = arrays[slot] != first if arrays[slot].shape == first.shape else True
+                self._values[slot] = self._values.get(slot, False) | changed
+        if not (self._sizes or self._values):
+            return False
+        self._credit = self._credit - 1 if self._credit > -8 else 0
+        return self._credit >= 0
+
+    def tensors(self, arrays: list[Array], pattern: Pattern, tape: Tape) -> list[Tensor]:
+        """The arrays as a planning sees them, with the pattern's symbols as the next inputs of the tape."""
+        symbols = [tape.input(value) for value in pattern.inputs]
+        sizes = (symbols[~fact] if fact < 0 else fact for fact in pattern.facts)
+        values = iter(symbols[len(symbols) - len(self._values) :])
+        tensors = []
+        for slot, array in enumerate(arrays):
+            shape = tuple([next(sizes) for _ in array.shape])
+            if symbols and slot in self._values:
+                tensors.append(_known(array, known(next(values), shape=shape), self._values[slot]))
+            elif slot in self._first:
+                tensors.append(known(array.copy()))
+            else:
+                tensors.append(Tensor(array.dtype, shape, dense_strides(shape)))
+                tensors[-1].buffer = Buffer(tensors[-1].size * array.itemsize, slot)
+        return tensors
+
+    def plain(self, arrays: list[Array]) -> Pattern:
+        return Pattern(self._facts(arrays), [])
+
+
+def _known(array: Array, whole: Tensor, varying: Any) -> Tensor:
+    """In a shape that comes from an earlier segment, the sizes that have never changed are plain numbers."""
+    if array.dtype.kind != "i" or array.size > limits.RANK or np.all(varying):
+        return whole
+    pairs = zip(whole.tolist(), varying.flat, strict=True)
+    sizes = np.array([size if changes else int(size) for size, changes in pairs], object)
+    return known_sizes(array.dtype, sizes.reshape(array.shape))

@@ -1,0 +1,61 @@
+"""A plan is one segment of a run at one set of shapes. A family makes the plans that share all their choices."""
+
+from typing import Any, NamedTuple
+
+from .._kernels.planning import Tape, Template
+from .._kernels.stream import Program
+from ..cache import ARRAY_BYTES
+from ..graph import Array, DType, Shape
+from .schedule import Instruction, SegmentStart
+
+NUMPY_STEP_BYTES = 1000
+
+
+class Handover(NamedTuple):
+    """How a segment that is not the last leads to the next. Numbers are slots of its plan."""
+
+    start: SegmentStart
+    carried: list[int]
+    """What the next is handed, before the results of `dynamic`."""
+    dynamic: Instruction | None
+    arguments: list[int | None]
+
+
+class Arrays(NamedTuple):
+    """What a plan adds to the arrays that it is handed. Its slots are those, then `fresh` ones, then `constants`."""
+
+    fresh: list[tuple[Shape, DType]]
+    """The arrays that a run allocates. In the last segment, they are the outputs."""
+    constants: list[Array]
+    fresh_bytes: int
+    held_bytes: int
+    """Of all the constants that the model does not hold."""
+
+
+class Plan:
+    __slots__ = ("arena_bytes", "constants", "fresh", "fresh_bytes", "handover", "native", "nbytes", "program")
+
+    def __init__(self, program: Program, arrays: Arrays, handover: Handover | None, threads: int) -> None:
+        self.program = program
+        self.handover = handover
+        self.fresh, self.constants, self.fresh_bytes, held_bytes = arrays
+        self.arena_bytes = program.tensor_bytes + program.scratch_bytes * threads
+        self.native = handover is None and not program.numpy_steps
+        """It is the last segment, and all its steps are kernels."""
+        self.nbytes = program.nbytes + held_bytes + NUMPY_STEP_BYTES * program.numpy_steps
+        self.nbytes += ARRAY_BYTES * (4 + len(self.fresh) + (len(handover.carried) if handover else 0))
+
+
+class Family(NamedTuple):
+    """A planning as it was recorded. Replaying its tape on other sizes gives their plan, if its guards hold."""
+
+    tape: Tape
+    template: Template
+    arrays: int
+    """The slot of the tape that holds the plan's `Arrays`."""
+    handover: Handover | None
+    threads: int
+
+    def plan(self, values: list[Any]) -> Plan:
+        """For these values of the tape's slots."""
+        return Plan(self.template.program(values), values[self.arrays], self.handover, self.threads)

@@ -1,0 +1,110 @@
+"""Finds the plan for a segment and its arrays: in the cache, by replaying a family, or by planning."""
+
+import sys
+from contextlib import suppress
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from .. import limits
+from .._kernels.planning import Tape
+from .._kernels.stream import Program, Stream
+from ..cache import Cache, Descriptors, Entry, Key
+from ..errors import InputError, WeebillError, blame, printable, show_shape
+from ..graph import Array
+from ..steps.budget import Budget
+from ..steps.builder import Builder
+from .history import History, Pattern
+from .plan import Family, Plan
+from .planner import Planner
+from .schedule import Schedule, SegmentStart
+
+MOST_HISTORIES = 4096
+PLANNING_COST, REPLAY_COST = 2e4, 1e2
+"""Nanoseconds for a node."""
+
+
+class PlanSource:
+    """It belongs to one stream."""
+
+    def __init__(self, stream: Stream, cache: Cache, budget: Budget) -> None:
+        self._stream, self._cache, self._budget = stream, cache, budget
+        self._histories: dict[Key, History] = {}
+        self._state: dict[Any, Any] = {}
+
+    def clear(self) -> None:
+        self._cache.clear()
+        self._histories.clear()
+
+    def make(self, schedule: Schedule, start: SegmentStart, arrays: list[Array], key: Key) -> tuple[Plan, float]:
+        """Make the plan that the cache lacks under `key`, and keep it. Return it with the cost of that for a node."""
+        kinds = (start, *[(array.dtype, array.ndim) for array in arrays])
+        if len(self._histories) > MOST_HISTORIES:
+            self._histories.clear()
+        history = self._histories.get(kinds) or self._histories.setdefault(kinds, History(start.by_value, arrays))
+        cost = REPLAY_COST
+        with self._budget:
+            entry = self._replay(history, arrays, key)
+            if entry is None and self._cache.limit != 0 and history.learn(arrays):
+                # Whatever fails here, the plain planning below fails in its own words, or else it will do.
+                with suppress(WeebillError):
+                    entry, cost = (
+                        self._plan(schedule, start, history, arrays, history.pattern(arrays), key),
+                        PLANNING_COST,
+                    )
+            if entry is None:
+                entry, cost = self._plan(schedule, start, history, arrays, history.plain(arrays), key), PLANNING_COST
+        plan: Plan = entry.value
+        check_work(plan.program.cost, plan.program)
+        _check_arrays(plan)
+        self._cache.store(start, entry)
+        return plan, cost
+
+    def _replay(self, history: History, arrays: list[Array], key: Key) -> Entry | None:
+        facts, inputs = history.pattern(arrays)
+        for position, (own, family_key) in enumerate(history.families):
+            if own == facts and (entry := self._cache.entry(family_key)):
+                family: Family = entry.value
+                descriptors = Descriptors(self._cache, self._stream.isa)
+                # Planning meets the same error, and can name the node.
+                with (
+                    suppress(WeebillError, ArithmeticError, LookupError, MemoryError, ValueError),
+                    np.errstate(all="ignore"),
+                ):
+                    if (values := family.tape.replay([descriptors, *inputs])) is not None:
+                        plan = family.plan(values)
+                        history.served(position)
+                        return Entry(key, plan, plan.nbytes, [entry, *descriptors.entries.values()])
+        return None
+
+    def _plan(
+        self, schedule: Schedule, start: SegmentStart, history: History, arrays: list[Array], pattern: Pattern, key: Key
+    ) -> Entry:
+        tape, (fixed, varying) = Tape(), [Descriptors(self._cache, self._stream.isa) for _ in range(2)]
+        builder = Builder(
+            self._stream, self._budget, self._state, fixed, tape.input(varying) if pattern.inputs else varying
+        )
+        family, plan = Planner(schedule, builder, start, history.tensors(arrays, pattern, tape)).plan(tape)
+        if pattern.inputs:
+            nbytes = tape.nbytes + family.template.nbytes + plan.nbytes - plan.program.nbytes
+            recorded = Entry((object(),), family, nbytes, fixed.entries.values())
+            entry = Entry(key, plan, plan.nbytes, [recorded, *varying.entries.values()])
+            if self._cache.fits(entry):
+                history.add(pattern.facts, recorded.key)
+                return entry
+        return Entry(key, plan, plan.nbytes, (fixed.entries | varying.entries).values())
+
+
+def _check_arrays(plan: Plan) -> None:
+    """NumPy has limits of its own, even for an empty array."""
+    for shape, dtype in plan.fresh:
+        if len(shape) > limits.RANK or (0 in shape and prod(filter(None, shape)) * dtype.itemsize > sys.maxsize):
+            raise InputError(f"a result of shape {printable(show_shape(shape))} is impossible")
+
+
+def check_work(cost: float, program: Program) -> None:
+    if not cost <= 1e9 * limits.RUN_SECONDS:
+        error = InputError(f"the run would take {cost / 1e9:,.0f} s or more, and the limit is {limits.RUN_SECONDS:,} s")
+        worst, index = max([(action.cost, index) for index, action in enumerate(program.actions)], default=(0, 0))
+        raise blame(program.nodes[index] or "the model", error) if 2 * worst > cost else error
