@@ -1,7 +1,6 @@
 """Finds the plan for a segment and its arrays: in the cache, by replaying a family, or by planning."""
 
 import sys
-from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -11,7 +10,7 @@ from .. import limits
 from .._kernels.planning import Tape
 from .._kernels.stream import Program, Stream
 from ..cache import Cache, Descriptors, Entry, Key
-from ..errors import InputError, WeebillError, blame, printable, show_shape
+from ..errors import InputError, WeebillError, blame, ignoring, printable, show_shape
 from ..graph import Array
 from ..steps.budget import Budget
 from ..steps.builder import Builder
@@ -48,7 +47,7 @@ class PlanSource:
             entry = self._replay(history, arrays, key)
             if entry is None and self._cache.limit != 0 and history.learn(arrays):
                 # Whatever fails here, the plain planning below fails in its own words, or else it will do.
-                with suppress(WeebillError):
+                with ignoring(WeebillError):
                     entry, cost = (
                         self._plan(schedule, start, history, arrays, history.pattern(arrays), key),
                         PLANNING_COST,
@@ -69,7 +68,7 @@ class PlanSource:
                 descriptors = Descriptors(self._cache, self._stream.isa)
                 # Planning meets the same error, and can name the node.
                 with (
-                    suppress(WeebillError, ArithmeticError, LookupError, MemoryError, ValueError),
+                    ignoring(WeebillError, ArithmeticError, LookupError, MemoryError, ValueError),
                     np.errstate(all="ignore"),
                 ):
                     if (values := family.tape.replay([descriptors, *inputs])) is not None:

@@ -256,16 +256,19 @@ def test_equal_names_do_not_promise_equal_sizes(rng):
     assert_same(doubler(shape=(-1, 3, "?", "?")).run({"x": x}), {"y": 2 * x})
 
 
-@pytest.mark.parametrize("cache_bytes", [0, 1, 60_000])
-def test_a_tiny_cache(rng, cache_bytes):
+@pytest.mark.parametrize("plans", [0, 0.1, 2])
+def test_a_tiny_cache(rng, plans):
     feeds = [image(rng, *(32 * rng.integers(1, 4, 2))) for _ in range(12)]
-    roomy, model = weebill.load(DETECTOR), weebill.load(DETECTOR, cache_bytes=cache_bytes)
-    wanted = [roomy.run(feed) for feed in feeds]
+    roomy = weebill.load(DETECTOR)
+    wanted = [roomy.run(feeds[0])]
+    cache_bytes = int(plans * roomy.stats().cache_bytes)
+    model = weebill.load(DETECTOR, cache_bytes=cache_bytes)
+    wanted += [roomy.run(feed) for feed in feeds[1:]]
     for index in rng.integers(len(feeds), size=60):
         assert_same(model.run(feeds[index]), wanted[index])
         assert model.stats().cache_bytes <= cache_bytes
     assert model.stats().plan_misses > roomy.stats().plan_misses
-    assert (model.stats().plan_hits > 0) == (cache_bytes > 1)
+    assert (model.stats().plan_hits > 0) == (plans > 1)
 
 
 def test_the_least_recently_used_plan_leaves():
