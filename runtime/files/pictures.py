@@ -37,7 +37,7 @@ def require_pillow() -> None:
 def open_picture(file: BinaryIO, channels: int = 3) -> "Image":
     """Decode a picture as a viewer shows it: upright, and on white unless there are four channels.
 
-    A grey picture deeper than 8 bits comes in the mode F, from 0 to 255, whatever `channels` is.
+    A grey picture deeper than 8 bits comes in the mode F, from 0 to 255, unless it needs a channel for transparency.
     """
     require_pillow()
     from PIL import Image, ImageOps, UnidentifiedImageError
@@ -48,7 +48,10 @@ def open_picture(file: BinaryIO, channels: int = 3) -> "Image":
             picture: Image.Image = Image.open(file)
             picture = ImageOps.exif_transpose(picture) or picture
             if picture.mode[0] in "IF":
-                return Image.fromarray(_deep_grey(np.asarray(picture)))
+                grey, clear = _deep_grey(np.asarray(picture)), np.asarray(picture) == picture.info.get("transparency")
+                if channels != 4 or not clear.any():
+                    return Image.fromarray(np.where(clear, np.float32(255), grey))
+                picture = Image.fromarray(np.rint(np.dstack([grey, 255 * ~clear])).astype(np.uint8))
             if channels != 4 and (picture.mode.endswith(("A", "a")) or "transparency" in picture.info):
                 picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
             return picture.convert(_MODES[channels])

@@ -9,6 +9,9 @@ from ..errors import MemoryLimitError, ignoring
 SPARE_BYTES = 16 << 20
 """Left to the interpreter, and to what is allocated between two looks at the system."""
 
+_RECLAIMABLE = ("total_active_file", "total_inactive_file"), ("active_file", "inactive_file", "slab_reclaimable")
+"""What counts as used, but gives way, in cgroups of version 1 and 2."""
+
 _credit = SPARE_BYTES
 """What may be allocated before the next look."""
 
@@ -35,13 +38,14 @@ def available_bytes(root: str = "") -> int:
     else:
         least = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     for folder, unified in cgroups("memory", root):
-        names = ("max", "current", "") if unified else ("limit_in_bytes", "usage_in_bytes", "total_")
-        limit = number(read(f"{folder}/memory.{names[0]}"))
-        if 0 < limit < 1 << 60:
-            # Cached files count as used, but give way.
-            kinds = _table(f"{folder}/memory.stat")
-            cached = kinds.get(f"{names[2]}active_file", 0) + kinds.get(f"{names[2]}inactive_file", 0)
-            least = min(least, limit - number(read(f"{folder}/memory.{names[1]}")) + cached)
+        limit = number(read(f"{folder}/memory.{'max' if unified else 'limit_in_bytes'}"))
+        if unified and not limit:
+            continue
+        kinds = _table(f"{folder}/memory.stat")
+        # Version 1 also gives the least limit above, which a container cannot see otherwise.
+        limit = min(limit or sys.maxsize, kinds.get("hierarchical_memory_limit") or sys.maxsize)
+        used = number(read(f"{folder}/memory.{'current' if unified else 'usage_in_bytes'}"))
+        least = min(least, limit - used + sum([kinds.get(kind, 0) for kind in _RECLAIMABLE[unified]]))
     return min(least, sys.maxsize // 2, 1 << 46)
 
 

@@ -163,6 +163,15 @@ def test_what_the_system_lacks_is_refused_without_a_limit(monkeypatch):
         ({"a/b/memory.max": 100 << 20, "a/b/memory.current": 70 << 20, "a/b/memory.stat": "inactive_file 1048576"}, 31),
         ({"a/memory.max": 50 << 20, "a/memory.current": 40 << 20, "a/b/memory.max": 100 << 20}, 10),
         ({"memory/memory.limit_in_bytes": 64 << 20, "memory/memory.usage_in_bytes": 4 << 20}, 60),
+        (
+            {
+                "memory/memory.limit_in_bytes": 2**63 - 4096,
+                "memory/memory.usage_in_bytes": 100 << 20,
+                "memory/memory.stat": f"hierarchical_memory_limit {256 << 20}\ntotal_active_file {1 << 20}",
+            },
+            157,
+        ),
+        ({"memory.max": 256 << 20, "memory.current": 249 << 20, "memory.stat": f"slab_reclaimable {200 << 20}"}, 207),
     ],
 )
 def test_available_memory_follows_cgroups(tmp_path, files, megabytes):

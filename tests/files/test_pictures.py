@@ -60,6 +60,15 @@ def test_16_bits_keep_their_precision(kind, order):
     assert abs(read(deep, kind=kind, size=(14, 10)).mean() - deep.mean() / 65535) < 0.02
 
 
+def test_16_bits_with_a_transparent_level():
+    deep = np.array([[0, 1000, 1001], [1000, 30000, 65535]], np.uint16)
+    clear = {"transparency": 1000}
+    assert_shows(read(deep, saving=clear), np.where(deep == 1000, 255, deep / 257))
+    with_alpha = read(deep, (1, 4, None, None), saving=clear)[0]
+    np.testing.assert_array_equal(with_alpha[3], deep != 1000)
+    np.testing.assert_allclose(with_alpha[0], deep / 65535, atol=1 / 510)
+
+
 def test_float_pixels_are_from_0_to_1():
     assert_shows(read(GREY.astype(np.float32) / 255, kind="TIFF"), GREY)
     with pytest.raises(InputError, match="from 0 to 1"):
