@@ -72,6 +72,11 @@ class Graph:
     graph, C-contiguous, aligned and never written to; and every operator is in its current form.
     """
 
+    overridable: tuple[ValueInfo, ...] = ()
+    """The constants that are inputs too. They count as constants, until a feed holds one: see passes/overrides.py."""
+    original: "Graph | None" = None
+    """What an optimised graph with such constants was made from."""
+
     def __init__(
         self,
         nodes: list[Node],
@@ -88,6 +93,15 @@ class Graph:
         self.metadata = {} if metadata is None else metadata
         self.dropped = dropped
         """The file's inputs that the chosen outputs do not need. A feed may still hold them."""
+
+    def copy(self) -> "Graph":
+        """A copy for passes to change. It shares the arrays."""
+        twin = Graph([], [*self.inputs], [*self.outputs], dict(self.constants), self.metadata, self.dropped)
+        twin.overridable = self.overridable
+        for node in self.nodes:
+            attrs = {name: value.copy() if type(value) is Graph else value for name, value in node.attrs.items()}
+            twin.nodes.append(Node(node.op, [*node.inputs], [*node.outputs], attrs, node.name))
+        return twin
 
     def walk(self) -> Iterator["Graph"]:
         """Yield this graph, then every graph nested in it."""

@@ -17,6 +17,7 @@ from .graph import Array, Graph, Shape, ValueInfo
 from .onnx.reader import read_model
 from .passes import optimize
 from .passes.canonical import normalize
+from .passes.overrides import KEPT, optimize_for_feeds, optimize_with_defaults
 from .pickles import Stamp
 from .steps.budget import Budget
 from .steps.weights import WeightStore
@@ -55,6 +56,11 @@ class Model:
         self._settings = settings or Settings()
         weights = WeightStore(graph.constants)
         self._schedule = Schedule(graph, weights)
+        self._original = graph.original
+        self._overridable = {info.name: info for info in graph.original.overridable} if graph.original else {}
+        for name in graph.constants if graph.original else ():
+            if name.endswith(KEPT):
+                weights.tensor(name, False)
         weights.seal(self._settings.memory_limit)
         self._loading_bytes = 0
         self._open_stream(thread_count(self._settings.threads))
@@ -66,6 +72,7 @@ class Model:
         self._feeder = Feeder(self.inputs, self._dropped)
         self._lock = RLock()
         self._running = False
+        self._overridden: tuple[Model, dict[str, Array]] | None = None
         _models.add(self)
 
     def run(self, feed: Mapping[str, Any], *, out: Mapping[str, Array] | None = None) -> dict[str, Array]:
@@ -73,6 +80,8 @@ class Model:
         with self._lock:
             if self._running:
                 raise InputError("the model was called from inside its own run: use a clone() there")
+            if self._overridable and (results_by_name := self._run_overridden(feed, out)) is not None:
+                return results_by_name
             executor = self._executor
             try:
                 self._running = True
@@ -87,6 +96,27 @@ class Model:
             finally:
                 self._running = False
         return dict(zip(self._names, results))  # noqa: B905 (strict costs a twentieth of a small call)
+
+    def _run_overridden(self, feed: Mapping[str, Any], out: Mapping[str, Array] | None) -> dict[str, Array] | None:
+        """Run a feed that overrides initializers, on a second model. Its inputs are all that have been fed so far."""
+        fed = {name for name in feed if name in self._overridable} if isinstance(feed, Mapping) else set()
+        limit, weights = self._settings.memory_limit, self._schedule.weights
+        if not fed:
+            if limit is not None:
+                self._overridden = None
+            return None
+        earlier = set(self._overridden[1] if self._overridden else ())
+        if self._overridden is None or fed - earlier:
+            assert self._original is not None
+            self._overridden = None
+            if limit is not None:
+                self.trim()
+                limit -= weights.nbytes
+            with Budget(limit):
+                graph, defaults = optimize_for_feeds(self._original, weights.arrays(), fed | earlier)
+            self._overridden = Model(graph, self._settings._replace(memory_limit=limit)), defaults
+        model, defaults = self._overridden
+        return model.run({**defaults, **feed}, out=out)
 
     def stats(self) -> Stats:
         cache = self._executor.cache
@@ -106,10 +136,12 @@ class Model:
             if not self._running:
                 self._executor.plans.clear()
                 self._executor.stream.resize(0)
+                self._overridden = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         constants = self._schedule.weights.arrays()
         graph = Graph(self._nodes, [*self.inputs], [*self.outputs], constants, self.metadata, self._dropped)
+        graph.original = self._original
         return _restore, (Stamp(), graph, self._settings)
 
     def __repr__(self) -> str:
@@ -192,7 +224,8 @@ def load(
     budget = Budget(settings.memory_limit)
     try:
         with budget:
-            graph = optimize(normalize(read_model(path_or_bytes, settings.memory_limit), outputs))
+            graph = normalize(read_model(path_or_bytes, settings.memory_limit), outputs)
+            graph = optimize_with_defaults(graph) if graph.overridable else optimize(graph)
         model = Model(graph, settings)
     except MemoryLimitError:
         raise

@@ -23,6 +23,10 @@ Weebill reads opsets 9 to {CURRENT}. An operator that has not changed since an o
 table gives the oldest. Attributes that later opsets turned into inputs, such as `axes`, are accepted at the opsets
 that have them. Model-local functions are inlined. Training mode is not supported.
 
+A later opset is read as the newest, without a warning. An operator or an attribute that it adds is refused by name, but
+a change of meaning alone goes unnoticed. Of a domain that is imported twice, the higher version counts. Attributes
+whose names start with two underscores are ignored, and so is whatever no output needs.
+
 ## Types
 
 | Type | Support |

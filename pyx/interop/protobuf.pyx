@@ -77,8 +77,9 @@ cdef class Decoder:
         self.read, self.most_fields = read, limits.FIELDS
         self.most_depth = 3 * limits.NESTING + 8  # a subgraph is a graph in an attribute in a node
 
-    cpdef dict message(self, schema, int64_t start, int64_t end, int depth=0):
-        cdef dict message = {}
+    cpdef dict message(self, schema, int64_t start, int64_t end, int depth=0, dict earlier=None):
+        """A message that comes twice in one field is merged into the `earlier` one."""
+        cdef dict message = {} if earlier is None else earlier
         cdef ReadBuffer window
         cdef int64_t stop
         while start < end:
@@ -114,7 +115,8 @@ cdef class Decoder:
             name, kind, repeated, inner = <tuple>fields.get(tag, UNKNOWN)
             wire, first = tag & 7, window.at
             if wire == SIZED:
-                value = self.sized(kind, inner, window, end, depth)
+                earlier = message.get(name) if kind == MESSAGE and not repeated else None
+                value = self.sized(kind, inner, window, end, depth, earlier)
             elif wire == VARINT and tag:
                 value = window.varint()
             elif wire == FIXED32 and kind == FLOAT:
@@ -137,7 +139,7 @@ cdef class Decoder:
             raise IndexError
         return 0
 
-    cdef object sized(self, int kind, inner, ReadBuffer window, int64_t end, int depth):
+    cdef object sized(self, int kind, inner, ReadBuffer window, int64_t end, int depth, dict earlier):
         """The value of a field that starts with its size."""
         cdef int64_t size = window.varint(), first = window.at, start = window.base + first
         if size < 0 or size > end - first:
@@ -146,10 +148,10 @@ cdef class Decoder:
         cdef bint held = stop <= window.held
         value = None
         if kind == MESSAGE and held:
-            value = {}
+            value = {} if earlier is None else earlier
             self.decode(inner.by_tag, value, window, stop, stop, depth + 1)
         elif kind == MESSAGE:
-            value = self.message(inner, start, start + size, depth + 1)
+            value = self.message(inner, start, start + size, depth + 1, earlier)
         elif kind == TEXT and held:
             value = PyUnicode_DecodeUTF8(<const char*>window.first + first, size, "backslashreplace")
         elif kind != SKIP:

@@ -14,6 +14,10 @@ class Reference(NamedTuple):
     name: str
 
 
+class Unreadable(NamedTuple):
+    """An attribute of a type that is not supported. It stops a load only if an output needs its node."""
+
+
 class Function(NamedTuple):
     """A model-local function. `attributes` holds the default of each, or None."""
 

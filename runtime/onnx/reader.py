@@ -10,7 +10,7 @@ from ..errors import InputError, ModelError, UnsupportedError, WeebillError, bla
 from ..graph import Array, Graph, Node, ValueInfo
 from ..system.huge_pages import Slabs
 from . import schema
-from .file import Function, ModelFile, Reference
+from .file import Function, ModelFile, Reference, Unreadable
 from .protobuf import Message
 from .source import Source
 from .tensors import TensorReader
@@ -120,7 +120,7 @@ class _Reader:
         if field is None:
             field = next((name for name in schema.ATTRIBUTE_FIELDS.values() if name in message), None)
             if field is None:
-                raise UnsupportedError(f'the type of attribute "{printable(message.get("name", ""))}" is not supported')
+                return Unreadable()
         value = message[field] if field in message else _EMPTY.get(field, ())
         if field == "t":
             return self._tensors.dense(value)
@@ -146,8 +146,12 @@ def _op(message: Message, field: str) -> str:
 
 
 def _opsets(message: Message) -> dict[str, int]:
-    pairs = ((opset.get("domain", ""), opset.get("version", 0)) for opset in message.get("opset_import", ()))
-    return {"" if domain == "ai.onnx" else domain: version for domain, version in pairs}
+    """Of a domain that is imported twice, the higher version counts."""
+    versions: dict[str, int] = {}
+    for opset in message.get("opset_import", ()):
+        domain = "" if opset.get("domain") == "ai.onnx" else opset.get("domain", "")
+        versions[domain] = max(versions.get(domain, 0), opset.get("version", 0))
+    return versions
 
 
 def _value_info(message: Message) -> ValueInfo:

@@ -102,9 +102,9 @@ class ExternalData:
             raise ModelError("a model that keeps its weights in other files must be loaded from its path")
         folder = os.path.dirname(self._model_path)
         path = os.path.realpath(os.path.join(folder, location))
-        # In a Hugging Face cache, the model and its data are both links into one other folder.
+        # In a Hugging Face cache or a tree of links, the model and its data both lead into one other folder.
         homes = os.path.realpath(folder), os.path.dirname(os.path.realpath(self._model_path))
-        inside = path.startswith(os.path.join(homes[0], "")) or os.path.dirname(path) == homes[1]
+        inside = path.startswith(tuple([os.path.join(home, "") for home in homes]))
         if not inside or os.path.isabs(location) or os.path.normpath(location).split(os.sep)[0] == os.pardir:
             raise ModelError("it must be a relative path that stays inside the model's folder")
         return path

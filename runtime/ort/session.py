@@ -123,8 +123,7 @@ class InferenceSession(Stamped):
         return [_node_arg(info) for info in self.__model.outputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """There are none: an input that has an initializer is a constant."""
-        return []
+        return [_node_arg(info) for info in self.__model._overridable.values()]
 
     def get_modelmeta(self) -> ModelMetadata:
         return self.__metadata

@@ -8,7 +8,7 @@ from .. import ops
 from ..dtypes import type_name
 from ..errors import InputError, ModelError, UnsupportedError, blame, printable
 from ..graph import Graph, Node, ValueInfo
-from ..onnx.file import CURRENT, ModelFile
+from ..onnx.file import CURRENT, ModelFile, Unreadable
 from ..ops.checks import check_types
 from .inline import Flattener
 from .types import declare_outputs
@@ -47,6 +47,8 @@ def _normalize(file: ModelFile, outputs: Sequence[str] | None, target: int) -> t
     if outputs is not None:
         graph.dropped = tuple([info.name for info in graph.inputs if info.name not in needed])
         graph.inputs = [info for info in graph.inputs if info.name in needed]
+    graph.dropped += tuple([info.name for info in graph.overridable if info.name not in needed])
+    graph.overridable = tuple([info for info in graph.overridable if info.name in needed])
     problems: dict[str, None] = {}
     for inner in list(graph.walk()):
         inner.nodes = [new for node in inner.nodes for new in _upgrade(node, flat, target, problems)]
@@ -110,8 +112,12 @@ def _upgrade(node: Node, flat: Flattener, target: int, problems: dict[str, None]
     """Return the node in its current form, checked, so that passes can trust its attributes and its inputs' count."""
     op = node.op
     kind = None if op.startswith("weebill.") else ops.CUSTOM.get(op) or ops.find(op)
-    if kind is None:
+    if kind is None and op != "Constant":
         problems[printable(op)] = None
+        return [node]
+    unread = [name for name, value in node.attrs.items() if kind is None or type(value) is Unreadable]
+    if kind is None or unread:
+        problems[f'{printable(op)} (the type of attribute "{printable(unread[0])}" is not supported)'] = None
         return [node]
     domain = op.rpartition(".")[0]
     opset = flat.opsets[node].get(domain, 1 if domain else None)

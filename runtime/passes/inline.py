@@ -1,17 +1,19 @@
 """One namespace for a whole model: functions are inlined, names made unique, and constants moved to the top."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import limits
 from ..errors import ModelError, UnsupportedError, pass_on, printable
-from ..graph import SMALL_ARRAY_BYTES, Array, Graph, Node
+from ..graph import SMALL_ARRAY_BYTES, Array, Graph, Node, ValueInfo
 from ..onnx.file import Function, ModelFile, Reference
 from ..system.memory import require
 
 _NODE_BYTES = 2500
 """Of Python objects, from here to the first plan."""
+_FEEDS_OVERRIDE = 4
+"""The IR version from which an input's initializer is only its default."""
 _LITERALS = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
 
 
@@ -26,13 +28,23 @@ class _Scope:
         self.depth = depth
         self.opsets = opsets
         self.attrs = attrs
+        self.fallback: _Scope | None = None
+        """Where a graph that was handed to a function finds the names that its caller does not define."""
 
     def find(self, name: str, reader: object) -> str:
-        if name in self.names:
-            return self.names[name]
-        if self.outer is None:
-            raise ModelError(f'{reader} needs "{printable(name)}", which nothing defines')
-        return self.outer.find(name, reader)
+        scopes = [self]
+        for scope in scopes:
+            if name in scope.names:
+                return scope.names[name]
+            scopes += [other for other in (scope.outer, scope.fallback) if other and other not in scopes]
+        raise ModelError(f'{reader} needs "{printable(name)}", which nothing defines')
+
+
+class _Closure(NamedTuple):
+    """A graph as the attribute of a function's call. It is copied wherever the function's body refers to it."""
+
+    graph: Graph
+    scope: _Scope
 
 
 class Flattener:
@@ -48,7 +60,10 @@ class Flattener:
         """For a small constant, an earlier one that nodes read in its place."""
         self._used: set[str] = set()
         self._count = self._nodes = self._fields = 0
+        defaults = file.graph.constants if file.ir_version >= _FEEDS_OVERRIDE else {}
+        self._overridable = {info.name: info for info in file.graph.inputs if info.name in defaults}
         self.graph = self._graph(file.graph, _Scope(None, 0, file.opsets, {}))
+        self.graph.overridable = tuple([_typed(info, defaults[info.name]) for info in self._overridable.values()])
         self.graph.constants = self._constants
         self.graph.metadata = dict(file.graph.metadata)
 
@@ -97,7 +112,7 @@ class Flattener:
 
     def _hoist(self, name: str, value: Array, scope: _Scope, into: list[Node]) -> None:
         """Add a constant. All calls of a function share its constants, so that they are converted and packed once."""
-        first = self._first_names.setdefault(id(value), name)
+        first = name if name in self._overridable else self._first_names.setdefault(id(value), name)
         if first is name:
             self._constants[name] = value
         elif value.nbytes <= SMALL_ARRAY_BYTES:
@@ -114,8 +129,7 @@ class Flattener:
         for node in nodes:
             outputs = [names[name] for name in node.outputs]
             attrs = self._attributes(node, scope) if node.attrs else {}
-            if node.op == "Constant":
-                value = _constant_value(node, attrs)
+            if node.op == "Constant" and (value := _constant_value(node, attrs)) is not None:
                 self._hoist(outputs[0] or self.name(), value, scope, into)
                 continue
             inputs = [names[name] if name in names else scope.find(name, node) for name in node.inputs]
@@ -132,14 +146,18 @@ class Flattener:
                 into.append(copy)
 
     def _attributes(self, node: Node, scope: _Scope) -> dict[str, Any]:
-        attrs = {}
+        attrs, is_call = {}, node.op in self._functions
         for name, value in node.attrs.items():
+            if name.startswith("__") and not is_call:  # ONNX leaves these names to tools.
+                continue
             if type(value) is Reference:
                 value = scope.attrs.get(value.name)
-                if isinstance(value, Graph):
-                    raise UnsupportedError(f"{node}: a graph as the attribute of a function is not supported")
-            elif type(value) is Graph:
-                value = self._graph(value, _Scope(scope, scope.depth + 1, scope.opsets, scope.attrs))
+            if type(value) is Graph:
+                value = _Closure(value, scope)
+            if type(value) is _Closure and not is_call:
+                inner = _Scope(value.scope, scope.depth + 1, value.scope.opsets, value.scope.attrs)
+                inner.fallback = scope
+                value = self._graph(value.graph, inner)
             if type(value) is tuple:
                 self._fields += len(value)
             if value is not None:
@@ -162,14 +180,19 @@ class Flattener:
                 self._alias(scope.find(info.name, call), name, scope, into)
 
 
-def _constant_value(node: Node, attrs: dict[str, Any]) -> Array:
+def _typed(info: ValueInfo, default: Array) -> ValueInfo:
+    return info._replace(dtype=default.dtype) if info.dtype is None else info
+
+
+def _constant_value(node: Node, attrs: dict[str, Any]) -> "Array | None":
+    """None for a kind of value that is not supported. The node then stays, and is refused if an output needs it."""
     if len(attrs) != 1 or len(node.outputs) != 1 or node.inputs:
         raise ModelError(f"{node}: expected one attribute, one output and no input")
     ((kind, value),) = attrs.items()
     if kind in ("value", "sparse_value") and isinstance(value, np.ndarray):
         return value
     if kind not in _LITERALS:
-        raise UnsupportedError(f'{node}: attribute "{printable(kind)}" is not supported')
+        return None
     try:
         return np.array(value, _LITERALS[kind])
     except (TypeError, ValueError, OverflowError) as error:

@@ -170,6 +170,33 @@ def test_external_data_and_a_hugging_face_cache(tmp_path):
         read_model((blobs / "a").read_bytes())
 
 
+def test_a_tree_of_links_with_data_in_a_subfolder(tmp_path):
+    for folder in "real/data", "tree/data":
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "real/m.onnx").write_bytes(holding(external("data/w")))
+    (tmp_path / "real/data/w").write_bytes(WEIGHTS.tobytes())
+    for name in "m.onnx", "data/w":
+        (tmp_path / "tree" / name).symlink_to(tmp_path / "real" / name)
+    np.testing.assert_array_equal(read_model(tmp_path / "tree/m.onnx").graph.constants["w"], WEIGHTS)
+    (tmp_path / "real/data/w").rename(tmp_path / "outside")
+    (tmp_path / "real/data/w").symlink_to(tmp_path / "outside")
+    with pytest.raises(weebill.ModelError, match="inside the model's folder"):
+        read_model(tmp_path / "tree/m.onnx")
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_a_message_that_comes_twice_is_merged(size):
+    first, second = (holding({"name": name, "dims": [size], "data_type": 2, "raw_data": bytes(size)}) for name in "ab")
+    file = read_model(first + second + b"".join(encode(schema.MODEL, {"graph": {"doc_string": "last"}})))
+    assert (list(file.graph.constants), file.graph_doc) == (["a", "b"], "last")
+
+
+@pytest.mark.parametrize("imports", [[("", 13), ("", 11)], [("", 11), ("", 13)], [("ai.onnx", 13), ("", 11)]])
+def test_the_higher_of_two_imports_counts(imports):
+    more = encode(schema.MODEL, {"opset_import": [{"domain": name, "version": number} for name, number in imports]})
+    assert read_model(holding() + b"".join(more)).opsets == {"": 13}
+
+
 def test_external_data_is_checked(tmp_path):
     folder = tmp_path / "model"
     folder.mkdir()

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import weebill
-from tests.support import build, graph, node, run
+from tests.support import build, graph, need, node, run
 from weebill import limits
 from weebill.dtypes import read_type
 from weebill.graph import ValueInfo
@@ -117,9 +117,41 @@ def test_outputs_select_inner_tensors_and_drop_the_rest():
             weebill.load(data, outputs=wrong)
 
 
-def test_an_input_with_an_initializer_is_a_constant():
-    model = weebill.load(build([node("Transpose", "x", "y")], FEED, "y", FEED))
-    assert model.inputs == () and model.run({})["y"].shape == (3, 2, 1)
+def test_attributes_for_tools_are_ignored():
+    (y,) = run(build([node("Neg", "x", "y", __source="line 3", __weights=X)], FEED, "y"), FEED)
+    np.testing.assert_array_equal(y, -X)
+
+
+def test_what_no_output_needs_does_not_stop_a_load():
+    onnx = need("onnx")
+    model = onnx.load_from_string(build([node("Neg", "x", "y")], FEED, "y"))
+    kind = onnx.helper.make_tensor_type_proto(1, [])
+    spare = {
+        "a": ("Constant", {"value_string": "text"}),
+        "b": ("Constant", {"value_strings": ["text"]}),
+        "c": ("Optional", {"type": kind}),
+        "d": ("RandomNormal", {"shape": [kind]}),
+    }
+    model.graph.node.extend(onnx.helper.make_node(op, [], [name], **attrs) for name, (op, attrs) in spare.items())
+    np.testing.assert_array_equal(run(model.SerializeToString(), FEED)[0], -X)
+    with pytest.raises(weebill.UnsupportedError, match=r'RandomNormal \(the type of attribute "shape"'):
+        weebill.load(model.SerializeToString(), outputs=["d"])
+
+
+def test_a_graph_as_the_attribute_of_a_function():
+    """It is used twice, and is handed on by a second function. Its names are its caller's, or else the function's."""
+    choose = node("If", "c", "r", then_branch=Reference("yes"), else_branch=Reference("no"))
+    again = node("If", "c", "s", then_branch=Reference("yes"), else_branch=Reference("yes"))
+    body = graph([choose, again, node("Add", "r s", "out")], {"c": X, "x": X, "own": X}, "out")
+    inner = Function(body, {"yes": None, "no": graph([node("Abs", "x", "t")], {}, "t")}, {"": 21})
+    call = node("f.Inner", "c x x", "out", yes=Reference("side"))
+    outer = Function(graph([call], {"c": X, "x": X}, "out"), {"side": None}, {"": 21, "f": 1})
+    side = graph([node("Mul", "x own", "t")], {}, "t")
+    nodes = [node("Neg", "x", "minus"), node("f.Outer", "c minus", "y", side=side)]
+    main = graph(nodes, FEED | {"c": np.array(True)}, "y")
+    model = weebill.load(model_bytes(ModelFile(main, {"": 21, "f": 1}, {"f.Inner": inner, "f.Outer": outer})))
+    np.testing.assert_array_equal(model.run(FEED | {"c": True})["y"], -2 * X * X)
+    np.testing.assert_array_equal(model.run(FEED | {"c": False})["y"], X - X * X)
 
 
 def test_the_file_is_left_as_it_was():

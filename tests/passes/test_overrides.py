@@ -1,0 +1,67 @@
+"""A feed may hold an input that has an initializer."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import weebill
+import weebill.ort
+from tests.support import assert_close, build, graph, kernels_of, node, normal, run_peer
+
+RNG = np.random.default_rng(0)
+X = {"x": normal(RNG, 1, 8, 6, 6)}
+ONE = np.ones((), "f")
+DEFAULTS = {"w": normal(RNG, 8, 8, 3, 3), "v": normal(RNG, 6, 4), "scale": ONE, "twin": ONE, "spare": ONE}
+SIDE = graph([node("Add", "c twin", "t")], {}, "t")
+NODES = [
+    node("Conv", "x w", "a", pads=[1] * 4),
+    node("Mul", "a scale", "a2"),
+    node("Mul", "a2 half", "b"),
+    node("MatMul", "b v", "c"),
+    node("If", "yes", "d", then_branch=SIDE, else_branch=SIDE),
+    node("Sub", "d one", "y"),
+]
+CONSTANTS = DEFAULTS | {"half": ONE / 2, "one": ONE, "yes": True}
+MODEL = build(NODES, X | DEFAULTS, "y", CONSTANTS)
+FIXED = build(NODES, X, "y", CONSTANTS)
+FEEDS = [{}, {"scale": 3 * ONE}, {"w": -DEFAULTS["w"], "twin": 9 * ONE}, {}, {"v": normal(RNG, 6, 7)}, {"scale": -ONE}]
+
+
+@pytest.mark.parametrize("memory_limit", [None, 1 << 20])
+def test_each_feed_gives_what_onnx_runtime_does(memory_limit):
+    model = weebill.load(MODEL, memory_limit=memory_limit)
+    assert [info.name for info in model.inputs] == ["x"]
+    for feed in FEEDS:
+        feed = X | {name: np.asarray(value) for name, value in feed.items()}
+        for each in model, model.clone(), pickle.loads(pickle.dumps(model)):
+            assert_close(each.run(feed | {"spare": ONE})["y"], run_peer(MODEL, feed)[0])
+
+
+def test_the_unfed_model_runs_as_if_they_were_constants():
+    model = weebill.load(MODEL)
+    model.run(X | FEEDS[1])
+    assert kernels_of(model, X) == kernels_of(FIXED, X)
+    np.testing.assert_array_equal(model.run(X)["y"], weebill.load(FIXED).run(X)["y"])
+
+
+def test_only_the_constants_that_were_used_up_are_held_twice():
+    held = [weebill.load(source)._schedule.weights.nbytes for source in (MODEL, FIXED)]
+    assert 0 <= held[0] - held[1] - DEFAULTS["w"].nbytes < 32
+
+
+def test_a_wrong_feed_is_refused():
+    with pytest.raises(weebill.InputError, match='"w" must have 4 dimensions'):
+        weebill.load(MODEL).run(X | {"w": ONE})
+    with pytest.raises(weebill.InputError, match='no input "half"'):
+        weebill.load(MODEL).run(X | {"scale": ONE, "half": ONE})
+
+
+def test_before_ir_version_4_they_are_constants():
+    with pytest.raises(weebill.InputError, match='no input "scale"'):
+        weebill.load(MODEL + b"\x08\x03").run(X | FEEDS[1])
+
+
+def test_a_session_lists_them():
+    session = weebill.ort.InferenceSession(MODEL)
+    assert [arg.name for arg in session.get_overridable_initializers()] == ["w", "v", "scale", "twin"]
