@@ -2,13 +2,11 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from ._kernels.planning import footprint
-from ._kernels.stream import Isa
 
 Key: TypeAlias = tuple[Hashable, ...]
-K = TypeVar("K")
 
 DEFAULT_BYTES = 8 << 20
 ARRAY_BYTES = 200
@@ -66,6 +64,18 @@ class Cache:
 
     def entry(self, key: Key) -> Entry | None:
         return self._entries.get(key)
+
+    def descriptor(self, key: Key, used: dict[Key, Entry], make: Callable[[], Any]) -> Any:
+        """The descriptor under `key`, noted in `used`. A new one enters the cache with its plan, once that is done."""
+        entry = used.get(key) or self._entries.get(key)
+        if entry is None:
+            self.descriptor_misses += 1
+            made = make()
+            entry = Entry(key, made, made.__sizeof__() + getattr(made, "table_bytes", 0))
+        else:
+            self.descriptor_hits += 1
+        used[key] = entry
+        return entry.value
 
     def fits(self, plan: Entry) -> bool:
         return self.limit is None or plan.whole_bytes() <= self.limit
@@ -128,25 +138,3 @@ class Cache:
             used.users -= 1
             if used.is_descriptor and not used.users:
                 self._remove(used)
-
-
-class Descriptors:
-    """Those that one plan or family uses. They enter the cache with it, once it is finished."""
-
-    def __init__(self, cache: Cache, isa: Isa) -> None:
-        self.entries: dict[Key, Entry] = {}
-        self._cache = cache
-        self._isa = isa
-
-    def find(self, kind: Callable[..., K], geometry: Key) -> K:
-        key = (kind, geometry)
-        entry = self.entries.get(key) or self._cache.entry(key)
-        if entry is None:
-            self._cache.descriptor_misses += 1
-            made = kind(self._isa, *geometry)
-            entry = Entry(key, made, made.__sizeof__() + getattr(made, "table_bytes", 0))
-        else:
-            self._cache.descriptor_hits += 1
-        self.entries[key] = entry
-        descriptor: K = entry.value
-        return descriptor

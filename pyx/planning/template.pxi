@@ -21,17 +21,21 @@ cdef class Template:
     cdef list actions, nodes, counts, constants
     cdef list varying  # the actions that come from the tape, as a position and a slot
     cdef readonly list slots  # all those that it reads
+    cdef readonly set descriptors  # and those among them that hold one
     cdef readonly Py_ssize_t nbytes
 
     def __init__(self, list steps, Tape tape):
         cdef list buffers = []
         cdef Tensor tensor
         self.actions, self.nodes, self.counts, self.constants, self.varying, self.slots = [], [], [], [], [], []
+        self.descriptors = set()
         self.uses = bytearray(sum([len(step[1]) for step in steps]) * sizeof(Use))
         cdef Use* use = <Use*><char*>self.uses
         for action, operands, node in steps:
             if isinstance(action, Symbol):
                 self.varying.append((len(self.actions), self.number(action, tape).slot))
+                if isinstance((<Symbol>action).value, Kernel):
+                    self.descriptors.add(self.slots[-1])
             self.actions.append(None if isinstance(action, Symbol) else action)
             self.nodes.append(node)
             self.counts.append(len(operands))

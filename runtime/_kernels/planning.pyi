@@ -66,6 +66,7 @@ class Tape:
 
 class Template:
     slots: list[int]
+    descriptors: set[int]
     nbytes: int
     def __init__(
         self, steps: list[tuple[Kernel | NumpyStep, Sequence[Tensor | None], Node | None]], tape: Tape

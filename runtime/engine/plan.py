@@ -33,16 +33,27 @@ class Arrays(NamedTuple):
 
 
 class Plan:
-    __slots__ = ("arena_bytes", "constants", "fresh", "fresh_bytes", "handover", "native", "nbytes", "program")
+    __slots__ = (
+        "arena_bytes",
+        "constants",
+        "fresh",
+        "fresh_bytes",
+        "handover",
+        "held_bytes",
+        "native",
+        "nbytes",
+        "program",
+    )
 
     def __init__(self, program: Program, arrays: Arrays, handover: Handover | None, threads: int) -> None:
         self.program = program
         self.handover = handover
         self.fresh, self.constants, self.fresh_bytes, held_bytes = arrays
+        self.held_bytes = held_bytes + NUMPY_STEP_BYTES * program.numpy_steps
         self.arena_bytes = program.tensor_bytes + program.scratch_bytes * threads
         self.native = handover is None and not program.numpy_steps
         """It is the last segment, and all its steps are kernels."""
-        self.nbytes = program.nbytes + held_bytes + NUMPY_STEP_BYTES * program.numpy_steps
+        self.nbytes = program.nbytes + self.held_bytes
         self.nbytes += ARRAY_BYTES * (4 + len(self.fresh) + (len(handover.carried) if handover else 0))
 
 
@@ -58,4 +69,6 @@ class Family(NamedTuple):
 
     def plan(self, values: list[Any]) -> Plan:
         """For these values of the tape's slots."""
-        return Plan(self.template.program(values), values[self.arrays], self.handover, self.threads)
+        plan = Plan(self.template.program(values), values[self.arrays], self.handover, self.threads)
+        plan.nbytes += sum([values[slot].__sizeof__() + values[slot].table_bytes for slot in self.template.descriptors])
+        return plan

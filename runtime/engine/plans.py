@@ -9,7 +9,7 @@ import numpy as np
 from .. import limits
 from .._kernels.planning import Tape
 from .._kernels.stream import Program, Stream
-from ..cache import Cache, Descriptors, Entry, Key
+from ..cache import Cache, Entry, Key
 from ..errors import InputError, WeebillError, blame, ignoring, printable, show_shape
 from ..graph import Array
 from ..steps.budget import Budget
@@ -65,34 +65,32 @@ class PlanSource:
         for position, (own, family_key) in enumerate(history.families):
             if own == facts and (entry := self._cache.entry(family_key)):
                 family: Family = entry.value
-                descriptors = Descriptors(self._cache, self._stream.isa)
                 # Planning meets the same error, and can name the node.
                 with (
                     ignoring(WeebillError, ArithmeticError, LookupError, MemoryError, ValueError),
                     np.errstate(all="ignore"),
                 ):
-                    if (values := family.tape.replay([descriptors, *inputs])) is not None:
+                    if (values := family.tape.replay(inputs)) is not None:
                         plan = family.plan(values)
                         history.served(position)
-                        return Entry(key, plan, plan.nbytes, [entry, *descriptors.entries.values()])
+                        self._cache.descriptor_misses += len(family.template.descriptors)
+                        return Entry(key, plan, plan.nbytes, [entry])
         return None
 
     def _plan(
         self, schedule: Schedule, start: SegmentStart, history: History, arrays: list[Array], pattern: Pattern, key: Key
     ) -> Entry:
-        tape, (fixed, varying) = Tape(), [Descriptors(self._cache, self._stream.isa) for _ in range(2)]
-        builder = Builder(
-            self._stream, self._budget, self._state, fixed, tape.input(varying) if pattern.inputs else varying
-        )
+        tape, builder = Tape(), Builder(self._stream, self._cache, self._budget, self._state)
         family, plan = Planner(schedule, builder, start, history.tensors(arrays, pattern, tape)).plan(tape)
+        self._cache.descriptor_misses += len(family.template.descriptors)
         if pattern.inputs:
-            nbytes = tape.nbytes + family.template.nbytes + plan.nbytes - plan.program.nbytes
-            recorded = Entry((object(),), family, nbytes, fixed.entries.values())
-            entry = Entry(key, plan, plan.nbytes, [recorded, *varying.entries.values()])
+            nbytes = tape.nbytes + family.template.nbytes + plan.held_bytes
+            recorded = Entry((object(),), family, nbytes, builder.descriptors.values())
+            entry = Entry(key, plan, plan.nbytes, [recorded])
             if self._cache.fits(entry):
                 history.add(pattern.facts, recorded.key)
                 return entry
-        return Entry(key, plan, plan.nbytes, (fixed.entries | varying.entries).values())
+        return Entry(key, plan, plan.nbytes, builder.descriptors.values())
 
 
 def _check_arrays(plan: Plan) -> None:

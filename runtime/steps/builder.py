@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from .._kernels.copy import Copy
 from .._kernels.planning import LARGE_TENSOR, Steps
 from .._kernels.stream import Stream
-from ..cache import Descriptors
+from ..cache import Cache, Entry, Key
 from ..errors import show_shape
 from ..graph import Array, DType, Node, Shape
 from ..system.memory import require
@@ -24,23 +24,23 @@ NUMPY_CALL_COST = 5e3
 class Builder(Steps):
     """Collects the steps of one plan. `new`, `step` and `stored` are in pyx/planning/steps.pxi."""
 
-    def __init__(
-        self, stream: Stream, budget: Budget, state: dict[Any, Any], fixed: Descriptors, varying: Descriptors
-    ) -> None:
+    def __init__(self, stream: Stream, cache: Cache, budget: Budget, state: dict[Any, Any]) -> None:
         super().__init__()
         self.isa = stream.isa
         self.threads = stream.threads
         self.state = state
         """What stateful operators keep from run to run. Clones share operators, but not this."""
         self._budget = budget
-        self._fixed, self._varying = fixed, varying
+        self._cache = cache
+        self.descriptors: dict[Key, Entry] = {}
+        """Those that are the same for all shapes of the family. One that varies belongs to its plan alone."""
 
     def descriptor(self, kind: Callable[..., K], *geometry: Any) -> K:
         """Return `kind(isa, *geometry)`, from the cache if it is there. The geometry is the key, so it is hashable."""
         if varies(geometry):
-            descriptor: K = derive(Descriptors.find, self._varying, kind, geometry)
-            return descriptor
-        return self._fixed.find(kind, geometry)
+            return derive(kind, self.isa, *geometry)
+        descriptor: K = self._cache.descriptor((kind, geometry), self.descriptors, lambda: kind(self.isa, *geometry))
+        return descriptor
 
     def numpy(
         self,
