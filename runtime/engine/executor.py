@@ -1,5 +1,7 @@
 """Runs a schedule on one stream, segment by segment, with plans from the cache."""
 
+from collections.abc import Callable
+from math import inf
 from time import monotonic as clock
 from typing import NamedTuple
 
@@ -23,6 +25,7 @@ Targets = dict[int, tuple[str, Array]]
 
 # Nanoseconds in Python: to launch a segment, and for each array that it takes or makes.
 SEGMENT_COST, SLOT_COST = 5e3, 1e3
+TELLING_TRIPS = 5
 PLANNING = "planning"
 """In place of a kernel's name, where a profile gives the time that it took to make a plan."""
 
@@ -58,7 +61,7 @@ class Executor:
         if plan.native:
             return self._finish_into(plan, arrays, out) if out else self._run_segment(plan, arrays)
         self._cost = self._trips = 0
-        with self.budget:
+        with self.budget, np.errstate(all="ignore"):
             return self._run_segments(schedule, plan, arrays, out)
 
     def plan(self, schedule: Schedule, start: SegmentStart, arrays: list[Array]) -> Plan:
@@ -139,22 +142,33 @@ class Executor:
                 outputs[index] = target
         return outputs
 
-    def _trip(self, body: Schedule, arrays: list[Array]) -> list[Array]:
-        self._trips += 1
-        if self._trips > limits.LOOP_TRIPS:
-            raise InputError(f"the loops of this run have not ended after {limits.LOOP_TRIPS:,} trips, the limit")
-        return self._run_segments(body, self.plan(body, body.start, arrays), arrays, None)
+    def _trips_of(self, body: Schedule) -> Callable[[list[Array], int], list[Array]]:
+        """What runs one trip of a loop. After a few, the cheapest of them tells what the rest will take."""
+        cheapest, done = inf, 0
+
+        def trip(arrays: list[Array], following: int) -> list[Array]:
+            nonlocal cheapest, done
+            self._trips += 1
+            if self._trips > limits.LOOP_TRIPS:
+                raise InputError(f"the loops of this run have not ended after {limits.LOOP_TRIPS:,} trips, the limit")
+            before, plan = self._cost, self.plan(body, body.start, arrays)
+            results = self._run_segments(body, plan, arrays, None)
+            cheapest, done = min(cheapest, self._cost - before), done + 1
+            if done >= TELLING_TRIPS:
+                check_work(self._cost + cheapest * following, plan.program)
+            return results
+
+        return trip
 
     def _evaluate(self, instruction: Instruction, arguments: list["Array | None"]) -> list[Array]:
         """Run a dynamic operator."""
         op, body = instruction.op, instruction.body
         start = clock()
         try:
-            with np.errstate(all="ignore"):
-                if isinstance(op, Loop) and body is not None:
-                    results = op.iterate(lambda arrays: self._trip(body, arrays), *arguments)
-                else:
-                    results = as_list(op.evaluate(*arguments))
+            if isinstance(op, Loop) and body is not None:
+                results = op.iterate(self._trips_of(body), *arguments)
+            else:
+                results = as_list(op.evaluate(*arguments))
             if len(results) < len(instruction.outputs):
                 raise ModelError(f"it gave {len(results)} outputs, but the model expects {len(instruction.outputs)}")
         except Exception as error:

@@ -57,20 +57,24 @@ class Loop(Operator):
         self.body = _subgraph(self, "body", 2 + self.carried, 1 + max(self.carried, len(node.outputs)))
         self._decides = _computes_condition(self.body)
 
-    def iterate(self, body: Callable[[list[Array]], list[Array]], *arguments: "Array | None") -> list[Array]:
-        """Arguments: the node's inputs, then what the body takes from the graphs around it."""
+    def iterate(self, body: Callable[[list[Array], int], list[Array]], *arguments: "Array | None") -> list[Array]:
+        """Arguments: the node's inputs, then what the body takes from the graphs around it.
+
+        `body` is also told how many trips are sure to follow.
+        """
         limit, condition = arguments[:2]
         values = [array for array in arguments[2:] if array is not None]
         carried, captured = values[: self.carried], values[self.carried :]
         trips = None if limit is None else int(_single("the trip count", limit))
         going = np.asarray(True) if condition is None else condition
         scans: list[list[Array]] = [[] for _ in self.body.outputs[1 + self.carried :]]
-        trip = 0
+        trip, is_counted = 0, condition is None or not self._decides
         while (trips is None or trip < trips) and (condition is None or _single("the condition", going)):
-            if trip == 1 and (condition is None or not self._decides) and (trips is None or trips > limits.LOOP_TRIPS):
+            if trip == 1 and is_counted and (trips is None or trips > limits.LOOP_TRIPS):
                 fate = "never end" if trips is None else f"make {trips:,} trips"
                 raise InputError(f"it would {fate}, and the limit is {limits.LOOP_TRIPS:,} trips")
-            going, *results = body([np.asarray(trip, np.int64), going, *carried, *captured])
+            following = trips - trip - 1 if is_counted and trips else 0
+            going, *results = body([np.asarray(trip, np.int64), going, *carried, *captured], following)
             carried = results[: self.carried]
             for scan, result in zip(scans, results[self.carried :], strict=True):
                 scan.append(result)

@@ -44,12 +44,11 @@ class NumpyStep:
     def __call__(self, places: list[tuple[Any, int]]) -> None:
         try:
             arrays = list(map(_array, self.views, places))
-            with np.errstate(all="ignore"):
-                results = self.function(*arrays[self.outputs :])
-                for array, result in zip(arrays[: self.outputs], as_list(results), strict=False):
-                    if np.shape(result) != array.shape:
-                        raise ModelError(f"it gave shape {show_shape(np.shape(result))}, not {show_shape(array.shape)}")
-                    array[...] = result
+            results = self.function(*arrays[self.outputs :])
+            for array, result in zip(arrays[: self.outputs], as_list(results), strict=False):
+                if np.shape(result) != array.shape:
+                    raise ModelError(f"it gave shape {show_shape(np.shape(result))}, not {show_shape(array.shape)}")
+                array[...] = result
         except Exception as error:
             raise blame(self.node, error) from error
 

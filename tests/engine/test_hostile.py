@@ -75,6 +75,14 @@ def test_a_loop_that_cannot_end_is_refused_at_once(trips):
         run_loop(loop(trips, [node("Neg", "a", "b")]))
 
 
+@pytest.mark.timeout(120)
+def test_many_trips_of_much_work_are_refused_after_the_first():
+    x = np.zeros((500, 500), np.float32)
+    source = build([loop("some", [node("MatMul", "a a", "b")])], {"x": x}, "y", {"yes": True, "some": 900_000})
+    with pytest.raises(InputError, match=r"would take [\d,]+ s or more"):
+        run(source, {"x": x})
+
+
 def test_loops_share_a_limit_on_trips(monkeypatch):
     monkeypatch.setattr(limits, "LOOP_TRIPS", 1000)
     assert run_loop(loop("some", [node("Neg", "a", "b")]))[0] == 1
