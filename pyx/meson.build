@@ -12,6 +12,7 @@ modules = [
   'interop/launch',
   'interop/protobuf',
   'math/elementwise',
+  'math/positions',
   'math/reduce',
   'math/resample',
   'matmul/matmul',

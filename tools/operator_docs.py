@@ -52,6 +52,11 @@ whose names start with two underscores are ignored, and so is whatever no output
 - A `Loop` without a condition input ignores its body's condition, as ONNX says. ONNX Runtime obeys it.
 - `Resize` rounds interpolated integers to the nearest.
 - In `LSTM` and `GRU`, a sequence of length 0 keeps its initial state.
+- `Attention` computes its softmax in the type of its queries, float32 at least, whatever `softmax_precision` says. A
+  length or a position that is out of range for a cache or a table of angles raises `InputError`.
+- Of ONNX Runtime's attention operators, these options are refused at load: packed keys and values in
+  `MultiHeadAttention`; `do_rotary` in `Attention` and `QAttention`; `past_present_share_buffer`; the scores as an
+  output; and in `GroupQueryAttention` smooth softmax, sinks, quantized caches and the norms of queries and keys.
 - With a `seed`, a random operator gives the same series of results each time the model is loaded, but not the numbers
   of another runtime.
 

@@ -1,13 +1,14 @@
 """Matrix products, and the attention and recurrent layers that are built on them."""
 
 cimport cython
-from libc.stdint cimport int32_t
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
 from weebill._kernels.binary cimport BINARY_ADD, BINARY_MUL, BINARY_SUB, BinaryTiles, Block
 from weebill._kernels.gemm cimport Epilogue, GemmCall, GemmTiles, multiply
 from weebill._kernels.reduce_tiles cimport ReduceTiles
-from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, round_up
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, longs, round_up
 from weebill._kernels.transpose cimport TransposeTiles
 from weebill._kernels.unary cimport UnaryTiles
 
@@ -18,6 +19,8 @@ cdef extern from "unary.h":
     enum:
         UNARY_CLAMP
         UNARY_LEAKY
+        UNARY_AFFINE
+        UNARY_TANH
 
 cdef struct Activation:
     int kind

@@ -1,6 +1,13 @@
 from ..graph import Shape
 from .stream import Isa, Kernel
 
+CLEAR_NOTHING: int
+CLEAR_MASKED: int
+CLEAR_NAN: int
+ALL_KEYS: int
+KEY_COUNTS: int
+LAST_KEYS: int
+
 class MatMul(Kernel):
     def __init__(
         self,
@@ -34,8 +41,10 @@ class Attention(Kernel):
         shape: Shape,
         strides: tuple[Shape, ...],
         sizes: Shape,
-        widths: Shape,
+        window: Shape,
         scale: float,
+        softcap: float,
         kinds: tuple[int, ...],
-        clears_nan: bool,
+        clearing: int,
+        lengths: int,
     ) -> None: ...

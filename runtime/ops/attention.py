@@ -1,119 +1,114 @@
-"""Attention as one step: the form that passes/attention.py makes."""
+"""Attention that an exporter has spelled out: the forms that passes/attention.py makes."""
 
 from math import inf
 
 import numpy as np
 
-from .._kernels import matmul as kernels
-from ..graph import Node, Shape
-from ..lowering.elementwise import DeferredElementwise, select
-from ..lowering.functions import ADD, AFFINE, DIV, MUL, OVERRIDE, SUB, UNARY
-from ..lowering.layouts import panel_width
-from ..lowering.matmul import has_dense_rows, new_product, right_operand
+from ..lowering.attention import (
+    CLEAR_NAN,
+    CLEAR_NOTHING,
+    DeferredRepeat,
+    Scoring,
+    attend,
+    distinct,
+    fits,
+    unrepeated,
+    unscaled,
+)
+from ..lowering.elementwise import select
+from ..lowering.functions import ADD, DIV, MUL, OVERRIDE, SUB
 from ..steps.builder import Builder
-from ..steps.tensor import BOOL, FLOAT, Tensor, broadcast_shape, known
-from . import create
-from .base import REQUIRED, Operator
+from ..steps.tensor import BOOL, FLOAT, Tensor, broadcast_shape, dense_strides, known
+from .base import REQUIRED
+from .fused import Fused
+from .shape import Reshape, Transpose, reshaped_view
 
 _KINDS = {"Add": ADD, "Sub": SUB, "Mul": MUL, "Div": DIV}
 
 
-class Attention(Operator):
-    """`nodes` are those that it stands for: a MatMul, changes of its scores, a softmax, perhaps a Where that clears NaN
-    with its IsNaN, and a MatMul. Their tensors are numbered: its own inputs from 0, and then each node's result.
-
-    Where the kernel does not apply, they are planned one by one.
-    """
+class FusedAttention(Fused):
+    """A MatMul, `changes` of its scores, a softmax, perhaps a Where that clears NaN with its IsNaN, and a MatMul."""
 
     names = ("weebill.Attention",)
     attributes = {"nodes": REQUIRED, "changes": REQUIRED}
     arity = (3, None)
     takes_deferred = True
 
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        self.parts = [(create(part), [int(name) for name in part.inputs]) for part in self.attrs["nodes"]]
-
     def plan(self, builder: Builder, *inputs: Tensor) -> Tensor:
-        (q, q_scale), (k, k_scale) = (_unscaled(builder, x) for x in inputs[:2])
-        result = self._plan_kernel(builder, q_scale * k_scale, q, k, *map(builder.stored, inputs[2:]))
-        if result is not None:
-            return result
-        tensors = [builder.stored(x) for x in inputs]
-        for op, sources in self.parts:
-            planned = op.plan(builder, *[tensors[source] for source in sources])
-            tensors.append(builder.stored(planned[0] if isinstance(planned, list) else planned))
-        return tensors[-1]
+        if not self._has_kernel(*inputs):
+            return self.plan_parts(builder, *inputs)
+        (q, scale), k, v = unscaled(builder, inputs[0]), inputs[1], inputs[2]
+        if q.shape[:-2] == k.shape[:-2] and (once := unrepeated(k, v, True)):
+            k, v, group, factor = once
+        else:
+            (k, factor), v, group = unscaled(builder, k), builder.stored(v), 1
+        scale *= factor
 
-    def _plan_kernel(self, builder: Builder, scale: float, *inputs: Tensor) -> Tensor | None:
-        q, k, v = inputs[:3]
-        if any(x.dtype != FLOAT or x.ndim < 2 or 0 in x.shape for x in (q, k, v)):
-            return None
-        (rows, depth), (length, columns) = q.shape[-2:], v.shape[-2:]
-        heads = broadcast_shape(q.shape[:-2], k.shape[:-2])
-        scores, count = (*heads, rows, length), self.attrs["changes"]
-        changes = self.parts[1 : 1 + count]
-        if k.shape[-2:] != (depth, length) or not _fits(v.shape[:-2], heads):
-            return None
-        if self.parts[1 + count][0].attrs["axis"] not in (-1, len(scores) - 1):
-            return None
-        for op, sources in changes:
-            for index, source in enumerate(sources):
-                dtype = BOOL if op.node.op == "Where" and not index else FLOAT
-                if source < len(inputs) and (inputs[source].dtype != dtype or not _fits(inputs[source].shape, scores)):
-                    return None
-
-        kinds = []
-        masks: list[Tensor] = []
-        for op, sources in changes:
-            given = [inputs[source] if source < len(inputs) else None for source in sources]
+        count = self.attrs["changes"]
+        masks: list[tuple[int, Tensor]] = []
+        for op, sources in self.parts[1 : 1 + count]:
+            given = [builder.stored(inputs[source]) if source < len(inputs) else None for source in sources]
             mask, kind = next(filter(None, given)), _KINDS.get(op.node.op, OVERRIDE)
             if kind in (MUL, DIV) and not masks and mask.is_known and mask.size == 1:
                 scale *= float((mask.data if kind == MUL else 1 / mask.data).item())
                 continue
             if kind == OVERRIDE:
                 keep = known(np.array(inf, FLOAT))
-                mask = builder.stored(select(builder, _distinct(mask), given[1] or keep, given[2] or keep))
-            if mask.shape and (min(mask.strides) < 0 or (mask.strides[-1] > 1 and mask.shape[-1] > 1)):
-                mask = builder.dense(_distinct(mask))
-            kinds.append(kind)
-            masks.append(mask.broadcast(scores))
+                mask = builder.stored(select(builder, distinct(mask), given[1] or keep, given[2] or keep))
+            masks.append((kind, mask))
+        scoring = Scoring(scale, clearing=CLEAR_NAN if len(self.parts) > count + 3 else CLEAR_NOTHING)
+        return attend(builder, q, k, v, scoring, masks, group=group)
 
-        q, v = (x if has_dense_rows(x) else builder.dense(x) for x in (q, v))
-        k = right_operand(builder, k)
-        y = new_product(builder, (*heads, rows, columns), v)
-        operands = [y, *[x.broadcast(heads + x.shape[-2:]) for x in (q, k, v)], *masks]
-        strides = [x.strides for x in operands]
-        strides[2] = strides[2][:-2] + k.strides[-2:]
-        kernel = builder.descriptor(
-            kernels.Attention,
-            heads,
-            tuple(strides),
-            (rows, depth, length, columns),
-            (panel_width(builder.isa.lanes, length), panel_width(builder.isa.lanes, columns)),
-            scale,
-            tuple(kinds),
-            len(self.parts) > count + 3,
-        )
-        builder.step(kernel, *operands)
-        return y
+    def _has_kernel(self, *inputs: Tensor) -> bool:
+        q, k, v = inputs[:3]
+        if any(x.dtype != FLOAT or x.ndim < 2 or 0 in x.shape for x in (q, k, v)):
+            return False
+        (rows, depth), length = q.shape[-2:], v.shape[-2]
+        heads = broadcast_shape(q.shape[:-2], k.shape[:-2])
+        scores, count = (*heads, rows, length), self.attrs["changes"]
+        if k.shape[-2:] != (depth, length) or not fits(v.shape[:-2], heads):
+            return False
+        if self.parts[1 + count][0].attrs["axis"] not in (-1, len(scores) - 1):
+            return False
+        for op, sources in self.parts[1 : 1 + count]:
+            for index, source in enumerate(sources):
+                dtype = BOOL if op.node.op == "Where" and not index else FLOAT
+                if source < len(inputs) and (inputs[source].dtype != dtype or not fits(inputs[source].shape, scores)):
+                    return False
+        return True
 
 
-def _unscaled(builder: Builder, x: Tensor) -> tuple[Tensor, float]:
-    """A stored tensor, and a factor that is deferred on it. PyTorch scales the queries and the keys, not the scores."""
-    work = x.deferred
-    if isinstance(work, DeferredElementwise) and len(work.program) == 2:
-        code, kind, factor, shift = work.program[1]
-        if (code, kind, shift) == (UNARY, AFFINE, 0) and 1e-6 < abs(factor) < 1e6:
-            return work.leaves[0], factor
-    return builder.stored(x), 1.0
+class RepeatedReshape(Reshape):
+    """A Reshape on the way from the Expand of grouped heads to attention. It puts off the copy that it would need."""
+
+    names = ("weebill.Reshape",)
+    views = False
+    takes_deferred = True
+
+    def plan(self, builder: Builder, x: Tensor, argument: Tensor | None = None) -> Tensor:
+        shape, work = self.shape(x.shape, argument), x.deferred
+        if isinstance(work, DeferredRepeat):
+            if view := reshaped_view(Tensor(FLOAT, x.shape, work.strides), shape):
+                return _viewed(work, view)
+        elif work is None and x.dtype == FLOAT and x.ndim == 5 and not x.strides[2] and not reshaped_view(x, shape):
+            return _viewed(DeferredRepeat(self.node, x, ()), Tensor(FLOAT, shape, dense_strides(shape)))
+        return super().plan(builder, builder.stored(x), argument)
 
 
-def _fits(shape: Shape, whole: Shape) -> bool:
-    pairs = zip(reversed(shape), reversed(whole), strict=False)
-    return len(shape) <= len(whole) and all(size in (1, full) for size, full in pairs)
+class RepeatedTranspose(Transpose):
+    """A Transpose on that way."""
+
+    names = ("weebill.Transpose",)
+    views = False
+    takes_deferred = True
+
+    def plan(self, builder: Builder, x: Tensor) -> Tensor:
+        if isinstance(work := x.deferred, DeferredRepeat):
+            return _viewed(work, super().plan(builder, Tensor(FLOAT, x.shape, work.strides)))
+        return super().plan(builder, builder.stored(x))
 
 
-def _distinct(x: Tensor) -> Tensor:
-    """A view without the repeats of a broadcast."""
-    return x.view(tuple([size if stride else 1 for size, stride in zip(x.shape, x.strides, strict=True)]), x.strides)
+def _viewed(work: DeferredRepeat, view: Tensor) -> Tensor:
+    result = Tensor(FLOAT, view.shape)
+    result.deferred, work.strides = work, view.strides
+    return result

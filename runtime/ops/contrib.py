@@ -34,6 +34,17 @@ class SkipLayerNormalization(Contrib):
         return [out.add("LayerNormalization", total, scale, shift, epsilon=self.attrs["epsilon"]), "", "", total]
 
 
+class SkipSimplifiedLayerNormalization(Contrib):
+    names = ("com.microsoft.SkipSimplifiedLayerNormalization",)
+    attributes = {"epsilon": 1e-12}
+    arity = (3, 4)
+
+    def decompose(self, out: Decomposition, *inputs: str) -> list[str]:
+        x, skip, scale, bias = inputs
+        total = out.plus(out.plus(x, bias), skip)
+        return [out.add("SimplifiedLayerNormalization", total, scale, epsilon=self.attrs["epsilon"]), "", "", total]
+
+
 class FusedMatMul(Contrib):
     names = ("com.microsoft.FusedMatMul",)
     attributes = {"alpha": 1.0, "transA": 0, "transB": 0, "transBatchA": 0, "transBatchB": 0}

@@ -1,4 +1,4 @@
-"""Layer, instance, group, batch and Lp normalization."""
+"""Layer, RMS, instance, group, batch and Lp normalization."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -70,13 +70,33 @@ class Normalize(Operator):
 
 
 class LayerNormalization(Normalize):
-    names = ("LayerNormalization",)
+    names: ClassVar[tuple[str, ...]] = ("LayerNormalization",)
     stable_since = 17
     attributes = {"axis": -1, "epsilon": 1e-5, "stash_type": 1}
     arity = (2, 3)
 
     def axes(self, ndim: int) -> Shape:
         return tuple(range(axis_index(self.attrs["axis"], ndim), ndim))
+
+
+class RMSNormalization(LayerNormalization):
+    names: ClassVar[tuple[str, ...]] = ("RMSNormalization",)
+    since = stable_since = 23
+    arity = (2, 2)
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        if any(node.outputs[1:]):
+            raise UnsupportedError("it can give only its first output")
+        self.attrs["centred"] = 0
+
+
+class SimplifiedLayerNormalization(RMSNormalization):
+    """ONNX Runtime's own, though its domain is ONNX's."""
+
+    names = ("SimplifiedLayerNormalization",)
+    since = 1
+    stable_since = 13
 
 
 def _check_channels(x: Tensor, vectors: Sequence[Tensor], sizes: Sequence[int] = ()) -> None:

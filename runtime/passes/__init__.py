@@ -19,6 +19,7 @@ from .normalizations import fuse_normalizations, fuse_softmax
 from .pointwise import factor_gates, merge_pointwise, pool_before_pointwise
 from .quantized import dequantize_weights, fuse_quantized
 from .rewrite import Rewriter
+from .rotary import fuse_rotary
 
 Pass: TypeAlias = Callable[[Rewriter], None]
 
@@ -47,6 +48,7 @@ FUSING: tuple[Pass, ...] = (
     fuse_activations,
     fuse_normalizations,
     fuse_softmax,
+    fuse_rotary,
     fuse_attention,
     attach_functions,
 )

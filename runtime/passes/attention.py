@@ -15,14 +15,33 @@ def fuse_attention(graph: Rewriter) -> None:
         after = _weighting(graph, softmax) if before else None
         if not before or not after:
             continue
-        nodes, last = [*before, softmax, *after], after[-1]
+        nodes = [*before, softmax, *after]
         made = [node.outputs[0] for node in nodes]
         others = [name for node in nodes[1:-1] for name in node.inputs if name not in made]
-        inputs = [*nodes[0].inputs, last.inputs[1], *others]
-        numbers = {name: str(number) for number, name in enumerate(inputs + made)}
-        parts = [Node(n.op, [numbers[name] for name in n.inputs], n.outputs, n.attrs, n.name) for n in nodes]
-        attrs = {"nodes": tuple(parts), "changes": len(before) - 1}
-        graph.replace(last, Node("weebill.Attention", inputs, last.outputs, attrs, softmax.name))
+        inputs = [*nodes[0].inputs, nodes[-1].inputs[1], *others]
+        fuse_nodes(graph, "weebill.Attention", nodes, inputs, softmax.name, changes=len(before) - 1)
+    for node in graph.nodes("weebill.Attention", "Attention"):
+        for name in node.inputs[1:3]:
+            _defer_repeats(graph, name)
+
+
+def fuse_nodes(graph: Rewriter, op: str, nodes: list[Node], inputs: list[str], name: str, **attrs: int) -> None:
+    """Replace the last of `nodes` with an operator of ops/fused.py that stands for them all."""
+    numbers = {tensor: str(number) for number, tensor in enumerate(inputs + [node.outputs[0] for node in nodes])}
+    parts = tuple([Node(n.op, [numbers[tensor] for tensor in n.inputs], n.outputs, n.attrs, n.name) for n in nodes])
+    graph.replace(nodes[-1], Node(op, inputs, nodes[-1].outputs, {"nodes": parts, **attrs}, name))
+
+
+def _defer_repeats(graph: Rewriter, name: str) -> None:
+    """Where keys or values come from an Expand, let the views on their way put off the copy of repeated heads."""
+    way = []
+    while node := graph.producer(name, "Reshape", "Transpose", "Mul"):
+        way.append(node)
+        swapped = node.op == "Mul" and not graph.producer(node.inputs[0], "Reshape", "Transpose")
+        name = node.inputs[swapped]
+    for node in way if graph.producer(name, "Expand") else ():
+        if node.op != "Mul":
+            graph.replace(node, Node(f"weebill.{node.op}", node.inputs, node.outputs, node.attrs, node.name))
 
 
 def _drop_expansions(graph: Rewriter) -> None:

@@ -30,6 +30,8 @@ class Builder(Steps):
         self.threads = stream.threads
         self.state = state
         """What stateful operators keep from run to run. Clones share operators, but not this."""
+        self.derived: dict[Any, Tensor] = {}
+        """What one node has made of a tensor, for others that need the same: a mask serves every layer."""
         self._budget = budget
         self._cache = cache
         self.descriptors: dict[Key, Entry] = {}

@@ -26,7 +26,7 @@ PROMISED = """
     RandomUniformLike Range Reciprocal ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
     ReduceSumSquare Relu Reshape Resize Round STFT ScatterElements ScatterND Selu Shape Sigmoid Sign Sin Size Slice
     Softmax Softplus SpaceToDepth Split Sqrt Squeeze Sub Sum Swish Tanh Tile TopK Transpose Trilu Unsqueeze Upsample
-    Where Xor
+    Where Xor Attention RMSNormalization RotaryEmbedding TensorScatter
 """
 
 

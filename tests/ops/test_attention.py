@@ -126,3 +126,31 @@ def test_scaled_queries_and_keys(rng, changes):
     nodes[3:4] = [node("Mul", "qt c", "qs"), node("Mul", "c kt", "ks"), node("MatMul", "qs ks", "s0")]
     assert is_fused(nodes, feed) == (not changes)
     assert changes or "elementwise" not in kernels_of(build(nodes, feed, "y", CONSTANTS), feed)
+
+
+def repeated_heads(flat_transpose=False):
+    """Two heads of keys and values serve six of queries, as PyTorch exports that."""
+    nodes = []
+    for x in "kv":
+        nodes += [node("Expand", f"{x} grouped", f"{x}5"), node("Reshape", f"{x}5 whole", f"{x}4")]
+    if flat_transpose:
+        nodes += [node("Reshape", "k4 stack", "k3"), node("Transpose", "k3", "t3", perm=[0, 2, 1])]
+        nodes += [node("Reshape", "t3 turned", "kt")]
+    else:
+        nodes += [node("Transpose", "k4", "kt", perm=[0, 1, 3, 2])]
+    nodes += [node("Mul", "kt c", "ks"), node("MatMul", "q ks", "s"), node("Add", "s bias", "masked")]
+    return [*nodes, node("Softmax", "masked", "p"), node("MatMul", "p v4", "y")]
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+@pytest.mark.parametrize("case", ["plain", "flat transpose", "heads in turns", "one set of queries"])
+def test_heads_are_not_repeated(isa, rng, rows, case):
+    grouped, single = ((2, 3, 2), (2, 1, 2)) if case == "heads in turns" else ((2, 2, 3), (2, 2, 1))
+    feed = {"k": normal(rng, *single, 50, 8), "v": normal(rng, *single, 50, 8), "bias": normal(rng, 6, rows, 50)}
+    feed["q"] = normal(rng, 2, 1 if case == "one set of queries" else 6, rows, 8) / 3
+    shapes = {"grouped": (*grouped, 50, 8), "whole": (2, 6, 50, 8), "stack": (12, 50, 8), "turned": (2, 6, 8, 50)}
+    model = build(repeated_heads(case == "flat transpose"), feed, "y", CONSTANTS | shapes)
+    k, v = (np.broadcast_to(feed[x], shapes["grouped"]).reshape(shapes["whole"]) for x in "kv")
+    p = np.exp(feed["q"] @ k.swapaxes(2, 3).astype(np.float64) * 3 + feed["bias"])
+    assert_close(run(model, feed, threads=2)[0], p / p.sum(3, keepdims=True) @ v)
+    assert (kernels_of(model, feed) == ["attention"]) == (case in ("plain", "flat transpose"))

@@ -1,0 +1,149 @@
+"""What a transformer does by the positions of its tokens: rotary embedding, and writing into a cache."""
+
+cimport cython
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memcpy, memset
+
+from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, floats, ints, longs, octets
+
+from weebill.errors import InputError
+
+include "../stream/axes.pxi"
+
+# What an operand says about where each sequence of new tokens starts.
+cpdef enum:
+    AT_ZERO  # there is none
+    FIRST_POSITIONS  # that of its first token, as int64
+    LAST_POSITIONS  # that of its last, as int32; if the tokens are more, they begin at 0 and end in padding
+
+cdef enum:
+    TASK_BYTES = 32768
+
+
+cdef inline int64_t read_start(int starts, Operand operand, Py_ssize_t index, Py_ssize_t tokens) noexcept nogil:
+    """Negative if the operand's number is."""
+    cdef int64_t last
+    if starts != LAST_POSITIONS:
+        return longs(operand)[index] if starts == FIRST_POSITIONS else 0
+    last = ints(operand)[index]
+    return last if last < 0 else max(0, last + 1 - tokens)
+
+
+cdef enum:
+    ROTATED, X, COSINES, SINES, STARTS, TOKEN  # the operands, but for the last, which has only strides
+
+
+@cython.final
+cdef class Rotate(Kernel):
+    """Turns `pairs` pairs of floats in each dense row of `size`, and copies the rest.
+
+    `shape` and `strides` give where the rows start. With `starts`, the cosines and the sines are dense tables of
+    `positions` rows, and a row's position is its start plus its offset in TOKEN. A pair's second float lies next to
+    its first if `interleaved`, else `pairs` further on; its cosine and sine lie `apart` from those of the first.
+    """
+
+    cdef Nest outer
+    cdef Axis rows
+    cdef Py_ssize_t size, pairs, apart, positions, tokens, span, spans
+    cdef bint interleaved
+    cdef int starts
+
+    def __init__(self, Isa isa, tuple shape, tuple strides, tuple sizes, bint interleaved, int starts):
+        self.size, self.pairs, self.apart, self.positions, self.tokens = sizes
+        self.interleaved, self.starts = interleaved, starts
+        self.outer = make_nest(self, shape, strides, ROTATED)
+        self.flops = 6.0 * self.outer.size * self.pairs
+        self.cost = (5 + 0.5 * self.size) * self.outer.size
+        self.rows = take_axis(&self.outer, 0)
+        self.span = ceil_div(TASK_BYTES // sizeof(float), self.size)
+        self.spans = ceil_div(self.rows.size, self.span)
+        self.tasks = self.outer.size * self.spans
+        self.name = "rotary"
+
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        cdef float[::1] y = floats(call.operands[ROTATED]), x = floats(call.operands[X])
+        cdef float[::1] cosines = floats(call.operands[COSINES]), sines = floats(call.operands[SINES])
+        cdef Py_ssize_t[MOST_OPERANDS] first, at
+        cdef Py_ssize_t row, operand, begin = index % self.spans * self.span
+        cdef int64_t start
+        locate(&self.outer, index // self.spans, first)
+        for row in range(begin, min(begin + self.span, self.rows.size)):
+            for operand in range(self.outer.operands):
+                at[operand] = first[operand] + row * self.rows.strides[operand]
+            if self.starts:
+                start = read_start(self.starts, call.operands[STARTS], at[STARTS], self.tokens)
+                if not 0 <= start < self.positions - at[TOKEN]:
+                    return 1
+                at[COSINES] = at[SINES] = (start + at[TOKEN]) * self.pairs
+            self.turn(&y[at[ROTATED]], &x[at[X]], &cosines[at[COSINES]], &sines[at[SINES]])
+        return 0
+
+    cdef void turn(self, float* y, const float* x, const float* cosines, const float* sines) noexcept nogil:
+        cdef Py_ssize_t i, pairs = self.pairs, apart = self.apart
+        cdef Py_ssize_t step = 2 if self.interleaved else 1, second = 1 if self.interleaved else pairs
+        cdef float a, b
+        for i in range(pairs):
+            a, b = x[i * step], x[i * step + second]
+            y[i * step] = a * cosines[i] - b * sines[i]
+            y[i * step + second] = b * cosines[i + apart] + a * sines[i + apart]
+        memcpy(y + 2 * pairs, x + 2 * pairs, (self.size - 2 * pairs) * sizeof(float))
+
+    def error(self, code):
+        return InputError(f"a position is out of range for the {self.positions} rows of the cosines and sines")
+
+
+cdef enum:
+    PRESENT, PAST, NEW, NEW_STARTS  # the operands
+
+
+@cython.final
+cdef class WriteCache(Kernel):
+    """Copies stacks of `held` rows into stacks of `capacity`, with `tokens` new rows from each one's start on.
+
+    `shape` and `strides` give where the stacks lie, in bytes but for the starts'. Rows are `row` bytes, and only the
+    new ones may have gaps between them. If it `appends`, zeros follow the new rows. If `circular`, they wrap around.
+    """
+
+    cdef Nest stacks
+    cdef Py_ssize_t row, held, capacity, tokens, new_stride, span, spans
+    cdef bint appends, circular
+    cdef int starts
+
+    def __init__(self, Isa isa, tuple shape, tuple strides, tuple sizes, bint appends, bint circular, int starts):
+        self.row, self.held, self.capacity, self.tokens, self.new_stride = sizes
+        self.appends, self.circular, self.starts = appends, circular, starts
+        self.stacks = make_nest(self, shape, strides, PRESENT)
+        self.span = ceil_div(TASK_BYTES, self.row)
+        self.spans = ceil_div(self.capacity, self.span)
+        self.tasks = self.stacks.size * self.spans
+        self.cost = 0.1 * self.stacks.size * self.capacity * self.row
+        self.name, self.exact = "cache", True
+
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        cdef uint8_t[::1] present = octets(call.operands[PRESENT]), past = octets(call.operands[PAST])
+        cdef uint8_t[::1] new = octets(call.operands[NEW])
+        cdef Py_ssize_t[MOST_OPERANDS] at
+        cdef Py_ssize_t place, token, row = self.row
+        cdef Py_ssize_t first = index % self.spans * self.span, stop = min(first + self.span, self.capacity)
+        locate(&self.stacks, index // self.spans, at)
+        cdef int64_t start = read_start(self.starts, call.operands[NEW_STARTS], at[NEW_STARTS], self.tokens)
+        if self.circular and start >= 0:
+            start %= self.capacity
+        elif not 0 <= start <= min(self.held, self.capacity - self.tokens):
+            return 1 + at[NEW_STARTS]
+        cdef Py_ssize_t kept = max(first, min(stop, start if self.appends else self.held))
+        if first < kept:
+            memcpy(&present[at[PRESENT] + first * row], &past[at[PAST] + first * row], (kept - first) * row)
+        if kept < stop:
+            memset(&present[at[PRESENT] + kept * row], 0, (stop - kept) * row)
+        for place in range(first, stop):
+            token = place - start + (self.capacity if place < start else 0)
+            if token < self.tokens:
+                memcpy(&present[at[PRESENT] + place * row], &new[at[NEW] + token * self.new_stride], row)
+        return 0
+
+    def error(self, code):
+        return InputError(
+            f"the position of sequence {code - 1} is out of range: {self.tokens} new rows must follow at most "
+            f"{self.held} past ones, in a cache of {self.capacity}"
+        )

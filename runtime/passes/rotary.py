@@ -1,0 +1,18 @@
+"""A rotary embedding that an exporter has spelled out, with its two halves, becomes one node."""
+
+from ..graph import Node
+from .attention import fuse_nodes
+from .rewrite import Rewriter
+
+_PATTERN = ("Add", ("Mul", "x", "cosines"), ("Mul", ("Concat", ("Neg", "second"), "first"), "sines"))
+
+
+def fuse_rotary(graph: Rewriter) -> None:
+    for last in graph.nodes("Add") if graph.has("Neg") else ():
+        found = graph.match(last, _PATTERN)
+        half = graph.producer(found["first"], "Slice", "Split") if found else None
+        if found and half and half.inputs[0] in (found["x"], found["cosines"]):
+            x, cosines = found["x"], found["cosines"]
+            inputs = [*((x, cosines) if half.inputs[0] == x else (cosines, x)), found["sines"]]
+            nodes = [key for key in reversed(found) if isinstance(key, Node)]
+            fuse_nodes(graph, "weebill.Rotary", nodes, [*inputs, found["first"], found["second"]], last.name)

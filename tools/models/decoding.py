@@ -1,0 +1,48 @@
+"""Feeds for a decoder, token by token, in the names that Optimum and ONNX Runtime's model builder give its tensors."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+Feed = dict[str, Any]
+
+PAST = "past_key_values."
+AUDIO_FRAMES = 1500
+
+
+def is_decoder(names: Iterable[str]) -> bool:
+    return any(name.startswith(PAST) for name in names)
+
+
+def first_feed(inputs: Sequence[Any], tokens: Sequence[int]) -> Feed:
+    """The feed of a prompt, for a model with these `ValueInfo`s. What an encoder would have given is made up."""
+    ids = np.array([tokens], np.int64)
+    known = {
+        "input_ids": ids,
+        "attention_mask": np.ones_like(ids),
+        "position_ids": np.arange(ids.size, dtype=np.int64)[None],
+        "cache_position": np.arange(ids.size, dtype=np.int64),
+        "use_cache_branch": np.array([False]),
+    }
+    for name, dtype, shape in inputs:
+        if name.startswith(PAST):
+            known[name] = np.zeros((1, shape[1], 0, shape[3]), dtype)
+        elif name == "encoder_hidden_states":
+            known[name] = np.random.default_rng(0).standard_normal((1, AUDIO_FRAMES, shape[2])).astype(dtype)
+    return {name: known[name] for name, *_ in inputs}
+
+
+def next_feed(feed: Feed, outputs: Mapping[str, Any], token: int) -> Feed:
+    """The feed that follows one which gave `outputs`. The keys and values of an encoder come only from the first."""
+    feed = feed | {"input_ids": np.array([[token]], np.int64)}
+    for name, x in feed.items():
+        if name.startswith(PAST) and not (".encoder." in name and x.size):
+            feed[name] = outputs["present." + name.removeprefix(PAST)]
+        elif name == "attention_mask":
+            feed[name] = np.ones((1, x.shape[1] + 1), x.dtype)
+        elif name in ("position_ids", "cache_position"):
+            feed[name] = x[..., -1:] + 1
+        elif name == "use_cache_branch":
+            feed[name] = np.array([True])
+    return feed
