@@ -1,11 +1,13 @@
 """Activations that an exporter has spelled out become one node each."""
 
 from collections.abc import Iterator
-from math import isclose, pi, sqrt
+from math import pi, sqrt
 from typing import Any, TypeAlias
 
-from ..graph import Node
-from .rewrite import Rewriter
+import numpy as np
+
+from ..graph import Array, Node
+from .rewrite import Rewriter, is_close
 
 Form: TypeAlias = tuple[str, dict[str, Any], float]
 """An operator and its attributes, and the factor by which a product exceeds what that operator gives."""
@@ -41,7 +43,7 @@ def _gates(graph: Rewriter, node: Node) -> Iterator[tuple[Node, str, Form]]:
         scaling = graph.sole_producer(x, "Mul")
         if scaling is not None:
             for x, name in scaling.inputs, scaling.inputs[::-1]:
-                if (alpha := graph.scalar(name)) is not None:
+                if (alpha := graph.scalar(name)) is not None and abs(alpha) < 1e6:
                     yield node, x, ("Swish", {"alpha": float(alpha)}, 1.0)
     elif node.op == "Tanh" and (found := graph.match(node, ("Tanh", ("Softplus", "x")))):
         yield node, found["x"], ("Mish", {}, 1.0)
@@ -54,8 +56,8 @@ def _gates(graph: Rewriter, node: Node) -> Iterator[tuple[Node, str, Form]]:
 def _fuse_product(graph: Rewriter, gate: Node, x: str, form: Form) -> bool:
     """Follow the gate through its product with x, and as many constants as cancel the form's factor."""
     op, attrs, factor = form
-    name, last = gate.outputs[0], None
-    while last is None or not isclose(factor, 1, rel_tol=5e-4):
+    name, last, product = gate.outputs[0], None, 1.0
+    while last is None or not is_close(product, 1 / factor):
         node = graph.sole_reader(name, "Mul", "Div")
         if node is None:
             break
@@ -68,18 +70,38 @@ def _fuse_product(graph: Rewriter, gate: Node, x: str, form: Form) -> bool:
             if scale is None:
                 break
             last = node
-        factor *= scale
+        product *= scale
         name, last = node.outputs[0], last and node
-    if last is None or not isclose(factor, 1, rel_tol=5e-4):
+    if last is None or not is_close(product, 1 / factor):
         return False
-    graph.replace(last, Node(op, [x], last.outputs, dict(attrs), last.name))
+    nodes = [Node(op, [x], last.outputs, dict(attrs), last.name)]
+    if (listed := _listed_constant(graph, last, x)) is not None:
+        nodes[0].outputs = [graph.name(x)]
+        nodes.append(
+            Node("Mul", [*nodes[0].outputs, graph.constant(np.ones_like(listed))], last.outputs, {}, last.name)
+        )
+    graph.replace(last, *nodes)
     return True
 
 
+def _listed_constant(graph: Rewriter, last: Node, x: str) -> "Array | None":
+    """A constant of shape [1] between x and `last`, which makes a list of a scalar x."""
+    if graph.producer(x, "Conv", "ConvTranspose"):
+        return None
+    nodes = [last]
+    for node in nodes:
+        for name in node.inputs[:1] if node.op == "Clip" else node.inputs:
+            if name != x and name in graph.constants and graph.constants[name].ndim:
+                return graph.constants[name]
+            if name != x and (producer := graph.producer(name)):
+                nodes.append(producer)
+    return None
+
+
 def _scaling(graph: Rewriter, node: Node, name: str) -> float | None:
-    """The constant by which a Mul or Div multiplies the tensor `name`."""
+    """The constant by which a Mul or Div multiplies the tensor `name`, unless it could overflow or underflow."""
     split = graph.split_constant(node)
     if split is None or split[0] != name or split[1].size != 1 or split[1].ndim > 1 or split[1].dtype.kind != "f":
         return None
     value = float(split[1].item())
-    return value if node.op == "Mul" else 1 / value if value else None
+    return (value if node.op == "Mul" else 1 / value) if 1 / 8 <= abs(value) <= 8 else None

@@ -5,26 +5,47 @@ import numpy as np
 from ..graph import Array, Node
 from .rewrite import Rewriter
 
+ORDINARY = 4096
+"""Folding a larger factor or term would magnify the rounding of the weights, and lose what should cancel."""
+
 
 def fold_conv_affines(graph: Rewriter) -> None:
     for conv in graph.nodes("Conv", "ConvTranspose"):
-        parameters = constant_parameters(graph, conv)
-        if parameters is None:
-            continue
-        weights, bias = parameters
-        scale, shift, last = np.ones(len(bias)), bias.astype(np.float64), conv
-        with np.errstate(all="ignore"):
-            while (reader := graph.sole_reader(last.outputs[0])) is not None:
-                affine = _affine(graph, reader, last.outputs[0], len(bias), weights.ndim)
-                if affine is None or not np.isfinite(affine[0]).all():
-                    break
-                scale, shift, last = scale * affine[0], shift * affine[0] + affine[1], reader
-            if last is conv:
-                continue
-            inputs = [*conv.inputs[:2], graph.constant(shift.astype(weights.dtype), "bias")]
-            if (scale != 1).any():
-                inputs[1] = graph.constant(_scaled(conv, weights, scale.astype(weights.dtype)), conv.inputs[1])
-        graph.replace(last, Node(conv.op, inputs, last.outputs[:1], conv.attrs, conv.name))
+        if (parameters := constant_parameters(graph, conv)) is not None:
+            with np.errstate(all="ignore"):
+                _fold(graph, conv, *parameters)
+
+
+def _fold(graph: Rewriter, conv: Node, weights: Array, bias: Array) -> None:
+    """It takes the whole run of steps or none: a later one may magnify what folding an earlier one has rounded."""
+    scale, shift, last = np.ones(len(bias)), bias.astype(np.float64), conv
+    while (reader := graph.sole_reader(last.outputs[0])) is not None:
+        affine = _affine(graph, reader, last.outputs[0], len(bias), weights.ndim)
+        if affine is None:
+            break
+        scale, shift, last = scale * affine[0], shift * affine[0] + affine[1], reader
+        # Training has seen to it that nothing depends on the last bits after a batch normalization.
+        if reader.op != "BatchNormalization" and not (_is_learned(weights) and _is_ordinary(scale, *affine)):
+            return
+    if last is conv or not np.abs([scale, shift]).max() < 1e18:
+        return
+    inputs = [*conv.inputs[:2], graph.constant(shift.astype(weights.dtype), "bias")]
+    if (scale != 1).any():
+        inputs[1] = graph.constant(_scaled(conv, weights, scale.astype(weights.dtype)), conv.inputs[1])
+    graph.replace(last, Node(conv.op, inputs, last.outputs[:1], conv.attrs, conv.name))
+
+
+def _is_ordinary(scale: Array, factor: Array, term: Array) -> bool:
+    return is_bounded(scale, factor, term) and bool(np.abs(scale).max() > 1e-12)
+
+
+def is_bounded(*arrays: Array) -> bool:
+    return all(array.min() >= -ORDINARY and array.max() <= ORDINARY for array in arrays)
+
+
+def _is_learned(weights: Array) -> bool:
+    """A filter of whole numbers, such as a box, gives exact sums, and a model may count on them."""
+    return any(bool((part % 1).any()) for part in (weights.flat[:16], weights))
 
 
 def constant_parameters(graph: Rewriter, conv: Node) -> "tuple[Array, Array] | None":

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..graph import Array, Node
-from .conv_affine import constant_parameters
+from .conv_affine import constant_parameters, is_bounded
 from .rewrite import Rewriter
 
 MOST_PRODUCTS = 1 << 26
@@ -39,6 +39,8 @@ def merge_pointwise(graph: Rewriter) -> None:
             continue
         shape = graph.constants[first.inputs[1]].shape[2:]
         if shape != graph.constants[second.inputs[1]].shape[2:] or inner[0].dtype != outer[0].dtype:
+            continue
+        if not is_bounded(*inner, *outer):
             continue
         # einsum, because a BLAS call would start that library's threads.
         weights = graph.constant(np.einsum("gm,mt->gt", outer[0], inner[0]).reshape(given, taken, *shape), "merged")

@@ -108,7 +108,7 @@ class Rewriter:
         """Match the nodes that end in `node` against a pattern: a tuple of an operator and a pattern for each input.
 
         - A string stands for any tensor, the same one wherever it recurs. The result maps it to the tensor's name.
-        - A number stands for a scalar constant, equal to it within float16's precision.
+        - A number stands for a scalar constant, as `is_close` compares them.
         - An operator written "ReduceMean:mean" also maps "mean" to its node, whose attributes the caller must check.
 
         Inputs that commute are tried both ways. Nothing outside the match may use a tensor made inside it.
@@ -146,7 +146,7 @@ class Rewriter:
             node = self._producers.get(name)
             if node is not None and node.outputs[0] == name:
                 options = self._match_node(node, pattern, found)
-        elif (value := self.scalar(name)) is not None and _is_close(value, pattern):
+        elif (value := self.scalar(name)) is not None and is_close(value, pattern):
             options = [found]
         for option in options:
             yield from self._match_inputs(names[1:], patterns[1:], option)
@@ -306,6 +306,7 @@ class Rewriter:
                     names += self._unlink(node)
 
 
-def _is_close(value: float, wanted: float) -> bool:
-    """Equal, or as near as a literal of a few digits or a float16 gets. Small whole numbers and halves are exact."""
-    return value == wanted or (wanted * 2 % 1 != 0 and isclose(value, wanted, rel_tol=5e-4))
+def is_close(value: float, wanted: float) -> bool:
+    """Equal, as near as a literal of six digits gets, or the very float16. Whole numbers and halves are exact."""
+    inexact = wanted * 2 % 1 != 0
+    return value == wanted or (inexact and (isclose(value, wanted, rel_tol=3e-6) or value == float(np.float16(wanted))))
