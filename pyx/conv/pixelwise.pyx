@@ -13,7 +13,7 @@ from weebill._kernels.unary cimport UnaryTiles
 
 cdef extern from "pixels.h":
     cpdef enum:
-        COMBINE_ASSIGN, COMBINE_ADD, COMBINE_MULTIPLY
+        COMBINE_ASSIGN, COMBINE_ADD, COMBINE_MULTIPLY, COMBINE_DIVIDE
 
 
 cdef struct Line:
@@ -112,7 +112,7 @@ cdef class Load(Lines):
         self.strides = spec.strides
         self.repeat = spec.repeat
         self.combination = spec.combination
-        self.name = ("load", "add", "multiply")[self.combination]
+        self.name = ("load", "add", "multiply", "divide")[self.combination]
         self.gate_stride = spec.gate or 0
         self.operand_count = 2
         self.by_pixel = self.repeat[0] > 1

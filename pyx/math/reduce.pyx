@@ -1,6 +1,7 @@
 """Reductions over any axes, and the functions of whole rows: softmax and layer normalization."""
 
 cimport cython
+from libc.math cimport INFINITY, sqrt
 
 from weebill._kernels.reduce_tiles cimport ReduceBlock, ReduceTiles, Standard
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, round_up
@@ -24,6 +25,7 @@ cdef class Reduce(Kernel):
     """Operands: result, input, and the centre of a sum of squares (laid out like the result) or None.
 
     The input's smallest stride is 1, and the result's axes lie in the input's order. It is divided by `divisor`.
+    With `root`, it is the square root of a sum of squares.
     """
 
     cdef const ReduceTiles* tiles
@@ -34,10 +36,13 @@ cdef class Reduce(Kernel):
     cdef Py_ssize_t span, spans
     cdef int kind
     cdef float divisor
+    cdef bint root
 
-    def __init__(self, Isa isa, int kind, float divisor, tuple shape, tuple y_shape, tuple y_strides, tuple x_strides):
+    def __init__(
+        self, Isa isa, int kind, float divisor, bint root, tuple shape, tuple y_shape, tuple y_strides, tuple x_strides
+    ):
         self.tiles = <const ReduceTiles*>isa.tiles("reduce")
-        self.kind, self.divisor = kind, divisor
+        self.kind, self.divisor, self.root = kind, divisor, root
         self.kept = make_nest(self, y_shape, (y_strides, x_strides), 1)
         self.reduced = make_nest(self, tuple([size // y for size, y in zip(shape, y_shape)]), (x_strides,), 0)
         cdef Py_ssize_t each = self.reduced.size
@@ -86,7 +91,25 @@ cdef class Reduce(Kernel):
         if self.divisor != 1:
             for index in range(to, to + count):
                 y[index] /= self.divisor
+        for index in range(count if self.root else 0):
+            if 1e-24 < y[to + index] < INFINITY:
+                y[to + index] = sqrt(y[to + index])
+            else:
+                y[to + index] = sqrt(self.wide_squares(x, start + index * self.results.strides[1]))
         return 0
+
+    cdef double wide_squares(self, const float[::1] x, Py_ssize_t start) noexcept nogil:
+        """One result again, for squares that are too small or too large for float32."""
+        cdef Py_ssize_t[MOST_OPERANDS] at
+        cdef Py_ssize_t index, row, column
+        cdef double value, total = 0
+        for index in range(self.reduced.size):
+            locate(&self.reduced, index, at)
+            for row in range(self.rows.size):
+                for column in range(self.run or 1):
+                    value = x[start + at[0] + row * self.rows.strides[0] + column]
+                    total += value * value
+        return total
 
 
 cdef class Rows(Kernel):

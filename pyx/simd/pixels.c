@@ -13,6 +13,7 @@ INLINE void combine_vectors(const struct combine_call *c, float *y, const float 
             value[i] = v_mul(value[i], v_load_upto(c->gate + at + i * VL, tail));
         if (combination == COMBINE_ADD) value[i] = v_add(value[i], v_load_upto(x + at + i * VL, tail));
         if (combination == COMBINE_MULTIPLY) value[i] = v_mul(value[i], v_load_upto(x + at + i * VL, tail));
+        if (combination == COMBINE_DIVIDE) value[i] = v_div(value[i], v_load_upto(x + at + i * VL, tail));
     }
     if (form == ANY) finish(&c->epilogue, value, count);
     UNROLL for (int i = 0; i < count; i++) v_store_upto(y + at + i * VL, value[i], tail);
@@ -48,8 +49,10 @@ static void combine(const struct combine_call *call) {
         combine_by(&c, COMBINE_ASSIGN);
     else if (c.combination == COMBINE_ADD)
         combine_by(&c, COMBINE_ADD);
-    else
+    else if (c.combination == COMBINE_MULTIPLY)
         combine_by(&c, COMBINE_MULTIPLY);
+    else
+        combine_as(&c, COMBINE_DIVIDE, ANY);
 }
 
 enum { SPAN = 8 };

@@ -6,7 +6,7 @@
 
 #include "epilogue.h"
 
-enum combination { COMBINE_ASSIGN, COMBINE_ADD, COMBINE_MULTIPLY };
+enum combination { COMBINE_ASSIGN, COMBINE_ADD, COMBINE_MULTIPLY, COMBINE_DIVIDE };
 
 /* y = epilogue(x), epilogue(y + x) or epilogue(y * x) on a line of pixels. Each pixel of x serves `repeat` of y.
  * A gate, one factor a channel, makes the first two epilogue(x * gate) and epilogue(y * gate + x). */

@@ -3,6 +3,7 @@ from .chain import Stage
 COMBINE_ASSIGN: int
 COMBINE_ADD: int
 COMBINE_MULTIPLY: int
+COMBINE_DIVIDE: int
 
 class Load(Stage): ...
 class Map(Stage): ...

@@ -10,7 +10,15 @@ REDUCE_MIN: int
 
 class Reduce(Kernel):
     def __init__(
-        self, isa: Isa, kind: int, divisor: float, shape: Shape, y_shape: Shape, y_strides: Shape, x_strides: Shape
+        self,
+        isa: Isa,
+        kind: int,
+        divisor: float,
+        root: bool,
+        shape: Shape,
+        y_shape: Shape,
+        y_strides: Shape,
+        x_strides: Shape,
     ) -> None: ...
 
 class Softmax(Kernel):

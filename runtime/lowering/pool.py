@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from .._kernels.pixelwise import COMBINE_MULTIPLY
+from .._kernels.pixelwise import COMBINE_DIVIDE
 from .._kernels.window import WINDOW_MAX, WINDOW_SUM, Depthwise
 from ..graph import Array, Shape
 from ..steps.builder import Builder
@@ -23,12 +23,18 @@ def max_pool(builder: Builder, x: Tensor, window: Window, shape: Shape) -> Tenso
 def average_pool(builder: Builder, x: Tensor, window: Window, shape: Shape, counts: list["int | Array"]) -> Tensor:
     """`counts` says for each axis how many taps count at each output: one number, or an array that broadcasts."""
     chain = _pool(builder, x, window, shape, WINDOW_SUM)
-    chain.then(Activation(AFFINE, 1 / prod([count for count in counts if isinstance(count, int)])))
-    for count in counts:
-        if not isinstance(count, int):
-            factors = known(np.repeat((1 / count)[..., None].astype(FLOAT), shape[1], -1))
-            spread = factors.broadcast((shape[0], *shape[2:], shape[1]))
-            chain.combine(spread.transpose([0, x.ndim - 1, *range(1, x.ndim - 1)]), COMBINE_MULTIPLY)
+    whole = prod([count for count in counts if isinstance(count, int)])
+    divisors = [count for count in counts if not isinstance(count, int)]
+    # Only the reciprocal of a power of two is exact. Any other would move the mean of equal values.
+    if divisors or whole & (whole - 1):
+        divisors[:1] = [divisors[0] * whole if divisors else np.array(whole)]
+    else:
+        chain.then(Activation(AFFINE, 1 / whole))
+    for divisor in divisors:
+        spread = known(np.repeat(divisor[..., None].astype(FLOAT), shape[1], -1)).broadcast(
+            (shape[0], *shape[2:], shape[1])
+        )
+        chain.combine(spread.transpose([0, x.ndim - 1, *range(1, x.ndim - 1)]), COMBINE_DIVIDE)
     return chain.tensor(shape)
 
 

@@ -23,9 +23,18 @@ def reduced_shape(shape: Shape, axes: Sequence[int]) -> Shape:
 
 
 def reduced(
-    builder: Builder, kind: int, x: Tensor, axes: Sequence[int], mean: bool = False, centre: Tensor | None = None
+    builder: Builder,
+    kind: int,
+    x: Tensor,
+    axes: Sequence[int],
+    mean: bool = False,
+    centre: Tensor | None = None,
+    root: bool = False,
 ) -> Tensor:
-    """Reduce a float32 tensor that is not empty. The axes stay, at size 1. `centre` broadcasts to the result."""
+    """Reduce a float32 tensor that is not empty. The axes stay, at size 1. `centre` broadcasts to the result.
+
+    With `root`, a sum of squares becomes a length, which is right even where the squares leave float32's range.
+    """
     x = builder.stored(x)
     if min([stride for size, stride in zip(x.shape, x.strides, strict=True) if size != 1], default=1) != 1:
         x = builder.dense(x, x.order())
@@ -34,12 +43,14 @@ def reduced(
     count = prod([x.shape[axis] for axis in long])
     if len(long) > 1 and count >= 256 and x.size > 1 << 15 and (x.strides[long[-1]] > 1 or x.size < 8 * count):
         # Threads share out results, so the outermost axis waits for a second step: each then reads its own part.
-        x = reduced(builder, kind, x, long[1:], centre=centre)
-        kind, centre = kind if kind >= REDUCE_PRODUCT else REDUCE_SUM, None
+        x = reduced(builder, kind, x, long[1:], centre=centre, root=root)
+        kind, centre = kind if root or kind >= REDUCE_PRODUCT else REDUCE_SUM, None
     y = builder.new(FLOAT, reduced_shape(x.shape, axes), order)
     if centre is not None:
         centre = builder.dense(builder.stored(centre).broadcast(y.shape), order)
-    kernel = builder.descriptor(kernels.Reduce, kind, count if mean else 1, x.shape, y.shape, y.strides, x.strides)
+    kernel = builder.descriptor(
+        kernels.Reduce, kind, count if mean else 1, root, x.shape, y.shape, y.strides, x.strides
+    )
     builder.step(kernel, y, x, centre)
     return y
 

@@ -19,8 +19,8 @@ class Concat(Operator):
     takes_deferred = takes_sizes = True
 
     def infer(self, *inputs: Tensor) -> Type:
-        # Exporters write an empty list as shape [0], whatever it is joined to.
-        first = next((x for x in inputs if x.shape != (0,)), inputs[0])
+        # Exporters write an empty list as shape [0], and an empty cache in any shape, whatever it is joined to.
+        first = next((x for x in inputs if 0 not in x.shape), None) or max(inputs, key=lambda x: x.ndim)
         axis = axis_index(self.attrs["axis"], first.ndim)
         before, after, size = first.shape[:axis], first.shape[axis + 1 :], 0
         for index, x in enumerate(inputs):
@@ -28,7 +28,7 @@ class Concat(Operator):
                 raise InputError(f"input {index} is {x.dtype}, but another is {first.dtype}")
             if x.ndim == first.ndim and x.shape[:axis] == before and x.shape[axis + 1 :] == after:
                 size += x.shape[axis]
-            elif x.shape != (0,):
+            elif 0 not in x.shape:
                 raise InputError(
                     f"input {index} has shape {show_shape(x.shape)}, which does not fit {show_shape(first.shape)} "
                     f"except along axis {axis}"
@@ -36,7 +36,9 @@ class Concat(Operator):
         return first.dtype, (*before, size, *after)
 
     def evaluate(self, *inputs: Array) -> Array:
-        return np.concatenate([x for x in inputs if x.shape != (0,)] or inputs, self.attrs["axis"])
+        if parts := [x for x in inputs if x.size]:
+            return np.concatenate(parts, self.attrs["axis"])
+        return np.empty(self.infer(*[Tensor(x.dtype, x.shape) for x in inputs])[1], inputs[0].dtype)
 
     def plan(self, builder: Builder, *inputs: Tensor) -> Tensor:
         result = Tensor(*self.infer(*inputs))

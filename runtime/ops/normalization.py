@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import InputError, ModelError, UnsupportedError, show_shape
 from ..graph import Array, Node, Shape
 from ..lowering.elementwise import apply, combine
-from ..lowering.functions import ADD, CLAMP, DIV, MUL, SQRT, SUB, Activation
+from ..lowering.functions import ADD, CLAMP, DIV, MUL, SUB, Activation
 from ..lowering.reduce import (
     REDUCE_SIZES,
     REDUCE_SQUARES,
@@ -22,7 +22,7 @@ from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor, known
 from .arithmetic import common_type
 from .base import REQUIRED, Editor, Operator, Type, axis_index
-from .checks import check_floats, distinct_axes
+from .checks import check_floats
 from .shape import reshaped
 
 
@@ -46,7 +46,7 @@ class Normalize(Operator):
     output_types = (0, FLOAT)
 
     def axes(self, ndim: int) -> Shape:
-        return tuple(sorted(distinct_axes(self.attrs["axes"], ndim)))
+        return tuple(sorted({axis_index(axis, ndim) for axis in self.attrs["axes"]}))
 
     def infer(self, x: Tensor, *affine: Tensor | None) -> list[Type]:
         check_floats(x)
@@ -226,8 +226,7 @@ class LpNormalization(Operator):
         return x.dtype, x.shape
 
     def evaluate(self, x: Array) -> Any:
-        p = self.attrs["p"]
-        norm = (np.abs(x) ** p).sum(self.attrs["axis"], keepdims=True) ** (1 / p)
+        norm = (np.add if self.attrs["p"] == 1 else np.hypot).reduce(np.abs(x), self.attrs["axis"], keepdims=True)
         return x / np.maximum(norm, np.finfo(x.dtype).tiny)
 
     def plan(self, builder: Builder, x: Tensor) -> "Tensor | list[Tensor]":
@@ -237,5 +236,5 @@ class LpNormalization(Operator):
         if self.attrs["p"] == 1:
             norm = reduced(builder, REDUCE_SIZES, x, axes)
         else:
-            norm = apply(builder, reduced(builder, REDUCE_SQUARES, x, axes), Activation(SQRT))
+            norm = reduced(builder, REDUCE_SQUARES, x, axes, root=True)
         return combine(builder, DIV, x, apply(builder, norm, Activation(CLAMP, float(np.finfo(FLOAT).tiny), np.inf)))

@@ -7,8 +7,6 @@ import numpy as np
 
 from ..errors import InputError
 from ..graph import Array, Node, Shape
-from ..lowering.elementwise import apply
-from ..lowering.functions import SQRT, Activation
 from ..lowering.reduce import (
     REDUCE_MAX,
     REDUCE_MIN,
@@ -21,8 +19,8 @@ from ..lowering.reduce import (
 )
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor
-from .base import Editor, Operator, Type
-from .checks import attributes_to_inputs, distinct_axes, integers
+from .base import Editor, Operator, Type, axis_index
+from .checks import attributes_to_inputs, integers
 
 _KINDS = {
     "ReduceSum": REDUCE_SUM,
@@ -55,7 +53,7 @@ class Reduce(Operator):
     def _axes(self, ndim: int, axes: "Array | Tensor | None") -> Shape:
         listed = self.attrs["axes"] if axes is None else integers(axes, "axes")
         if listed:
-            return tuple(distinct_axes(listed, ndim))
+            return tuple({axis_index(axis, ndim) for axis in listed})
         return () if self.attrs["noop_with_empty_axes"] else tuple(range(ndim))
 
     def infer(self, x: Tensor, axes: Tensor | None = None) -> Type:
@@ -87,8 +85,5 @@ class Reduce(Operator):
         if x.dtype != FLOAT or 0 in x.shape:
             return self.plan_numpy(builder, x, axes)
         op, over = self.node.op, self._axes(x.ndim, axes)
-        y = reduced(builder, _KINDS[op], x, over, mean=op == "ReduceMean")
-        if not self.attrs["keepdims"]:
-            kept = [axis for axis in range(x.ndim) if axis not in over]
-            y = y.transpose(kept)
-        return apply(builder, y, Activation(SQRT)) if op == "ReduceL2" else y
+        y = reduced(builder, _KINDS[op], x, over, mean=op == "ReduceMean", root=op == "ReduceL2")
+        return y if self.attrs["keepdims"] else y.transpose([axis for axis in range(x.ndim) if axis not in over])

@@ -9,7 +9,7 @@ from ..errors import InputError, UnsupportedError, show_shape
 from ..graph import Array, Node, Shape
 from ..steps.builder import Builder
 from ..steps.tensor import BOOL, INT64, Tensor, channels_last, dense_strides, known
-from .base import Editor, Operator, Type
+from .base import Editor, Operator, Type, axis_index
 from .checks import attributes_to_inputs, checked_shape, distinct_axes, integers, number
 
 
@@ -121,7 +121,7 @@ class Squeeze(Reshaping):
         # ONNX Runtime reads an empty list as no list, and exporters rely on it.
         if axes is None or not axes.size:
             return tuple([size for size in old if size != 1])
-        dropped = distinct_axes(integers(axes, "axes"), len(old))
+        dropped = [axis_index(axis, len(old)) for axis in integers(axes, "axes")]
         for axis in dropped:
             if old[axis] != 1:
                 raise InputError(f"axis {axis} of {show_shape(old)} is not of size 1")

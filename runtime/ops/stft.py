@@ -50,4 +50,14 @@ class STFT(Operator):
             spectra = np.fft.rfft(frames) if real else np.fft.fft(frames)[..., : size // 2 + 1]
         else:
             spectra = np.fft.fft(frames)
-        return np.stack([spectra.real, spectra.imag], -1)
+        return spectrum_parts(spectra)
+
+
+def spectrum_parts(spectra: Array) -> Array:
+    """The real and the imaginary parts, along a new last axis.
+
+    A negative real number gets an imaginary part just above zero. PyTorch exports its angle as a test of `imag > 0`,
+    which would otherwise give -pi where the model was trained with pi, as at a real signal's first and last bins.
+    """
+    real, imaginary = spectra.real, spectra.imag
+    return np.stack([real, np.where((imaginary == 0) & (real < 0), real * -(2.0**-60), imaginary)], -1)

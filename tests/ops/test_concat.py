@@ -71,3 +71,10 @@ def test_inputs_that_do_not_fit(rng):
         run_op("Concat", normal(rng, 2, 3), normal(rng, 3, 4), axis=1)
     with pytest.raises(weebill.InputError, match="input 1 is int64"):
         run_op("Concat", normal(rng, 2), np.arange(2, dtype=np.int64), axis=0)
+
+
+@pytest.mark.parametrize("constant", [(), (0, 1, 2)])
+def test_an_empty_input_of_any_shape_is_skipped(constant):
+    x, empty = np.arange(392, dtype="f").reshape(2, 7, 7, 4), np.zeros((0, 0, 0, 4), "f")
+    np.testing.assert_array_equal(run_op("Concat", empty, x, np.zeros((3, 0), "f"), axis=2, constant=constant), x)
+    assert run_op("Concat", np.zeros(0, "f"), empty, empty, axis=3, constant=constant).shape == (0, 0, 0, 8)

@@ -83,3 +83,10 @@ def test_no_axes_and_no_elements():
 def test_bad_axes():
     with pytest.raises(InputError, match="axis 2 is out of range"):
         run_op("ReduceSum", np.ones((2, 2), np.float32), np.int64([2]))
+
+
+def test_an_axis_may_be_named_twice():
+    x = np.arange(6, dtype="f").reshape(2, 1, 3)
+    np.testing.assert_array_equal(run_op("ReduceMean", x, [2, -1, 2], keepdims=0), [[1], [4]])
+    np.testing.assert_array_equal(run_op("ReduceMean", x, [2, -1], keepdims=0, constant=(0, 1)), [[1], [4]])
+    np.testing.assert_array_equal(run_op("Squeeze", x, [1, -2]), x[:, 0])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.ops.checking import check, refuses
-from tests.support import normal
+from tests.support import normal, run_op
 
 
 @pytest.mark.parametrize(("parts", "onesided"), [(1, 1), (1, 0), (2, 0)])
@@ -21,3 +21,11 @@ def test_errors(rng):
     refuses("cannot cut", "STFT", x, np.int64(0), None, np.int64(4))
     refuses("cannot cut", "STFT", x, np.int64(1), normal(rng, 9))
     refuses("the window", "STFT", x, np.int64(1), normal(rng, 3), np.int64(4))
+
+
+def test_a_negative_real_bin_has_the_angle_pi_as_pytorch_exports_it(rng):
+    """The export takes the angle as pi if `imag > 0`, and else as -pi."""
+    y = run_op("STFT", rng.standard_normal((1, 400, 1), dtype="f"), 5, None, 20)
+    real, imaginary = y[0, :, ::10].reshape(-1, 2).T
+    np.testing.assert_array_equal(imaginary >= np.finfo("f").tiny, real < 0)
+    assert np.abs(imaginary).max() < 1e-15
