@@ -13,7 +13,7 @@ from .onnx.file import CURRENT
 
 __all__ = ["BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
-_SETTINGS = ("threads", "memory_limit", "cache_bytes", "outputs")
+_SETTINGS = ("threads", "memory_limit", "cache_bytes", "outputs", "precision")
 
 
 class _Outputs(tuple[Array, ...]):

@@ -23,6 +23,8 @@ from .steps.budget import Budget
 from .steps.weights import WeightStore
 from .system.threads import thread_count
 
+PRECISIONS = ("float32", "float16")
+
 
 class Stats(NamedTuple):
     """Counts since the model was loaded, and the memory that it holds now besides its weights."""
@@ -39,6 +41,7 @@ class Settings(NamedTuple):
     threads: int | None = None
     memory_limit: int | None = None
     cache_bytes: int | None = None
+    precision: str = "float32"
 
 
 class Model:
@@ -47,6 +50,8 @@ class Model:
     inputs: tuple[ValueInfo, ...]
     outputs: tuple[ValueInfo, ...]
     metadata: dict[str, str]
+    precision: str
+    """What it computes in on this CPU."""
 
     def __init__(self, graph: Graph, settings: Settings | None = None) -> None:
         """Take over a normalized graph. The constructor is not public: use `load`."""
@@ -67,8 +72,9 @@ class Model:
         self._executor.budget.make_room(0, 0)
 
     def _open_stream(self, threads: int) -> None:
-        _, memory_limit, cache_bytes = self._settings
+        _, memory_limit, cache_bytes, _ = self._settings
         self._executor = Executor(self._schedule.weights, threads, cache_bytes, memory_limit)
+        self.precision = "float32"
         self._feeder = Feeder(self.inputs, self._dropped)
         self._lock = RLock()
         self._running = False
@@ -210,16 +216,19 @@ def load(
     memory_limit: int | None = None,
     cache_bytes: int | None = None,
     outputs: Sequence[str] | None = None,
+    precision: str | None = None,
 ) -> Model:
     """Read and optimise an ONNX model.
 
     `threads` defaults to the cores that the process may use. `memory_limit` bounds weights, arena, cache and outputs,
     in bytes, and `cache_bytes` the cache alone. `outputs` names the tensors to return, inner ones included.
+    `precision` may be "float16", for CPUs that compute in it. It defaults to $WEEBILL_PRECISION, or else "float32".
     """
     settings = Settings(
         None if threads is None else thread_count(threads),
         None if memory_limit is None else _byte_count("memory_limit", memory_limit),
         None if cache_bytes is None else _byte_count("cache_bytes", cache_bytes),
+        _precision(precision),
     )
     budget = Budget(settings.memory_limit)
     try:
@@ -234,6 +243,14 @@ def load(
         raise MemoryLimitError(f"out of memory while loading. {error}".rstrip()) from error
     model._loading_bytes = budget.peak
     return model
+
+
+def _precision(given: str | None) -> str:
+    name = "WEEBILL_PRECISION" if given is None else "precision"
+    value = (os.environ.get(name) or "float32") if given is None else given
+    if not isinstance(value, str) or value not in PRECISIONS:
+        raise InputError(f'{name} must be "float32" or "float16", but is {value!r:.40}')
+    return value
 
 
 def _byte_count(name: str, value: Any) -> int:

@@ -19,11 +19,11 @@ def _resident(field: str) -> int:
 
 
 def _main() -> None:
-    path, threads, feed = pickle.load(sys.stdin.buffer)
+    path, threads, precision, feed = pickle.load(sys.stdin.buffer)
     before, start = _resident("VmRSS"), perf_counter()
     load = __import__("weebill").load
     imported = perf_counter()
-    model = load(path, threads=threads)
+    model = load(path, threads=threads, precision=precision)
     loaded = perf_counter()
     model.run(feed)
     ran = perf_counter()

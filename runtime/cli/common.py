@@ -9,7 +9,7 @@ from typing import TypeVar
 from .. import load
 from ..errors import printable, show_shape
 from ..graph import Array
-from ..model import Model
+from ..model import PRECISIONS, Model
 
 T = TypeVar("T")
 
@@ -38,10 +38,12 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX file")
     parser.add_argument("--threads", type=count, metavar="N", help="default: as `weebill info` shows")
     parser.add_argument("--memory-limit", type=_byte_count, metavar="BYTES", help="refuse to use more, such as 200M")
+    parser.add_argument("--precision", choices=PRECISIONS, help="float16 is faster on CPUs that compute in it")
 
 
 def load_model(options: argparse.Namespace, outputs: list[str] | None = None) -> Model:
-    return load(options.model, threads=options.threads, memory_limit=options.memory_limit, outputs=outputs)
+    settings = {name: getattr(options, name) for name in ("threads", "memory_limit", "precision")}
+    return load(options.model, outputs=outputs, **settings)
 
 
 def add_repeat_arguments(parser: argparse.ArgumentParser, seconds: float) -> None:
