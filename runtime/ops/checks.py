@@ -84,7 +84,7 @@ def check_floats(x: Tensor) -> None:
 # An attribute has the type of its default. Where that does not tell, ONNX gives a name the same type everywhere.
 _EXAMPLES: dict[str, Any] = {
     **dict.fromkeys(["axis", "block_size", "blocksize", "dtype", "end", "hidden_size", "k", "K", "N"], 0),
-    **dict.fromkeys(["num_groups", "num_outputs", "size", "to"], 0),
+    **dict.fromkeys(["ignore_index", "num_groups", "num_outputs", "size", "to"], 0),
     **dict.fromkeys(["clip", "seed"], 0.0),
     **dict.fromkeys(["axes", "dilations", "ends", "kernel_shape", "output_padding", "output_shape", "pads"], (0,)),
     **dict.fromkeys(["perm", "shape", "split", "starts", "strides"], (0,)),
@@ -101,7 +101,8 @@ _KINDS: dict[type, tuple[str, set[type]]] = {
 
 def check_types(attrs: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
     for name, value in attrs.items():
-        example: Any = _EXAMPLES.get(name, defaults.get(name))
+        example: Any = defaults.get(name)
+        example = example if type(example) in _KINDS else _EXAMPLES.get(name, example)
         listed = type(example) is tuple and len(example) > 0
         if kind := _KINDS.get(type(example[0] if listed else example)):
             word, types = kind

@@ -1,4 +1,4 @@
-"""Running sums."""
+"""Running sums and products."""
 
 import numpy as np
 
@@ -8,8 +8,8 @@ from .base import Operator, Type, axis_index
 from .checks import number
 
 
-class CumSum(Operator):
-    names = ("CumSum",)
+class Cumulative(Operator):
+    names = ("CumSum", "CumProd")
     stable_since = 13
     attributes = {"exclusive": 0, "reverse": 0}
     arity = (2, 2)
@@ -19,11 +19,12 @@ class CumSum(Operator):
 
     def evaluate(self, x: Array, axis: Array) -> Array:
         along = axis_index(int(number(axis, "axis")), x.ndim)
-        result = np.zeros(x.shape, x.dtype)
+        function = np.add if self.node.op == "CumSum" else np.multiply
+        result = np.full(x.shape, function.identity, x.dtype)
         source, sums = x.swapaxes(0, along), result.swapaxes(0, along)
         if self.attrs["reverse"]:
             source, sums = source[::-1], sums[::-1]
         if self.attrs["exclusive"]:
             source, sums = source[:-1], sums[1:]
-        source.cumsum(0, x.dtype, sums)
+        function.accumulate(source, 0, x.dtype, sums)
         return result

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import element_type
-from ..errors import InputError
+from ..errors import InputError, show_shape
 from ..graph import Array, DType, Node, Shape
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor
@@ -37,13 +37,14 @@ class _Random(Operator):
         builder.numpy(partial(self._draw, builder.state), like, [y])
         return y
 
-    def _draw(self, generators: dict[Any, Any], like: "Array | None" = None) -> Array:
-        dtype, shape = self.infer(like)
+    def _generator(self, generators: dict[Any, Any]) -> Any:
         # Without a seed, fresh entropy each time keeps forked processes from drawing the same numbers.
-        attrs = self.attrs
-        if attrs["seed"] is not None and self not in generators:
-            generators[self] = np.random.default_rng(int(np.float32(attrs["seed"]).view(np.uint32)))
-        generator = generators.get(self) or np.random.default_rng()
+        if self.attrs["seed"] is not None and self not in generators:
+            generators[self] = np.random.default_rng(int(np.float32(self.attrs["seed"]).view(np.uint32)))
+        return generators.get(self) or np.random.default_rng()
+
+    def _draw(self, generators: dict[Any, Any], like: Any = None) -> Array:
+        (dtype, shape), attrs, generator = self.infer(like), self.attrs, self._generator(generators)
         if "mean" in attrs:
             values = generator.standard_normal(shape, dtype) * attrs["scale"] + attrs["mean"]
         else:
@@ -71,3 +72,20 @@ class RandomNormalLike(_Random):
 class RandomUniformLike(_Random):
     names = ("RandomUniformLike",)
     attributes = {**_UNIFORM, "dtype": None}
+
+
+class Multinomial(_Random):
+    names = ("Multinomial",)
+    attributes = {"dtype": 6, "sample_size": 1, "seed": None}
+
+    def infer(self, like: Any = None) -> Type:
+        if like.dtype.kind != "f" or like.ndim != 2 or not like.shape[1]:
+            raise InputError(f"expected a row of floats for each draw, got {like.dtype} of {show_shape(like.shape)}")
+        return np.dtype(self.dtype), checked_shape((like.shape[0], self.attrs["sample_size"]))
+
+    def _draw(self, generators: dict[Any, Any], like: Any = None) -> Array:
+        bounds = np.exp(like - like.max(1, keepdims=True), dtype=np.float64).cumsum(1)
+        if np.isnan(bounds[:, -1]).any():
+            raise InputError("the largest of a row of scores is not finite")
+        points = self._generator(generators).random(self.infer(like)[1]) * bounds[:, -1:]
+        return np.array([row.searchsorted(at, "right") for row, at in zip(bounds, points, strict=True)])

@@ -1,20 +1,17 @@
-"""LSTM and GRU."""
+"""RNN, LSTM and GRU."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
-from .._kernels.matmul import Recurrence
 from ..errors import InputError, ModelError, UnsupportedError, printable, show_shape
 from ..graph import Array, Node
 from ..lowering import functions
-from ..lowering.elementwise import combine
-from ..lowering.functions import ADD
-from ..lowering.layouts import Panels, panel_width
 from ..lowering.matmul import multiply
+from ..lowering.recurrent import Cell, recur
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, Tensor, known
+from ..steps.tensor import FLOAT, Tensor
 from . import activation as unary
 from .base import Operator, Type
 from .checks import check_floats, choice
@@ -50,19 +47,22 @@ class Recurrent(Operator):
     """A subclass gives its default activations, and `step`. Its states are the hidden one, then an LSTM's cell."""
 
     since = 7
-    weight_inputs = (1, 2)
+    weight_inputs: tuple[int, ...] = (1, 2)
     defaults: ClassVar[tuple[str, ...]]
+    gates: ClassVar[int]
+    states: ClassVar[int] = 1
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         direction = choice(self.attrs, "direction", "forward", "reverse", "bidirectional")
         self.directions = 1 + (direction == "bidirectional")
         self.reverse = direction == "reverse"
-        self.gates, self.states = len(self.defaults) + 1, len(self.defaults) - 1
         self.clip = self.attrs["clip"]
         if self.clip is not None and not self.clip > 0:
             raise ModelError(f"clip is {self.clip}, but must be above 0")
         names = self.attrs["activations"] or self.defaults * self.directions
+        if self.gates == 1 and len(names) == 2:
+            names = names[: self.directions]  # ONNX's default has two, whatever the direction.
         if len(names) != len(self.defaults) * self.directions:
             raise ModelError(f"it has {len(names)} activations, but needs {len(self.defaults) * self.directions}")
         # Only the activations that take a parameter use one up.
@@ -122,7 +122,7 @@ class Recurrent(Operator):
         shape = sequence.shape[1:]
         states = [np.zeros(shape, x.dtype) if array is None else array.copy() for array in initial[: self.states]]
         for d in range(directions):
-            gating = self.functions[d * (gates - 1) :]
+            gating = self.functions[d * len(self.defaults) :]
             w_bias, r_bias = bias[d].reshape(2, gates, 1, size)
             w_gates, r_gates = (m[d].reshape(gates, size, m.shape[2]).swapaxes(1, 2) for m in (w, r))
             peeps = None if peepholes is None else peepholes[d].reshape(3, size)
@@ -144,35 +144,29 @@ class Recurrent(Operator):
             return self.plan_numpy(builder, x, w, r, *optional)
         swap = (1, 0, 2) if self.attrs["layout"] else (0, 1, 2)
         x = x.transpose(swap)
-        (steps, batch, features), (directions, sums, size) = x.shape, r.shape
-
+        steps, batch, features = x.shape
         projected = multiply(builder, reshaped(builder, x, (steps * batch, features)), w, transposed=True)
-        if bias is not None:
-            bias = builder.dense(bias)
-            projected = combine(builder, ADD, projected, bias.view((directions, 1, sums), (2 * sums, 0, 1)))
-            bias = bias.narrow(1, sums, sums)
-        projected = builder.dense(projected)
-        states: list[Any] = [builder.new(FLOAT, (directions, batch, size)) for _ in range(self.states)]
-        for state, given in zip(states, initial, strict=False):
-            builder.write(given.transpose(swap) if given else known(np.zeros((), FLOAT)).broadcast(state.shape), state)
-
-        width = panel_width(builder.isa.lanes, size)
-        weights = builder.packed(r, Panels(width, size, size, (directions * self.gates, size, size), (0, 2, 1)))
-        sequence = builder.new(FLOAT, (steps, directions, batch, size))
-        kernel = builder.descriptor(
-            Recurrence,
-            (self.gates, steps, directions, batch, size),
-            width,
-            self.reverse,
-            bool(self.attrs.get("linear_before_reset")),
-            self.clip or 0.0,
-            tuple(self.activations),
-        )
-        results = sequence if self.node.outputs[0] else None, *(*states, None)[:2]
-        builder.step(kernel, *results, projected, weights, bias, lengths and builder.dense(lengths))
+        linear_first = bool(self.attrs.get("linear_before_reset"))
+        cell = Cell(self.gates, self.states, self.reverse, linear_first, self.clip or 0.0, tuple(self.activations))
+        initial = [state and state.transpose(swap) for state in initial]
+        kept = bool(self.node.outputs[0])
+        sequence, *states = recur(builder, cell, projected, (steps, batch), r, bias, lengths, initial, kept)
         if self.attrs["layout"]:
             sequence = sequence.transpose((2, 0, 1, 3))
         return [sequence, *[state.transpose(swap) for state in states]]
+
+
+class RNN(Recurrent):
+    names = ("RNN",)
+    attributes = _SHARED
+    arity = (3, 6)
+    weight_inputs = ()
+    defaults = ("Tanh",)
+    gates = 1
+    plan = Operator.plan_numpy  # type: ignore[assignment]
+
+    def step(self, f: list[Any], x: Array, r: Array, bias: Array, peepholes: Any, *states: Array) -> list[Array]:
+        return [f[0](self.clipped(x[0] + states[0] @ r[0] + bias[0]))]
 
 
 class LSTM(Recurrent):
@@ -182,6 +176,7 @@ class LSTM(Recurrent):
     attributes = {**_SHARED, "input_forget": 0}
     arity = (3, 8)
     defaults = ("Sigmoid", "Tanh", "Tanh")
+    gates, states = 4, 2
 
     def step(self, f: list[Any], x: Array, r: Array, bias: Array, peepholes: Any, *states: Array) -> list[Array]:
         h, c = states
@@ -203,6 +198,7 @@ class GRU(Recurrent):
     attributes = {**_SHARED, "linear_before_reset": 0}
     arity = (3, 6)
     defaults = ("Sigmoid", "Tanh")
+    gates = 3
 
     def step(self, f: list[Any], x: Array, r: Array, bias: Array, peepholes: Any, *states: Array) -> list[Array]:
         (h,) = states

@@ -1,5 +1,6 @@
 """ONNX's own node tests, and the backend interface that they run through."""
 
+import re
 import subprocess
 import sys
 import warnings
@@ -10,67 +11,50 @@ import pytest
 
 import weebill
 from tests.support import need
-from weebill import backend, ops
+from weebill import backend
 
 onnx = need("onnx")
 
-TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13}  # the floats, the integers and bool
-PROMISED = """
-    Abs Add And ArgMax ArgMin Atan AveragePool BatchNormalization Cast CastLike Ceil Clip Concat Constant
-    ConstantOfShape Conv ConvInteger ConvTranspose Cos CumSum DepthToSpace DequantizeLinear Div Dropout
-    DynamicQuantizeLinear Einsum Elu Equal Erf Exp Expand Flatten Floor GRU Gather GatherElements GatherND Gelu Gemm
-    GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual GridSample GroupNormalization HardSigmoid HardSwish Identity
-    If InstanceNormalization IsInf IsNaN LRN LSTM LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax Loop
-    LpNormalization MatMul MatMulInteger Max MaxPool Mean Min Mish Mod Mul Neg NonMaxSuppression NonZero Not OneHot Or
-    PRelu Pad Pow QLinearConv QLinearMatMul QuantizeLinear RandomNormal RandomNormalLike RandomUniform
-    RandomUniformLike Range Reciprocal ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
-    ReduceSumSquare Relu Reshape Resize Round STFT ScatterElements ScatterND Selu Shape Sigmoid Sign Sin Size Slice
-    Softmax Softplus SpaceToDepth Split Sqrt Squeeze Sub Sum Swish Tanh Tile TopK Transpose Trilu Unsqueeze Upsample
-    Where Xor Attention RMSNormalization RotaryEmbedding TensorScatter
-"""
+# The only node tests that may be refused, by their names.
+LEFT_OUT = {
+    "8-bit and smaller floats, bfloat16": "float8|e4m3|e5m2|e8m0|float4|bfloat16|_bf16",
+    "2- and 4-bit integers as inputs and outputs": "^(cast|castlike|quantizelinear|dequantizelinear)_.*int[24]",
+    "training": "^(adagrad|adam|momentum|nesterov_momentum|training_dropout)|^batchnorm_.*_training_mode",
+    "text processing": "^(regex_full_match|string_concat|string_split|strnormalizer|tfidfvectorizer)",
+    "image decoding": "^image_decoder_",
+    "GGUF's formats": "^dequantizepacked_",
+    "a preview": "^flexattention(?!.*_expanded)",
+    "Scan before opset 9": "^scan_sum$",
+    "ONNX Runtime differs": "^averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True$",
+    "sequences": "sequence|_seq|_opt$|^optional|^ai_onnx_ml|^equal_string",
+}
 
 
-def in_scope(graph, promised):
-    """Whether a graph has only promised operators and types, and is outside training mode."""
-    if any(
-        info.type.tensor_type.elem_type not in TYPES for info in [*graph.input, *graph.output] if info.type.ListFields()
-    ):
-        return False
-    for node in graph.node:
-        if node.domain or node.op_type not in promised or (node.op_type == "Dropout" and len(node.input) > 2):
-            return False
-        for a in node.attribute:
-            if (
-                (a.name == "training_mode" and a.i)
-                or (a.name == "to" and a.i not in TYPES)
-                or (a.HasField("t") and a.t.data_type not in TYPES)
-                or (a.HasField("g") and not in_scope(a.g, promised))
-            ):
-                return False
-    return all(tensor.data_type in TYPES for tensor in graph.initializer)
+def plain(value):
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return list(map(plain, value)) if isinstance(value, list) else value if value is None else np.asarray(value)
 
 
-def array(value):
-    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+def compare(got, want, case):
+    if not isinstance(want, np.ndarray):
+        assert type(got) is type(want)
+        for pair in zip(got or (), want or (), strict=True):
+            compare(*pair, case)
+        return
+    assert (got.dtype, got.shape) == (want.dtype, want.shape), (got.dtype, got.shape, want.dtype, want.shape)
+    if want.dtype.kind != "f":
+        np.testing.assert_array_equal(got, want)
+    elif not any(node.op_type.startswith(("Random", "Bernoulli")) for node in case.model.graph.node):
+        np.testing.assert_allclose(got, want, rtol=case.rtol, atol=case.atol)
 
 
 def outcome(case):
     """Returns "passed", "unsupported: ..." or "wrong: ..."."""
     try:
         prepared = backend.prepare(case.model, threads=1)
-        random = any(node.op_type.startswith("Random") for node in case.model.graph.node)
         for inputs, outputs in case.data_sets:
-            for got, want in zip(prepared.run([array(x) for x in inputs]), map(array, outputs), strict=True):
-                assert (got.dtype, got.shape) == (want.dtype, want.shape), (
-                    got.dtype,
-                    got.shape,
-                    want.dtype,
-                    want.shape,
-                )
-                if want.dtype.kind != "f":
-                    np.testing.assert_array_equal(got, want)
-                elif not random:
-                    np.testing.assert_allclose(got, want, rtol=case.rtol, atol=case.atol)
+            compare(list(prepared.run(plain(list(inputs)))), plain(list(outputs)), case)
     except weebill.UnsupportedError as error:
         return f"unsupported: {error}"
     except (weebill.WeebillError, AssertionError) as error:
@@ -79,28 +63,22 @@ def outcome(case):
 
 
 @cache
-def node_tests():
-    """The name, the scope and the outcome of each."""
+def outcomes():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         cases = need("onnx.backend.test.case.node").collect_testcases(None)
-    promised = set(PROMISED.split())
-    return [(case.name, in_scope(case.model.graph, promised), outcome(case)) for case in cases]
+    return {case.name.removeprefix("test_"): outcome(case) for case in cases}
 
 
 def test_no_node_test_gives_a_wrong_answer():
-    assert [f"{name}: {result}" for name, _, result in node_tests() if result.startswith("wrong")] == []
+    assert {name: result for name, result in outcomes().items() if result.startswith("wrong")} == {}
 
 
-def test_nearly_all_node_tests_in_scope_pass():
-    results = {name: result for name, scope, result in node_tests() if scope}
-    failed = {name: result for name, result in results.items() if result != "passed"}
-    assert len(results) > 1000
-    assert len(failed) <= 0.03 * len(results), failed
-
-
-def test_every_promised_operator_is_registered():
-    assert set(PROMISED.split()) - set(ops.registry()) == {"Constant"}
+def test_every_node_test_passes_but_those_left_out():
+    failed = {name: result for name, result in outcomes().items() if result != "passed"}
+    left_out = re.compile("|".join(LEFT_OUT.values()), re.IGNORECASE)
+    assert {name: result for name, result in failed.items() if not left_out.search(name)} == {}
+    assert len(outcomes()) - len(failed) >= 1700
 
 
 def test_run_node_and_results_by_name():

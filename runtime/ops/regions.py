@@ -1,0 +1,209 @@
+"""Operators that read an image where their other inputs say: in boxes, at offsets, or through an affine map."""
+
+from itertools import product
+from math import ceil, prod
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, ModelError, show_shape
+from ..graph import Array, Node, Shape
+from ..steps.tensor import Tensor
+from ..system.memory import require
+from .base import REQUIRED, Editor, Operator, Type
+from .checks import check_floats, checked_shape, choice, integers
+from .conv import Conv
+from .gather import check_index_type
+
+_FARTHEST = 1 << 14
+"""Pixels that a box may reach beyond its image, where the number of samples grows with the box."""
+
+
+def _check_boxes(x: Tensor, boxes: Tensor, columns: int) -> None:
+    check_floats(x)
+    if x.ndim != 4 or 0 in x.shape[2:] or boxes.ndim != 2 or boxes.shape[1] != columns:
+        raise InputError(f"expected images and Nx{columns} boxes, got {show_shape(x.shape)}, {show_shape(boxes.shape)}")
+
+
+def _image(x: Array, index: float) -> Any:
+    if not 0 <= index < len(x):
+        raise InputError(f"a box is in image {index}, but the batch has {len(x)}")
+    return x[int(index)]
+
+
+class RoiAlign(Operator):
+    """Before opset 16 there was no half_pixel. That is the default here, for a graph that is kept at such an opset."""
+
+    names = ("RoiAlign",)
+    attributes = {
+        **{"coordinate_transformation_mode": "output_half_pixel", "mode": "avg"},
+        **{"output_height": 1, "output_width": 1, "sampling_ratio": 0, "spatial_scale": 1.0},
+    }
+    arity = (3, 3)
+
+    @classmethod
+    def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
+        if target >= 16:
+            mode = "half_pixel" if opset >= 16 else "output_half_pixel"
+            node.attrs.setdefault("coordinate_transformation_mode", mode)
+        return [node]
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.mean = choice(self.attrs, "mode", "avg", "max") == "avg"
+        mode = choice(self.attrs, "coordinate_transformation_mode", "half_pixel", "output_half_pixel")
+        self.centred = mode == "half_pixel"
+        self.bins = self.attrs["output_height"], self.attrs["output_width"]
+        if min(self.bins) < 1 or self.attrs["sampling_ratio"] < 0:
+            raise ModelError("the output's size must be positive, and sampling_ratio 0 or more")
+
+    def infer(self, x: Tensor, boxes: Tensor, images: Tensor) -> Type:
+        _check_boxes(x, boxes, 4)
+        check_index_type(images)
+        if images.shape != boxes.shape[:1]:
+            raise InputError(f"{boxes.shape[0]} boxes have batch indices of shape {show_shape(images.shape)}")
+        return x.dtype, checked_shape((boxes.shape[0], x.shape[1], *self.bins))
+
+    def cost(self, x: Tensor, boxes: Tensor, images: Tensor) -> float:
+        samples: int = prod(self.bins) * self.attrs["sampling_ratio"] ** 2 or prod(self.bins) + prod(x.shape[2:])
+        return boxes.shape[0] * (1e5 + 4 * x.shape[1] * samples)
+
+    def evaluate(self, x: Array, boxes: Array, images: Array) -> Array:
+        pixels, channels = np.ascontiguousarray(x.transpose(0, 2, 3, 1)), x.shape[1]
+        y = np.zeros((len(boxes), *self.bins, channels), x.dtype)
+        corners = boxes * boxes.dtype.type(self.attrs["spatial_scale"]) - 0.5 * self.centred
+        for result, (left, top, right, bottom), index in zip(y, corners, images.tolist(), strict=True):
+            image = _image(pixels, index)
+            rows, high = self._taps(top, bottom, self.bins[0], x.shape[2])
+            columns, wide = self._taps(left, right, self.bins[1], x.shape[3])
+            if rows.size and columns.size:
+                require(2 * rows.size * columns.size * channels * x.itemsize, "the samples of a box", 0)
+                taps = image[rows[:, None, :, None], columns[None, :, None, :]].reshape(*self.bins, -1, channels)
+                weights = (high[:, None, :, None] * wide[None, :, None, :]).reshape(*self.bins, 1, -1)
+                if self.mean:
+                    result[...] = (weights * (4 / weights.shape[3]) @ taps)[:, :, 0]
+                else:
+                    result[...] = (taps * weights.swapaxes(2, 3)).max(2)
+        return y.transpose(0, 3, 1, 2)
+
+    def _taps(self, start: Any, stop: Any, bins: int, size: int) -> tuple[Array, Array]:
+        """Along one axis, the pixels that each bin reads, two for each sample, and their weights."""
+        step, count = (stop - start if self.centred else max(stop - start, 1)) / bins, self.attrs["sampling_ratio"]
+        if not count and not step * bins <= size + _FARTHEST:
+            raise InputError(f"a box from {start} to {stop} is too large for an image of {size} pixels")
+        count = count or ceil(max(step, 0))
+        at = start + np.arange(bins, dtype=start.dtype)[:, None] * step
+        at = at + (np.arange(count, dtype=start.dtype) + 0.5) * step / count
+        inside = (at >= -1) & (at <= size)
+        at = np.fmin(np.fmax(at, 0), size - 1)
+        low = np.floor(at)
+        pixels = np.concatenate([low, np.minimum(low + 1, size - 1)], 1).astype(np.intp)
+        return pixels, np.concatenate([(1 - (at - low)) * inside, (at - low) * inside], 1)
+
+
+class MaxRoiPool(Operator):
+    names = ("MaxRoiPool",)
+    attributes = {"pooled_shape": REQUIRED, "spatial_scale": 1.0}
+    arity = (2, 2)
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.bins = self.attrs["pooled_shape"]
+        if type(self.bins) is not tuple or [type(n) is int and n > 0 for n in self.bins] != [True, True]:
+            raise ModelError("pooled_shape must be a positive height and width")
+
+    def infer(self, x: Tensor, boxes: Tensor) -> Type:
+        _check_boxes(x, boxes, 5)
+        return x.dtype, checked_shape((boxes.shape[0], x.shape[1], *self.bins))
+
+    def cost(self, x: Tensor, boxes: Tensor) -> float:
+        return boxes.shape[0] * (5e3 * prod(self.bins) + prod(x.shape[1:]))
+
+    def evaluate(self, x: Array, boxes: Array) -> Array:
+        y = np.zeros((len(boxes), x.shape[1], *self.bins), x.dtype)
+        corners = boxes[:, 1:] * boxes.dtype.type(self.attrs["spatial_scale"])
+        corners = np.trunc(corners + np.copysign(0.5, corners))
+        for result, (left, top, right, bottom), index in zip(y, corners, boxes[:, 0].tolist(), strict=True):
+            image = _image(x, index)
+            for row, rows in enumerate(_bins(top, bottom, self.bins[0], x.shape[2])):
+                for column, columns in enumerate(_bins(left, right, self.bins[1], x.shape[3])):
+                    if rows.start < rows.stop and columns.start < columns.stop:
+                        result[:, row, column] = image[:, rows, columns].max((1, 2))
+        return y
+
+
+def _bins(first: Any, last: Any, count: int, size: int) -> list[slice]:
+    edges = np.arange(count + 1, dtype=np.float32) * np.float32(max(last - first + 1, 1) / count)
+    starts, stops = (np.fmin(np.fmax(first + side, 0), size) for side in (np.floor(edges[:-1]), np.ceil(edges[1:])))
+    return [slice(int(start), int(stop)) for start, stop in zip(starts, stops, strict=True)]
+
+
+class DeformConv(Conv):
+    names = ("DeformConv",)
+    attributes = {**Conv.attributes, "offset_group": 1}
+    arity = (3, 5)
+    weight_inputs = ()  # type: ignore[assignment]
+    takes_deferred = False
+    plan = Operator.plan_numpy  # type: ignore[assignment]
+
+    def infer(self, x: Tensor, weights: Tensor, offsets: Any = None, bias: Any = None, mask: Any = None) -> Type:  # type: ignore[override]
+        dtype, shape = super().infer(x, weights, bias)
+        sets = self.attrs["offset_group"]
+        if sets < 1 or x.shape[1] % sets or 0 in x.shape[2:]:
+            raise InputError(f"input of shape {show_shape(x.shape)} does not split into {sets} offset groups")
+        taps = sets * prod(weights.shape[2:])
+        for name, given, count in [("offset", offsets, taps * (x.ndim - 2)), ("mask", mask, taps)]:
+            if given is not None and given.shape != (wanted := (shape[0], count, *shape[2:])):
+                raise InputError(f"{name} must have shape {show_shape(wanted)}, but has {show_shape(given.shape)}")
+        return dtype, shape
+
+    def cost(self, x: Tensor, weights: Tensor, *others: Tensor | None) -> float:
+        return 2.0 ** (x.ndim - 2) * super().cost(x, weights)
+
+    def evaluate(self, x: Array, weights: Array, offsets: Any = None, bias: Any = None, mask: Any = None) -> Array:  # type: ignore[override]
+        window, shape = self.geometry(x.shape, weights.shape, None)
+        (batch, channels, *sizes), sets, places = x.shape, self.attrs["offset_group"], prod(shape[2:])
+        pixels = np.ascontiguousarray(x.reshape(batch * sets, channels // sets, prod(sizes)).swapaxes(1, 2))
+        offsets = offsets.reshape(batch * sets, -1, len(sizes), places)
+        starts = np.indices(shape[2:]).reshape(len(sizes), places).T * window.strides - window.pads
+        y = np.zeros((batch, self.groups, shape[1] // self.groups, places), x.dtype)
+        for tap, (position, _) in enumerate(window.taps(shape[2:])):
+            at = (starts + np.multiply(position, window.dilations)).T.astype(x.dtype) + offsets[:, tap]
+            samples = _interpolated(pixels, tuple(sizes), at).swapaxes(1, 2)
+            if mask is not None:
+                samples *= mask.reshape(batch * sets, -1, 1, places)[:, tap]
+            y += self.grouped(weights[(..., *position)], 0) @ self.grouped(samples.reshape(batch, channels, places), 1)
+        return y.reshape(shape) if bias is None else y.reshape(shape) + bias.reshape(-1, *[1] * len(sizes))
+
+
+def _interpolated(pixels: Array, sizes: Shape, at: Array) -> Array:
+    """Images [image, pixel, channel] at coordinates [image, axis, point], with zeros around them."""
+    total = np.zeros((len(pixels), at.shape[2], pixels.shape[2]), pixels.dtype)
+    for corner in product((0, 1), repeat=len(sizes)):
+        near = np.floor(at) + np.array(corner, at.dtype)[:, None]
+        inside = ((near >= 0) & (near < np.array(sizes)[:, None])).all(1)
+        index = np.ravel_multi_index(tuple(np.where(inside, near.swapaxes(0, 1), 0).astype(np.intp)), sizes)
+        values = pixels[np.arange(len(pixels))[:, None], index] * (1 - np.abs(at - near)).prod(1)[..., None]
+        np.add(total, values, out=total, where=inside[..., None])
+    return total
+
+
+class AffineGrid(Operator):
+    names = ("AffineGrid",)
+    attributes = {"align_corners": 0}
+    arity = (2, 2)
+    shape_inputs = (1,)
+
+    def infer(self, theta: Tensor, size: Tensor) -> Type:
+        check_floats(theta)
+        image = checked_shape(integers(size, "size"))
+        axes = len(image) - 2
+        if axes not in (2, 3) or theta.shape != (image[0], axes, axes + 1):
+            raise InputError(f"matrices of shape {show_shape(theta.shape)} do not fit images of {show_shape(image)}")
+        return theta.dtype, (image[0], *image[2:], axes)
+
+    def evaluate(self, theta: Array, size: Array) -> Array:
+        sizes = size.tolist()[2:]
+        lines = [np.linspace(-1, 1, n) * (1 if self.attrs["align_corners"] else 1 - 1 / n) for n in sizes]
+        points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(sizes)], -1).reshape(prod(sizes), -1)
+        return np.reshape(points @ theta.swapaxes(1, 2), (len(theta), *sizes, len(sizes)))

@@ -1,0 +1,110 @@
+"""Operators that pick or reorder elements by their values."""
+
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, ModelError, show_shape
+from ..graph import Array, Node, Shape
+from ..steps.tensor import BOOL, INT64, Tensor
+from .base import Operator, Type, axis_index
+from .checks import checked_shape, distinct_axes, integers
+from .gather import check_index_type
+from .softmax import Softmax
+
+
+class Compress(Operator):
+    names = ("Compress",)
+    attributes = {"axis": None}
+    arity = (2, 2)
+    dynamic = True
+
+    def evaluate(self, x: Array, condition: Array) -> Array:
+        if condition.dtype != BOOL or condition.ndim != 1:
+            raise InputError(
+                f"the condition must be a list of bool, got {condition.dtype} {show_shape(condition.shape)}"
+            )
+        x, axis = _along(x, self.attrs["axis"])
+        return x.compress(condition[: x.shape[axis]], axis)
+
+
+class Unique(Operator):
+    names = ("Unique",)
+    attributes = {"axis": None, "sorted": 1}
+    dynamic = True
+    output_types = (0, INT64)
+
+    def evaluate(self, x: Array) -> list[Array]:
+        x, axis = _along(x, self.attrs["axis"])
+        # Slices are compared by the ranks of their elements, which makes NaN equal to NaN.
+        ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape) if x.ndim > 1 else x
+        _, first, inverse, counts = np.unique(ranks, True, True, True, axis if x.ndim > 1 else None)
+        if not self.attrs["sorted"]:
+            order = first.argsort()
+            first, inverse, counts = first[order], order.argsort()[inverse], counts[order]
+        return [x.take(first, axis), *[part.astype(INT64).ravel() for part in (first, inverse, counts)]]
+
+
+def _along(x: Array, axis: int | None) -> tuple[Array, int]:
+    return (x.ravel(), 0) if axis is None else (x, axis_index(axis, x.ndim))
+
+
+class Hardmax(Softmax):
+    names = ("Hardmax",)  # type: ignore[assignment]
+    plan = Operator.plan_numpy  # type: ignore[assignment]
+
+    def evaluate(self, x: Array) -> Array:
+        y, axis = np.zeros_like(x), self.attrs["axis"]
+        np.put_along_axis(y, x.argmax(axis, keepdims=True), 1, axis)
+        return y
+
+
+class ReverseSequence(Operator):
+    names = ("ReverseSequence",)
+    attributes = {"batch_axis": 1, "time_axis": 0}
+    arity = (2, 2)
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        if {self.attrs["batch_axis"], self.attrs["time_axis"]} != {0, 1}:
+            raise ModelError("one of batch_axis and time_axis must be 0, and the other 1")
+
+    def infer(self, x: Tensor, lengths: Tensor) -> Type:
+        check_index_type(lengths)
+        if x.ndim < 2 or lengths.shape != (x.shape[self.attrs["batch_axis"]],):
+            raise InputError(f"lengths of shape {show_shape(lengths.shape)} do not fit {show_shape(x.shape)}")
+        return x.dtype, x.shape
+
+    def evaluate(self, x: Array, lengths: Array) -> Any:
+        x = x.swapaxes(0, self.attrs["time_axis"])
+        for length in lengths[(lengths < 0) | (lengths > len(x))][:1]:
+            raise InputError(f"a sequence has length {length}, but there are {len(x)} steps")
+        steps = np.arange(len(x))[:, None]
+        y = x[np.where(steps < lengths, lengths - 1 - steps, steps), np.arange(len(lengths))]
+        return y.swapaxes(0, self.attrs["time_axis"])
+
+
+class CenterCropPad(Operator):
+    names = ("CenterCropPad",)
+    attributes = {"axes": None}
+    arity = (2, 2)
+    shape_inputs = (1,)
+
+    def _shape(self, shape: Shape, wanted: "Array | Tensor") -> Shape:
+        axes, sizes = distinct_axes(self.attrs["axes"] or range(len(shape)), len(shape)), integers(wanted, "the shape")
+        if len(sizes) != len(axes):
+            raise InputError(f"it has {len(sizes)} sizes for {len(axes)} axes")
+        return checked_shape([sizes[axes.index(a)] if a in axes else size for a, size in enumerate(shape)])
+
+    def infer(self, x: Tensor, wanted: Tensor) -> Type:
+        return x.dtype, self._shape(x.shape, wanted)
+
+    def evaluate(self, x: Array, wanted: Array) -> Array:
+        y = np.zeros(self._shape(x.shape, wanted), x.dtype)
+        _centre(y, x.shape)[...] = _centre(x, y.shape)
+        return y
+
+
+def _centre(x: Array, shape: Shape) -> Array:
+    starts = [max(size - part, 0) // 2 for size, part in zip(x.shape, shape, strict=True)]
+    return x[tuple([slice(start, start + part) for start, part in zip(starts, shape, strict=True)])]
