@@ -1,6 +1,7 @@
-"""Transformers that have no ONNX file on the hub, and are exported on first use.
+"""Models that have no ONNX file on the hub, and are exported on first use.
 
-Each gets a folder in the cache, with its tokenizer and settings. `python -m tools.models.exports NAME...` prints them.
+Each gets a folder in the cache; a transformer's also holds its tokenizer and settings.
+`python -m tools.models.exports NAME...` prints them.
 """
 
 import os
@@ -28,15 +29,22 @@ EXPORTS: dict[str, Hub | str] = {
     "vit": Hub("google/vit-base-patch16-224", "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3"),
 }
 
+# These have random weights. The recipes are in export_vision.py.
+VISION = ("yolo11n", "yolo11n_nms", "rtdetr", "dfine", "efficientnet_lite0", "deeplab", "ssdlite", "fasterrcnn")
+
 
 def export(name: str) -> Path:
-    """Return the folder of a model in `EXPORTS`."""
-    folder, origin = CACHE / "models" / name, EXPORTS[name]
+    """Return the folder of a model in `EXPORTS` or `VISION`."""
+    folder = CACHE / "models" / name
     if not folder.exists():
-        source = export(origin) if isinstance(origin, str) else _checkpoint(origin)
+        family, sources = "vision", []
+        if name not in VISION:
+            origin = EXPORTS[name]
+            family, sources = "text", [export(origin) if isinstance(origin, str) else _checkpoint(origin)]
         with _scratch(folder.parent) as scratch:
             (scratch / name).mkdir()
-            _run(_exporters(), "-P", Path(__file__).with_name("export_text.py"), name, source, scratch / name)
+            recipes = Path(__file__).with_name(f"export_{family}.py")
+            _run(_exporters(family), "-P", recipes, name, *sources, scratch / name)
             (scratch / name).replace(folder)
     return folder
 
@@ -51,15 +59,17 @@ def _checkpoint(hub: Hub) -> Path:
         raise UnavailableError(f"could not download {hub.repository}: {error}") from error
 
 
-def _exporters() -> Path:
+def _exporters(family: str) -> Path:
     """The Python of an environment that adds the exporters to this one, whose packages they would downgrade."""
-    folder, wanted = CACHE / "text_exporters", ROOT / "tools" / "setup" / "requirements" / "text_exporters.txt"
+    folder = CACHE / f"{family}_exporters"
+    wanted = ROOT / "tools" / "setup" / "requirements" / f"{folder.name}.txt"
     python, installed = folder / "bin" / "python", folder / "installed.txt"
     if not installed.exists() or installed.read_text() != wanted.read_text():
         venv.create(folder, clear=True, symlinks=True)
         packages = sysconfig.get_path("purelib", vars={"base": folder})
         Path(packages, "outer.pth").write_text(sysconfig.get_path("purelib"))
-        _run(python, "-m", "pip", "install", "--no-compile", "torch==2.13.0", "-r", wanted)
+        options = ["--no-deps"] if family == "vision" else []
+        _run(python, "-m", "pip", "install", "--no-compile", "torch==2.13.0", "-r", wanted, *options)
         installed.write_text(wanted.read_text())
     return python
 
@@ -72,5 +82,5 @@ def _run(*command: str | Path) -> None:
 
 
 if __name__ == "__main__":
-    for wanted in sys.argv[1:] or EXPORTS:
+    for wanted in sys.argv[1:] or [*EXPORTS, *VISION]:
         print(export(wanted), flush=True)
