@@ -42,7 +42,7 @@ class Scan(Loop):
             raise ModelError(f"it has {count} scan {side}s, but {len(axes)} axes and {len(backwards)} directions")
         return [(axis, -1 if backward else 1) for axis, backward in zip(axes, backwards, strict=True)]
 
-    def iterate(self, body: Callable[[list[Array]], list[Array]], *arguments: Any) -> list[Array]:
+    def iterate(self, body: Callable[[list[Array], int], list[Array]], *arguments: Any) -> list[Array]:
         carried, captured = [*arguments[: self.carried]], arguments[len(self.node.inputs) :]
         pairs = zip(arguments[self.carried :], self.read, strict=False)
         inputs = [np.moveaxis(x, axis_index(axis, x.ndim), 0)[::step] for x, (axis, step) in pairs]
@@ -53,13 +53,15 @@ class Scan(Loop):
             raise InputError(f"it would make {trips:,} trips, and the limit is {limits.LOOP_TRIPS:,} trips")
         scans: list[list[Array]] = [[] for _ in self.written]
         for trip in range(trips):
-            results = body([*carried, *[np.asarray(x[trip, ...], order="C") for x in inputs], *captured])
+            results = body(
+                [*carried, *[np.asarray(x[trip, ...], order="C") for x in inputs], *captured], trips - trip - 1
+            )
             carried = results[: self.carried]
             for scan, result in zip(scans, results[self.carried :], strict=True):
                 scan.append(result)
         if not trips:
             # A trip on zeros tells the shapes of the empty results.
-            results = body([*carried, *[np.zeros(x.shape[1:], x.dtype) for x in inputs], *captured])
+            results = body([*carried, *[np.zeros(x.shape[1:], x.dtype) for x in inputs], *captured], 0)
             scans = [[result] for result in results[self.carried :]]
         for scan, (axis, step) in zip(scans, self.written, strict=True):
             stacked = np.stack(scan[::step])[:trips]

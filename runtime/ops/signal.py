@@ -10,6 +10,7 @@ from ..graph import Array, Node, Shape
 from ..steps.tensor import Tensor
 from .base import Editor, Operator, Type, axis_index
 from .checks import checked_shape, number
+from .stft import spectrum_parts
 
 
 class DFT(Operator):
@@ -59,7 +60,7 @@ class DFT(Operator):
             y = np.fft.rfft(signal, size, along)
         else:
             y = np.fft.fft(signal, size, along).take(np.arange(size // 2 + 1), along)
-        return np.stack([y.real, y.imag], -1)
+        return spectrum_parts(y)
 
 
 class _Table(Operator):

@@ -28,10 +28,14 @@ OPERATORS.impl("nms", lambda boxes, scores, overlap: scores.argsort(descending=T
 OPERATORS.impl("roi_align", lambda x, rois, _, h, w, *rest: x.new_ones(len(rois), x.shape[1], h, w), "CPU")
 
 
+def has_operators() -> bool:
+    return True
+
+
 def import_torchvision() -> ModuleType:
     import torchvision
 
-    torchvision.extension._has_ops = lambda: True
+    torchvision.extension._has_ops = has_operators
     torchvision.ops._register_onnx_ops._register_custom_op()
     return torchvision
 
