@@ -28,6 +28,7 @@ declarations = [
   'quantize/linear',
   'simd/binary',
   'simd/gemm',
+  'simd/packed',
   'simd/pixels',
   'simd/reduce_tiles',
   'simd/transpose',
@@ -46,6 +47,7 @@ families = {
     'winograd',
     'winograd_1d',
     'concat',
+    'expand',
     'gemm',
     'reduce',
     'rowwise',
@@ -56,6 +58,7 @@ families = {
   'integer': [
     'grid',
     'integer',
+    'rounded',
   ],
 }
 

@@ -4,7 +4,8 @@ cimport cython
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 
-from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, ints, longs, octets
+from weebill._kernels.packed cimport ExpandTiles, PackedPanel, Storage, make_storage, panel_at
+from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, floats, ints, longs, octets
 
 from weebill.errors import InputError
 
@@ -13,33 +14,50 @@ cdef enum:
     TASK_BYTES = 32768
 
 
-@cython.final
-cdef class GatherRows(Kernel):
-    """Operands, all dense: y [outer, count, row], x [outer, size, row], and `count` indices. A row is in bytes."""
+cdef class Lookup(Kernel):
+    """Its third operand has indices into an axis of `size`, of 64 bits if they are `wide`."""
 
-    cdef Py_ssize_t size, count, row, rows, block
+    cdef Py_ssize_t size, rows, block
     cdef bint wide
 
-    def __init__(self, Isa isa, Py_ssize_t outer, Py_ssize_t size, Py_ssize_t count, Py_ssize_t row, bint wide):
-        self.size, self.count, self.row, self.wide = size, count, row, wide
-        self.rows = outer * count
-        self.block = ceil_div(TASK_BYTES, row)
+    def __init__(self, Py_ssize_t size, Py_ssize_t rows, Py_ssize_t row_bytes, bint wide):
+        self.size, self.rows, self.wide = size, rows, wide
+        self.block = ceil_div(TASK_BYTES, row_bytes)
         self.name = "gather"
-        self.tasks = ceil_div(self.rows, self.block)
-        self.cost = self.rows * (2 + 0.1 * row)
+        self.tasks = ceil_div(rows, self.block)
+        self.cost = rows * (2 + 0.1 * row_bytes)
         self.exact = True
+
+    @cython.final
+    cdef inline Py_ssize_t index_at(self, const Call* call, Py_ssize_t position) noexcept nogil:
+        """Counted from the start; or -1 if it is out of range."""
+        cdef int64_t wanted = longs(call.operands[2])[position] if self.wide else ints(call.operands[2])[position]
+        if not -self.size <= wanted < self.size:
+            return -1
+        return wanted + self.size if wanted < 0 else wanted
+
+    def error(self, code):
+        return InputError(f"the index at position {code - 1} is out of range for an axis of size {self.size}")
+
+
+@cython.final
+cdef class GatherRows(Lookup):
+    """Operands, all dense: y [outer, count, row], x [outer, size, row], and `count` indices. A row is in bytes."""
+
+    cdef Py_ssize_t count, row
+
+    def __init__(self, Isa isa, Py_ssize_t outer, Py_ssize_t size, Py_ssize_t count, Py_ssize_t row, bint wide):
+        Lookup.__init__(self, size, outer * count, row, wide)
+        self.count, self.row = count, row
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef uint8_t[::1] y = octets(call.operands[0]), x = octets(call.operands[1])
-        cdef Py_ssize_t target, row = self.row, first = index * self.block
+        cdef Py_ssize_t target, wanted, row = self.row, first = index * self.block
         cdef Py_ssize_t base = first // self.count * self.size, position = first % self.count
-        cdef int64_t wanted
         for target in range(first, min(first + self.block, self.rows)):
-            wanted = longs(call.operands[2])[position] if self.wide else ints(call.operands[2])[position]
-            if not -self.size <= wanted < self.size:
-                return 1 + position
+            wanted = self.index_at(call, position)
             if wanted < 0:
-                wanted += self.size
+                return 1 + position
             if row == 4:
                 memcpy(&y[target * 4], &x[(base + wanted) * 4], 4)
             else:
@@ -49,5 +67,36 @@ cdef class GatherRows(Kernel):
                 base, position = base + self.size, 0
         return 0
 
-    def error(self, code):
-        return InputError(f"the index at position {code - 1} is out of range for an axis of size {self.size}")
+
+@cython.final
+cdef class GatherPacked(Lookup):
+    """Operands, all dense: floats [count, depth], codes, `count` indices, and scales and zero points or None.
+
+    The table's rows are the columns of panels, as simd/packed.h has them. Panels of width 1 are plain rows.
+    """
+
+    cdef const ExpandTiles* tiles
+    cdef Storage storage
+    cdef Py_ssize_t depth
+    cdef int flip
+
+    def __init__(
+        self, Isa isa, Py_ssize_t size, Py_ssize_t count, Py_ssize_t depth, Py_ssize_t width, tuple storage,
+        bint is_signed, bint wide
+    ):
+        Lookup.__init__(self, size, count, depth * sizeof(float), wide)
+        self.tiles, self.storage = <const ExpandTiles*>isa.tiles("expand"), make_storage(storage, depth, width)
+        self.name, self.depth, self.flip = "packed gather", depth, 0x80 if is_signed else 0
+
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        cdef float[::1] y = floats(call.operands[0])
+        cdef Py_ssize_t position, wanted
+        cdef const Operand* operands = call.operands
+        cdef PackedPanel column
+        for position in range(index * self.block, min((index + 1) * self.block, self.rows)):
+            wanted = self.index_at(call, position)
+            if wanted < 0:
+                return 1 + position
+            column = panel_at(&self.storage, wanted, operands[1].data, operands[3].data, operands[4].data)
+            self.tiles.column(&column, self.depth, self.flip, &y[position * self.depth])
+        return 0

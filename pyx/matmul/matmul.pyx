@@ -2,11 +2,15 @@
 
 cimport cython
 from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int8_t, int32_t, int64_t
 from libc.string cimport memcpy, memset
 
 from weebill._kernels.binary cimport BINARY_ADD, BINARY_MUL, BINARY_SUB, BinaryTiles, Block
 from weebill._kernels.gemm cimport Epilogue, GemmCall, GemmTiles, multiply
+from weebill._kernels.packed cimport (
+    EXPAND_VECTORS, MOST_STREAMS, ChunkEnd, ExpandTiles, PackedPanel, RoundedTiles, RowTile, Storage, chunk_codes,
+    make_storage, panel_at
+)
 from weebill._kernels.reduce_tiles cimport ReduceTiles
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, longs, round_up
 from weebill._kernels.transpose cimport TransposeTiles
@@ -72,4 +76,5 @@ cdef void multiply_once(const Tiles* tiles, GemmCall g, const Block* b, float* r
 include "../stream/axes.pxi"
 include "attention.pxi"
 include "product.pxi"
+include "packed.pxi"
 include "recurrent.pxi"

@@ -1,13 +1,13 @@
 cdef enum:
-    Y, A, B, ADDEND, BIAS  # the operands
+    Y, A, B, ADDEND, BIAS, SCALES, ZEROS  # the operands; only packed.pxi has the last two
 
 cdef enum:
     SLAB_BYTES = 100_000  # of a panel, at once
     LEAST_TASK = 50_000  # multiply-adds
+    LEAST_ROW_TASK = 16_384  # bytes of B
     ENOUGH_TASKS = 8
 
 
-@cython.final
 cdef class MatMul(Kernel):
     """Y = affine(function(A B + addend + bias)). Operands: Y, A, B, and the addend and the bias or None.
 
@@ -24,6 +24,10 @@ cdef class MatMul(Kernel):
     cdef bint packed, rows_first
     cdef Epilogue epilogue
     cdef Activation function  # one that the epilogue cannot do
+    # For one row, which takes several panels at once.
+    cdef const RowTile* row_tile
+    cdef Storage storage
+    cdef Py_ssize_t apart, span, spans
 
     def __init__(
         self, Isa isa, tuple shape, tuple strides, Py_ssize_t depth, Py_ssize_t columns, Py_ssize_t width,
@@ -53,6 +57,9 @@ cdef class MatMul(Kernel):
         self.cost = <double>self.outer.size * (self.rows.size + 3) * depth * round_up(columns, isa.lanes) / isa.lanes / 4
         self.choose_blocks(isa.l2_bytes // 2 // sizeof(float))
         self.name = "matmul"
+        if self.packed and self.rows.size == 1 and width == EXPAND_VECTORS * isa.lanes and columns > 3 * width:
+            self.storage = make_storage((32, depth, depth * width * sizeof(float), 0), depth, width)
+            self.choose_streams(&(<const ExpandTiles*>isa.tiles("expand")).row)
 
     cdef void choose_blocks(self, Py_ssize_t cached_floats) noexcept:
         cdef Py_ssize_t rows = self.rows.size, panels = ceil_div(self.columns, self.width)
@@ -79,8 +86,54 @@ cdef class MatMul(Kernel):
         self.tasks = self.outer.size * self.down * self.across
         self.scratch_bytes = 0 if self.packed else self.slab * self.width * sizeof(float)
 
-    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+    @cython.final
+    cdef void choose_streams(self, const RowTile* tile) noexcept:
+        """The columns are cut into one part for each stream. A task takes the same few panels of every part."""
+        cdef Py_ssize_t panels = ceil_div(self.columns, tile.streams * self.width)
+        cdef Py_ssize_t span = ceil_div(LEAST_ROW_TASK, tile.streams * self.storage.panel_bytes)
+        self.row_tile, self.apart, self.scratch_bytes = tile, panels * self.width, 0
+        self.span, self.spans = span * self.width, ceil_div(panels, span)
+        self.tasks = self.outer.size * self.spans
+
+    @cython.final
+    cdef void row_task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        cdef Py_ssize_t[MOST_OPERANDS] at
+        cdef Py_ssize_t start = index % self.spans * self.span, column = start, stream, first
+        cdef Py_ssize_t stop = min(start + self.span, self.apart)
+        cdef PackedPanel[MOST_STREAMS] panels
+        cdef GemmCall g
+        locate(&self.outer, index // self.spans, at)
+        while column < stop:
+            self.start_call(&g, call, at, 1, column)
+            self.take_slab(&g, call, at, 0, self.depth)
+            g.columns = self.columns - column
+            for stream in range(self.row_tile.streams):
+                first = column + stream * self.apart
+                panels[stream] = self.packed_panel(call, at, first if first < self.columns else column)
+            self.row_tile.product(&g, panels, self.apart)
+            column += self.width
+        while self.function.kind and start < self.columns:
+            self.apply_function(call, at[Y], start, min(stop, self.columns))
+            start, stop = start + self.apart, stop + self.apart
+
+    @cython.final
+    cdef PackedPanel packed_panel(self, const Call* call, const Py_ssize_t* at, Py_ssize_t column) noexcept nogil:
+        cdef const char* codes = call.operands[B].data + at[B] * sizeof(float)
+        if call.count <= SCALES:
+            return panel_at(&self.storage, column, codes, NULL, NULL)
+        return panel_at(&self.storage, column, codes, call.operands[SCALES].data, call.operands[ZEROS].data)
+
+    @cython.final
+    cdef void apply_function(self, const Call* call, Py_ssize_t row, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        """To some columns of the row of Y at this offset."""
         cdef float[::1] y = floats(call.operands[Y])
+        cdef Activation f = self.function
+        self.tiles.unary.row(f.kind, &y[row + start], &y[row + start], stop - start, f.alpha, f.beta)
+
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        if self.row_tile:
+            self.row_task(call, index)
+            return 0
         cdef Py_ssize_t[MOST_OPERANDS] at
         cdef Py_ssize_t operand, row, start, column
         if self.rows_first:
@@ -102,33 +155,47 @@ cdef class MatMul(Kernel):
         while column < stop:
             self.panel(call, at, rows, column, next_rows)
             column += self.width
-        cdef Activation function = self.function
-        cdef float* line
-        if function.kind:
-            for row in range(rows):
-                line = &y[at[Y] + row * self.rows.strides[Y] + start]
-                self.tiles.unary.row(function.kind, line, line, stop - start, function.alpha, function.beta)
+        for row in range(rows if self.function.kind else 0):
+            self.apply_function(call, at[Y] + row * self.rows.strides[Y], start, stop)
         return 0
 
-    cdef void panel(
-        self, const Call* call, const Py_ssize_t* at, Py_ssize_t rows, Py_ssize_t column, const float* next_rows
+    @cython.final
+    cdef void start_call(
+        self, GemmCall* g, const Call* call, const Py_ssize_t* at, Py_ssize_t rows, Py_ssize_t column
     ) noexcept nogil:
-        cdef float[::1] y = floats(call.operands[Y]), a = floats(call.operands[A]), b = floats(call.operands[B])
+        """All but A and B."""
+        cdef float[::1] y = floats(call.operands[Y])
         cdef float[::1] addend = floats(call.operands[ADDEND]), bias = floats(call.operands[BIAS])
-        cdef Py_ssize_t done = 0
-        cdef Block slab
-        cdef GemmCall g
-        memset(&g, 0, sizeof(g))
+        memset(g, 0, sizeof(GemmCall))
         g.rows, g.columns = rows, min(self.width, self.columns - column)
         g.a_stride, g.c_stride, g.c = self.rows.strides[A], self.rows.strides[Y], &y[at[Y] + column]
         if call.operands[BIAS].data:
             g.bias = &bias[column]
         if call.operands[ADDEND].data:
             g.addend, g.addend_stride = &addend[at[ADDEND] + column], self.rows.strides[ADDEND]
+
+    @cython.final
+    cdef void take_slab(
+        self, GemmCall* g, const Call* call, const Py_ssize_t* at, Py_ssize_t done, Py_ssize_t most
+    ) noexcept nogil:
+        """Go on to the next columns of A. Their products are added to those so far, and the last are finished."""
+        cdef float[::1] a = floats(call.operands[A])
+        g.a, g.depth = &a[at[A] + done], min(most, self.depth - done)
+        if done:
+            g.bias, g.addend, g.addend_stride = NULL, g.c, g.c_stride
+        if done + g.depth == self.depth:
+            g.epilogue = self.epilogue
+
+    cdef void panel(
+        self, const Call* call, const Py_ssize_t* at, Py_ssize_t rows, Py_ssize_t column, const float* next_rows
+    ) noexcept nogil:
+        cdef float[::1] b = floats(call.operands[B])
+        cdef Py_ssize_t done = 0
+        cdef Block slab
+        cdef GemmCall g
+        self.start_call(&g, call, at, rows, column)
         while done < self.depth:
-            g.a, g.depth = &a[at[A] + done], min(self.slab, self.depth - done)
-            if done + g.depth == self.depth:
-                g.epilogue = self.epilogue
+            self.take_slab(&g, call, at, done, self.slab)
             if self.packed:
                 g.b, g.b_stride = &b[at[B] + column * self.depth + done * self.width], self.width
                 g.ahead, g.ahead_bytes = g.b + g.depth * self.width, self.slab * self.width * sizeof(float)
@@ -139,4 +206,3 @@ cdef class MatMul(Kernel):
                 slab = Block(&b[at[B] + done * self.b_down + column * self.b_across], self.b_down, self.b_across)
                 multiply_once(&self.tiles, g, &slab, <float*>call.scratch.data, self.width)
             done += g.depth
-            g.bias, g.addend, g.addend_stride = NULL, g.c, g.c_stride

@@ -22,6 +22,26 @@ class MatMul(Kernel):
         affine: tuple[float, float] | None,
     ) -> None: ...
 
+class PackedMatMul(MatMul):
+    def __init__(
+        self,
+        isa: Isa,
+        shape: Shape,
+        strides: tuple[Shape, ...],
+        depth: int,
+        columns: int,
+        storage: Shape,
+        rounded: bool,
+        function: tuple[int, float, float],
+        affine: tuple[float, float] | None,
+    ) -> None: ...
+
+class RoundRows(Kernel):
+    def __init__(self, isa: Isa, rows: int, depth: int, bits: int, block: int) -> None: ...
+
+def packed_width(isa: Isa, rounded: bool) -> int: ...
+def rounded_words(depth: int, block: int) -> int: ...
+
 class Recurrence(Kernel):
     def __init__(
         self,

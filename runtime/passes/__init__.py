@@ -12,12 +12,12 @@ from .conv_affine import fold_conv_affines
 from .conv_functions import attach_functions
 from .conv_pads import fold_conv_pads
 from .duplicates import merge_duplicates
-from .float16 import widen_float16
+from .float16 import keep_halves, widen_float16
 from .folding import fold_constants
 from .identity import remove_identities
 from .normalizations import fuse_normalizations, fuse_softmax
 from .pointwise import factor_gates, merge_pointwise, pool_before_pointwise
-from .quantized import dequantize_weights, fuse_quantized
+from .quantized import dequantize_weights, fuse_quantized, keep_codes
 from .rewrite import Rewriter
 from .rotary import fuse_rotary
 
@@ -26,11 +26,13 @@ Pass: TypeAlias = Callable[[Rewriter], None]
 REQUIRED: tuple[Pass, ...] = (widen_float16,)
 """What a graph needs in order to run at all."""
 
-PORTABLE: tuple[Pass, ...] = (
+SIMPLIFYING: tuple[Pass, ...] = (
     simplify_casts,
+    keep_halves,
     *REQUIRED,
     remove_identities,
     fold_constants,
+    keep_codes,
     dequantize_weights,
     merge_duplicates,
     fold_conv_pads,
@@ -39,6 +41,9 @@ PORTABLE: tuple[Pass, ...] = (
     pool_before_pointwise,
     merge_pointwise,
 )
+"""Weights that can stay packed are taken before the pass that would expand them."""
+
+PORTABLE = tuple([rewrite for rewrite in SIMPLIFYING if rewrite not in (keep_halves, keep_codes)])
 """These add only standard operators, in forms that hold from opset 13 on, so their result can be written to a file."""
 
 FUSING: tuple[Pass, ...] = (
@@ -55,7 +60,7 @@ FUSING: tuple[Pass, ...] = (
 """These may add the runtime's own forms, in the domain "weebill"."""
 
 
-def optimize(graph: Graph, passes: Sequence[Pass] = PORTABLE + FUSING) -> Graph:
+def optimize(graph: Graph, passes: Sequence[Pass] = SIMPLIFYING + FUSING) -> Graph:
     """Run the passes in order. The graph is changed in place, and returned."""
     rewriter = Rewriter(graph)
     for rewrite in passes:

@@ -10,6 +10,15 @@ _FLOAT = np.dtype(np.float32)
 _FLOAT_CODE, _HALF_CODE = 1, 10
 
 
+def keep_halves(graph: Rewriter) -> None:
+    """Matrices that only products and look-ups read are widened in the kernels."""
+    names = [name for name, value in graph.constants.items() if value.dtype == _HALF and value.ndim == 2 and value.size]
+    if names:
+        from . import packed
+
+        packed.keep_halves(graph, names)
+
+
 def widen_float16(graph: Rewriter) -> None:
     for name, value in graph.constants.items():
         if value.dtype == _HALF:

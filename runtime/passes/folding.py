@@ -18,7 +18,7 @@ def fold_constants(graph: Rewriter) -> None:
     time = 1e9 * limits.FOLD_SECONDS
     for node in graph.nodes():
         # Quantized weights stay small, and recognisable to the integer kernels.
-        if node.op != "DequantizeLinear" and all(name in constants for name in node.inputs if name):
+        if "Dequantize" not in node.op and all(name in constants for name in node.inputs if name):
             inputs = [constants.get(name) for name in node.inputs]
             size = sum(value.nbytes for value in {id(x): x for x in inputs}.values() if value is not None)
             # Widening float16 weights doubles them.

@@ -25,6 +25,7 @@ KERNELS |= {"matmul", "max pool", "reduce", "resample", "spread", "transpose", "
 KERNELS |= {"concat", "normalize", "planar deconvolution", "softmax"}
 KERNELS |= {"fit grid", "int8 depthwise", "int8 gemm", "int8 matmul", "quantize", "requantize"}
 KERNELS |= {"int8 gemm", "int8 matmul", "requantize"}
+KERNELS |= {"2-bit matmul", "4-bit matmul", "8-bit matmul", "float16 matmul", "packed gather", "round rows"}
 JOINED = [{"depthwise", "gemm"}, {"winograd", "gemm"}, {"gemm", "add"}, {"gemm", "multiply"}, {"gemm", "max pool"}]
 FUSED = {"weebill.Attention", "weebill.Conv", "weebill.HardGate", "weebill.Normalize", "Swish"}
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weebill import ops
+from weebill.dtypes import INT4
 from weebill.graph import Array, Graph, Node, Shape, ValueInfo
 from weebill.onnx.file import ModelFile
 from weebill.steps.tensor import FLOAT, Tensor, known
@@ -432,6 +433,33 @@ def dynamically_quantized(g: Grower, x: Value) -> Value:
     return x
 
 
+def packed(g: Grower, x: Value) -> Value:
+    """A product by weights that stay halves or codes. Some are tied to a look-up."""
+    depth, size, block = x.shape[-1], g.pick(*CHANNELS, 130), g.pick(16, 32, 64)
+    shape, blocks, kind = [*x.shape[:-1], size], -(-depth // block), g.pick("halves", "int8", "int4", "bits")
+    if kind == "bits":
+        bits, level = g.pick(2, 4, 4, 8), g.pick(0, 4)
+        if level:
+            # Whole numbers with 127 in every block are rounded to 8 bits without a loss, or a tie.
+            whole = g.rng.integers(-127, 128, g.pick(x.shape, (*[1] * len(x.shape[1:]), depth)))
+            x = g.input(np.where(np.arange(depth) % block, whole, 127).astype(FLOAT))
+        codes, zeros = (g.rng.integers(0, 256, (size, -(-n * bits // 8)), np.uint8) for n in (blocks * block, blocks))
+        scales = g.normal(size, blocks, scale=depth**-0.5 / 2**bits / (64 if level else 1))
+        inputs = x, codes.reshape(size, blocks, -1), scales, *g.pick((), (zeros,))
+        attrs = {"K": depth, "N": size, "bits": bits, "block_size": block, "accuracy_level": level}
+        return epilogue(g, g.add("com.microsoft.MatMulNBits", *inputs, shape=[*x.shape[:-1], size], **attrs))
+    if kind == "halves":
+        table = g.add("Cast", g.normal(size, depth, scale=depth**-0.5).astype(np.float16), to=1)
+    else:
+        codes = g.rng.integers(-8, 8, (size, depth)).astype(INT4 if kind == "int4" else np.int8)
+        sizes, attrs = g.pick(((size,), {"axis": 0}), ((size, blocks), {"block_size": block}))
+        table = g.add("DequantizeLinear", codes, g.normal(*sizes, scale=depth**-0.5 / 4), shape=codes.shape, **attrs)
+    if g.chance(0.5):
+        rows = g.add("Cast", g.input(g.rng.integers(-size, size, 3).astype(FLOAT)), to=7)
+        g.add("Gather", table, rows, shape=(3, depth))
+    return epilogue(g, g.add("MatMul", x, g.transpose(table, 1, 0), shape=shape))
+
+
 def padded(g: Grower, x: Value) -> Value:
     pads = np.zeros((2, len(x.shape)), np.int64)
     pads[:, 2:] = g.rng.integers(0, 3, pads[:, 2:].shape)
@@ -441,6 +469,7 @@ def padded(g: Grower, x: Value) -> Value:
 IMAGE_BLOCKS = [pointwise, convolution, same_size, separable, residual, deconvolution, pool, gate, resize, pyramid]
 OTHER_BLOCKS = [activation, affine, combination, concat, view, reduction, normalization, linear, attention]
 RARE_BLOCKS = [recurrence, quantized, quantized, dynamically_quantized, vocoder, padded, head, head, lookup]
+RARE_BLOCKS += [packed] * 4
 
 
 def resized(feed: dict[str, Array], seed: int) -> dict[str, Array]:
@@ -479,7 +508,12 @@ def random_model(seed: int) -> tuple[ModelFile, dict[str, Array], dict[str, floa
         if prod(x.shape) <= LARGEST:
             g.values.append(x)
     read = {name for node in g.nodes for name in node.inputs}
-    floats = [node.outputs[0] for node in g.nodes if not node.op.endswith(("QuantizeLinear", "Integer", "Where"))]
+    others = [
+        node
+        for node in g.nodes
+        if node.op.endswith(("QuantizeLinear", "Integer", "Where")) or node.attrs.get("to") == 7
+    ]
+    floats = [node.outputs[0] for node in g.nodes if node not in others]
     outputs = [ValueInfo(name, FLOAT, None) for name in floats if name not in read or g.chance(0.02)]
     inputs = [ValueInfo(name, FLOAT, (None,) * x.ndim) for name, x in g.feed.items()]
-    return ModelFile(Graph(g.nodes, inputs, outputs, g.constants), {"": OPSET}), g.feed, g.steps
+    return ModelFile(Graph(g.nodes, inputs, outputs, g.constants), {"": OPSET, "com.microsoft": 1}), g.feed, g.steps

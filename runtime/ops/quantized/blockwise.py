@@ -31,7 +31,7 @@ def _checked_bits(bits: int) -> int:
 
 
 class MatMulNBits(Decomposed):
-    """Constant weights are never dequantized: passes/quantized/weights.py finds them."""
+    """Constant weights are never dequantized: passes/quantized/packed.py finds them."""
 
     names = ("com.microsoft.MatMulNBits",)
     attributes = {"K": REQUIRED, "N": REQUIRED, "bits": 4, "block_size": REQUIRED, "accuracy_level": 0}

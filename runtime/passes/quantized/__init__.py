@@ -5,6 +5,13 @@ from ..rewrite import Rewriter
 DEQUANTIZING = ("DequantizeLinear", "weebill.DequantizeBits")
 
 
+def keep_codes(graph: Rewriter) -> None:
+    if graph.has(*DEQUANTIZING, "com.microsoft.GatherBlockQuantized"):
+        from . import packed
+
+        packed.keep_codes(graph)
+
+
 def dequantize_weights(graph: Rewriter) -> None:
     if graph.has(*DEQUANTIZING):
         from . import weights

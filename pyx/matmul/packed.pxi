@@ -1,0 +1,82 @@
+# Products by weights that stay packed. simd/packed.h says how they lie.
+
+cdef enum:
+    ROUNDING_TASK = 4096  # elements
+
+
+def packed_width(Isa isa, bint rounded):
+    """The columns in a panel."""
+    return (<const RoundedTiles*>isa.tiles("rounded")).width if rounded else EXPAND_VECTORS * isa.lanes
+
+
+cpdef Py_ssize_t rounded_words(Py_ssize_t depth, Py_ssize_t block):
+    """The length of a rounded row."""
+    return ceil_div(depth, chunk_codes(block)) * (chunk_codes(block) + sizeof(ChunkEnd)) // sizeof(float)
+
+
+@cython.final
+cdef class RoundRows(Kernel):
+    """Operands, both dense: the rounded rows, and the floats."""
+
+    cdef const RoundedTiles* tiles
+    cdef Py_ssize_t rows, depth, block, words, task_rows
+    cdef int bits
+
+    def __init__(self, Isa isa, Py_ssize_t rows, Py_ssize_t depth, int bits, Py_ssize_t block):
+        self.tiles = <const RoundedTiles*>isa.tiles("rounded")
+        self.rows, self.depth, self.bits, self.block = rows, depth, bits, block
+        self.words, self.task_rows = rounded_words(depth, block), ceil_div(ROUNDING_TASK, depth)
+        self.name, self.tasks, self.cost = "round rows", ceil_div(rows, self.task_rows), 0.4 * rows * depth
+
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        cdef float[::1] y = floats(call.operands[0]), a = floats(call.operands[1])
+        cdef Py_ssize_t row
+        for row in range(index * self.task_rows, min((index + 1) * self.task_rows, self.rows)):
+            self.tiles.round(&a[row * self.depth], self.depth, self.block, self.bits, <int8_t*>&y[row * self.words])
+        return 0
+
+
+@cython.final
+cdef class PackedMatMul(MatMul):
+    """B is the codes of one matrix. Its scales and its zero points, or None, follow the other operands.
+
+    A `rounded` A is multiplied in integers. Otherwise B is expanded to floats: in registers for one row, and for more
+    a slab at a time, in the scratch.
+    """
+
+    cdef const ExpandTiles* expand
+    cdef const RoundedTiles* rounded
+
+    def __init__(
+        self, Isa isa, tuple shape, tuple strides, Py_ssize_t depth, Py_ssize_t columns, tuple storage, bint rounded,
+        function, affine
+    ):
+        MatMul.__init__(self, isa, shape, strides, depth, columns, EXPAND_VECTORS * isa.lanes, (0, 0), function, affine)
+        self.expand, self.width = <const ExpandTiles*>isa.tiles("expand"), packed_width(isa, rounded)
+        self.storage = make_storage(storage, depth, self.width)
+        self.name = "float16 matmul" if self.storage.form.bits == 16 else f"{self.storage.form.bits}-bit matmul"
+        if rounded:
+            self.rounded = <const RoundedTiles*>isa.tiles("rounded")
+            self.choose_blocks(isa.l2_bytes // 2)
+            self.scratch_bytes = 0
+            self.cost /= 3
+        if self.rows.size == 1:
+            self.choose_streams(&self.rounded.row if rounded else &self.expand.row)
+
+    cdef void panel(
+        self, const Call* call, const Py_ssize_t* at, Py_ssize_t rows, Py_ssize_t column, const float* next_rows
+    ) noexcept nogil:
+        cdef PackedPanel b = self.packed_panel(call, at, column)
+        cdef GemmCall g
+        cdef Py_ssize_t done = 0
+        self.start_call(&g, call, at, rows, column)
+        if self.rounded:
+            self.take_slab(&g, call, at, 0, self.depth)
+            self.rounded.panel(&g, &b)
+            return
+        g.b, g.b_stride = <float*>call.scratch.data, self.width
+        while done < self.depth:
+            self.take_slab(&g, call, at, done, self.slab)
+            self.expand.rows(&b, done, g.depth, <float*>call.scratch.data)
+            self.tiles.gemm.panel(&g)
+            done += g.depth

@@ -1,0 +1,129 @@
+/* How each instruction set multiplies packed codes by activations from -127 to 127, exactly.
+ *
+ * A `plane` is one code of each byte of a vector of words: four rows of VL columns. A `partial` holds the sums of up to
+ * eight planes, in 16 bits where that is quicker. Each set gives:
+ *
+ *   p_plane(words, index, bits)                the plane of each byte's code number `index`
+ *   p_dot(sum, first, plane, run, word, bits)  sum, unless this is the `first`, + the plane times a word of the 16 at `run`
+ *   p_start(offset, bits)                      the sum to begin with
+ *   p_total(sum, offset, bits)                 each column's sum, of codes less 2^(bits - 1)
+ *
+ * `offset` points at what that subtraction adds to a sum. A set that makes 8-bit codes signed does not need it for those.
+ */
+#ifndef WB_PLANES_H
+#define WB_PLANES_H
+
+#include "codes.h"
+
+INLINE ivec splat_word(const void *p) {
+    float word; /* on AMD CPUs a float's broadcast is only a load */
+    memcpy(&word, p, sizeof word);
+    return v_bits(v_splat(word));
+}
+
+INLINE ivec unsigned_plane(ivec words, int index, int bits) {
+    if (bits == 8) return words;
+#if defined(WB_NEON)
+    if ((index + 1) * bits == 8) return (ivec)((uint8x16_t)words >> (8 - bits));
+#endif
+    return i_and(index ? u_shift_right(words, index * bits) : words, i_splat(((1 << bits) - 1) * 0x01010101));
+}
+
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+typedef ivec partial;
+INLINE ivec p_plane(ivec words, int index, int bits) { return unsigned_plane(words, index, bits); }
+INLINE partial p_start(const int32_t *offset, int bits) { return splat_word(offset); }
+INLINE partial p_dot(partial sum, int first, ivec plane, const int8_t *run, int word, int bits) {
+#if VL == 16
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(plane), "v"(splat_word(run + 4 * word)));
+#else
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(plane), "x"(splat_word(run + 4 * word)));
+#endif
+    return sum;
+}
+INLINE ivec p_total(partial sum, const int32_t *offset, int bits) { return sum; }
+
+#else
+INLINE ivec p_plane(ivec words, int index, int bits) {
+    return bits == 8 ? i_xor(words, i_splat(0x80808080)) : unsigned_plane(words, index, bits);
+}
+
+#if defined(__ARM_FEATURE_DOTPROD)
+typedef ivec partial;
+INLINE partial p_start(const int32_t *offset, int bits) { return bits == 8 ? i_splat(0) : vld1q_dup_s32(offset); }
+INLINE partial p_dot(partial sum, int first, ivec plane, const int8_t *run, int word, int bits) {
+    const int8x16_t w = (int8x16_t)plane, a = vld1q_s8(run);
+    return word == 0   ? vdotq_laneq_s32(sum, w, a, 0)
+           : word == 1 ? vdotq_laneq_s32(sum, w, a, 1)
+           : word == 2 ? vdotq_laneq_s32(sum, w, a, 2)
+                       : vdotq_laneq_s32(sum, w, a, 3);
+}
+INLINE ivec p_total(partial sum, const int32_t *offset, int bits) { return sum; }
+
+#elif defined(WB_NEON)
+/* Two columns in each half: four sums of 16 bits for each, or two of 32 for 8-bit codes. */
+typedef struct {
+    int16x8_t low, high;
+} partial;
+INLINE partial p_start(const int32_t *offset, int bits) { return (partial){vdupq_n_s16(0), vdupq_n_s16(0)}; }
+INLINE partial p_dot(partial sum, int first, ivec plane, const int8_t *run, int word, int bits) {
+    const int8x16_t w = (int8x16_t)plane, a = (int8x16_t)splat_word(run + 4 * word);
+    const int8x8_t w0 = vget_low_s8(w), w1 = vget_high_s8(w), a0 = vget_low_s8(a), a1 = VREGS == 32 ? vget_high_s8(a) : a0;
+    if (bits == 8)
+        return (partial){(int16x8_t)vpadalq_s16((ivec)sum.low, vmull_s8(w0, a0)),
+                         (int16x8_t)vpadalq_s16((ivec)sum.high, vmull_s8(w1, a1))};
+    if (first) return (partial){vmull_s8(w0, a0), vmull_s8(w1, a1)};
+    return (partial){vmlal_s8(sum.low, w0, a0), vmlal_s8(sum.high, w1, a1)};
+}
+INLINE ivec p_total(partial sum, const int32_t *offset, int bits) {
+    const ivec low = (ivec)sum.low, high = (ivec)sum.high;
+#if defined(__aarch64__)
+    return bits == 8 ? vpaddq_s32(low, high) : vpadalq_s16(vld1q_dup_s32(offset), vpaddq_s16(sum.low, sum.high));
+#else
+    if (bits == 8)
+        return vcombine_s32(vpadd_s32(vget_low_s32(low), vget_high_s32(low)), vpadd_s32(vget_low_s32(high), vget_high_s32(high)));
+    return vpadalq_s16(vld1q_dup_s32(offset), vcombine_s16(vpadd_s16(vget_low_s16(sum.low), vget_high_s16(sum.low)),
+                                                           vpadd_s16(vget_low_s16(sum.high), vget_high_s16(sum.high))));
+#endif
+}
+
+#else
+/* Two sums of 16 bits for each column; or, for 8-bit codes, one of 32. */
+typedef ivec partial;
+#if defined(WB_AVX2)
+INLINE ivec add_halves(ivec x) { return _mm256_madd_epi16(x, _mm256_set1_epi16(1)); }
+INLINE ivec pair_products(ivec plane, ivec a, int bits) {
+    if (bits == 8) return _mm256_maddubs_epi16(_mm256_abs_epi8(plane), _mm256_sign_epi8(a, plane));
+    return _mm256_maddubs_epi16(plane, a);
+}
+/* In the order written, or GCC takes all the products first, and spills them. */
+INLINE ivec add_pairs(ivec sum, ivec pairs, int bits) {
+    if (bits == 8) __asm__ volatile("vpaddd %1, %0, %0" : "+x"(sum) : "x"(add_halves(pairs)));
+    else __asm__ volatile("vpaddw %1, %0, %0" : "+x"(sum) : "x"(pairs));
+    return sum;
+}
+#else
+typedef int16_t shorts __attribute__((vector_size(16)));
+typedef uint16_t unsigned_shorts __attribute__((vector_size(16)));
+INLINE ivec add_halves(ivec x) { return (i_shift_left(x, 16) >> 16) + (x >> 16); }
+INLINE shorts even_bytes(ivec x) { return (shorts)((unsigned_shorts)x << 8) >> 8; }
+INLINE ivec pair_products(ivec plane, ivec a, int bits) {
+    const shorts even = bits == 8 ? even_bytes(plane) : (shorts)plane & 255;
+    return (ivec)(even * even_bytes(a) + ((shorts)plane >> 8) * ((shorts)a >> 8));
+}
+INLINE ivec add_pairs(ivec sum, ivec pairs, int bits) {
+    return bits == 8 ? i_add(sum, add_halves(pairs)) : (ivec)((shorts)sum + (shorts)pairs);
+}
+#endif
+INLINE partial p_start(const int32_t *offset, int bits) { return i_splat(0); }
+INLINE partial p_dot(partial sum, int first, ivec plane, const int8_t *run, int word, int bits) {
+    const ivec pairs = pair_products(plane, splat_word(run + 4 * word), bits);
+    return !first ? add_pairs(sum, pairs, bits) : bits == 8 ? add_halves(pairs) : pairs;
+}
+INLINE ivec p_total(partial sum, const int32_t *offset, int bits) {
+    return bits == 8 ? sum : i_add(add_halves(sum), splat_word(offset));
+}
+#endif
+#endif
+
+#endif

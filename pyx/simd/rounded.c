@@ -1,0 +1,166 @@
+/* Rows that are rounded to 8 bits, times packed codes. packed.h says how both lie. */
+#include <math.h>
+
+#include "planes.h"
+
+#include "packed.h"
+
+#if VREGS == 32 || defined(WB_AVX2)
+enum { ROWS = 4, STREAMS = 4 };
+#else
+enum { ROWS = 2, STREAMS = 2 };
+#endif
+enum { NV = 2, WIDTH = NV * VL, RUN = 16, MOST = ROWS * NV };
+
+/* A run of codes in the order that B's unpack in: for each word of B, the first code of each byte, then the second... */
+INLINE void store_run(int8_t *restrict to, const int32_t *restrict codes, const int bits) {
+    const int planes = 8 / bits;
+    int8_t bytes[RUN];
+    ROLLED for (int i = 0; i < RUN; i++) bytes[i] = codes[i];
+    UNROLL for (int i = 0; i < RUN; i++) to[i] = bytes[i / (4 * planes) * 4 * planes + i % 4 * planes + i / 4 % planes];
+}
+
+/* Zeros follow the row's end. */
+INLINE vec load_within(const float *a, ptrdiff_t k, ptrdiff_t depth) {
+    return k < depth ? v_load_upto(a + k, depth - k) : v_zero();
+}
+
+static void round_row(const float *a, ptrdiff_t depth, ptrdiff_t block, int bits, int8_t *to) {
+    const ptrdiff_t chunk = chunk_codes(block);
+    for (ptrdiff_t k = 0; k < depth;) {
+        const ptrdiff_t end = depth - k < block ? depth : k + block;
+        /* As integers, so that a NaN is the largest, and reaches the result through the scale. */
+        ivec sizes = i_splat(0);
+        for (ptrdiff_t at = k; at < end; at += VL) sizes = u_signed_max(sizes, v_bits(v_abs(load_within(a, at, depth))));
+        int32_t top;
+        u_signed_largest(sizes, sizes, &top, &top);
+        const float largest = wb_float(top);
+        const int is_ordinary = largest > 0x1p-119f && largest < INFINITY;
+        const vec factor = v_splat(is_ordinary ? 127 / largest : 0);
+        for (; k < end; to += sizeof(struct chunk_end)) {
+            ivec total = i_splat(0);
+            for (ptrdiff_t left = chunk; left; left -= RUN, k += RUN, to += RUN) {
+                int32_t codes[RUN];
+                UNROLL for (int i = 0; i < RUN; i += VL) {
+                    const ivec x = is_ordinary ? u_round(v_mul(load_within(a, k + i, depth), factor)) : i_splat(0);
+                    total = i_add(total, x);
+                    memcpy(codes + i, &x, sizeof x);
+                }
+                bits == 4 ? store_run(to, codes, 4) : bits == 2 ? store_run(to, codes, 2) : store_run(to, codes, 8);
+            }
+            const float offset = v_total(i_to_float(total)) * -(1 << (bits - 1));
+            *(struct chunk_end *)to = (struct chunk_end){largest / 127, offset, largest / 127 * offset};
+        }
+    }
+}
+
+/* Adds the products of a run of each of `mr` rows with each of `np` panels, `at` bytes into their codes. */
+INLINE void multiply_run(partial *part, const int first, const int8_t **a, ptrdiff_t k, const uint8_t **b, ptrdiff_t at,
+                         const int mr, const int np, const int bits) {
+    const int planes = 8 / bits, nv = np * NV;
+    UNROLL for (int p = 0; p < np; p++) fetch_near(b[p] + at, WEIGHTS_AHEAD, RUN * bits / 8 * WIDTH);
+    UNROLL for (int word = 0; word < 4 / planes; word++)
+        UNROLL for (int p = 0; p < np; p++)
+            UNROLL for (int index = 0; index < planes; index++) {
+                const float *words = (const float *)(b[p] + at) + word * WIDTH;
+                ivec plane[NV];
+                UNROLL for (int v = 0; v < NV; v++) plane[v] = p_plane(v_bits(v_load(words + v * VL)), index, bits);
+                UNROLL for (int i = 0; i < mr * NV; i++) {
+                    partial *sum = &part[i / NV * nv + p * NV + i % NV];
+                    *sum = p_dot(*sum, first && !word && !index, plane[i % NV], a[i / NV] + k, word * planes + index, bits);
+                }
+            }
+}
+
+/* Finishes the sums of `count` panels' rows, each `down` rows and `apart` columns from the one before. */
+NOINLINE void store_sums(const struct gemm_call *g, const vec *sums, ptrdiff_t count, ptrdiff_t row, int down, ptrdiff_t apart) {
+    ROLLED for (ptrdiff_t column = 0; count; count--, sums += NV, row += down, column += apart) {
+        vec sum[NV];
+        UNROLL for (int v = 0; v < NV; v++) sum[v] = v_add(sums[v], bias_at(g, column + v * VL));
+        store_row(g, row, column, sum, NV);
+    }
+}
+
+/* A tile's rows past the last are computed from its first. */
+INLINE const int8_t *row_at(const struct gemm_call *g, ptrdiff_t row, int r) {
+    return (const int8_t *)(g->a + (row + r < g->rows ? row + r : row) * g->a_stride);
+}
+
+/* The sums of `mr` rows from `row` on, by `np` panels, with the usual zero point. */
+INLINE void tile(const struct gemm_call *g, const struct packed_panel *b, ptrdiff_t row, vec *result, const int mr,
+                 const int np, const int bits) {
+    const int nv = np * NV;
+    const ptrdiff_t block = b->block, chunk = chunk_codes(block), run_bytes = RUN * bits / 8 * WIDTH;
+    const int8_t *a[ROWS];
+    const uint8_t *codes[STREAMS];
+    const float *scales[STREAMS];
+    vec sum[MOST];
+    UNROLL for (int r = 0; r < mr; r++) a[r] = row_at(g, row, r);
+    UNROLL for (int p = 0; p < np; p++) codes[p] = b[p].codes, scales[p] = b[p].scales;
+    UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = v_zero();
+    for (ptrdiff_t left = g->depth, in_block = block, k = 0, done = 0, at = 0; left > 0; left -= chunk) {
+        const struct chunk_end *end[ROWS];
+        partial part[MOST];
+        UNROLL for (int r = 0; r < mr; r++) end[r] = (const struct chunk_end *)(a[r] + k + chunk);
+        UNROLL for (int i = 0; i < mr * nv; i++) part[i] = p_start(&end[i / nv]->offset, bits);
+        multiply_run(part, 1, a, k, codes, done, mr, np, bits);
+        done += run_bytes;
+        if (__builtin_expect(chunk > RUN, 1)) multiply_run(part, 0, a, k + RUN, codes, done, mr, np, bits), done += run_bytes;
+
+        UNROLL for (int p = 0; p < np; p++) fetch_near(scales[p] + at, WEIGHTS_AHEAD, 4 * WIDTH);
+        UNROLL for (int i = 0; i < mr * nv; i++) {
+            const vec scale = v_mul(v_load(scales[i % nv / NV] + at + i % NV * VL), v_splat(end[i / nv]->scale));
+            sum[i] = v_accumulate(i_to_float(p_total(part[i], &end[i / nv]->offset, bits)), scale, sum[i]);
+        }
+        k += chunk + sizeof(struct chunk_end);
+        if (!(in_block -= chunk)) in_block = block, at += WIDTH;
+    }
+    UNROLL for (int i = 0; i < mr * nv; i++) result[i] = sum[i];
+}
+
+/* Adds what a panel's own zero points change in the sums of `mr` rows. */
+INLINE void add_zero_terms(const struct gemm_call *g, const struct packed_panel *b, ptrdiff_t row, vec *sums, const int mr) {
+    const ptrdiff_t chunk = chunk_codes(b->block);
+    const vec share = v_splat(2.0f / (1 << b->bits));
+    vec sum[MOST];
+    UNROLL for (int i = 0; i < mr * NV; i++) sum[i] = sums[i];
+    for (ptrdiff_t left = g->depth, in_block = b->block, k = chunk, at = 0; left > 0; left -= chunk) {
+        UNROLL for (int v = 0; v < NV; v++) {
+            /* How far the zero point is from the usual one, as a share of that. */
+            const vec excess = v_fma(zeros_at(b, at + v * VL, b->bits), share, v_splat(-1));
+            const vec weight = v_mul(excess, v_load(b->scales + at + v * VL));
+            UNROLL for (int r = 0; r < mr; r++) {
+                const struct chunk_end *end = (const struct chunk_end *)(row_at(g, row, r) + k);
+                sum[r * NV + v] = v_fma(weight, v_splat(end->scaled_offset), sum[r * NV + v]);
+            }
+        }
+        k += chunk + sizeof(struct chunk_end);
+        if (!(in_block -= chunk)) in_block = b->block, at += WIDTH;
+    }
+    UNROLL for (int i = 0; i < mr * NV; i++) sums[i] = sum[i];
+}
+
+INLINE void any_tile(const struct gemm_call *g, const struct packed_panel *b, ptrdiff_t row, vec *result, const int mr,
+                     const int np) {
+    if (b->bits == 4) tile(g, b, row, result, mr, np, 4);
+    else if (b->bits == 2) tile(g, b, row, result, mr, np, 2);
+    else tile(g, b, row, result, mr, np, 8);
+}
+
+static void panel(const struct gemm_call *g, const struct packed_panel *b) {
+    for (ptrdiff_t row = 0; row < g->rows; row += ROWS) {
+        vec sums[MOST];
+        any_tile(g, b, row, sums, ROWS, 1);
+        if (b->zeros) add_zero_terms(g, b, row, sums, ROWS);
+        store_sums(g, sums, g->rows - row < ROWS ? g->rows - row : ROWS, row, 1, 0);
+    }
+}
+
+static void row_product(const struct gemm_call *g, const struct packed_panel *b, ptrdiff_t apart) {
+    vec sums[MOST];
+    any_tile(g, b, 0, sums, 1, STREAMS);
+    if (b->zeros) ROLLED for (int p = 0; p < STREAMS; p++) add_zero_terms(g, b + p, 0, sums + p * NV, 1);
+    store_sums(g, sums, STREAMS, 0, 0, apart);
+}
+
+TILES(rounded) = {WIDTH, ROWS, round_row, panel, {STREAMS, row_product}};

@@ -1,0 +1,106 @@
+"""Gives a matrix of halves or codes to operators that read it as it is, so that it is never expanded to floats."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..graph import Array, Node
+from ..lowering.packed import Format
+from .rewrite import Rewriter
+
+
+class Use(NamedTuple):
+    """A node that multiplies by a matrix, which it takes `transposed` or not; or looks up columns of that."""
+
+    node: Node
+    transposed: bool
+
+
+def uses_of(graph: Rewriter, name: str, swapped: bool = False) -> list[Use] | None:
+    """What reads a matrix, through any Transposes and Casts to float32; or None if some reader needs its floats."""
+    uses: list[Use] = []
+    for node in graph.readers(name):
+        attrs, others = node.attrs, [other for other in node.inputs if other != name]
+        if len(node.outputs) != 1 or len(others) != len(node.inputs) - 1:
+            return None
+        if node.op == "Transpose" and attrs.get("perm") in (None, (1, 0)):
+            found = uses_of(graph, node.outputs[0], not swapped)
+        elif node.op == "Cast" and attrs["to"] == 1:
+            found = uses_of(graph, node.outputs[0], swapped)
+        elif not others or others[0] in graph.constants:
+            found = None
+        elif node.op in ("MatMul", "Gemm") and node.inputs[1] == name and not attrs.get("transA"):
+            found = [Use(node, swapped != bool(attrs.get("transB")))]
+        elif node.op == "Gather" and node.inputs[0] == name and attrs.get("axis", 0) in (0, -2) and not swapped:
+            found = [Use(node, True)]
+        else:
+            found = None
+        if found is None:
+            return None
+        uses += found
+    return None if graph.is_output(name) else uses
+
+
+class Packer:
+    """Replaces the readers of matrices. Constants that are the same memory become one, so tied weights stay so."""
+
+    def __init__(self, graph: Rewriter) -> None:
+        self.graph = graph
+        self._names: dict[Any, str] = {}
+
+    def replace(self, nodes: list[Node], form: Format, *parts: "Array | None") -> None:
+        """`parts` are the codes, the scales and the zero points."""
+        names = [self._constant(part) for part in parts]
+        for node in nodes:
+            if node.op in ("MatMul", "Gemm"):
+                self.graph.replace(node, *self._product(node, form, names))
+            else:
+                inputs = [node.inputs[1], *names]
+                self.graph.replace(node, Node("weebill.PackedGather", inputs, node.outputs, form._asdict(), node.name))
+
+    def tie(self) -> None:
+        """Let each look-up read the panels of a product by the same codes."""
+        for node in self.graph.nodes("weebill.PackedGather"):
+            for reader in self.graph.readers(node.inputs[1]):
+                if reader.op == "weebill.PackedMatMul" and reader.attrs["transposed"]:
+                    node.attrs |= {"tied": True, "rounded": reader.attrs["rounded"]}
+
+    def _constant(self, value: "Array | None") -> str:
+        if value is None:
+            return ""
+        value = np.ascontiguousarray(value)
+        key = value.__array_interface__["data"][0], value.dtype, value.shape
+        if key not in self._names:
+            self._names[key] = self.graph.constant(value, "packed")
+        return self._names[key]
+
+    def _product(self, node: Node, form: Format, names: list[str]) -> list[Node]:
+        nodes: list[Node] = []
+
+        def add(op: str, inputs: Sequence[str], **attrs: Any) -> str:
+            nodes.append(Node(op, [*inputs], [self.graph.name(node.outputs[0])], attrs, node.name))
+            return nodes[-1].outputs[0]
+
+        def times(x: str, factor: float) -> str:
+            return x if factor == 1 else add("Mul", [x, self.graph.constant(np.array(factor, np.float32))])
+
+        a, addend, beta = node.inputs[0], "".join(node.inputs[2:]), node.attrs.get("beta", 1)
+        if form.rounded:
+            a = add("weebill.RoundRows", [a], depth=form.depth, bits=form.bits, block=form.block)
+        y = times(add("weebill.PackedMatMul", [a, *names], **form._asdict()), node.attrs.get("alpha", 1))
+        if addend and beta:
+            add("Add", [y, times(addend, beta)])
+        nodes[-1].outputs = node.outputs
+        return nodes
+
+
+def keep_halves(graph: Rewriter, names: list[str]) -> None:
+    """`names` are constant matrices of float16."""
+    packer = Packer(graph)
+    for name in names:
+        halves, uses = graph.constants[name].view(np.uint16), uses_of(graph, name) or []
+        for node, transposed in uses:
+            depth, columns = halves.shape[::-1] if transposed else halves.shape
+            packer.replace([node], Format(depth, columns, 16, depth, transposed), halves, None, None)
+    packer.tie()

@@ -1,0 +1,114 @@
+"""Finds the matrices of constant codes that only float products and look-ups read, and keeps them packed."""
+
+import numpy as np
+
+from ... import ops
+from ...dtypes import is_4bit
+from ...errors import blame
+from ...graph import Array, Node
+from ...lowering.packed import Format
+from ...ops.quantized.blockwise import DequantizeBits, GatherBlockQuantized, is_packed, unpacked
+from ...steps.tensor import FLOAT, INT64, Tensor, known
+from ..packed import Packer, uses_of
+from ..rewrite import Rewriter
+from .integer_layers import static_layer
+
+ROUNDING_LEVEL = 4
+"""The `accuracy_level` at which MatMulNBits allows 8-bit activations."""
+
+
+def keep_codes(graph: Rewriter) -> None:
+    packer = Packer(graph)
+    finders = {
+        "weebill.DequantizeBits": _matmul_bits,
+        "DequantizeLinear": _dequantize_linear,
+        "com.microsoft.GatherBlockQuantized": _block_table,
+    }
+    for node in graph.nodes(*finders):
+        names = [*node.inputs, ""]
+        if node.op == "com.microsoft.GatherBlockQuantized":
+            del names[1]
+        if len(node.outputs) == 1 and all(name in graph.constants for name in names if name):
+            codes, scale = graph.constants[names[0]], graph.constants[names[1]]
+            if codes.size and codes.dtype.kind in "iu" and codes.itemsize == 1 and scale.dtype == FLOAT:
+                finders[node.op](packer, node, codes, scale, graph.constants.get(names[2]))
+    packer.tie()
+
+
+def _check(graph: Rewriter, node: Node) -> None:
+    """Kernels will trust the shapes of the node's constants. Any other input is a look-up's indices."""
+    constants = graph.constants
+    inputs = [known(constants[name]) if name in constants else Tensor(INT64, ()) for name in node.inputs if name]
+    try:
+        ops.create(node).infer(*inputs)
+    except Exception as error:
+        raise blame(node, error) from error
+
+
+def _matmul_bits(packer: Packer, node: Node, codes: Array, scale: Array, zero: "Array | None") -> None:
+    uses, op = uses_of(packer.graph, node.outputs[0]), DequantizeBits(node)
+    if uses:
+        _check(packer.graph, node)
+        rounded = op.attrs["accuracy_level"] == ROUNDING_LEVEL and op.block % 16 == 0
+        form = Format(op.depth, op.columns, op.bits, op.block, True, rounded)
+        parts = codes.reshape(op.columns, -1), scale.reshape(op.columns, -1)
+        packer.replace([use.node for use in uses], form, *parts, None if zero is None else op.zero_points(zero))
+
+
+def _block_table(packer: Packer, node: Node, codes: Array, scale: Array, zero: "Array | None") -> None:
+    op = GatherBlockQuantized(node)
+    if codes.ndim != 2 or op.attrs["gather_axis"] not in (0, -2) or op.attrs["quantize_axis"] not in (1, -1):
+        return
+    _check(packer.graph, node)
+    if not is_packed(codes.dtype):
+        _replace_linear(packer, [node], codes, scale, zero, op.attrs["block_size"], True)
+        return
+    depth = codes.shape[1] * 8 // op.bits
+    form = Format(depth, len(codes), op.bits, min(op.attrs["block_size"], depth), True)
+    packer.replace([node], form, codes, scale, None if zero is None else unpacked(zero, op.bits)[:, : scale.shape[1]])
+
+
+def _dequantize_linear(packer: Packer, node: Node, codes: Array, scale: Array, zero: "Array | None") -> None:
+    graph, block = packer.graph, node.attrs.get("block_size", 0)
+    uses = codes.ndim == 2 and node.attrs.get("output_dtype", 0) <= 1 and uses_of(graph, node.outputs[0])
+    if not uses or len({use.transposed for use in uses}) > 1:
+        return
+    if any(use.node.inputs[1:2] == node.outputs and static_layer(graph, use.node) for use in uses):
+        return
+    # Codes that are looked up first and dequantized later keep their scale in sight of the layers that follow.
+    if scale.size == 1 and not is_4bit(codes.dtype) and graph.sole_reader(node.outputs[0], "Gather"):
+        return
+    _check(graph, node)
+    transposed = uses[0].transposed
+    along_depth = node.attrs.get("axis", 1) % 2 == transposed
+    if scale.size > 1 and (along_depth != bool(block) or scale.ndim != 1 + bool(block)):
+        return
+    if scale.size == 1 or not block:
+        block, shape = codes.size, (len(codes), 1) if transposed else (1, codes.shape[1])
+        scale, zero = np.resize(scale, shape), None if zero is None else np.resize(zero, shape)
+    _replace_linear(packer, [use.node for use in uses], codes, scale, zero, block, transposed)
+
+
+def _replace_linear(
+    packer: Packer, nodes: list[Node], codes: Array, scale: Array, zero: "Array | None", block: int, transposed: bool
+) -> None:
+    """For codes and zero points that lie one to a byte."""
+    bits = 4 if is_4bit(codes.dtype) else 8
+    middle = 2 ** (bits - 1)
+    zeros = np.zeros(scale.shape, np.int16) if zero is None else zero.astype(np.int16)
+    zeros += middle * (codes.dtype.kind == "i")
+    depth, columns = codes.shape[::-1] if transposed else codes.shape
+    if bits == 4:
+        codes = _in_pairs(codes.T).T if transposed else _in_pairs(codes)
+    form = Format(depth, columns, bits, min(block, depth), transposed)
+    packer.replace(nodes, form, codes, scale, None if (zeros == middle).all() else zeros.astype(np.uint8))
+
+
+def _in_pairs(codes: Array) -> Array:
+    """Two rows of 4-bit codes to a row of bytes, unsigned."""
+    fields = codes.view(np.uint8)
+    pairs: Array = fields[0::2] & np.uint8(15)
+    pairs[: len(codes) // 2] |= fields[1::2] << np.uint8(4)
+    if codes.dtype.kind == "i":
+        pairs ^= np.uint8(0x88)
+    return pairs
