@@ -14,6 +14,7 @@ from .. import info
 from ..errors import WeebillError
 from ..graph import Array
 from . import common, inputs
+from .series import Series
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,16 +39,18 @@ def _cold_start(options: argparse.Namespace, feed: dict[str, Array]) -> dict[str
 
 def main(options: argparse.Namespace) -> None:
     model = common.load_model(options)
-    feed = inputs.make_feed(model.inputs, options)
+    series, executor = Series(model.inputs, options), model._executor
+    feed = series.first
 
-    def timed() -> float:
+    def timed() -> tuple[float, float]:
+        feed, planned = series.next(), executor.planning_seconds
         start = perf_counter()
         model.run(feed)
-        return (perf_counter() - start) * 1e3
+        return (perf_counter() - start) * 1e3, (executor.planning_seconds - planned) * 1e3
 
     with inputs.size_hint(model.inputs, feed, options):
         model.run(feed)
-    times = common.repeat(timed, options, 100_000)
+    times, planning = np.array(common.repeat(timed, options, min(series.new_sizes or 100_000, 100_000))).T
     arena = model.stats().arena_bytes
     model.trim()  # A small board may not hold two arenas.
     facts = info()
@@ -58,9 +61,12 @@ def main(options: argparse.Namespace) -> None:
         "threads": options.threads or facts["threads"],
         **_cold_start(options, feed),
         "runs": len(times),
-        "min_ms": min(times),
+        "min_ms": float(times.min()),
         "median_ms": float(np.median(times)),
         "p99_ms": float(np.percentile(times, 99)),
+        "planning_ms": float(np.median(planning)),
+        "kernels_ms": float(np.median(times - planning)),
+        "planned_runs": int(np.count_nonzero(planning)),
         "arena_mb": arena / 1e6,
     }
     if options.json:
@@ -71,7 +77,9 @@ def main(options: argparse.Namespace) -> None:
         "cold start": "{cold_start_ms:.1f} ms (import {import_ms:.1f}, load {load_ms:.1f}, run {first_run_ms:.1f})",
         "median": "{median_ms:.4g} ms over {runs} runs",
         "p99": "{p99_ms:.4g} ms",
+        "planning": "{planning_ms:.3g} ms of a median run; {planned_runs} of {runs} runs made a plan",
+        "kernels": "{kernels_ms:.4g} ms, with the rest of the call",
         "memory": "{memory_mb:.1f} MB at its peak, above Python, NumPy and the inputs (arena {arena_mb:.1f})",
     }
     rows = [(label, line.format(**figures)) for label, line in lines.items()]
-    common.print_table([("inputs", common.show_feed(feed)), *rows], "<<")
+    common.print_table([("first inputs" if series.new_sizes else "inputs", common.show_feed(feed)), *rows], "<<")

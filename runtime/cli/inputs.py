@@ -177,12 +177,16 @@ def _declared(info: ValueInfo, named: dict[int | str | None, int]) -> Shape:
 def make_feed(
     inputs: Sequence[ValueInfo], options: argparse.Namespace, known: dict[str, Array] | None = None
 ) -> dict[str, Array]:
-    """What --input gives, then what is `known`; the rest is made up.
+    """What --input gives, then what is `known`; the rest is made up."""
+    return fill_feed(inputs, options.shape, (known or {}) | read_feed(inputs, options))
+
+
+def fill_feed(inputs: Sequence[ValueInfo], texts: Sequence[str], given: dict[str, Array]) -> dict[str, Array]:
+    """Make up the inputs that are not given, in the shapes of --shape.
 
     Floats are random from 0 to 1, and bytes from 0 to 127. Other integers are 1, which suits indices and masks.
     """
-    feed = (known or {}) | read_feed(inputs, options)
-    shapes = input_shapes(inputs, options.shape, feed)
+    feed, shapes = dict(given), input_shapes(inputs, texts, given)
     random = np.random.default_rng(0)
     for name, dtype, _ in inputs:
         if name not in feed:

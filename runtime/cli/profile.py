@@ -3,16 +3,15 @@
 import argparse
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from ..engine.executor import PLANNING, StepTime
 from ..errors import printable
 from ..files.atomic import replacing
 from . import common, inputs
-
-if TYPE_CHECKING:
-    from ..engine.executor import StepTime
+from .series import Series
 
 Row = dict[str, Any]
 
@@ -26,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
 
 
-def _typical(runs: list[list["StepTime"]]) -> tuple[list["StepTime"], list[float]]:
+def _typical(runs: list[list[StepTime]]) -> tuple[list[StepTime], list[float]]:
     """The run of median length, and each of its steps' median time. Runs that took another branch do not count."""
     run = sorted(runs, key=lambda steps: sum(step.seconds for step in steps))[len(runs) // 2]
     alike = [other for other in runs if [step.node for step in other] == [step.node for step in run]]
@@ -38,7 +37,7 @@ def _figures(seconds: float, flops: float, total: float) -> Row:
     return {"ms": seconds * 1e3, "share": seconds / (total or 1), "gflops": rate}
 
 
-def _trace(run: Sequence["StepTime"]) -> bytes:
+def _trace(run: Sequence[StepTime]) -> bytes:
     """Chrome's trace event format, in microseconds."""
     events = [
         {
@@ -68,10 +67,13 @@ def _print(rows: list[Row], *columns: str) -> None:
 
 def main(options: argparse.Namespace) -> None:
     model = common.load_model(options)
-    feed = inputs.make_feed(model.inputs, options)
+    series = Series(model.inputs, options)
+    feed = series.first
     with inputs.size_hint(model.inputs, feed, options):
         model.run(feed)
-    runs = common.repeat(lambda: model._profile(feed), options, 50)
+    whole = common.repeat(lambda: model._profile(series.next(), True), options, min(series.new_sizes or 50, 50))
+    planning = np.median([sum(step.seconds for step in run if step.kernel == PLANNING) for run in whole])
+    runs = [[step for step in run if step.kernel != PLANNING] for run in whole]
     run, times = _typical(runs)
     total = sum(times)
     steps: list[Row] = []
@@ -89,12 +91,13 @@ def main(options: argparse.Namespace) -> None:
         steps = sorted(steps, key=lambda row: -row["ms"])[: options.top]
     if options.trace:
         with replacing(options.trace) as file:
-            file.write(_trace(run))
+            file.write(_trace(whole[runs.index(run)]))
     if options.json:
-        print(
-            json.dumps({"total_ms": total * 1e3, "runs": len(runs), "steps": steps, "operators": operators}, indent=1)
-        )
+        figures = {"total_ms": total * 1e3, "planning_ms": planning * 1e3, "runs": len(runs)}
+        print(json.dumps(figures | {"steps": steps, "operators": operators}, indent=1))
         return
     _print(steps, "operator", "kernel", "node")
     _print(operators, "operator", "steps")
-    print(f"{total * 1e3:.3f} ms in {len(run)} steps; medians of {len(runs)} runs on {common.show_feed(feed)}")
+    on = f"{'the sizes that follow ' if series.new_sizes else ''}{common.show_feed(feed)}"
+    print(f"{total * 1e3:.3f} ms in {len(run)} steps, and {planning * 1e3:.3f} ms of planning")
+    print(f"medians of {len(runs)} runs on {on}")

@@ -51,6 +51,8 @@ class Executor:
         self.plans = PlanSource(self.stream, self.cache, self.budget)
         self.profile: list[StepTime] | None = None
         """While this is a list, each step that runs is added to it."""
+        self.planning_seconds = 0.0
+        """How long all its plans took to make."""
         self._unchecked_bytes = 1 << 20 if memory_limit is None else -1
         self._cost = 0.0
         self._trips = 0
@@ -76,6 +78,7 @@ class Executor:
             plan, cost = self.plans.make(schedule, start, arrays, key)
             stop = plan.handover.start.position if plan.handover else len(schedule.instructions)
             self._cost += cost * (stop - start.position) + 3 * SLOT_COST * len(arrays)
+            self.planning_seconds += clock() - began
             if self.profile is not None:
                 self.profile.append(StepTime("plan", "Plan", PLANNING, clock() - began, 0.0, began))
         return plan

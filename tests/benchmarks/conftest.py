@@ -46,9 +46,12 @@ def quick(pytestconfig):
 
 @pytest.fixture
 def measure(request, benchmark, quick):
-    """Time a call, and record beside its times where it ran and the rates that `nbytes` and `flops` give."""
+    """Time a call, and record beside its times where it ran and the rates that `nbytes` and `flops` give.
 
-    def run(call, group, runtime, threads, nbytes=0, flops=0):
+    A call that changes from one time to the next is made twice to warm up, and then exactly `calls` times.
+    """
+
+    def run(call, group, runtime, threads, nbytes=0, flops=0, calls=0):
         benchmark.group = group
         call()
         start = time.perf_counter()
@@ -56,7 +59,7 @@ def measure(request, benchmark, quick):
         once = time.perf_counter() - start
         iterations = max(1, int(1e-4 / once))
         rounds = max(3 if quick else 5, int((0.05 if quick else 0.25) / (once * iterations)))
-        benchmark.pedantic(call, rounds=rounds, iterations=iterations)
+        benchmark.pedantic(call, rounds=calls or rounds, iterations=1 if calls else iterations)
         if benchmark.disabled:
             return
         seconds = benchmark.stats["median"]

@@ -17,3 +17,20 @@ def test_the_table(weebill):
 def test_shapes_that_cannot_be_made(weebill):
     assert "--shape" in weebill.refuses("bench one.onnx")
     assert "bytes" in weebill.refuses("bench one.onnx --shape 999999999x3x999999999x999999999")
+
+
+def test_a_range_of_sizes_is_planned_on_every_call(weebill):
+    steady, varying = (
+        json.loads(weebill.ok(f"bench two.onnx --shape {s} --runs 9 --json")) for s in ("2x7", "2x7:15:2")
+    )
+    assert (steady["planned_runs"], steady["planning_ms"]) == (0, 0)
+    assert varying["planned_runs"] == 4  # 9, 11, 13 and 15; and then the range begins again
+    figures = json.loads(weebill.ok("bench two.onnx --shape a=1:6x3 --shape b=1:6x1 --json"))
+    assert figures["runs"] == figures["planned_runs"] == 5
+    assert figures["planning_ms"] > 0 and 0 < figures["kernels_ms"] < figures["median_ms"]
+
+
+def test_ranges_that_make_no_sense(weebill):
+    assert "range of sizes that rises" in weebill.refuses("bench two.onnx --shape 2x9:7")
+    assert "range of sizes that rises" in weebill.refuses("bench two.onnx --shape 2x1:7:0")
+    assert "expected a shape" in weebill.refuses("bench two.onnx --shape 2x1:")

@@ -28,3 +28,11 @@ def test_the_tables(weebill):
     assert len(steps.splitlines()) == 2
     assert "Add" in operators
     assert "2 runs on a 4x4, b 4x4" in total
+
+
+def test_planning_is_apart_from_the_steps(weebill):
+    steady = json.loads(weebill.ok("profile one.onnx --shape 1x3x4x4 --runs 3 --json"))
+    varying = json.loads(weebill.ok("profile one.onnx --shape 1x3x4:9x4 --json --trace t.json"))
+    assert steady["planning_ms"] == 0 < varying["planning_ms"] and varying["runs"] == 5
+    assert [step["kernel"] for step in varying["steps"]] == [step["kernel"] for step in steady["steps"]]
+    assert json.loads(Path("t.json").read_text())["traceEvents"][0]["cat"] == "Plan"

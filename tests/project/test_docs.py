@@ -1,8 +1,9 @@
 """The examples in the README and the docs run, and their links lead somewhere.
 
 A page's blocks run in order, in a folder that has model.onnx (the demo's detector), page.png, x.npy and samples/, and
-those of `MODELS` that the page names. `python` blocks share their variables. Of `sh` blocks, the commands `weebill` and
-`python` run. The line `<!-- file: NAME -->` before a block saves it instead, and `<!-- not run: WHY -->` skips it.
+those of `MODELS` and `STAND_INS` that the page names. `python` blocks share their variables. Of `sh` blocks, the
+commands `weebill` and `python` run. The line `<!-- file: NAME -->` before a block saves it instead, and
+`<!-- not run: WHY -->` skips it.
 """
 
 import os
@@ -15,7 +16,7 @@ import numpy as np
 import pytest
 
 import weebill
-from tests.support import need
+from tests.support import decoders, need
 from tests.support.fetching import model_path
 from tools.models.catalog import DETECTOR, ROOT
 from weebill.cli import COMMANDS, main
@@ -26,6 +27,11 @@ MODELS = {
     "ch_PP-OCRv4_rec_infer.onnx": "rec4",
     "silero_vad.onnx": "silero",
     "minilm.onnx": "minilm",
+}
+STAND_INS = {
+    "smol/model.onnx": lambda: decoders.llama(vocabulary=7000),
+    "whisper/encoder_model.onnx": decoders.whisper_encoder,
+    "whisper/decoder_model_merged.onnx": lambda: decoders.whisper_decoder(51_865),
 }
 PACKAGES = {"rapidocr": "rapidocr", "weebill check": "onnxruntime", "import torch": "torch", "import onnx\\n": "onnx"}
 BLOCK = re.compile(r"^(?:<!-- (file|not run): (.*?) -->\n+)?```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
@@ -60,6 +66,10 @@ def furnish(folder, program):
     for file, name in MODELS.items():
         if file in program:
             shutil.copy(model_path(name), folder / file)
+    for file, make in STAND_INS.items():
+        if file in program:
+            (folder / file).parent.mkdir(exist_ok=True)
+            (folder / file).write_bytes(make())
     for words, package in PACKAGES.items():
         if words in program:
             need(package)

@@ -37,7 +37,7 @@ def test_the_quick_mode_needs_no_peer_and_saves_and_compares_runs(tmp_path):
     assert all(info["cpu"] and info["threads"] == 1 and info["calls/s"] > 0 for _, info in records)
     assert {info["runtime"] for _, info in records} == {"weebill", "numpy", "sub_scale_sum"}
     timed = {group.partition("-")[0] for group, info in records if "isa" in info}
-    assert timed == {case.group.partition("-")[0] for case in CASES} | {"detector", "cache", "stream"}
+    assert timed == {case.group.partition("-")[0] for case in CASES} | {"detector", "cache", "stream", "token"}
     assert "0001_first" in python(*command, "--benchmark-compare", "-k", "stream").partition("Name (time")[2]
 
 

@@ -7,9 +7,10 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from tests.support import need
+from tests.support import decoders, need
 from tools.models.catalog import DETECTOR, ROOT
 from tools.speed import chart, compare
+from tools.speed.contestant import Contestant
 
 
 def test_figures_and_their_chart():
@@ -42,6 +43,22 @@ def test_figures_and_their_chart():
     bars = [float(bar.get("width")) for bar in svg.findall("{*}rect") if bar.get("y") not in (None, "14")]
     assert len(bars) == 9
     assert bars[:3] == pytest.approx([chart.LONGEST * time / max(ms.values()) for time in ms.values()], abs=0.1)
+
+
+def test_a_decoder_goes_on_token_by_token(tmp_path):
+    need("onnxruntime")
+    (tmp_path / "llama.onnx").write_bytes(decoders.llama(genai=True))
+    options = SimpleNamespace(tolerance=None, prompt=5, peers=["onnxruntime"], static=False, rounds=2, seconds=0)
+    work = compare.find_work(str(tmp_path / "llama.onnx"), options)
+    with compare.started(work, 1, options) as (processes, _):
+        compare.check_outputs(work, processes)
+        turns = compare.take_turns(processes, 2, compare.turns_of(work, processes, options))
+    assert [len(seconds) for rounds in turns.values() for seconds in rounds] == [3] * 4
+
+    contestant = Contestant()
+    contestant.start("weebill", str(work.path), 1, work.feed, False)
+    contestant.decode(work.outputs, [4, 5, 6])
+    assert contestant.feed["past_key_values.0.key"].shape[2] + 1 == contestant.feed["attention_mask"].size == 8
 
 
 def test_a_wrong_answer_is_not_timed():

@@ -177,6 +177,7 @@ GENERATED = {name for name in SHAPES if f"{name}.onnx" not in FILES} - {"detecto
 # How far an output may be from ONNX Runtime's, as a share of its largest value, where that is not 2e-3. Quantized
 # models round activations to 8 bits in every layer, so a difference in a float's last bit can grow to a whole step.
 TOLERANCES = {"piper": 2e-2, "minilm_q": 0.15, "mobilenetv2_qdq": 0.15}
+TOLERANCES |= {"minilm_O3_int8": 0.15, "whisper_int8": 0.15, "smol_int8": 0.3, "smol_q4": 0.15, "smol_genai_int4": 0.15}
 
 
 def fetch(name: str) -> Path:

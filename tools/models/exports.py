@@ -49,6 +49,11 @@ def export(name: str) -> Path:
     return folder
 
 
+def model_file(name: str) -> Path:
+    """Return the model in an export's folder: of an encoder and a decoder, the decoder."""
+    return export(name) / ("decoder_model_merged.onnx" if name.startswith("whisper") else "model.onnx")
+
+
 def _checkpoint(hub: Hub) -> Path:
     try:
         from huggingface_hub import snapshot_download

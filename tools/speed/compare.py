@@ -2,6 +2,8 @@
 
 Each runtime has its own process. Their outputs are compared first; then they take turns, and a ratio is the median of
 the rounds' ratios of Weebill's time to the faster peer's. Run nothing else meanwhile.
+
+A decoder is timed token by token, through one conversation with its cache fed back, so that no length comes twice.
 """
 
 import argparse
@@ -23,14 +25,18 @@ import weebill
 from weebill.cli import inputs
 from weebill.cli.check import difference
 
-from ..models import catalog
+from ..models import catalog, decoding, exports
 from ..models.catalog import Feed
 from . import machine
 
 PEERS = ("onnxruntime", "openvino")
 PAUSE = 0.1  # ONNX Runtime's workers spin for 60 ms after a run.
 SENTENCES = "piper_sentences"
+MOST_TOKENS = 400  # of a conversation, after its prompt. Whisper has 448 positions.
+WARM_TOKENS = 4
 Figures = dict[str, Any]
+Request = tuple[Any, ...]
+"""A method of `Contestant` that returns seconds, and its arguments."""
 
 
 class Work(NamedTuple):
@@ -38,6 +44,13 @@ class Work(NamedTuple):
     path: Path
     feed: Feed
     tolerance: float
+    outputs: tuple[str, ...] = ()
+    """The names of a decoder's."""
+    feed_of: Callable[[int], Feed] | None = None
+    """The feed of a length, where each call has a new one."""
+
+    def varies(self) -> bool:
+        return bool(self.outputs or self.feed_of) or self.name == SENTENCES
 
 
 class Process:
@@ -69,7 +82,7 @@ def started(work: Work, threads: int, options: argparse.Namespace) -> Iterator[t
         processes, failures = {}, {}
         for runtime in ("weebill", *options.peers):
             try:
-                static = options.static and work.name != SENTENCES
+                static = options.static and not work.varies()
                 processes[runtime] = Process(stack, runtime, work, threads, static)
             except RuntimeError as error:
                 if runtime == "weebill":
@@ -81,14 +94,14 @@ def started(work: Work, threads: int, options: argparse.Namespace) -> Iterator[t
         yield processes, failures
 
 
-def take_turns(processes: dict[str, Process], rounds: int, feeds_of: Callable[[int], list[Feed]]) -> Figures:
+def take_turns(processes: dict[str, Process], rounds: int, request_of: Callable[[int], Request]) -> Figures:
     """Return, for each runtime, the seconds of each call of each round. The order of the turns rotates."""
     names = list(processes)
     seconds: Figures = {name: [] for name in names}
     for index in range(rounds):
-        batch = feeds_of(index)
+        request = request_of(index)
         for name in names[index % len(names) :] + names[: index % len(names)]:
-            seconds[name].append(processes[name].ask("time", batch))
+            seconds[name].append(processes[name].ask(*request))
             time.sleep(PAUSE)
     return seconds
 
@@ -107,21 +120,43 @@ def check_outputs(work: Work, processes: dict[str, Process]) -> dict[str, float]
     return errors
 
 
+def turns_of(work: Work, processes: dict[str, Process], options: argparse.Namespace) -> Callable[[int], Request]:
+    """Warm the runtimes up, and return what each is asked to do in a round."""
+    if work.feed_of:
+        lengths = list(options.lengths)
+        warm = [work.feed_of(lengths[-1] + more) for more in (1, 2, 3)]
+        return lambda index: (
+            "time_afresh",
+            warm,
+            list(map(work.feed_of, random.Random(index).sample(lengths, len(lengths)))),
+        )
+    first = ("decode", work.outputs, tokens(WARM_TOKENS, 0)) if work.outputs else ("time", [work.feed] * 2)
+    call = median(min(process.ask(*first)) for process in processes.values())
+    calls = min(max(round(options.seconds / call), 3), 2000)
+    if work.outputs:
+        return lambda index: ("decode", work.outputs, tokens(min(calls, MOST_TOKENS // options.rounds or 1), index))
+    if work.name != SENTENCES:
+        return lambda index: ("time", [work.feed] * calls)
+
+    def sentences(index: int) -> Request:
+        seeds = range(1 + index * calls, 1 + (index + 1) * calls)
+        return "time", [catalog.feed("piper", (1, 61 + 2 * (seed * 17 % 41)), seed) for seed in seeds]
+
+    return sentences
+
+
+def tokens(count: int, seed: int) -> list[int]:
+    """Every runtime is fed the same, whatever it would have chosen."""
+    return random.Random(seed).choices(range(3, 100), k=count)
+
+
 def speed(work: Work, threads: int, options: argparse.Namespace) -> Figures:
     with started(work, threads, options) as (processes, failures):
         errors = check_outputs(work, processes)
-        call = median(min(process.ask("time", [work.feed] * 2)) for process in processes.values())
-        calls = min(max(round(options.seconds / call), 3), 2000)
-
-        def feeds_of(index: int) -> list[Feed]:
-            if work.name != SENTENCES:
-                return [work.feed] * calls
-            seeds = range(1 + index * calls, 1 + (index + 1) * calls)
-            return [catalog.feed("piper", (1, 61 + 2 * (seed * 17 % 41)), seed) for seed in seeds]
-
-        average = mean if work.name == SENTENCES else median
-        rounds = {name: list(map(average, s)) for name, s in take_turns(processes, options.rounds, feeds_of).items()}
-        flops = None if work.name == SENTENCES else processes["weebill"].ask("flops", work.feed)
+        turns = take_turns(processes, options.rounds, turns_of(work, processes, options))
+        average = mean if work.varies() and not work.outputs else median
+        rounds = {name: list(map(average, seconds)) for name, seconds in turns.items()}
+        flops = None if work.varies() else processes["weebill"].ask("flops", work.feed)
     ms = {name: median(seconds) * 1e3 for name, seconds in rounds.items()}
     peer = min(list(ms)[1:], key=ms.__getitem__)
     ratios = [ours / theirs for ours, theirs in zip(rounds["weebill"], rounds[peer], strict=True)]
@@ -159,24 +194,37 @@ def new_sizes(work: Work, threads: int, options: argparse.Namespace) -> dict[str
     ((name, x),) = work.feed.items()
     sides = range(160, 961, 32)
     sizes = random.Random(0).sample([(h, w) for h in sides for w in sides if (h, w) != x.shape[2:]], options.new_sizes)
-    with started(work, threads, options) as (processes, _):
+
+    def request_of(index: int) -> Request:
         # A run at the old size comes first, so that waking up from the pause is not counted as the new size's cost.
-        turns = take_turns(
-            processes,
-            len(sizes),
-            lambda index: [work.feed] + [{name: catalog.feed("det4", (*x.shape[:2], *sizes[index]))["x"]}] * 4,
-        )
+        return "time", [work.feed] + [{name: catalog.feed("det4", (*x.shape[:2], *sizes[index]))["x"]}] * 4
+
+    with started(work, threads, options) as (processes, _):
+        turns = take_turns(processes, len(sizes), request_of)
     return {runtime: median(first / median(warm) for _, first, *warm in rounds) for runtime, rounds in turns.items()}
 
 
 def find_work(name: str, options: argparse.Namespace) -> Work:
     model = "piper" if name == SENTENCES else name
     tolerance = options.tolerance or catalog.TOLERANCES.get(model, 2e-3)
-    if model in catalog.SHAPES:
+    if model in catalog.SHAPES or model.startswith("minilm_O3"):
+        path = exports.model_file(model) if model in exports.EXPORTS else catalog.fetch(model)
         shape = inputs.parse_shape(options.shape[-1].rpartition("=")[2]) if options.shape else None
-        return Work(name, catalog.fetch(model), catalog.feed(model, shape), tolerance)
-    path = Path(name).resolve()
-    return Work(path.stem, path, inputs.make_feed(weebill.load(path).inputs, options), tolerance)
+        work = Work(name, path, catalog.feed("minilm" if model.startswith("minilm") else model, shape), tolerance)
+    else:
+        path = exports.model_file(name) if name in exports.EXPORTS else Path(name).resolve()
+        name, loaded = name if name in exports.EXPORTS else path.stem, weebill.load(path)
+        if decoding.is_decoder(info.name for info in loaded.inputs):
+            feed = decoding.first_feed(loaded.inputs, tokens(options.prompt, 0))
+            return Work(name, path, feed, tolerance, tuple(info.name for info in loaded.outputs))
+        work = Work(name, path, inputs.make_feed(loaded.inputs, options), tolerance)
+    if not options.lengths:
+        return work
+    if not model.startswith(("minilm", "piper")):
+        raise RuntimeError(
+            "--lengths is for the test models minilm and piper; `weebill bench` takes any range of sizes"
+        )
+    return work._replace(feed_of=lambda length: catalog.feed(model, (1, length), length))
 
 
 def _each(figures: dict[str, float], unit: str = "") -> str:
@@ -185,7 +233,12 @@ def _each(figures: dict[str, float], unit: str = "") -> str:
 
 def measure(work: Work, options: argparse.Namespace, say: Callable[[str], None]) -> Figures:
     result: Figures = {"model": work.name, "shapes": {name: x.shape for name, x in work.feed.items()}, "speed": []}
-    say(f"{work.name} ({', '.join('x'.join(map(str, x.shape)) or 'scalar' for x in work.feed.values())})")
+    shown = ", ".join("x".join(map(str, x.shape)) or "scalar" for x in work.feed.values())
+    if work.outputs:
+        shown = f"a token, after a prompt of {options.prompt}"
+    elif work.feed_of:
+        shown = f"each length from {options.lengths[0]} to {options.lengths[-1]}, once"
+    say(f"{work.name} ({shown})")
     for threads in options.threads:
         result["speed"].append(row := speed(work, threads, options))
         low, high = row["ratio_range"]
@@ -204,10 +257,18 @@ def measure(work: Work, options: argparse.Namespace, say: Callable[[str], None])
     return result
 
 
+def _lengths(text: str) -> range:
+    first, last = map(int, text.split(":"))
+    if not 2 <= first <= last:
+        raise ValueError
+    return range(first, last + 1)
+
+
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/compare", description=__doc__)
     add = parser.add_argument
-    add("models", nargs="+", metavar="MODEL", help=f"an ONNX file, or one of: {', '.join(catalog.SHAPES)}, {SENTENCES}")
+    names = ", ".join([*catalog.SHAPES, SENTENCES, *exports.EXPORTS])
+    add("models", nargs="+", metavar="MODEL", help=f"an ONNX file, or one of: {names}")
     add("--threads", type=lambda text: [int(n) for n in text.split(",")], default=[1, 2], help="default: 1,2")
     add("--peers", type=lambda text: text.split(","), default=PEERS, help=f"default: {','.join(PEERS)}")
     add("--rounds", type=int, default=9, help="default: 9")
@@ -217,6 +278,8 @@ def parse() -> argparse.Namespace:
     add("--avx2", action="store_true", help="hold Weebill and OpenVINO to AVX2; ONNX Runtime cannot be, so it is out")
     add("--static", action="store_true", help="compile OpenVINO's model for the one input shape")
     add("--new-sizes", type=int, nargs="?", const=60, metavar="N", help="also time first runs at N (60) picture sizes")
+    add("--lengths", type=_lengths, metavar="A:B", help="time an encoder or a voice once at each length from A to B")
+    add("--prompt", type=int, default=16, metavar="N", help="a decoder's tokens before the timed ones (default: 16)")
     add("--tolerance", type=float, help="for outputs, as a share of the largest value (default: 2e-3)")
     add("--json", nargs="?", const="-", metavar="FILE", help="write the figures as JSON, by default to standard output")
     inputs.add_arguments(parser, shapes=True)

@@ -7,10 +7,13 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 from typing import Any
 
 import numpy as np
+
+from ..models.decoding import next_feed
 
 Feed = dict[str, Any]
 Run = Callable[[Feed], Any]
@@ -48,6 +51,11 @@ def load_openvino(path: str, threads: int, shapes: dict[str, tuple[int, ...]] | 
 LOADERS = {"weebill": load_weebill, "onnxruntime": load_onnxruntime, "openvino": load_openvino}
 
 
+def arrays(result: Any) -> list[Any]:
+    """What any of the runtimes has returned, as a list."""
+    return result if isinstance(result, list) else list(result.values())
+
+
 def _memory(field: str) -> int | None:
     try:
         with open("/proc/self/status") as status:
@@ -63,7 +71,8 @@ class Contestant:
         """Import, load and run. Return the outputs, the cold start, and the peak memory after three runs."""
         shapes = {name: x.shape for name, x in feed.items()} if static else None
         before, start = _memory("VmRSS"), perf_counter()
-        self.run = LOADERS[runtime](path, threads, shapes)
+        self.load, self.feed = partial(LOADERS[runtime], path, threads, shapes), feed
+        self.run = self.load()
         result = self.run(feed)
         cold = perf_counter() - start
         for _ in range(2):
@@ -73,7 +82,7 @@ class Contestant:
             "version": sys.modules[runtime].__version__.split("-")[0],
             "cold": cold,
             "memory": peak and before and peak - before,
-            "outputs": [np.array(y) for y in (result if isinstance(result, list) else result.values())],
+            "outputs": [np.array(y) for y in arrays(result)],
         }
 
     def time(self, feeds: list[Feed]) -> list[float]:
@@ -83,6 +92,21 @@ class Contestant:
             start = perf_counter()
             run(feed)
             seconds.append(perf_counter() - start)
+        return seconds
+
+    def time_afresh(self, warm: list[Feed], feeds: list[Feed]) -> list[float]:
+        """Like `time`, on a new load of the model, which has seen only the `warm` feeds."""
+        self.run = self.load()
+        return self.time(warm + feeds)[len(warm) :]
+
+    def decode(self, outputs: list[str], tokens: list[int]) -> list[float]:
+        """Go on with the conversation that the first feed began, and return the seconds of each run."""
+        seconds = []
+        for token in tokens:
+            start = perf_counter()
+            result = self.run(self.feed)
+            seconds.append(perf_counter() - start)
+            self.feed = next_feed(self.feed, dict(zip(outputs, arrays(result), strict=True)), token)
         return seconds
 
     def flops(self, feed: Feed) -> int:
