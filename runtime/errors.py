@@ -8,6 +8,9 @@ from types import FrameType
 class WeebillError(Exception):
     """Base of every error that a model, a feed or an argument causes."""
 
+    culprit: str | None = None
+    """What `blame` has put at the start of the message."""
+
 
 class ModelError(WeebillError):
     """The model file is missing, damaged or not ONNX."""
@@ -75,12 +78,16 @@ def blame(culprit: object, error: Exception, default: type[WeebillError] = Input
     """Return `error` as a WeebillError whose message starts with `culprit`, usually a node."""
     pass_on(error)
     if isinstance(error, WeebillError):
-        return type(error)(f"{culprit}: {error}")
-    if isinstance(error, MemoryError):
-        return MemoryLimitError(f"{culprit}: out of memory. {error}".rstrip())
-    if isinstance(error, OverflowError) and "ssize_t" in str(error):
-        return MemoryLimitError(f"{culprit}: a size or a stride is more than this system can address")
-    return default(f"{culprit}: {printable(str(error), 400) or type(error).__name__}")
+        kind, text = type(error), str(error)
+    elif isinstance(error, MemoryError):
+        kind, text = MemoryLimitError, f"out of memory. {error}".rstrip()
+    elif isinstance(error, OverflowError) and "ssize_t" in str(error):
+        kind, text = MemoryLimitError, "a size or a stride is more than this system can address"
+    else:
+        kind, text = default, printable(str(error), 400) or type(error).__name__
+    blamed = kind(f"{culprit}: {text}")
+    blamed.culprit = str(culprit)
+    return blamed
 
 
 def printable(text: str, limit: int = 200) -> str:

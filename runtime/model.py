@@ -11,6 +11,7 @@ import numpy as np
 
 from .engine.executor import PLANNING, Executor, StepTime
 from .engine.feed import Feeder, check_shape, targets
+from .engine.plan import Plan
 from .engine.schedule import Schedule
 from .errors import InputError, MemoryLimitError, UnsupportedError, ignoring, pass_on
 from .graph import Array, Graph, Shape, ValueInfo
@@ -131,9 +132,12 @@ class Model:
 
     def clone(self) -> "Model":
         """Return a model with a stream and a cache of its own over the same weights. The two can run at once."""
+        return self._clone(self._executor.stream.threads)
+
+    def _clone(self, threads: int) -> "Model":
         twin = object.__new__(Model)
         twin.__dict__.update(self.__dict__, metadata=dict(self.metadata))
-        twin._open_stream(self._executor.stream.threads)
+        twin._open_stream(threads)
         return twin
 
     def trim(self) -> None:
@@ -164,8 +168,8 @@ class Model:
                 self._executor.profile = None
         return [step for step in steps if planning or step.kernel != PLANNING]
 
-    def _memory_needed(self, shapes: Mapping[str, Shape]) -> dict[str, int]:
-        """Plan for these input shapes without running, and return the parts of a `memory_limit` that will do."""
+    def _plan(self, shapes: Mapping[str, Shape]) -> Plan:
+        """Plan a whole run for these input shapes, without running."""
         for info in self.inputs:
             check_shape(info, shapes[info.name])
         arrays: list[Array] = [np.broadcast_to(np.zeros((), info.dtype), shapes[info.name]) for info in self.inputs]
@@ -174,7 +178,11 @@ class Model:
             plan = None if any(start.by_value) else self._executor.plan(self._schedule, start, arrays)
         if plan is None or plan.handover is not None:
             raise UnsupportedError("the memory that this model needs depends on the values of its inputs")
-        weights = self._schedule.weights.nbytes
+        return plan
+
+    def _memory_needed(self, shapes: Mapping[str, Shape]) -> dict[str, int]:
+        """The parts of a `memory_limit` that will do for these input shapes."""
+        plan, weights = self._plan(shapes), self._schedule.weights.nbytes
         parts = {"weights": weights, "arena": plan.arena_bytes, "outputs": plan.fresh_bytes}
         more = max(self._loading_bytes, self._executor.budget.peak) - sum(parts.values())
         return parts | {"more while loading": more} if more > 0 else parts

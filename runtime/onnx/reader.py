@@ -1,6 +1,7 @@
 """An ONNX file to a ModelFile, with nothing rewritten."""
 
 import os
+from contextlib import closing
 from typing import Any, TypeAlias
 
 from .. import limits
@@ -44,11 +45,17 @@ def read_model(source: ModelSource, memory_limit: int | None = None) -> ModelFil
         raise blame(name, error) from None
 
 
+def read_header(source: ModelSource) -> Message:
+    """The fields that describe a model. Its nodes and its weights are passed over."""
+    with closing(Source(source)) as opened:
+        return Decoder(opened.read).message(schema.HEADER, 0, opened.size)
+
+
 class _Reader:
     def __init__(self, source: Source, memory_limit: int | None) -> None:
         self._source = source
         source.slabs = Slabs(source.size, memory_limit)
-        self._tensors = TensorReader(source.path, memory_limit)
+        self._tensors = TensorReader(source, memory_limit)
 
     def model(self) -> ModelFile:
         model = self._decode()

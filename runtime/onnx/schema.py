@@ -83,6 +83,13 @@ MODEL = Schema(
     (14, "metadata_props[]", ENTRY),
     (25, "functions[]", FUNCTION),
 )
+HEADER = Schema(
+    (2, "producer_name", TEXT),
+    (4, "domain", TEXT),
+    (5, "model_version", INT),
+    (6, "doc_string", TEXT),
+    (7, "graph", Schema((2, "name", TEXT), (10, "doc_string", TEXT))),
+)
 
 ATTRIBUTE_FIELDS = {
     1: "f",

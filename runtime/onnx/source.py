@@ -12,15 +12,23 @@ from ..graph import Array
 from ..system.huge_pages import Slabs
 
 
+class BytesInFolder(bytes):
+    """A model's bytes, whose external data lies in `folder`."""
+
+    folder: str
+
+
 class Source:
     """A regular file, or bytes in memory."""
 
     def __init__(self, source: Any) -> None:
         self.path: str | None = None
+        self.folder = source.folder if isinstance(source, BytesInFolder) else None
         self.slabs = Slabs()
         self._file = None
         if isinstance(source, str | os.PathLike):
             self.path = os.fsdecode(source)
+            self.folder = os.path.dirname(self.path)
             try:
                 # Without O_NONBLOCK, opening a named pipe waits for a writer.
                 self._file = open(self.path, "rb", buffering=0, opener=_open_without_waiting)  # noqa: SIM115
@@ -78,8 +86,8 @@ def _open_without_waiting(path: str, flags: int) -> int:
 class ExternalData:
     """The files beside a model that hold its tensors."""
 
-    def __init__(self, model_path: str | None, memory_limit: int | None) -> None:
-        self._model_path = model_path
+    def __init__(self, source: Source, memory_limit: int | None) -> None:
+        self._model_path, self._folder = source.path, source.folder
         self._memory_limit = memory_limit
         self._slabs: dict[str, Slabs] = {}
         self._parts: dict[tuple[str, int, int], Array] = {}
@@ -95,15 +103,16 @@ class ExternalData:
 
     def paths(self) -> tuple[str, ...]:
         """The model's file, if it has one, and those read so far."""
-        return () if self._model_path is None else (self._model_path, *self._used)
+        return tuple(self._used) if self._model_path is None else (self._model_path, *self._used)
 
     def _resolve(self, location: str) -> str:
-        if self._model_path is None:
+        folder = self._folder
+        if folder is None:
             raise ModelError("a model that keeps its weights in other files must be loaded from its path")
-        folder = os.path.dirname(self._model_path)
         path = os.path.realpath(os.path.join(folder, location))
         # In a Hugging Face cache or a tree of links, the model and its data both lead into one other folder.
-        homes = os.path.realpath(folder), os.path.dirname(os.path.realpath(self._model_path))
+        homes = [os.path.realpath(folder)]
+        homes += [os.path.dirname(os.path.realpath(self._model_path))] if self._model_path else []
         inside = path.startswith(tuple([os.path.join(home, "") for home in homes]))
         if not inside or os.path.isabs(location) or os.path.normpath(location).split(os.sep)[0] == os.pardir:
             raise ModelError("it must be a relative path that stays inside the model's folder")

@@ -11,7 +11,7 @@ from ..dtypes import is_4bit, read_type
 from ..errors import MemoryLimitError, ModelError, UnsupportedError, WeebillError, blame, printable, show_shape
 from ..graph import SMALL_ARRAY_BYTES, Array, DType, Shape
 from .protobuf import Message, varints
-from .source import ExternalData
+from .source import ExternalData, Source
 
 _EXTERNAL = 1
 
@@ -19,8 +19,8 @@ _EXTERNAL = 1
 class TensorReader:
     """Makes arrays that are contiguous, aligned and independent of the source."""
 
-    def __init__(self, model_path: str | None, memory_limit: int | None) -> None:
-        self.external = ExternalData(model_path, memory_limit)
+    def __init__(self, source: Source, memory_limit: int | None) -> None:
+        self.external = ExternalData(source, memory_limit)
         self._small: dict[tuple[Any, ...], Array] = {}
         self._memory_limit = memory_limit
         self._bytes = self._sparse_bytes = 0

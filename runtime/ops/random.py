@@ -16,6 +16,9 @@ from .checks import checked_shape
 _NORMAL = {"mean": 0.0, "scale": 1.0, "seed": None}
 _UNIFORM = {"low": 0.0, "high": 1.0, "seed": None}
 
+default_seed: int | None = None
+"""What `weebill.ort.set_seed` has set, for the operators that are made from then on."""
+
 
 class _Random(Operator):
     stateful = True
@@ -24,6 +27,9 @@ class _Random(Operator):
         super().__init__(node)
         self.dtype = None if self.attrs["dtype"] is None else element_type(self.attrs["dtype"])
         self.output_types = (0 if self.dtype is None else self.dtype,)
+        self.seed = None if default_seed is None else [default_seed, *" ".join(node.outputs).encode()]
+        if self.attrs["seed"] is not None:
+            self.seed = [int(np.float32(self.attrs["seed"]).view(np.uint32))]
 
     def infer(self, like: "Tensor | Array | None" = None) -> Type:
         dtype: DType = like.dtype if like is not None and self.dtype is None else np.dtype(self.dtype)
@@ -39,8 +45,8 @@ class _Random(Operator):
 
     def _generator(self, generators: dict[Any, Any]) -> Any:
         # Without a seed, fresh entropy each time keeps forked processes from drawing the same numbers.
-        if self.attrs["seed"] is not None and self not in generators:
-            generators[self] = np.random.default_rng(int(np.float32(self.attrs["seed"]).view(np.uint32)))
+        if self.seed is not None and self not in generators:
+            generators[self] = np.random.default_rng(self.seed)
         return generators.get(self) or np.random.default_rng()
 
     def _draw(self, generators: dict[Any, Any], like: Any = None) -> Array:

@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+from .left_out import Partial
+
 
 class _Choice(IntEnum):
     def __str__(self) -> str:
@@ -27,7 +29,7 @@ class ExecutionOrder(_Choice):
     MEMORY_EFFICIENT = 2
 
 
-class _Options:
+class _Options(Partial):
     logid = ""
     log_severity_level = -1
     log_verbosity_level = 0
@@ -45,7 +47,7 @@ class _Options:
 
 
 class SessionOptions(_Options):
-    """Only `intra_op_num_threads` has an effect; 0 is Weebill's default."""
+    """For `intra_op_num_threads`, 0 is Weebill's default. docs/switching.md says what else has an effect."""
 
     intra_op_num_threads = 0
     inter_op_num_threads = 0
@@ -60,14 +62,20 @@ class SessionOptions(_Options):
     optimized_model_filepath = ""
     use_deterministic_compute = False
     use_per_session_threads = True
+    _free_sizes: dict[str, int] = {}
 
     add_session_config_entry = _Options._add_entry
     get_session_config_entry = _Options._get_entry
 
     def add_free_dimension_override_by_name(self, name: str, value: int) -> None:
+        """The session then describes its inputs and outputs with this size."""
+        self._free_sizes = self._free_sizes | {name: value}
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, value: int) -> None:
         """Weebill plans for the sizes that it is given, so it needs no promise about them."""
 
-    add_free_dimension_override_by_denotation = add_free_dimension_override_by_name
+    def has_providers(self) -> bool:
+        return False
 
 
 class RunOptions(_Options):

@@ -1,80 +1,50 @@
 """ONNX Runtime's InferenceSession over a Weebill model."""
 
 import os
+import sys
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property
 from typing import Any
 
 from .. import load
-from ..dtypes import type_name
-from ..errors import InputError, MemoryLimitError, ModelError, UnsupportedError, WeebillError
-from ..graph import Array, Graph, ValueInfo
-from ..onnx.file import ModelFile
+from ..errors import ModelError, WeebillError
+from ..graph import Array
 from ..onnx.reader import read_model
+from ..onnx.source import BytesInFolder
 from ..pickles import Stamped
-from .capi import onnxruntime_pybind11_state as errors
+from . import errors
+from .binding import IOBinding
+from .clones import LEAST_STREAMS, Clones
+from .descriptions import ModelMetadata, NodeArg, node_arg, output_args
+from .left_out import Partial
 from .options import RunOptions, SessionOptions
+from .process import CPU
+from .values import OrtValue
 
-CPU = "CPUExecutionProvider"
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]] | None
+ProviderOptions = Sequence[Mapping[str, Any]] | None
+Names = Sequence[str] | None
 
-_ERRORS: dict[type[WeebillError], type[WeebillError]] = {
-    InputError: errors.InvalidArgument,
-    ModelError: errors.InvalidGraph,
-    UnsupportedError: errors.NotImplemented,
-    MemoryLimitError: errors.OutOfMemory,
-}
+EXTERNAL_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
-def _translated(error: WeebillError) -> WeebillError:
-    return next((theirs for ours, theirs in _ERRORS.items() if isinstance(error, ours)), errors.Fail)(str(error))
-
-
-@dataclass(eq=False)
-class NodeArg:
-    """An input or an output. A free size is its name, or None."""
-
-    name: str
-    type: str
-    shape: list[int | str | None]
-
-
-def _node_arg(info: ValueInfo) -> NodeArg:
-    kind = "undefined" if info.dtype is None else type_name(info.dtype)
-    kind = {"float32": "float", "float64": "double"}.get(kind, kind)
-    return NodeArg(info.name, f"tensor({kind})", list(info.shape or ()))
-
-
-class ModelMetadata:
-    """`custom_metadata_map` is at hand. The other fields are seldom wanted, so they are read on first use."""
-
-    def __init__(self, custom: Mapping[str, str], source: str | bytes) -> None:
-        self.custom_metadata_map = dict(custom)
-        self._source = source
-
-    @cached_property
-    def _file(self) -> ModelFile:
-        return read_model(self._source)._replace(graph=Graph([], [], []), functions={})
-
-    producer_name = property(lambda self: self._file.producer)
-    graph_name = property(lambda self: self._file.graph_name)
-    graph_description = property(lambda self: self._file.graph_doc)
-    domain = property(lambda self: self._file.domain)
-    description = property(lambda self: self._file.doc)
-    version = property(lambda self: self._file.version)
-
-
-class InferenceSession(Stamped):
+class InferenceSession(Stamped, Partial):
     """A model, loaded from its path or its bytes. It can be subclassed, pickled, and called from several threads."""
+
+    _enable_fallback = True
+    _fallback_providers = (CPU,)
+    _profiling_start_time_ns = 0
+    _read_config_from_model = False
+    __sizes: dict[str, int] = {}
+    __outputs: list[NodeArg] | None = None
 
     def __init__(
         self,
         path_or_bytes: str | bytes | os.PathLike[str],
         sess_options: SessionOptions | None = None,
         providers: Providers = None,
-        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        provider_options: ProviderOptions = None,
         **kwargs: Any,
     ) -> None:
         if not isinstance(path_or_bytes, str | bytes | os.PathLike):
@@ -82,48 +52,117 @@ class InferenceSession(Stamped):
         source = path_or_bytes if isinstance(path_or_bytes, bytes) else os.fsdecode(path_or_bytes)
         self._model_path = source if isinstance(source, str) else None
         self._model_bytes = source if isinstance(source, bytes) else None
-        self._sess_options = sess_options or SessionOptions()
+        self._sess_options = options = sess_options or SessionOptions()
         self._providers = [CPU]
-        _check_providers(providers, provider_options)
+        _warn_of_others(providers)
+        if isinstance(source, bytes) and EXTERNAL_FOLDER in options._entries:
+            source = BytesInFolder(source)
+            source.folder = os.fsdecode(options._entries[EXTERNAL_FOLDER])
         try:
-            self.__model = load(source, threads=max(self._sess_options.intra_op_num_threads, 0) or None)
+            self.__model = load(source, threads=max(options.intra_op_num_threads, 0) or None)
+            self.__metadata = ModelMetadata(self.__model.metadata, source)
+            if options.optimized_model_filepath:
+                _save(source, options.optimized_model_filepath)
         except ModelError as error:
             raise _load_error(source)(str(error)) from error
         except WeebillError as error:
-            raise _translated(error) from error
+            raise errors.translated(error) from error
         self.__scalars = [info.name for info in self.__model.inputs if info.shape == ()]
-        self.__metadata = ModelMetadata(
-            self.__model.metadata, os.path.abspath(source) if isinstance(source, str) else source
-        )
+        self.__clones = Clones(self.__model)
+        self.__sizes = dict(options._free_sizes)
+        self.__outputs = None
+
+    @cached_property
+    def __clones(self) -> Clones:
+        return Clones(self.__model)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if not isinstance(value, Clones)}
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
-    ) -> list[Array]:
+        self, output_names: Names, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
+    ) -> list[Any]:
         """Return the named outputs in that order; for None or no names, all of them."""
-        if run_options is not None and run_options.terminate:
+        return self.__run(output_names, input_feed, run_options, None)
+
+    def __run(
+        self, names: Names, feed: Mapping[str, Any], options: RunOptions | None, out: Mapping[str, Array] | None
+    ) -> list[Any]:
+        if options is not None and options.terminate:
             raise errors.Fail("the run was cancelled: `terminate` is set in its options")
+        if isinstance(feed, dict) and OrtValue in map(type, feed.values()):
+            feed = {name: x._value if isinstance(x, OrtValue) else x for name, x in feed.items()}
         # ONNX Runtime does not check the rank of a scalar input, and apps give Silero its rate as [16000].
-        for name in self.__scalars if isinstance(input_feed, dict) else ():
-            value = input_feed.get(name)
+        for name in self.__scalars if isinstance(feed, dict) else ():
+            value = feed.get(name)
             if (isinstance(value, list) and len(value) == 1) or getattr(value, "shape", ()) == (1,):
-                input_feed = {**input_feed, name: input_feed[name][0]}
+                feed = {**feed, name: feed[name][0]}
+        model = self.__clones.take()
         try:
-            results = self.__model.run(input_feed)
+            results = model.run(feed, out=out)
         except WeebillError as error:
-            raise _translated(error) from error
+            raise errors.translated(error) from error
+        finally:
+            model._lock.release()
         try:
-            return [results[name] for name in output_names or [info.name for info in self.__model.outputs]]
+            return [results[name] for name in names or model._names]
         except KeyError as error:
             raise errors.InvalidArgument(f"the model has no output {error}; its outputs are {list(results)}") from None
 
+    def run_with_ort_values(
+        self, output_names: Names, input_dict_ort_values: Mapping[str, OrtValue], run_options: RunOptions | None = None
+    ) -> list[OrtValue]:
+        return [*map(OrtValue, self.__run(output_names, dict(input_dict_ort_values), run_options, None))]
+
+    def run_async(
+        self,
+        output_names: Names,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], None],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Return at once. Another thread calls `callback(outputs, user_data, error)`, where the error is "" if none."""
+        feed = dict(input_feed)
+
+        def work() -> None:
+            try:
+                results, message = self.__run(output_names, feed, run_options, None), ""
+            except Exception as error:
+                results, message = [], str(error) or type(error).__name__
+            try:
+                callback(results, user_data, message)
+            except Exception as error:
+                sys.excepthook(type(error), error, error.__traceback__)
+
+        _workers(os.getpid()).submit(work)
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        names = list(iobinding._outputs)
+        if not names:
+            raise errors.BindingError("no output is bound")
+        try:
+            results = self.__run(names, iobinding._inputs, run_options, iobinding._buffers or None)
+        except (errors.InvalidArgument, errors.Fail) as error:
+            raise errors.BindingError(str(error)) from error
+        pairs = zip(names, results, strict=True)
+        iobinding._outputs |= {name: OrtValue(result) for name, result in pairs if name not in iobinding._buffers}
+
+    create_ortvalue_from_shape_and_type = staticmethod(OrtValue.ortvalue_from_shape_and_type)
+
     def get_inputs(self) -> list[NodeArg]:
-        return [_node_arg(info) for info in self.__model.inputs]
+        return [node_arg(info, self.__sizes) for info in self.__model.inputs]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [_node_arg(info) for info in self.__model.outputs]
+        if self.__outputs is None:
+            self.__outputs = output_args(self.__model, self.__sizes)
+        return [NodeArg(arg.name, arg.type, [*arg.shape]) for arg in self.__outputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return [_node_arg(info) for info in self.__model._overridable.values()]
+        return [node_arg(info, {}) for info in self.__model._overridable.values()]
 
     def get_modelmeta(self) -> ModelMetadata:
         return self.__metadata
@@ -137,10 +176,13 @@ class InferenceSession(Stamped):
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         return {CPU: {}}
 
-    def set_providers(
-        self, providers: Providers = None, provider_options: Sequence[Mapping[str, Any]] | None = None
-    ) -> None:
-        _check_providers(providers, provider_options)
+    def set_providers(self, providers: Providers = None, provider_options: ProviderOptions = None) -> None:
+        if providers and provider_options and len(provider_options) != len(providers):
+            raise errors.InvalidArgument(f"there are {len(providers)} providers, but {len(provider_options)} options")
+        _warn_of_others(providers)
+
+    def get_profiling_start_time_ns(self) -> int:
+        return 0
 
     def end_profiling(self) -> str:
         """No profile is written, and this is ONNX Runtime's answer when it has none."""
@@ -151,15 +193,50 @@ class InferenceSession(Stamped):
 
     disable_fallback = enable_fallback
 
+    # Private in ONNX Runtime, but apps read them. As there, a subclass may set them.
+    _inputs_meta = cached_property(get_inputs)
+    _outputs_meta = cached_property(get_outputs)
+    _overridable_initializers = cached_property(get_overridable_initializers)
+    _model_meta = cached_property(get_modelmeta)
+    _provider_options = cached_property(get_provider_options)
+    _sess_options_initial = cached_property(get_session_options)
 
-def _check_providers(providers: Providers, options: Sequence[Mapping[str, Any]] | None) -> None:
+
+Session = InferenceSession
+
+
+@cache
+def _workers(process: int) -> Any:
+    """The threads of `run_async`. A forked process has none of its parent's, and so gets its own."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(LEAST_STREAMS, "weebill")
+
+
+def _warn_of_others(providers: Providers) -> None:
     """As in ONNX Runtime, a provider that is not available gets a warning, and the CPU does the work."""
-    names = [providers] if isinstance(providers, str) else [p if isinstance(p, str) else p[0] for p in providers or ()]
-    if names and options and len(options) != len(names):
-        raise errors.InvalidArgument(f"there are {len(names)} providers, but {len(options)} provider_options")
-    for name in names:
+    for provider in providers if isinstance(providers, list | tuple) else [providers or CPU]:
+        name = provider[0] if isinstance(provider, list | tuple) and provider else provider
         if name != CPU:
             warnings.warn(f"the provider {name!r} is not available: Weebill runs on the CPU", stacklevel=3)
+
+
+def _save(source: str | bytes, path: str) -> None:
+    """Weebill's optimised forms are its own, so it saves the model as it came, in one file."""
+    from pathlib import Path
+
+    from ..files.atomic import replacing
+    from ..onnx.writer import model_bytes
+
+    if os.fspath(path).endswith(".ort"):
+        raise errors.NotImplemented("optimized_model_filepath must name an ONNX file: Weebill writes no .ort files")
+    file = read_model(source)
+    if len(file.paths) > isinstance(source, str):
+        data = model_bytes(file)
+    else:
+        data = source if isinstance(source, bytes) else Path(source).read_bytes()
+    with replacing(path) as output:
+        output.write(data)
 
 
 def _load_error(source: str | bytes) -> type[WeebillError]:
@@ -169,5 +246,5 @@ def _load_error(source: str | bytes) -> type[WeebillError]:
     try:
         read_model(source)
     except WeebillError:
-        return errors.InvalidProtobuf
-    return errors.InvalidGraph
+        return errors.UnreadableModel
+    return errors.FaultyModel

@@ -74,7 +74,7 @@ def ladders(
     if sum(work[layer] for layer in thick) <= sum(work[layer] for layer in able) / 4:
         thick = able
     heavy = _bulk({layer: work[layer] for layer in thick}, 0.998)
-    # WeightView that several nodes share get one set of codes, so those cannot depend on any one input.
+    # Weights that several nodes share get one set of codes, so those cannot depend on any one input.
     uses = Counter(id(weights.values) for weights in found)
     wanted: set[WeightView] = set(able)
 

@@ -28,7 +28,7 @@ class WeightView:
 
 
 class Layer(WeightView):
-    """WeightView that multiply the node's first input, so that it can be observed and quantized too.
+    """Weights that multiply the node's first input, so that it can be observed and quantized too.
 
     Such a layer is a sum of matrix products, one a block. A row of the input holds `channels` x `taps` numbers, and a
     block takes a run of them. Where a row is one pixel, the kernel's positions count as further outputs.

@@ -25,7 +25,7 @@ class InputCode(NamedTuple):
 
 
 class WeightCode(NamedTuple):
-    """WeightView are `codes * scale`. `scale` has one entry an output channel, or one a block of int4 codes."""
+    """Weights are `codes * scale`. `scale` has one entry an output channel, or one a block of int4 codes."""
 
     codes: Array
     scale: Array

@@ -69,7 +69,7 @@ class FloatModel:
 
 
 def _merge_codes(graph: Rewriter) -> None:
-    """WeightView that nodes shared were quantized once for each."""
+    """Weights that nodes shared were quantized once for each."""
     first: dict[object, str] = {}
     for name, value in list(graph.constants.items()):
         if value.dtype.char == "b" and value.ndim > 1:

@@ -1,12 +1,16 @@
 import pickle
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from queue import Queue
+from threading import Barrier
 
 import numpy as np
 import pytest
 
 import weebill
-from tests.support import build, need, node
-from weebill import ort
+from tests.support import build, need, node, one_node
+from weebill import ops, ort
 from weebill.graph import Graph, ValueInfo
 from weebill.onnx.file import ModelFile
 from weebill.onnx.writer import model_bytes
@@ -17,12 +21,6 @@ OUTPUTS = [ValueInfo("y", np.dtype("f4"), SHAPE), ValueInfo("m", np.dtype("f8"),
 GRAPH = Graph([node("Neg", "x", "y"), node("Cast", "n", "m", to=11)], INPUTS, OUTPUTS, metadata={"letters": "a\nb"})
 MODEL = model_bytes(ModelFile(GRAPH, {"": 17}, producer="tests", domain="d", version=3, doc="about", graph_name="g"))
 FEED = {"x": [[[1, 2]]], "n": np.array(5, np.int64)}
-
-
-@pytest.fixture(params=["stand-in", "real"])
-def runtime(request):
-    """These tests also run on ONNX Runtime itself, which shows that they describe it."""
-    return ort if request.param == "stand-in" else need("onnxruntime")
 
 
 @pytest.fixture
@@ -181,3 +179,112 @@ def test_install(monkeypatch):
         for name in [name for name in sys.modules if name.startswith("onnxruntime")]:
             del sys.modules[name]
         sys.modules.update(before)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "name"),
+    [
+        ("Add", [np.ones(2, "f"), np.ones(3, "f")], "Fail"),
+        ("Reshape", [np.ones(2, "f"), np.int64([3])], "Fail"),
+        ("Gather", [np.ones(2, "f"), np.int64([3])], "InvalidArgument"),
+        ("Frobnicate", [np.ones(2, "f")], "InvalidGraph"),
+        ("com.example.Frobnicate", [np.ones(2, "f")], "Fail"),
+    ],
+)
+def test_a_node_fails_with_the_class_that_onnx_runtime_raises(runtime, op, inputs, name):
+    source, feed = one_node(op, *inputs)
+    with pytest.raises(getattr(runtime.capi.onnxruntime_pybind11_state, name)) as caught:
+        runtime.InferenceSession(source).run(None, feed)
+    assert runtime is not ort or isinstance(caught.value, (weebill.InputError, weebill.UnsupportedError)["Frob" in op])
+
+
+def test_faulty_provider_options_are_passed_over(runtime):
+    for options in [{}, {}], {"device_id": 0}, [3]:
+        session = runtime.InferenceSession(MODEL, providers=["CPUExecutionProvider"], provider_options=options)
+        assert session._provider_options == {"CPUExecutionProvider": {}}
+
+
+def test_metadata_outlives_the_file(runtime, path):
+    session = runtime.InferenceSession(path)
+    path.unlink()
+    assert (session.get_modelmeta().producer_name, session._model_meta.graph_name) == ("tests", "g")
+
+
+def test_output_shapes_are_inferred_from_fixed_inputs(runtime):
+    options = runtime.SessionOptions()
+    options.add_free_dimension_override_by_name("rows", 4)
+    for shape in (4, 3), ("rows", 3):
+        x, y = ValueInfo("x", np.dtype("f4"), shape), ValueInfo("y", np.dtype("f4"), ("a", None))
+        source = model_bytes(ModelFile(Graph([node("Concat", "x x", "y", axis=1)], [x], [y]), {"": 17}))
+        session = runtime.InferenceSession(source, options)
+        assert [arg.shape for arg in session.get_inputs() + session.get_outputs()] == [[4, 3], [4, 6]]
+
+
+def test_bytes_with_external_data_and_the_saved_model(runtime, tmp_path):
+    onnx, x, weights = need("onnx"), np.ones((1, 40), "f"), np.arange(1600, dtype="f").reshape(40, 40)
+    model = onnx.load_from_string(build([node("MatMul", "x w", "y")], {"x": x}, "y", {"w": weights}))
+    onnx.save(model, tmp_path / "split.onnx", save_as_external_data=True, location="weights")
+    options = runtime.SessionOptions()
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(tmp_path))
+    options.optimized_model_filepath = str(tmp_path / "saved.onnx")
+    for session in (
+        runtime.InferenceSession((tmp_path / "split.onnx").read_bytes(), options),
+        need("onnxruntime").InferenceSession(tmp_path / "saved.onnx"),
+    ):
+        assert np.array_equal(session.run(None, {"x": x})[0], x @ weights)
+
+
+def test_the_saved_model_is_the_one_that_came(path):
+    for source in path, MODEL:
+        options = ort.SessionOptions()
+        options.optimized_model_filepath = str(saved := path.with_name("saved.onnx"))
+        ort.InferenceSession(source, options)
+        assert saved.read_bytes() == MODEL
+        saved.unlink()
+
+
+def test_set_seed(monkeypatch):
+    monkeypatch.setattr("weebill.ops.random.default_seed", None)
+    source = build([node("RandomUniform", "", name, shape=[4]) for name in "ab"], {}, "a b")
+    draws = []
+    for seed in 1, 1, 2:
+        ort.set_seed(seed)
+        draws.append(np.stack(ort.InferenceSession(source).run(None, {})).tolist())
+    assert draws[0] == draws[1] != draws[2]
+    assert draws[0][0] != draws[0][1]
+
+
+def test_run_async(runtime):
+    options, answers = runtime.SessionOptions(), Queue()
+    options.intra_op_num_threads = 2
+    session, feed = runtime.InferenceSession(MODEL, options), FEED | {"x": np.ones((1, 1, 2), "f")}
+    session.run_async(["m"], feed, lambda *answer: answers.put(answer), "mine")
+    assert answers.get(timeout=60) == ([5], "mine", "")
+    session.run_async(["z"], feed, lambda *answer: answers.put(answer), None)
+    results, _, error = answers.get(timeout=60)
+    assert results == [] and "z" in error
+
+
+def test_calls_run_at_once_on_a_bounded_number_of_streams(monkeypatch):
+    monkeypatch.setenv("WEEBILL_THREADS", "2")
+    monkeypatch.setattr(ops, "CUSTOM", custom := {})
+    monkeypatch.setattr("weebill.ops.custom.CUSTOM", custom)
+    meeting, inside, counts = Barrier(4, timeout=60), [], []
+
+    @weebill.register_op("Meet", domain="test")
+    def meet(x):
+        inside.append(None)
+        counts.append(len(inside))
+        if x < 0:
+            meeting.wait()
+        else:
+            time.sleep(0.002)
+        inside.pop()
+        return 2 * x
+
+    session = ort.InferenceSession(build([node("test.Meet", "x", "y")], {"x": ("f4", ())}, "y"))
+    with ThreadPoolExecutor(12) as threads:
+        for values in range(-4, 0), range(60):
+            results = threads.map(lambda x: session.run(None, {"x": x})[0], values)
+            assert list(results) == [2 * x for x in values]
+    assert max(counts) == 4

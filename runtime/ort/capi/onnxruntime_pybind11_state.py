@@ -1,59 +1,18 @@
-"""ONNX Runtime's error classes. Each is also the Weebill error that it stands for."""
+"""All that ONNX Runtime's compiled module has: its classes, its functions and its errors."""
 
-from ...errors import InputError, MemoryLimitError, ModelError, UnsupportedError, WeebillError
+# ruff: noqa: F403
 
+from typing import Any
 
-class Fail(WeebillError):
-    """The run was cancelled, or needs more memory than there is."""
-
-
-class OutOfMemory(Fail, MemoryLimitError):
-    """The `Fail` that running out of memory raises."""
-
-
-class InvalidArgument(InputError):
-    """A feed or an argument is wrong."""
-
-
-class NoSuchFile(ModelError):
-    """The model's file is missing."""
+from ..binding import *
+from ..descriptions import *
+from ..errors import *
+from ..left_out import refuse
+from ..options import *
+from ..process import *
+from ..session import *
+from ..values import *
 
 
-class InvalidProtobuf(ModelError):
-    """The file is not ONNX, or is damaged."""
-
-
-class InvalidGraph(ModelError):
-    """The file can be read, but its graph is wrong."""
-
-
-class NotImplemented(UnsupportedError):
-    """The model uses something that Weebill lacks."""
-
-
-# Apps name these in their `except` clauses. Nothing here raises them.
-class RuntimeException(WeebillError): ...
-
-
-class EngineError(WeebillError): ...
-
-
-class EPFail(WeebillError): ...
-
-
-class ModelLoaded(WeebillError): ...
-
-
-class NoModel(WeebillError): ...
-
-
-class NotFound(WeebillError): ...
-
-
-class ModelLoadCanceled(WeebillError): ...
-
-
-class ModelRequiresCompilation(WeebillError): ...
-
-
-class DeviceReset(WeebillError): ...
+def __getattr__(name: str) -> Any:
+    refuse("onnxruntime.capi", name)

@@ -1,0 +1,78 @@
+"""ONNX Runtime's IOBinding: inputs and outputs that stay where the app has put them."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
+
+from ..graph import Array
+from .errors import BindingError
+from .left_out import Partial
+from .values import OrtValue, array_at, check_device, dtype_of
+
+
+class IOBinding(Partial):
+    """Each run reads the bound inputs as they are then, and writes an output that has a buffer straight into it."""
+
+    def __init__(self, session: Any) -> None:
+        self._input_names = {arg.name for arg in (*session.get_inputs(), *session.get_overridable_initializers())}
+        self._inputs: dict[str, Any] = {}
+        self._outputs: dict[str, OrtValue] = {}
+        self._buffers: dict[str, Array] = {}
+        """Those of the outputs that the app has given memory for."""
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
+        if name not in self._input_names:
+            raise BindingError(f"the model has no input {name!r}; its inputs are {sorted(self._input_names)}")
+        self._inputs[name] = arr_on_cpu
+
+    def bind_input(
+        self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
+    ) -> None:
+        check_device(device_type)
+        self.bind_cpu_input(name, array_at(buffer_ptr, shape, dtype_of(element_type)))
+
+    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        self.bind_cpu_input(name, ortvalue._value)
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: Any = None,
+        shape: Sequence[int] | None = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        """Without `buffer_ptr`, each run makes a new array, on the CPU whatever the device."""
+        if buffer_ptr is None:
+            self._outputs[name] = OrtValue(None)
+            self._buffers.pop(name, None)
+            return
+        if element_type is None or shape is None:
+            raise ValueError("an output with a buffer_ptr needs its element_type and its shape")
+        check_device(device_type)
+        self.bind_ortvalue_output(name, OrtValue(array_at(buffer_ptr, shape, dtype_of(element_type))))
+
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        self._buffers[name], self._outputs[name] = ortvalue.numpy(), ortvalue
+
+    def get_outputs(self) -> list[OrtValue]:
+        """In the order in which they were first bound."""
+        return list(self._outputs.values())
+
+    def copy_outputs_to_cpu(self) -> list[Any]:
+        return [deepcopy(value._value) for value in self._outputs.values()]
+
+    def clear_binding_inputs(self) -> None:
+        self._inputs = {}
+
+    def clear_binding_outputs(self) -> None:
+        self._outputs, self._buffers = {}, {}
+
+    def synchronize_inputs(self) -> None:
+        """On the CPU, nothing is ever on its way."""
+
+    synchronize_outputs = synchronize_inputs
+
+
+SessionIOBinding = IOBinding

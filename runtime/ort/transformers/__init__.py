@@ -1,0 +1,1 @@
+"""Of ONNX Runtime's tools for transformers, only the helper that apps use while they run a model."""

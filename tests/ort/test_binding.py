@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+from tests.support import build, need, node, normal
+
+MODEL = build([node("Neg", "x", "y"), node("Concat", "x x", "z", axis=0)], {"x": np.ones((1, 1), "f")}, "y z")
+
+
+def test_a_value_shares_its_array(runtime, rng):
+    x = normal(rng, 3, 2)
+    value = runtime.OrtValue.ortvalue_from_numpy(x)
+    assert (value.shape(), value.data_type(), value.element_type(), value.device_name()) == (
+        [3, 2],
+        "tensor(float)",
+        1,
+        "cpu",
+    )
+    assert (value.data_ptr(), value.tensor_size_in_bytes(), value.is_tensor()) == (x.ctypes.data, 24, True)
+    value.update_inplace(np.ones((3, 2), "f"))
+    assert x.sum() == np.asarray(value).sum() == np.from_dlpack(value).sum() == 6
+    with pytest.raises(RuntimeError):
+        value.update_inplace(np.ones(2, "f"))
+    with pytest.raises(RuntimeError):
+        runtime.OrtValue.ortvalue_from_numpy(x, "cuda")
+    for kind in np.int64, 7:
+        assert runtime.OrtValue.ortvalue_from_shape_and_type([2, 0], kind).data_type() == "tensor(int64)"
+
+
+def test_values_as_inputs_and_outputs(runtime, rng):
+    session, x = runtime.InferenceSession(MODEL), normal(rng, 3, 2)
+    feed = {"x": runtime.OrtValue.ortvalue_from_numpy(x)}
+    assert np.array_equal(session.run(["y"], feed)[0], -x)
+    assert np.array_equal(session.run_with_ort_values(["y"], feed)[0].numpy(), -x)
+
+
+def test_bound_buffers_are_read_and_written_in_place(runtime, rng):
+    session, x, y = runtime.InferenceSession(MODEL), normal(rng, 3, 2), np.zeros((3, 2), "f")
+    binding = session.io_binding()
+    binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data)
+    binding.bind_output("z")
+    binding.bind_output("y", "cpu", 0, 1, y.shape, y.ctypes.data)
+    for _ in range(2):
+        x += 1
+        session.run_with_iobinding(binding)
+        z, copy = binding.copy_outputs_to_cpu()
+        assert np.array_equal(y, -x) and np.array_equal(copy, y) and np.array_equal(z, np.vstack([x, x]))
+        assert binding.get_outputs()[1].data_ptr() == y.ctypes.data != copy.ctypes.data
+
+
+def test_an_output_may_be_bound_to_an_input_or_to_a_tensor_of_pytorch(runtime):
+    session, x = runtime.InferenceSession(MODEL), need("torch").ones(3, 2)
+    binding, value = session.io_binding(), runtime.OrtValue.from_dlpack(x)
+    binding.bind_ortvalue_input("x", value)
+    binding.bind_ortvalue_output("y", value)
+    for sign in -1, 1:
+        session.run_with_iobinding(binding)
+        assert x.sum() == 6 * sign
+
+
+@pytest.mark.parametrize("fault", ["no input", "no output", "input's name", "output's name", "shape", "type"])
+def test_a_faulty_binding(runtime, fault):
+    session, y = runtime.InferenceSession(MODEL), np.zeros((3, 2 + (fault == "shape")), "f")
+    binding = session.io_binding()
+    with pytest.raises(RuntimeError):
+        if fault != "no input":
+            binding.bind_cpu_input(
+                "q" if fault == "input's name" else "x", np.ones((3, 2), "i" if fault == "type" else "f")
+            )
+        if fault != "no output":
+            binding.bind_ortvalue_output(
+                "q" if fault == "output's name" else "y", runtime.OrtValue.ortvalue_from_numpy(y)
+            )
+        session.run_with_iobinding(binding)
+    assert not y.any()
