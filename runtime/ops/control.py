@@ -67,6 +67,9 @@ class Loop(Operator):
         carried, captured = values[: self.carried], values[self.carried :]
         trips = None if limit is None else int(_single("the trip count", limit))
         going = np.asarray(True) if condition is None else condition
+        # A body may declare its counter and its condition as lists of one.
+        counter, flag = (None if info.shape is None else (1,) * len(info.shape) for info in self.body.inputs[:2])
+        going = going if flag is None or going.size != 1 else going.reshape(flag)
         scans: list[list[Array]] = [[] for _ in self.body.outputs[1 + self.carried :]]
         trip, is_counted = 0, condition is None or not self._decides
         while (trips is None or trip < trips) and (condition is None or _single("the condition", going)):
@@ -74,7 +77,7 @@ class Loop(Operator):
                 fate = "never end" if trips is None else f"make {trips:,} trips"
                 raise InputError(f"it would {fate}, and the limit is {limits.LOOP_TRIPS:,} trips")
             following = trips - trip - 1 if is_counted and trips else 0
-            going, *results = body([np.asarray(trip, np.int64), going, *carried, *captured], following)
+            going, *results = body([np.full(counter or (), trip, np.int64), going, *carried, *captured], following)
             carried = results[: self.carried]
             for scan, result in zip(scans, results[self.carried :], strict=True):
                 scan.append(result)
