@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import tools  # noqa: F401 (it turns off the telemetry of peers)
 import weebill
 
 
