@@ -61,6 +61,9 @@ def test_results_agree(first, reference, monkeypatch):
         for name, got in model.run({name: guarded(x) for name, x in feed.items()}).items():
             want, label = wanted[name], f"seed {seed}, {name}"
             assert got.shape == want.shape, label
+            finite = np.isfinite(want)
+            np.testing.assert_array_equal(got[~finite], want[~finite], label)
+            got, want = np.where(finite, got, 0), np.where(finite, want, 0)
             errors, allowed = np.abs(got - want), TOLERANCE * max(1, np.abs(want).max())
             assert errors.max() <= allowed + steps.get(name, 0), label
             assert (errors > allowed).sum() <= 2 + want.size // 100, label

@@ -31,3 +31,9 @@ def test_a_constant_cast_like_a_computed_tensor_folds():
 def test_a_second_output_has_a_type_of_its_own():
     nodes = [node("TopK", "x k", "values places"), node("Cast", "places", "y", to=1)]
     assert run(build(nodes, FEED, "y", {"k": np.int64([2])}), FEED)[0].dtype == np.float32
+
+
+def test_a_cast_like_dequantized_halves_overflows():
+    feed = {"q": np.int8([1]), "x": np.float32([1e5])}
+    nodes = [node("DequantizeLinear", "q scale", "h"), node("CastLike", "x h", "c"), node("Cast", "c", "y", to=1)]
+    assert run(build(nodes, feed, "y", {"scale": np.float16(0.5)}), feed)[0] == np.inf

@@ -69,7 +69,11 @@ def run_op(op, *inputs, threads=2, **options):
 
 def run(model, feed, **settings):
     """Load and run, with each input just before a page that cannot be read. Returns the list of outputs."""
-    return list(weebill.load(model, **settings).run({name: guarded(x) for name, x in feed.items()}).values())
+    loaded = weebill.load(model, **settings)
+    results = loaded.run({name: guarded(x) for name, x in feed.items()})
+    for name, dtype, _ in loaded.outputs:  # `build` declares no types, so these come from `Operator.output_types`.
+        assert dtype is None or getattr(results[name], "dtype", dtype) == dtype, f"{name} was to be {dtype}"
+    return list(results.values())
 
 
 def run_peer(model, feed):

@@ -1,5 +1,6 @@
 """Valid random models, made of the blocks that real ones have, for the differential test and the fuzzer."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from math import pi, prod, sqrt
 from typing import Any, NamedTuple
@@ -28,6 +29,7 @@ class Grower:
 
     def __init__(self, seed: int) -> None:
         self.rng = np.random.default_rng(seed)
+        self._numbers = itertools.count()
         self.nodes: list[Node] = []
         self.constants: dict[str, Array] = {}
         self.feed: dict[str, Array] = {}
@@ -61,7 +63,7 @@ class Grower:
         """An input is a value or a constant. Without `shape`, the result has that of the inputs, broadcast."""
         sources = [self._value(x) for x in inputs]
         attrs = {name: tuple(value) if isinstance(value, list) else value for name, value in attrs.items()}
-        self.nodes.append(Node(op, [x.name for x in sources], [name := f"{op}{len(self.nodes)}"], attrs))
+        self.nodes.append(Node(op, [x.name for x in sources], [name := f"{op}{next(self._numbers)}"], attrs))
         return Value(name, np.broadcast_shapes(*[x.shape for x in sources]) if shape is None else tuple(shape))
 
     def inferred(self, op: str, *inputs: Any, **attrs: Any) -> Value:
@@ -97,26 +99,32 @@ def per_channel(g: Grower, x: Value) -> Array:
     return g.normal(x.shape[1], *[1] * (len(x.shape) - 2), scale=0.5)
 
 
+def _gelu(g: Grower, x: Value, gate: Value) -> Value:
+    return g.commuted("Mul", g.commuted("Mul", x, g.commuted("Add", gate, 1.0)), g.pick(0.5, 0.5, 0.5, 0.5002))
+
+
+def _cubic(g: Grower, x: Value) -> Value:
+    return g.add("Add", x, g.commuted("Mul", g.add("Pow", x, 3.0), 0.044715))
+
+
+_SPELLED_OUT: list[Callable[[Grower, Value], Value]] = [
+    lambda g, x: g.commuted("Mul", x, g.add("Sigmoid", g.commuted("Mul", x, 1.702) if g.chance(0.3) else x)),
+    lambda g, x: g.commuted("Mul", x, g.add("HardSigmoid", x, alpha=g.pick(0.2, 1 / 6))),
+    lambda g, x: g.add("Div", g.commuted("Mul", x, g.add("Clip", g.commuted("Add", x, 3.0), 0.0, 6.0)), 6.0),
+    lambda g, x: _gelu(g, x, g.add("Erf", g.add("Div", x, sqrt(2)))),
+    lambda g, x: _gelu(g, x, g.add("Tanh", g.commuted("Mul", _cubic(g, x), sqrt(2 / pi)))),
+]
+
+
 def activation(g: Grower, x: Value) -> Value:
-    def gelu(gate: Value) -> Value:
-        return g.commuted("Mul", g.commuted("Mul", x, g.commuted("Add", gate, 1.0)), 0.5)
-
-    def cubic() -> Value:
-        return g.add("Add", x, g.commuted("Mul", g.add("Pow", x, 3.0), 0.044715))
-
     forms = [
         lambda: g.add("Relu", x),
         lambda: g.add(g.pick("Sigmoid", "Tanh", "HardSwish", "Softplus", "Elu", "Gelu", "Erf", "Abs", "Neg", "Sin"), x),
         lambda: g.add("LeakyRelu", x, alpha=g.pick(0.1, -0.5, 2.0)),
         lambda: g.add("Clip", x, g.pick(0.0, -1.0, None), g.pick(6.0, 0.5)),
         lambda: g.add("PRelu", x, per_channel(g, x)),
-        lambda: g.commuted("Mul", x, g.add("Sigmoid", g.commuted("Mul", x, 1.702) if g.chance(0.3) else x)),
-        lambda: g.commuted("Mul", x, g.add("HardSigmoid", x, alpha=g.pick(0.2, 1 / 6))),
-        lambda: g.add("Div", g.commuted("Mul", x, g.add("Clip", g.commuted("Add", x, 3.0), 0.0, 6.0)), 6.0),
-        lambda: gelu(g.add("Erf", g.add("Div", x, sqrt(2)))),
-        lambda: gelu(g.add("Tanh", g.commuted("Mul", cubic(), sqrt(2 / pi)))),
     ]
-    return g.pick(forms[0], *forms)()
+    return g.pick(*_SPELLED_OUT)(g, x) if g.chance(0.45) else g.pick(forms[0], *forms)()
 
 
 def affine(g: Grower, x: Value) -> Value:
@@ -466,10 +474,76 @@ def padded(g: Grower, x: Value) -> Value:
     return g.pick(convolution, separable, pool)(g, g.inferred("Pad", x, pads.ravel()))
 
 
+def segment_break(g: Grower, x: Value) -> Value:
+    """A shape that depends on data ends a segment, whatever work is deferred. The next block reads x after it."""
+    x = g.pick(pointwise, pool, concat, activation, linear)(g, x)
+    found = g.add("NonZero", g.add("Relu", g.input(g.normal(5))), shape=())
+    g.add("ReduceSum", g.add("Cast", found, to=1), shape=())
+    return x
+
+
+def late_shape(g: Grower, x: Value) -> Value:
+    """A tensor's shape is read after its only reader has extended it, perhaps in a later segment."""
+    measured = g.pick(pointwise, same_size, pool, resize, concat, affine, linear)(g, x)
+    y = g.pick(pointwise, convolution, pool, resize, activation, concat, segment_break)(g, measured)
+    y = segment_break(g, y) if g.chance(0.6) and prod(y.shape) <= LARGEST else y
+    size = g.add(g.pick("Shape", "Shape", "Size"), measured, shape=())
+    g.add("Sqrt", g.add("Cast", size, to=1))
+    return y
+
+
+def branch(g: Grower, x: Value) -> Value:
+    """An If whose condition is computed. Each side reads what was made before it."""
+    x, sides = g.pick(pointwise, activation)(g, x), {}
+    for name in "then_branch", "else_branch":
+        outer, g.nodes = g.nodes, []
+        y = g.pick(activation, affine)(g, x)
+        sides[name], g.nodes = Graph(g.nodes, [], [ValueInfo(y.name, FLOAT, None)]), outer
+    condition = g.add("Greater", g.input(g.normal()), 0.0)
+    return g.add("If", condition, shape=x.shape, **sides)
+
+
+def extremes(g: Grower, x: Value) -> Value:
+    """Scalar steps with huge, tiny and infinite constants, and some that cancel. They follow a layer that is exact."""
+    level, ones = np.float32(g.pick(0.3, 1, 7.7, 255)), [1] * (len(x.shape) - 2)
+    y, channels = g.input(np.full(x.shape, level)), x.shape[1]
+    forms = [
+        lambda: g.inferred("MaxPool", y, **window(g, y, 3) | {"dilations": ones}),
+        lambda: g.inferred("Conv", y, np.eye(channels).reshape(channels, -1, *ones)),
+        lambda: g.inferred("Conv", g.add("Add", y, y), np.full((channels, 1, *ones), 0.5), group=channels),
+        lambda: g.add("MatMul", y, np.eye(x.shape[-1]), shape=x.shape),
+        lambda: g.inferred("Concat", y, y, axis=1),
+        lambda: g.inferred("Resize", y, None, [1.0, 1.0, *[2.0] * len(ones)]),
+    ]
+    y = g.pick(*forms)()
+    y = g.add("Relu", y) if g.chance(0.3) else y
+    for _ in range(g.number(1, 5)):
+        op, function = g.pick(("Add", np.add), ("Sub", np.subtract), *2 * [("Mul", np.multiply)], ("Div", np.divide))
+        constant = np.float32(g.pick(level, level, 1e9, 1e30, 1e-9, 1e-30, np.inf, 0, 1, 3) * g.pick(1, 1, -1))
+        with np.errstate(all="ignore"):
+            result = function(level, constant)
+        if not any(0 < abs(value) < 1e-37 for value in (result, constant)):  # kernels flush subnormal numbers
+            y, level = g.add(op, y, constant.reshape(g.pick((), (1,)))), result
+    return x
+
+
+def scalar(g: Grower, x: Value) -> Value:
+    """An activation of one number, which a constant of shape [1] makes a list."""
+    first = len(g.constants)
+    y = g.input(g.normal())
+    g.pick(*_SPELLED_OUT)(g, y)
+    bounds = {name for node in g.nodes if node.op == "Clip" for name in node.inputs}
+    for name in list(g.constants)[first:]:
+        if name not in bounds and g.chance(0.3):
+            g.constants[name] = g.constants[name].reshape(1)
+    return x
+
+
 IMAGE_BLOCKS = [pointwise, convolution, same_size, separable, residual, deconvolution, pool, gate, resize, pyramid]
 OTHER_BLOCKS = [activation, affine, combination, concat, view, reduction, normalization, linear, attention]
 RARE_BLOCKS = [recurrence, quantized, quantized, dynamically_quantized, vocoder, padded, head, head, lookup]
 RARE_BLOCKS += [packed] * 4
+AWKWARD_BLOCKS = [segment_break, late_shape, late_shape, branch, extremes, extremes, scalar]
 
 
 def resized(feed: dict[str, Array], seed: int) -> dict[str, Array]:
@@ -502,18 +576,14 @@ def random_model(seed: int) -> tuple[ModelFile, dict[str, Array], dict[str, floa
     sizes = [g.number(1, 2 if g.chance(0.15) else most) for _ in range(count)]
     x = g.input(g.normal(g.pick(1, 1, 1, 2, 3), g.pick(*CHANNELS[:14]), *sizes))
     g.values.append(x)
-    blocks = g.pick(3, 3, 1) * IMAGE_BLOCKS + g.pick(1, 2) * OTHER_BLOCKS + RARE_BLOCKS
+    blocks = g.pick(3, 3, 1) * IMAGE_BLOCKS + g.pick(1, 2) * OTHER_BLOCKS + RARE_BLOCKS + AWKWARD_BLOCKS
     for _ in range(g.number(1, 7)):
         x = g.pick(*blocks)(g, g.values[-1] if g.chance(0.8) else g.pick(*g.values))
         if prod(x.shape) <= LARGEST:
             g.values.append(x)
-    read = {name for node in g.nodes for name in node.inputs}
-    others = [
-        node
-        for node in g.nodes
-        if node.op.endswith(("QuantizeLinear", "Integer", "Where")) or node.attrs.get("to") == 7
-    ]
-    floats = [node.outputs[0] for node in g.nodes if node not in others]
+    read = {name for node in g.nodes for name in node.reads()}
+    others = "QuantizeLinear", "Integer", "Where", "NonZero", "Shape", "Size", "Greater"
+    floats = [node.outputs[0] for node in g.nodes if not node.op.endswith(others) and node.attrs.get("to") != 7]
     outputs = [ValueInfo(name, FLOAT, None) for name in floats if name not in read or g.chance(0.02)]
     inputs = [ValueInfo(name, FLOAT, (None,) * x.ndim) for name, x in g.feed.items()]
     return ModelFile(Graph(g.nodes, inputs, outputs, g.constants), {"": OPSET, "com.microsoft": 1}), g.feed, g.steps
