@@ -4,7 +4,7 @@ import argparse
 import json
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
 
@@ -12,9 +12,11 @@ import numpy as np
 
 from ..engine.feed import quoted
 from ..errors import InputError, MemoryLimitError, show_shape
+from ..files.destinations import check_spares, check_writable
 from ..files.pictures import PictureOptions
 from ..files.samples import is_picture, read_input, read_sample
 from ..graph import Array, Shape, ValueInfo
+from ..onnx.reader import read_model
 
 
 def _size(text: str) -> tuple[int, int]:
@@ -32,6 +34,7 @@ def _numbers(text: str) -> tuple[float, ...]:
 
 
 def add_picture_arguments(parser: argparse.ArgumentParser, mean: float = 0, std: float = 1) -> None:
+    parser._negative_number_matcher = re.compile(r"-\.?\d")  # Before Python 3.13, -0.5,-0.5 is taken for an option.
     add = parser.add_argument_group("pictures", "Pixels are scaled to 0..1, then become (x - mean) / std.").add_argument
     add("--size", type=_size, metavar="WxH", help="resize to this width and height")
     add("--mean", type=_numbers, default=(mean,), metavar="M[,M,M]", help=f"one, or one a channel (default: {mean})")
@@ -65,6 +68,21 @@ def split_name(text: str, names: Collection[str], side: str = "input") -> tuple[
     if equals and not os.path.exists(text) and not os.path.isdir(os.path.dirname(name)):
         raise InputError(f"the model has no {side} {quoted([name])}; its {side}s are {quoted([*names])}")
     return None, text
+
+
+def check_outputs(options: argparse.Namespace, paths: Iterable[str | None]) -> None:
+    """Refuse, before the work, a file that cannot be written or that the command reads."""
+    for path in filter(None, paths):
+        check_writable(path)
+        check_spares(path, _files_read(options))
+
+
+def _files_read(options: argparse.Namespace) -> Iterator[str]:
+    file = read_model(options.model, options.memory_limit)
+    yield from file.paths
+    names = [info.name for info in file.graph.inputs]
+    yield from (split_name(text, names)[1] for text in options.input)
+    yield from filter(None, [getattr(options, "labels", None)])
 
 
 def parse_shape(text: str) -> Shape:

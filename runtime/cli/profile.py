@@ -66,6 +66,7 @@ def _print(rows: list[Row], *columns: str) -> None:
 
 
 def main(options: argparse.Namespace) -> None:
+    inputs.check_outputs(options, [options.trace])
     model = common.load_model(options)
     series = Series(model.inputs, options)
     feed = series.first

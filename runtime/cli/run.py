@@ -29,8 +29,7 @@ def _destinations(texts: Sequence[str], names: list[str]) -> dict[str, list[str]
         kind = samples.suffix(path)
         if kind not in samples.SUFFIXES:
             raise InputError(f"cannot write {path}: expected a name that ends in {', '.join(samples.SUFFIXES)}")
-        if not os.path.isdir(os.path.dirname(path) or "."):
-            raise InputError(f"cannot write {path}: its folder does not exist")
+        path = next((other for other in files if os.path.realpath(other) == os.path.realpath(path)), path)
         if kind in pictures.SUFFIXES:
             pictures.require_pillow()
         files.setdefault(path, []).extend(names if name is None else [name])
@@ -51,12 +50,10 @@ def _summary(y: Array) -> str:
 def main(options: argparse.Namespace) -> None:
     model = common.load_model(options)
     files = _destinations(options.output, [info.name for info in model.outputs])
+    inputs.check_outputs(options, files)
     feed = inputs.read_feed(model.inputs, options)
     if missing := [info.name for info in model.inputs if info.name not in feed]:
         raise InputError(f"missing input {quoted(missing)}: give it with --input NAME=FILE")
-    for picture in inputs.picture_files(model.inputs, options).values():
-        if any(os.path.exists(path) and os.path.samefile(path, picture) for path in files):
-            raise InputError(f"an output would replace the picture {picture}: choose another name for it")
     start = perf_counter()
     with inputs.size_hint(model.inputs, feed, options):
         results = model.run(feed)

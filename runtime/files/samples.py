@@ -34,8 +34,13 @@ def sample_files(folder: FilePath) -> list[str]:
     if not os.path.isdir(folder):
         raise InputError(f"{os.fspath(folder)}: expected a folder of samples, but there is no such folder")
     paths = []
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    seen = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:  # Links may lead to one folder twice, or in a circle.
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
         paths += [os.path.join(parent, name) for name in files if name[0] != "." and suffix(name) in SUFFIXES]
     return sorted(paths)
 

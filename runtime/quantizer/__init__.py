@@ -16,6 +16,7 @@ import numpy as np
 
 from ..errors import InputError, UnsupportedError
 from ..files.atomic import replacing
+from ..files.destinations import check_spares, check_writable
 from ..files.pictures import PictureOptions
 from ..graph import Graph
 from ..model import Model, Settings, load
@@ -64,7 +65,8 @@ def quantize_model(
     settings = Settings(None if threads is None else thread_count(threads))
     progress = progress or (lambda stage, done, total: None)
     original = FloatModel(source, opsets.LEAST)
-    original.check_output(output)
+    check_writable(output)
+    check_spares(output, original.paths)
     if bits == 4 and any(map(takes_int4, find_weights(original.graph))):
         original = FloatModel(source, opsets.INT4)
     graph = original.graph
@@ -76,9 +78,9 @@ def quantize_model(
     def start(graph: Graph) -> Model:
         return Model(optimize(graph), settings)
 
-    survey = error = None
+    survey = error = place = None
     if samples is not None:
-        feeds = Feeds(samples, tuple(graph.inputs), _picture_options(size, mean, std, bgr))
+        feeds = Feeds(samples, tuple(graph.inputs), _picture_options(size, mean, std, bgr), output)
         survey = Survey(graph, [weights for weights in found if isinstance(weights, Layer)], start)
         survey.take(feeds, progress)
     with np.errstate(under="ignore"):
@@ -88,23 +90,23 @@ def quantize_model(
             progress("rounding weights", index + 1, len(forms))
         if survey is not None:
             max_error = MAX_ERROR if max_error is None else float(max_error)
-            if (noise := survey.kept.error(survey.model)) > max_error:
+            if (noise := survey.kept.error(survey.model).amount) > max_error:
                 raise InputError(
                     f"{original.name}: two runs on one sample differ by {noise:.2g}, so no error can be measured. "
                     "Give samples that turn its random numbers off, or quantize it without samples"
                 )
             Search(survey, lambda forms: start(quantized(graph, forms)), progress).hold(steps, max_error)
     data = original.to_bytes(quantized(graph, chosen(steps)))
-    result = load(data, threads=threads)
+    result = load(data, threads=threads, precision="float32")
     times: Sequence[float | None] = (None, None)
     if survey is not None:
-        error = survey.kept.error(result)
+        error, place = survey.kept.error(result)
         times = seconds([survey.model, result], survey.kept.feeds[0])
     with replacing(output) as file:
         file.write(data)
-    note = _UNMEASURED if survey is None else str(survey)
+    notes = (_UNMEASURED,) if survey is None else tuple(survey.notes())
     layers = tuple(step.report() for step in steps)
-    report = Report(original.size, len(data), times[0], times[1], error, max_error, layers, (note,))
+    report = Report(original.size, len(data), times[0], times[1], error, max_error, layers, notes, worst=place or "")
     return judged(report, weights_only)
 
 

@@ -32,6 +32,8 @@ class Statistics:
         self.rows = 0
         self.products = 0.0
         """The layer's multiplications."""
+        self.headroom = 1.0
+        """How much further than usual other inputs may reach."""
         self._random = np.random.default_rng(0)
 
     def rows_shape(self, x: Shape) -> Shape | None:

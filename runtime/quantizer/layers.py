@@ -8,6 +8,8 @@ from ..graph import Array, Graph, Node
 
 BLOCK = 512
 """The most weights of one output whose rounding errors make up for one another. Statistics grow with its square."""
+FEW_LAYERS = 30
+"""A network with fewer convolutions in a row is not deep, even at its end."""
 
 
 class WeightView:
@@ -40,6 +42,8 @@ class Layer(WeightView):
         self.is_matrix = node.op in ("MatMul", "Gemm")
         self.channel_axis = 1 if not self.is_matrix else -2 if node.attrs.get("transA") else -1
         """The axis of the input that holds its channels."""
+        self.depth = 0.0
+        """For a convolution, how many come before it, as a share of the most that come before any."""
         groups = node.attrs.get("group", 1)
         first, second, *kernel = values.shape
         first //= groups
@@ -82,7 +86,21 @@ def find_weights(graph: Graph) -> list[WeightView]:
                 weights = _weights(node, index, values)
                 if weights is not None and np.isfinite(values).all():
                     found.append(weights)
+    _set_depths(graph, {each.node: each for each in found if isinstance(each, Layer) and not each.is_matrix})
     return found
+
+
+def _set_depths(graph: Graph, convolutions: dict[Node, Layer]) -> None:
+    counts: dict[str, int] = {}
+    before = {}
+    for node in (node for inner in graph.walk() for node in inner.nodes):
+        count = max([counts.get(name, 0) for name in node.inputs], default=0)
+        if node in convolutions:
+            before[node] = count
+        counts |= dict.fromkeys(node.outputs, count + (node in convolutions))
+    most = max([FEW_LAYERS, *before.values()])
+    for node, count in before.items():
+        convolutions[node].depth = count / most
 
 
 def _weights(node: Node, index: int, values: Array) -> WeightView | None:

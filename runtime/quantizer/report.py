@@ -30,6 +30,8 @@ class Report(NamedTuple):
     layers: tuple[LayerReport, ...]
     notes: tuple[str, ...] = ()
     worthwhile: bool = True
+    worst: str = ""
+    """Where `error` is: an output, and its channel or row."""
 
     @property
     def float_layers(self) -> tuple[str, ...]:
@@ -44,7 +46,8 @@ class Report(NamedTuple):
             before, after = (f"{seconds * 1e3:.4g} ms" for seconds in (self.seconds_before, self.seconds_after))
             lines.append(_row("time", before, after, f"{self.seconds_after / self.seconds_before:.2f} of the time"))
         if self.error is not None:
-            lines.append(_row("error", "0", f"{self.error:.3g}", f"at most {self.max_error:g}"))
+            remark = f"at most {self.max_error:g}" + (f"; the worst is {self.worst}" if self.worst else "")
+            lines.append(_row("error", "0", f"{self.error:.3g}", remark))
         counts = Counter(layer.form for layer in self.layers)
         lines.append("layers: " + ", ".join(f"{count} {form}" for form, count in counts.most_common()))
         for reason in ("it alone", "no sample", "little"):

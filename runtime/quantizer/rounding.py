@@ -43,7 +43,7 @@ def input_code(statistics: Statistics, equalise: bool = True) -> InputCode:
     weight = layer.to_blocks(relative).max(2).reshape(layer.channels, -1).max(1)
     balance = np.sqrt(np.maximum(weight, 1e-3) / reach) if equalise else np.ones(layer.channels)
     low, high = (low * balance).min(), (high * balance).max()
-    widen = max((reach * balance).max() / max(high, -low), 1) * HEADROOM
+    widen = max((reach * balance).max() / max(high, -low), 1) * HEADROOM * statistics.headroom
     step = (high - low) * widen / 255
     if not equalise:
         step = 2 ** np.ceil(np.log2(step))  # The weights' codes are then the same for any range.

@@ -67,14 +67,14 @@ class Search:
     def _excess(self, ladders: Sequence[Ladder], max_error: float) -> float:
         """The error of the whole model, over what is allowed."""
         model = self._build(chosen(ladders))
-        error = max(self._survey.kept.error(model), self._survey.degraded.error(model) / DEGRADED)
+        error = max(self._survey.kept.error(model).amount, self._survey.degraded.error(model).amount / DEGRADED)
         self._progress("measuring the error", next(self._rounds), None)
         return min(error / max_error, _RUINED) if max_error else _RUINED * (error > 0)
 
     def _try_alone(self, ladder: Ladder) -> float:
         """The square of the error that a ladder's form gives by itself."""
         model = self._build(chosen([ladder]))
-        errors = self._survey.probes.error(model), self._survey.degraded.error(model) / DEGRADED
+        errors = self._survey.probes.error(model).amount, self._survey.degraded.error(model).amount / DEGRADED
         ladder.errors.append(max(errors))
         return sum(min(error, _RUINED) ** 2 for error in errors)
 

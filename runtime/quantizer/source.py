@@ -31,7 +31,7 @@ class FloatModel:
         self.name = "the model" if self.path is None else printable(self.path)
         size = memoryview(source).nbytes if isinstance(source, bytes | bytearray | memoryview) else 0
         self.size = size + sum(map(os.path.getsize, file.paths))
-        self._paths = file.paths
+        self.paths = file.paths
         imports = [file.opsets, *(function.opsets for function in file.functions.values())]
         opset = max(least_opset, *(part.get("", 0) for part in imports))
         if any(node.op.startswith("com.microsoft.") for node in _nodes(file)):
@@ -51,16 +51,6 @@ class FloatModel:
             producer="weebill",
             producer_version=__version__,
         )
-
-    def check_output(self, output: str | os.PathLike[str]) -> None:
-        """Fail now, rather than after the work."""
-        name = printable(os.fspath(output))
-        if os.path.exists(output) and any(os.path.samefile(output, path) for path in self._paths):
-            raise InputError(f"{name}: the output would replace the input model: choose another name for it")
-        if os.path.isdir(output):
-            raise InputError(f"cannot write {name}: it is a folder")
-        if not os.path.isdir(os.path.dirname(os.path.realpath(output))):
-            raise InputError(f"cannot write {name}: its folder does not exist")
 
     def to_bytes(self, graph: Graph) -> bytes:
         graph = optimize(graph, [_merge_codes, merge_duplicates])

@@ -4,8 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support import build, need, node
-from weebill.cli.check import difference
+from tests.support import build, need, node, normal, run
+from tests.support.fetching import model_path
+from tools.models import catalog
+from weebill.accuracy.difference import Difference
 from weebill.ops import find
 
 
@@ -62,4 +64,93 @@ def test_the_operator_at_fault_is_named(weebill, monkeypatch):
     ],
 )
 def test_difference(found, expected, error):
-    assert difference(np.array(found), np.array(expected)) == error
+    assert Difference(np.array(found), np.array(expected)).amount == error
+
+
+def detections(rng, scores, anchors):
+    boxes = rng.random((1, 4, anchors), np.float32) * 640
+    return np.concatenate([boxes, rng.random((1, scores, anchors), np.float32) ** 8], 1)
+
+
+@pytest.mark.parametrize(("scores", "anchors"), [(80, 300), (80, 21), (2, 300)])
+@pytest.mark.parametrize(("order", "noun"), [((0, 1, 2), "rows"), ((0, 2, 1), "columns")])
+def test_scores_beside_coordinates_are_judged_on_their_own_scale(weebill, rng, scores, anchors, order, noun):
+    x = detections(rng, scores, anchors)
+    wrong = np.concatenate([x[:, :4], 1 - x[:, 4:]], 1).transpose(order)
+    Path("same.onnx").write_bytes(build([node("Transpose", "x", "y", perm=order)], {"x": x}, "y"))
+    np.savez("wrong.npz", x=x, y=wrong)
+    status, out, _ = weebill("check same.onnx --reference wrong.npz")
+    assert status == 1
+    assert f"{noun} 4 to {scores + 3} are over" in out
+
+
+def test_the_worst_channel_is_named_and_a_silent_one_raises_no_alarm(rng):
+    expected = normal(rng, 1, 8, 20, 20) * np.float32([30, 30, 1e-7, 0, 30, 2, 30, 30])[:, None, None]
+    found = expected + normal(rng, 1, 8, 20, 20) * 1e-5
+    assert Difference(found, expected).amount < 2e-3
+    found[0, 5] *= 1.01
+    assert Difference(found, expected).describe(2e-3) == "differs by 0.01 of the largest value in channel 5"
+
+
+@pytest.fixture
+def rounded(rng):
+    """A model that rounds twice, in q.onnx, and a reference whose first rounding of a tie went the other way."""
+    nodes = [node("QuantizeLinear", "x step zero", "codes"), node("DequantizeLinear", "codes step zero", "a")]
+    nodes += [node("MatMul", "a w", "b"), node("QuantizeLinear", "b step zero", "more")]
+    nodes += [node("DequantizeLinear", "more step zero", "y")]
+    constants = {"step": np.float32(0.25), "zero": np.uint8(128), "w": normal(rng, 16, 16)}
+    x = normal(rng, 8, 16) * 2
+    x[0, 0] = 10.125
+    Path("q.onnx").write_bytes(build(nodes, {"x": x}, "y", constants))
+    names, beyond = ["codes", "a", "b", "more", "y"], x.copy()
+    beyond[0, 0] += 1e-5
+    return dict(zip(names, run(build(nodes, {"x": x}, names, constants), {"x": beyond}), strict=True), x=x)
+
+
+@pytest.mark.parametrize("names", ["x codes a b more y", "x y", "x b y"])
+def test_a_code_that_rounds_the_other_way_is_no_fault(weebill, rounded, names):
+    np.savez("tie.npz", **{name: rounded[name] for name in names.split()})
+    assert "apart from the rounding of 8-bit codes" in weebill.ok("check q.onnx --reference tie.npz")
+
+
+@pytest.mark.parametrize(
+    ("names", "culprit", "spoil"),
+    [
+        ("x codes a b more y", "b", lambda b: b * 1.01),
+        ("x codes a b more y", "codes", lambda codes: codes + 1),
+        ("x codes a b more y", "more", lambda codes: codes + 2 * (codes == codes.min()).astype(np.uint8)),
+        ("x y", "y", lambda y: y * 1.2),
+        ("x y", "y", lambda y: y + 0.5),
+    ],
+)
+def test_rounding_excuses_no_fault(weebill, rounded, names, culprit, spoil):
+    np.savez("bad.npz", **{name: rounded[name] for name in names.split()} | {culprit: spoil(rounded[culprit])})
+    status, out, _ = weebill("check q.onnx --reference bad.npz")
+    assert status == 1
+    assert f'unlike bad.npz: "{culprit}"' in out
+
+
+@pytest.mark.parametrize(
+    ("indices", "status"),
+    [([3, 1, 0], 0), ([1, 3, 4], 0), ([1, 1, 0], 1), ([1, 3, 2], 1), ([0, 1, 3], 1), ([1, 3, 9], 1)],
+)
+def test_ties_may_come_in_another_order(weebill, indices, status):
+    x = np.float32([2, 5, 1, 5, 2])
+    nodes = [node("TopK", "x k", "top indices"), node("Gather", "names indices", "y")]
+    Path("top.onnx").write_bytes(build(nodes, {"x": x}, "top indices y", {"k": [3], "names": np.arange(10.0, 20)}))
+    np.savez("ties.npz", x=x, top=np.float32([5, 5, 2]), indices=indices, y=np.add(indices, 10.0))
+    found, out, _ = weebill("check top.onnx --reference ties.npz")
+    assert found == status
+    assert ('"indices", made by TopK' if status else 'apart from the order of ties, first in "indices"') in out
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("name", "shape"), [("mobilenetv2_qdq", None), ("minilm_q", (1, 64)), ("minilm_q", (2, 100))])
+def test_real_int8_models_pass_with_and_without_their_inner_tensors(weebill, name, shape):
+    need("onnxruntime")
+    feed = catalog.feed(name, shape)
+    np.savez("feed.npz", **feed)
+    weebill.ok("check -i feed.npz --save all.npz", model_path(name))
+    with np.load("all.npz") as saved:
+        np.savez("outputs.npz", **{name: saved[name] for name in saved.files[: len(feed) + 1]})
+    weebill.ok("check --reference outputs.npz", model_path(name))

@@ -48,6 +48,16 @@ def test_a_folder_of_mixed_sizes_and_strays(model, folder, output):
     assert not any("." in each.op for each in read_model(output).graph.nodes)
 
 
+def test_linked_folders_are_read_once(model, folder, tmp_path, output):
+    outer = tmp_path / "outer"
+    outer.mkdir()
+    for name, target in (("a", folder), ("b", folder), ("circle", outer)):
+        (outer / name).symlink_to(target)
+    calls = []
+    quantize_model(model, outer, output, progress=lambda *call: calls.append(call))
+    assert calls[0] == ("calibrating", 1, 6)
+
+
 def test_the_same_samples_give_the_same_file(model, rng, output):
     samples = draws(rng, SHAPE, 8)
 
@@ -132,6 +142,8 @@ def test_the_input_is_never_replaced(model, folder, tmp_path):
         with pytest.raises(InputError, match="would replace the input"):
             quantize_model(model, folder, tmp_path / name)
     assert model.read_bytes() == data
+    with pytest.raises(InputError, match="would replace the input"):
+        quantize_model(model, folder.iterdir(), folder / "2.npy")
 
 
 def test_external_data_is_counted_and_never_replaced(model, folder, tmp_path, output):
