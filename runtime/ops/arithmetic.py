@@ -53,6 +53,11 @@ _FUNCTIONS: dict[str, tuple[int, Callable[[Array, Array], Any]]] = {
 }
 
 
+def is_bounded(*constants: Array) -> bool:
+    """Whether they may be merged with others. Larger ones would magnify the rounding, and lose what should cancel."""
+    return all(array.min(initial=0) >= -4096 and array.max(initial=0) <= 4096 for array in constants)
+
+
 def affine_of(node: Node, constants: Mapping[str, Array], ndim: int) -> Activation | None:
     """What a node does to a float32 tensor of `ndim` dimensions, if it is arithmetic with one constant number."""
     if node.op in Arithmetic.names and len(node.inputs) == 2 and not node.attrs:

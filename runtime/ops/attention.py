@@ -49,7 +49,8 @@ class FusedAttention(Fused):
         for op, sources in self.parts[1 : 1 + count]:
             given = [builder.stored(inputs[source]) if source < len(inputs) else None for source in sources]
             mask, kind = next(filter(None, given)), _KINDS.get(op.node.op, OVERRIDE)
-            if kind in (MUL, DIV) and not masks and mask.is_known and mask.size == 1:
+            is_scale = kind in (MUL, DIV) and not masks and mask.is_known and mask.size == 1
+            if is_scale and 1e-4 < abs(mask.data.item()) < 1e4:  # Others could overflow together.
                 scale *= float((mask.data if kind == MUL else 1 / mask.data).item())
                 continue
             if kind == OVERRIDE:

@@ -20,7 +20,7 @@ from ..lowering.reduce import (
 )
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor, known
-from .arithmetic import common_type
+from .arithmetic import common_type, is_bounded
 from .base import REQUIRED, Editor, Operator, Type, axis_index
 from .checks import check_floats
 from .shape import reshaped
@@ -190,22 +190,25 @@ class BatchNormalization(Operator):
         _check_channels(x, parameters)
         return x.dtype, x.shape
 
-    def _affine(self, x: "Array | Tensor", *parameters: Array) -> tuple[Array, Array]:
-        """The same as a factor and a shift."""
+    def _affine(self, x: "Array | Tensor", *parameters: Array) -> "tuple[Array | None, Array, Array]":
+        """The same as (x - centre) * factor + shift. The shift takes the centre in, unless that makes it huge."""
         shape = (parameters[0].size, *[1] * (x.ndim - 2)) if x.ndim > 1 else ()
         scale, bias, mean, variance = (vector.astype(np.float64).reshape(shape) for vector in parameters)
         factor = scale / np.sqrt(variance + self.attrs["epsilon"])
-        return np.asarray(factor, x.dtype), np.asarray(bias - mean * factor, x.dtype)
+        if is_bounded(np.asarray(mean * factor)):
+            return None, np.asarray(factor, x.dtype), np.asarray(bias - mean * factor, x.dtype)
+        return np.asarray(mean, x.dtype), np.asarray(factor, x.dtype), np.asarray(bias, x.dtype)
 
     def evaluate(self, x: Array, *parameters: Array) -> Any:
-        factor, shift = self._affine(x, *parameters)
-        return x * factor + shift
+        centre, factor, shift = self._affine(x, *parameters)
+        return (x if centre is None else x - centre) * factor + shift
 
     def plan(self, builder: Builder, x: Tensor, *parameters: Tensor) -> "Tensor | list[Tensor]":
         if x.dtype != FLOAT or any(not vector.is_known for vector in parameters):
             return self.plan_numpy(builder, x, *parameters)
         self.infer(x, *parameters)
-        factor, shift = self._affine(x, *[vector.data for vector in parameters])
+        centre, factor, shift = self._affine(x, *[vector.data for vector in parameters])
+        x = x if centre is None else combine(builder, SUB, x, known(centre))
         return combine(builder, ADD, combine(builder, MUL, x, known(factor)), known(shift))
 
 

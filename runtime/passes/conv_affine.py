@@ -3,10 +3,8 @@
 import numpy as np
 
 from ..graph import Array, Node
+from ..ops.arithmetic import is_bounded
 from .rewrite import Rewriter
-
-ORDINARY = 4096
-"""Folding a larger factor or term would magnify the rounding of the weights, and lose what should cancel."""
 
 
 def fold_conv_affines(graph: Rewriter) -> None:
@@ -24,23 +22,17 @@ def _fold(graph: Rewriter, conv: Node, weights: Array, bias: Array) -> None:
         if affine is None:
             break
         scale, shift, last = scale * affine[0], shift * affine[0] + affine[1], reader
-        # Training has seen to it that nothing depends on the last bits after a batch normalization.
-        if reader.op != "BatchNormalization" and not (_is_learned(weights) and _is_ordinary(scale, *affine)):
+        if not is_bounded(scale, *affine):
             return
-    if last is conv or not np.abs([scale, shift]).max() < 1e18:
+        # Training has seen to it that nothing depends on the last bits after a batch normalization.
+        if reader.op != "BatchNormalization" and not (_is_learned(weights) and np.abs(scale).max() > 1e-12):
+            return
+    if last is conv or not np.abs(shift).max() < 1e30:
         return
     inputs = [*conv.inputs[:2], graph.constant(shift.astype(weights.dtype), "bias")]
     if (scale != 1).any():
         inputs[1] = graph.constant(_scaled(conv, weights, scale.astype(weights.dtype)), conv.inputs[1])
     graph.replace(last, Node(conv.op, inputs, last.outputs[:1], conv.attrs, conv.name))
-
-
-def _is_ordinary(scale: Array, factor: Array, term: Array) -> bool:
-    return is_bounded(scale, factor, term) and bool(np.abs(scale).max() > 1e-12)
-
-
-def is_bounded(*arrays: Array) -> bool:
-    return all(array.min() >= -ORDINARY and array.max() <= ORDINARY for array in arrays)
 
 
 def _is_learned(weights: Array) -> bool:

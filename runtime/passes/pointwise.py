@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..graph import Array, Node
-from .conv_affine import constant_parameters, is_bounded
+from ..ops.arithmetic import is_bounded
+from .conv_affine import constant_parameters
 from .rewrite import Rewriter
 
 MOST_PRODUCTS = 1 << 26

@@ -115,3 +115,21 @@ def test_lengths_whose_squares_leave_the_range(scale, axis, isa):
 
 def test_a_long_length_of_tiny_numbers():
     np.testing.assert_allclose(run_op("ReduceL2", np.full((4, 100, 100), 1e-25, "f")[..., :81]), 180e-25, rtol=1e-5)
+
+
+@pytest.mark.parametrize("layer", ["learned Conv", "MaxPool"])
+@pytest.mark.parametrize(("scale", "variance"), [(1e9, 1), (1, 0)])
+def test_a_batch_normalization_of_its_own_mean_gives_its_bias(layer, scale, variance):
+    (first, constants), feed = LAYERS[layer], {"x": np.full((1, 1, 3, 3), 0.3, "f")}
+    constants = constants | dict(zip("sbmv", np.float32([[scale], [2], [0.3], [variance]]), strict=True))
+    nodes = [first, node("BatchNormalization", "t0 s b m v", "y", epsilon=1e-18)]
+    assert (run(build(nodes, feed, "y", constants), feed)[0] == 2).all()
+
+
+def test_the_scales_of_attention_do_not_overflow_together():
+    eye = np.eye(4, dtype="f")
+    feed, constants = {"q": eye * 1e-10, "k": eye, "v": eye}, {"a": np.float32(1e9), "b": np.float32(1e30)}
+    nodes = [node("MatMul", "q k", "s"), node("Mul", "s a", "t"), node("Mul", "t b", "u"), node("Softmax", "u", "p")]
+    np.testing.assert_allclose(
+        run(build([*nodes, node("MatMul", "p v", "y")], feed, "y", constants), feed)[0], eye, atol=1e-9
+    )
