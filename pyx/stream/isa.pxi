@@ -16,7 +16,7 @@ cdef class Isa:
         self.name = name
         self.tables = {}
         self.lanes = (<const GemmTiles*>self.tiles("gemm")).lanes
-        self.l2_bytes = wb_l2_bytes()
+        self.l2_bytes = l2_bytes
 
     cdef const void* tiles(self, str family) except NULL:
         if family not in self.tables:

@@ -102,13 +102,13 @@ static inline uint32_t wb_float_flags(void) {
 }
 static inline void wb_set_float_flags(uint32_t flags) { WB_SET_FLAGS(flags); }
 
-/* A core's level 2 cache. ARM systems do not say; a core's share there is seldom above the default. */
-static inline long wb_l2_bytes(void) {
-#ifdef _SC_LEVEL2_CACHE_SIZE
-    long size = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    if (size >= 256 << 10) return size < 2 << 20 ? size : 2 << 20;
+/* The level 2 cache that an x86 core says it has, or 0. */
+static inline long wb_reported_l2_bytes(void) {
+#if defined(__x86_64__) && defined(_SC_LEVEL2_CACHE_SIZE)
+    return sysconf(_SC_LEVEL2_CACHE_SIZE);
+#else
+    return 0;
 #endif
-    return 512 << 10;
 }
 
 /* If OpenMP binds its threads, lists up to `room` CPUs that it binds them to. Returns how many it listed. */

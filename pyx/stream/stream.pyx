@@ -36,9 +36,9 @@ cdef extern from "machine.h" nogil:
     uint32_t wb_float_flags()
     void wb_set_float_flags(uint32_t flags)
     double wb_seconds()
-    long wb_l2_bytes()
     int wb_openmp_cpus(int* cpus, int room)
 
+include "caches.pxi"
 include "isa.pxi"
 include "threads.pxi"
 include "fork.pxi"
