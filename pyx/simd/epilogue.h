@@ -2,6 +2,8 @@
 #ifndef WB_EPILOGUE_H
 #define WB_EPILOGUE_H
 
+#include "real.h"
+
 enum epilogue_kind {
     EPILOGUE_NONE,
     EPILOGUE_CLAMP, /* min(max(x, alpha), beta) */
@@ -22,7 +24,8 @@ INLINE void finish(const struct epilogue *e, vec *x, int count) {
         UNROLL for (int i = 0; i < count; i++) x[i] = v_clamp(x[i], alpha, beta);
     } else if (e->kind == EPILOGUE_GATE) {
         /* An ordinary scale goes into the gate, and the shift into the product. */
-        const int merged = e->affine && e->scale > 1e-6f && e->scale < 1e6f;
+        const float most = sizeof(real) == sizeof(float) ? 1e6f : 1e2f;
+        const int merged = e->affine && e->scale > 1 / most && e->scale < most;
         vec scale = v_splat(merged ? e->scale : 1.0f), shift = v_splat(merged ? e->shift : -0.0f);
         alpha = v_mul(alpha, scale), beta = v_mul(beta, scale);
         UNROLL for (int i = 0; i < count; i++)

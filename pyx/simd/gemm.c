@@ -22,15 +22,15 @@ struct prefetch {
 
 /* Where the next rows of A, C and the addend start, and how many are left in their line. */
 struct progress {
-    const float *a;
-    float *c;
-    const float *addend;
+    const real *a;
+    real *c;
+    const real *addend;
     ptrdiff_t left;
     struct prefetch prefetch;
 };
 
 /* Adds the products of `fold` columns of A, from k on, and as many interleaved rows of B. */
-INLINE void step(vec *sum, const float **a, ptrdiff_t k, const float *b, const int mr, const int nv, const int fold) {
+INLINE void step(vec *sum, const real **a, ptrdiff_t k, const real *b, const int mr, const int nv, const int fold) {
     vec w[GEMM_VECTORS], x[MOST_ROWS];
     UNROLL for (int v = 0; v < nv; v++) w[v] = v_load(b + v * VL);
     UNROLL for (int r = -LOADS_AHEAD, next = 0; r < mr; r++, next++) {
@@ -41,9 +41,9 @@ INLINE void step(vec *sum, const float **a, ptrdiff_t k, const float *b, const i
 }
 
 /* Adds the products of `mr` rows of A and `nv` vectors of B. */
-INLINE void accumulate(const struct gemm_call *g, vec *sum, const float **a, struct prefetch *prefetch, const int mr,
+INLINE void accumulate(const struct gemm_call *g, vec *sum, const real **a, struct prefetch *prefetch, const int mr,
                        const int nv, const int fold) {
-    const float *b = g->b;
+    const real *b = g->b;
     const ptrdiff_t b_stride = fold > 1 ? nv * VL : g->b_stride;
     uintptr_t ahead = prefetch->next;
     ptrdiff_t tap = 0;
@@ -80,12 +80,12 @@ INLINE void next_line(const struct gemm_call *g, struct progress *p) {
 
 /* The next `mr` rows, by `nv` vectors of B. Those past `valid` are computed from the first, and not stored.
  * An `even` tile has all its rows in one line, fills its vectors and does not resume: it asks far fewer questions. */
-INLINE void tile(const struct gemm_call *g, const float *bias, ptrdiff_t valid, struct progress *p, const int mr,
+INLINE void tile(const struct gemm_call *g, const real *bias, ptrdiff_t valid, struct progress *p, const int mr,
                  const int nv, const int fold, const int even) {
     const int wide = (nv + fold - 1) / fold; /* vectors of C */
     const ptrdiff_t tail = !even ? g->columns - (wide - 1) * VL : fold == 1 ? VL : VL / fold;
-    const float *a[MOST_ROWS];
-    float *c[MOST_ROWS];
+    const real *a[MOST_ROWS];
+    real *c[MOST_ROWS];
     UNROLL for (int r = 0; r < mr; r++) {
         a[r] = r == 0 || r < valid ? p->a : a[0];
         p->a += g->a_stride;
@@ -130,13 +130,13 @@ INLINE struct prefetch plan_prefetch(const struct gemm_call *g, int mr) {
     return (struct prefetch){(uintptr_t)g->ahead, step < LINES_AHEAD * LINE ? step : LINES_AHEAD * LINE};
 }
 
-typedef void even_tiles(const struct gemm_call *g, const float *bias, struct progress *p, ptrdiff_t count);
+typedef void even_tiles(const struct gemm_call *g, const real *bias, struct progress *p, ptrdiff_t count);
 
 INLINE void tiles(const struct gemm_call *g, even_tiles *even, const int mr, const int nv, const int fold) {
     struct progress p = {g->a, g->c, g->addend, g->line ? g->line : PTRDIFF_MAX, plan_prefetch(g, mr)};
     /* Lines that follow one another without a gap are one. */
     if (g->a_line_stride == g->line * g->a_stride && g->c_line_stride == g->line * g->c_stride) p.left = PTRDIFF_MAX;
-    float bias[GEMM_VECTORS * VL];
+    real bias[GEMM_VECTORS * VL];
     UNROLL for (int v = 0; v * fold < nv; v++)
         v_store(bias + v * VL, g->bias ? v_load_upto(g->bias + v * VL, g->columns - v * VL) : v_zero());
     const int whole = g->columns * fold >= nv * VL && !g->resume;
@@ -158,7 +158,7 @@ INLINE void tiles(const struct gemm_call *g, even_tiles *even, const int mr, con
 }
 
 #define PANEL(name, mr, nv, fold)                                                                                    \
-    NOINLINE void name##_even(const struct gemm_call *g, const float *bias, struct progress *at, ptrdiff_t count) { \
+    NOINLINE void name##_even(const struct gemm_call *g, const real *bias, struct progress *at, ptrdiff_t count) { \
         struct progress p = *at;                                                                                     \
         do tile(g, bias, mr, &p, mr, nv, fold, 1);                                                                   \
         while (--count);                                                                                             \
@@ -180,4 +180,9 @@ static void panel(const struct gemm_call *g) {
         (g->columns > 2 * VL ? panel_3 : g->columns > VL ? panel_2 : panel_1)(g);
 }
 
-TILES(gemm) = {VL, {ROWS_1, ROWS_2, ROWS_3}, panel};
+#ifdef WB_FLOAT16
+#include "gemm_runs.h"
+#define panel panel_in_runs
+#endif
+
+TILES(gemm) = {VL, sizeof(real), {ROWS_1, ROWS_2, ROWS_3}, panel};

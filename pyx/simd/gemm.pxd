@@ -1,4 +1,9 @@
 # The GEMM tile, and the loop over panels that its users share. simd/gemm.h documents the fields.
+#
+# The tiles of float16 take the same calls. Their pointers are typed as floats here, and are moved only by `skip`.
+
+from weebill._kernels.stream cimport Isa, Operand, octets
+
 
 cdef extern from "gemm.h" nogil:
     struct Epilogue "epilogue":
@@ -22,7 +27,7 @@ cdef extern from "gemm.h" nogil:
         Epilogue epilogue
 
     struct GemmTiles "gemm_tiles":
-        int lanes
+        int lanes, itemsize
         int[3] rows
         void (*panel)(const GemmCall* call) noexcept nogil
 
@@ -31,8 +36,21 @@ cdef enum:
     BLOCK_BYTES = 32768
 
 
+cdef inline const void* float_tiles(Isa isa, str family, bint half) except NULL:
+    return isa.tiles(family + "_float16" if half else family)
+
+
+cdef inline float* skip(const float* pointer, Py_ssize_t count, Py_ssize_t itemsize) noexcept nogil:
+    return <float*>(<char*>pointer + count * itemsize)
+
+
+cdef inline float* element(Operand memory, Py_ssize_t index, Py_ssize_t itemsize) noexcept nogil:
+    """NULL for an omitted operand."""
+    return <float*>&octets(memory)[index * itemsize] if memory.data else NULL
+
+
 cdef inline void multiply_in_blocks(const GemmTiles* tiles, GemmCall whole) noexcept nogil:
-    """A deep panel, some rows of B at a time, so that they and those being fetched ahead stay in the cache.
+    """A deep panel of float32, some rows of B at a time, so that they and those fetched ahead stay in the cache.
 
     Each block resumes the sums where the last one left them, so the result is that of one call.
     """
@@ -73,21 +91,21 @@ cdef inline void multiply_part(
     names something to fetch, its share of that.
     """
     cdef GemmCall call = whole[0]
-    cdef Py_ssize_t width = call.b_stride
-    cdef Py_ssize_t panel_bytes = call.depth * (call.tap_count if call.taps else 1) * width * sizeof(float)
+    cdef Py_ssize_t width = call.b_stride, size = tiles.itemsize
+    cdef Py_ssize_t panel_bytes = call.depth * (call.tap_count if call.taps else 1) * width * size
     cdef const char* ahead = <const char*>whole.ahead
     call.ahead_bytes = whole.ahead_bytes // max(1, (stop - start + width - 1) // width) if ahead else panel_bytes
     while start < stop:
-        call.b = whole.b + start * depth
-        call.c = whole.c + start
-        call.bias = whole.bias + start if whole.bias else NULL
-        call.addend = whole.addend + start if whole.addend else NULL
+        call.b = skip(whole.b, start * depth, size)
+        call.c = skip(whole.c, start, size)
+        call.bias = skip(whole.bias, start, size) if whole.bias else NULL
+        call.addend = skip(whole.addend, start, size) if whole.addend else NULL
         call.columns = min(width, stop - start)
         if whole.ahead:
             call.ahead, ahead = ahead, ahead + call.ahead_bytes
         else:
-            call.ahead = call.b + depth * width
-        if panel_bytes > 3 * BLOCK_BYTES and call.rows > 1 and call.fold < 2 and call.addend != call.c:
+            call.ahead = skip(call.b, depth * width, size)
+        if panel_bytes > 3 * BLOCK_BYTES and call.rows > 1 and call.fold < 2 and call.addend != call.c and size == 4:
             multiply_in_blocks(tiles, call)
         else:
             tiles.panel(&call)

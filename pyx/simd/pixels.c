@@ -4,7 +4,7 @@
 
 enum form { PLAIN, GATED, ANY };
 
-INLINE void combine_vectors(const struct combine_call *c, float *y, const float *x, ptrdiff_t at, ptrdiff_t tail,
+INLINE void combine_vectors(const struct combine_call *c, real *y, const real *x, ptrdiff_t at, ptrdiff_t tail,
                             const int count, const int combination, const enum form form) {
     vec value[4];
     UNROLL for (int i = 0; i < count; i++) {
@@ -21,8 +21,8 @@ INLINE void combine_vectors(const struct combine_call *c, float *y, const float 
 
 INLINE void combine_as(const struct combine_call *call, const int combination, const enum form form) {
     const struct combine_call c = *call;
-    const float *x = c.x;
-    float *y = c.y;
+    const real *x = c.x;
+    real *y = c.y;
     for (ptrdiff_t pixel = 0, left = c.repeat; pixel < c.pixels; pixel++, y += c.y_stride) {
         ptrdiff_t i = 0;
         for (; i + 4 * VL <= c.channels; i += 4 * VL) combine_vectors(&c, y, x, i, VL, 4, combination, form);
@@ -58,14 +58,14 @@ static void combine(const struct combine_call *call) {
 enum { SPAN = 8 };
 
 /* One vector of channels, `tail` of them real, of `count` pixels. */
-INLINE void window_tile(const struct window_call *c, float *y, const float *x, ptrdiff_t channel, ptrdiff_t tail,
+INLINE void window_tile(const struct window_call *c, real *y, const real *x, ptrdiff_t channel, ptrdiff_t tail,
                         const int count, const int reduction) {
     const ptrdiff_t pitch = (c->channels + VL - 1) / VL * VL, x_stride = c->x_stride, y_stride = c->y_stride;
     vec sum[SPAN], start = reduction == WINDOW_MAX ? v_splat(-__builtin_inff()) : v_zero();
     if (reduction == WINDOW_WEIGHTED && c->bias) start = v_load_upto(c->bias + channel, tail);
     UNROLL for (int i = 0; i < count; i++) sum[i] = start;
     ROLLED for (ptrdiff_t tap = 0; tap < c->tap_count; tap++) {
-        const float *from = x + c->taps[tap] + channel;
+        const real *from = x + c->taps[tap] + channel;
         vec weight = reduction == WINDOW_WEIGHTED ? v_load(c->weights + tap * pitch + channel) : start;
         UNROLL for (int i = 0; i < count; i++) {
             vec value = v_load_upto(from + i * x_stride, tail);
@@ -78,7 +78,7 @@ INLINE void window_tile(const struct window_call *c, float *y, const float *x, p
     UNROLL for (int i = 0; i < count; i++) v_store_upto(y + i * y_stride + channel, sum[i], tail);
 }
 
-INLINE void window_pixels(const struct window_call *c, float *y, const float *x, const int count, const int reduction) {
+INLINE void window_pixels(const struct window_call *c, real *y, const real *x, const int count, const int reduction) {
     ptrdiff_t channel = 0;
     for (; channel + VL <= c->channels; channel += VL) window_tile(c, y, x, channel, VL, count, reduction);
     if (channel < c->channels) window_tile(c, y, x, channel, (c->channels - channel) % VL, count, reduction);
@@ -90,8 +90,8 @@ INLINE void window_as(const struct window_call *c, const int reduction) {
     for (ptrdiff_t line = 0; line < c->lines; line++)
         for (ptrdiff_t next = 0; next < c->pixels; next += span) {
             ptrdiff_t pixel = next + span > c->pixels ? c->pixels - span : next;
-            float *y = c->y + line * c->y_line_stride + pixel * c->y_stride;
-            const float *x = c->x + line * c->x_line_stride + pixel * c->x_stride;
+            real *y = c->y + line * c->y_line_stride + pixel * c->y_stride;
+            const real *x = c->x + line * c->x_line_stride + pixel * c->x_stride;
             span == 1 ? window_pixels(c, y, x, 1, reduction) : window_pixels(c, y, x, SPAN, reduction);
         }
 }
@@ -113,14 +113,14 @@ INLINE void slide_tile(const struct window_call *c, ptrdiff_t pixel, const int c
         const ptrdiff_t tail = c->channels - channel;
         const vec bias = c->bias ? v_load_upto(c->bias + channel, tail) : v_zero();
         for (ptrdiff_t line = 0; line < c->lines; line++) {
-            const float *x = c->x + line * c->x_line_stride + pixel * c->x_stride + channel;
+            const real *x = c->x + line * c->x_line_stride + pixel * c->x_stride + channel;
             const ptrdiff_t row = c->row + line * c->row_step, first = row < 0 ? -row * width : 0;
             const ptrdiff_t stop = (c->rows - row) * width < c->tap_count ? (c->rows - row) * width : c->tap_count;
-            const float *weights = c->weights + first * pitch + channel;
+            const real *weights = c->weights + first * pitch + channel;
             vec sum[SPAN];
             UNROLL for (int i = 0; i < count; i++) sum[i] = bias;
             ROLLED for (ptrdiff_t tap = first; tap < stop; tap += width) {
-                const float *from = x + c->taps[tap];
+                const real *from = x + c->taps[tap];
                 const int reach = (count - 1) * step + width;
                 vec weight[7], value[2 * SPAN + 7];
                 UNROLL for (int k = 0; k < width; k++, weights += pitch) weight[k] = v_load(weights);
@@ -136,7 +136,7 @@ INLINE void slide_tile(const struct window_call *c, ptrdiff_t pixel, const int c
                 }
             }
             finish(&c->epilogue, sum, count);
-            float *y = c->y + line * c->y_line_stride + pixel * y_stride + channel;
+            real *y = c->y + line * c->y_line_stride + pixel * y_stride + channel;
             if (tail >= VL) {
                 UNROLL for (int i = 0; i < count; i++, y += y_stride) v_store(y, sum[i]);
             } else {

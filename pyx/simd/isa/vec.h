@@ -28,7 +28,10 @@
 #define TILES_OF(family, set) TILES_NAMED(family, set)
 #define TILES_NAMED(family, set) const struct family##_tiles wb_##family##_##set
 
-#if defined(WB_AVX512)
+#include "real.h"
+#if defined(WB_FLOAT16)
+#include "vec_neon_float16.h"
+#elif defined(WB_AVX512)
 #include "vec_avx512.h"
 #elif defined(WB_AVX2)
 #include "vec_avx2.h"
@@ -50,8 +53,8 @@ INLINE vec v_clamp_from_0(vec x, vec high) {
 #endif
 }
 /* The first n floats, for any n from 1 up. */
-INLINE vec v_load_upto(const float *p, ptrdiff_t n) { return n >= VL ? v_load(p) : v_load_part(p, n); }
-INLINE void v_store_upto(float *p, vec x, ptrdiff_t n) { n >= VL ? v_store(p, x) : v_store_part(p, x, n); }
+INLINE vec v_load_upto(const real *p, ptrdiff_t n) { return n >= VL ? v_load(p) : v_load_part(p, n); }
+INLINE void v_store_upto(real *p, vec x, ptrdiff_t n) { n >= VL ? v_store(p, x) : v_store_part(p, x, n); }
 
 /* sum + a * b, in the sum's own register and in the order written. Left to itself, GCC reorders an unrolled tile on x86
  * until the sums no longer fit in the registers, which costs a quarter of its speed; on armv7 it spills some too. */

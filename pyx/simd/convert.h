@@ -1,0 +1,12 @@
+/* Between float32 and float16, on sets that compute in both. Narrowing rounds to nearest, and can overflow. */
+#ifndef WB_CONVERT_H
+#define WB_CONVERT_H
+
+#include <stddef.h>
+
+struct convert_tiles {
+    void (*narrow)(void *y, const void *x, ptrdiff_t count);
+    void (*widen)(void *y, const void *x, ptrdiff_t count);
+};
+
+#endif
