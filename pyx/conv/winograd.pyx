@@ -1,16 +1,22 @@
-"""A 3x3 convolution by Winograd's F(4x4, 3x3), as a stage of a chain: 36 products for 16 pixels instead of 144."""
+"""A 3x3 convolution by Winograd's method, as a stage of a chain.
+
+F(4x4, 3x3) makes 36 products for 16 pixels instead of 144, and F(2x2, 3x3) makes 16 for 4 instead of 36.
+
+The model holds only the nine taps of each kernel, in the direct method's panels. They are transformed in every run:
+small weights by a step before the chain, and large ones, which no cache would hold, as they are multiplied.
+"""
 
 cimport cython
 from libc.string cimport memset
 
-from weebill._kernels.chain cimport Band, Reach, Stage
-from weebill._kernels.gemm cimport Epilogue, GemmCall, GemmTiles
-from weebill._kernels.stream cimport Isa, Kernel, ceil_div, floats, round_up
+from weebill._kernels.chain cimport FLOAT16, Band, Reach, Stage
+from weebill._kernels.gemm cimport Epilogue, GemmCall, GemmTiles, element, float_tiles, skip
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, round_up
 
 
 cdef extern from "winograd.h" nogil:
-    int most_repeat(int point)
-    struct WinogradTiles "winograd_tiles":
+    int most_repeat(int point, int side)
+    struct Transform "winograd_transform":
         void (*input)(
             float* v, Py_ssize_t plane, const float* x, Py_ssize_t row_stride, Py_ssize_t pixel_stride,
             Py_ssize_t channels, int repeat,
@@ -19,34 +25,67 @@ cdef extern from "winograd.h" nogil:
             float* y, Py_ssize_t row_stride, Py_ssize_t pixel_stride, Py_ssize_t rows, Py_ssize_t pixels,
             const float* m, Py_ssize_t plane, Py_ssize_t channels, const float* bias, const Epilogue* epilogue,
         ) noexcept nogil
+        void (*weights)(float* u, Py_ssize_t plane, const float* taps, Py_ssize_t count, int row) noexcept nogil
+    struct WinogradTiles "winograd_tiles":
+        Transform small, large
 
 cdef enum:
-    POINTS = 36
-    LINE = 16  # floats
+    TAPS = 9
+    LINE = 64  # bytes
+
+
+cdef const Transform* find_transform(Isa isa, int side, bint half) except NULL:
+    cdef const WinogradTiles* tiles = <const WinogradTiles*>float_tiles(isa, "winograd", half)
+    return &tiles.large if side == 4 else &tiles.small
+
+
+@cython.final
+cdef class WinogradWeights(Kernel):
+    """Operands: panels of points, and the panels of taps that they come from. Each of those has `count` numbers."""
+
+    cdef const Transform* transform
+    cdef Py_ssize_t count, itemsize, span
+
+    def __init__(self, Isa isa, int side, Py_ssize_t panels, Py_ssize_t count, Py_ssize_t itemsize):
+        self.transform = find_transform(isa, side, itemsize == 2)
+        self.count, self.itemsize, self.span = count, itemsize, side + 2
+        self.name, self.tasks = "winograd weights", panels * self.span
+        self.cost = 0.7 * self.tasks * self.span * count / isa.lanes
+
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        cdef float* points = element(call.operands[0], index * self.span * self.count, self.itemsize)
+        cdef const float* taps = element(call.operands[1], index // self.span * TAPS * self.count, self.itemsize)
+        self.transform.weights(points, self.count, taps, self.count, index % self.span)
+        return 0
 
 
 @cython.final
 cdef class Winograd(Stage):
-    """Operands: the transformed weights, in panels of 36 * channels rows by `spec.width`; the bias, or none.
+    """Operands: the weights, in panels `spec.width` wide, of points if `spec.transformed` and else of taps; the bias.
 
-    Tiles lie on a fixed grid from the image's corner, so a pixel's value does not depend on the bands. They are taken
-    a block at a time: transformed, multiplied by each panel at each of the 36 points, and transformed back.
+    Tiles of `spec.side` pixels lie on a fixed grid from the image's corner, so a pixel's value does not depend on the
+    bands. They are taken a block at a time: transformed, multiplied by each panel at each point, and transformed back.
 
     Channels that were upsampled are zero at many points, and those products are left out. `spec.edges` holds four
     channel numbers: outside the middle two, pixels repeat twice along each axis, and outside all, four times.
     """
 
-    cdef const WinogradTiles* tiles
+    cdef const Transform* transform
     cdef const GemmTiles* gemm
-    cdef Py_ssize_t width, fold, l2_bytes, block, pitch, output_pitch, input_plane, output_plane
+    cdef bint transformed
+    cdef Py_ssize_t side, span, points  # the pixels and the points along each axis of a tile, and all its points
+    cdef Py_ssize_t width, fold, l2_bytes, block, pitch, output_pitch
+    cdef Py_ssize_t input_plane, output_plane, weight_plane  # the scratch holds these in turn
     cdef Py_ssize_t[6] edges
 
     def __init__(self, Isa isa, spec, epilogue):
         cdef int axis
-        self.tiles = <const WinogradTiles*>isa.tiles("winograd")
-        self.gemm = <const GemmTiles*>isa.tiles("gemm")
+        self.side, self.transformed = spec.side, spec.transformed
+        self.span, self.points = self.side + 2, (self.side + 2) * (self.side + 2)
+        self.transform = find_transform(isa, self.side, self.y.element == FLOAT16)
+        self.gemm = <const GemmTiles*>float_tiles(isa, "gemm", self.y.element == FLOAT16)
         for axis in range(0, 3, 2):
-            self.reach[axis] = Reach(1, -spec.window.pads[axis], 2 - spec.window.pads[axis], 1, 4)
+            self.reach[axis] = Reach(1, -spec.window.pads[axis], 2 - spec.window.pads[axis], 1, self.side)
         self.width = self.column_unit = spec.width
         self.fold = spec.fold
         self.edges = (0, *spec.edges, 0)
@@ -54,25 +93,34 @@ cdef class Winograd(Stage):
         self.name = "winograd"
         self.operand_count = 2
         self.reads_vectors = True
-        self.least_pixels = 16 * (48 if self.weight_bytes > isa.l2_bytes // 2 else 16)
+        self.least_pixels = self.side * self.side * (48 if self.is_heavy() else 16)
+
+    cdef inline bint is_heavy(self) noexcept:
+        """Whether each block pays for the weights again, to fetch or to transform them. Blocks are then long."""
+        return self.weight_bytes > self.l2_bytes // 2 or not self.transformed
+
+    cdef inline Py_ssize_t plane(self, Py_ssize_t count) noexcept:
+        """An odd number of cache lines apart, the points fall into different sets."""
+        return (round_up(count * self.gemm.itemsize, 2 * LINE) + LINE) // self.gemm.itemsize
 
     cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
+        cdef Py_ssize_t size = self.gemm.itemsize
         self.edges[5] = self.x.channels
         self.pitch = round_up(self.x.channels, self.gemm.lanes)
-        self.pitch += LINE if self.pitch % 256 == 0 else 0
+        self.pitch += LINE // size if self.pitch * size % 1024 == 0 else 0
         self.output_pitch = round_up(self.width, self.gemm.lanes)
-        # Weights that do not stay in the cache are read once a block, so their blocks are long.
-        self.block = self.l2_bytes // 8 // (POINTS * 4 * (self.pitch + self.width)) // 8 * 8
-        self.block = 64 if self.weight_bytes > self.l2_bytes // 2 else min(max(self.block, 16), 48)
-        self.block = min(self.block, ceil_div(most_rows, 4) * ceil_div(self.y.size[2], 4))
-        # An odd number of cache lines apart, the 36 points fall into different sets.
-        self.input_plane = round_up(self.block * self.pitch, 2 * LINE) + LINE
-        self.output_plane = round_up(self.block * self.output_pitch, 2 * LINE) + LINE
-        self.scratch_bytes = POINTS * 4 * (self.input_plane + self.output_plane)
+        self.block = self.l2_bytes // 8 // (self.points * size * (self.pitch + self.width)) // 8 * 8
+        self.block = 64 if self.is_heavy() else min(max(self.block, 16), 48)
+        self.block = min(self.block, ceil_div(most_rows, self.side) * ceil_div(self.y.size[2], self.side))
+        self.input_plane = self.plane(self.block * self.pitch)
+        self.output_plane = self.plane(self.block * self.output_pitch)
+        self.weight_plane = 0 if self.transformed else self.plane(self.x.channels * self.width)
+        self.scratch_bytes = size * self.points * (self.input_plane + self.output_plane)
+        self.scratch_bytes += size * self.span * self.weight_plane
         return 0
 
     cdef void run(self, const Band* band) noexcept nogil:
-        cdef Py_ssize_t count = ceil_div(band.stop - band.start, 4) * ceil_div(self.y.size[2], 4)
+        cdef Py_ssize_t count = ceil_div(band.stop - band.start, self.side) * ceil_div(self.y.size[2], self.side)
         cdef Py_ssize_t block = min(self.block, round_up(ceil_div(count, ceil_div(count, self.block)), 8))
         cdef Py_ssize_t first = 0, column
         while first < count:
@@ -86,19 +134,19 @@ cdef class Winograd(Stage):
             first += block
 
     cdef void transform_input(self, const Band* band, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
-        cdef float[::1] x = floats(band.x.memory), scratch = floats(band.scratch)
-        cdef Py_ssize_t tile, row, pixel, channel, across = ceil_div(self.y.size[2], 4)
+        cdef Py_ssize_t tile, row, pixel, channel, corner, across = ceil_div(self.y.size[2], self.side)
         cdef int part
         for tile in range(count):
-            row = band.start + (first + tile) // across * 4 + self.reach[0].low
-            pixel = (first + tile) % across * 4 + self.reach[2].low
+            row = band.start + (first + tile) // across * self.side + self.reach[0].low
+            pixel = (first + tile) % across * self.side + self.reach[2].low
+            corner = band.x.origin + row * self.x.pitch[0] + pixel * self.x.pitch[2]
             for part in range(5):
                 channel = self.edges[part]
                 if channel < self.edges[part + 1]:
-                    self.tiles.input(
-                        &scratch[tile * self.pitch + channel],
+                    self.transform.input(
+                        element(band.scratch, tile * self.pitch + channel, self.x.itemsize),
                         self.input_plane,
-                        &x[band.x.origin + row * self.x.pitch[0] + pixel * self.x.pitch[2] + channel],
+                        element(band.x.memory, corner + channel, self.x.itemsize),
                         self.x.pitch[0],
                         self.x.pitch[2],
                         self.edges[part + 1] - channel,
@@ -106,41 +154,50 @@ cdef class Winograd(Stage):
                     )
 
     cdef void multiply(self, const Band* band, Py_ssize_t column, Py_ssize_t count) noexcept nogil:
-        cdef float[::1] scratch = floats(band.scratch), weights = floats(band.operands[0])
-        cdef Py_ssize_t point, first, depth = self.x.channels
-        cdef int half
+        cdef Py_ssize_t size = self.x.itemsize, slab = self.x.channels * self.width, point = 0, first
+        cdef Py_ssize_t slabs = self.points if self.transformed else TAPS
+        cdef const float* panel = element(band.operands[0], column * self.x.channels * slabs, size)
+        cdef float* made = skip(<float*>band.scratch.data, self.points * (self.input_plane + self.output_plane), size)
+        cdef int row, across, level
         cdef GemmCall call
         memset(&call, 0, sizeof(call))
         call.rows = count
         call.columns = round_up(min(self.width, band.last - column), self.gemm.lanes)
         call.a_stride, call.b_stride, call.c_stride, call.fold = self.pitch, self.width, self.output_pitch, self.fold
-        call.ahead_bytes = depth * self.width * sizeof(float)
-        for point in range(POINTS):
-            half = min(most_repeat(point // 6), most_repeat(point % 6)) // 2
-            first = self.edges[2 - half]
-            call.depth = self.edges[3 + half] - first
-            call.a = &scratch[point * self.input_plane + first]
-            call.b = &weights[(column * POINTS + point * self.width) * depth] + first * self.width
-            call.c = &scratch[POINTS * self.input_plane + point * self.output_plane]
-            call.ahead = call.b + depth * self.width
-            self.gemm.panel(&call)
+        call.ahead_bytes = slab * size * slabs // self.points
+        for row in range(self.span):
+            if not self.transformed:
+                self.transform.weights(made, self.weight_plane, panel, slab, row)
+            for across in range(self.span):
+                level = min(most_repeat(row, self.side), most_repeat(across, self.side)) // 2
+                first = self.edges[2 - level]
+                call.depth = self.edges[3 + level] - first
+                call.a = element(band.scratch, point * self.input_plane + first, size)
+                call.c = element(band.scratch, self.points * self.input_plane + point * self.output_plane, size)
+                if self.transformed:
+                    call.b = skip(panel, point * slab + first * self.width, size)
+                    call.ahead = skip(call.b, slab, size)
+                else:
+                    call.b = skip(made, across * self.weight_plane + first * self.width, size)
+                    call.ahead = <char*>skip(panel, TAPS * slab, size) + point * call.ahead_bytes
+                self.gemm.panel(&call)
+                point += 1
 
     cdef void transform_output(
         self, const Band* band, Py_ssize_t column, Py_ssize_t first, Py_ssize_t count
     ) noexcept nogil:
-        cdef float[::1] y = floats(band.y.memory), scratch = floats(band.scratch), bias = floats(band.operands[1])
-        cdef Py_ssize_t tile, row, pixel, across = ceil_div(self.y.size[2], 4)
+        cdef Py_ssize_t tile, row, pixel, size = self.y.itemsize, across = ceil_div(self.y.size[2], self.side)
         for tile in range(count):
-            row, pixel = band.start + (first + tile) // across * 4, (first + tile) % across * 4
-            self.tiles.output(
-                &y[band.y.origin + row * self.y.pitch[0] + pixel * self.y.pitch[2] + column],
+            row, pixel = band.start + (first + tile) // across * self.side, (first + tile) % across * self.side
+            self.transform.output(
+                element(band.y.memory, band.y.origin + row * self.y.pitch[0] + pixel * self.y.pitch[2] + column, size),
                 self.y.pitch[0],
                 self.y.pitch[2],
                 band.stop - row,
                 self.y.size[2] - pixel,
-                &scratch[POINTS * self.input_plane + tile * self.output_pitch],
+                element(band.scratch, self.points * self.input_plane + tile * self.output_pitch, size),
                 self.output_plane,
                 min(self.width, band.last - column),
-                &bias[column] if band.operands[1].data else NULL,
+                element(band.operands[1], column, size),
                 &self.epilogue,
             )

@@ -1,4 +1,5 @@
-/* The transforms of Winograd's F(4x4, 3x3), on the points 0, 1, -1, 2, -2 and infinity. Strides count floats. */
+/* The transforms of Winograd's F(4x4, 3x3), on the points 0, 1, -1, 2, -2 and infinity, and of F(2x2, 3x3), on 0, 1, -1
+ * and infinity. A tile has `side` pixels along each axis, 4 or 2, and two more points. Strides count elements. */
 #ifndef WB_WINOGRAD_H
 #define WB_WINOGRAD_H
 
@@ -7,18 +8,25 @@
 #include "epilogue.h"
 
 /* Along one axis, the largest repeat at which a point is not zero. */
-static inline int most_repeat(int point) { return point == 2 ? 1 : point == 3 || point == 4 ? 2 : 4; }
+static inline int most_repeat(int point, int side) { return point == 2 ? 1 : point > 2 && point <= side ? 2 : 4; }
 
-/* A tile in the transformed domain is 36 pixels, `plane` apart, each of whole vectors. */
-struct winograd_tiles {
-    /* Transforms the 6x6 pixels at x, which it reads in whole vectors. Where x was upsampled by a `repeat` of 2 or 4,
-     * so that its middle pixels come in equal pairs or are all equal, it leaves out the points that are zero. */
-    void (*input)(float *v, ptrdiff_t plane, const float *x, ptrdiff_t row_stride, ptrdiff_t pixel_stride,
+/* In the transformed domain, the points are `plane` apart, each of whole vectors. */
+struct winograd_transform {
+    /* Transforms the pixels at x, which it reads in whole vectors. Where x was upsampled by a `repeat` of 2 or 4, so
+     * that its middle pixels come in equal pairs or are all equal, it leaves out the points that are zero. */
+    void (*input)(real *v, ptrdiff_t plane, const real *x, ptrdiff_t row_stride, ptrdiff_t pixel_stride,
                   ptrdiff_t channels, int repeat);
-    /* Transforms back, and writes epilogue(bias + result) to the first `rows` by `pixels` of the 4x4 at y. */
-    void (*output)(float *y, ptrdiff_t row_stride, ptrdiff_t pixel_stride, ptrdiff_t rows, ptrdiff_t pixels,
-                   const float *m, ptrdiff_t plane, ptrdiff_t channels, const float *bias,
+    /* Transforms back, and writes epilogue(bias + result) to the first `rows` by `pixels` of the tile at y. */
+    void (*output)(real *y, ptrdiff_t row_stride, ptrdiff_t pixel_stride, ptrdiff_t rows, ptrdiff_t pixels,
+                   const real *m, ptrdiff_t plane, ptrdiff_t channels, const real *bias,
                    const struct epilogue *epilogue);
+    /* One row of the points of `count` kernels, a whole number of vectors, whose nine taps are `count` apart. */
+    void (*weights)(real *u, ptrdiff_t plane, const real *taps, ptrdiff_t count, int row);
+};
+
+/* Float16 has no large transform, which would multiply its rounding errors by ten. */
+struct winograd_tiles {
+    struct winograd_transform small, large;
 };
 
 #endif

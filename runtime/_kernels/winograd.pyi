@@ -1,3 +1,7 @@
 from .chain import Stage
+from .stream import Isa, Kernel
 
 class Winograd(Stage): ...
+
+class WinogradWeights(Kernel):
+    def __init__(self, isa: Isa, side: int, panels: int, count: int, itemsize: int) -> None: ...

@@ -10,7 +10,7 @@ from .. import limits
 from .._kernels.planning import Tape
 from .._kernels.stream import Program, Stream
 from ..cache import Cache, Entry, Key
-from ..errors import InputError, WeebillError, blame, ignoring, printable, show_shape
+from ..errors import InputError, MemoryLimitError, WeebillError, blame, ignoring, printable, show_shape
 from ..graph import Array
 from ..steps.budget import Budget
 from ..steps.builder import Builder
@@ -52,8 +52,13 @@ class PlanSource:
                         self._plan(schedule, start, history, arrays, history.pattern(arrays), key),
                         PLANNING_COST,
                     )
+            limited = self._budget.limit is not None
             if entry is None:
-                entry, cost = self._plan(schedule, start, history, arrays, history.plain(arrays), key), PLANNING_COST
+                cost = PLANNING_COST
+                with ignoring(*[MemoryLimitError] * limited):
+                    entry = self._plan(schedule, start, history, arrays, history.plain(arrays), key)
+            if entry is None or (limited and not self._budget.fits(entry.value.arena_bytes + entry.value.fresh_bytes)):
+                entry = self._plan(schedule, start, history, arrays, history.plain(arrays), key, frugal=True)
         plan: Plan = entry.value
         check_work(plan.program.cost, plan.program)
         _check_arrays(plan)
@@ -78,9 +83,16 @@ class PlanSource:
         return None
 
     def _plan(
-        self, schedule: Schedule, start: SegmentStart, history: History, arrays: list[Array], pattern: Pattern, key: Key
+        self,
+        schedule: Schedule,
+        start: SegmentStart,
+        history: History,
+        arrays: list[Array],
+        pattern: Pattern,
+        key: Key,
+        frugal: bool = False,
     ) -> Entry:
-        tape, builder = Tape(), Builder(self._stream, self._cache, self._budget, self._state)
+        tape, builder = Tape(), Builder(self._stream, self._cache, self._budget, self._state, frugal)
         family, plan = Planner(schedule, builder, start, history.tensors(arrays, pattern, tape)).plan(tape)
         self._cache.descriptor_misses += len(family.template.descriptors)
         if pattern.inputs:

@@ -4,7 +4,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from .._kernels.window import WINDOW_SUM, WINDOW_WEIGHTED, Depthwise, GemmConv, Planar, Spread
-from .._kernels.winograd import Winograd
+from .._kernels.winograd import Winograd, WinogradWeights
 from .._kernels.winograd_1d import Winograd1d
 from ..graph import Shape
 from ..steps.builder import Builder
@@ -12,10 +12,14 @@ from ..steps.tensor import Tensor
 from . import winograd_1d
 from .chain import PASS_COST, StageSpec, is_image
 from .chain_policy import chain_to_extend
-from .layouts import Folded, Panels, Phased, Transformed, choose_panels
+from .layouts import Folded, Panels, Phased, choose_panels
 from .window import Window
 
 POINTWISE = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0))
+LEAST_TILES = 12
+"""Of Winograd's method. With fewer, to transform the weights costs more than it saves."""
+MOST_TRANSFORMED_BYTES = 1 << 20
+"""Larger weights are never whole at Winograd's points."""
 
 
 class GemmConvSpec(NamedTuple):
@@ -32,6 +36,8 @@ class WinogradSpec(NamedTuple):
     width: int
     fold: int
     weight_bytes: int
+    side: int
+    transformed: bool
     edges: Shape = ()
 
 
@@ -69,10 +75,14 @@ def convolve(
     bias = bias and builder.dense(bias)
     if window.transposed and groups == 1 and (y := in_blocks(builder, window, x, weights, bias, shape)):
         return y
-    if suits_winograd(window, groups, weights, shape):
-        method = winograd(builder, window, weights)
+    transforms = not builder.frugal and suits_winograd(window, groups, weights, shape)
+    if transforms and len(window.kernel) == 1:
+        line, packed = winograd_1d.prepare(builder, window, weights)
+        method = ConvMethod(Winograd1d, line, packed, line.weight_bytes, window.overlap(), 1 / (12 * builder.isa.lanes))
     else:
         method = direct(builder, window, weights, groups)
+        if transforms:
+            method = winograd(builder, method, 4 if _fills_tiles(shape, 4) else 2)
     return method.add(builder, x, bias, shape, window.positions(x.shape, shape) * (2.0 * weights.size))
 
 
@@ -99,23 +109,33 @@ def direct(builder: Builder, window: Window, weights: Tensor, groups: int) -> Co
 
 
 def suits_winograd(window: Window, groups: int, weights: Tensor, shape: Shape) -> bool:
-    """It must have enough channels to pay for its transforms, and enough tiles for its larger weights."""
+    """It must have enough channels and tiles to pay for its transforms. The small tile saves less, and needs more."""
     if window.transposed or groups > 1 or weights.weights is None:
         return False
     if window[:3] != ((3, 3), (1, 1), (1, 1)):
         return window.strides == (1,) and winograd_1d.suits(weights.shape, window.dilations[0], shape[2])
-    tiles = -(-shape[2] // 4) * -(-shape[3] // 4)
-    return weights.shape[1] >= 16 and shape[1] >= 8 and tiles >= 12 and 8 * tiles <= shape[2] * shape[3]
+    given, taken = weights.shape[:2]
+    return (
+        taken >= 16 and given >= 8 and (_fills_tiles(shape, 4) or (min(taken, given) >= 64 and _fills_tiles(shape, 2)))
+    )
 
 
-def winograd(builder: Builder, window: Window, weights: Tensor) -> ConvMethod:
-    if len(window.kernel) == 1:
-        line, packed = winograd_1d.prepare(builder, window, weights)
-        return ConvMethod(Winograd1d, line, packed, line.weight_bytes, window.overlap(), 1 / (12 * builder.isa.lanes))
-    width, fold = choose_panels(builder.isa.lanes, *weights.shape[:2])
-    packed = builder.packed(weights, Folded(Transformed(width), fold) if fold > 1 else Transformed(width))
-    spec = WinogradSpec(window.for_chain(), width, fold, packed.buffer.nbytes)
-    return ConvMethod(Winograd, spec, packed, spec.weight_bytes, 5, 1 / (18 * builder.isa.lanes))
+def _fills_tiles(shape: Shape, side: int) -> bool:
+    tiles = -(-shape[2] // side) * -(-shape[3] // side)
+    return tiles >= LEAST_TILES and (8 if side == 4 else 3) * tiles <= shape[2] * shape[3]
+
+
+def winograd(builder: Builder, plain: ConvMethod, side: int) -> ConvMethod:
+    """It starts from the weights of the direct method, so the model holds them once, whichever a size calls for."""
+    weights, points = plain.packed, (side + 2) ** 2
+    _, panels, depth, width = weights.shape
+    nbytes, count = plain.weight_bytes // 9 * points, depth // 9 * width
+    if transformed := nbytes <= MOST_TRANSFORMED_BYTES:
+        weights = builder.new(weights.dtype, (panels, points, count))
+        kernel = builder.descriptor(WinogradWeights, side, panels, count, weights.dtype.itemsize)
+        builder.step(kernel, weights, plain.packed)
+    spec = WinogradSpec(plain.spec.window, width, plain.spec.fold, nbytes, side, transformed)
+    return ConvMethod(Winograd, spec, weights, nbytes, side + 1, 1 / ((6 + 3 * side) * builder.isa.lanes))
 
 
 def in_blocks(

@@ -73,7 +73,7 @@ def choose_panels(lanes: int, columns: int, depth: int) -> tuple[int, int]:
 class Folded(NamedTuple):
     """Another layout of panels, with each `fold` rows interleaved: simd/gemm.h says why."""
 
-    inner: "Panels | Phased | Transformed"
+    inner: "Panels | Phased"
     fold: int
 
     def packed_type(self, shape: Shape) -> tuple[DType, Shape]:
@@ -83,6 +83,10 @@ class Folded(NamedTuple):
         self.inner.pack(source, packed)
         width = packed.shape[-1]
         packed.reshape(-1, width, self.fold)[...] = packed.reshape(-1, self.fold, width).swapaxes(1, 2).copy()
+
+    def unpack(self, packed: Array, shape: Shape) -> Array:
+        rows = packed.reshape(-1, packed.shape[-1], self.fold).swapaxes(1, 2)
+        return self.inner.unpack(rows.reshape(packed.shape), shape)
 
 
 def tap_phases(kernel: Shape, strides: Shape, dilations: Shape) -> list[Shape]:
@@ -113,31 +117,3 @@ class Phased(NamedTuple):
 
     def unpack(self, packed: Array, shape: Shape) -> Array:
         return self.panels.unpack(packed, self.panels.view).take(np.argsort(phase_order(*self[1:])), -1).reshape(shape)
-
-
-class Transformed(NamedTuple):
-    """3x3 weights at the 36 points of Winograd's F(4x4, 3x3), as one matrix of 36 * channels rows."""
-
-    width: int
-
-    def packed_type(self, shape: Shape) -> tuple[DType, Shape]:
-        return np.dtype(np.float32), (-(-shape[0] // self.width), 6, 6, shape[1], self.width)
-
-    def pack(self, source: Array, packed: Array) -> None:
-        taps = np.zeros((3, 3, source.shape[1], self.width), np.float32)
-        half = np.empty((6, *taps.shape[1:]), np.float32)
-        for panel, target in enumerate(packed):
-            part = source[panel * self.width : (panel + 1) * self.width]
-            taps[..., : len(part)], taps[..., len(part) :] = part.transpose(2, 3, 1, 0), 0
-            _spread(taps, half)
-            _spread(half.swapaxes(0, 1), target.swapaxes(0, 1))
-
-
-def _spread(taps: Array, points: Array) -> None:
-    """From three taps to six points, along the first axis."""
-    a, b, c = taps
-    with np.errstate(all="ignore"):
-        near, far = (a + c) / -6, a / 24 + c / 6
-        points[0], points[5] = a / 4, c
-        points[1], points[2] = near - b / 6, near + b / 6
-        points[3], points[4] = far + b / 12, far - b / 12

@@ -37,6 +37,10 @@ class Budget(Meter):
         require(untouched, "the arena and the outputs", untouched)
         self._untouched = untouched
 
+    def fits(self, nbytes: int) -> bool:
+        """Whether the limit leaves room for an arena and outputs of this size."""
+        return self.limit is None or self._weights.nbytes + self.used + nbytes <= self.limit
+
     def allow(self, nbytes: int, recent: int) -> None:
         running = self._stream.in_use if self._stream else 0
         self._fit(running, nbytes, "an array", " or more")

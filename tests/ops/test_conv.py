@@ -99,15 +99,37 @@ def test_every_edge_of_the_depthwise_tiles(isa, rng, size, stride):
         ((2, 17, 18, 19), 24, [0, 0, 0, 0]),
         ((1, 24, 3, 61), 50, [1, 2, 1, 0]),
         ((1, 33, 41, 16), 64, [5, 1, 6, 1]),
+        ((1, 65, 7, 7), 70, [1, 1, 1, 1]),  # the small tile
+        ((1, 100, 14, 13), 75, [1, 1, 1, 1]),  # weights that are transformed as they are multiplied
+        ((2, 130, 8, 9), 129, [1, 0, 1, 1]),  # both
     ],
 )
 def test_winograd(isa, rng, shape, given, pads):
     x, w, b = normal(rng, *shape), normal(rng, given, shape[1], 3, 3), normal(rng, given)
     model, feed = one_node("Conv", x, w, b, constant=(1, 2), pads=pads)
-    assert "winograd" in kernels_of(model, feed)[0]
+    assert "winograd" in kernels_of(model, feed)[-1]
     results = [run(model, feed, threads=threads)[0] for threads in (1, 3)]
     assert_close(results[0], convolve(x, w, b, [1, 1], [1, 1], pads, 1), 2e-5)
     np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize(("taken", "given"), [(32, 12), (128, 96)])
+def test_winograd_holds_its_weights_once_and_exactly(rng, taken, given):
+    w = normal(rng, given, taken, 3, 3)
+    model = weebill.load(one_node("Conv", normal(rng, 1, taken, 1, 1), w, constant=(1,), pads=[1] * 4)[0])
+    for size in (20, 8, 2):
+        model.run({"x0": normal(rng, 1, taken, size, size)})
+    assert model._schedule.weights.nbytes == w.nbytes
+    np.testing.assert_array_equal(model._schedule.weights.arrays()["x1"], w)
+
+
+def test_the_direct_method_serves_where_winograd_would_pass_the_memory_limit(rng):
+    x, w = normal(rng, 1, 64, 16, 16), normal(rng, 64, 64, 3, 3)
+    model, feed = one_node("Conv", x, w, constant=(1,), pads=[1] * 4)
+    assert "winograd" in kernels_of(weebill.load(model, threads=1, memory_limit=4 << 20), feed)[-1]
+    limited = weebill.load(model, threads=1, memory_limit=600_000)
+    assert_close(limited.run(feed)["y0"], convolve(x, w, None, [1, 1], [1, 1], [1] * 4, 1))
+    assert "gemm" in kernels_of(limited, feed)[-1]
 
 
 @pytest.mark.parametrize(
