@@ -180,13 +180,6 @@ class Model:
             raise UnsupportedError("the memory that this model needs depends on the values of its inputs")
         return plan
 
-    def _memory_needed(self, shapes: Mapping[str, Shape]) -> dict[str, int]:
-        """The parts of a `memory_limit` that will do for these input shapes."""
-        plan, weights = self._plan(shapes), self._schedule.weights.nbytes
-        parts = {"weights": weights, "arena": plan.arena_bytes, "outputs": plan.fresh_bytes}
-        more = max(self._loading_bytes, self._executor.budget.peak) - sum(parts.values())
-        return parts | {"more while loading": more} if more > 0 else parts
-
 
 _models: "WeakSet[Model]" = WeakSet()
 

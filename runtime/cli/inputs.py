@@ -37,25 +37,22 @@ def add_picture_arguments(parser: argparse.ArgumentParser, mean: float = 0, std:
     parser._negative_number_matcher = re.compile(r"-\.?\d")  # Before Python 3.13, -0.5,-0.5 is taken for an option.
     add = parser.add_argument_group("pictures", "Pixels are scaled to 0..1, then become (x - mean) / std.").add_argument
     add("--size", type=_size, metavar="WxH", help="resize to this width and height")
+    add("--letterbox", action="store_true", help="resize without stretching, and fill the rest with grey")
     add("--mean", type=_numbers, default=(mean,), metavar="M[,M,M]", help=f"one, or one a channel (default: {mean})")
     add("--std", type=_numbers, default=(std,), metavar="S[,S,S]", help=f"one, or one a channel (default: {std})")
     add("--bgr", action="store_true", help="the model's channels are blue, green, red")
 
 
 def picture_options(options: argparse.Namespace) -> PictureOptions:
-    return PictureOptions(options.size, options.mean, options.std, options.bgr)
-
-
-def add_shape_argument(parser: argparse.ArgumentParser) -> None:
-    explanation = "an input's shape, such as x=1x3x640x640; without a name, that of every input that it fits"
-    parser.add_argument("--shape", action="append", default=[], metavar="[NAME=]SHAPE", help=explanation)
+    return PictureOptions(options.size, options.mean, options.std, options.bgr, options.letterbox)
 
 
 def add_arguments(parser: argparse.ArgumentParser, shapes: bool = False) -> None:
     explanation = "a .npy, a picture, a .npz of several inputs, or numbers such as sr=16000 or scales=[0,1,0]"
     parser.add_argument("-i", "--input", action="append", default=[], metavar="[NAME=]FILE", help=explanation)
     if shapes:
-        add_shape_argument(parser)
+        explanation = "an input's shape, such as x=1x3x640x640; without a name, that of every input that it fits"
+        parser.add_argument("--shape", action="append", default=[], metavar="[NAME=]SHAPE", help=explanation)
     add_picture_arguments(parser)
 
 
@@ -109,7 +106,7 @@ def read_feed(inputs: Sequence[ValueInfo], options: argparse.Namespace) -> dict[
             raise InputError(f"input {quoted([*twice])} is given twice")
         feed |= part
     if picture_options(options) != PictureOptions() and not picture_files(inputs, options):
-        raise InputError("--size, --mean, --std and --bgr are for pictures, but no --input is one")
+        raise InputError("--size, --letterbox, --mean, --std and --bgr are for pictures, but no --input is one")
     return feed
 
 
@@ -154,6 +151,10 @@ def size_hint(inputs: Sequence[ValueInfo], feed: dict[str, Array], options: argp
         nearest = [max(round(side / 32), 1) * 32 for _, side in (width, height)]
         advice = f"try --size {show_shape(nearest)}" if nearest != [width[1], height[1]] else "try another --size"
         raise InputError(f"{error}; the model may not take a {width[1]}x{height[1]} picture: {advice}") from error
+
+
+def is_fixed(info: ValueInfo) -> bool:
+    return info.shape is not None and all(isinstance(size, int) for size in info.shape)
 
 
 def _fits(shape: Shape, info: ValueInfo) -> bool:

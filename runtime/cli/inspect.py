@@ -7,16 +7,18 @@ from collections import Counter
 from typing import Any
 
 from ..dtypes import type_name
-from ..errors import UnsupportedError, show_shape
+from ..errors import show_shape
 from ..graph import ValueInfo
+from ..model import Model
 from ..onnx.reader import read_model
-from ..passes.canonical import unsupported
+from ..passes.canonical import refusal, unsupported
 from . import common, inputs
+from .forecast import Forecast, forecast, guess
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_model_arguments(parser)
-    inputs.add_shape_argument(parser)
+    inputs.add_arguments(parser, shapes=True)
     parser.add_argument("--json", action="store_true", help="print it as JSON")
 
 
@@ -24,19 +26,21 @@ def _value(info: ValueInfo) -> dict[str, Any]:
     return {"name": info.name, "dtype": None if info.dtype is None else type_name(info.dtype), "shape": info.shape}
 
 
-def _describe(path: str) -> dict[str, Any]:
-    """What the file says, which an unsupported model can tell as well."""
+def _describe(path: str) -> tuple[dict[str, Any], dict[str, str]]:
+    """What the file says, which an unsupported model can tell as well; and the operator of each node, by its name."""
     file = read_model(path)
     bodies = [file.graph, *(function.body for function in file.functions.values())]
-    return {
+    nodes = [node for body in bodies for graph in body.walk() for node in graph.nodes]
+    facts = {
         "opsets": {domain or "ai.onnx": version for domain, version in file.opsets.items()},
         "producer": f"{file.producer} {file.producer_version}".strip(),
         "inputs": [_value(info) for info in file.graph.inputs if info.name not in file.graph.constants],
         "outputs": [_value(info) for info in file.graph.outputs],
         "metadata": file.graph.metadata,
-        "operators": dict(Counter(n.op for body in bodies for graph in body.walk() for n in graph.nodes).most_common()),
+        "operators": dict(Counter(node.op for node in nodes).most_common()),
         "unsupported": unsupported(file),
     }
+    return facts, {node.name: node.op for node in nodes}
 
 
 def _print(facts: dict[str, Any]) -> None:
@@ -50,30 +54,44 @@ def _print(facts: dict[str, Any]) -> None:
         [(key, text[:60] + "..." * (len(text) > 60)) for key, text in facts["metadata"].items()],
         "<<",
     )
-    sections["operators"] = list(facts["operators"].items()), "<>"
+    counts, slow = facts["operators"], facts.get("numpy_operators", {})
+    marks = {op: "in NumPy" if n >= counts.get(op, 0) else f"{n} in NumPy" for op, n in slow.items()}
+    sections["operators"] = [(op, counts.get(op, ""), marks.get(op, "")) for op in counts | slow], "<><"
     sections["unsupported"] = [(problem,) for problem in facts["unsupported"]], "<"
     sections["memory"] = [(part, f"{size / 1e6:.1f} MB") for part, size in facts.get("memory_bytes", {}).items()], "<>"
     for title, (rows, align) in sections.items():
         if rows:
             print(title)
             common.print_table(rows, align, "  ")
+    if cause := facts.get("memory_depends_on"):
+        print(f"  A run takes more, which depends on {cause}.")
 
 
 def _shape(shape: tuple[int | str | None, ...] | None) -> str:
     return "any shape" if shape is None else show_shape(shape)
 
 
+def _foresee(model: Model, options: argparse.Namespace) -> Forecast:
+    given = inputs.read_feed(model.inputs, options)
+    free = [info for info in model.inputs if info.name not in given and not inputs.is_fixed(info)]
+    if free and not options.shape:
+        return guess(model, given)
+    return forecast(model, inputs.input_shapes(model.inputs, options.shape, given), given)
+
+
 def main(options: argparse.Namespace) -> None:
-    facts = _describe(options.model)
+    facts, operators = _describe(options.model)
     try:
         if problems := facts["unsupported"]:
-            raise UnsupportedError(f"the model uses what Weebill does not support: {'; '.join(problems)}")
+            raise refusal(problems)
         # Only under a limit does every array of the load get counted.
         options.memory_limit = sys.maxsize if options.memory_limit is None else options.memory_limit
-        model = common.load_model(options)
-        if options.shape:
-            parts = model._memory_needed(inputs.input_shapes(model.inputs, options.shape, {}))
-            facts["memory_bytes"] = parts | {"total": sum(parts.values())}
+        memory, nodes, cause = _foresee(common.load_model(options), options)
+        slow = {node.name: operators.get(node.name, node.op.removeprefix("weebill.")) for node in nodes}
+        facts["numpy_operators"] = dict(Counter(slow.values()))
+        if memory:
+            facts["memory_bytes"] = memory | {"at least" if cause else "total": sum(memory.values())}
+            facts["memory_depends_on"] = cause or None
     finally:
         if options.json:
             print(json.dumps(facts, indent=1))

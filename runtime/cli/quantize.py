@@ -52,7 +52,7 @@ def main(options: argparse.Namespace) -> None:
     if options.calibration is None and not (options.weights_only or options.dynamic):
         raise InputError("give samples with --calibration FOLDER, or choose --weights-only or --dynamic")
     progress = _Progress()
-    names = ("max_error", "weights_only", "bits", "dynamic", "size", "mean", "std", "bgr", "threads")
+    names = ("max_error", "weights_only", "bits", "dynamic", "size", "mean", "std", "bgr", "letterbox", "threads")
     try:
         settings = {name: getattr(options, name) for name in names}
         report = quantize_model(options.model, options.calibration, options.output, progress=progress, **settings)

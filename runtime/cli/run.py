@@ -8,10 +8,15 @@ from time import perf_counter
 import numpy as np
 
 from ..engine.feed import quoted
-from ..errors import InputError, show_shape
+from ..errors import InputError, blame, printable, show_shape
 from ..files import pictures, samples
 from ..graph import Array
-from . import common, inputs
+from ..model import Model
+from . import answers, common, inputs
+
+TOP = 5
+_LISTED = 32
+"""The most items of a batch, or classes of a map, that are printed."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_arguments(parser)
     explanation = "a .npy or a picture for one output, or a .npz for all"
     parser.add_argument("-o", "--output", action="append", default=[], metavar="[NAME=]FILE", help=explanation)
+    add = parser.add_argument_group("answers").add_argument
+    add("--top", type=common.count, metavar="N", help=f"list the N best classes (default: {TOP} with --labels)")
+    add("--labels", metavar="FILE", help="the names of the classes: one a line, or JSON")
+    add("--class-map", action="store_true", help="colour a picture by class, even if the output could be an image")
 
 
 def _destinations(texts: Sequence[str], names: list[str]) -> dict[str, list[str]]:
@@ -47,10 +56,51 @@ def _summary(y: Array) -> str:
     return " ".join(f"{value:.6g}" if isinstance(value, float) else str(value) for value in y.ravel().tolist())
 
 
+def _write(path: str, name: str, y: Array, labels: list[str] | None, options: argparse.Namespace) -> answers.Rows:
+    """Write one output, and return the legend if it is a map of classes."""
+    try:
+        classes = None if samples.suffix(path) == ".npy" else answers.class_map(y, options.class_map)
+    except InputError as error:
+        raise blame(f"output {quoted([name])}", error) from None
+    pixels, legend = (y, []) if classes is None else answers.coloured(classes, labels)
+    samples.write_array(path, name, pixels.transpose(2, 0, 1) if legend else y, options.bgr and not legend)
+    return legend
+
+
+def _top(results: dict[str, Array], labels: list[str] | None, count: int) -> dict[str, answers.Rows]:
+    """A table for each item of each output that holds scores of classes, as many as there are labels."""
+    found = {name: scores for name, y in results.items() if (scores := answers.class_scores(y)) is not None}
+    if not found:
+        shapes = ", ".join(f"{quoted([name])} is {y.dtype} {show_shape(y.shape)}" for name, y in results.items())
+        raise InputError(f"--top and --labels need an output with one score for each class, but {shapes}")
+    if labels and all(scores.shape[1] != len(labels) for scores in found.values()):
+        counts = ", ".join(f"{quoted([name])} has {scores.shape[1]:,}" for name, scores in found.items())
+        raise InputError(f"--labels gives {len(labels):,} classes, but {counts}")
+    return {
+        name + f"[{index}]" * (len(scores) > 1): answers.top_classes(item, count, labels)
+        for name, scores in found.items()
+        if not labels or scores.shape[1] == len(labels)
+        for index, item in enumerate(scores[:_LISTED])
+    }
+
+
+def _show_letterboxes(model: Model, feed: dict[str, Array], options: argparse.Namespace) -> None:
+    """Say how a place in an output, such as a box's corner, is found in the picture."""
+    for info in model.inputs:
+        if os.path.isfile(path := inputs.picture_files(model.inputs, options).get(info.name, "")):
+            sides = dict(zip(pictures.layout(info)[0], feed[info.name].shape, strict=True))
+            size = samples.read_picture(path).size
+            left, top, width, _ = pictures.letterbox(size, (sides["W"], sides["H"]))
+            print(
+                f"a point (x, y) of the input is (x - {left}, y - {top}) * {size[0] / width:.5g} in {printable(path)}"
+            )
+
+
 def main(options: argparse.Namespace) -> None:
     model = common.load_model(options)
     files = _destinations(options.output, [info.name for info in model.outputs])
     inputs.check_outputs(options, files)
+    labels = answers.read_labels(options.labels) if options.labels else None
     feed = inputs.read_feed(model.inputs, options)
     if missing := [info.name for info in model.inputs if info.name not in feed]:
         raise InputError(f"missing input {quoted(missing)}: give it with --input NAME=FILE")
@@ -58,11 +108,18 @@ def main(options: argparse.Namespace) -> None:
     with inputs.size_hint(model.inputs, feed, options):
         results = model.run(feed)
     seconds = perf_counter() - start
-    for path, names in files.items():
-        if samples.suffix(path) == ".npz":
-            samples.write_arrays(path, {name: results[name] for name in names})
-        else:
-            samples.write_array(path, names[0], results[names[0]], options.bgr)
+    draws = any(samples.suffix(path) in pictures.SUFFIXES for path in files)
     with np.errstate(all="ignore"):
+        tables = _top(results, labels, options.top or TOP) if options.top or (labels and not draws) else {}
+        for path, names in files.items():
+            if samples.suffix(path) == ".npz":
+                samples.write_arrays(path, {name: results[name] for name in names})
+            elif legend := _write(path, names[0], results[names[0]], labels, options):
+                tables[path] = legend[:_LISTED]
         common.print_table([(name, y.dtype, show_shape(y.shape), _summary(y)) for name, y in results.items()], "<<<<")
+    for title, rows in tables.items():
+        print(printable(title))
+        common.print_table(rows, "><>>", "  ")
+    if options.letterbox:
+        _show_letterboxes(model, feed, options)
     print(f"ran in {seconds * 1e3:.1f} ms" + (f"; wrote {', '.join(files)}" if files else ""))

@@ -13,18 +13,22 @@ if TYPE_CHECKING:
 
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_LETTERBOX = (114, 114, 114, 255)
+"""The grey that YOLO models are trained with."""
 
 
 class PictureOptions(NamedTuple):
     """How a picture becomes numbers: resized to `size` (width first), scaled to 0..1, then `(x - mean) / std`.
 
-    `mean` and `std` hold one number, or one for each channel in the model's order.
+    `mean` and `std` hold one number, or one for each channel in the model's order. With `letterbox`, a picture
+    keeps its proportions, in the middle of a grey one of `size` or of the size that the model fixes.
     """
 
     size: tuple[int, int] | None = None
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
     bgr: bool = False
+    letterbox: bool = False
 
 
 def require_pillow() -> None:
@@ -85,6 +89,13 @@ def layout(info: ValueInfo) -> tuple[str, dict[str, int]]:
     )
 
 
+def letterbox(size: tuple[int, int], frame: tuple[int, int]) -> tuple[int, int, int, int]:
+    """The left, top, width and height of a picture that is as large as fits, in the middle of a frame."""
+    scale = min(frame[0] / size[0], frame[1] / size[1])
+    width, height = (max(round(side * scale), 1) for side in size)
+    return (frame[0] - width) // 2, (frame[1] - height) // 2, width, height
+
+
 def to_input(file: BinaryIO, info: ValueInfo, options: PictureOptions) -> Array:
     """Read a picture in the layout and type of a model's input. An integer input gets pixels from 0 to 255."""
     axes, fixed = layout(info)
@@ -92,19 +103,24 @@ def to_input(file: BinaryIO, info: ValueInfo, options: PictureOptions) -> Array:
     picture = open_picture(file, channels)
     width, height = options.size or picture.size
     needed = fixed.get("W", width), fixed.get("H", height)
+    if options.letterbox and not options.size:
+        if not {"W", "H"} <= fixed.keys():
+            raise InputError(f'--letterbox needs --size, since input "{printable(info.name)}" takes many sizes')
+        width, height = needed
     if needed != (width, height):
         raise InputError(
             f'the picture is {width}x{height}, but input "{printable(info.name)}" has the shape '
             f"{show_shape(info.shape or ())}; resize it with --size {show_shape(needed)}"
         )
+    left, top, *inner = letterbox(picture.size, needed) if options.letterbox else (0, 0, *needed)
     if needed != picture.size:
         from PIL import Image
 
         if width * height > (Image.MAX_IMAGE_PIXELS or np.inf):
             raise InputError(f"--size {width}x{height} is over Pillow's limit of {Image.MAX_IMAGE_PIXELS:,} pixels")
-        picture = picture.resize(needed, Image.Resampling.BILINEAR)
-    pixels = np.empty((height, width, channels), np.float32)
-    pixels[:] = np.asarray(picture).reshape(height, width, -1)
+        picture = picture.resize((inner[0], inner[1]), Image.Resampling.BILINEAR)
+    pixels = np.full((height, width, channels), _LETTERBOX[:channels], np.float32)
+    pixels[top : top + picture.height, left : left + picture.width] = np.atleast_3d(np.asarray(picture))
     if picture.mode == "F":
         pixels[..., 3:] = 255
     if options.bgr and channels >= 3:

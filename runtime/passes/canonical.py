@@ -24,10 +24,26 @@ def normalize(file: ModelFile, outputs: Sequence[str] | None = None, target: int
     """
     graph, problems = _normalize(file, outputs, target)
     if problems:
-        more = f"; and {len(problems) - _LISTED:,} more" if len(problems) > _LISTED else ""
-        raise UnsupportedError(f"the model uses what Weebill does not support: {'; '.join(problems[:_LISTED])}{more}")
+        raise refusal(problems)
     declare_outputs(graph)
     return graph
+
+
+def refusal(problems: Sequence[str]) -> UnsupportedError:
+    """The error for what `unsupported` lists, with what to do about it."""
+    more = f"; and {len(problems) - _LISTED:,} more" if len(problems) > _LISTED else ""
+    steps = dict.fromkeys(map(_next_step, problems))
+    return UnsupportedError(
+        f"the model uses what Weebill does not support: {'; '.join(problems[:_LISTED])}{more}. {' '.join(steps)}"
+    )
+
+
+def _next_step(problem: str) -> str:
+    if problem.startswith("type "):
+        return "Export the model in float32 or float16."
+    if problem.endswith("or later)"):
+        return "Bring it to a later opset with onnx.version_converter."
+    return "Supply an operator with weebill.register_op, or export the model without it."
 
 
 def unsupported(file: ModelFile, outputs: Sequence[str] | None = None) -> list[str]:

@@ -51,15 +51,18 @@ def quantize_model(
     mean: float | Sequence[float] = 0.0,
     std: float | Sequence[float] = 1.0,
     bgr: bool = False,
+    letterbox: bool = False,
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Write a quantized copy of a model to `output`, and report on it.
 
     `samples` is a folder of .npz, .npy or picture files, or an iterable of feeds, arrays or paths, which is read once.
-    `size`, `mean`, `std` and `bgr` say how pictures are read. Layers stay in float until the relative error of the
-    outputs, on samples kept out of calibration, is at most `max_error`. With `weights_only`, in 8 or 4 `bits`, or with
-    `dynamic`, `samples` may be None. `progress` is called with a stage's name, the steps done, and all of them or None.
+    `size`, `mean`, `std`, `bgr` and `letterbox` say how pictures are read. Layers stay in float until the relative
+    error of the outputs, on samples kept out of calibration, is at most `max_error`. With `weights_only`, in 8 or 4
+    `bits`, or with `dynamic`, `samples` may be None.
+
+    `progress` is called with a stage's name, the steps done, and all of them or None.
     """
     _check_arguments(samples, output, max_error, weights_only, bits, dynamic)
     settings = Settings(None if threads is None else thread_count(threads))
@@ -80,7 +83,8 @@ def quantize_model(
 
     survey = error = place = None
     if samples is not None:
-        feeds = Feeds(samples, tuple(graph.inputs), _picture_options(size, mean, std, bgr), output)
+        reading = _picture_options(size, mean, std)._replace(bgr=bgr, letterbox=letterbox)
+        feeds = Feeds(samples, tuple(graph.inputs), reading, output)
         survey = Survey(graph, [weights for weights in found if isinstance(weights, Layer)], start)
         survey.take(feeds, progress)
     with np.errstate(under="ignore"):
@@ -128,7 +132,7 @@ def _check_arguments(
 
 
 def _picture_options(
-    size: tuple[int, int] | None, mean: float | Sequence[float], std: float | Sequence[float], bgr: bool
+    size: tuple[int, int] | None, mean: float | Sequence[float], std: float | Sequence[float]
 ) -> PictureOptions:
     try:
         if size is not None:
@@ -137,4 +141,4 @@ def _picture_options(
         means, stds = (tuple(np.array(value, float).reshape(-1).tolist()) for value in (mean, std))
     except (TypeError, ValueError):
         raise InputError("size must be (width, height), and mean and std numbers, or one number a channel") from None
-    return PictureOptions(size, means, stds, bgr)
+    return PictureOptions(size, means, stds)

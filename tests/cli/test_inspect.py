@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import weebill as runtime
 from tests.support import build, node
@@ -24,6 +25,8 @@ def test_all_that_is_unsupported_is_listed_at_once(weebill):
     assert status == 1
     for listing in (out.partition("unsupported")[2], err):
         assert all(word in listing for word in ("acme.Warp", "Frobnicate", "colour"))
+    assert "register_op" in err
+    assert "register_op" in weebill.refuses("run odd.onnx")
 
 
 def test_memory_is_predicted(weebill):
@@ -33,3 +36,51 @@ def test_memory_is_predicted(weebill):
     assert (memory["arena"], memory["outputs"]) == (model.stats().arena_bytes, y.nbytes)
     assert memory["total"] > memory["arena"] + 250_000
     assert "total" in weebill.ok("inspect --shape x=1,3,64,96", DETECTOR)
+
+
+def test_operators_that_run_in_numpy_are_marked(weebill):
+    nodes = [node("Relu", "x", "a"), node("CumSum", "a axis", "b"), node("NonZero", "b", "c"), node("Not", "m", "n")]
+    nodes += [node("Mod", "c seven", "d"), node("Shape", "d", "s"), node("Mod", "s seven", "y")]
+    inputs = {"x": (np.float32, ("n", 5)), "m": (bool, (2,))}
+    Path("mixed.onnx").write_bytes(build(nodes, inputs, "y d n", {"axis": 1, "seven": 7}))
+    lines = [" ".join(line.split()) for line in weebill.ok("inspect mixed.onnx").splitlines()]
+    assert {"Relu 1", "CumSum 1 in NumPy", "NonZero 1 in NumPy", "Mod 2 1 in NumPy", "Shape 1"} <= set(lines)
+
+
+def test_memory_is_given_as_far_as_it_can_be_known(weebill):
+    nodes = [node("MatMul", "x w", "a"), node("NonZero", "a", "y")]
+    constants = {"w": np.ones((500, 500), np.float32)}
+    Path("open.onnx").write_bytes(build(nodes, {"x": (np.float32, ("n", 500))}, "y", constants))
+    facts = json.loads(weebill.ok("inspect open.onnx --shape 1000x500 --json"))
+    assert 3e6 <= facts["memory_bytes"]["at least"] < 6e6
+    assert 'depends on the values that reach NonZero "y"' in weebill.ok("inspect open.onnx --shape 1000x500")
+
+
+def test_an_input_that_decides_shapes_can_be_given(weebill):
+    model = build([node("Expand", "x size", "y")], {"x": (np.float32, (1,)), "size": (np.int64, (1,))}, "y")
+    Path("sized.onnx").write_bytes(model)
+    assert 'the value of input "size"' in weebill.ok("inspect sized.onnx")
+    assert json.loads(weebill.ok("inspect sized.onnx -i size=1000 --json"))["memory_bytes"]["outputs"] == 4000
+
+
+@pytest.mark.parametrize("shape", [(1, 4, 8, 8), ("n", 4, "h", "w")])
+@pytest.mark.parametrize(
+    ("faulty", "constant"),
+    [
+        (node("Conv", "x c", "y"), np.ones((2, 4, 1, 1), np.float64)),
+        (node("Gather", "x c", "y"), np.float32([0])),
+        (node("Softmax", "x", "y", axis=7), 0),
+        (node("Dropout", ["x", "", "c"], "y"), True),
+    ],
+)
+def test_what_every_run_would_refuse_is_refused(weebill, shape, faulty, constant):
+    Path("bad.onnx").write_bytes(build([faulty], {"x": (np.float32, shape)}, "y", {"c": constant}))
+    np.save("x.npy", np.ones((1, 4, 8, 8), np.float32))
+    assert f'{faulty.op} "y"' in weebill.refuses("inspect bad.onnx")
+    assert f'{faulty.op} "y"' in weebill.refuses("run bad.onnx -i x.npy")
+
+
+def test_made_up_sizes_that_do_not_fit_are_no_fault(weebill):
+    model = build([node("Reshape", "x c", "y")], {"x": (np.float32, (1, "n"))}, "y", {"c": [13, 3]})
+    Path("picky.onnx").write_bytes(model)
+    assert "give them with --shape" in weebill.ok("inspect picky.onnx")

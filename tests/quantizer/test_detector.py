@@ -19,11 +19,11 @@ def as_input(pixels):
 
 
 def detections(model, x, least):
-    """Each box as left, top, width and height, with its class and score."""
+    """Each box as left, top, width and height, with its class and score. Classes do not suppress each other."""
     rows = model.run({"images": x})["output0"][0]
     boxes = np.concatenate([rows[:2] - rows[2:4] / 2, rows[2:4]]).T
-    scores, classes = rows[4:].max(0), rows[4:].argmax(0)
-    return [(boxes[i], classes[i], scores[i]) for i in cv2.dnn.NMSBoxes(boxes, scores, least, 0.45)]
+    kept = [cv2.dnn.NMSBoxes(boxes, scores, least, 0.45) for scores in rows[4:]]
+    return [(boxes[i], label, rows[4 + label, i]) for label, indices in enumerate(kept) for i in indices]
 
 
 def test_it_keeps_detections_of_what_the_samples_lack(output):
@@ -40,9 +40,10 @@ def test_it_keeps_detections_of_what_the_samples_lack(output):
             for first, second in (original, ours), (ours, original):
                 others = detections(second, x, 0.2)
                 for box, label, score in detections(first, x, 0.25):
-                    twin = min(others, key=lambda other: np.abs(other[0] - box).max())
+                    twin = min(
+                        [other for other in others if other[1] == label], key=lambda other: np.abs(other[0] - box).max()
+                    )
                     assert np.abs(twin[0] - box).max() < 0.1 * box[2:].min()
-                    assert twin[1] == label
                     assert abs(twin[2] - score) < 0.05
                     count += 1
     assert count >= 12

@@ -1,0 +1,96 @@
+"""Outputs as a person reads them: the top classes, and a map of classes in colours."""
+
+import json
+from colorsys import hsv_to_rgb
+
+import numpy as np
+
+from ..errors import InputError, show_shape
+from ..graph import Array
+
+Rows = list[tuple[str, ...]]
+
+
+def read_labels(path: str) -> list[str]:
+    """One a line, a JSON list, or a JSON object by number, which may be a Hugging Face configuration's `id2label`."""
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read()
+        if not path.lower().endswith(".json"):
+            return [line.strip() for line in text.rstrip().split("\n")]
+        labels = json.loads(text)
+        if isinstance(labels, dict):
+            numbered = labels.get("id2label", labels)
+            labels = [numbered[str(index)] for index in range(len(numbered))]
+        return [str(label) for label in labels]
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise InputError(f"{path}: expected a label on each line, or in JSON a list or labels by number") from None
+
+
+def class_scores(y: Array) -> "Array | None":
+    """An output that holds a score for each class, as [item, class]."""
+    while y.ndim > 2 and y.shape[-1] == 1:
+        y = y[..., 0]
+    while y.ndim > 2 and len(y) == 1 and y.shape[1] == 1:
+        y = y[0]
+    fits = y.ndim in (1, 2) and y.shape[-1] > 1 and (y.dtype.kind == "f" or y.dtype in (np.int8, np.uint8))
+    return np.atleast_2d(y) if fits else None
+
+
+def top_classes(scores: Array, count: int, labels: list[str] | None) -> Rows:
+    """The number, label and score of the best classes of one item. Logits also get their softmax."""
+    values = scores.astype(np.float64)
+    shares = np.exp(values - values.max())
+    logits = scores.dtype.kind == "f" and not 0 <= values.min() <= values.max() <= 1
+    return [
+        (
+            str(index),
+            labels[index] if labels else "",
+            f"{values[index]:.4g}",
+            f"{shares[index] / shares.sum():.1%}" * logits,
+        )
+        for index in np.argsort(-values, kind="stable")[:count].tolist()
+    ]
+
+
+def class_map(y: Array, always: bool) -> "Array | None":
+    """The class of each pixel, if `y` is one image of class numbers or of scores.
+
+    An output that could be a picture as well, of bytes or with 3 or 4 channels, is taken for classes only if `always`.
+    """
+    while y.ndim > 2 and 1 in (len(y), y.shape[-1]):
+        y = y[0] if len(y) == 1 else y[..., 0]
+    if y.size and y.ndim == 2 and y.dtype.kind in "iu" and (always or y.dtype != np.uint8):
+        return y
+    if y.size and y.ndim == 2 and always and (y == np.rint(y)).all() and np.abs(y).max() < 2**31:
+        return y.astype(np.int64)
+    if y.size and y.ndim == 3 and (always or not {len(y), y.shape[2]} & {3, 4}) and not np.isnan(y).any():
+        first, middle, last = y.shape
+        return np.asarray(y.argmax(2 if first == middle != last or middle != last < first else 0))
+    if always:
+        raise InputError(f"expected one image of class numbers or of scores, but it is {y.dtype} {show_shape(y.shape)}")
+    return None
+
+
+def coloured(classes: Array, labels: list[str] | None) -> tuple[Array, Rows]:
+    """RGB pixels, and their legend: each class's number, label, colour and share."""
+    present, places, counts = np.unique(classes, return_inverse=True, return_counts=True)
+    colours = np.array([_colour(index) for index in present.tolist()], np.uint8)
+    legend: Rows = [
+        (
+            str(index),
+            labels[index] if labels and 0 <= index < len(labels) else "",
+            f"#{rgb.tobytes().hex()}",
+            f"{share:.1%}",
+        )
+        for index, rgb, share in zip(present.tolist(), colours, counts / classes.size, strict=True)
+    ]
+    return colours[places.reshape(classes.shape)], legend
+
+
+def _colour(index: int) -> list[int]:
+    """Class 0, the background, is black. Steps of the golden ratio keep the hues of any few classes apart."""
+    shade = hsv_to_rgb(index * 0.618034 % 1, (0.6, 0.9)[index % 2], (0.7, 1.0, 0.85)[index % 3])
+    return [round(255 * part) if index else 0 for part in shade]

@@ -1,0 +1,95 @@
+"""What planning tells of a run that is not done: its memory, its NumPy steps, and whether it would be refused."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from .._kernels.stream import Kernel
+from ..engine.feed import Feeder, check_shape
+from ..engine.schedule import Schedule
+from ..errors import InputError, MemoryLimitError, WeebillError, printable
+from ..graph import Array, Node, Shape, ValueInfo
+from ..model import Model
+from ..ops.base import Operator
+
+GUESSES = ((1, 64), (2, 224))
+"""A free batch and any other free size, where the user gives none."""
+
+
+class Forecast(NamedTuple):
+    memory: dict[str, int]
+    """The parts of a `memory_limit` that will do. With `open_from`, only those that can be known."""
+    numpy: list[Node]
+    open_from: str = ""
+    """What the rest of the run waits for."""
+
+
+def forecast(model: Model, shapes: Mapping[str, Shape], given: Mapping[str, Array]) -> Forecast:
+    """Plan as far as these shapes and the `given` values allow."""
+    schedule, executor = model._schedule, model._executor
+    start = schedule.start
+    for name, by_value in zip(start.names, start.by_value, strict=True):
+        if by_value and name not in given:
+            return _unplanned(model, f'the value of input "{printable(name)}", which --input can give')
+    arrays: list[Array] = []
+    for info in model.inputs:
+        if info.name in given:
+            arrays += Feeder([info]).arrays({info.name: given[info.name]})
+        elif info.dtype is not None and info.dtype.kind == "O":
+            return _unplanned(model, f'the value of input "{printable(info.name)}"')
+        else:
+            check_shape(info, shapes[info.name])
+            arrays.append(np.broadcast_to(np.zeros((), info.dtype or np.float32), shapes[info.name]))
+    plan = executor.plan(schedule, start, arrays)
+    steps = zip(plan.program.actions, plan.program.nodes, strict=True)
+    numpy = [node for action, node in steps if node is not None and not isinstance(action, Kernel)]
+    parts = {"weights": schedule.weights.nbytes, "arena": plan.arena_bytes}
+    if plan.handover is None:
+        return Forecast(_with_loading(model, parts | {"outputs": plan.fresh_bytes}), numpy)
+    position = plan.handover.start.position - (plan.handover.dynamic is not None)
+    memory = _with_loading(model, parts | {"results so far": plan.fresh_bytes})
+    cause = f"the values that reach {schedule.instructions[position].op.node}"
+    return Forecast(memory, [*numpy, *_without_kernel(schedule, position)], cause)
+
+
+def guess(model: Model, given: Mapping[str, Array]) -> Forecast:
+    """Plan with made-up sizes. A refusal that is the same for all of them does not come from the sizes, and stands."""
+    refusals: list[WeebillError] = []
+    if all(info.shape is not None for info in model.inputs):
+        for batch, size in GUESSES:
+            try:
+                found = forecast(model, {info.name: _sized(info, batch, size) for info in model.inputs}, given)
+                return found._replace(memory={}, open_from="")
+            except (InputError, MemoryLimitError) as error:
+                refusals.append(error)
+        if len({str(error) for error in refusals}) == 1:
+            raise refusals[0]
+    return _unplanned(model, "the inputs' sizes: give them with --shape, and a run is planned and checked too")
+
+
+def _sized(info: ValueInfo, batch: int, size: int) -> Shape:
+    return tuple(n if isinstance(n, int) else size if axis else batch for axis, n in enumerate(info.shape or ()))
+
+
+def _unplanned(model: Model, cause: str) -> Forecast:
+    memory = _with_loading(model, {"weights": model._schedule.weights.nbytes})
+    return Forecast(memory, [*_without_kernel(model._schedule, 0)], cause)
+
+
+def _with_loading(model: Model, parts: dict[str, int]) -> dict[str, int]:
+    more = max(model._loading_bytes, model._executor.budget.peak) - sum(parts.values())
+    return parts | {"more while loading": more} if more > 0 else parts
+
+
+def _without_kernel(schedule: Schedule, first: int) -> Iterator[Node]:
+    """From position `first` on, the nodes that run in NumPy for any shapes. Arithmetic on shapes makes no step."""
+    data = set(schedule.start.names)
+    for position, instruction in enumerate(schedule.instructions):
+        op = instruction.op
+        if op.stateful or (op.reads_data and any(isinstance(x, str) and x in data for x in instruction.sources)):
+            data.update(instruction.outputs)
+            if position >= first and instruction.body is not None:
+                yield from _without_kernel(instruction.body, 0)
+            elif position >= first and hasattr(op, "evaluate") and type(op).plan is Operator.plan_numpy:
+                yield op.node
