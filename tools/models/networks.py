@@ -1,16 +1,15 @@
 """The test models that are made here with PyTorch. All but ResNet-18 have seeded random weights."""
 
 import io
-import os
 import shutil
 import tempfile
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-
-from .catalog import DECONVOLUTIONS, SHAPES, Feed, feed, fetch
 
 
 class Residual(nn.Module):
@@ -30,7 +29,7 @@ class Residual(nn.Module):
         return torch.relu(self.bn2(self.conv2(torch.relu(self.bn1(self.conv1(x))))) + self.downsample(x))
 
 
-def resnet18() -> nn.Module:
+def resnet18(checkpoint: Path) -> nn.Module:
     from safetensors.torch import load_file
 
     layers: dict[str, nn.Module] = {
@@ -45,7 +44,7 @@ def resnet18() -> nn.Module:
     network = nn.Sequential()
     for name, layer in layers.items():
         network.add_module(name, layer)
-    network.load_state_dict(load_file(fetch("resnet18.safetensors")))
+    network.load_state_dict(load_file(checkpoint))
     return network
 
 
@@ -107,24 +106,21 @@ def mobilenetv2() -> nn.Module:
     return nn.Sequential(*layers, nn.Linear(1280, 1000))
 
 
-def _in_qdq_form(name: str) -> bytes:
+def in_qdq_form(model: Path, samples: Iterator[dict[str, Any]]) -> bytes:
     """A test model as ONNX Runtime's quantizer writes it, with a scale for each channel of the weights."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     from onnxruntime import quantization
 
-    samples = (feed(name, seed=seed) for seed in range(4))
-
     class Samples(quantization.CalibrationDataReader):
-        def get_next(self) -> Feed | None:
+        def get_next(self) -> dict[str, Any] | None:
             return next(samples, None)
 
     with tempfile.TemporaryDirectory() as folder:
-        source, target = shutil.copy(fetch(name), folder), Path(folder, "qdq.onnx")
+        source, target = shutil.copy(model, folder), Path(folder, "qdq.onnx")
         quantization.quantize_static(source, target, Samples(), per_channel=True)
         return target.read_bytes()
 
 
-def _random_network(name: str) -> nn.Module:
+def _random_network(name: str, deconvolution: tuple[Any, ...]) -> nn.Module:
     if name == "mobilenetv2":
         return mobilenetv2()
     if name == "tiny":
@@ -133,7 +129,7 @@ def _random_network(name: str) -> nn.Module:
         return nn.Sequential(UNet(3, 16, 4), nn.Conv2d(16, 2, 1))
     if name == "dcgan":
         return dcgan()
-    shape, weight, stride, pad, group = DECONVOLUTIONS[name]
+    shape, weight, stride, pad, group = deconvolution
     kind = nn.ConvTranspose1d if len(shape) == 3 else nn.ConvTranspose2d
     return kind(weight[0], weight[1] * group, weight[2], stride, pad, groups=group)
 
@@ -156,20 +152,18 @@ def to_onnx(network: nn.Module, shape: tuple[int, ...], free: dict[int, str], ou
     return file.getvalue()
 
 
-def export(name: str) -> bytes:
-    """Return the ONNX file of a test model."""
-    if name.endswith("_qdq"):
-        return _in_qdq_form(name.removesuffix("_qdq"))
+def export(name: str, shape: tuple[int, ...], deconvolution: tuple[Any, ...], checkpoint: Path | None) -> bytes:
+    """Return the ONNX file of a test model. `deconvolution` describes a model of that one layer, and is else empty."""
     with torch.random.fork_rng(), torch.no_grad():
         torch.manual_seed(0)
-        if name == "resnet18":
-            network = resnet18()
+        if checkpoint:
+            network = resnet18(checkpoint)
         else:
-            network = _random_network(name)
+            network = _random_network(name, deconvolution)
             # Batch norms with the statistics of real activations keep the signal alive through random layers.
             for layer in network.modules():
                 if isinstance(layer, nn.BatchNorm2d):
                     layer.momentum = None
-            network.train()(torch.rand(4, *SHAPES[name][1:]) * 2 - 1)
+            network.train()(torch.rand(4, *shape[1:]) * 2 - 1)
     free = {0: "batch", 2: "height", 3: "width"} if name == "unet" else {0: "batch"}
-    return to_onnx(network, SHAPES[name], {} if name in DECONVOLUTIONS or name == "tiny" else free)
+    return to_onnx(network, shape, {} if deconvolution or name == "tiny" else free)
