@@ -19,6 +19,7 @@ modules = [
   'planning/planning',
   'quantize/formats',
   'quantize/linear',
+  'search/search',
 ]
 
 # Declarations that modules share.
@@ -51,6 +52,7 @@ families = {
     'gemm',
     'reduce',
     'rowwise',
+    'search',
     'stochastic',
     'transpose',
     'unary',

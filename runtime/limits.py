@@ -8,6 +8,8 @@ NODES = 250_000
 """Nodes in a model, once its functions are inlined."""
 FIELDS = 5_000_000
 """Names, attributes and other protobuf fields in a file, or in the inlined graph. A tensor's data is one field."""
+LIST_SHARE = 16
+"""How many entries of a long list of a tabular model count as one field."""
 SPARSE_BYTES = 1 << 30
 """What all the sparse tensors of a model expand to."""
 EXTERNAL_REUSE = 4
@@ -18,6 +20,8 @@ FOLD_TOTAL_BYTES = 64 << 20
 """What folding may compute in all, on top of a few times the model's weights."""
 LOOP_TRIPS = 1_000_000
 """Iterations of all the `Loop`s in one run."""
+SEQUENCE_LENGTH = 1_000_000
+"""Tensors that one tensor is split into."""
 RUN_SECONDS = 1000
 """The work of one run, as the planner estimates it for one fast core: about 100 TFLOP of matrix products."""
 FOLD_SECONDS = 1

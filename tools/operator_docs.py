@@ -23,6 +23,20 @@ Weebill reads opsets 9 to {CURRENT}. An operator that has not changed since an o
 table gives the oldest. Attributes that later opsets turned into inputs, such as `axes`, are accepted at the opsets
 that have them. Model-local functions are inlined. Training mode is not supported.
 
+Left out are the operators for training, text processing and image decoding, those in preview, and `DequantizePacked`.
+Of ONNX 1.24's 2,228 node tests, over 1,950 pass and the rest are refused. `tests/conformance/test_backend.py` lists
+which.
+
+## Tabular models
+
+The operators of `ai.onnx.ml` run the default exports of skl2onnx, LightGBM and XGBoost, with missing values and string
+labels. `ZipMap` gives a list of dicts. Tree ensembles have a kernel, and their nodes are checked at load.
+
+- Trees add their votes in order, in float32 unless the input is float64, so a tie falls as in ONNX Runtime.
+- If a tree classifier has votes for both of two classes, the larger score wins. ONNX Runtime asks only whether
+  the second is positive.
+- A linear model or an SVM is evaluated by NumPy, and an SVM's kernel function in float64.
+
 A later opset is read as the newest, without a warning. An operator or an attribute that it adds is refused by name, but
 a change of meaning alone goes unnoticed. Of a domain that is imported twice, the higher version counts. Attributes
 whose names start with two underscores are ignored, and so is whatever no output needs.
@@ -35,7 +49,12 @@ whose names start with two underscores are ignored, and so is whatever no output
 | float16 | Computed in float32. Inputs and outputs stay float16, and a `Cast` to float16 rounds. |
 | float64, int8 to int64, uint8 to uint64, bool | Wherever ONNX allows them; arithmetic is mostly NumPy's. |
 | int4, uint4 | As quantized weights. They take a byte each in memory. |
-| bfloat16, 8-bit and smaller floats, complex, strings, sequences, maps, optionals | Not supported. |
+| string | An array of `str` objects. The tabular operators, `Cast`, `Equal`, `Where` and `Unique` take it, \
+as do those that reshape, slice, join or gather. |
+| sequence, map, optional | A list, a dict, and the value itself or `None`. A feed may leave an optional out. |
+| bfloat16, 8-bit and smaller floats, complex | Not supported. |
+
+A node that reads a string or one of these containers runs like a dynamic operator.
 
 ## Behaviour that ONNX leaves open
 
@@ -51,7 +70,9 @@ whose names start with two underscores are ignored, and so is whatever no output
 - The mask of `Dropout` is bool at every opset.
 - A `Loop` without a condition input ignores its body's condition, as ONNX says. ONNX Runtime obeys it.
 - `Resize` rounds interpolated integers to the nearest.
-- In `LSTM` and `GRU`, a sequence of length 0 keeps its initial state.
+- `RoiAlign` refuses a box that is over 16,384 pixels larger than its image, unless it has a `sampling_ratio`.
+- `NonMaxSuppression` takes the first of equal scores, and never keeps a score of NaN.
+- In `RNN`, `LSTM` and `GRU`, a sequence of length 0 keeps its initial state.
 - `Attention` computes its softmax in the type of its queries, float32 at least, whatever `softmax_precision` says. A
   length or a position that is out of range for a cache or a table of angles raises `InputError`.
 - Of ONNX Runtime's attention operators, these options are refused at load: packed keys and values in
@@ -68,7 +89,8 @@ graph is planned for the shape that came out.
 
 | Operator | From opset | Runs as | Attributes |
 |---|---|---|---|
-| Constant | any | native | `sparse_value` `value` `value_float` `value_floats` `value_int` `value_ints` |
+| Constant | any | native | `sparse_value` `value` `value_float` `value_floats` `value_int` `value_ints` \
+`value_string` `value_strings` |
 """
 
 

@@ -6,6 +6,9 @@ from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
+from array import array
+from sys import intern
+
 from weebill import limits
 from weebill.errors import ModelError, UnsupportedError, pass_on
 from weebill.system.memory import require
@@ -23,6 +26,10 @@ cdef enum:
     FIELD_BYTES = 300  # of Python objects, from here to the first plan
     HEADER = 32  # more than a tag and a number can take
 
+cpdef enum:
+    LONG_LIST = 1024  # entries of an attribute, beyond which numbers go into an array, and equal strings are shared
+
+cdef dict COMPACT = {"floats": "f", "ints": "q", "strings": ""}
 cdef tuple UNKNOWN = ("", SKIP, False, None)
 
 
@@ -71,10 +78,11 @@ cdef class Decoder:
     """
 
     cdef object read
-    cdef int64_t fields, checked_fields, most_fields, most_depth
+    cdef int64_t fields, checked_fields, most_fields, most_depth, entries, list_share
 
     def __init__(self, read):
         self.read, self.most_fields = read, limits.FIELDS
+        self.list_share = limits.LIST_SHARE
         self.most_depth = 3 * limits.NESTING + 8  # a subgraph is a graph in an attribute in a node
 
     cpdef dict message(self, schema, int64_t start, int64_t end, int depth=0, dict earlier=None):
@@ -134,9 +142,23 @@ cdef class Decoder:
             elif kind == PACKED:
                 message.setdefault(name, []).extend(value)
             else:
-                (<list>message.setdefault(name, [])).append(value)
+                self.append(message, name, value)
         if window.at > end:
             raise IndexError
+        return 0
+
+    cdef int append(self, dict message, str name, value) except -1:
+        values = message.setdefault(name, [])
+        if len(values) < LONG_LIST or name not in COMPACT:
+            values.append(value)
+            return 0
+        if type(value) is str:
+            value = intern(value)
+        elif type(values) is list:
+            values = message[name] = array(COMPACT[name], values)
+        values.append(value)
+        self.entries += 1
+        self.fields -= self.entries % self.list_share != 0
         return 0
 
     cdef object sized(self, int kind, inner, ReadBuffer window, int64_t end, int depth, dict earlier):

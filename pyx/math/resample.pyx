@@ -1,6 +1,7 @@
-"""Resampling along one axis, from tables: every mode of Resize, one axis after another."""
+"""Resampling: along one axis from tables, which serves every mode of Resize, and at the points of a grid."""
 
 cimport cython
+from libc.math cimport fabsf, fmodf, rintf
 from libc.stdint cimport int64_t
 
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, longs
@@ -67,3 +68,62 @@ cdef class Resample(Kernel):
             if j == self.size:
                 j, plane = 0, plane + self.length * self.inner
         return 0
+
+
+cpdef enum:
+    ZEROS, BORDER, REFLECTION
+
+
+@cython.final
+cdef class GridSample(Kernel):
+    """Operands, all dense: y [image, point, channel], x [image, row, column, channel], and a grid [image, point, 2]."""
+
+    cdef const ResampleTiles* tiles
+    cdef Py_ssize_t images, points, height, width, channels, block
+    cdef int padding
+    cdef bint nearest, aligned
+
+    def __init__(self, Isa isa, tuple shape, Py_ssize_t points, bint nearest, int padding, bint aligned):
+        self.tiles = <const ResampleTiles*>isa.tiles("resample")
+        self.images, self.channels, self.height, self.width = shape
+        self.points, self.nearest, self.padding, self.aligned = points, nearest, padding, aligned
+        self.block = ceil_div(TASK_FLOATS, self.channels + 32)
+        self.tasks = ceil_div(self.images * points, self.block)
+        self.name = "grid sample"
+        self.flops = 8.0 * self.images * points * self.channels
+        self.cost = self.images * points * (10 + 0.3 * self.channels)
+
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        cdef float[::1] y = floats(call.operands[0]), x = floats(call.operands[1]), grid = floats(call.operands[2])
+        cdef Py_ssize_t point, tap, row, column, first = index * self.block, image = first // self.points
+        cdef float[2] down, across
+        cdef float[4] weights
+        cdef int64_t[4] pixels
+        for point in range(first, min(first + self.block, self.images * self.points)):
+            image += point == (image + 1) * self.points
+            column = self.locate(grid[2 * point], self.width, across)
+            row = self.locate(grid[2 * point + 1], self.height, down)
+            for tap in range(4):
+                pixels[tap] = (image * <int64_t>self.height + row + (tap >> 1)) * self.width + column + (tap & 1)
+                weights[tap] = down[tap >> 1] * across[tap & 1]
+            self.tiles.blend(&y[point * self.channels], &x[0], pixels, weights, 4, 0, self.channels)
+        return 0
+
+    cdef inline Py_ssize_t locate(self, float at, Py_ssize_t size, float* weights) noexcept nogil:
+        """Along one axis, the first of two pixels and their weights. One outside the image has weight 0."""
+        cdef float one = 1, half = 0.5, far = 1 << 30, last = size - 1
+        cdef float low = 0 if self.aligned else -half, span = last if self.aligned else size
+        at = (at + one) * half * span if self.aligned else ((at + one) * span - one) * half
+        at = min(at, far) if at > -far else -far
+        if self.padding == REFLECTION and span:
+            at = fmodf(fabsf(at - low), 2 * span)
+            at = low + min(at, 2 * span - at)
+        if self.padding != ZEROS:
+            at = max(<float>0, min(at, last))
+        if self.nearest:
+            at = rintf(at)
+        cdef Py_ssize_t pixel = <Py_ssize_t>at
+        pixel -= at < pixel
+        weights[0] = one - (at - pixel) if 0 <= pixel < size else 0
+        weights[1] = at - pixel if 0 <= pixel + 1 < size else 0
+        return pixel

@@ -21,13 +21,22 @@ cdef class Instruction:
     # The operator's own, at hand.
     cdef object node
     cdef tuple shape_inputs
-    cdef bint branches, dynamic, reads_data, takes_deferred, takes_sizes, views
+    cdef bint branches, moves, dynamic, reads_data, takes_deferred, takes_sizes, views
 
-    def __init__(self, op, list sources, list outputs, bint branches):
+    def __init__(self, op, list sources, list outputs, bint branches, bint moves):
         self.op, self.sources, self.outputs, self.branches = op, sources, outputs, branches
         self.node, self.shape_inputs, self.dynamic = op.node, op.shape_inputs, op.dynamic
         self.reads_data, self.takes_deferred, self.views = op.reads_data, op.takes_deferred, op.views
-        self.takes_sizes = op.takes_sizes
+        self.takes_sizes, self.moves = op.takes_sizes, moves
+
+    cpdef bint is_dynamic(self, list inputs) except -1:
+        """Whether it must be evaluated between two segments: it is dynamic, or it reads Python objects."""
+        cdef Tensor x
+        if not self.dynamic and not self.moves:
+            for x in inputs:
+                if x is not None and x.dtype.hasobject:
+                    return True
+        return self.dynamic
 
     cpdef list undecided(self, list inputs):
         """The shape inputs whose values are not known."""
@@ -104,7 +113,7 @@ cdef class Walk:
             instruction = instructions[position]
             self.builder.node = instruction.node
             inputs = self.inputs(instruction.sources)
-            if instruction.dynamic or (instruction.shape_inputs and instruction.undecided(inputs)):
+            if instruction.is_dynamic(inputs) or (instruction.shape_inputs and instruction.undecided(inputs)):
                 break
             position += 1
             if instruction.branches:

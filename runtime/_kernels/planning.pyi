@@ -81,8 +81,9 @@ class Instruction:
     body: Schedule | None
     signature: Operator | None
     def __init__(
-        self, op: Operator, sources: list[str | Tensor | None], outputs: list[str], branches: bool
+        self, op: Operator, sources: list[str | Tensor | None], outputs: list[str], branches: bool, moves: bool
     ) -> None: ...
+    def is_dynamic(self, inputs: list[Tensor | None]) -> bool: ...
     def undecided(self, inputs: list[Tensor | None]) -> list[int]: ...
 
 class Walk:

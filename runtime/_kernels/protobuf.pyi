@@ -3,6 +3,8 @@ from collections.abc import Callable
 from ..graph import Array
 from ..onnx.protobuf import Message, Schema
 
+LONG_LIST: int
+
 class Decoder:
     def __init__(self, read: Callable[[int, int], Array]) -> None: ...
     def message(self, schema: Schema, start: int, end: int, depth: int = 0) -> Message: ...

@@ -45,7 +45,7 @@ def forecast(model: Model, shapes: Mapping[str, Shape], given: Mapping[str, Arra
     steps = zip(plan.program.actions, plan.program.nodes, strict=True)
     numpy = [node for action, node in steps if node is not None and not isinstance(action, Kernel)]
     parts = {"weights": schedule.weights.nbytes, "arena": plan.arena_bytes}
-    if plan.handover is None:
+    if plan.handover is None or plan.handover.start is None:
         return Forecast(_with_loading(model, parts | {"outputs": plan.fresh_bytes}), numpy)
     position = plan.handover.start.position - (plan.handover.dynamic is not None)
     memory = _with_loading(model, parts | {"results so far": plan.fresh_bytes})

@@ -10,9 +10,10 @@ import numpy as np
 from .. import limits
 from .._kernels.stream import Program, Stream, overlap
 from ..cache import Cache
+from ..dtypes import unboxed
 from ..errors import InputError, ModelError, blame, printable, show_shape
-from ..graph import Array, Node
-from ..ops.control import Loop
+from ..graph import Array, DType, Node, Shape
+from ..ops.control import Repeating
 from ..steps.budget import Budget
 from ..steps.numpy_step import as_list
 from ..steps.weights import WeightStore
@@ -60,8 +61,16 @@ class Executor:
     def run(self, schedule: Schedule, arrays: list[Array], out: Targets | None = None) -> list[Array]:
         """Return the outputs for dense, aligned inputs."""
         plan = self.plan(schedule, schedule.start, arrays)
+        if schedule.presenter is not None:
+            results = self._run_segment(plan, arrays) if plan.native else self._run_with_python(schedule, plan, arrays)
+            return _copy_into(schedule.presenter(results), out) if out else schedule.presenter(results)
         if plan.native:
             return self._finish_into(plan, arrays, out) if out else self._run_segment(plan, arrays)
+        return self._run_with_python(schedule, plan, arrays, out)
+
+    def _run_with_python(
+        self, schedule: Schedule, plan: Plan, arrays: list[Array], out: Targets | None = None
+    ) -> list[Array]:
         self._cost = self._trips = 0
         with self.budget, np.errstate(all="ignore"):
             return self._run_segments(schedule, plan, arrays, out)
@@ -76,7 +85,8 @@ class Executor:
         if plan is None:
             began = clock()
             plan, cost = self.plans.make(schedule, start, arrays, key)
-            stop = plan.handover.start.position if plan.handover else len(schedule.instructions)
+            following = plan.handover and plan.handover.start
+            stop = following.position if following else len(schedule.instructions)
             self._cost += cost * (stop - start.position) + 3 * SLOT_COST * len(arrays)
             self.planning_seconds += clock() - began
             if self.profile is not None:
@@ -92,6 +102,8 @@ class Executor:
             slots = arrays + self._run_segment(plan, arrays) + plan.constants
             start, carried, dynamic, arguments = plan.handover
             arrays = [slots[slot] for slot in carried]
+            if start is None:
+                return _copy_into(arrays, out or {})
             if dynamic is not None:
                 arrays += self._evaluate(dynamic, [None if i is None else slots[i] for i in arguments])
             del slots
@@ -127,11 +139,7 @@ class Executor:
         direct, fresh_bytes = {}, plan.fresh_bytes
         for index, (name, target) in out.items():
             shape, dtype = plan.fresh[index]
-            if target.shape != shape or target.dtype != dtype:
-                raise InputError(
-                    f'out["{printable(name)}"] must be {dtype} of shape {show_shape(shape)}, '
-                    f"but is {target.dtype} of shape {show_shape(target.shape)}"
-                )
+            _check_target(name, target, dtype, shape)
             if target.flags.carray and not any([overlap(target, other) for other in arrays]):  # noqa: C419 (quicker)
                 direct[index] = target
                 fresh_bytes -= target.nbytes
@@ -168,15 +176,46 @@ class Executor:
         op, body = instruction.op, instruction.body
         start = clock()
         try:
-            if isinstance(op, Loop) and body is not None:
+            if isinstance(op, Repeating) and body is not None:
                 results = op.iterate(self._trips_of(body), *arguments)
-            else:
+            elif op.dynamic:
                 results = as_list(op.evaluate(*arguments))
+            else:
+                from .objects import evaluate
+
+                results = evaluate(op, arguments)
             if len(results) < len(instruction.outputs):
                 raise ModelError(f"it gave {len(results)} outputs, but the model expects {len(instruction.outputs)}")
         except Exception as error:
             raise blame(op.node, error) from error
-        self._cost += sum([np.size(array) for array in arguments + results if array is not None])
+        results = [np.asarray(result, order="C") for result in results[: len(instruction.outputs)]]
+        for array in arguments + results:
+            if array is not None:
+                self._cost += _object_cost(array) if array.dtype.hasobject else array.size
         if self.profile is not None and body is None:
             self._record(op.node, "numpy", 0.0, start, clock())
-        return [np.asarray(result, order="C") for result in results[: len(instruction.outputs)]]
+        return results
+
+
+def _object_cost(array: Array) -> int:
+    """A sequence is copied whenever it changes, so a loop that builds one takes ever longer."""
+    content = unboxed(array)
+    return 5 * len(content) if type(content) is list else 50 * array.size
+
+
+def _check_target(name: str, target: Array, dtype: DType, shape: Shape) -> None:
+    if target.shape != shape or target.dtype != dtype:
+        raise InputError(
+            f'out["{printable(name)}"] must be {dtype} of shape {show_shape(shape)}, '
+            f"but is {target.dtype} of shape {show_shape(target.shape)}"
+        )
+
+
+def _copy_into(results: list[Array], out: Targets) -> list[Array]:
+    for index, (name, target) in out.items():
+        if not isinstance(results[index], np.ndarray):
+            raise InputError(f'out["{printable(name)}"] cannot be given, because that output is no tensor')
+        _check_target(name, target, results[index].dtype, results[index].shape)
+    for index, (_, target) in out.items():
+        target[...], results[index] = results[index], target
+    return results

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._kernels.stream import overlap
+from ..dtypes import is_boxed, type_name
 from ..errors import InputError, pass_on, printable, show_shape
 from ..graph import Array, DType, Shape, ValueInfo
 
@@ -20,16 +21,28 @@ class Feeder:
         self._inputs = inputs
         self._ignored = frozenset(ignored)
         self._accepted: dict[str, Shape | None] = dict.fromkeys(info.name for info in inputs)
+        self._absent = {x.name: None for x in inputs if x.dtype is not None and type_name(x.dtype).startswith("opt")}
+        self._objects = any(info.dtype is not None and info.dtype.hasobject for info in inputs)
 
     def arrays(self, feed: Mapping[str, Any]) -> list[Array]:
         if type(feed) is not dict and not isinstance(feed, Mapping):
             raise InputError(f"the feed must map the input names ({self._names()}) to arrays, but is {_kind(feed)}")
-        if feed.keys() != self._accepted.keys() and set(feed) - self._ignored != self._accepted.keys():
-            raise self._wrong_names(feed)
+        if feed.keys() != self._accepted.keys():
+            feed = {**self._absent, **feed}
+            if set(feed) - self._ignored != self._accepted.keys():
+                raise self._wrong_names(feed)
         arrays = []
         for info in self._inputs:
             name, dtype = info.name, info.dtype
             array = feed[name]
+            if self._objects and dtype is not None and dtype.hasobject:
+                from .objects import fed
+
+                array = fed(info, array, _convert)
+                if not is_boxed(array):
+                    check_shape(info, array.shape)
+                arrays.append(array)
+                continue
             if type(array) is not np.ndarray or dtype is None or array.dtype != dtype or ~array.flags.num & C_ALIGNED:
                 array = _convert(info, array)
             if array.shape != self._accepted[name]:

@@ -14,7 +14,8 @@ NUMPY_STEP_BYTES = 1000
 class Handover(NamedTuple):
     """How a segment that is not the last leads to the next. Numbers are slots of its plan."""
 
-    start: SegmentStart
+    start: SegmentStart | None
+    """None after a last segment whose results hold objects, and so are not all fresh. They are `carried`."""
     carried: list[int]
     """What the next is handed, before the results of `dynamic`."""
     dynamic: Instruction | None

@@ -5,6 +5,7 @@ shape input that is not known yet. What is still needed then crosses to the next
 """
 
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -43,9 +44,7 @@ class Planner:
                     if position < len(self.schedule.instructions):
                         handover = self._hand_over(position)
                     else:
-                        for tensor in self.walk.inputs(self.schedule.results):
-                            assert tensor is not None
-                            self._export(tensor)
+                        handover = self._finish()
                 template, arrays = Template(builder.steps, tape), tape.slot_of(self._arrays())
                 wanted = [*template.slots, arrays]
             finally:
@@ -64,20 +63,26 @@ class Planner:
             sum([buffer.nbytes + ARRAY_BYTES for buffer in held]),
         )
 
+    def _finish(self) -> Handover | None:
+        results: list[Any] = self.walk.inputs(self.schedule.results)
+        slots = [None if x.dtype.hasobject else self._export(x) for x in results]
+        if None not in slots:
+            return None
+        objects = self._slots([x for x in results if x.dtype.hasobject])
+        return Handover(
+            None, [objects[x] if at is None else at for x, at in zip(results, slots, strict=True)], None, []
+        )
+
     def _hand_over(self, position: int) -> Handover:
         """End the segment before the instruction at `position`."""
         instruction = self.schedule.instructions[position]
         inputs = self.walk.inputs(instruction.sources)
-        dynamic = instruction.op.dynamic
+        dynamic = instruction.is_dynamic(inputs)
+        inputs = [x and self.builder.stored(x) for x in inputs] if dynamic else inputs
         needed = [] if dynamic else [instruction.sources[i] for i in instruction.undecided(inputs)]
         live = self.walk.live(self.schedule.last_use, position + dynamic)
-        crossing = dict.fromkeys([*live.values(), *(filter(None, inputs) if dynamic else ())])
-        slots = {tensor: self._slot(tensor) for tensor in crossing if not tensor.is_known}
-        for tensor in crossing:
-            if tensor.is_known:
-                slots[tensor] = len(self.start.names) + len(self.fresh) + len(self.constants)
-                self.constants.append(tensor)
-        by_value = {name: name in needed or (x.is_known and x.size <= MOST_KEYED) for name, x in live.items()}
+        slots = self._slots([*live.values(), *(filter(None, inputs) if dynamic else ())])
+        by_value = {name: name in needed or _is_keyed(x) for name, x in live.items()}
         if any(x.size > limits.SHAPE_ELEMENTS for name, x in live.items() if name in needed):
             raise InputError(f"a shape or a list of axes has more than {limits.SHAPE_ELEMENTS:,} elements")
         if dynamic:
@@ -88,23 +93,36 @@ class Planner:
         arguments = [None if x is None else slots[x] for x in inputs] if dynamic else []
         return Handover(start, [slots[x] for x in live.values()], instruction if dynamic else None, arguments)
 
+    def _slots(self, tensors: list[Tensor]) -> dict[Tensor, int]:
+        crossing = dict.fromkeys(tensors)
+        slots = {tensor: self._slot(tensor) for tensor in crossing if not tensor.is_known}
+        for tensor in crossing:
+            if tensor.is_known:
+                slots[tensor] = len(self.start.names) + len(self.fresh) + len(self.constants)
+                self.constants.append(tensor)
+        return slots
+
     def _slot(self, tensor: Tensor) -> int:
         """The slot of an array that holds just this tensor."""
         slot, handed = tensor.buffer.slot, len(self.start.names)
         if 0 <= slot < handed and self.tensors[self.start.names[slot]] is tensor:
             return slot
-        self._export(tensor)
-        return handed + len(self.fresh) - 1
+        return self._export(tensor)
 
-    def _export(self, tensor: Tensor) -> None:
-        """Have the steps leave a tensor in a new array. A buffer that already looks like it just moves there."""
+    def _export(self, tensor: Tensor) -> int:
+        """Have the steps leave a tensor in a new array, and return its slot. A buffer like it just moves there."""
         slot = len(self.start.names) + len(self.fresh)
         self.fresh.append((tensor.shape, tensor.dtype))
         buffer = tensor.buffer
         nbytes = tensor.size * tensor.dtype.itemsize
         if buffer.slot == ARENA and buffer.nbytes == nbytes and not tensor.offset and tensor.is_dense():
             buffer.slot = slot
-            return
+            return slot
         destination = self.builder.new(tensor.dtype, tensor.shape)
         destination.buffer.slot = slot
         self.builder.write(tensor, destination)
+        return slot
+
+
+def _is_keyed(x: Tensor) -> bool:
+    return x.is_known and not x.dtype.hasobject and x.size <= MOST_KEYED

@@ -1,15 +1,15 @@
 """A graph laid out once as a flat list of instructions, which the planner then walks for each set of shapes."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._kernels.planning import Instruction as Instruction
 from ..errors import WeebillError, blame
-from ..graph import Graph, Node
+from ..graph import Graph, Node, ValueInfo
 from ..ops import create
 from ..ops.base import Operator
-from ..ops.control import Branch, If, Loop, Move
+from ..ops.control import Branch, If, Move, Repeating
 from ..steps.tensor import Tensor
 from ..steps.weights import WeightStore
 
@@ -31,7 +31,15 @@ class Schedule:
 
     _numbers = count()
 
-    def __init__(self, graph: Graph, weights: WeightStore, captured: tuple[str, ...] = ()) -> None:
+    def __init__(self, graph: Graph, weights: WeightStore, captured: tuple[str, ...] | None = None) -> None:
+        """`captured` is what a loop's body takes from the graphs around it, and None for a model's own graph."""
+        self.presenter: Callable[[list[Any]], list[Any]] | None = None
+        if captured is None and any(info.dtype is None or info.dtype.hasobject for info in graph.outputs):
+            from .objects import Presenter
+
+            self.presenter = presenter = Presenter(graph)
+            graph = presenter.graph
+        captured = captured or ()
         self.weights = weights
         self.instructions: list[Instruction] = []
         self._shape_readers: dict[str, list[Operator]] = {}
@@ -84,7 +92,7 @@ class Schedule:
             node = op.node
             if isinstance(op, If):
                 self._add_branches(operators, op)
-            elif isinstance(op, Loop):
+            elif isinstance(op, Repeating):
                 captured = tuple(name for name in op.body.captured() if name not in self.weights)
                 loop = self._append(op, [*node.inputs, *captured], node.outputs)
                 try:
@@ -98,7 +106,7 @@ class Schedule:
 
     def _append(self, op: Operator, inputs: list[str], outputs: list[str]) -> Instruction:
         sources = [self._source(name, index in op.weight_inputs) for index, name in enumerate(inputs)]
-        self.instructions.append(Instruction(op, sources, outputs, type(op) is Branch))
+        self.instructions.append(Instruction(op, sources, outputs, type(op) is Branch, type(op) is Move))
         return self.instructions[-1]
 
     def _add_branches(self, operators: dict[Graph, list[Operator]], op: If) -> None:
@@ -118,7 +126,7 @@ class Schedule:
 
     def _keyed_inputs(self, graph: Graph, captured: tuple[str, ...]) -> set[str]:
         """The small inputs that alone decide a shape or a branch. With their values in the key, planning goes on."""
-        small = [info.name for info in graph.inputs if _is_small(info.shape)][:64]
+        small = [info.name for info in graph.inputs if _is_small(info)][:64]
         # For each tensor, a bit for every small input that its data depends on; -1 if it depends on more than those.
         origins = dict.fromkeys([*[info.name for info in graph.inputs], *captured], -1)
         origins.update({name: 1 << bit for bit, name in enumerate(small)})
@@ -135,5 +143,6 @@ class Schedule:
         return {name for bit, name in enumerate(small) if keyed >> bit & 1}
 
 
-def _is_small(shape: tuple[int | str | None, ...] | None) -> bool:
+def _is_small(info: ValueInfo) -> bool:
+    shape = None if info.dtype is not None and info.dtype.hasobject else info.shape
     return shape is not None and len(shape) < 2 and all(isinstance(n, int) and n <= SMALL_INPUT for n in shape)

@@ -5,8 +5,8 @@ from contextlib import closing
 from typing import Any, TypeAlias
 
 from .. import limits
-from .._kernels.protobuf import Decoder
-from ..dtypes import opaque, read_type
+from .._kernels.protobuf import LONG_LIST, Decoder
+from ..dtypes import container_type, opaque, read_type
 from ..errors import InputError, ModelError, UnsupportedError, WeebillError, blame, printable
 from ..graph import Array, Graph, Node, ValueInfo
 from ..system.huge_pages import Slabs
@@ -56,6 +56,7 @@ class _Reader:
         self._source = source
         source.slabs = Slabs(source.size, memory_limit)
         self._tensors = TensorReader(source, memory_limit)
+        self._listed = 0
 
     def model(self) -> ModelFile:
         model = self._decode()
@@ -112,15 +113,16 @@ class _Reader:
         nodes: list[Any] = message.pop("node", [])
         # In place, so that each message is freed as its node is made.
         for index, node in enumerate(nodes):
-            attrs = self._attributes(node["attribute"]) if "attribute" in node else {}
             op = _op(node, "op_type")
+            attrs = self._attributes(node["attribute"], op.startswith("ai.onnx.ml.")) if "attribute" in node else {}
             nodes[index] = Node(op, node.get("input", []), node.get("output", []), attrs, node.get("name", ""))
         return nodes
 
-    def _attributes(self, messages: list[Message]) -> dict[str, Any]:
-        return {message.get("name", ""): self._attribute(message) for message in messages}
+    def _attributes(self, messages: list[Message], compact: bool = False) -> dict[str, Any]:
+        return {message.get("name", ""): self._attribute(message, compact) for message in messages}
 
-    def _attribute(self, message: Message) -> Any:
+    def _attribute(self, message: Message, compact: bool) -> Any:
+        """With `compact`, a long list stays as it was decoded: a forest has tens of millions of numbers."""
         if message.get("ref_attr_name"):
             return Reference(message["ref_attr_name"])
         field = schema.ATTRIBUTE_FIELDS.get(message.get("type", 0))
@@ -137,7 +139,14 @@ class _Reader:
             return self._tensors.sparse(value)
         if field == "tensors":
             return tuple(map(self._tensors.dense, value))
-        return tuple(value) if type(value) is list else value
+        if field == "tp":
+            return _value_info({"type": value or {}})
+        if field not in ("floats", "ints", "strings") or (compact and len(value) > LONG_LIST):
+            return value
+        self._listed += len(value)
+        if self._listed > limits.FIELDS:
+            raise UnsupportedError(f"the model has more than {limits.FIELDS:,} fields")
+        return tuple(value)
 
     def _function(self, message: Message) -> Function:
         inputs, outputs = ([ValueInfo(name, None, None) for name in message.get(s, ())] for s in ("input", "output"))
@@ -163,14 +172,19 @@ def _opsets(message: Message) -> dict[str, int]:
 
 def _value_info(message: Message) -> ValueInfo:
     name, kind = message.get("name", ""), message.get("type", {})
+    for form in {"seq", "map", "optional"}.intersection(kind):
+        element = _value_info({"name": name, "type": kind[form].get("element", {})})
+        keys = [read_type(kind[form].get("key", 0))] if form == "map" else []
+        dtype = container_type(form, *keys, read_type(0) if element.dtype is None else element.dtype)
+        return ValueInfo(name, dtype, element.shape if form == "optional" else None)
     if "tensor" not in kind:
         return ValueInfo(name, opaque(next(iter(kind))) if kind else None, None)
     tensor = kind["tensor"]
-    dtype = read_type(tensor["elem_type"]) if tensor.get("elem_type") else None
+    element_type = read_type(tensor["elem_type"]) if tensor.get("elem_type") else None
     if "shape" not in tensor:
-        return ValueInfo(name, dtype, None)
+        return ValueInfo(name, element_type, None)
     dims = tensor["shape"].get("dim", ())
     if len(dims) > limits.RANK:
         raise UnsupportedError(f'"{printable(name)}" has {len(dims):,} dimensions, and the limit is {limits.RANK}')
     sizes = (dim["value"] if dim.get("value", -1) >= 0 else dim.get("param") or None for dim in dims)
-    return ValueInfo(name, dtype, tuple(sizes))
+    return ValueInfo(name, element_type, tuple(sizes))

@@ -9,6 +9,7 @@ TENSOR = Schema(
     (2, "data_type", INT),
     (4, "float_data[]", NUMBERS, FIXED32),
     (5, "int32_data[]", NUMBERS, VARINT),
+    (6, "string_data[]", TEXT),
     (7, "int64_data[]", NUMBERS, VARINT),
     (8, "name", TEXT),
     (9, "raw_data", BYTES),
@@ -21,11 +22,11 @@ SPARSE_TENSOR = Schema((1, "values", TENSOR), (2, "indices", TENSOR), (3, "dims[
 SHAPE = Schema((1, "dim[]", Schema((1, "value", INT), (2, "param", TEXT))))
 TYPE = Schema(
     (1, "tensor", Schema((1, "elem_type", INT), (2, "shape", SHAPE))),
-    (4, "sequence", Schema()),
-    (5, "map", Schema()),
     (8, "sparse tensor", Schema()),
-    (9, "optional", Schema()),
 )
+TYPE.add(4, "seq", Schema((1, "element", TYPE)))
+TYPE.add(5, "map", Schema((1, "key", INT), (2, "element", TYPE)))
+TYPE.add(9, "optional", Schema((1, "element", TYPE)))
 VALUE_INFO = Schema((1, "name", TEXT), (2, "type", TYPE))
 GRAPH = Schema(
     (2, "name", TEXT),
@@ -46,6 +47,7 @@ ATTRIBUTE = Schema(
     (8, "ints[]", INT),
     (9, "strings[]", TEXT),
     (10, "tensors[]", TENSOR),
+    (14, "tp", TYPE),
     (20, "type", INT),
     (21, "ref_attr_name", TEXT),
     (22, "sparse_tensor", SPARSE_TENSOR),
@@ -102,5 +104,6 @@ ATTRIBUTE_FIELDS = {
     8: "strings",
     9: "tensors",
     11: "sparse_tensor",
+    13: "tp",
 }
 """Which field holds an attribute of each type."""

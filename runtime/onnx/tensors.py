@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import limits
-from ..dtypes import is_4bit, read_type
+from ..dtypes import STRING, is_4bit, read_type
 from ..errors import MemoryLimitError, ModelError, UnsupportedError, WeebillError, blame, printable, show_shape
 from ..graph import SMALL_ARRAY_BYTES, Array, DType, Shape
 from .protobuf import Message, varints
@@ -47,6 +47,8 @@ class TensorReader:
             if dtype.kind == "V":
                 return np.empty(0, dtype)
             shape = _shape(message)
+            if dtype.hasobject:
+                return _strings(message.pop("string_data", []), shape)
             if is_4bit(dtype):
                 packed = self._elements(message, np.dtype(np.uint8), ((prod(shape) + 1) // 2,))
                 return _unpack(packed, dtype, shape)
@@ -88,7 +90,7 @@ class TensorReader:
         if self._sparse_bytes > limits.SPARSE_BYTES:
             raise UnsupportedError(f"sparse tensors expand to more than {limits.SPARSE_BYTES:,} bytes")
         self.reserve(size * values.itemsize)
-        array = np.zeros(shape, values.dtype)
+        array = np.full(shape, "", STRING) if values.dtype.hasobject else np.zeros(shape, values.dtype)
         if values.size:
             flat = indices.ndim == 1
             fits = indices.dtype.kind == "i" and indices.shape == (values.size, *(() if flat else (len(shape),)))
@@ -106,6 +108,12 @@ def _shape(message: Message) -> Shape:
         if min(shape) < 0 or prod(filter(None, shape)) > (sys.maxsize // 8 if 0 in shape else 1 << 60):
             raise ModelError(f"shape {show_shape(shape)} is impossible")
     return shape
+
+
+def _strings(texts: list[str], shape: Shape) -> Array:
+    if len(texts) != prod(shape):
+        raise ModelError(f"shape {show_shape(shape)} needs {prod(shape):,} strings, but it has {len(texts):,}")
+    return np.array(texts, STRING).reshape(shape)
 
 
 def _join(pieces: list[Any]) -> Any:

@@ -1,10 +1,11 @@
 """A ModelFile to the bytes of an ONNX file."""
 
+from array import array as compact_list
 from typing import Any
 
 import numpy as np
 
-from ..dtypes import is_4bit, type_code
+from ..dtypes import container, is_4bit, type_code
 from ..errors import UnsupportedError
 from ..graph import Array, Graph, Node, ValueInfo
 from . import schema
@@ -96,7 +97,9 @@ def _attribute(name: str, value: Any) -> Message:
         field, value = "g", _graph(value)
     elif isinstance(value, np.ndarray):
         field, value = "t", _tensor(value)
-    elif not isinstance(value, tuple | list):
+    elif isinstance(value, ValueInfo):
+        field, value = "tp", _value_info(value).get("type", {})
+    elif not isinstance(value, tuple | list | compact_list):
         field = "s" if isinstance(value, str) else "f" if isinstance(value, float | np.floating) else "i"
     elif any(isinstance(item, np.ndarray) for item in value):
         field, value = "tensors", [_tensor(item) for item in value]
@@ -108,6 +111,8 @@ def _attribute(name: str, value: Any) -> Message:
 
 
 def _tensor(array: Array, name: str | None = None) -> Message:
+    if array.dtype.hasobject:
+        return {"dims": array.shape, "data_type": type_code(array.dtype), "name": name, "string_data": [*array.flat]}
     data: Array = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
     if is_4bit(array.dtype):
         data, odd = data[0::2] & 15, data[1::2]
@@ -118,6 +123,10 @@ def _tensor(array: Array, name: str | None = None) -> Message:
 def _value_info(info: ValueInfo) -> Message:
     if info.dtype is None:
         return {"name": info.name}
+    if parts := container(np.dtype(info.dtype)):
+        element = _value_info(info._replace(dtype=parts[-1]))["type"]
+        key = type_code(parts[1]) if parts[0] == "map" else None
+        return {"name": info.name, "type": {parts[0]: {"key": key, "element": element}}}
     dims = [{"param" if isinstance(size, str) else "value": size} for size in info.shape or ()]
     tensor = {"elem_type": type_code(np.dtype(info.dtype)), "shape": None if info.shape is None else {"dim": dims}}
     return {"name": info.name, "type": {"tensor": tensor}}

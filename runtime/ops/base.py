@@ -57,6 +57,8 @@ class Operator:
 
     output_types: "tuple[int | DType | None, ...]" = (0,)
     """The type of each output, the position of the input whose type it has, or None if unknown. The last repeats."""
+    typed_results: ClassVar[slice] = slice(None)
+    """Those outputs of its first subgraph that have the types of its own."""
     shape_inputs: tuple[int, ...] = ()
     """The inputs whose values `infer` and `plan` need. The planner sees to it that they are known."""
     weight_inputs: tuple[int, ...] = ()
@@ -71,6 +73,8 @@ class Operator:
     """`plan` mostly returns views of its first input. The planner reuses them for another input that lies alike."""
     takes_sizes: bool = False
     """`evaluate` also takes short lists of integers as arrays of objects, so that the sizes among them can vary."""
+    takes_strings: bool = False
+    """`infer` and `evaluate` also serve for tensors of strings. `plan` never sees one: see engine/objects.py."""
     takes_deferred: bool = False
     """`plan` accepts deferred tensors, and calls `Builder.stored` on those that it cannot extend."""
 

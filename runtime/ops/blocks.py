@@ -17,6 +17,7 @@ class Tile(Operator):
     since = 6
     arity = (2, 2)
     shape_inputs = (1,)
+    takes_strings = True
 
     def infer(self, x: Tensor, repeats: Tensor) -> Type:
         counts = integers(repeats, "repeats")

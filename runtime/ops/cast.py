@@ -1,6 +1,10 @@
 """Conversions between element types."""
 
-from ..dtypes import element_type, is_4bit, type_name
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import STRING, element_type, is_4bit, type_code, type_name
 from ..errors import UnsupportedError
 from ..graph import Array, Node
 from ..steps.builder import Builder
@@ -17,11 +21,12 @@ class Cast(Operator):
     added_in = {"saturate": 19, "round_mode": 24}
     since = 6
     attributes = {"to": REQUIRED, **_FLOAT8}
-    takes_sizes = True
+    takes_sizes = takes_strings = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self.dtype = element_type(self.attrs["to"])
+        self.dynamic = self.attrs["to"] == type_code(STRING)
+        self.dtype = STRING if self.dynamic else element_type(self.attrs["to"])
         self.output_types = (self.dtype,)
         if is_4bit(self.dtype):
             raise UnsupportedError(f"type {type_name(self.dtype)} is not supported")
@@ -30,10 +35,18 @@ class Cast(Operator):
         return self.dtype, x.shape
 
     def evaluate(self, x: Array) -> Array:
+        if self.dynamic:
+            return np.array([*map(_text, x.ravel().tolist())], STRING).reshape(x.shape)
         return x if x.dtype == object and self.dtype.kind == "i" else x.astype(self.dtype)
 
     def plan(self, builder: Builder, x: Tensor) -> "Tensor | list[Tensor]":
         return x if x.dtype == self.dtype else self.plan_numpy(builder, x)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.8g}".replace("inf", "INF").replace("nan", "NaN")
+    return value if isinstance(value, str) else str(int(value))
 
 
 class CastLike(Operator):

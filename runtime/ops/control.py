@@ -1,6 +1,7 @@
 """If and Loop. The schedule lays an If out as a Branch and two Moves, and gives a Loop its body to call."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from ..steps.builder import Builder
 from ..steps.tensor import Tensor
 from .base import REQUIRED, Operator
 
+Body: TypeAlias = Callable[[list[Array], int], list[Array]]
+"""Runs one trip. It is also told how many are sure to follow."""
+
 
 class If(Operator):
     names = ("If",)
@@ -20,7 +24,7 @@ class If(Operator):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self.branches = [_subgraph(self, name, 0, len(node.outputs)) for name in self.attributes]
+        self.branches = [subgraph(self, name, 0, len(node.outputs)) for name in self.attributes]
 
 
 class Branch(Operator):
@@ -40,13 +44,24 @@ class Move(Operator):
         return list(results)
 
 
-class Loop(Operator):
+class Repeating(Operator):
+    """Runs a subgraph many times. The schedule gives `iterate` a function for that."""
+
+    dynamic = True
+    output_types = (None,)
+    body: Graph
+
+    def iterate(self, body: Body, *arguments: "Array | None") -> list[Array]:
+        """Arguments: the node's inputs, then what the body takes from the graphs around it."""
+        raise NotImplementedError
+
+
+class Loop(Repeating):
     names = ("Loop",)
     stable_since = 13
     attributes = {"body": REQUIRED}
     arity = (0, None)
-    dynamic = True
-    output_types = (None,)
+    typed_results = slice(1, None)
 
     def __init__(self, node: Node) -> None:
         # The trip count and the condition are optional, so the usual check of omitted inputs sees only the rest.
@@ -54,14 +69,10 @@ class Loop(Operator):
         self.node = node
         node.inputs += [""] * (2 - len(node.inputs))
         self.carried = len(node.inputs) - 2
-        self.body = _subgraph(self, "body", 2 + self.carried, 1 + max(self.carried, len(node.outputs)))
+        self.body = subgraph(self, "body", 2 + self.carried, 1 + max(self.carried, len(node.outputs)))
         self._decides = _computes_condition(self.body)
 
-    def iterate(self, body: Callable[[list[Array], int], list[Array]], *arguments: "Array | None") -> list[Array]:
-        """Arguments: the node's inputs, then what the body takes from the graphs around it.
-
-        `body` is also told how many trips are sure to follow.
-        """
+    def iterate(self, body: Body, *arguments: "Array | None") -> list[Array]:
         limit, condition = arguments[:2]
         values = [array for array in arguments[2:] if array is not None]
         carried, captured = values[: self.carried], values[self.carried :]
@@ -99,7 +110,7 @@ def _computes_condition(body: Graph) -> bool:
     return any(info.name == name for info in (body.inputs[0], *body.inputs[2:]))
 
 
-def _subgraph(op: Operator, name: str, inputs: int, outputs: int) -> Graph:
+def subgraph(op: Operator, name: str, inputs: int, outputs: int) -> Graph:
     graph = op.attrs[name]
     if not isinstance(graph, Graph):
         raise ModelError(f'attribute "{name}" must be a graph')

@@ -11,6 +11,7 @@ from .checks import number
 class Cumulative(Operator):
     names = ("CumSum", "CumProd")
     stable_since = 13
+    added_in = {"CumProd": 26}
     attributes = {"exclusive": 0, "reverse": 0}
     arity = (2, 2)
 

@@ -58,6 +58,7 @@ class Gather(Operator):
     attributes = {"axis": 0}
     arity = (2, 2)
     views = takes_sizes = True
+    takes_strings = True
 
     def infer(self, x: Tensor, indices: Tensor) -> Type:
         check_index_type(indices)
@@ -90,6 +91,7 @@ class GatherElements(Operator):
     stable_since = 13
     attributes = {"axis": 0}
     arity = (2, 2)
+    takes_strings = True
 
     def infer(self, x: Tensor, indices: Tensor) -> Type:
         check_element_indices(x, indices, self.attrs["axis"])
@@ -104,6 +106,7 @@ class GatherND(Operator):
     stable_since = 13
     attributes = {"batch_dims": 0}
     arity = (2, 2)
+    takes_strings = True
 
     def infer(self, x: Tensor, indices: Tensor) -> Type:
         check_index_type(indices)

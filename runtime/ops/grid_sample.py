@@ -7,7 +7,9 @@ import numpy as np
 
 from ..errors import InputError, UnsupportedError, show_shape
 from ..graph import Array, Node
-from ..steps.tensor import Tensor
+from ..lowering.resample import sample_grid
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, Tensor
 from .base import Editor, Operator, Type
 from .checks import choice
 
@@ -56,6 +58,12 @@ class GridSample(Operator):
             values *= weight[..., None]
             total += values
         return np.moveaxis(total, -1, 1).astype(x.dtype, copy=False)
+
+    def plan(self, builder: Builder, x: Tensor, grid: Tensor) -> Tensor | list[Tensor]:
+        _, shape = self.infer(x, grid)
+        if x.ndim != 4 or self.mode == "cubic" or not x.dtype == grid.dtype == FLOAT or 0 in shape:
+            return self.plan_numpy(builder, x, grid)
+        return sample_grid(builder, x, grid, self.mode == "nearest", self.padding, bool(self.attrs["align_corners"]))
 
     def _taps(self, coordinates: Array, size: int) -> list[tuple[Array, Array]]:
         """Along one axis, the index of each pixel that is read, and its weight."""

@@ -14,7 +14,7 @@ from .base import Operator, Type
 
 # operator: its NumPy form, and the kinds of type that it takes
 _TESTS: dict[str, tuple[Any, str]] = {
-    "Equal": (np.equal, "fiub"),
+    "Equal": (np.equal, "fiubO"),
     "Less": (np.less, "fiu"),
     "LessOrEqual": (np.less_equal, "fiu"),
     "Greater": (np.greater, "fiu"),
@@ -47,6 +47,7 @@ class Relation(Test):
     names = tuple(name for name in _TESTS if name not in Test.names)  # type: ignore[assignment]
     stable_since = 13
     since = 7
+    takes_strings = True
     takes_sizes = True
     arity = (2, 2)
 
@@ -69,6 +70,7 @@ class Where(Operator):
     names = ("Where",)
     stable_since = 13
     arity = (3, 3)
+    takes_strings = True
     takes_deferred = takes_sizes = True
     output_types = (1,)
 

@@ -1,15 +1,15 @@
 """Resize, and its older form Upsample."""
 
-from math import ceil, floor, isfinite, prod
+from math import ceil, floor, isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._kernels.resample import Resample
 from ..errors import InputError, show_shape
 from ..graph import Array, Node, Shape
 from ..lowering.chain import DeferredChain, is_image
 from ..lowering.chain_policy import loading_chain
+from ..lowering.resample import resample
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, INT64, Tensor, channels_last, derive, known
 from .base import Editor, Operator, Type
@@ -219,13 +219,7 @@ class Resize(Operator):
         x = builder.dense(x, order)
         # Shrinking comes first, and inner axes, which are the slower, grow while the tensor is small.
         for axis in sorted(axes, key=lambda a: (a.size > a.length, -order.index(a.axis))):
-            y = builder.new(FLOAT, _resized(x.shape, [axis]), order)
-            indices, weights, offsets = map(known, derive(self._tables, axis))
-            inner = prod([x.shape[other] for other in order[order.index(axis.axis) + 1 :]])
-            outer = x.size // (inner * axis.length)
-            kernel = builder.descriptor(Resample, outer, axis.length, axis.size, inner, indices.shape[1])
-            builder.step(kernel, y, x, indices, weights, offsets)
-            x = y
+            x = resample(builder, x, order, axis.axis, *map(known, derive(self._tables, axis)))
         return x
 
 

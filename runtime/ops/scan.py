@@ -1,6 +1,5 @@
 """Scan: a loop over the slices of tensors."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,11 +7,11 @@ import numpy as np
 from .. import limits
 from ..errors import InputError, ModelError
 from ..graph import Array, Node
-from .base import REQUIRED, Operator, axis_index
-from .control import Loop, _subgraph
+from .base import REQUIRED, axis_index
+from .control import Body, Repeating, subgraph
 
 
-class Scan(Loop):
+class Scan(Repeating):
     names = ("Scan",)
     since = 9
     attributes = {
@@ -24,12 +23,12 @@ class Scan(Loop):
     arity = (1, None)
 
     def __init__(self, node: Node) -> None:
-        Operator.__init__(self, node)
+        super().__init__(node)
         scanned = self.attrs["num_scan_inputs"]
         if type(scanned) is not int or not 1 <= scanned <= len(node.inputs):
             raise ModelError(f"num_scan_inputs must be from 1 to {len(node.inputs)}")
         self.carried = len(node.inputs) - scanned
-        self.body = _subgraph(self, "body", len(node.inputs), max(self.carried, len(node.outputs)))
+        self.body = subgraph(self, "body", len(node.inputs), max(self.carried, len(node.outputs)))
         self.read, self.written = (
             self._ways("input", scanned),
             self._ways("output", len(self.body.outputs) - self.carried),
@@ -42,7 +41,7 @@ class Scan(Loop):
             raise ModelError(f"it has {count} scan {side}s, but {len(axes)} axes and {len(backwards)} directions")
         return [(axis, -1 if backward else 1) for axis, backward in zip(axes, backwards, strict=True)]
 
-    def iterate(self, body: Callable[[list[Array], int], list[Array]], *arguments: Any) -> list[Array]:
+    def iterate(self, body: Body, *arguments: Any) -> list[Array]:
         carried, captured = [*arguments[: self.carried]], arguments[len(self.node.inputs) :]
         pairs = zip(arguments[self.carried :], self.read, strict=False)
         inputs = [np.moveaxis(x, axis_index(axis, x.ndim), 0)[::step] for x, (axis, step) in pairs]

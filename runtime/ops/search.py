@@ -6,7 +6,9 @@ import numpy as np
 
 from ..errors import InputError, show_shape
 from ..graph import Array, Node
-from ..steps.tensor import INT64, Tensor
+from ..lowering.search import LONGEST_ROW, best_boxes, top_k
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, INT64, Tensor
 from .base import Editor, Operator, Type, axis_index
 from .checks import attributes_to_inputs, number
 
@@ -66,6 +68,13 @@ class TopK(Operator):
         best = np.moveaxis(best, -1, axis)
         return [np.take_along_axis(x, best, axis), best.astype(INT64, copy=False)]
 
+    def plan(self, builder: Builder, x: Tensor, k: Tensor) -> list[Tensor]:
+        (_, shape), _ = self.infer(x, k)
+        axis = axis_index(self.attrs["axis"], x.ndim)
+        if x.dtype != FLOAT or 0 in shape or x.shape[axis] > LONGEST_ROW:
+            return self.plan_numpy(builder, x, k)
+        return top_k(builder, x, axis, shape, bool(self.attrs["largest"]))
+
 
 def _ranking(rows: Array, largest: bool) -> Array:
     if largest:
@@ -109,30 +118,7 @@ class NonMaxSuppression(Operator):
         overlap = number(overlap, "iou_threshold") if overlap is not None and overlap.size else 0.0
         if not 0 <= overlap <= 1:
             raise InputError(f"iou_threshold must be between 0 and 1, got {overlap}")
-        wanted = scores > number(least, "score_threshold") if least is not None and least.size else scores == scores
-        if self.attrs["center_point_box"]:
-            a, b = boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2
-        else:
-            a, b = boxes[..., :2], boxes[..., 2:]
-        low, high = np.minimum(a, b), np.maximum(a, b)
-        selected = []
-        for batch, label in np.argwhere(wanted.any(-1)).tolist() if scores.size else ():
-            candidates = np.flatnonzero(wanted[batch, label])
-            candidates = candidates[np.argsort(-scores[batch, label, candidates], kind="stable")]
-            kept = _suppress(low[batch, candidates].T, high[batch, candidates].T, most, overlap)
-            selected += [(batch, label, candidates[place]) for place in kept]
-        return np.array(selected, INT64).reshape(-1, 3)
-
-
-def _suppress(low: Array, high: Array, most: int, overlap: float) -> list[int]:
-    """Of boxes in falling order of score, given by rows of coordinates, those that no earlier winner covers."""
-    areas = (high - low).prod(0)
-    left = np.arange(areas.size)
-    kept: list[int] = []
-    while left.size and len(kept) < most:
-        best, left = left[0], left[1:]
-        kept.append(best)
-        sides = np.minimum(high[:, left], high[:, best, None]) - np.maximum(low[:, left], low[:, best, None])
-        shared = np.maximum(sides, 0).prod(0)
-        left = left[~(shared / (areas[left] + areas[best] - shared) > overlap)]
-    return kept
+        if scores.shape[2] > LONGEST_ROW:
+            raise InputError(f"it has {scores.shape[2]:,} boxes, and the limit is {LONGEST_ROW:,}")
+        least = number(least, "score_threshold") if least is not None and least.size else None
+        return best_boxes(boxes, scores, most, overlap, least, self.attrs["center_point_box"])

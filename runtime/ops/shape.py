@@ -53,6 +53,7 @@ class Reshaping(Operator):
     """An operator that keeps the elements and their order. A subclass gives the new `shape`."""
 
     views = takes_sizes = True
+    takes_strings = True
 
     def shape(self, old: Shape, argument: Any = None, /) -> Shape:
         raise NotImplementedError
@@ -187,6 +188,7 @@ class Transpose(Operator):
     stable_since = 13
     attributes = {"perm": None}
     views = takes_sizes = True
+    takes_strings = True
 
     def _order(self, ndim: int) -> Shape:
         order: Shape | None = self.attrs["perm"]
@@ -212,6 +214,7 @@ class Expand(Operator):
     arity = (2, 2)
     shape_inputs = (1,)
     views = takes_sizes = True
+    takes_strings = True
 
     def _shape(self, old: Shape, wanted: "Array | Tensor") -> Shape:
         sizes = integers(wanted, "the shape")
@@ -242,6 +245,7 @@ class ShapeOf(Operator):
     attributes = {"start": 0, "end": None}
     reads_data = False
     output_types = (INT64,)
+    takes_strings = True
 
     def infer(self, x: Tensor) -> Type:
         return INT64, (len(x.shape[self.attrs["start"] : self.attrs["end"]]),)
@@ -255,6 +259,7 @@ class Size(Operator):
     stable_since = 13
     reads_data = False
     output_types = (INT64,)
+    takes_strings = True
 
     def infer(self, x: Tensor) -> Type:
         return INT64, ()

@@ -47,6 +47,8 @@ class Slice(Operator):
             attributes_to_inputs(node, editor, "starts", "ends", "axes")
         return [node]
 
+    takes_strings = True
+
     def _ranges(self, shape: Shape, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> dict[int, Kept]:
         """The indices that are kept along each sliced axis."""
         starts, ends = integers(starts, "starts"), integers(ends, "ends")
@@ -107,6 +109,8 @@ class Split(Operator):
         if opset < 18 <= target and len(node.inputs) == 1:
             node.attrs["num_outputs"] = len(node.outputs)
         return [node]
+
+    takes_strings = True
 
     def _parts(self, shape: Shape, split: "Array | Tensor | None") -> tuple[int, list[tuple[int, int]]]:
         """The axis, and the start and the size of each part."""

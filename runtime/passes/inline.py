@@ -1,5 +1,6 @@
 """One namespace for a whole model: functions are inlined, names made unique, and constants moved to the top."""
 
+from array import array as compact_list
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,11 @@ _NODE_BYTES = 2500
 """Of Python objects, from here to the first plan."""
 _FEEDS_OVERRIDE = 4
 """The IR version from which an input's initializer is only its default."""
-_LITERALS = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
+_LITERALS: dict[str, Any] = {
+    **dict.fromkeys(["value_float", "value_floats"], np.float32),
+    **dict.fromkeys(["value_int", "value_ints"], np.int64),
+    **dict.fromkeys(["value_string", "value_strings"], object),
+}
 
 
 class _Scope:
@@ -160,6 +165,8 @@ class Flattener:
                 value = self._graph(value.graph, inner)
             if type(value) is tuple:
                 self._fields += len(value)
+            elif type(value) in (list, compact_list):
+                self._fields += len(value) // limits.LIST_SHARE
             if value is not None:
                 attrs[name] = value
         return attrs
@@ -194,6 +201,8 @@ def _constant_value(node: Node, attrs: dict[str, Any]) -> "Array | None":
     if kind not in _LITERALS:
         return None
     try:
+        if "string" in kind:
+            "".join(value)  # It raises for anything but strings.
         return np.array(value, _LITERALS[kind])
     except (TypeError, ValueError, OverflowError) as error:
         pass_on(error)

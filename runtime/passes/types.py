@@ -38,5 +38,5 @@ def _follow_graph(graph: Graph, types: Types) -> None:
         for inner in node.subgraphs()[:1]:
             types.update(given_types(inner))
             _follow_graph(inner, types)
-            for name, info in zip(node.outputs, inner.outputs[node.op == "Loop" :], strict=False):
+            for name, info in zip(node.outputs, inner.outputs[create(node).typed_results], strict=False):
                 types[name] = types.get(info.name) if info.dtype is None else info.dtype

@@ -26,7 +26,6 @@ LEFT_OUT = {
     "a preview": "^flexattention(?!.*_expanded)",
     "Scan before opset 9": "^scan_sum$",
     "ONNX Runtime differs": "^averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True$",
-    "sequences": "sequence|_seq|_opt$|^optional|^ai_onnx_ml|^equal_string",
 }
 
 

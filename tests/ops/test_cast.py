@@ -20,6 +20,6 @@ def test_floats_truncate_and_integers_wrap():
     check(np.array([False, False, True, True]), "Cast", np.float32([0, -0.0, 1e-45, np.nan]), to=9)
 
 
-@pytest.mark.parametrize(("code", "name"), [(8, "string"), (16, "bfloat16"), (22, "int4"), (99, "number 99")])
+@pytest.mark.parametrize(("code", "name"), [(16, "bfloat16"), (22, "int4"), (99, "number 99")])
 def test_other_types_are_unsupported(code, name):
     refuses(name, "Cast", np.float32([1]), to=code, error=weebill.UnsupportedError)

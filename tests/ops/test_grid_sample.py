@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.ops.checking import check, refuses
-from tests.support import need, normal
+from tests.support import assert_close, kernels_of, need, normal, one_node, run, run_op
 
 
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
@@ -26,3 +26,13 @@ def test_wild_coordinates_read_nothing():
 
 def test_the_grid_must_fit(rng):
     refuses("does not fit", "GridSample", normal(rng, 1, 1, 2, 2), normal(rng, 1, 2, 2, 3))
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("channels", [1, 17, 70])
+def test_the_kernel_matches_the_numpy_form(rng, isa, padding, channels):
+    x, grid = normal(rng, 3, channels, 4, 5), 1.5 * normal(rng, 3, 9, 11, 2)
+    grid[:, 0, :3, 0] = grid[:, 1, :3, 1] = (np.nan, np.inf, -1e38) if padding != "reflection" else (-1, 0, 1)
+    model, feed = one_node("GridSample", x, grid, padding_mode=padding)
+    assert "grid sample" in kernels_of(model, feed)
+    assert_close(run(model, feed)[0], run_op("GridSample", x.astype(np.float64), grid, padding_mode=padding))

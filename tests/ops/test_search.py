@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from tests.ops.checking import check, ints, refuses, sample
-from tests.support import one_node, run_peer
+from tests.support import normal, one_node, run_op, run_peer
+
+ODD = [0.0, -0.0, 1e-45, np.inf, -np.inf, np.nan, -np.nan]
 
 
 def test_arg_max_and_min():
@@ -44,3 +46,42 @@ def test_errors(rng):
     refuses("k is 4", "TopK", sample(rng, 3), ints(4), outputs=2)
     refuses("is empty", "ArgMax", sample(rng, 0, 2))
     refuses("do not fit", "NonMaxSuppression", sample(rng, 1, 3, 4), sample(rng, 1, 1, 2))
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+def test_the_top_k_kernel_on_ties_zeros_and_nan(rng, isa, largest):
+    for size, k in [(1, 1), (15, 4), (33, 32), (33, 33), (64, 40), (65, 65), (1000, 1), (1000, 33), (3001, 300)]:
+        x = np.stack([normal(rng, size), np.arange(size), -np.arange(size), rng.choice(ODD, size)]).astype(np.float32)
+        ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+        best = np.argsort(-ranks if largest else ranks, kind="stable")[:, :k]
+        values, positions = run_op("TopK", x, ints(k), outputs=2, largest=largest)
+        np.testing.assert_array_equal(positions, best)
+        np.testing.assert_array_equal(values, np.take_along_axis(x, best, 1))
+
+
+def suppressed(boxes, scores, most, overlap, least):
+    low, high, kept = np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:]), []
+    areas = (high - low).prod(1)
+    for at in np.argsort(-scores, kind="stable"):
+        shared = np.maximum(np.minimum(high[kept], high[at]) - np.maximum(low[kept], low[at]), 0).prod(1)
+        if (
+            len(kept) < most
+            and scores[at] > least
+            and not (shared / (areas[kept] + areas[at] - shared) > overlap).any()
+        ):
+            kept.append(at)
+    return kept
+
+
+@pytest.mark.parametrize(
+    ("count", "most", "overlap"),
+    [(1, 5, 0.5), (17, 3, 0.0), (400, 1 << 62, 0.5), (400, 30, 1 / 3), (300, 300, 1.0), (900, 9, 0)],
+)
+def test_the_suppression_kernel_on_ties_and_odd_boxes(rng, isa, count, most, overlap):
+    """On a coarse grid, many overlaps are exactly the threshold, and many boxes are empty."""
+    boxes, scores = rng.integers(0, 12, (count, 4)).astype(np.float32), rng.integers(0, 50, count).astype(np.float32)
+    boxes[5::97, 1], boxes[7::97, 2], scores[3::50] = np.nan, np.inf, np.nan
+    limits = ints(most), np.float32([overlap]), np.float32([4])
+    with np.errstate(all="ignore"):
+        want = suppressed(boxes, scores, most, np.float32(overlap), 4)
+    assert run_op("NonMaxSuppression", boxes[None], scores[None, None], *limits).tolist() == [[0, 0, at] for at in want]

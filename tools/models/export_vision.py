@@ -35,7 +35,8 @@ def has_operators() -> bool:
 def import_torchvision() -> ModuleType:
     import torchvision
 
-    torchvision.extension._has_ops = has_operators
+    for module in ("torchvision.extension", "torchvision.ops.roi_align"):
+        sys.modules[module]._has_ops = has_operators
     torchvision.ops._register_onnx_ops._register_custom_op()
     return torchvision
 

@@ -1,0 +1,117 @@
+# The best of a row of floats, in order. Of equal ones the first wins, and NaN counts as the largest.
+#
+# An entry has a rank in its high half, smaller for a better value, and the value's position in its low half.
+
+cdef enum:
+    MOST_INSERTED = 32  # a longer list is sorted by its digits
+    TASK_FLOATS = 8192
+
+
+cdef inline uint64_t entry_of(float value, float sign) noexcept nogil:
+    cdef uint32_t bits = 0x7fffffff
+    if value == value:
+        value += <float>0  # which makes -0 into 0
+        memcpy(&bits, &value, 4)
+    bits ^= -(bits >> 31) | <uint32_t>1 << 31
+    return <uint64_t>(~bits if sign > 0 else bits) << 32
+
+
+cdef inline void insert(uint64_t* entries, Py_ssize_t place, uint64_t entry) noexcept nogil:
+    while place and entries[place - 1] > entry:
+        entries[place] = entries[place - 1]
+        place -= 1
+    entries[place] = entry
+
+
+cdef void sort(uint64_t* entries, Py_ssize_t count, uint64_t* spare) noexcept nogil:
+    """Entries of one rank keep their order."""
+    cdef uint32_t[4][256] starts
+    cdef uint32_t total
+    cdef Py_ssize_t at, digit, value
+    if count <= 2 * MOST_INSERTED:
+        for at in range(count):
+            insert(entries, at, entries[at])
+        return
+    memset(starts, 0, sizeof(starts))
+    for at in range(count):
+        for digit in range(4):
+            starts[digit][entries[at] >> 32 + 8 * digit & 255] += 1
+    for digit in range(4):
+        total = 0
+        for value in range(256):
+            starts[digit][value], total = total, total + starts[digit][value]
+        for at in range(count):
+            value = entries[at] >> 32 + 8 * digit & 255
+            spare[starts[digit][value]] = entries[at]
+            starts[digit][value] += 1
+        entries, spare = spare, entries
+
+
+cdef inline Py_ssize_t room_for(Py_ssize_t size, Py_ssize_t wanted) noexcept nogil:
+    return min(size, 3 * min(size, wanted))
+
+
+cdef Py_ssize_t select(
+    const SearchTiles* tiles, const float* x, Py_ssize_t size, Py_ssize_t wanted, float sign, const float* least,
+    uint64_t* entries,
+) noexcept nogil:
+    """Find up to `wanted` of the largest, or with `sign` -1 the smallest, that beat `least` if it is given.
+
+    Return how many there are. `entries` has twice `room_for`. Each time that is full, the bar rises.
+    """
+    cdef uint64_t entry, bar = entry_of(least[0], sign) if least else <uint64_t>-1
+    cdef float limit = least[0] if least else -INFINITY
+    cdef Py_ssize_t at, group = 0, count = 0, room = room_for(size, wanted)
+    while group * GROUP < size:
+        group = tiles.reaching(x, group, size // GROUP, sign, limit)
+        for at in range(group * GROUP, min(size, (group + 1) * GROUP)):
+            entry = entry_of(x[at], sign) | at
+            if entry >= bar:
+                continue
+            if wanted <= MOST_INSERTED:
+                count += count < wanted
+                insert(entries, count - 1, entry)
+                if count < wanted:
+                    continue
+            else:
+                entries[count] = entry
+                count += 1
+                if count < room or room == size:
+                    continue
+                sort(entries, count, entries + room)
+            count, bar = wanted, entries[wanted - 1]
+            limit = sign * x[<uint32_t>bar]
+        group += 1
+    if wanted > MOST_INSERTED:
+        sort(entries, count, entries + room)
+    return min(count, wanted)
+
+
+@cython.final
+cdef class TopK(Kernel):
+    """Operands, all dense rows: the values, their positions, and x. `wanted` is from 1 to `size`."""
+
+    cdef const SearchTiles* tiles
+    cdef Py_ssize_t rows, size, wanted, block
+    cdef float sign
+
+    def __init__(self, Isa isa, Py_ssize_t rows, Py_ssize_t size, Py_ssize_t wanted, bint largest):
+        self.tiles = <const SearchTiles*>isa.tiles("search")
+        self.rows, self.size, self.wanted, self.sign = rows, size, wanted, 1 if largest else -1
+        self.block = ceil_div(TASK_FLOATS, size)
+        self.name = "top k"
+        self.tasks = ceil_div(rows, self.block)
+        self.scratch_bytes = 16 * <object>room_for(size, wanted)
+        self.cost = rows * (0.5 * size + 20.0 * wanted)
+        self.exact = True
+
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        cdef float[::1] values = floats(call.operands[0]), x = floats(call.operands[2])
+        cdef int64_t[::1] positions = longs(call.operands[1])
+        cdef uint64_t* entries = <uint64_t*>call.scratch.data
+        cdef Py_ssize_t row, at
+        for row in range(index * self.block, min(self.rows, (index + 1) * self.block)):
+            for at in range(select(self.tiles, &x[row * self.size], self.size, self.wanted, self.sign, NULL, entries)):
+                positions[row * self.wanted + at] = <uint32_t>entries[at]
+                values[row * self.wanted + at] = x[row * self.size + <uint32_t>entries[at]]
+        return 0

@@ -1,0 +1,28 @@
+from ..graph import Array
+from .stream import Isa, Kernel
+
+FOREST_LANES: int
+
+class Forest(Kernel):
+    def __init__(
+        self,
+        isa: Isa,
+        rows: int,
+        columns: int,
+        itemsize: int,
+        trees: int,
+        steps: float,
+        features: int,
+        targets: int,
+        aggregate: int,
+        binary: tuple[float, float] | None,
+    ) -> None: ...
+
+def tree_heights(children: Array, heights: Array) -> bool: ...
+
+class TopK(Kernel):
+    def __init__(self, isa: Isa, rows: int, size: int, wanted: int, largest: bool) -> None: ...
+
+def suppress(
+    isa: Isa, boxes: Array, scores: Array, most: int, overlap: float, least: float | None, centred: bool
+) -> Array: ...

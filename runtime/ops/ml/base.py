@@ -1,0 +1,93 @@
+"""What the tabular operators share: lists as attributes, class labels, and the last step from scores to outputs."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...errors import InputError, ModelError, show_shape
+from ...graph import Array, Node, Shape
+from ...steps.tensor import FLOAT, INT64, Tensor
+from ..activation import sigmoid
+from ..base import Editor, Operator
+from ..checks import choice
+
+TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
+"""In the order of their numbers in TreeEnsemble."""
+
+
+class Tabular(Operator):
+    def listed(self, name: str, dtype: Any = FLOAT, count: int | None = None) -> Array:
+        """A list attribute, or the tensor that stands in for it. With `count`, it has that many values."""
+        values = np.asarray(self.attrs.get(f"{name}_as_tensor", self.attrs[name]), dtype)
+        if not values.size:
+            values = np.asarray(self.attrs[name], dtype)
+        if values.ndim != 1 or count not in (None, values.size):
+            wanted = "values" if count is None else f"{count} values"
+            raise ModelError(f'attribute "{name}" must be a list of {wanted}, but has shape {show_shape(values.shape)}')
+        return values
+
+    def one_of(self, *names: str) -> str:
+        """The name of the only one of these lists that is given."""
+        given = [name for name in names if len(self.attrs[name])]
+        if len(given) != 1:
+            raise ModelError(f"it needs exactly one of the attributes {', '.join(names)}")
+        return given[0]
+
+    def transform(self, outputs: int) -> str:
+        """As in ONNX Runtime, only PROBIT applies to a single output."""
+        name = choice(self.attrs, "post_transform", *TRANSFORMS)
+        return name if outputs > 1 or name == "PROBIT" else "NONE"
+
+
+class Classifier(Tabular):
+    """Its labels are integers. Where a file has strings, a second node turns the number of the class into its name."""
+
+    output_types = (INT64, FLOAT)
+    labels_name: ClassVar[str] = "classlabels_ints"
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.labels = self.listed(self.one_of(self.labels_name, "classlabels_strings"), INT64)
+
+    @classmethod
+    def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
+        names = node.attrs.pop("classlabels_strings", ())
+        if not len(names):
+            return [node]
+        node.attrs[cls.labels_name] = numbers = tuple(range(len(names)))
+        if not node.outputs[0]:
+            return [node]
+        label, node.outputs[0] = node.outputs[0], editor.name()
+        names = {"keys_int64s": numbers, "values_strings": names}
+        return [node, Node("ai.onnx.ml.LabelEncoder", node.outputs[:1], [label], names, node.name)]
+
+
+def table_shape(x: "Tensor | Array", columns: int | None = None) -> Shape:
+    """The rows and columns of an input of numbers. One dimension is one row."""
+    if x.dtype.kind not in "fiu" or x.ndim not in (1, 2):
+        raise InputError(f"expected rows of numbers, got {x.dtype} of shape {show_shape(x.shape)}")
+    if columns is not None and x.shape[-1] != columns:
+        raise InputError(f"input has {x.shape[-1]} features, but the model expects {columns}")
+    return x.shape if x.ndim == 2 else (1, *x.shape)
+
+
+def transformed(scores: Array, transform: str) -> Any:
+    if transform == "LOGISTIC":
+        return sigmoid(scores)
+    if transform == "PROBIT":
+        # Winitzki's form of the inverse error function, which is what ONNX Runtime and ONNX's reference use.
+        x = 2 * scores - 1
+        logarithm = np.log((1 - x) * (1 + x))
+        middle = 2 / (np.pi * 0.147) + logarithm / 2
+        return np.copysign(np.sqrt(2 * (np.sqrt(middle * middle - logarithm / 0.147) - middle)), x)
+    if transform == "NONE":
+        return scores
+    powers = np.exp(scores - scores.max(1, keepdims=True))
+    if transform == "SOFTMAX_ZERO":
+        powers[np.abs(scores) <= 1e-7] = 0
+    return powers / powers.sum(1, keepdims=True)
+
+
+def both_classes(scores: Array, total: float) -> Array:
+    """From the score of the second of two classes, those of both."""
+    return np.concatenate([total - scores, scores], 1)

@@ -1,0 +1,168 @@
+"""Sequences and optionals. Each is a boxed list, or a boxed None; an optional that has a value is just that value."""
+
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from .. import limits
+from ..dtypes import boxed, is_boxed, unboxed
+from ..errors import InputError, printable
+from ..graph import Array, Node
+from ..steps.tensor import BOOL, INT64
+from ..system.memory import require
+from .base import REQUIRED, Operator, axis_index
+from .checks import integers, number
+from .control import Body, Repeating, subgraph
+
+
+def _items(sequence: Array) -> list[Any]:
+    items = unboxed(sequence)
+    if type(items) is not list:
+        raise InputError("expected a sequence")
+    return items
+
+
+def _sequence(tensors: list[Any]) -> Array:
+    for x in tensors[-1:]:
+        if is_boxed(x) or x.dtype != tensors[0].dtype:
+            raise InputError("a sequence holds tensors of one type")
+    return boxed(tensors)
+
+
+def _position(position: "Array | None", count: int, last: int) -> int:
+    place = last if position is None else int(number(position, "the position"))
+    if not -count <= place <= last:
+        raise InputError(f"position {place} is out of range for a sequence of {count}")
+    return place + count if place < 0 else place
+
+
+class _OnContainers(Operator):
+    dynamic = True
+    output_types: tuple[Any, ...] = (None,)
+
+
+class SequenceConstruct(_OnContainers):
+    names = ("SequenceConstruct", "SequenceEmpty")
+    attributes = {"dtype": 1}
+    arity = (0, None)
+
+    def evaluate(self, *tensors: Array) -> Array:
+        return _sequence([*tensors])
+
+
+class SequenceInsert(_OnContainers):
+    names = ("SequenceInsert",)
+    arity = (2, 3)
+
+    def evaluate(self, sequence: Array, x: Array, position: "Array | None" = None) -> Array:
+        items = _items(sequence).copy()
+        _sequence([*items[:1], x])
+        items.insert(_position(position, len(items), len(items)), x)
+        return boxed(items)
+
+
+class SequenceErase(_OnContainers):
+    names = ("SequenceErase",)
+    arity = (1, 2)
+
+    def evaluate(self, sequence: Array, position: "Array | None" = None) -> Array:
+        items = _items(sequence).copy()
+        del items[_position(position, len(items), len(items) - 1)]
+        return boxed(items)
+
+
+class SequenceAt(_OnContainers):
+    names = ("SequenceAt",)
+    arity = (2, 2)
+
+    def evaluate(self, sequence: Array, position: Array) -> Any:
+        items = _items(sequence)
+        item = items[_position(position, len(items), len(items) - 1)]
+        return boxed(item) if type(item) is dict else item
+
+
+class SequenceLength(_OnContainers):
+    names = ("SequenceLength",)
+    output_types = (INT64,)
+
+    def evaluate(self, sequence: Array) -> Array:
+        return np.array(len(_items(sequence)), INT64)
+
+
+class SplitToSequence(_OnContainers):
+    names = ("SplitToSequence",)
+    attributes = {"axis": 0, "keepdims": 1}
+    arity = (1, 2)
+
+    def evaluate(self, x: Array, split: "Array | None" = None) -> Array:
+        axis = axis_index(self.attrs["axis"], x.ndim)
+        size, sizes = x.shape[axis], [1] if split is None else integers(split, "split")
+        even = split is None or not split.ndim
+        if sizes[0] < 1 if even else (min(sizes, default=0) < 0 or sum(sizes) != size):
+            raise InputError(f"cannot split {size} elements into parts of {printable(str(sizes))}")
+        if even and size > limits.SEQUENCE_LENGTH * sizes[0]:
+            raise InputError(f"the sequence would have more than {limits.SEQUENCE_LENGTH:,} tensors, the limit")
+        bounds = [*range(0, size, sizes[0]), size] if even else [0, *accumulate(sizes)]
+        parts = [x[(slice(None),) * axis + (slice(*pair),)] for pair in pairwise(bounds)]
+        return boxed([part.squeeze(axis) for part in parts] if split is None and not self.attrs["keepdims"] else parts)
+
+
+class ConcatFromSequence(_OnContainers):
+    names = ("ConcatFromSequence",)
+    attributes = {"axis": REQUIRED, "new_axis": 0}
+
+    def evaluate(self, sequence: Array) -> Any:
+        items = _items(sequence)
+        # One tensor may be in a sequence many times.
+        require(sum([x.nbytes for x in items]), "the result", 0)
+        return (np.stack if self.attrs["new_axis"] else np.concatenate)(items, self.attrs["axis"])
+
+
+class SequenceMap(Repeating):
+    names = ("SequenceMap",)
+    attributes = {"body": REQUIRED}
+    arity = (1, None)
+    typed_results = slice(0)
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.body = subgraph(self, "body", len(node.inputs), len(node.outputs))
+
+    def iterate(self, body: Body, *arguments: Any) -> list[Array]:
+        count, inputs = len(_items(arguments[0])), len(self.node.inputs)
+        columns = [_items(x) if is_boxed(x) else [x] * count for x in arguments[:inputs]]
+        if any(len(column) != count for column in columns):
+            raise InputError("its sequences differ in length")
+        results = [
+            body([*[np.asarray(x, order="C") for x in row], *arguments[inputs:]], 0)
+            for row in zip(*columns, strict=True)
+        ]
+        return [_sequence([row[index] for row in results]) for index in range(len(self.body.outputs))]
+
+
+class Optional(_OnContainers):
+    names = ("Optional",)
+    attributes = {"type": None}
+    arity = (0, 1)
+
+    def evaluate(self, x: "Array | None" = None) -> Array:
+        return boxed(None) if x is None else x
+
+
+class OptionalHasElement(_OnContainers):
+    names = ("OptionalHasElement",)
+    arity = (0, 1)
+    output_types = (BOOL,)
+
+    def evaluate(self, x: "Array | None" = None) -> Array:
+        return np.array(x is not None and unboxed(x) is not None)
+
+
+class OptionalGetElement(_OnContainers):
+    names = ("OptionalGetElement",)
+
+    def evaluate(self, x: Array) -> Array:
+        if unboxed(x) is None:
+            raise InputError("the optional has no value")
+        return x
