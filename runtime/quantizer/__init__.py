@@ -27,7 +27,7 @@ from . import opsets
 from .choices import ladders, takes_int4
 from .feeds import Feeds, Samples
 from .forms import quantized
-from .layers import Layer, find_weights
+from .layers import Layer, find_weights, tied
 from .measures import seconds
 from .report import Report, judged
 from .search import Search, chosen
@@ -73,7 +73,7 @@ def quantize_model(
     if bits == 4 and any(map(takes_int4, find_weights(original.graph))):
         original = FloatModel(source, opsets.INT4)
     graph = original.graph
-    found = find_weights(graph)
+    found = tied(find_weights(graph)) if weights_only else find_weights(graph)
     if not found:
         raise UnsupportedError(f"{original.name}: it has no layer with constant float32 or float16 weights to quantize")
     mode = "weights" if weights_only else "dynamic" if dynamic else "static"

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .calibration import Statistics
-from .forms import Dynamic, Precision, Static, Table
+from .forms import Dynamic, Precision, Static, Table, Tied
 from .layers import Layer, WeightView
 from .report import LayerReport
 
@@ -83,14 +83,15 @@ def ladders(
         if weights in seen and not seen[weights].rows:
             result.append(Ladder(weights, [], "no sample reached it"))
             continue
-        own = seen.get(weights) if uses[id(weights.values)] == 1 else None
+        own = seen.get(weights) if uses[id(weights.values)] == 1 and not weights.ties else None
         forms: list[Precision] = []
         if weights in heavy:
             forms.append(Static(weights, own, seen[weights]) if mode == "static" else Dynamic(weights, own))
         if weights in large:
+            stored = Tied if weights.ties else Table if weights.node.op == "Gather" else Precision
             if bits == 4 and takes_int4(weights):
-                forms.append(Precision(weights, own, 4))
-            forms.append(Table(weights) if weights.node.op == "Gather" else Precision(weights, own))
+                forms.append(stored(weights, own, 4))
+            forms.append(stored(weights, own))
         choices = [
             Choice(form, SIZE_WORTH * sizes[weights] * (1 - form.bits / 32) + (work[weights] if form.integer else 0))
             for form in forms

@@ -64,6 +64,20 @@ class Table(Precision):
         editor.replace(node, Node("Mul", [rows, scales], node.outputs, name=node.name))
 
 
+class Tied(Precision):
+    """Weights that are both looked up and multiplied. They are stored once, as the table."""
+
+    def write(self, editor: Rewriter, node: Node) -> None:
+        codes, scale = (part.T if self.weights.output_axis else part for part in self.code)
+        attrs = {"axis": 0} if self.bits == 8 else {"axis": 1, "block_size": INT4_BLOCK}
+        inputs, table = [editor.constant(codes, "table"), editor.constant(scale, "scale")], editor.name("q")
+        nodes = [Node("DequantizeLinear", inputs, [table], attrs)]
+        nodes.append(Node("Transpose", [table], [editor.name("q")], {"perm": (1, 0)}))
+        editor.prepend(*nodes)
+        for name, transposed in self.weights.ties.items():
+            editor.redirect(name, nodes[transposed].outputs[0])
+
+
 class Static(Precision):
     """Integer products, with the input's range from calibration. The bias and the output stay float.
 

@@ -21,6 +21,8 @@ class WeightView:
         self.values = values
         self.output_axis = output_axis
         self.input_axis = input_axis
+        self.ties: dict[str, bool] = {}
+        """For tied embeddings, each constant that holds these weights, and whether it is the table's transpose."""
 
     def output_range(self, values: Array) -> Array:
         """The largest magnitude for each output channel, in a shape that broadcasts to the weights'."""
@@ -88,6 +90,23 @@ def find_weights(graph: Graph) -> list[WeightView]:
                     found.append(weights)
     _set_depths(graph, {each.node: each for each in found if isinstance(each, Layer) and not each.is_matrix})
     return found
+
+
+def tied(found: list[WeightView]) -> list[WeightView]:
+    """Where a matrix product has the weights of an embedding table, that layer stands for all their readers."""
+    for table in [each for each in found if each.node.op == "Gather"]:
+        heads = [each for each in found if isinstance(each, Layer) and each.is_matrix and _has_rows(each, table.values)]
+        if heads:
+            group = [each for each in found if each in heads or each.values is table.values]
+            heads[0].ties |= {each.node.inputs[each.index]: bool(each.output_axis) for each in heads}
+            heads[0].ties |= {table.node.inputs[0]: False}
+            found = [each for each in found if each is heads[0] or each not in group]
+    return found
+
+
+def _has_rows(layer: Layer, table: Array) -> bool:
+    rows = layer.values.T if layer.output_axis else layer.values
+    return rows.shape == table.shape and np.array_equal(rows[0], table[0]) and np.array_equal(rows, table)
 
 
 def _set_depths(graph: Graph, convolutions: dict[Node, Layer]) -> None:

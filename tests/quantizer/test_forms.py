@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import weebill
 from tests.quantizer.models import assert_portable, draws, float_model, operators, relative_error, result
 from tests.support import node, normal
 from weebill import quantize_model
@@ -199,3 +200,28 @@ def test_weights_on_the_left_are_stored_small(mode, rng, output):
     assert report.size_after < 0.33 * report.size_before
     x = normal(rng, 2, 64, 9)
     assert_portable(output, x, result(model, x), tolerance)
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+@pytest.mark.parametrize(
+    "head",
+    [
+        [node("MatMul", "h copy", "y")],
+        [node("Transpose", "table", "t"), node("MatMul", "h t", "y")],
+        [node("Gemm", "h table", "y", transB=1)],
+    ],
+)
+def test_tied_embeddings_are_stored_and_held_once(head, bits, rng, output):
+    table = normal(rng, 2000, 96)
+    nodes = [node("Gather", "table x", "e"), node("MatMul", "e w", "h"), *head]
+    constants = {"table": table, "w": normal(rng, 96, 96)}
+    constants |= {"copy": table.T.copy()} if "copy" in head[0].inputs else {}
+    model = float_model(nodes, (5,), constants, rank=2, dtype=np.int64)
+    samples = [rng.integers(2000, size=5) for _ in range(4)]
+    report = quantize_model(model, samples, output, weights_only=True, bits=bits, max_error=1)
+    assert report.size_after < 1.4 * table.size * bits / 8
+    ours = weebill.load(output)
+    wanted, tolerance = result(model, samples[0]), MODES[f"{bits} bits"][1]
+    assert relative_error(ours.run({"x": samples[0]})["y"], wanted) < tolerance
+    assert ours._schedule.weights.nbytes < 1.25 * report.size_after
+    assert_portable(output, samples[0], wanted, tolerance)
