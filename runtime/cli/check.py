@@ -4,12 +4,14 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 
 import numpy as np
 
 from ..accuracy.close_calls import CloseCalls
 from ..accuracy.difference import Difference
+from ..accuracy.overflow import LARGEST, first_overflow
 from ..errors import InputError, WeebillError, printable
 from ..files import samples
 from ..graph import Array, Node
@@ -23,6 +25,8 @@ from . import common, inputs
 
 Tensors = dict[str, Array]
 
+TOLERANCES = {"float32": 2e-3, "float16": 0.05}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_model_arguments(parser)
@@ -30,12 +34,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group().add_argument
     source("--reference", metavar="FILE", help="a .npz of expected tensors by name; inputs in it are the feed")
     source("--save", metavar="FILE", help="write the feed and all of ONNX Runtime's tensors as such a .npz")
-    explanation = "as a share of the largest value in each channel or row (default: 2e-3)"
-    parser.add_argument("--tolerance", type=common.amount, default=2e-3, metavar="T", help=explanation)
+    explanation = "as a share of the largest value in each channel or row (default: 2e-3, or 0.05 in float16)"
+    parser.add_argument("--tolerance", type=common.amount, metavar="T", help=explanation)
 
 
-def _onnxruntime(path: str, feed: Tensors, names: Sequence[str], inner: Sequence[str] = ()) -> Tensors:
-    """ONNX Runtime's values of the outputs `names` and of `inner` tensors."""
+def _onnxruntime(path: str, feed: Tensors, names: Sequence[str], outputs: Sequence[str]) -> Tensors:
+    """ONNX Runtime's values of the tensors `names`, for a model that has these `outputs`."""
+    inner = [name for name in names if name not in outputs]
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         onnxruntime = import_module("onnxruntime")
@@ -53,7 +58,7 @@ def _onnxruntime(path: str, feed: Tensors, names: Sequence[str], inner: Sequence
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     try:
         session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
-        return dict(zip([*names, *inner], session.run([*names, *inner], feed), strict=True))
+        return dict(zip(names, session.run(names, feed), strict=True))
     except Exception as error:
         raise WeebillError(f"ONNX Runtime cannot run it: {' '.join(str(error).split())}") from error
 
@@ -85,46 +90,80 @@ def _differ(found: Tensors, expected: Tensors, tolerance: float) -> bool:
     return any(Difference(found[name], wanted).amount > tolerance for name, wanted in expected.items())
 
 
+def _run(options: argparse.Namespace, feed: Tensors, names: Sequence[str], precision: str) -> Tensors:
+    """Asking for inner tensors undoes the fusions around them, so the outputs need a run of their own."""
+    model = common.load_model(argparse.Namespace(**vars(options) | {"precision": precision}), [*names])
+    return model.run({info.name: feed[info.name] for info in model.inputs})
+
+
+def _report_overflow(options: argparse.Namespace, feed: Tensors, producers: dict[str, Node], precision: str) -> None:
+    """A CPU without float16 can still tell from the float32 values."""
+    exact = _run(options, feed, [*producers], "float32") if producers else {}
+    found = _run(options, feed, [*producers], precision) if producers and precision == "float16" else {}
+    if precision != "float16":
+        print("this CPU computes in float32: only one with float16 arithmetic can show what that costs")
+    if overflow := first_overflow(dict.fromkeys(producers.values()), feed | exact, found):
+        node, largest = overflow
+        verb = "overflows" if precision == "float16" else "would overflow"
+        cause = f"its values reach {largest:,.0f}" if largest > LARGEST else "its weights or its sums are too large"
+        print(f"{node} {verb} in float16, which ends at {LARGEST:,.0f}: {cause}")
+
+
+def _faults(
+    model: Model, path: str, feed: Tensors, found: Tensors, expected: Tensors, tolerance: float
+) -> tuple[Tensors, str]:
+    """The tensors that really differ, and words on those that differ by a close call."""
+    calls = CloseCalls(
+        lambda: normalize(read_model(path), [*expected]),
+        lambda graph: Model(optimize(graph), model._settings),
+        feed,
+        expected,
+        tolerance,
+    )
+    faults = calls.faults(found, [info.name for info in model.outputs if info.name in expected])
+    causes = {"the rounding of 8-bit codes": calls.rounded, "the order of ties": calls.reordered}
+    told = [f'{cause}, first in "{printable(names[0])}"' for cause, names in causes.items() if names]
+    return faults, f", apart from {' and '.join(told)}" if told else ""
+
+
 def main(options: argparse.Namespace) -> int:
     inputs.check_outputs(options, [options.save])
     model = common.load_model(options)
+    tolerance = TOLERANCES[model.precision] if options.tolerance is None else options.tolerance
     producers = _producers(options.model)
     given, expected = _saved(model, options) if options.reference else ({}, {})
     feed = inputs.make_feed(model.inputs, options, given)
     with inputs.size_hint(model.inputs, feed, options):
         found = model.run(feed)
-    if not options.reference:
+    outputs = [*found]
+    if model._settings.precision == "float16":
+        _report_overflow(options, feed, producers, model.precision)
+    against = options.reference
+    if not against:
         feed = {name: np.asarray(feed[name], dtype) for name, dtype, _ in model.inputs}
-        expected = _onnxruntime(options.model, feed, [*found])
-        if options.save or _differ(found, expected, options.tolerance):
-            expected = _onnxruntime(options.model, feed, [*found], [name for name in producers if name not in found])
+        own = model.precision == "float16" and not options.save
+        against = "float32" if own else "ONNX Runtime"
+        reference = partial(_onnxruntime, options.model, outputs=outputs)
+        if own:
+            reference = partial(_run, options, precision="float32")
+        expected = reference(feed, outputs)
+        if options.save or _differ(found, expected, tolerance):
+            expected = reference(feed, [*dict.fromkeys([*outputs, *producers])])
         if options.save:
             samples.write_arrays(options.save, feed | expected)
-    outputs = [name for name in found if name in expected]
-    # Asking for inner tensors undoes the fusions around them, so the outputs above came from a run of their own.
     if names := [name for name in expected if name not in found]:
-        opened = common.load_model(options, names)
-        found = opened.run({info.name: feed[info.name] for info in opened.inputs}) | found
-    rows = [(name, Difference(found[name], expected[name]).describe(options.tolerance)) for name in outputs]
+        found = _run(options, feed, names, model.precision) | found
+    rows = [(name, Difference(found[name], expected[name]).describe(tolerance)) for name in outputs if name in expected]
     common.print_table(rows, "<<")
-    against = options.reference or "ONNX Runtime"
-    verdict = f"{len(expected)} tensor{'s match' if len(expected) > 1 else ' matches'} {against}"
-    if _differ(found, expected, options.tolerance):
-        calls = CloseCalls(
-            lambda: normalize(read_model(options.model), [*expected]),
-            lambda graph: Model(optimize(graph), model._settings),
-            feed,
-            expected,
-            options.tolerance,
-        )
-        if faults := calls.faults(found, outputs):
-            name = next(name for name in [*producers, *faults] if name in faults)
-            origin = f", made by {producers[name]}," if name in producers else ""
-            how = Difference(faults[name], expected[name]).describe(options.tolerance)
-            print(f'the first tensor unlike {against}: "{printable(name)}"{origin} {how}')
-            return 1
-        causes = {"the rounding of 8-bit codes": calls.rounded, "the order of ties": calls.reordered}
-        told = [f'{cause}, first in "{printable(names[0])}"' for cause, names in causes.items() if names]
-        verdict += f", apart from {' and '.join(told)}" if told else ""
-    print(verdict)
-    return 0
+    faults: Tensors = {}
+    remark = ""
+    if _differ(found, expected, tolerance):
+        faults, remark = _faults(model, options.model, feed, found, expected, tolerance)
+    if not faults:
+        print(f"{len(expected)} tensor{'s match' if len(expected) > 1 else ' matches'} {against}{remark}")
+        return 0
+    name = next(name for name in [*producers, *faults] if name in faults)
+    origin = f", made by {producers[name]}," if name in producers else ""
+    how = Difference(faults[name], expected[name]).describe(tolerance)
+    print(f'the first tensor unlike {against}: "{printable(name)}"{origin} {how}')
+    return 1

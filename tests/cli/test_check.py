@@ -7,6 +7,7 @@ import pytest
 from tests.support import build, need, node, normal, run
 from tests.support.fetching import model_path
 from tools.models import catalog
+from weebill import load
 from weebill.accuracy.difference import Difference
 from weebill.ops import find
 
@@ -154,3 +155,23 @@ def test_real_int8_models_pass_with_and_without_their_inner_tensors(weebill, nam
     with np.load("all.npz") as saved:
         np.savez("outputs.npz", **{name: saved[name] for name in saved.files[: len(feed) + 1]})
     weebill.ok("check --reference outputs.npz", model_path(name))
+
+
+@pytest.mark.every_cpu
+@pytest.mark.parametrize("gain", [1, 1e4])
+def test_float16_shows_its_cost_and_names_a_layer_that_overflows(weebill, rng, gain):
+    nodes = [node("Conv", "x u", "a"), node("Relu", "a", "b"), node("Conv", "b v", "loud"), node("Relu", "loud", "c")]
+    constants = {
+        name: normal(rng, 16, 16, 1, 1) * np.float32(n) for name, n in zip("uvw", (1, gain, 1 / gain), strict=True)
+    }
+    x = normal(rng, 1, 16, 12, 12)
+    model = build([*nodes, node("Conv", "c w", "y")], {"x": x}, "y", constants)
+    Path("m.onnx").write_bytes(model)
+    np.savez("feed.npz", x=x)
+    np.savez("float.npz", x=x, y=run(model, {"x": x})[0])
+    real = load(model, precision="float16").precision == "float16"
+    status, out, _ = weebill(f"check m.onnx --precision float16 {'-i feed.npz' if real else '--reference float.npz'}")
+    assert status == (real and gain > 1)
+    assert ("this CPU computes in float32" in out) != real
+    assert (f'Conv "loud" {"overflows" if real else "would overflow"}' in out) == (gain > 1)
+    assert (out.startswith("y  differs by 0.00") and "matches float32" in out) == (real and gain == 1)
