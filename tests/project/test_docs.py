@@ -1,8 +1,8 @@
 """The examples in the README and the docs run, and their links lead somewhere.
 
-A page's blocks run in order, in a folder that has model.onnx (the demo's detector), page.png, x.npy and samples/, and
-those of `MODELS` and `STAND_INS` that the page names. `python` blocks share their variables. Of `sh` blocks, the
-commands `weebill` and `python` run. The line `<!-- file: NAME -->` before a block saves it instead, and
+A page's blocks run in order, in a folder that has model.onnx (the demo's detector), page.png, photo.jpg, x.npy,
+samples/, and those of `MODELS` and `STAND_INS` that the page names. `python` blocks share their variables. Of `sh`
+blocks, the commands `weebill` and `python` run. The line `<!-- file: NAME -->` before a block saves it instead, and
 `<!-- not run: WHY -->` skips it.
 """
 
@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import weebill
-from tests.support import decoders, need
+from tests.support import decoders, detectors, need
 from tests.support.fetching import model_path
 from tools.models.catalog import DETECTOR, ROOT
 from weebill.cli import COMMANDS, main
@@ -29,6 +29,7 @@ MODELS = {
     "minilm.onnx": "minilm",
 }
 STAND_INS = {
+    "yolo11n.onnx": detectors.yolo,
     "smol/model.onnx": lambda: decoders.llama(vocabulary=7000),
     "whisper/encoder_model.onnx": decoders.whisper_encoder,
     "whisper/decoder_model_merged.onnx": lambda: decoders.whisper_decoder(51_865),
@@ -61,6 +62,7 @@ def furnish(folder, program):
         pages.render(seed, (192, 128)).picture.save(folder / "samples" / f"{seed}.png")
     picture = pages.render(10, (320, 160)).picture
     picture.save(folder / "page.png")
+    picture.save(folder / "photo.jpg")
     np.save(folder / "x.npy", pages.to_input(picture))
     shutil.copy(DETECTOR, folder / "model.onnx")
     for file, name in MODELS.items():
@@ -86,6 +88,22 @@ def test_examples_run(page, tmp_path):
     env = os.environ | {"PATH": f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
+
+
+def test_the_detection_page_finds_a_face_with_a_trained_model(tmp_path):
+    model, image, data = need("onnx").load(model_path("yolov8n")), need("PIL.Image"), need("skimage.data")
+    for axis, size in zip(model.graph.input[0].type.tensor_type.shape.dim, (1, 3, 320, 320), strict=True):
+        axis.dim_value = size
+    (tmp_path / "yolo.onnx").write_bytes(model.SerializeToString())
+    image.fromarray(data.astronaut()[:300]).save(tmp_path / "photo.png")
+    (script,) = [
+        block[4] for block in BLOCK.finditer((ROOT / "docs" / "detection.md").read_text()) if block[1] == "file"
+    ]
+    command = [sys.executable, "-c", script, "yolo.onnx", "photo.png"]
+    name, score, *box = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout.split()
+    assert name.startswith("FACE")
+    assert float(score) > 0.5
+    np.testing.assert_allclose([*map(int, box)], [175, 75, 275, 175], atol=15)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

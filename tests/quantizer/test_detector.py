@@ -5,12 +5,11 @@ import pytest
 
 import weebill
 from tests.support import need
+from tests.support.detectors import WITHOUT_FACES
 from tests.support.fetching import model_path
 
 data, Image, cv2 = need("skimage.data"), need("PIL.Image"), need("cv2")
 pytestmark = [pytest.mark.native, pytest.mark.full]
-
-WITHOUT_FACES = "chelsea coffee rocket immunohistochemistry hubble_deep_field coins retina brick clock grass"
 
 
 def as_input(pixels):
@@ -27,7 +26,7 @@ def detections(model, x, least):
 
 
 def test_it_keeps_detections_of_what_the_samples_lack(output):
-    samples = [as_input(getattr(data, name)()) for name in WITHOUT_FACES.split()]
+    samples = [as_input(getattr(data, name)()) for name in WITHOUT_FACES]
     report = weebill.quantize_model(model_path("yolov8n"), samples, output, threads=1)
     assert int(report.worst.split()[1]) >= 4
     assert report.size_after < 0.3 * report.size_before
