@@ -44,7 +44,7 @@ def export(name: str) -> Path:
         with _scratch(folder.parent) as scratch:
             (scratch / name).mkdir()
             recipes = Path(__file__).with_name(f"export_{family}.py")
-            _run(_exporters(family), "-P", recipes, name, *sources, scratch / name)
+            _run(environment(f"{family}_exporters"), "-P", recipes, name, *sources, scratch / name)
             (scratch / name).replace(folder)
     return folder
 
@@ -64,16 +64,16 @@ def _checkpoint(hub: Hub) -> Path:
         raise UnavailableError(f"could not download {hub.repository}: {error}") from error
 
 
-def _exporters(family: str) -> Path:
-    """The Python of an environment that adds the exporters to this one, whose packages they would downgrade."""
-    folder = CACHE / f"{family}_exporters"
+def environment(name: str) -> Path:
+    """The Python of an environment that adds requirements to this one, whose packages they would downgrade."""
+    folder = CACHE / name
     wanted = ROOT / "tools" / "setup" / "requirements" / f"{folder.name}.txt"
     python, installed = folder / "bin" / "python", folder / "installed.txt"
     if not installed.exists() or installed.read_text() != wanted.read_text():
         venv.create(folder, clear=True, symlinks=True)
         packages = sysconfig.get_path("purelib", vars={"base": folder})
         Path(packages, "outer.pth").write_text(sysconfig.get_path("purelib"))
-        options = ["--no-deps"] if family == "vision" else []
+        options = ["--no-deps"] if name == "vision_exporters" else []
         _run(python, "-m", "pip", "install", "--no-compile", "torch==2.13.0", "-r", wanted, *options)
         installed.write_text(wanted.read_text())
     return python

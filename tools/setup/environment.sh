@@ -44,8 +44,7 @@ install_list() {
         peers | references) install_optional "$list" ;;
         apps)
             install_optional "$list"
-            # It declares Python below 3.13, and an OpenCV that overlaps rapidocr's.
-            pip install --no-deps --ignore-requires-python rapidocr-onnxruntime==1.4.4 || [ -z "${CI:-}" ]
+            pip install --no-deps --no-compile --ignore-requires-python -r "${list%/*}/bare_apps.txt" || [ -z "${CI:-}" ]
             ;;
         *) pip install --prefer-binary -r "$list" ;;
     esac
