@@ -35,12 +35,22 @@ def output_args(model: Model, sizes: Mapping[str, int]) -> list[NodeArg]:
     if len(shapes) == len(model.inputs) and not all(_is_fixed(info, {}) for info in infos):
         with ignoring(WeebillError):
             planned = zip(infos, model._plan(shapes).fresh, strict=True)
-            infos = [info._replace(dtype=dtype, shape=shape) for info, (shape, dtype) in planned]
+            infos = [
+                info if _holds_objects(info) else ValueInfo(info.name, dtype, shape) for info, (shape, dtype) in planned
+            ]
     return [node_arg(info, sizes) for info in infos]
 
 
+def _holds_objects(info: ValueInfo) -> bool:
+    return info.dtype is not None and info.dtype.hasobject
+
+
 def _is_fixed(info: ValueInfo, sizes: Mapping[str, int]) -> bool:
-    return info.shape is not None and all(size in sizes or (type(size) is int and size >= 0) for size in info.shape)
+    return (
+        not _holds_objects(info)
+        and info.shape is not None
+        and all(size in sizes or (type(size) is int and size >= 0) for size in info.shape)
+    )
 
 
 class ModelMetadata:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import element_type, type_code, type_name
+from ..dtypes import STRING, element_type, onnx_name, type_code, type_name
 from ..graph import Array, DType
 from .errors import BindingError
 from .left_out import Partial
@@ -17,8 +17,7 @@ def dtype_of(kind: Any) -> DType:
 
 
 def type_string(dtype: "DType | None") -> str:
-    name = "undefined" if dtype is None else "string" if dtype.kind in "OU" else type_name(dtype)
-    return f"tensor({ {'float32': 'float', 'float64': 'double'}.get(name, name) })"
+    return "tensor(undefined)" if dtype is None else onnx_name(STRING if dtype.kind == "U" else dtype)
 
 
 def check_device(device_type: str) -> None:

@@ -288,3 +288,12 @@ def test_calls_run_at_once_on_a_bounded_number_of_streams(monkeypatch):
             results = threads.map(lambda x: session.run(None, {"x": x})[0], values)
             assert list(results) == [2 * x for x in values]
     assert max(counts) == 4
+
+
+def test_a_classifier_with_labels_that_are_strings(runtime):
+    tabular = need("tools.models.tabular")
+    x, y = np.float32([[0], [1], [2], [3]]), ["low", "low", "high", "high"]
+    session = runtime.InferenceSession(tabular.export(need("sklearn.tree").DecisionTreeClassifier(), x, y))
+    assert [arg.type for arg in session.get_outputs()] == ["tensor(string)", "seq(map(string,tensor(float)))"]
+    labels, maps = session.run(None, {session.get_inputs()[0].name: x[1:3]})
+    assert (labels.tolist(), maps[0]) == (["low", "high"], {"high": 0, "low": 1})
