@@ -89,6 +89,11 @@ class Conv(Windowed):
         window, shape = self.geometry(x.shape, weights.shape, bias.shape if bias else None)
         if not fits_kernel(x, window, shape):
             return self.plan_numpy(builder, x, weights, bias)[0]
+        if max(window.dilations) > 1 and self.groups == 1 and not window.transposed:
+            from ..lowering import dilated
+
+            if dilated.is_sparse(window, x.shape, weights, shape):
+                return dilated.by_taps(builder, window, x, weights, bias and builder.dense(bias), shape)
         return convolve(builder, window, self.groups, x, weights, bias, shape)
 
 

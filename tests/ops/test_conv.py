@@ -262,3 +262,21 @@ def test_an_empty_batch(rng):
 def test_shapes_that_do_not_fit(rng, x, w, attrs, message):
     with pytest.raises(weebill.WeebillError, match=f'Conv "y0": .*{message}'):
         run_op("Conv", normal(rng, *x), normal(rng, *w), constant=(1,), **attrs)
+
+
+@pytest.mark.parametrize(
+    ("size", "dilations", "pads"),
+    [
+        ((9, 11), [6, 12], [6, 12, 6, 12]),
+        ((7, 7), [5, 5], [5, 0, 5, 10]),
+        ((20,), [16], [16, 16]),
+        ((1, 1), [2, 2], [2] * 4),
+    ],
+)
+def test_taps_in_the_padding_are_left_out(rng, isa, size, dilations, pads):
+    x, weights, bias = normal(rng, 2, 40, *size), normal(rng, 37, 40, *[3] * len(size)), normal(rng, 37)
+    want = run_op("Conv", *[part.astype(np.float64) for part in (x, weights, bias)], dilations=dilations, pads=pads)
+    for constant in ((1, 2), ()):
+        model, feed = one_node("Conv", x, weights, bias, constant=constant, dilations=dilations, pads=pads)
+        assert_close(run(model, feed)[0], want)
+    assert sum(step.flops for step in weebill.load(model)._profile(feed)) < 0.6 * 2 * want.size * weights[0].size

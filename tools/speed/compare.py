@@ -27,7 +27,7 @@ from weebill.cli.check import difference
 
 from ..models import catalog, decoding, exports
 from ..models.catalog import Feed
-from . import machine
+from . import machine, workloads
 
 PEERS = ("onnxruntime", "openvino")
 PAUSE = 0.1  # ONNX Runtime's workers spin for 60 ms after a run.
@@ -109,10 +109,12 @@ def take_turns(processes: dict[str, Process], rounds: int, request_of: Callable[
 def check_outputs(work: Work, processes: dict[str, Process]) -> dict[str, float]:
     """Return each runtime's distance from the first peer. A wrong answer from Weebill is not worth timing."""
     judge = list(processes)[1]
-    expected = processes[judge].first["outputs"]
+    outputs = {name: process.first["outputs"] for name, process in processes.items()}
+    if work.name in workloads.RANKED:
+        outputs = {name: list(map(workloads.in_order, arrays)) for name, arrays in outputs.items()}
     errors = {
-        name: max(difference(*pair) for pair in zip(process.first["outputs"], expected, strict=True))
-        for name, process in processes.items()
+        name: max(difference(*pair) for pair in zip(outputs[name], outputs[judge], strict=True))
+        for name in processes
         if name != judge
     }
     if not errors["weebill"] <= work.tolerance:
@@ -207,6 +209,8 @@ def new_sizes(work: Work, threads: int, options: argparse.Namespace) -> dict[str
 def find_work(name: str, options: argparse.Namespace) -> Work:
     model = "piper" if name == SENTENCES else name
     tolerance = options.tolerance or catalog.TOLERANCES.get(model, 2e-3)
+    if name in workloads.NAMES:
+        return Work(name, *workloads.workload(name), tolerance)
     if model in catalog.SHAPES or model.startswith("minilm_O3"):
         path = exports.model_file(model) if model in exports.EXPORTS else catalog.fetch(model)
         shape = inputs.parse_shape(options.shape[-1].rpartition("=")[2]) if options.shape else None
@@ -267,7 +271,7 @@ def _lengths(text: str) -> range:
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/compare", description=__doc__)
     add = parser.add_argument
-    names = ", ".join([*catalog.SHAPES, SENTENCES, *exports.EXPORTS])
+    names = ", ".join([*catalog.SHAPES, SENTENCES, *exports.EXPORTS, *workloads.NAMES])
     add("models", nargs="+", metavar="MODEL", help=f"an ONNX file, or one of: {names}")
     add("--threads", type=lambda text: [int(n) for n in text.split(",")], default=[1, 2], help="default: 1,2")
     add("--peers", type=lambda text: text.split(","), default=PEERS, help=f"default: {','.join(PEERS)}")

@@ -56,6 +56,11 @@ def arrays(result: Any) -> list[Any]:
     return result if isinstance(result, list) else list(result.values())
 
 
+def _numbers(output: Any) -> Any:
+    """A classifier's list of dicts becomes a matrix."""
+    return np.array([[row[key] for key in sorted(row)] for row in output] if isinstance(output, list) else output)
+
+
 def _memory(field: str) -> int | None:
     try:
         with open("/proc/self/status") as status:
@@ -82,7 +87,7 @@ class Contestant:
             "version": sys.modules[runtime].__version__.split("-")[0],
             "cold": cold,
             "memory": peak and before and peak - before,
-            "outputs": [np.array(y) for y in arrays(result)],
+            "outputs": [_numbers(y) for y in arrays(result)],
         }
 
     def time(self, feeds: list[Feed]) -> list[float]:

@@ -1,0 +1,56 @@
+"""A convolution whose dilated taps fall mostly in the padding, as a product for each tap over the pixels it reaches."""
+
+from itertools import product
+from math import prod
+
+from .._kernels.window import GemmConv
+from ..graph import Shape
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, Tensor, channels_last, derive
+from .conv import POINTWISE, ConvMethod, GemmConvSpec
+from .elementwise import combine
+from .functions import ADD
+from .layouts import Panels, panel_width
+from .window import Window
+
+LEAST_CHANNELS = 32
+MOST_TAPS = 64
+
+
+def by_taps(builder: Builder, window: Window, x: Tensor, weights: Tensor, bias: Tensor | None, shape: Shape) -> Tensor:
+    """Plan a convolution that `is_sparse`. The tap that reaches every output goes first, and the others add to it."""
+    x, (given, taken), lanes = builder.stored(x), weights.shape[:2], builder.isa.lanes
+    width, taps = panel_width(lanes, given), prod(window.kernel)
+    packed = builder.packed(weights, Panels(width, taken, given, (given, taken, taps), (2, 1, 0)))
+    nbytes = packed.buffer.nbytes // taps
+    spec, y = GemmConvSpec(POINTWISE, 1, width, 1, nbytes), builder.new(FLOAT, shape, channels_last(len(shape)))
+    reaches = list(product(*_reaches(window, shape[2:])))
+    whole = next(tap for tap, reach in enumerate(reaches) if all(shift == 0 for shift, _ in reach))
+    for tap in [whole, *range(whole), *range(whole + 1, taps)]:
+        source, target = x, y
+        if all(count > 0 for _, count in reaches[tap]):
+            for axis, (shift, count) in enumerate(reaches[tap], 2):
+                source, target = source.narrow(axis, max(shift, 0), count), target.narrow(axis, max(-shift, 0), count)
+            method = ConvMethod(GemmConv, spec, packed.narrow(0, tap, 1), nbytes, 0, 1 / (7 * lanes))
+            part = method.add(builder, source, bias if tap == whole else None, target.shape, 2.0 * target.size * taken)
+            builder.write(part if tap == whole else combine(builder, ADD, target, builder.stored(part)), target)
+    return y
+
+
+def is_sparse(window: Window, x: Shape, weights: Tensor, shape: Shape) -> bool:
+    """Whether a dilated convolution in one group spares enough products to pay for a pass over each tap's part."""
+    if max(window.strides) > 1 or min(weights.shape[:2]) < LEAST_CHANNELS or prod(window.kernel) > MOST_TAPS:
+        return False
+    return x[2:] == shape[2:] and derive(_spares, window, x[2:], min(weights.shape[:2]))
+
+
+def _spares(window: Window, size: Shape, channels: int) -> bool:
+    axes = _reaches(window, size)
+    share = prod([sum([max(count, 0) for _, count in axis]) for axis in axes]) / (prod(window.kernel) * prod(size))
+    return share * (1.2 + 20 / channels) < 1 and all(0 in [shift for shift, _ in axis] for axis in axes)
+
+
+def _reaches(window: Window, size: Shape) -> list[list[tuple[int, int]]]:
+    """For each tap on each axis: how far from an output it reads, and for how many outputs that is in the image."""
+    axes = zip(window.kernel, window.dilations, window.pads, size, strict=True)
+    return [[(k * step - pad, n - abs(k * step - pad)) for k in range(taps)] for taps, step, pad, n in axes]
