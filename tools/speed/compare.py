@@ -21,9 +21,10 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import weebill
 from weebill.cli import inputs
-from weebill.cli.check import difference
 
 from ..models import catalog, decoding, exports
 from ..models.catalog import Feed
@@ -104,6 +105,14 @@ def take_turns(processes: dict[str, Process], rounds: int, request_of: Callable[
             seconds[name].append(processes[name].ask(*request))
             time.sleep(PAUSE)
     return seconds
+
+
+def difference(found: Any, expected: Any) -> float:
+    """The largest, as a share of the largest value that is expected."""
+    if found.shape != expected.shape:
+        return np.inf
+    gaps = np.where(found == expected, 0, np.abs(found.astype(np.float64) - expected))
+    return float(gaps.max(initial=0) / (np.abs(expected[np.isfinite(expected)]).max(initial=0) or 1))
 
 
 def check_outputs(work: Work, processes: dict[str, Process]) -> dict[str, float]:
