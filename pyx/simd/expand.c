@@ -5,14 +5,14 @@
 
 enum { NV = EXPAND_VECTORS, WIDTH = NV * VL, STREAMS = MOST_STREAMS };
 
-/* Takes the next row out of some words of codes. It is stored at `to`; or, without that, added to `part` times `a`. */
-INLINE void next_row(ivec *words, const vec *zero, const vec *scale, float *to, const float *a, vec *part,
+/* Takes the next row out of some words of codes, and `stores` it as `row` of `to`, or adds it times a[row] to `part`. */
+INLINE void next_row(ivec *words, const vec *zero, const vec *scale, size_t row, float *to, const float *a, vec *part,
                      const int stores, const int bits) {
     UNROLL for (int v = 0; v < NV; v++) {
         const vec centred = v_sub(u_to_float(i_and(words[v], i_splat((1 << bits) - 1))), zero[v]);
         words[v] = u_shift_right(words[v], bits);
-        if (stores) v_store(to + v * VL, v_mul(centred, scale[v]));
-        else part[v] = v_accumulate(centred, v_splat(*a), part[v]);
+        if (stores) v_store(to + row * WIDTH + v * VL, v_mul(centred, scale[v]));
+        else part[v] = v_accumulate(centred, v_splat(a[row]), part[v]);
     }
 }
 
@@ -36,11 +36,11 @@ INLINE void sweep(const struct packed_panel *b, size_t first, size_t stop, float
             UNROLL for (int v = 0; v < NV; v++) words[v] = v_bits(v_load((const float *)from + v * VL));
             if (k % per_word == 0 && k + per_word <= end) {
                 UNROLL for (size_t i = 0; i < per_word; i++, k++)
-                    next_row(words, zero, scale, stores ? to + (k - first) * WIDTH : to, stores ? a : a + k, part, stores, bits);
+                    next_row(words, zero, scale, k - first, to, a, part, stores, bits);
                 continue;
             }
             UNROLL for (int v = 0; v < NV; v++) words[v] = u_shift_right(words[v], k % per_word * bits);
-            do next_row(words, zero, scale, stores ? to + (k - first) * WIDTH : to, stores ? a : a + k, part, stores, bits);
+            do next_row(words, zero, scale, k - first, to, a, part, stores, bits);
             while (++k < end && k % per_word);
         }
         if (!stores) UNROLL for (int v = 0; v < NV; v++) sum[v] = v_fma(part[v], scale[v], sum[v]);

@@ -12,44 +12,48 @@ enum { ROWS = 2, STREAMS = 2 };
 #endif
 enum { NV = 2, WIDTH = NV * VL, RUN = 16, MOST = ROWS * NV };
 
-/* A run of codes in the order that B's unpack in: for each word of B, the first code of each byte, then the second... */
-INLINE void store_run(int8_t *restrict to, const int32_t *restrict codes, const int bits) {
-    const int planes = 8 / bits;
-    int8_t bytes[RUN];
-    ROLLED for (int i = 0; i < RUN; i++) bytes[i] = codes[i];
-    UNROLL for (int i = 0; i < RUN; i++) to[i] = bytes[i / (4 * planes) * 4 * planes + i % 4 * planes + i / 4 % planes];
+/* Swaps the bits that `mask` has with those `distance` above them. */
+INLINE uint64_t swap_bits(uint64_t x, uint64_t mask, int distance) {
+    const uint64_t differing = (x ^ x >> distance) & mask;
+    return x ^ differing ^ differing << distance;
 }
 
-/* Zeros follow the row's end. */
-INLINE vec load_within(const float *a, ptrdiff_t k, ptrdiff_t depth) {
-    return k < depth ? v_load_upto(a + k, depth - k) : v_zero();
+/* Stores a run in the order that B's codes unpack in: for each word of B, the first code of each byte, then the next. */
+INLINE void store_run(int8_t *to, const uint8_t *run, int bits) {
+    uint64_t halves[2];
+    memcpy(halves, run, RUN);
+    UNROLL for (int i = 0; i < 2; i++) {
+        halves[i] ^= 0x8080808080808080;
+        if (bits == 4) halves[i] = swap_bits(swap_bits(halves[i], 0x0000ff000000ff00, 8), 0x00000000ffff0000, 16);
+    }
+    if (bits == 2) ROLLED for (int i = 0; i < RUN; i++) to[i] = run[i % 4 * 4 + i / 4] ^ 128;
+    else memcpy(to, halves, RUN);
 }
 
 static void round_row(const float *a, ptrdiff_t depth, ptrdiff_t block, int bits, int8_t *to) {
+    enum { CHUNK = 2 * RUN, VECTORS = CHUNK / VL < 4 ? 4 : CHUNK / VL };
     const ptrdiff_t chunk = chunk_codes(block);
     for (ptrdiff_t k = 0; k < depth;) {
         const ptrdiff_t end = depth - k < block ? depth : k + block;
         /* As integers, so that a NaN is the largest, and reaches the result through the scale. */
         ivec sizes = i_splat(0);
-        for (ptrdiff_t at = k; at < end; at += VL) sizes = u_signed_max(sizes, v_bits(v_abs(load_within(a, at, depth))));
+        for (ptrdiff_t at = k; at < end; at += VL) sizes = u_signed_max(sizes, v_bits(v_abs(v_load_upto(a + at, end - at))));
         int32_t top;
         u_signed_largest(sizes, sizes, &top, &top);
-        const float largest = wb_float(top);
-        const int is_ordinary = largest > 0x1p-119f && largest < INFINITY;
-        const vec factor = v_splat(is_ordinary ? 127 / largest : 0);
-        for (; k < end; to += sizeof(struct chunk_end)) {
-            ivec total = i_splat(0);
-            for (ptrdiff_t left = chunk; left; left -= RUN, k += RUN, to += RUN) {
-                int32_t codes[RUN];
-                UNROLL for (int i = 0; i < RUN; i += VL) {
-                    const ivec x = is_ordinary ? u_round(v_mul(load_within(a, k + i, depth), factor)) : i_splat(0);
-                    total = i_add(total, x);
-                    memcpy(codes + i, &x, sizeof x);
-                }
-                bits == 4 ? store_run(to, codes, 4) : bits == 2 ? store_run(to, codes, 2) : store_run(to, codes, 8);
+        const float largest = wb_float(top), scale = largest / 127;
+        const vec factor = v_splat(largest > 0x1p-119f ? 127 / largest : 0);
+        for (; k < end; k += chunk, to += chunk + sizeof(struct chunk_end)) {
+            const ptrdiff_t count = !(largest < INFINITY) ? 0 : end - k < chunk ? end - k : chunk;
+            ivec codes[VECTORS], bytes[VECTORS / 4], total = i_splat(0);
+            UNROLL for (int v = 0; v < VECTORS; v++) {
+                const int has_any = v * VL < CHUNK && v * VL < count;
+                const ivec x = has_any ? u_round(v_mul(v_load_upto(a + k + v * VL, count - v * VL), factor)) : i_splat(0);
+                total = i_add(total, x), codes[v] = i_add(x, i_splat(128));
             }
+            UNROLL for (int v = 0; v < VECTORS; v += 4) bytes[v / 4] = b_narrow(codes + v);
+            for (ptrdiff_t i = 0; i < chunk; i += RUN) store_run(to + i, (const uint8_t *)bytes + i, bits);
             const float offset = v_total(i_to_float(total)) * -(1 << (bits - 1));
-            *(struct chunk_end *)to = (struct chunk_end){largest / 127, offset, largest / 127 * offset};
+            *(struct chunk_end *)(to + chunk) = (struct chunk_end){scale, offset, scale * offset};
         }
     }
 }
@@ -66,14 +70,16 @@ INLINE void multiply_run(partial *part, const int first, const int8_t **a, ptrdi
                 ivec plane[NV];
                 UNROLL for (int v = 0; v < NV; v++) plane[v] = p_plane(v_bits(v_load(words + v * VL)), index, bits);
                 UNROLL for (int i = 0; i < mr * NV; i++) {
+                    const int turn = word * planes + index;
                     partial *sum = &part[i / NV * nv + p * NV + i % NV];
-                    *sum = p_dot(*sum, first && !word && !index, plane[i % NV], a[i / NV] + k, word * planes + index, bits);
+                    *sum = p_dot(*sum, first && !turn, plane[i % NV], a[i / NV] + k, turn, bits);
                 }
             }
 }
 
 /* Finishes the sums of `count` panels' rows, each `down` rows and `apart` columns from the one before. */
-NOINLINE void store_sums(const struct gemm_call *g, const vec *sums, ptrdiff_t count, ptrdiff_t row, int down, ptrdiff_t apart) {
+NOINLINE void store_sums(const struct gemm_call *g, const vec *sums, ptrdiff_t count, ptrdiff_t row, int down,
+                         ptrdiff_t apart) {
     ROLLED for (ptrdiff_t column = 0; count; count--, sums += NV, row += down, column += apart) {
         vec sum[NV];
         UNROLL for (int v = 0; v < NV; v++) sum[v] = v_add(sums[v], bias_at(g, column + v * VL));
@@ -105,7 +111,10 @@ INLINE void tile(const struct gemm_call *g, const struct packed_panel *b, ptrdif
         UNROLL for (int i = 0; i < mr * nv; i++) part[i] = p_start(&end[i / nv]->offset, bits);
         multiply_run(part, 1, a, k, codes, done, mr, np, bits);
         done += run_bytes;
-        if (__builtin_expect(chunk > RUN, 1)) multiply_run(part, 0, a, k + RUN, codes, done, mr, np, bits), done += run_bytes;
+        if (__builtin_expect(chunk > RUN, 1)) {
+            multiply_run(part, 0, a, k + RUN, codes, done, mr, np, bits);
+            done += run_bytes;
+        }
 
         UNROLL for (int p = 0; p < np; p++) fetch_near(scales[p] + at, WEIGHTS_AHEAD, 4 * WIDTH);
         UNROLL for (int i = 0; i < mr * nv; i++) {
@@ -119,7 +128,8 @@ INLINE void tile(const struct gemm_call *g, const struct packed_panel *b, ptrdif
 }
 
 /* Adds what a panel's own zero points change in the sums of `mr` rows. */
-INLINE void add_zero_terms(const struct gemm_call *g, const struct packed_panel *b, ptrdiff_t row, vec *sums, const int mr) {
+INLINE void add_zero_terms(const struct gemm_call *g, const struct packed_panel *b, ptrdiff_t row, vec *sums,
+                           const int mr) {
     const ptrdiff_t chunk = chunk_codes(b->block);
     const vec share = v_splat(2.0f / (1 << b->bits));
     vec sum[MOST];

@@ -81,7 +81,8 @@ INLINE ivec p_total(partial sum, const int32_t *offset, int bits) {
     return bits == 8 ? vpaddq_s32(low, high) : vpadalq_s16(vld1q_dup_s32(offset), vpaddq_s16(sum.low, sum.high));
 #else
     if (bits == 8)
-        return vcombine_s32(vpadd_s32(vget_low_s32(low), vget_high_s32(low)), vpadd_s32(vget_low_s32(high), vget_high_s32(high)));
+        return vcombine_s32(vpadd_s32(vget_low_s32(low), vget_high_s32(low)),
+                            vpadd_s32(vget_low_s32(high), vget_high_s32(high)));
     return vpadalq_s16(vld1q_dup_s32(offset), vcombine_s16(vpadd_s16(vget_low_s16(sum.low), vget_high_s16(sum.low)),
                                                            vpadd_s16(vget_low_s16(sum.high), vget_high_s16(sum.high))));
 #endif
