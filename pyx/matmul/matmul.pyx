@@ -8,7 +8,7 @@ from libc.string cimport memcpy, memset
 from weebill._kernels.binary cimport BINARY_ADD, BINARY_MUL, BINARY_SUB, BinaryTiles, Block
 from weebill._kernels.gemm cimport Epilogue, GemmCall, GemmTiles, multiply
 from weebill._kernels.packed cimport (
-    EXPAND_VECTORS, MOST_STREAMS, ChunkEnd, ExpandTiles, PackedPanel, RoundedTiles, RowTile, Storage, chunk_codes,
+    EXPAND_VECTORS, MOST_STREAMS, ExpandTiles, PackedPanel, RoundedTiles, RowTile, Storage, chunk_codes,
     make_storage, panel_at
 )
 from weebill._kernels.reduce_tiles cimport ReduceTiles

@@ -9,9 +9,10 @@ def packed_width(Isa isa, bint rounded):
     return (<const RoundedTiles*>isa.tiles("rounded")).width if rounded else EXPAND_VECTORS * isa.lanes
 
 
-cpdef Py_ssize_t rounded_words(Py_ssize_t depth, Py_ssize_t block):
+cpdef Py_ssize_t rounded_words(Isa isa, Py_ssize_t depth, Py_ssize_t block):
     """The length of a rounded row."""
-    return ceil_div(depth, chunk_codes(block)) * (chunk_codes(block) + sizeof(ChunkEnd)) // sizeof(float)
+    cdef Py_ssize_t chunk = chunk_codes(block), end_bytes = (<const RoundedTiles*>isa.tiles("rounded")).end_bytes
+    return ceil_div(depth, chunk) * (chunk + end_bytes) // sizeof(float)
 
 
 @cython.final
@@ -25,7 +26,7 @@ cdef class RoundRows(Kernel):
     def __init__(self, Isa isa, Py_ssize_t rows, Py_ssize_t depth, int bits, Py_ssize_t block):
         self.tiles = <const RoundedTiles*>isa.tiles("rounded")
         self.rows, self.depth, self.bits, self.block = rows, depth, bits, block
-        self.words, self.task_rows = rounded_words(depth, block), ceil_div(ROUNDING_TASK, depth)
+        self.words, self.task_rows = rounded_words(isa, depth, block), ceil_div(ROUNDING_TASK, depth)
         self.name, self.tasks, self.cost = "round rows", ceil_div(rows, self.task_rows), 0.4 * rows * depth
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:

@@ -42,18 +42,13 @@ struct expand_tiles {
 /* In integers, for blocks that are a multiple of 16. A's rows are rounded to 8 bits, with a scale for each block.
  *
  * Such a row is a series of chunks of 32 codes, or of 16 if 32 does not divide a block. After its codes, which are in
- * the order that B's unpack in, a chunk has a `chunk_end`.
+ * the order that B's unpack in, a chunk has `end_bytes` more, with its scale and its sum.
  */
-struct chunk_end {
-    float scale;
-    int32_t offset; /* the sum of the codes, times -2^(bits - 1) */
-    float scaled_offset;
-};
-
 static inline ptrdiff_t chunk_codes(ptrdiff_t block) { return block % 32 ? 16 : 32; }
 
 struct rounded_tiles {
     int width, rows; /* of a panel, and of the largest tile */
+    int end_bytes;
     void (*round)(const float *a, ptrdiff_t depth, ptrdiff_t block, int bits, int8_t *chunks);
     /* The call's A is rounded rows, and its own B is unused. */
     void (*panel)(const struct gemm_call *call, const struct packed_panel *b);

@@ -26,13 +26,10 @@ cdef extern from "packed.h" nogil:
         void (*column)(const PackedPanel* b, Py_ssize_t depth, int flip, float* to) noexcept nogil
         RowTile row
 
-    struct ChunkEnd "chunk_end":
-        pass
-
     Py_ssize_t chunk_codes(Py_ssize_t block)
 
     struct RoundedTiles "rounded_tiles":
-        int width, rows
+        int width, rows, end_bytes
         void (*round)(const float* a, Py_ssize_t depth, Py_ssize_t block, int bits, int8_t* chunks) noexcept nogil
         void (*panel)(const GemmCall* call, const PackedPanel* b) noexcept nogil
         RowTile row

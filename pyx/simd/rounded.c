@@ -52,8 +52,7 @@ static void round_row(const float *a, ptrdiff_t depth, ptrdiff_t block, int bits
             }
             UNROLL for (int v = 0; v < VECTORS; v += 4) bytes[v / 4] = b_narrow(codes + v);
             for (ptrdiff_t i = 0; i < chunk; i += RUN) store_run(to + i, (const uint8_t *)bytes + i, bits);
-            const float offset = v_total(i_to_float(total)) * -(1 << (bits - 1));
-            *(struct chunk_end *)(to + chunk) = (struct chunk_end){scale, offset, scale * offset};
+            end_chunk((struct chunk_end *)(to + chunk), v_total(i_to_float(total)) * -(1 << (bits - 1)), scale, bits);
         }
     }
 }
@@ -108,7 +107,7 @@ INLINE void tile(const struct gemm_call *g, const struct packed_panel *b, ptrdif
         const struct chunk_end *end[ROWS];
         partial part[MOST];
         UNROLL for (int r = 0; r < mr; r++) end[r] = (const struct chunk_end *)(a[r] + k + chunk);
-        UNROLL for (int i = 0; i < mr * nv; i++) part[i] = p_start(&end[i / nv]->offset, bits);
+        UNROLL for (int i = 0; i < mr * nv; i++) part[i] = p_start(end[i / nv], bits);
         multiply_run(part, 1, a, k, codes, done, mr, np, bits);
         done += run_bytes;
         if (__builtin_expect(chunk > RUN, 1)) {
@@ -118,8 +117,8 @@ INLINE void tile(const struct gemm_call *g, const struct packed_panel *b, ptrdif
 
         UNROLL for (int p = 0; p < np; p++) fetch_near(scales[p] + at, WEIGHTS_AHEAD, 4 * WIDTH);
         UNROLL for (int i = 0; i < mr * nv; i++) {
-            const vec scale = v_mul(v_load(scales[i % nv / NV] + at + i % NV * VL), v_splat(end[i / nv]->scale));
-            sum[i] = v_accumulate(i_to_float(p_total(part[i], &end[i / nv]->offset, bits)), scale, sum[i]);
+            const vec scale = v_load(scales[i % nv / NV] + at + i % NV * VL);
+            sum[i] = v_accumulate(p_total(part[i], end[i / nv], bits), scale, sum[i]);
         }
         k += chunk + sizeof(struct chunk_end);
         if (!(in_block -= chunk)) in_block = block, at += WIDTH;
@@ -173,4 +172,4 @@ static void row_product(const struct gemm_call *g, const struct packed_panel *b,
     store_sums(g, sums, STREAMS, 0, 0, apart);
 }
 
-TILES(rounded) = {WIDTH, ROWS, round_row, panel, {STREAMS, row_product}};
+TILES(rounded) = {WIDTH, ROWS, sizeof(struct chunk_end), round_row, panel, {STREAMS, row_product}};

@@ -5,15 +5,39 @@
  *
  *   p_plane(words, index, bits)                the plane of each byte's code number `index`
  *   p_dot(sum, first, plane, run, word, bits)  sum, unless this is the `first`, + the plane times a word of the 16 at `run`
- *   p_start(offset, bits)                      the sum to begin with
- *   p_total(sum, offset, bits)                 each column's sum, of codes less 2^(bits - 1)
+ *   p_start(end, bits)                         the sum to begin with
+ *   p_total(sum, end, bits)                    each column's sum, of codes less 2^(bits - 1), times the activations' scale
  *
- * `offset` points at what that subtraction adds to a sum. A set that makes 8-bit codes signed does not need it for those.
+ * `end` is what `end_chunk` made of that scale, and of the `offset` that the subtraction adds to a sum. A set that makes
+ * 8-bit codes signed has no use for the offset with those.
  */
 #ifndef WB_PLANES_H
 #define WB_PLANES_H
 
 #include "codes.h"
+
+#if defined(__ARM_FEATURE_DOTPROD)
+/* The vector units are the limit here, and loads are free. A sum starts as the bits of a float whose last place is 1.
+ * One multiply-add then converts and scales it, exactly, because the scale's last two bits are 0. */
+struct chunk_end {
+    int32_t start[VL];
+    float shift[VL], scale, scaled_offset;
+};
+INLINE void end_chunk(struct chunk_end *end, int32_t offset, float scale, int bits) {
+    end->scale = wb_float(wb_bits(scale) & ~3u), end->scaled_offset = end->scale * offset;
+    vst1q_s32(end->start, i_splat(wb_bits(0x1.8p23f) + (bits == 8 ? 0 : offset)));
+    v_store(end->shift, v_splat(end->scale * -0x1.8p23f));
+}
+#else
+struct chunk_end {
+    int32_t offset;
+    float scale, scaled_offset;
+};
+INLINE void end_chunk(struct chunk_end *end, int32_t offset, float scale, int bits) {
+    *end = (struct chunk_end){offset, scale, scale * offset};
+}
+INLINE vec scaled(ivec sum, const struct chunk_end *end) { return v_mul(i_to_float(sum), v_splat(end->scale)); }
+#endif
 
 INLINE ivec splat_word(const void *p) {
     float word; /* on AMD CPUs a float's broadcast is only a load */
@@ -32,7 +56,7 @@ INLINE ivec unsigned_plane(ivec words, int index, int bits) {
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
 typedef ivec partial;
 INLINE ivec p_plane(ivec words, int index, int bits) { return unsigned_plane(words, index, bits); }
-INLINE partial p_start(const int32_t *offset, int bits) { return splat_word(offset); }
+INLINE partial p_start(const struct chunk_end *end, int bits) { return splat_word(&end->offset); }
 INLINE partial p_dot(partial sum, int first, ivec plane, const int8_t *run, int word, int bits) {
 #if VL == 16
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(plane), "v"(splat_word(run + 4 * word)));
@@ -41,7 +65,7 @@ INLINE partial p_dot(partial sum, int first, ivec plane, const int8_t *run, int 
 #endif
     return sum;
 }
-INLINE ivec p_total(partial sum, const int32_t *offset, int bits) { return sum; }
+INLINE vec p_total(partial sum, const struct chunk_end *end, int bits) { return scaled(sum, end); }
 
 #else
 INLINE ivec p_plane(ivec words, int index, int bits) {
@@ -50,7 +74,12 @@ INLINE ivec p_plane(ivec words, int index, int bits) {
 
 #if defined(__ARM_FEATURE_DOTPROD)
 typedef ivec partial;
-INLINE partial p_start(const int32_t *offset, int bits) { return bits == 8 ? i_splat(0) : vld1q_dup_s32(offset); }
+/* Or the compiler would load once, and copy. */
+INLINE ivec load_again(const void *p) {
+    typedef ivec __attribute__((aligned(4), may_alias)) unaligned;
+    return *(const volatile unaligned *)p;
+}
+INLINE partial p_start(const struct chunk_end *end, int bits) { return load_again(end->start); }
 INLINE partial p_dot(partial sum, int first, ivec plane, const int8_t *run, int word, int bits) {
     const int8x16_t w = (int8x16_t)plane, a = vld1q_s8(run);
     return word == 0   ? vdotq_laneq_s32(sum, w, a, 0)
@@ -58,35 +87,42 @@ INLINE partial p_dot(partial sum, int first, ivec plane, const int8_t *run, int 
            : word == 2 ? vdotq_laneq_s32(sum, w, a, 2)
                        : vdotq_laneq_s32(sum, w, a, 3);
 }
-INLINE ivec p_total(partial sum, const int32_t *offset, int bits) { return sum; }
+INLINE vec p_total(partial sum, const struct chunk_end *end, int bits) {
+    return v_fma(i_as_float(sum), v_splat(end->scale), i_as_float(load_again(end->shift)));
+}
 
 #elif defined(WB_NEON)
 /* Two columns in each half: four sums of 16 bits for each, or two of 32 for 8-bit codes. */
 typedef struct {
     int16x8_t low, high;
 } partial;
-INLINE partial p_start(const int32_t *offset, int bits) { return (partial){vdupq_n_s16(0), vdupq_n_s16(0)}; }
+INLINE partial p_start(const struct chunk_end *end, int bits) { return (partial){vdupq_n_s16(0), vdupq_n_s16(0)}; }
 INLINE partial p_dot(partial sum, int first, ivec plane, const int8_t *run, int word, int bits) {
     const int8x16_t w = (int8x16_t)plane, a = (int8x16_t)splat_word(run + 4 * word);
-    const int8x8_t w0 = vget_low_s8(w), w1 = vget_high_s8(w), a0 = vget_low_s8(a), a1 = VREGS == 32 ? vget_high_s8(a) : a0;
-    if (bits == 8)
-        return (partial){(int16x8_t)vpadalq_s16((ivec)sum.low, vmull_s8(w0, a0)),
-                         (int16x8_t)vpadalq_s16((ivec)sum.high, vmull_s8(w1, a1))};
-    if (first) return (partial){vmull_s8(w0, a0), vmull_s8(w1, a1)};
-    return (partial){vmlal_s8(sum.low, w0, a0), vmlal_s8(sum.high, w1, a1)};
+    const int8x8_t low = vget_low_s8(w), a_low = vget_low_s8(a);
+#if defined(__aarch64__)
+    if (bits < 8 && !first) return (partial){vmlal_s8(sum.low, low, a_low), vmlal_high_s8(sum.high, w, a)};
+    const partial x = {vmull_s8(low, a_low), vmull_high_s8(w, a)};
+#else
+    if (bits < 8 && !first) return (partial){vmlal_s8(sum.low, low, a_low), vmlal_s8(sum.high, vget_high_s8(w), a_low)};
+    const partial x = {vmull_s8(low, a_low), vmull_s8(vget_high_s8(w), a_low)};
+#endif
+    if (bits < 8) return x;
+    return (partial){(int16x8_t)vpadalq_s16((ivec)sum.low, x.low), (int16x8_t)vpadalq_s16((ivec)sum.high, x.high)};
 }
-INLINE ivec p_total(partial sum, const int32_t *offset, int bits) {
+INLINE ivec add_up(partial sum, const struct chunk_end *end, int bits) {
     const ivec low = (ivec)sum.low, high = (ivec)sum.high;
 #if defined(__aarch64__)
-    return bits == 8 ? vpaddq_s32(low, high) : vpadalq_s16(vld1q_dup_s32(offset), vpaddq_s16(sum.low, sum.high));
+    return bits == 8 ? vpaddq_s32(low, high) : vpadalq_s16(i_splat(end->offset), vpaddq_s16(sum.low, sum.high));
 #else
     if (bits == 8)
         return vcombine_s32(vpadd_s32(vget_low_s32(low), vget_high_s32(low)),
                             vpadd_s32(vget_low_s32(high), vget_high_s32(high)));
-    return vpadalq_s16(vld1q_dup_s32(offset), vcombine_s16(vpadd_s16(vget_low_s16(sum.low), vget_high_s16(sum.low)),
+    return vpadalq_s16(i_splat(end->offset), vcombine_s16(vpadd_s16(vget_low_s16(sum.low), vget_high_s16(sum.low)),
                                                            vpadd_s16(vget_low_s16(sum.high), vget_high_s16(sum.high))));
 #endif
 }
+INLINE vec p_total(partial sum, const struct chunk_end *end, int bits) { return scaled(add_up(sum, end, bits), end); }
 
 #else
 /* Two sums of 16 bits for each column; or, for 8-bit codes, one of 32. */
@@ -116,13 +152,13 @@ INLINE ivec add_pairs(ivec sum, ivec pairs, int bits) {
     return bits == 8 ? i_add(sum, add_halves(pairs)) : (ivec)((shorts)sum + (shorts)pairs);
 }
 #endif
-INLINE partial p_start(const int32_t *offset, int bits) { return i_splat(0); }
+INLINE partial p_start(const struct chunk_end *end, int bits) { return i_splat(0); }
 INLINE partial p_dot(partial sum, int first, ivec plane, const int8_t *run, int word, int bits) {
     const ivec pairs = pair_products(plane, splat_word(run + 4 * word), bits);
     return !first ? add_pairs(sum, pairs, bits) : bits == 8 ? add_halves(pairs) : pairs;
 }
-INLINE ivec p_total(partial sum, const int32_t *offset, int bits) {
-    return bits == 8 ? sum : i_add(add_halves(sum), splat_word(offset));
+INLINE vec p_total(partial sum, const struct chunk_end *end, int bits) {
+    return scaled(bits == 8 ? sum : i_add(add_halves(sum), splat_word(&end->offset)), end);
 }
 #endif
 #endif
