@@ -63,17 +63,21 @@ INLINE void multiply_run(partial *part, const int first, const int8_t **a, ptrdi
     const int planes = 8 / bits, nv = np * NV;
     UNROLL for (int p = 0; p < np; p++) fetch_near(b[p] + at, WEIGHTS_AHEAD, RUN * bits / 8 * WIDTH);
     UNROLL for (int word = 0; word < 4 / planes; word++)
-        UNROLL for (int p = 0; p < np; p++)
-            UNROLL for (int index = 0; index < planes; index++) {
-                const float *words = (const float *)(b[p] + at) + word * WIDTH;
-                ivec plane[NV];
-                UNROLL for (int v = 0; v < NV; v++) plane[v] = p_plane(v_bits(v_load(words + v * VL)), index, bits);
-                UNROLL for (int i = 0; i < mr * NV; i++) {
-                    const int turn = word * planes + index;
-                    partial *sum = &part[i / NV * nv + p * NV + i % NV];
-                    *sum = p_dot(*sum, first && !turn, plane[i % NV], a[i / NV] + k, turn, bits);
+        UNROLL for (int p = 0; p < np; p++) {
+            ivec words[NV];
+            UNROLL for (int v = 0; v < NV; v++) words[v] = v_bits(v_load((const float *)(b[p] + at) + word * WIDTH + v * VL));
+            UNROLL for (int index = 0, turn = word * planes; index < planes; index++, turn++) {
+                ivec four[ROWS], plane[NV];
+                UNROLL for (int r = 0; r < mr; r++)
+                    if (LOADS_AHEAD) four[r] = p_four(a[r] + k, turn);
+                UNROLL for (int v = 0; v < NV; v++) plane[v] = p_plane(words[v], index, bits);
+                UNROLL for (int r = 0; r < mr; r++) {
+                    partial *sum = part + r * nv + p * NV;
+                    if (!LOADS_AHEAD) four[r] = p_four(a[r] + k, turn);
+                    UNROLL for (int v = 0; v < NV; v++) sum[v] = p_dot(sum[v], first && !turn, plane[v], four[r], turn, bits);
                 }
             }
+        }
 }
 
 /* Finishes the sums of `count` panels' rows, each `down` rows and `apart` columns from the one before. */

@@ -4,7 +4,8 @@
  * eight planes, in 16 bits where that is quicker. Each set gives:
  *
  *   p_plane(words, index, bits)                the plane of each byte's code number `index`
- *   p_dot(sum, first, plane, run, word, bits)  sum, unless this is the `first`, + the plane times a word of the 16 at `run`
+ *   p_four(run, word)                          a word of the 16 activations at `run`
+ *   p_dot(sum, first, plane, four, word, bits) sum, unless this is the `first`, + the plane times that word
  *   p_start(end, bits)                         the sum to begin with
  *   p_total(sum, end, bits)                    each column's sum, of codes less 2^(bits - 1), times the activations' scale
  *
@@ -39,10 +40,18 @@ INLINE void end_chunk(struct chunk_end *end, int32_t offset, float scale, int bi
 INLINE vec scaled(ivec sum, const struct chunk_end *end) { return v_mul(i_to_float(sum), v_splat(end->scale)); }
 #endif
 
-INLINE ivec splat_word(const void *p) {
-    float word; /* on AMD CPUs a float's broadcast is only a load */
-    memcpy(&word, p, sizeof word);
-    return v_bits(v_splat(word));
+INLINE ivec p_four(const int8_t *run, int word) {
+#if defined(__ARM_FEATURE_DOTPROD)
+    return (ivec)vld1q_s8(run); /* the product takes a lane */
+#elif defined(__aarch64__)
+    ivec x;
+    __asm__("ld1r {%0.4s}, %1" : "=w"(x) : "Q"(*(const int8_t(*)[4])(run + 4 * word)));
+    return x;
+#else
+    float x; /* on AMD CPUs a float's broadcast is only a load */
+    memcpy(&x, run + 4 * word, sizeof x);
+    return v_bits(v_splat(x));
+#endif
 }
 
 INLINE ivec unsigned_plane(ivec words, int index, int bits) {
@@ -56,12 +65,12 @@ INLINE ivec unsigned_plane(ivec words, int index, int bits) {
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
 typedef ivec partial;
 INLINE ivec p_plane(ivec words, int index, int bits) { return unsigned_plane(words, index, bits); }
-INLINE partial p_start(const struct chunk_end *end, int bits) { return splat_word(&end->offset); }
-INLINE partial p_dot(partial sum, int first, ivec plane, const int8_t *run, int word, int bits) {
+INLINE partial p_start(const struct chunk_end *end, int bits) { return p_four((const int8_t *)&end->offset, 0); }
+INLINE partial p_dot(partial sum, int first, ivec plane, ivec four, int word, int bits) {
 #if VL == 16
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(plane), "v"(splat_word(run + 4 * word)));
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(plane), "v"(four));
 #else
-    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(plane), "x"(splat_word(run + 4 * word)));
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(plane), "x"(four));
 #endif
     return sum;
 }
@@ -80,8 +89,8 @@ INLINE ivec load_again(const void *p) {
     return *(const volatile unaligned *)p;
 }
 INLINE partial p_start(const struct chunk_end *end, int bits) { return load_again(end->start); }
-INLINE partial p_dot(partial sum, int first, ivec plane, const int8_t *run, int word, int bits) {
-    const int8x16_t w = (int8x16_t)plane, a = vld1q_s8(run);
+INLINE partial p_dot(partial sum, int first, ivec plane, ivec four, int word, int bits) {
+    const int8x16_t w = (int8x16_t)plane, a = (int8x16_t)four;
     return word == 0   ? vdotq_laneq_s32(sum, w, a, 0)
            : word == 1 ? vdotq_laneq_s32(sum, w, a, 1)
            : word == 2 ? vdotq_laneq_s32(sum, w, a, 2)
@@ -97,11 +106,16 @@ typedef struct {
     int16x8_t low, high;
 } partial;
 INLINE partial p_start(const struct chunk_end *end, int bits) { return (partial){vdupq_n_s16(0), vdupq_n_s16(0)}; }
-INLINE partial p_dot(partial sum, int first, ivec plane, const int8_t *run, int word, int bits) {
-    const int8x16_t w = (int8x16_t)plane, a = (int8x16_t)splat_word(run + 4 * word);
+INLINE partial p_dot(partial sum, int first, ivec plane, ivec four, int word, int bits) {
+    const int8x16_t w = (int8x16_t)plane, a = (int8x16_t)four;
     const int8x8_t low = vget_low_s8(w), a_low = vget_low_s8(a);
 #if defined(__aarch64__)
-    if (bits < 8 && !first) return (partial){vmlal_s8(sum.low, low, a_low), vmlal_high_s8(sum.high, w, a)};
+    if (bits < 8 && !first) {
+        /* With the intrinsics, GCC copies the sums from register to register. */
+        __asm__ volatile("smlal %0.8h, %1.8b, %2.8b" : "+w"(sum.low) : "w"(w), "w"(a));
+        __asm__ volatile("smlal2 %0.8h, %1.16b, %2.16b" : "+w"(sum.high) : "w"(w), "w"(a));
+        return sum;
+    }
     const partial x = {vmull_s8(low, a_low), vmull_high_s8(w, a)};
 #else
     if (bits < 8 && !first) return (partial){vmlal_s8(sum.low, low, a_low), vmlal_s8(sum.high, vget_high_s8(w), a_low)};
@@ -153,12 +167,12 @@ INLINE ivec add_pairs(ivec sum, ivec pairs, int bits) {
 }
 #endif
 INLINE partial p_start(const struct chunk_end *end, int bits) { return i_splat(0); }
-INLINE partial p_dot(partial sum, int first, ivec plane, const int8_t *run, int word, int bits) {
-    const ivec pairs = pair_products(plane, splat_word(run + 4 * word), bits);
+INLINE partial p_dot(partial sum, int first, ivec plane, ivec four, int word, int bits) {
+    const ivec pairs = pair_products(plane, four, bits);
     return !first ? add_pairs(sum, pairs, bits) : bits == 8 ? add_halves(pairs) : pairs;
 }
 INLINE vec p_total(partial sum, const struct chunk_end *end, int bits) {
-    return scaled(bits == 8 ? sum : i_add(add_halves(sum), splat_word(&end->offset)), end);
+    return scaled(bits == 8 ? sum : i_add(add_halves(sum), p_four((const int8_t *)&end->offset, 0)), end);
 }
 #endif
 #endif
