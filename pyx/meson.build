@@ -28,6 +28,7 @@ declarations = [
   'conv/window',
   'quantize/linear',
   'simd/binary',
+  'simd/code_pixels',
   'simd/gemm',
   'simd/packed',
   'simd/pixels',
@@ -58,6 +59,7 @@ families = {
     'unary',
   ],
   'integer': [
+    'code_pixels',
     'grid',
     'integer',
     'rounded',

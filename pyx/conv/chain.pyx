@@ -214,11 +214,14 @@ cdef class Chain(Kernel):
         return 0
 
     cdef void even_out(self, int threads, Py_ssize_t batch) noexcept:
-        """Make few tasks a multiple of the threads: by channels if only a load would be repeated, else by rows."""
+        """Make few tasks a multiple of the threads: by channels if only loading would be repeated, else by rows."""
         cdef Py_ssize_t index, columns = self.links[self.link_count - 1].image.channels
         if batch * self.bands % threads == 0:
             return
-        self.column_unit = self.link_count == 2
+        self.column_unit = self.link_count > 1
+        for index in range(1, self.link_count - 1):
+            if not self.only_converts(index):
+                self.column_unit = 0
         for index in range(self.links[self.link_count - 1].first_stage, self.links[self.link_count - 1].stop_stage):
             if self.column_unit:
                 self.column_unit = (<Stage>self.stages[index]).column_unit and max(
@@ -230,6 +233,11 @@ cdef class Chain(Kernel):
                 self.parts = min(index, threads)
                 return
         self.bands = min(self.units, round_up(self.bands, threads))
+
+    cdef bint only_converts(self, Py_ssize_t link) noexcept:
+        """Whether a link is the one before it in another type."""
+        cdef bint differs = self.links[link].image.element != self.links[link - 1].image.element
+        return differs and not (<Stage>self.maker(link)).weight_bytes
 
     cdef int place_links(self) except -1:
         """Find how many rows each link can be asked for, give it its room in the scratch, and bind the stages."""

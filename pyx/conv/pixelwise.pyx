@@ -15,6 +15,10 @@ cdef extern from "pixels.h":
     cpdef enum:
         COMBINE_ASSIGN, COMBINE_ADD, COMBINE_MULTIPLY, COMBINE_DIVIDE
 
+cdef extern from "rounding.h":
+    cpdef enum:
+        CODE_OFFSET
+
 
 cdef struct Line:
     Py_ssize_t row, depth  # where it starts
@@ -216,3 +220,4 @@ cdef class Store(Lines):
 
 
 include "requantize.pxi"
+include "code_stages.pxi"

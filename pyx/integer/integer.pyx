@@ -1,41 +1,51 @@
-"""Convolutions and matrix products on 8-bit codes. Weights are as runtime/ops/quantized/operands.py packs them."""
+"""Convolutions, pooling and matrix products on 8-bit codes. runtime/lowering/integer_layouts.py packs the weights."""
 
 cimport cython
 from libc.stdint cimport int8_t, int32_t, uint8_t
 from libc.string cimport memset
 
-from weebill._kernels.chain cimport Band, Held, Image, Reach, floor_div
+from weebill._kernels.chain cimport CODE, Band, Held, Image, Reach, address, floor_div
+from weebill._kernels.code_pixels cimport CodePixelsTiles, CodeRows, Rounding
 from weebill._kernels.gemm cimport Epilogue
-from weebill._kernels.linear cimport Grid, GridRows, GridTiles, read_grid
+from weebill._kernels.linear cimport Grid, read_grid
 from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, floats, ints, octets, round_up
 from weebill._kernels.unary cimport UnaryTiles
 from weebill._kernels.window cimport Sweep, WindowStage
 
 
 cdef extern from "integer.h" nogil:
+    enum:
+        CODE_OFFSET
+
+    cpdef enum:
+        WEIGHTS_PAIRED, WEIGHTS_NARROW
+
     struct IntegerCall "integer_call":
-        const int32_t* a
+        const void* a
         const ptrdiff_t* taps
         Py_ssize_t a_stride, a_line_stride, tap_count, depth
         int a_zero
         float a_scale
         const int8_t* b
         Py_ssize_t width
+        int b_traits, depthwise
         const int32_t* b_sums
         const int32_t* b_zeros
         const float* b_scales
-        float* c
+        void* c
         Py_ssize_t c_stride, c_line_stride, line, rows, columns
         const float* bias
         const float* addend
         Py_ssize_t addend_stride, ahead_bytes
         Epilogue epilogue
+        const Rounding* rounding
+        const float* c_factors
 
     struct IntegerTiles "integer_tiles":
-        int lanes, group, rows, vectors
+        int lanes, group, rows, vectors, tap_group, halved
         float speed
         void (*panel)(const IntegerCall* call) noexcept nogil
-        void (*depthwise)(const IntegerCall* call) noexcept nogil
+        void (*widen)(void* y, const void* x, Py_ssize_t count) noexcept nogil
         const IntegerTiles* paired
 
 cdef extern from "unary.h":
@@ -47,21 +57,27 @@ cdef enum:
     WEIGHTS, SUMS, ZEROS, SCALES, BIAS, A_SCALE, A_ZERO, LAYER_OPERANDS
 
 
-cdef const IntegerTiles* tiles_for(Isa isa, bint paired) except NULL:
-    """`paired` says that the weights suit simd/paired.c."""
+cdef const IntegerTiles* tiles_for(Isa isa, int traits) except NULL:
+    """For weights that have these of simd/integer.h's traits."""
     cdef const IntegerTiles* tiles = <const IntegerTiles*>isa.tiles("integer")
-    return tiles.paired if paired and tiles.paired else tiles
+    return tiles.paired if traits & WEIGHTS_PAIRED and tiles.paired else tiles
 
 
-def tile_shape(Isa isa, bint paired=False):
+def tile_shape(Isa isa, int traits=0):
     """The columns in a vector, the cells in a word, and the vectors in the widest panel."""
-    cdef const IntegerTiles* tiles = tiles_for(isa, paired)
+    cdef const IntegerTiles* tiles = tiles_for(isa, traits)
     return tiles.lanes, tiles.group, tiles.vectors
+
+
+def weight_order(Isa isa):
+    """The taps of a depthwise column that lie together, and whether the vectors of other weights are halved."""
+    cdef const IntegerTiles* tiles = tiles_for(isa, 0)
+    return tiles.tap_group, bool(tiles.halved)
 
 
 def tile_speed(Isa isa):
     """The products that a lane takes in the time of one float multiply-add."""
-    return tiles_for(isa, False).speed
+    return tiles_for(isa, 0).speed
 
 
 cdef void start_call(IntegerCall* call, const Operand* layer, bint is_signed) noexcept nogil:
@@ -81,3 +97,4 @@ cdef void point_at_column(IntegerCall* call, const Operand* layer, Py_ssize_t co
 include "../stream/axes.pxi"
 include "integer_conv.pxi"
 include "integer_matmul.pxi"
+include "integer_pool.pxi"

@@ -1,37 +1,70 @@
+cdef enum:
+    NEAR_BYTES = 24 << 10  # of x and y that stay in the first-level cache while the panels pass
+    LEAST_PIXELS = 48  # that pay for setting a panel up
+
+
 @cython.final
 cdef class IntegerConv(WindowStage):
-    """A convolution or a deconvolution, dense, grouped or depthwise. Operands: a layer's, then x's factors or None.
+    """A convolution or a deconvolution of a link of codes: dense, grouped or depthwise.
 
-    It quantizes the rows of x that a band reads, borders and all, into the scratch. `x` then describes those cells, in
-    words, so that the window's taps and sweeps lead through them.
+    It gives floats, or codes if `spec.rounding` is set. Operands: a layer's, then a factor for each channel of y, by
+    which it is multiplied before it is rounded, or None.
+
+    On a set whose cells are wider than codes, it first widens the rows that a band reads, borders and all, into the
+    scratch. `x` then describes those cells, so that the window's taps and sweeps lead through them.
     """
 
     cdef const IntegerTiles* tiles
-    cdef const GridTiles* grids
-    cdef Image source  # the floats
-    cdef Py_ssize_t[3] first, extent  # the pixels that are read along each axis
-    cdef Py_ssize_t groups, width, words  # a depthwise convolution is one group
+    cdef Image source  # the codes
+    cdef Py_ssize_t[3] first, extent  # the pixels that are widened along each axis
+    cdef Py_ssize_t groups, width  # a depthwise convolution is one group
     cdef Py_ssize_t joined  # neighbouring taps that are one piece of x, and go to the tile as one
-    cdef bint depthwise, is_signed, holds
+    cdef Rounding rounding
+    cdef int traits
+    cdef bint depthwise, is_signed, widens
 
     def __init__(self, Isa isa, spec, epilogue):
-        self.tiles = tiles_for(isa, spec.paired)
-        self.grids = <const GridTiles*>isa.tiles("grid")
-        if spec.paired and self.grids.paired != NULL:
-            self.grids = self.grids.paired
-        self.groups, self.width, self.weight_bytes = spec.groups, spec.width, spec.weight_bytes
-        self.depthwise, self.is_signed, self.holds = spec.depthwise, spec.is_signed, spec.holds
+        self.depthwise, self.is_signed, self.traits = spec.depthwise, spec.is_signed, spec.traits
+        self.tiles = tiles_for(isa, 0 if self.depthwise else self.traits)
+        self.groups, self.width, self.joined = spec.groups, spec.width, spec.joined
+        if self.y.element == CODE:
+            self.rounding.reciprocal, self.rounding.zero, self.rounding.least, self.rounding.most = spec.rounding
         self.name = "int8 depthwise" if self.depthwise else "int8 deconvolution" if self.transposed else "int8 gemm"
         self.operand_count = LAYER_OPERANDS + 1
+        self.widens = self.tiles.widen != NULL and not self.depthwise
+        self.reads_vectors = self.depthwise or not self.widens and spec.depth % self.tiles.group
         self.column_unit = self.width if self.groups == 1 and not self.depthwise else 0
+        self.weight_bytes = spec.weight_bytes
         self.least_pixels = self.phase_count * (192 if self.weight_bytes > isa.l2_bytes // 2 else 32)
 
+    cdef float border(self, const Operand* operands) noexcept nogil:
+        return -read_grid(operands + A_SCALE, self.is_signed, False).low - CODE_OFFSET
+
     cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
-        cdef const Reach* reach
-        cdef Py_ssize_t axis, pitch
+        cdef Py_ssize_t tap, depth = self.x.channels // self.groups
         self.source = self.x
-        self.words = ceil_div(self.x.channels // self.groups, self.tiles.group)
-        pitch = self.groups * self.words
+        if self.widens:
+            self.lay_out_cells(most_rows)
+        WindowStage.bind(self, owner, most_rows)
+        # Taps of whole words lie alike in the weights, whether they are joined or not.
+        if not (self.transposed or self.depthwise or depth % self.tiles.group):
+            self.joined = self.adjacent_taps(depth)
+        for tap in range(self.tap_count // self.joined):
+            self.taps[tap] = self.taps[tap * self.joined]
+        return 0
+
+    cdef Py_ssize_t adjacent_taps(self, Py_ssize_t depth) noexcept:
+        cdef Py_ssize_t tap, count = 1
+        while count < self.tap_count and self.taps[count] == count * depth:
+            count += 1
+        for tap in range(self.tap_count):
+            if self.tap_count % count or tap % count and self.taps[tap] != self.taps[tap - 1] + depth:
+                return 1
+        return count
+
+    cdef void lay_out_cells(self, Py_ssize_t most_rows) noexcept:
+        cdef const Reach* reach
+        cdef Py_ssize_t axis, pitch = self.x.channels
         for axis in range(2, -1, -1):
             reach = &self.reach[axis]
             self.first[axis] = floor_div(reach.low, reach.divisor)
@@ -39,18 +72,10 @@ cdef class IntegerConv(WindowStage):
             self.x.pitch[axis] = pitch
             if axis:
                 pitch *= self.extent[axis]
-        # No larger than the floats, whose size the chain has checked; and a vector more, for the depthwise tile.
+        # At most twice the codes, whose size the chain has checked; and the rest of the last word.
         pitch *= max(1, ceil_div((most_rows - 1) * reach.step + reach.high - reach.low, reach.divisor) + 1)
-        self.scratch_bytes = 4 * (pitch + self.tiles.lanes)
-        WindowStage.bind(self, owner, most_rows)
-        self.joined = 1
-        if not (self.transposed or self.depthwise) and self.groups == 1 and self.dilations[2] == 1:
-            self.joined = self.kernel[2]
-            if self.extent[1] == 1 == self.extent[2] and self.dilations[0] == 1:
-                self.joined = self.tap_count
-            for axis in range(self.tap_count // self.joined):
-                self.taps[axis] = self.taps[axis * self.joined]
-        return 0
+        self.x.itemsize = 4 // self.tiles.group
+        self.scratch_bytes = pitch * self.x.itemsize + 4
 
     cdef inline Py_ssize_t stop_input(self, Py_ssize_t axis, Py_ssize_t stop) noexcept nogil:
         return floor_div((stop - 1) * self.reach[axis].step + self.reach[axis].high, self.reach[axis].divisor) + 1
@@ -58,59 +83,87 @@ cdef class IntegerConv(WindowStage):
     cdef void run(self, const Band* band) noexcept nogil:
         cdef Py_ssize_t start = floor_div(band.start * self.reach[0].step + self.reach[0].low, self.reach[0].divisor)
         cdef Py_ssize_t corner = start * self.x.pitch[0] + self.first[1] * self.x.pitch[1]
-        cdef Band quantized = band[0]
-        self.quantize(band, start, self.stop_input(0, band.stop) - start)
-        quantized.x = Held(band.scratch, -corner - self.first[2] * self.x.pitch[2])
-        WindowStage.run(self, &quantized)
+        cdef Band wide = band[0]
+        if self.widens:
+            wide.x = Held(band.scratch, -corner - self.first[2] * self.x.pitch[2])
+            self.widen(&band.x, &wide.x, start, self.stop_input(0, band.stop))
+        WindowStage.run(self, &wide)
 
-    cdef void quantize(self, const Band* band, Py_ssize_t start, Py_ssize_t rows) noexcept nogil:
-        cdef float[::1] x = floats(band.x.memory), factors = floats(band.operands[LAYER_OPERANDS])
-        cdef int32_t[::1] cells = ints(band.scratch)
-        cdef Grid grid = read_grid(band.operands + A_SCALE, self.is_signed, self.holds)
-        cdef const Py_ssize_t* pitch = &self.source.pitch[0]
-        cdef Py_ssize_t corner = band.x.origin + start * pitch[0] + self.first[1] * pitch[1] + self.first[2] * pitch[2]
-        cdef Py_ssize_t row, depth, group, to, axis = 0 if self.extent[1] == 1 == self.extent[2] else 2
-        cdef GridRows line = GridRows(
-            NULL, NULL, pitch[axis], self.extent[2] if axis else rows, self.x.channels // self.groups
-        )
-        for row in range(0 if line.rows <= 0 else rows if axis else 1):
-            for depth in range(self.extent[1]):
-                for group in range(self.groups):
-                    line.x = &x[corner + row * pitch[0] + depth * pitch[1] + group * line.count]
-                    if band.operands[LAYER_OPERANDS].data:
-                        line.factors = &factors[group * line.count]
-                    to = row * self.x.pitch[0] + depth * self.x.pitch[1] + group * self.words
-                    self.grids.cells(&grid, &line, &cells[to], self.x.pitch[axis])
+    cdef void widen(self, const Held* codes, const Held* cells, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        """In the longest pieces that have no gaps."""
+        cdef const Py_ssize_t* source = &self.source.pitch[0]
+        cdef const Py_ssize_t* target = &self.x.pitch[0]
+        cdef Py_ssize_t[3] count = [stop - start, self.extent[1], self.extent[2]]
+        cdef Py_ssize_t axis, row, depth, column, piece = self.x.channels
+        for axis in range(2, -1, -1):
+            if count[axis] < 1:
+                return
+            if (count[axis] == 1 or source[axis] == piece) and target[axis] == piece:
+                piece, count[axis] = piece * count[axis], 1
+        for row in range(start, start + count[0]):
+            for depth in range(self.first[1], self.first[1] + count[1]):
+                for column in range(self.first[2], self.first[2] + count[2]):
+                    self.tiles.widen(
+                        address(cells, &self.x, cells.origin + offset_of(target, row, depth, column)),
+                        address(codes, &self.source, codes.origin + offset_of(source, row, depth, column)),
+                        piece,
+                    )
 
     cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil:
-        cdef int32_t[::1] cells = ints(band.x.memory), sums = ints(band.operands[SUMS])
-        cdef uint8_t[::1] weights = octets(band.operands[WEIGHTS])
-        cdef float[::1] y = floats(band.y.memory)
-        cdef Py_ssize_t group, column, columns = self.y.channels // self.groups, padded = round_up(columns, self.width)
         cdef Py_ssize_t first_tap = sweep.phase.first_tap if sweep.phase.tap_count else 0
-        cdef Py_ssize_t tap_bytes = 1 if self.depthwise else self.words * self.tiles.group  # of a column
-        cdef Py_ssize_t sum_rows = self.tap_count if self.transposed else 1
+        cdef Py_ssize_t line_bytes = sweep.x_line_stride * self.x.itemsize + sweep.y_line_stride * self.y.itemsize
+        cdef Py_ssize_t group, line = 0, lines = sweep.lines
         cdef IntegerCall call
         start_call(&call, band.operands, self.is_signed)
         call.taps, call.tap_count = self.taps + first_tap, sweep.phase.tap_count // self.joined
-        call.depth, call.width, call.epilogue = self.words * self.joined, self.width, self.epilogue
+        call.depth, call.width = self.x.channels // self.groups * self.joined, self.width
+        call.depthwise, call.b_traits, call.epilogue = self.depthwise, self.traits, self.epilogue
+        call.rounding = &self.rounding if self.y.element == CODE else NULL
         call.a_stride, call.a_line_stride = sweep.x_stride, sweep.x_line_stride
         call.c_stride, call.c_line_stride = sweep.y_stride, sweep.y_line_stride
-        call.line, call.rows = sweep.pixels, sweep.lines * sweep.pixels
-        call.ahead_bytes = sweep.phase.tap_count * tap_bytes * self.width
-        for group in range(self.groups):
-            call.a = &cells[sweep.x + group * self.words]
-            column = band.first
-            while column < min(band.last, columns):
-                call.b = <const int8_t*>&weights[
-                    ((group * padded + column) * self.tap_count + first_tap * self.width) * tap_bytes
-                ]
-                call.c = &y[sweep.y + group * columns + column]
-                call.columns = min(self.width, columns - column)
-                point_at_column(&call, band.operands, group * columns + column)
-                if self.depthwise:
-                    self.tiles.depthwise(&call)
-                else:
-                    call.b_sums = &sums[(group * sum_rows + first_tap) * padded + column]
-                    self.tiles.panel(&call)
-                column += self.width
+        call.line = sweep.pixels
+        if self.weight_bytes < NEAR_BYTES // 2:
+            lines = max(NEAR_BYTES // max(1, line_bytes), ceil_div(LEAST_PIXELS, sweep.pixels))
+            lines = ceil_div(sweep.lines, ceil_div(sweep.lines, lines))
+        while line < sweep.lines:
+            call.rows = min(lines, sweep.lines - line) * sweep.pixels
+            for group in range(self.groups):
+                self.multiply(
+                    band, &call, group, first_tap, sweep.x + line * sweep.x_line_stride,
+                    sweep.y + line * sweep.y_line_stride
+                )
+            line += lines
+
+    cdef void multiply(
+        self, const Band* band, IntegerCall* call, Py_ssize_t group, Py_ssize_t first_tap, Py_ssize_t x, Py_ssize_t y
+    ) noexcept nogil:
+        """One group's panels, for the pixels that start at the offsets `x` and `y`."""
+        cdef int32_t[::1] sums = ints(band.operands[SUMS])
+        cdef uint8_t[::1] weights = octets(band.operands[WEIGHTS])
+        cdef float[::1] factors = floats(band.operands[LAYER_OPERANDS])
+        cdef Py_ssize_t columns = self.y.channels // self.groups, padded = round_up(columns, self.width)
+        cdef Py_ssize_t tap_bytes = round_up(call.depth, self.tiles.group), taps = self.tap_count // self.joined
+        cdef Py_ssize_t sum_rows = self.tap_count if self.transposed else 1, column = band.first, at
+        cdef Py_ssize_t width = self.tiles.vectors * self.tiles.lanes if self.depthwise else self.width
+        call.a = address(&band.x, &self.x, x + group * (self.x.channels // self.groups))
+        if self.weight_bytes >= NEAR_BYTES // 2 and not self.depthwise:
+            call.ahead_bytes = call.tap_count * tap_bytes * width
+        while column < min(band.last, columns):
+            if self.depthwise:
+                call.a, at = address(&band.x, &self.x, x + column), column * self.tiles.tap_group
+            else:
+                at = ((group * padded + column) * taps + first_tap * width) * tap_bytes
+            call.b, call.b_sums = <const int8_t*>&weights[at], &sums[(group * sum_rows + first_tap) * padded + column]
+            call.c = address(&band.y, &self.y, y + group * columns + column)
+            call.columns = min(width, columns - column)
+            point_at_column(call, band.operands, group * columns + column)
+            if band.operands[LAYER_OPERANDS].data:
+                call.c_factors = &factors[group * columns + column]
+            self.tiles.panel(call)
+            column += width
+
+
+cdef inline Py_ssize_t offset_of(
+    const Py_ssize_t* pitch, Py_ssize_t row, Py_ssize_t depth, Py_ssize_t column
+) noexcept nogil:
+    return row * pitch[0] + depth * pitch[1] + column * pitch[2]

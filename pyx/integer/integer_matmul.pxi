@@ -20,16 +20,17 @@ cdef class IntegerMatMul(Kernel):
     cdef Axis rows
     cdef Py_ssize_t words, columns, width, block_rows, block_columns, down, across
     cdef bint is_signed
+    cdef int traits
     cdef Epilogue epilogue
     cdef int function  # one that the epilogue cannot do
     cdef float alpha, beta
 
     def __init__(
         self, Isa isa, tuple shape, tuple strides, Py_ssize_t depth, Py_ssize_t columns, Py_ssize_t width,
-        bint is_signed, bint paired, function, affine
+        bint is_signed, int traits, function, affine
     ):
         cdef Py_ssize_t index, longest = -1
-        self.tiles = tiles_for(isa, paired)
+        self.tiles, self.traits = tiles_for(isa, traits), traits
         self.unary = <const UnaryTiles*>isa.tiles("unary")
         self.words, self.columns, self.width = ceil_div(depth, self.tiles.group), columns, width
         self.is_signed = is_signed
@@ -85,9 +86,11 @@ cdef class IntegerMatMul(Kernel):
         cdef IntegerCall g
         start_call(&g, layer, self.is_signed)
         g.a, g.taps, g.tap_count, g.depth, g.width = &cells[at[A]], &tap, 1, self.words, self.width
+        g.b_traits = self.traits
         g.a_stride, g.c_stride, g.addend_stride = self.rows.strides[A], self.rows.strides[Y], self.rows.strides[ADDEND]
         g.rows, g.epilogue = min(self.block_rows, self.rows.size - row), self.epilogue
-        g.ahead_bytes = self.words * self.tiles.group * self.width
+        g.depth, g.a_stride = g.depth * self.tiles.group, g.a_stride * self.tiles.group
+        g.ahead_bytes = g.depth * self.width
         while column < stop:
             packed = at[MATRIX] * round_up(self.columns, self.width) + column
             g.b, g.b_sums = <const int8_t*>&weights[packed * self.words * self.tiles.group], &sums[packed]
@@ -99,5 +102,5 @@ cdef class IntegerMatMul(Kernel):
             column += self.width
         for row in range(g.rows if self.function else 0):
             g.c = &y[at[Y] + row * g.c_stride + start]
-            self.unary.row(self.function, g.c, g.c, stop - start, self.alpha, self.beta)
+            self.unary.row(self.function, <float*>g.c, <float*>g.c, stop - start, self.alpha, self.beta)
         return 0

@@ -17,7 +17,9 @@ cdef extern from "grid.h" nogil:
 
     struct GridTiles "grid_tiles":
         void (*cells)(const Grid* grid, const GridRows* x, int32_t* y, Py_ssize_t y_stride) noexcept nogil
-        void (*quantize)(const Grid* grid, uint8_t* y, const float* x, Py_ssize_t count, int is_signed) noexcept nogil
+        void (*quantize)(
+            const Grid* grid, const GridRows* x, uint8_t* y, Py_ssize_t y_stride, int is_signed
+        ) noexcept nogil
         void (*dequantize)(const Grid* grid, float* y, const uint8_t* x, Py_ssize_t count, int is_signed) noexcept nogil
         void (*requantize)(const Grid* grid, const GridRows* x, float* y, const float* table) noexcept nogil
         void (*extent)(float* y, const float* x, Py_ssize_t count) noexcept nogil

@@ -6,6 +6,10 @@ from libc.math cimport rintf
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, octets
 
 
+cdef extern from "integer.h":
+    enum:
+        WEIGHTS_PAIRED
+
 cdef enum:
     PIECE = 8192  # elements in a task
 
@@ -43,8 +47,9 @@ cdef class Convert(Pieces):
         cdef uint8_t[::1] codes = octets(operands[not self.to_codes])
         cdef float[::1] values = floats(operands[self.to_codes])
         cdef Grid grid = read_grid(operands + 2, self.is_signed, False)
+        cdef GridRows row = GridRows(&values[start], NULL, count, 1, count)
         if self.to_codes:
-            self.tiles.quantize(&grid, &codes[start], &values[start], count, self.is_signed)
+            self.tiles.quantize(&grid, &row, &codes[start], count, self.is_signed)
         else:
             self.tiles.dequantize(&grid, &values[start], &codes[start], count, self.is_signed)
 
@@ -113,10 +118,10 @@ cdef class Cells(Kernel):
     cdef bint is_signed, holds
 
     def __init__(
-        self, Isa isa, Py_ssize_t rows, Py_ssize_t count, Py_ssize_t words, bint is_signed, bint holds, bint paired
+        self, Isa isa, Py_ssize_t rows, Py_ssize_t count, Py_ssize_t words, bint is_signed, bint holds, int traits
     ):
         self.tiles = <const GridTiles*>isa.tiles("grid")
-        if paired and self.tiles.paired:
+        if traits & WEIGHTS_PAIRED and self.tiles.paired:
             self.tiles = self.tiles.paired
         self.rows, self.count, self.words, self.is_signed, self.holds = rows, count, words, is_signed, holds
         self.block = ceil_div(PIECE // 2, count)

@@ -2,9 +2,6 @@
 
 #include "grid.h"
 
-/* Adding this rounds to a whole number, which then stands in the low bits. armv7 has no other way to round to even. */
-#define ROUNDER 0x1.8p23f
-
 /* The greater or the lesser, and `bound` if x is NaN. */
 #if defined(WB_AVX2) || defined(WB_AVX512)
 INLINE vec at_least(vec x, vec bound) { return v_max(x, bound); }
@@ -59,55 +56,57 @@ INLINE void store_bytes(uint8_t *y, const ivec codes[4], ptrdiff_t count, int is
     b_store(y, is_signed ? i_xor(b_narrow(codes), i_splat((int32_t)0x80808080)) : b_narrow(codes), count);
 }
 
-INLINE void store_cells(cell *y, const ivec codes[4], ptrdiff_t count) {
-#if defined(WB_VNNI) || defined(WB_DOT) || defined(WB_PAIRED)
-    store_bytes((uint8_t *)y, codes, count, CELL_OFFSET);
-#else
-    b_store((uint8_t *)y, h_narrow(codes[0], codes[1]), count < 2 * VL ? 2 * count : 4 * VL);
-    if (count > 2 * VL) b_store((uint8_t *)(y + 2 * VL), h_narrow(codes[2], codes[3]), 2 * count - 4 * VL);
+/* `count` cells and those that fill up their last word; or, unless `as_cells`, so many bytes. */
+INLINE void store_some(void *row, ptrdiff_t at, const ivec codes[4], ptrdiff_t count, int is_signed, const int as_cells) {
+    if (as_cells) count = (count + GROUP - 1) & -GROUP;
+#if !defined(WB_VNNI) && !defined(WB_NEON) && !defined(WB_PAIRED)
+    if (as_cells) {
+        cell *y = (cell *)row + at;
+        b_store((uint8_t *)y, h_narrow(codes[0], codes[1]), count < 2 * VL ? 2 * count : 4 * VL);
+        if (count > 2 * VL) b_store((uint8_t *)(y + 2 * VL), h_narrow(codes[2], codes[3]), 2 * count - 4 * VL);
+        return;
+    }
 #endif
+    store_bytes((uint8_t *)row + at, codes, count, is_signed);
 }
 
-INLINE void cells_as(const struct steps *s, struct grid_rows r, int32_t *y, ptrdiff_t y_stride,
-                     const enum scaling scaling) {
+/* `y_stride` counts bytes. */
+INLINE void round_rows(const struct steps *s, struct grid_rows r, uint8_t *y, ptrdiff_t y_stride, int is_signed,
+                       const int as_cells, const enum scaling scaling) {
     ivec codes[4];
     for (; r.rows > 0; r.rows--, r.x += r.x_stride, y += y_stride) {
         ptrdiff_t i = 0;
         ROLLED for (; i + 4 * VL <= r.count; i += 4 * VL) {
             four_codes(s, codes, r.x, r.factors, i, 4 * VL, scaling);
-            store_cells((cell *)y + i, codes, 4 * VL);
+            store_some(y, i, codes, 4 * VL, is_signed, as_cells);
         }
-        if (scaling == UNIT && i + 2 * VL <= r.count) {
+        if (scaling == UNIT && !as_cells && i + 2 * VL <= r.count) {
             four_codes(s, codes, r.x, r.factors, i, 2 * VL, scaling);
-            store_cells((cell *)y + i, codes, 2 * VL);
+            store_some(y, i, codes, 2 * VL, is_signed, as_cells);
             i += 2 * VL;
         }
         if (i < r.count) {
             four_codes(s, codes, r.x, r.factors, i, r.count - i, scaling);
-            store_cells((cell *)y + i, codes, (r.count - i + GROUP - 1) & -GROUP);
+            store_some(y, i, codes, r.count - i, is_signed, as_cells);
         }
     }
 }
 
-static void cells(const struct grid *grid, const struct grid_rows *x, int32_t *y, ptrdiff_t y_stride) {
+INLINE void round_all(const struct grid *grid, struct grid_rows r, uint8_t *y, ptrdiff_t y_stride, int is_signed,
+                      const int as_cells) {
     const struct steps s = steps_of(grid);
-    struct grid_rows r = *x;
-    if (!r.factors && r.x_stride == r.count && y_stride * GROUP == r.count) r.count *= r.rows, r.rows = 1;
-    r.factors && grid->scale == 1 ? cells_as(&s, r, y, y_stride, UNIT) : cells_as(&s, r, y, y_stride, ANY);
+    const ptrdiff_t size = as_cells ? sizeof(cell) : 1;
+    if (!r.factors && r.x_stride == r.count && y_stride == r.count * size) r.count *= r.rows, r.rows = 1;
+    if (r.factors && grid->scale == 1) round_rows(&s, r, y, y_stride, is_signed, as_cells, UNIT);
+    else round_rows(&s, r, y, y_stride, is_signed, as_cells, ANY);
 }
 
-static void quantize(const struct grid *grid, uint8_t *y, const float *x, ptrdiff_t count, int is_signed) {
-    const struct steps s = steps_of(grid);
-    ivec codes[4];
-    ptrdiff_t i = 0;
-    for (; i + 4 * VL <= count; i += 4 * VL) {
-        four_codes(&s, codes, x, NULL, i, 4 * VL, ANY);
-        store_bytes(y + i, codes, 4 * VL, is_signed);
-    }
-    if (i < count) {
-        four_codes(&s, codes, x, NULL, i, count - i, ANY);
-        store_bytes(y + i, codes, count - i, is_signed);
-    }
+static void cells(const struct grid *grid, const struct grid_rows *x, int32_t *y, ptrdiff_t y_stride) {
+    round_all(grid, *x, (uint8_t *)y, 4 * y_stride, CELL_OFFSET, 1);
+}
+
+static void quantize(const struct grid *grid, const struct grid_rows *x, uint8_t *y, ptrdiff_t y_stride, int is_signed) {
+    round_all(grid, *x, y, y_stride, is_signed, 0);
 }
 
 static void dequantize(const struct grid *grid, float *y, const uint8_t *x, ptrdiff_t count, int is_signed) {

@@ -22,7 +22,7 @@ struct grid_rows {
 struct grid_tiles {
     /* As dot.h holds them: each row fills whole words, and starts `y_stride` words after the last. */
     void (*cells)(const struct grid *grid, const struct grid_rows *x, int32_t *y, ptrdiff_t y_stride);
-    void (*quantize)(const struct grid *grid, uint8_t *y, const float *x, ptrdiff_t count, int is_signed);
+    void (*quantize)(const struct grid *grid, const struct grid_rows *x, uint8_t *y, ptrdiff_t y_stride, int is_signed);
     void (*dequantize)(const struct grid *grid, float *y, const uint8_t *x, ptrdiff_t count, int is_signed);
     /* To the grid and back; or to the entry of `table` for each step, counted from `low`. y lies like x, or is x. */
     void (*requantize)(const struct grid *grid, const struct grid_rows *x, float *y, const float *table);

@@ -3,35 +3,59 @@
 #include "integer.h"
 
 /* The sums, a row of B and what is held of A must fit in the registers. */
-#if defined(WB_VNNI)
+#if defined(WB_AVX512)
 enum { ROWS = 8, VECTORS = 3 };
 #elif VREGS == 32
-enum { ROWS = 6, VECTORS = 3 };
+enum { ROWS = 4, VECTORS = 4 };
 #elif defined(WB_AVX2)
 enum { ROWS = 6, VECTORS = 2 };
 #else
 enum { ROWS = 4, VECTORS = 2 };
 #endif
-enum { LINE = 64 };
+enum { LINE = 64, FEW_ROWS = 2 };
 
-/* What a vector of columns starts from, and how it ends. */
+#include "dot_tile.h"
+
+/* What each vector of columns starts from, and how it ends. */
 struct columns {
-    ivec start, zero;
-    vec scale, bias;
+    ivec start[VECTORS], zero[VECTORS];
+    vec scale[VECTORS], bias[VECTORS], factor[VECTORS];
+    struct limits limits;
+    int only_rounds; /* there is no function before the rounding, so the scale and the bias hold the factor */
+    int8_t zero_taps[VECTORS * VL * TAP_GROUP]; /* depthwise weights that are all the zero point */
 };
 
-INLINE struct columns columns_at(const struct integer_call *g, ptrdiff_t first) {
-    struct columns c = {i_splat(0), i_splat(0), v_zero(), v_zero()};
-    const ptrdiff_t count = g->columns - first;
-    if (g->b_zeros) c.zero = v_bits(v_load_upto((const float *)g->b_zeros + first, count));
-    if (g->b_scales) c.scale = v_mul(v_splat(g->a_scale), v_load_upto(g->b_scales + first, count));
-    if (g->bias) c.bias = v_load_upto(g->bias + first, count);
-    return c;
+INLINE vec load_columns(const struct integer_call *g, const void *p, int v) {
+    return v_load_upto((const float *)p + v * VL, g->columns - v * VL);
 }
 
-/* Where the next rows of A and C start, how many are left in their line, and the next address to fetch. */
+NOINLINE void prepare(const struct integer_call *g, struct columns *c) {
+    c->only_rounds = g->rounding && !g->epilogue.kind && !g->epilogue.affine;
+    if (g->rounding) c->limits = limits_of(g->rounding);
+    const int32_t offset = (g->depthwise ? TAP_OFFSET : CELL_OFFSET) - g->a_zero;
+    ROLLED for (int v = 0; v * VL < g->columns; v++) {
+        ivec sums = g->tap_count ? i_load(g->b_sums + v * VL) : i_splat(0);
+        vec scale = g->b_scales ? v_mul(v_splat(g->a_scale), load_columns(g, g->b_scales, v)) : v_zero();
+        vec bias = g->bias ? load_columns(g, g->bias, v) : v_zero();
+        if (g->b_zeros) c->zero[v] = v_bits(load_columns(g, g->b_zeros, v));
+        if (g->b_zeros && g->depthwise) sums = i_add(sums, u_mul(c->zero[v], i_splat(-g->tap_count)));
+        if (g->rounding) {
+            vec factor = v_splat(g->rounding->reciprocal);
+            c->factor[v] = factor = g->c_factors ? v_mul(factor, load_columns(g, g->c_factors, v)) : factor;
+            if (c->only_rounds) scale = v_mul(scale, factor), bias = v_mul(bias, factor);
+        }
+        c->start[v] = u_mul(sums, i_splat(offset)), c->scale[v] = scale, c->bias[v] = bias;
+    }
+    if (g->b_zeros && g->depthwise) {
+        memset(c->zero_taps, 0, sizeof c->zero_taps);
+        ROLLED for (ptrdiff_t i = 0; i < g->columns; i++) c->zero_taps[i * TAP_GROUP] = g->b_zeros[i];
+    }
+}
+
+/* Where the next rows of A and C start, how many are left in their line, and the next address to fetch. In bytes. */
 struct cursor {
-    ptrdiff_t a, c, left;
+    uintptr_t a, c, a_step, c_step, a_wrap, c_wrap;
+    ptrdiff_t left;
     uintptr_t ahead, step;
 };
 
@@ -49,148 +73,186 @@ INLINE int32_t code_total(const cell *a, ptrdiff_t vectors) {
 
 /* Minus the sum of a row of A, less its zero point: each unit of B's zero point adds this much to a product. */
 NOINLINE int32_t row_correction(const struct integer_call *g, const cell *a) {
-    uint32_t total = (uint32_t)g->a_zero * GROUP * g->depth * g->tap_count;
+    uint32_t total = (uint32_t)g->a_zero * g->depth * g->tap_count;
     for (ptrdiff_t tap = 0; tap < g->tap_count; tap++) {
-        const cell *from = a + g->taps[tap] * GROUP, *const end = from + g->depth * GROUP;
-        for (size_t left = (size_t)g->depth / VL, run; left; left -= run, from += run * VL * GROUP)
+        const cell *from = a + g->taps[tap], *const end = from + g->depth;
+        for (size_t left = (size_t)g->depth / (VL * GROUP), run; left; left -= run, from += run * VL * GROUP)
             total -= code_total(from, run = left < RUN_VECTORS ? left : RUN_VECTORS);
         ROLLED for (; from < end; from++) total -= *from + CELL_OFFSET;
     }
     return total;
 }
 
-/* `mr` rows from `row` on, by `nv` vectors. Rows past the last are computed from the first, and not stored. */
-INLINE void tile(const struct integer_call *g, const struct columns *columns, ptrdiff_t row, struct cursor *next,
-                 const int mr, const int nv) {
-    const ptrdiff_t valid = g->rows - row, tail = g->columns - (nv - 1) * VL;
-    const cell *a[ROWS];
-    ptrdiff_t c_at[ROWS];
-    UNROLL for (int r = 0; r < mr; r++) {
-        a[r] = r == 0 || r < valid ? (const cell *)(g->a + next->a) : a[0];
-        c_at[r] = next->c;
-        next->a += g->a_stride, next->c += g->c_stride;
-        if (__builtin_expect(!--next->left, 0)) {
-            next->a += g->a_line_stride - g->line * g->a_stride;
-            next->c += g->c_line_stride - g->line * g->c_stride;
-            next->left = g->line;
-        }
-    }
-    int32_t corrections[ROWS] = {0};
-    if (g->b_zeros) {
-        UNROLL for (int r = 0; r < mr; r++) corrections[r] = row_correction(g, a[r]);
-    }
-    ivec sum[ROWS * VECTORS];
-    UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = columns[i % nv].start;
-
+INLINE void multiply_rows(const struct integer_call *g, ivec *sum, const void *const *rows, struct cursor *next,
+                          const int mr, const int nv, const int narrow) {
     const int8_t *b = g->b;
     const ptrdiff_t b_stride = g->width * GROUP;
     uintptr_t ahead = next->ahead;
     for (ptrdiff_t tap = 0; tap < g->tap_count; tap++) {
-        ptrdiff_t k = g->taps[tap] * GROUP;
-        const ptrdiff_t end = k + g->depth * GROUP;
+        const cell *a[ROWS];
+        UNROLL for (int r = 0; r < mr; r++) a[r] = (const cell *)rows[r] + (HALVED ? g->taps[tap] : 0);
+        ptrdiff_t k = HALVED ? 0 : g->taps[tap];
+        const ptrdiff_t end = k + g->depth;
         ROLLED for (; k < end - (RUN - 1) * GROUP; k += RUN * GROUP) {
             activations run[ROWS];
             UNROLL for (int r = 0; RUN > 1 && r < mr; r++) run[r] = a_run(a[r] + k);
             __builtin_prefetch((const void *)ahead, 0, 2);
             ahead += next->step;
-            UNROLL for (int word = 0; word < RUN; word++, b += b_stride) {
-                weights w[VECTORS];
-                UNROLL for (int v = 0; v < nv; v++) w[v] = w_load(b + v * VL * GROUP);
-                UNROLL for (int r = 0; r < mr; r++) {
-                    activations x = RUN > 1 ? run[r] : a_one(a[r] + k);
-                    UNROLL for (int v = 0; v < nv; v++) sum[r * nv + v] = i_dot(sum[r * nv + v], x, word, w[v]);
-                }
-            }
+            UNROLL for (int word = 0; word < RUN; word++, b += b_stride)
+                add_word(sum, a, k, RUN > 1 ? run : NULL, word, b, mr, nv, narrow);
         }
-        ROLLED for (; RUN > 1 && k < end; k += GROUP, b += b_stride) {
-            UNROLL for (int i = 0; i < mr * nv; i++)
-                sum[i] = i_dot(sum[i], a_one(a[i / nv] + k), 0, w_load(b + i % nv * VL * GROUP));
-        }
+        ROLLED for (; RUN > 1 && k < end; k += GROUP, b += b_stride) add_word(sum, a, k, NULL, 0, b, mr, nv, narrow);
     }
     next->ahead = ahead;
+}
 
-    if (g->b_zeros) {
-        UNROLL for (int i = 0; i < mr * nv; i++)
-            sum[i] = i_add(sum[i], u_mul(i_splat(corrections[i / nv]), columns[i % nv].zero));
+/* Weights with a zero point take two passes: the products with the zero point, negated, and then their own. */
+INLINE void multiply_channels(const struct integer_call *g, const struct columns *columns, ivec *sum,
+                              const void *const *rows, const int mr, const int nv) {
+    const ptrdiff_t *tap = g->taps, *const end = tap + g->tap_count;
+    const int8_t *b = g->b;
+    if (__builtin_expect(g->b_zeros != NULL, 0)) {
+        UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = i_xor(sum[i], i_splat(-1));
+        ROLLED for (ptrdiff_t i = 0; i < g->tap_count; i++) add_taps(sum, rows, tap + i, columns->zero_taps, 0, mr, nv, 1);
+        UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = i_xor(sum[i], i_splat(-1));
     }
-    vec y[ROWS * VECTORS];
-    UNROLL for (int i = 0; i < mr * nv; i++) y[i] = i_as_float(sum[i]);
-    if (g->b_scales) {
-        UNROLL for (int i = 0; i < mr * nv; i++)
-            y[i] = v_fma(i_to_float(v_bits(y[i])), columns[i % nv].scale, columns[i % nv].bias);
+    if (!NEEDS_NARROW_TAPS || g->b_traits & WEIGHTS_NARROW) {
+        ROLLED for (; end - tap >= 2; tap += 2, b += 2 * g->width) add_taps(sum, rows, tap, b, g->width, mr, nv, 2);
     }
-    if (g->addend) {
+    ROLLED for (; tap < end; tap++, b += g->width) add_taps(sum, rows, tap, b, 0, mr, nv, 1);
+}
+
+NOINLINE void copy_codes(void *y, const ivec *codes, ptrdiff_t first, ptrdiff_t count) {
+    const uint8_t *from = (const uint8_t *)codes + first;
+    UNROLL for (int piece = 2 * VL; piece; piece /= 2)
+        if (count & piece) memcpy(y, from, piece), y = (uint8_t *)y + piece, from += piece;
+}
+
+/* Four vectors of sums become one of codes, which holds as many rows as fit. */
+INLINE void store_codes(const struct integer_call *g, const struct limits *limits, const vec *y, void *const *c,
+                        const int mr, const int nv) {
+    const int together = 4 / nv;
+    ivec codes[ROWS];
+    UNROLL for (int r = 0; r < mr; r += together) {
+        vec four[4];
+        UNROLL for (int i = 0; i < 4; i++) four[i] = y[r * nv + (i < together * nv && r * nv + i < mr * nv ? i : 0)];
+        codes[r] = round_codes(limits, four);
+    }
+    if (__builtin_expect(g->columns == nv * VL, 1)) {
         UNROLL for (int r = 0; r < mr; r++) {
-            const float *addend = g->addend + (r < valid ? row + r : row) * g->addend_stride;
-            UNROLL for (int v = 0; v < nv; v++)
-                y[r * nv + v] = v_add(y[r * nv + v], v_load_upto(addend + v * VL, v < nv - 1 ? VL : tail));
+            ivec some = codes[r - r % together];
+            if (nv == 3) b_store(c[r], some, nv * VL);
+            else memcpy(c[r], (const code *)&some + r % together * nv * VL, nv * VL);
         }
-    }
-    finish(&g->epilogue, y, mr * nv);
-    float *const c = g->c;
-    UNROLL for (int r = 0; r < mr; r++) {
-        if (r && r >= valid) break;
-        UNROLL for (int v = 0; v < nv; v++) v_store_upto(c + c_at[r] + v * VL, y[r * nv + v], v < nv - 1 ? VL : tail);
+    } else {
+        ivec held[ROWS];
+        UNROLL for (int r = 0; r < mr; r += together) held[r / together] = codes[r];
+        UNROLL for (int r = 0; r < mr; r++) copy_codes(c[r], held + r / together, r % together * nv * VL, g->columns);
     }
 }
 
-INLINE void panel_as(const struct integer_call *g, const int nv) {
-    struct columns columns[VECTORS];
-    UNROLL for (int v = 0; v < nv; v++) {
-        columns[v] = columns_at(g, v * VL);
-        if (g->tap_count) columns[v].start = u_mul(i_load(g->b_sums + v * VL), i_splat(CELL_OFFSET - g->a_zero));
+/* `mr` rows from `row` on, by `nv` vectors. Rows past the last repeat the first. */
+INLINE void tile(const struct integer_call *g, const struct columns *columns, ptrdiff_t row, struct cursor *next,
+                 const int mr, const int nv) {
+    const ptrdiff_t valid = g->rows - row, tail = g->columns - (nv - 1) * VL;
+    const void *a[ROWS];
+    void *c[ROWS];
+    if (next->left > mr && valid >= mr) {
+        UNROLL for (int r = 0; r < mr; r++) {
+            a[r] = (const void *)next->a, c[r] = (void *)next->c;
+            next->a += next->a_step, next->c += next->c_step;
+        }
+        next->left -= mr;
+    } else {
+        UNROLL for (int r = 0; r < mr; r++) {
+            const int real = r == 0 || r < valid;
+            a[r] = real ? (const void *)next->a : a[0], c[r] = real ? (void *)next->c : c[0];
+            next->a += next->a_step, next->c += next->c_step;
+            if (!--next->left) next->a += next->a_wrap, next->c += next->c_wrap, next->left = g->line;
+        }
     }
-    /* The lines to fetch are spread evenly over the inner loops. */
-    const size_t words = (size_t)g->tap_count * g->depth;
-    const size_t step = g->ahead_bytes / ((g->rows + ROWS - 1) / ROWS * (words / RUN) + 1) + (g->ahead_bytes > 0);
-    const uintptr_t end = (uintptr_t)g->b + words * g->width * GROUP;
-    struct cursor next = {0, 0, g->line ? g->line : PTRDIFF_MAX, end, step < LINE ? step : LINE};
+    ivec sum[ROWS * VECTORS];
+    if (__builtin_expect(g->b_zeros && !g->depthwise, 0)) {
+        int32_t corrections[ROWS];
+        UNROLL for (int r = 0; r < mr; r++) corrections[r] = row_correction(g, a[r]);
+        UNROLL for (int i = 0; i < mr * nv; i++)
+            sum[i] = i_add(columns->start[i % nv], u_mul(i_splat(corrections[i / nv]), columns->zero[i % nv]));
+    } else {
+        UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = columns->start[i % nv];
+    }
+    if (HAS_TAPS && g->depthwise) multiply_channels(g, columns, sum, a, mr, nv);
+    else if (NEEDS_NARROW && !(g->b_traits & WEIGHTS_NARROW)) multiply_rows(g, sum, a, next, mr, nv, 0);
+    else multiply_rows(g, sum, a, next, mr, nv, 1);
+
+    vec y[ROWS * VECTORS];
+    if (columns->only_rounds) {
+        /* Not fused, so that sets without that instruction give the same codes. */
+        UNROLL for (int i = 0; i < mr * nv; i++) y[i] = i_to_float(sum[i]);
+        UNROLL for (int i = 0; i < mr * nv; i++) y[i] = v_mul(y[i], columns->scale[i % nv]);
+        UNROLL for (int i = 0; i < mr * nv; i++) y[i] = v_add(y[i], columns->bias[i % nv]);
+    } else {
+        UNROLL for (int i = 0; i < mr * nv; i++) y[i] = i_as_float(sum[i]);
+        if (g->b_scales) {
+            UNROLL for (int i = 0; i < mr * nv; i++)
+                y[i] = v_fma(i_to_float(v_bits(y[i])), columns->scale[i % nv], columns->bias[i % nv]);
+        }
+        if (g->addend) {
+            UNROLL for (int r = 0; r < mr; r++) {
+                const float *addend = g->addend + (r < valid ? row + r : row) * g->addend_stride;
+                UNROLL for (int v = 0; v < nv; v++)
+                    y[r * nv + v] = v_add(y[r * nv + v], v_load_upto(addend + v * VL, v < nv - 1 ? VL : tail));
+            }
+        }
+        finish(&g->epilogue, y, mr * nv);
+        if (!g->rounding) {
+            UNROLL for (int i = 0; i < mr * nv; i++)
+                v_store_upto((float *)c[i / nv] + i % nv * VL, y[i], i % nv < nv - 1 ? VL : tail);
+            return;
+        }
+        UNROLL for (int i = 0; i < mr * nv; i++) y[i] = v_mul(y[i], columns->factor[i % nv]);
+    }
+    store_codes(g, &columns->limits, y, c, mr, nv);
+}
+
+INLINE void panel_as(const struct integer_call *g, const int nv) {
+    struct columns columns;
+    prepare(g, &columns);
+    const size_t a_size = g->depthwise ? sizeof(code) : sizeof(cell), c_size = g->rounding ? sizeof(code) : sizeof(float);
+    struct cursor next = {(uintptr_t)g->a,
+                          (uintptr_t)g->c,
+                          g->a_stride * a_size,
+                          g->c_stride * c_size,
+                          (g->a_line_stride - g->line * g->a_stride) * a_size,
+                          (g->c_line_stride - g->line * g->c_stride) * c_size,
+                          g->line,
+                          (uintptr_t)g->b,
+                          0};
+    if (!g->line || !(next.a_wrap | next.c_wrap)) next.left = PTRDIFF_MAX;
+    if (g->ahead_bytes) {
+        /* The lines to fetch are spread evenly over the inner loops. */
+        const size_t words = (size_t)g->tap_count * ((g->depth + GROUP - 1) / GROUP);
+        const size_t step = g->ahead_bytes / ((g->rows + ROWS - 1) / ROWS * (words / RUN) + 1) + 1;
+        next.ahead += words * g->width * GROUP, next.step = step < LINE ? step : LINE;
+    }
     ptrdiff_t row = 0;
-    for (; g->rows - row > ROWS / 2; row += ROWS) tile(g, columns, row, &next, ROWS, nv);
-    for (; row < g->rows; row += 2) tile(g, columns, row, &next, 2, nv);
+    for (; g->rows - row > (nv > 1 ? ROWS / 2 : 0); row += ROWS) tile(g, &columns, row, &next, ROWS, nv);
+    for (; nv > 1 && row < g->rows; row += FEW_ROWS) tile(g, &columns, row, &next, FEW_ROWS, nv);
 }
 
 NOINLINE void panel_1(const struct integer_call *g) { panel_as(g, 1); }
 NOINLINE void panel_2(const struct integer_call *g) { panel_as(g, 2); }
+NOINLINE void panel_3(const struct integer_call *g) { panel_as(g, VECTORS < 3 ? VECTORS : 3); }
 NOINLINE void panel_widest(const struct integer_call *g) { panel_as(g, VECTORS); }
 
 static void panel(const struct integer_call *g) {
-    (g->columns > (VECTORS - 1) * VL ? panel_widest : VECTORS > 2 && g->columns > VL ? panel_2 : panel_1)(g);
+    if (g->columns > (VECTORS - 1) * VL) panel_widest(g);
+    else if (VECTORS > 3 && g->columns > 2 * VL) panel_3(g);
+    else if (VECTORS > 2 && g->columns > VL) panel_2(g);
+    else panel_1(g);
 }
 
-enum { SPAN = 4 };
-
-/* Up to SPAN pixels of a line, in one vector of channels. */
-INLINE void depthwise_tile(const struct integer_call *g, const int32_t *a, float *c, ptrdiff_t valid, ptrdiff_t first) {
-    const struct columns columns = columns_at(g, first);
-    const ivec sign = i_splat(0x80), offset = u_mul(i_add(columns.zero, sign), i_splat(-1));
-    ivec sum[SPAN], start = i_splat(0);
-    UNROLL for (int i = 0; i < SPAN; i++) sum[i] = start;
-    ROLLED for (ptrdiff_t tap = 0; tap < g->tap_count; tap++) {
-        ivec w = i_add(i_xor(u_load_codes((const uint8_t *)g->b + tap * g->width + first, VL, 8), sign), offset);
-        start = i_add_product(start, i_splat(CELL_OFFSET - g->a_zero), w);
-        UNROLL for (int i = 0; i < SPAN; i++) {
-            const cell *from = (const cell *)(a + g->taps[tap] + (i < valid ? i : 0) * g->a_stride);
-            sum[i] = i_add_product(sum[i], c_widen(from + first), w);
-        }
-    }
-    vec y[SPAN];
-    UNROLL for (int i = 0; i < SPAN; i++) {
-        sum[i] = i_add(sum[i], start);
-        y[i] = g->b_scales ? v_fma(i_to_float(sum[i]), columns.scale, columns.bias) : i_as_float(sum[i]);
-    }
-    finish(&g->epilogue, y, SPAN);
-    UNROLL for (int i = 0; i < SPAN; i++)
-        if (i < valid) v_store_upto(c + i * g->c_stride + first, y[i], g->columns - first);
+static void widen(void *restrict y, const code *restrict x, ptrdiff_t count) {
+    for (ptrdiff_t i = 0; i < count; i++) ((cell *)y)[i] = x[i] + CODE_OFFSET - CELL_OFFSET;
 }
 
-static void depthwise(const struct integer_call *g) {
-    for (ptrdiff_t line = 0; line < g->rows / g->line; line++)
-        for (ptrdiff_t pixel = 0; pixel < g->line; pixel += SPAN) {
-            const int32_t *a = g->a + line * g->a_line_stride + pixel * g->a_stride;
-            float *c = g->c + line * g->c_line_stride + pixel * g->c_stride;
-            for (ptrdiff_t first = 0; first < g->columns; first += VL) depthwise_tile(g, a, c, g->line - pixel, first);
-        }
-}
-
-TILES(integer) = {VL, GROUP, ROWS, VECTORS, SPEED, panel, depthwise, PAIRED(integer)};
+TILES(integer) = {VL, GROUP, ROWS, VECTORS, TAP_GROUP, HALVED, SPEED, panel, GROUP == 2 ? widen : NULL, PAIRED(integer)};

@@ -1,10 +1,18 @@
 from .chain import Stage
 from .stream import Isa, Kernel
 
-def tile_shape(isa: Isa, paired: bool = False) -> tuple[int, int, int]: ...
+WEIGHTS_PAIRED: int
+WEIGHTS_NARROW: int
+
+def weight_order(isa: Isa) -> tuple[int, bool]: ...
+def tile_shape(isa: Isa, traits: int = 0) -> tuple[int, int, int]: ...
 def tile_speed(isa: Isa) -> float: ...
 
 class IntegerConv(Stage): ...
+class MaxOfCodes(Stage): ...
+
+class MeanOfCodes(Kernel):
+    def __init__(self, isa: Isa, batch: int, pixels: int, channels: int, scale: float, zero: int) -> None: ...
 
 class IntegerMatMul(Kernel):
     def __init__(
@@ -16,7 +24,7 @@ class IntegerMatMul(Kernel):
         columns: int,
         width: int,
         is_signed: bool,
-        paired: bool,
+        traits: int,
         function: tuple[int, float, float],
         affine: tuple[float, float] | None,
     ) -> None: ...

@@ -3,8 +3,20 @@
 from math import gcd, prod
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from .._kernels import chain as kernel
-from .._kernels.pixelwise import COMBINE_ADD, COMBINE_ASSIGN, COMBINE_MULTIPLY, Load, Map, RequantizeStage, Store
+from .._kernels.pixelwise import (
+    CODE_OFFSET,
+    COMBINE_ADD,
+    COMBINE_ASSIGN,
+    COMBINE_MULTIPLY,
+    DequantizeStage,
+    Load,
+    Map,
+    RequantizeStage,
+    Store,
+)
 from .._kernels.window import GemmConv, Spread
 from ..graph import DType, Node, Shape
 from ..steps.builder import Builder
@@ -17,6 +29,8 @@ Epilogue: TypeAlias = tuple[int, float, float, float, float]
 """An activation that a tile can apply (kind, alpha, beta), then a scale and a shift."""
 PLAIN: Epilogue = (0, 0.0, 0.0, 1.0, 0.0)
 
+CODE = np.dtype(np.int8 if CODE_OFFSET else np.uint8)
+"""The type of the codes that pass between layers: the one that this CPU's dot products take."""
 _ELEMENTS = {4: kernel.FLOAT32, 2: kernel.FLOAT16, 1: kernel.CODE}
 """By their size in bytes."""
 
@@ -56,7 +70,7 @@ class StageSpec:
     def finishes(self, channels: int) -> bool:
         """Whether it can apply an epilogue to all the channels of its link."""
         if self.kind not in (Load, Map, RequantizeStage):
-            return self.kind is not Spread
+            return self.kind not in (Spread, DequantizeStage)
         return bool(self.spec[:2] == (0, channels) and (self.kind is not Load or self.spec.strides[4] == 1))
 
 
@@ -73,12 +87,12 @@ class Link(NamedTuple):
         return self.size[1] * self.size[2] * self.channels * self.dtype.itemsize
 
 
-def is_image(x: Tensor) -> bool:
-    """Whether a chain can hold it."""
-    return x.dtype == FLOAT and 3 <= len(x.shape) <= 5 and 0 not in x.shape
+def is_image(x: Tensor, dtype: DType = FLOAT) -> bool:
+    """Whether a chain of this type can hold it."""
+    return x.dtype == dtype and 3 <= len(x.shape) <= 5 and 0 not in x.shape
 
 
-def _strides(x: Tensor) -> Shape:
+def image_strides(x: Tensor) -> Shape:
     """Image, rows, depth, width and channel."""
     strides = x.strides
     channel = 1 if x.shape[1] == 1 else strides[1]
@@ -89,7 +103,7 @@ def _strides(x: Tensor) -> Shape:
 
 def _has_adjacent_pixels(x: Tensor) -> bool:
     _, depth, width = spatial(x.shape[2:])
-    return _strides(x)[1 if depth == 1 == width else 3] == 1
+    return image_strides(x)[1 if depth == 1 == width else 3] == 1
 
 
 def _is_gate(spec: LoadSpec) -> bool:
@@ -139,7 +153,7 @@ class DeferredChain(Deferred):
         if not has_adjacent_channels(x) and not (_has_adjacent_pixels(x) and min(x.strides) >= 0):
             x = builder.dense(x, channels_last(x.ndim))
         chain = cls(builder.node, x.shape, x.dtype)
-        chain.append(StageSpec(Load, LoadSpec(0, x.shape[1], _strides(x)), x, None))
+        chain.append(StageSpec(Load, LoadSpec(0, x.shape[1], image_strides(x)), x, None))
         return chain
 
     def tensor(self, shape: Shape) -> Tensor:
@@ -166,7 +180,7 @@ class DeferredChain(Deferred):
 
     def combine(self, x: Tensor, combination: int) -> None:
         """Assign, add or multiply a stored tensor of the last link's shape."""
-        self._load(LoadSpec(0, x.shape[1], _strides(x), (1, 1, 1), combination), x)
+        self._load(LoadSpec(0, x.shape[1], image_strides(x), (1, 1, 1), combination), x)
 
     def _load(self, spec: LoadSpec, x: Tensor) -> None:
         """A factor for each channel shares one pass with the load before it, or with a sum after it."""
@@ -263,8 +277,9 @@ class DeferredChain(Deferred):
         return True
 
     def only_loads(self) -> bool:
-        """Whether it has one link, and all its operands have adjacent channels."""
-        return len(self.links) == 1 and all(s.kind is not Load or s.spec.strides[4] == 1 for s in self.stages)
+        """Whether it has one link, and only loads read images, all with adjacent channels."""
+        readers = [stage for stage in self.stages if hasattr(stage.spec, "strides")]
+        return len(self.links) == 1 and all(stage.kind is Load and stage.spec.strides[4] == 1 for stage in readers)
 
     def repeat(self, shape: Shape, factors: Shape) -> None:
         """Upsample a chain that `only_loads` to `shape`, by repeating each pixel."""
@@ -293,10 +308,10 @@ class DeferredChain(Deferred):
         if destination is None or not (has_adjacent_channels(destination) or _has_adjacent_pixels(destination)):
             destination = builder.new(self.dtype, tensor.shape, channels_last(tensor.ndim))
         if has_adjacent_channels(destination):
-            strides = _strides(destination)[:4]
+            strides = image_strides(destination)[:4]
         else:
             last = links[-1]
-            store = StageSpec(Store, LoadSpec(0, last.channels, _strides(destination)), destination)
+            store = StageSpec(Store, LoadSpec(0, last.channels, image_strides(destination)), destination)
             links = [*links[:-1], last._replace(stages=[*last.stages, store])]
         geometry = []
         operands: list[Tensor | None] = []

@@ -24,6 +24,12 @@ def chain_to_extend(
     return loading_chain(builder, x)
 
 
+def chain_to_change(builder: Builder, x: Tensor) -> DeferredChain:
+    """A chain that ends in `x`, and has room for a stage that changes it in place."""
+    chain = x.deferred
+    return chain if isinstance(chain, DeferredChain) and chain.stage_count < MOST_STAGES else loading_chain(builder, x)
+
+
 def loading_chain(builder: Builder, x: Tensor) -> DeferredChain:
     """A chain of one link that holds `x`. Cheap deferred work moves into it; any other is stored."""
     work, chain = x.deferred, None

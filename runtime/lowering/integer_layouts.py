@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.integer import tile_shape
+from .._kernels.integer import tile_shape, weight_order
 from .._kernels.stream import Isa
 from ..graph import Array, DType, Shape
 from ..steps.builder import Builder
@@ -17,7 +17,8 @@ class CodePanels(NamedTuple):
 
     The source is reshaped to `view` and transposed by `order`; its axes then run over matrices, taps, rows and columns.
     Unsigned codes lose 128. A deconvolution has its kernel, strides and dilations in `phased`, and the taps of each
-    phase together.
+    phase together. Each `joined` taps count as one, with all their rows. With `halved` columns to a vector, that holds
+    the first two rows of each, and then the other two.
     """
 
     width: int
@@ -25,15 +26,26 @@ class CodePanels(NamedTuple):
     view: Shape
     order: Shape
     is_signed: bool
+    halved: int = 0
     phased: tuple[Shape, ...] = ()
+    joined: int = 1
 
     @classmethod
-    def choose(cls, isa: Isa, weights: Tensor, view: Shape, order: Shape, paired: bool = False) -> "CodePanels":
-        lanes, group, widest = tile_shape(isa, paired)
-        return cls(panel_width(lanes, view[order[3]], widest), group, view, order, weights.dtype.kind == "i")
+    def choose(cls, isa: Isa, weights: Tensor, view: Shape, order: Shape, traits: int = 0) -> "CodePanels":
+        lanes, group, widest = tile_shape(isa, traits)
+        width, halved = panel_width(lanes, view[order[3]], widest), lanes * weight_order(isa)[1]
+        return cls(width, group, view, order, weights.dtype.kind == "i", halved)
+
+    @classmethod
+    def depthwise(cls, isa: Isa, weights: Tensor) -> "CodePanels":
+        """One panel, whose rows are the taps."""
+        (lanes, _, widest), channels = tile_shape(isa), weights.shape[0]
+        width, view = channels + -channels % (lanes * widest), (1, 1, channels, weights.size // channels)
+        return cls(width, weight_order(isa)[0], view, (0, 1, 3, 2), weights.dtype.kind == "i")
 
     def sizes(self) -> Shape:
-        return tuple([self.view[axis] for axis in self.order])
+        count, taps, rows, columns = [self.view[axis] for axis in self.order]
+        return count, taps // self.joined, rows * self.joined, columns
 
     def packed_type(self, shape: Shape) -> tuple[DType, Shape]:
         count, taps, rows, columns = self.sizes()
@@ -41,7 +53,7 @@ class CodePanels(NamedTuple):
 
     def matrices(self, source: Array) -> Array:
         signed = source if self.is_signed else (source ^ np.uint8(128)).view(np.int8)
-        matrices = signed.reshape(self.view).transpose(self.order)
+        matrices = signed.reshape(self.view).transpose(self.order).reshape(self.sizes())
         return matrices.take(phase_order(*self.phased), 1) if self.phased else matrices
 
     def pack(self, source: Array, packed: Array) -> None:
@@ -52,16 +64,24 @@ class CodePanels(NamedTuple):
             filled[:, :, : matrices.shape[2], : matrices.shape[3]] = matrices
             matrices = filled
         for row in range(group):
-            packed[..., row] = (
-                matrices[:, :, row::group].reshape(count, taps, words, panels, width).transpose(0, 3, 1, 2, 4)
-            )
+            rows = matrices[:, :, row::group].reshape(count, taps, words, panels, width).transpose(0, 3, 1, 2, 4)
+            target = self._row(packed, row)
+            target[...] = rows.reshape(target.shape)
+
+    def _row(self, packed: Array, row: int) -> Array:
+        """A view of one row of each word."""
+        if not self.halved:
+            return packed[..., row]
+        return packed.reshape(*packed.shape[:4], -1, 2, self.halved, 2)[..., row // 2, :, row % 2]
 
     def unpack(self, packed: Array, shape: Shape) -> Array:
         count, taps, rows, columns = self.sizes()
+        packed = np.stack([self._row(packed, row) for row in range(self.group)], -1).reshape(packed.shape)
         matrices = packed.transpose(0, 2, 3, 5, 1, 4).reshape(count, taps, -1, packed.shape[1] * self.width)
         if self.phased:
             matrices = matrices.take(np.argsort(phase_order(*self.phased)), 1)
-        source = np.ascontiguousarray(matrices[:, :, :rows, :columns].transpose(np.argsort(self.order))).reshape(shape)
+        matrices = matrices[:, :, :rows, :columns].reshape([self.view[axis] for axis in self.order])
+        source = np.ascontiguousarray(matrices.transpose(np.argsort(self.order))).reshape(shape)
         return source if self.is_signed else source.view(np.uint8) ^ np.uint8(128)
 
 

@@ -10,14 +10,14 @@ from .matmul import DeferredMatMul
 
 
 def cells(
-    builder: Builder, x: Tensor, scale: Tensor | None, zero: Tensor, factors: Tensor | None, holds: bool, paired: bool
+    builder: Builder, x: Tensor, scale: Tensor | None, zero: Tensor, factors: Tensor | None, holds: bool, traits: int
 ) -> Tensor:
     """Plan the step that quantizes rows of floats into the words that the integer tiles read."""
     x, (*rows, depth) = builder.dense(x), x.shape
-    words = -(-depth // integer.tile_shape(builder.isa, paired)[1])
+    words = -(-depth // integer.tile_shape(builder.isa, traits)[1])
     y = builder.new(INT32, (*rows, words))
     if y.size:
-        kernel = builder.descriptor(linear.Cells, prod(rows), depth, words, zero.dtype.kind == "i", holds, paired)
+        kernel = builder.descriptor(linear.Cells, prod(rows), depth, words, zero.dtype.kind == "i", holds, traits)
         builder.step(kernel, y, x, scale, zero, factors)
     return y
 
@@ -25,7 +25,7 @@ def cells(
 class DeferredIntegerMatMul(DeferredMatMul):
     """Cells times a stack of matrices. `scales` are B's and A's, and `zeros` likewise."""
 
-    __slots__ = ("a_zero", "depth", "paired", "scales", "stack", "weights")
+    __slots__ = ("a_zero", "depth", "scales", "stack", "traits", "weights")
 
     def __init__(
         self,
@@ -35,15 +35,15 @@ class DeferredIntegerMatMul(DeferredMatMul):
         transposed: bool,
         scales: tuple[Tensor | None, Tensor | None],
         zeros: tuple[Tensor | None, Tensor],
-        paired: bool = False,
+        traits: int = 0,
     ) -> None:
         self.stack = b.shape[:-2]
         view, order = (prod(self.stack), 1, *b.shape[-2:]), (0, 1, 3, 2) if transposed else (0, 1, 2, 3)
-        panels = CodePanels.choose(builder.isa, b, view, order, paired)
+        panels = CodePanels.choose(builder.isa, b, view, order, traits)
         _, _, self.depth, columns = panels.sizes()
         super().__init__(builder, builder.dense(a), b, None, panels.width)
         self.weights = weight_operands(builder, panels, b, zeros[0], columns)
-        self.scales, self.a_zero, self.paired = scales, zeros[1], paired
+        self.scales, self.a_zero, self.traits = scales, zeros[1], traits
 
     def emit(self, builder: Builder, tensor: Tensor, destination: Tensor | None) -> Tensor:
         shape, a = tensor.shape, self.a
@@ -53,7 +53,7 @@ class DeferredIntegerMatMul(DeferredMatMul):
         matrices = Tensor(INT32, stack, dense_strides(stack)).broadcast(rows).strides
         strides = y.strides, a.broadcast((*rows, a.shape[-1])).strides, (self.addend or y).strides, matrices
         geometry = rows, strides, self.depth, shape[-1], self.width, self.a_zero.dtype.kind == "i"
-        kernel = builder.descriptor(integer.IntegerMatMul, *geometry, self.paired, self.function, self.affine)
+        kernel = builder.descriptor(integer.IntegerMatMul, *geometry, self.traits, self.function, self.affine)
         layer = *self.weights, self.scales[0], self.bias, self.scales[1], self.a_zero
         builder.step(kernel, y, a, self.addend, *layer, node=self.node)
         return y

@@ -58,7 +58,7 @@ class Panels(NamedTuple):
 def panel_width(lanes: int, columns: int, widest: int = 3) -> int:
     """The `widest` tile, in vectors, is the fastest, unless two spare a narrow matrix a last panel of one."""
     vectors = max(1, -(-columns // lanes))
-    return lanes * (2 if vectors in (4, 10, 16) else min(vectors, widest))
+    return lanes * (2 if widest == 3 and vectors in (4, 10, 16) else min(vectors, widest))
 
 
 def choose_panels(lanes: int, columns: int, depth: int) -> tuple[int, int]:

@@ -4,6 +4,7 @@ from math import prod
 
 import numpy as np
 
+from .._kernels.chain import Stage
 from .._kernels.pixelwise import COMBINE_DIVIDE
 from .._kernels.window import WINDOW_MAX, WINDOW_SUM, Depthwise
 from ..graph import Array, Shape
@@ -17,7 +18,11 @@ from .window import Window
 
 
 def max_pool(builder: Builder, x: Tensor, window: Window, shape: Shape) -> Tensor:
-    return _pool(builder, x, window, shape, WINDOW_MAX).tensor(shape)
+    if x.dtype == FLOAT:
+        return _pool(builder, x, window, shape, WINDOW_MAX).tensor(shape)
+    from .._kernels.integer import MaxOfCodes
+
+    return _pool(builder, x, window, shape, WINDOW_MAX, MaxOfCodes).tensor(shape)
 
 
 def average_pool(builder: Builder, x: Tensor, window: Window, shape: Shape, counts: list["int | Array"]) -> Tensor:
@@ -38,9 +43,12 @@ def average_pool(builder: Builder, x: Tensor, window: Window, shape: Shape, coun
     return chain.tensor(shape)
 
 
-def _pool(builder: Builder, x: Tensor, window: Window, shape: Shape, reduction: int) -> DeferredChain:
+def _pool(
+    builder: Builder, x: Tensor, window: Window, shape: Shape, reduction: int, kind: type[Stage] = Depthwise
+) -> DeferredChain:
     chain = chain_to_extend(builder, x, window.overlap(), rows=shape[2])
-    stage = StageSpec(Depthwise, DepthwiseSpec(window.for_chain(), reduction), None, None)
+    no_weights = (None, None) if kind is Depthwise else ()
+    stage = StageSpec(kind, DepthwiseSpec(window.for_chain(), reduction), *no_weights)
     count = 1.0 * prod(shape) * prod(window.kernel)
     chain.extend(builder.node, stage, shape, PASS_COST * count / 2, count)
     return chain

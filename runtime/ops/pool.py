@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import InputError, UnsupportedError, show_shape
 from ..graph import Array, Node, Shape
-from ..lowering.chain import is_image
+from ..lowering.chain import CODE, is_image
 from ..lowering.pool import average_pool, max_pool
 from ..lowering.reduce import REDUCE_MAX, REDUCE_SUM, reduced
 from ..lowering.window import Window
@@ -65,7 +65,7 @@ class MaxPool(Pool):
         return [y, found]
 
     def plan(self, builder: Builder, x: Tensor) -> Tensor | list[Tensor]:
-        if not is_image(x) or any(self.node.outputs[1:]):
+        if not (is_image(x) or is_image(x, CODE)) or any(self.node.outputs[1:]):
             return self.plan_numpy(builder, x)
         window, size, _ = self.place(x)
         return max_pool(builder, x, window, (*x.shape[:2], *size))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import InputError, show_shape
 from ..graph import Array, Node, Shape
-from ..lowering.chain import DeferredChain, is_image
+from ..lowering.chain import CODE, DeferredChain, is_image
 from ..lowering.chain_policy import loading_chain
 from ..lowering.resample import resample
 from ..steps.builder import Builder
@@ -205,16 +205,16 @@ class Resize(Operator):
         shape = _resized(x.shape, axes)
         if not axes:
             return x
-        if x.dtype != FLOAT or 0 in shape:
-            return self.plan_numpy(builder, x, *arguments)
         whole = [a.axis > 1 and a.size % a.length == 0 and a.scale in (None, a.size // a.length) for a in axes]
-        if self.repeats and is_image(x) and all(whole):
+        if self.repeats and (is_image(x) or is_image(x, CODE)) and all(whole) and 0 not in shape:
             chain = loading_chain(builder, x)
             if not chain.only_loads():
                 chain = DeferredChain.load(builder, builder.dense(chain.tensor(x.shape), channels_last(x.ndim)))
             chain.repeat(shape, tuple([size // length for size, length in zip(shape[2:], x.shape[2:], strict=True)]))
             chain.nodes.append(self.node)
             return chain.tensor(shape)
+        if x.dtype != FLOAT or 0 in shape:
+            return self.plan_numpy(builder, x, *arguments)
         order = builder.stored(x).order()
         x = builder.dense(x, order)
         # Shrinking comes first, and inner axes, which are the slower, grow while the tensor is small.

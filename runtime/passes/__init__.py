@@ -18,7 +18,7 @@ from .forests import tabulate_forests
 from .identity import remove_identities
 from .normalizations import fuse_normalizations, fuse_softmax
 from .pointwise import factor_gates, merge_pointwise, pool_before_pointwise
-from .quantized import dequantize_weights, fuse_quantized, keep_codes
+from .quantized import dequantize_weights, fuse_quantized, keep_activations_quantized, keep_codes
 from .rewrite import Rewriter
 from .rotary import fuse_rotary
 
@@ -58,6 +58,7 @@ FUSING: tuple[Pass, ...] = (
     fuse_rotary,
     fuse_attention,
     attach_functions,
+    keep_activations_quantized,
 )
 """These may add the runtime's own forms, in the domain "weebill"."""
 

@@ -14,6 +14,7 @@ from tests.quantizer.models import relative_error
 from tests.support import assert_close, build, kernels_of, node, normal, run
 from weebill.dtypes import INT4
 from weebill.lowering import integer_conv
+from weebill.lowering.chain import CODE
 from weebill.model import Model
 from weebill.onnx.reader import read_model
 from weebill.ops.conv import Conv
@@ -42,7 +43,7 @@ class Net:
         self.constants[f"c{len(self.constants)}"] = value
         return f"c{len(self.constants) - 1}"
 
-    def grid(self, x, scale=0.03, zero=np.uint8(120)):  # noqa: B008
+    def rounded(self, x, scale=0.03, zero=np.uint8(120)):  # noqa: B008
         return self.add("DequantizeLinear", self.add("QuantizeLinear", x, F(scale), zero), F(scale), zero)
 
     def weights(self, shape, axis, dtype=np.int8, per_channel=True):
@@ -79,7 +80,7 @@ def test_convolutions_with_random_attributes(isa, arithmetic, rng, op, count):
     for trial in range(8):
         x, w, bias, attrs = random_case(rng, count, op != "Conv")
         net, factors = Net(rng), rng.uniform(0.5, 2, (x.shape[1],) + (1,) * count).astype(F)
-        source = net.grid(
+        source = net.rounded(
             net.add("Mul", "x", factors) if trial % 2 else "x", zero=[np.uint8(77), np.int8(-9)][trial // 4]
         )
         weights = net.weights(w.shape, int(op != "Conv"), np.int8 if trial % 3 else np.uint8, trial != 5)
@@ -95,7 +96,9 @@ def test_convolutions_with_random_attributes(isa, arithmetic, rng, op, count):
 def test_a_deconvolution_obeys_the_axis_of_its_scales(isa, arithmetic, rng, group, axis):  # Q3
     for taken in (3, 12, 192):
         net, bias = Net(rng), normal(rng, 64 * group)
-        net.add("ConvTranspose", net.grid("x"), net.weights((taken, 64, 2, 2), axis), bias, strides=[2, 2], group=group)
+        net.add(
+            "ConvTranspose", net.rounded("x"), net.weights((taken, 64, 2, 2), axis), bias, strides=[2, 2], group=group
+        )
         net.check(normal(rng, 1, taken, 3, 4))
 
 
@@ -104,7 +107,7 @@ def test_a_chain_of_layers_in_bands(isa, arithmetic, rng):
     net, y = Net(rng), "x"
     for kernel, stride in (3, 1), (1, 1), (5, 2), (3, 1):
         weights = net.add("DequantizeLinear", rng.integers(-9, 10, (12, 12, kernel, kernel), np.int8), F(1 / 64))
-        y = net.add("Conv", net.grid(y, 1 / 16), weights, pads=[kernel // 2] * 4, strides=[stride] * 2)
+        y = net.add("Conv", net.rounded(y, 1 / 16), weights, pads=[kernel // 2] * 4, strides=[stride] * 2)
         y = net.add("LeakyRelu", y, alpha=0.25)
     net.check(normal(rng, 2, 12, 150, 61), tolerance=0)
 
@@ -114,7 +117,7 @@ def test_a_chain_of_layers_in_bands(isa, arithmetic, rng):
 def test_matrix_products(isa, rng, after, dtype):
     for op, shape, attrs in ("MatMul", (2, 9, 37), {}), ("Gemm", (70, 37), {}), ("Gemm", (1, 37), {"transB": 1}):
         net, bias = Net(rng), normal(rng, 37)
-        source = net.grid(net.add("Mul", "x", rng.uniform(0.5, 2, 37).astype(F)))
+        source = net.rounded(net.add("Mul", "x", rng.uniform(0.5, 2, 37).astype(F)))
         y = net.add(op, source, net.weights((37, 37), 1 - len(attrs), dtype), bias if op == "Gemm" else None, **attrs)
         net.add("Add", y, "x") if after == "residual" else net.add(after, y)
         assert net.check(normal(rng, *shape)) == "quantize+int8 matmul"
@@ -122,7 +125,7 @@ def test_matrix_products(isa, rng, after, dtype):
 
 def test_layers_share_an_input_that_others_read_too(isa, rng):
     net = Net(rng)
-    source = net.grid("x")
+    source = net.rounded("x")
     products = [net.add("MatMul", source, net.weights((40, 24), 1)) for _ in range(2)]
     assert net.check(normal(rng, 5, 40), *products, source).count("int8 matmul") == 2
 
@@ -144,16 +147,16 @@ def test_dynamic_layers_never_store_their_sums(isa, rng, op, dtype):
 @pytest.mark.parametrize("shape", [(45,), (2, 5, 7, 9)])
 def test_functions_of_a_code_become_one_table(isa, rng, shape):
     net = Net(rng)
-    x = net.grid("x")
-    gate = net.grid(net.add("Clip", net.grid(net.add("Add", x, F([3])), 0.04), F(0), F(6)), 0.025, np.uint8(0))
-    net.grid(net.add("Mul", x, gate), 0.1, np.int8(-90))
+    x = net.rounded("x")
+    gate = net.rounded(net.add("Clip", net.rounded(net.add("Add", x, F([3])), 0.04), F(0), F(6)), 0.025, np.uint8(0))
+    net.rounded(net.add("Mul", x, gate), 0.1, np.int8(-90))
     assert net.check(normal(rng, *shape) * 2, tolerance=0) == "requantize"
 
 
 @pytest.mark.parametrize("zero", [np.uint8(0), np.int8(-128), np.uint16(0), np.array(-8, np.int8).view(INT4)])
 def test_saturation_does_the_work_of_a_deleted_relu(isa, rng, zero):
     net = Net(rng)
-    net.grid(net.add("MaxPool", net.add("Conv", "x", np.eye(5, dtype=F)[..., None]), kernel_shape=[1]), 0.1, zero)
+    net.rounded(net.add("MaxPool", net.add("Conv", "x", np.eye(5, dtype=F)[..., None]), kernel_shape=[1]), 0.1, zero)
     x = normal(rng, 1, 5, 33)
     net.check(x, tolerance=0)
     assert run(build(net.nodes, {"x": x}, net.nodes[-1].outputs, net.constants), {"x": x})[0].min() == 0
@@ -178,8 +181,10 @@ def test_concat_requantizes(isa, form):  # C5
 
 def test_concat_of_images_on_different_grids(isa, arithmetic, rng):
     net = Net(rng)
-    small = net.grid(net.add("MaxPool", "x", kernel_shape=[2, 2], strides=[2, 2]), 0.01, np.int8(3))
-    joined = net.grid(net.add("Concat", net.add("Resize", small, "", F([1, 1, 2, 2])), net.grid("x", 0.1), axis=1))
+    small = net.rounded(net.add("MaxPool", "x", kernel_shape=[2, 2], strides=[2, 2]), 0.01, np.int8(3))
+    joined = net.rounded(
+        net.add("Concat", net.add("Resize", small, "", F([1, 1, 2, 2])), net.rounded("x", 0.1), axis=1)
+    )
     net.add("Conv", joined, net.weights((24, 20, 3, 3), 0), pads=[1] * 4)
     net.check(normal(rng, 1, 10, 20, 28))
 
@@ -188,14 +193,14 @@ def test_weights_in_blocks_or_four_bits(rng):
     net, codes = Net(rng), rng.integers(-8, 8, (40, 6), np.int8).view(INT4)
     blocked = net.add("DequantizeLinear", codes, rng.uniform(0.1, 1, (3, 6)).astype(F), axis=0, block_size=16)
     plain = net.add("DequantizeLinear", codes, rng.uniform(0.1, 1, 6).astype(F), axis=1)
-    products = [net.add("MatMul", net.grid("x"), weights) for weights in (blocked, plain)]
+    products = [net.add("MatMul", net.rounded("x"), weights) for weights in (blocked, plain)]
     assert "numpy" not in net.check(normal(rng, 3, 40), *products)
 
 
 def test_errors_name_the_layer(rng):
     for op, shape, message in ("Conv", (4, 8, 1), "has 5 channels"), ("MatMul", (8, 4), "cannot multiply 1x5x7"):
         net = Net(rng)
-        net.add(op, net.grid("x"), net.weights(shape, 1, per_channel=False))
+        net.add(op, net.rounded("x"), net.weights(shape, 1, per_channel=False))
         net.nodes[-1].name, feed = "head", {"x": normal(rng, 1, 5, 7)}
         with pytest.raises(weebill.InputError, match=f"head.*{message}"):
             run(build(net.nodes, feed, net.nodes[-1].outputs, net.constants), feed)
@@ -204,7 +209,7 @@ def test_errors_name_the_layer(rng):
 def test_a_function_after_upsampled_parts_reaches_them_all(rng):
     net = Net(rng)
     image = net.add("MaxPool", "x", kernel_shape=[2, 2])
-    joined = net.add("Concat", net.grid(image, 0.1), net.grid(image, 0.03), axis=1)
+    joined = net.add("Concat", net.rounded(image, 0.1), net.rounded(image, 0.03), axis=1)
     net.add("Relu", net.add("Resize", joined, "", F([1, 1, 2, 2])))
     net.check(normal(rng, 1, 5, 6, 7), tolerance=0)
 
@@ -213,7 +218,7 @@ def test_a_function_after_upsampled_parts_reaches_them_all(rng):
 def test_factors_with_a_unit_scale_as_our_quantizer_writes_them(isa, arithmetic, rng, channels):
     net = Net(rng)
     joined = net.add("Concat", "x", net.add("Relu", "x"), axis=1)
-    source = net.grid(net.add("Mul", joined, rng.uniform(5, 90, (2 * channels, 1, 1)).astype(F)), 1)
+    source = net.rounded(net.add("Mul", joined, rng.uniform(5, 90, (2 * channels, 1, 1)).astype(F)), 1)
     net.add("Conv", source, net.weights((9, 2 * channels, 3, 3), 0), pads=[1] * 4)
     assert "multiply" not in net.check(normal(rng, 1, channels, 14, 17))
 
@@ -224,8 +229,8 @@ def test_factors_with_a_unit_scale_as_our_quantizer_writes_them(isa, arithmetic,
         (8, (8, 2, 2), 1.5, {"3x3", "wide 3x3", "narrow"}),  # avx2
         (16, (8, 2, 2), 1.5, {"1x1", "3x3", "wide 3x3", "narrow"}),  # avx512
         (16, (16, 4, 3), 4, {"narrow"}),  # avx512vnni
-        (4, (4, 2, 3), 1, {"3x3", "wide 3x3", "narrow"}),  # neon
-        (4, (4, 4, 3), 4, set()),  # neondot
+        (4, (4, 4, 4), 2, {"3x3", "wide 3x3", "narrow"}),  # neon
+        (4, (4, 4, 4), 4, set()),  # neondot
     ],
 )
 def test_which_layers_each_kind_of_cpu_runs_in_float(lanes, tile, speed, in_float, monkeypatch):
@@ -237,7 +242,8 @@ def test_which_layers_each_kind_of_cpu_runs_in_float(lanes, tile, speed, in_floa
         weights = Tensor(np.dtype(np.int8), (given, taken, kernel, kernel))
         weights.weights = Weights(WeightStore(), np.zeros(weights.shape, np.int8))
         window, y = conv.geometry(x, weights.shape, None)
-        if integer_conv.float_is_faster(SimpleNamespace(lanes=lanes), window, 1, x, weights, y):
+        layer = integer_conv.Layer(Tensor(CODE, x), None, None, weights, None)
+        if integer_conv.float_is_faster(SimpleNamespace(lanes=lanes), window, 1, layer, y):
             found.add(name)
     assert found == in_float
 
@@ -245,7 +251,7 @@ def test_which_layers_each_kind_of_cpu_runs_in_float(lanes, tile, speed, in_floa
 class QuantizedNetwork(Network):
     """The random image network, with codes for most weights and a grid after many operators."""
 
-    def grid(self, x):
+    def rounded(self, x):
         scale, zero = F(self.rng.uniform(0.02, 0.05)), self.pick(np.uint8(128), np.int8(-20), np.uint8(0))
         return super().add("DequantizeLinear", super().add("QuantizeLinear", x, scale, zero), scale, zero)
 
@@ -254,9 +260,9 @@ class QuantizedNetwork(Network):
             x, weights, bias = inputs
             scale = np.abs(weights).max() / F(127)
             codes = super().add("DequantizeLinear", np.rint(weights / scale).astype(np.int8), scale)
-            inputs = self.grid(x) if self.pick(True, True, False) else x, codes, bias
+            inputs = self.rounded(x) if self.pick(True, True, False) else x, codes, bias
         y = super().add(op, *inputs, **attrs)
-        return self.grid(y) if self.pick(True, False) else y
+        return self.rounded(y) if self.pick(True, False) else y
 
 
 @pytest.mark.native
@@ -278,8 +284,8 @@ def test_random_networks(isa, arithmetic, seed):
 
 def test_a_quantized_model_survives_pickling_and_cloning(arithmetic, rng):
     net, feed = Net(rng), {"x": normal(rng, 1, 8, 6, 6)}
-    y = net.add("ConvTranspose", net.grid("x"), net.weights((8, 5, 3, 3), 1, np.uint8), strides=[2, 2])
-    net.add("MatMul", net.grid(y), net.weights((13, 7), 1))
+    y = net.add("ConvTranspose", net.rounded("x"), net.weights((8, 5, 3, 3), 1, np.uint8), strides=[2, 2])
+    net.add("MatMul", net.rounded(y), net.weights((13, 7), 1))
     model = weebill.load(build(net.nodes, feed, net.nodes[-1].outputs, net.constants))
     (wanted,) = model.run(feed).values()
     for twin in pickle.loads(pickle.dumps(model)), model.clone():
@@ -296,7 +302,7 @@ def test_pairs_of_weights_at_the_limit_of_16_bits(isa, rng, pair, transposed):
         codes[last : last + 2, -1], x[0] = pair, 255
         net = Net(rng)
         weights = net.add("DequantizeLinear", codes.T.copy() if transposed else codes, F(1), np.int8(rows // 16))
-        net.add("Gemm", net.grid("x", 1, np.uint8(0)), weights, transB=transposed)
+        net.add("Gemm", net.rounded("x", 1, np.uint8(0)), weights, transB=transposed)
         assert "int8 matmul" in net.check(x, tolerance=0)
 
 
@@ -309,5 +315,5 @@ def test_pairs_of_weights_in_a_convolution(isa, arithmetic, rng, pair):
         codes[-1, 2:4, 1, 2], x[0] = pair, 255
         net = Net(rng)
         weights = net.add("DequantizeLinear", codes, F(1))
-        net.add("Conv", net.grid(net.add("Sub", "x", F(9)), 1, np.uint8(9)), weights, group=group, pads=[1] * 4)
+        net.add("Conv", net.rounded(net.add("Sub", "x", F(9)), 1, np.uint8(9)), weights, group=group, pads=[1] * 4)
         assert "int8 gemm" in net.check(x, tolerance=0)

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from ...graph import Array
-from ...lowering.chain import is_image
+from ...lowering import codes
+from ...lowering.chain import CODE, is_image
+from ...lowering.codes import Quantization
 from ...lowering.conv import fits_kernel
 from ...lowering.elementwise import arithmetic
 from ...lowering.functions import MUL
@@ -21,45 +23,58 @@ from .linear import code_range
 from .operands import centred, check_codes, with_factors
 
 
+def _static_quantization(layer: Layer) -> Quantization | None:
+    if layer.scale is None or not (layer.scale.is_known and layer.zero.is_known):
+        return None
+    return Quantization(layer.scale.data.item(), layer.zero.data.item() - code_range(layer.zero.dtype)[0])
+
+
+def _rounded_floats(builder: Builder, layer: Layer, window: Window) -> Tensor:
+    """The floats that the input's codes stand for."""
+    x, scale, zero, factors, quantization = *layer[:3], layer.factors, _static_quantization(layer)
+    if quantization and x.dtype != FLOAT:
+        return codes.dequantize(builder, x, quantization, window.overlap(), 4 * layer.weights.size)
+    if quantization and is_image(x):
+        bounds = -quantization.zero, 255 - quantization.zero
+        return requantize_image(builder, x, (quantization.scale, *bounds), None, factors)
+    x = x if factors is None else arithmetic(builder, MUL, x, factors)
+    return convert(builder, convert(builder, x, zero.dtype, scale, zero), FLOAT, scale, zero)
+
+
 class IntegerConv(FusedConv):
     """Its inputs are a `Layer`'s. The weights are constant, with a scale and a zero point for each output channel.
 
-    `holds` says that x lies on its grid already, and `paired` that the weights suit pyx/simd/paired.c.
+    `already_quantized` says that x is codes, and `traits` are the weights', as in pyx/simd/integer.h.
     """
 
     names = ("weebill.IntegerConv", "weebill.IntegerConvTranspose")
-    attributes = {**FusedConv.attributes, "holds": False, "paired": False}
+    attributes = {**FusedConv.attributes, "already_quantized": False, "traits": 0}
     arity = (5, 8)
     weight_inputs = (3,)
     output_types = (FLOAT,)
 
     def convolve(self, builder: Builder, *inputs: Any) -> Tensor:
-        layer = Layer(*inputs)
-        x, factors = with_factors(builder, layer.x, layer.factors, 1)
-        layer, weights = layer._replace(x=x, factors=factors), layer.weights
+        layer, groups = Layer(*inputs), self.plain.groups
+        if not self.attrs["already_quantized"]:
+            x, factors = with_factors(builder, layer.x, layer.factors, 1)
+            layer = layer._replace(x=x, factors=factors)
+        x, weights, quantization = layer.x, layer.weights, _static_quantization(layer)
         window, shape = self.plain.geometry(x.shape, weights.shape, layer.bias.shape if layer.bias else None)
-        is_static = layer.zero.is_known
-        if not fits_kernel(x, window, shape) or (
-            is_static and float_is_faster(builder.isa, window, self.plain.groups, x.shape, weights, shape)
+        if not fits_kernel(Tensor(FLOAT, x.shape), window, shape) or (
+            quantization and float_is_faster(builder.isa, window, groups, layer, shape)
         ):
-            return self.plain.plan(builder, self._on_grid(builder, layer), self._dequantized(layer, window), layer.bias)
-        return convolve(builder, layer, window, shape, self.plain.groups, self.attrs["holds"], self.attrs["paired"])
-
-    def _on_grid(self, builder: Builder, layer: Layer) -> Tensor:
-        """The floats that the input's codes stand for."""
-        x, scale, zero, factors = *layer[:3], layer.factors
-        if self.attrs["holds"]:
-            return x
-        if is_image(x) and scale and scale.is_known and zero.is_known:
-            low, high = (end - zero.data.item() for end in code_range(zero.dtype))
-            return requantize_image(builder, x, (scale.data.item(), low, high), None, factors)
-        x = x if factors is None else arithmetic(builder, MUL, x, factors)
-        return convert(builder, convert(builder, x, zero.dtype, scale, zero), FLOAT, scale, zero)
+            x = _rounded_floats(builder, layer, window)
+            return self.plain.plan(builder, x, self._dequantized(layer, window), layer.bias)
+        if x.dtype == FLOAT and quantization:
+            x = codes.quantize(builder, x, quantization, layer.factors, for_chain=True)
+        elif x.dtype == FLOAT:
+            x = codes.quantize_image(builder, x, layer.scale, layer.zero, layer.factors)
+        return convolve(builder, layer._replace(x=x), window, shape, groups, self.attrs["traits"])
 
     def _dequantized(self, layer: Layer, window: Window) -> Tensor:
-        codes, scales, zeros = layer.weights, layer.scales, layer.zeros
-        assert codes.weights is not None and scales is not None
-        view, order = window.weight_axes(codes.shape, self.plain.groups)
+        weights, scales, zeros = layer.weights, layer.scales, layer.zeros
+        assert weights.weights is not None and scales is not None
+        view, order = window.weight_axes(weights.shape, self.plain.groups)
 
         def dequantize(source: Array) -> Array:
             floats = source.astype(FLOAT)
@@ -69,7 +84,7 @@ class IntegerConv(FusedConv):
             matrices *= scales.data.reshape(view[0], 1, 1, -1)
             return floats
 
-        return codes.weights.derived(self, FLOAT, dequantize)
+        return weights.weights.derived(self, FLOAT, dequantize)
 
 
 class ConvInteger(Conv):
@@ -96,8 +111,9 @@ class ConvInteger(Conv):
         if not fits_kernel(Tensor(FLOAT, x.shape), window, shape):
             return self.plan_numpy(builder, x, w, x_zero, w_zero)[0]
         zero = x_zero or known(np.zeros((), x.dtype))
-        layer = Layer(convert(builder, x, FLOAT, None, zero), None, zero, w, None, w_zero)
-        bits = builder.stored(convolve(builder, layer, window, shape, self.groups, True, False))
+        if x.dtype != CODE:
+            x = codes.quantize_image(builder, convert(builder, x, FLOAT, None, zero), None, zero, None)
+        bits = builder.stored(convolve(builder, Layer(x, None, zero, w, None, w_zero), window, shape, self.groups, 0))
         sums = bits.view(shape, bits.strides)
         sums.dtype = INT32
         return sums

@@ -18,11 +18,11 @@ from .operands import centred, check_codes, with_factors
 class Cells(Operator):
     """Quantizes the input of one or more `IntegerMatMul`. Inputs: floats, scale, zero point, and their factors.
 
-    `holds` says that the floats lie on the grid already, and `paired` that the weights suit pyx/simd/paired.c.
+    `holds` says that the floats lie on the grid already, and `traits` are the weights', as in pyx/simd/integer.h.
     """
 
     names = ("weebill.Cells",)
-    attributes = {"depth": REQUIRED, "holds": False, "paired": False}
+    attributes = {"depth": REQUIRED, "holds": False, "traits": 0}
     arity = (3, 4)
     output_types = (INT32,)
 
@@ -30,14 +30,14 @@ class Cells(Operator):
         x, factors = with_factors(builder, x, factors, x.ndim - 1)
         if x.shape[-1:] != (self.attrs["depth"],):
             raise InputError(f"cannot multiply {show_shape(x.shape)} by weights of {self.attrs['depth']} rows")
-        return cells(builder, x, scale, zero, factors, self.attrs["holds"], self.attrs["paired"])
+        return cells(builder, x, scale, zero, factors, self.attrs["holds"], self.attrs["traits"])
 
 
 class IntegerMatMul(Operator):
     """Inputs: cells, their scale and zero point, a constant matrix of codes, and each column's scale and zero point."""
 
     names = ("weebill.IntegerMatMul",)
-    attributes = {"transposed": False, "paired": False}
+    attributes = {"transposed": False, "traits": 0}
     arity = (5, 6)
     weight_inputs = (3,)
     output_types = (FLOAT,)
@@ -56,8 +56,8 @@ class IntegerMatMul(Operator):
         if 0 in shape:
             return builder.new(FLOAT, shape)
         y = Tensor(FLOAT, shape)
-        transposed, paired = self.attrs["transposed"], self.attrs["paired"]
-        y.deferred = DeferredIntegerMatMul(builder, a, b, transposed, (scales, scale), (zeros, zero), paired)
+        transposed, traits = self.attrs["transposed"], self.attrs["traits"]
+        y.deferred = DeferredIntegerMatMul(builder, a, b, transposed, (scales, scale), (zeros, zero), traits)
         return y
 
 
@@ -86,5 +86,5 @@ class MatMulInteger(MatMul):
         if by_row or by_matrix or b.ndim < 2 or 0 in a.shape + b.shape:
             return self.plan_numpy(builder, a, b, a_zero, b_zero)
         zero = a_zero or known(np.zeros((), a.dtype))
-        a = cells(builder, convert(builder, a, FLOAT, None, zero), None, zero, None, True, False)
+        a = cells(builder, convert(builder, a, FLOAT, None, zero), None, zero, None, True, 0)
         return DeferredIntegerMatMul(builder, a, b, False, (None, None), (b_zero, zero)).emit(builder, y, None)

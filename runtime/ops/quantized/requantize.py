@@ -10,10 +10,13 @@ from ..base import REQUIRED, Operator, Type
 
 
 class Requantize(Operator):
-    """With a table, each code gives its entry there, and the result has at least `rank` dimensions."""
+    """With a table, each code gives its entry there, and the result has at least `rank` dimensions.
+
+    `result` is the scale and the zero point of the 8-bit codes that the entries stand for, if they do.
+    """
 
     names = ("weebill.Requantize",)
-    attributes = {"grid": REQUIRED, "rank": 0}
+    attributes = {"grid": REQUIRED, "rank": 0, "result": None}
     arity = (1, 2)
     takes_deferred = True
     output_types = (FLOAT,)

@@ -19,6 +19,13 @@ def dequantize_weights(graph: Rewriter) -> None:
         weights.dequantize_weights(graph, DEQUANTIZING)
 
 
+def keep_activations_quantized(graph: Rewriter) -> None:
+    if graph.has("weebill.IntegerConv", "weebill.IntegerConvTranspose"):
+        from . import activations
+
+        activations.keep_activations_quantized(graph)
+
+
 def fuse_quantized(graph: Rewriter) -> None:
     if graph.has("DequantizeLinear", "DynamicQuantizeLinear"):
         from . import integer_layers, requantize

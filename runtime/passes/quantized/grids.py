@@ -63,7 +63,7 @@ def origin(graph: Rewriter, name: str, op: str) -> Node | None:
     """The node of type `op` that made the values of a tensor, before any nodes that keep them."""
     for _ in range(16):
         node = graph.producer(name)
-        if node is None or not keeps_values(node):
+        if node is None or not (keeps_values(node) or node.op == "Split"):
             return node if node is not None and node.op == op else None
         name = node.inputs[0]
     return None

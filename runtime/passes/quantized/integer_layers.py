@@ -1,12 +1,13 @@
 """Finds the layers whose input and weights are both 8-bit codes, and gives them to the integer kernels.
 
-The fused layer takes floats and quantizes them itself, and gives floats.
+The fused layer takes floats and quantizes them itself, and gives floats. activations.py then puts codes between.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._kernels.integer import WEIGHTS_NARROW, WEIGHTS_PAIRED
 from ...graph import Array, Node
 from ...steps.tensor import FLOAT
 from ..rewrite import Rewriter
@@ -54,8 +55,9 @@ def static_layer(graph: Rewriter, node: Node) -> tuple[Grid, Codes] | None:
     if node.attrs.get("transA") or node.attrs.get("alpha", 1) != 1 or node.attrs.get("beta", 1) != 1:
         return None
     groups, axis = node.attrs.get("group", 1), int(node.op != "Conv" and not node.attrs.get("transB"))
-    # A depthwise layer has no sum over channels for a dot product to speed up.
-    if groups > 1 and weights.ndim > 2 and (len(weights) // groups if axis else weights.shape[1]) < 4:
+    # Thin groups have no sum over channels for a dot product to speed up. Depthwise layers have a tile of their own.
+    depthwise = node.op == "Conv" and weights.shape[:2] == (groups, 1)
+    if groups > 1 and weights.ndim > 2 and not depthwise and (len(weights) // groups if axis else weights.shape[1]) < 4:
         return None
     by_axis = source.attrs.get("axis", 1) in (axis, axis - weights.ndim)
     _, scale, zero, *_ = *source.inputs, ""
@@ -151,27 +153,33 @@ def _replace(
     zeros = "" if codes.zeros is None else graph.constant(codes.zeros, "zeros")
     operands = [x.scale, x.zero, codes.name, graph.constant(codes.scales, "scales"), zeros]
     if layer.op.startswith("Conv"):
-        op, attrs = "weebill.Integer" + layer.op.removesuffix("Integer"), {**layer.attrs, "holds": x.holds}
+        op, attrs = "weebill.Integer" + layer.op.removesuffix("Integer"), dict(layer.attrs)
         weights = graph.constants[codes.name]
-        attrs["paired"] = layer.op != "ConvTranspose" and weights.shape[1] > 1 and _is_paired(weights.swapaxes(0, 1))
+        attrs["traits"] = _traits(weights.swapaxes(0, 1), layer.op != "ConvTranspose")
         graph.replace(last, Node(op, [x.x, *operands, bias, x.factors], last.outputs, attrs, layer.name))
         return
     transposed, weights = bool(layer.attrs.get("transB")), graph.constants[codes.name]
     form = {
         "depth": weights.shape[transposed],
         "holds": x.holds,
-        "paired": _is_paired(weights.T if transposed else weights),
+        "traits": _traits(weights.T if transposed else weights),
     }
-    key = (x, *form.values(), graph.home(last))
+    key = (x, form["depth"], form["traits"] & WEIGHTS_PAIRED, graph.home(last))
     if key not in cells:
         cells[key] = graph.name(x.x)
         graph.insert(layer, Node("weebill.Cells", [*x[:4]], [cells[key]], form, layer.name))
     outputs = [graph.name(last.outputs[0])] if bias else last.outputs
-    attrs = {"transposed": transposed, "paired": form["paired"]}
+    attrs = {"transposed": transposed, "traits": form["traits"]}
     nodes = [Node("weebill.IntegerMatMul", [cells[key], *operands], outputs, attrs, layer.name)]
     if bias:
         nodes.append(Node("Add", [outputs[0], bias], last.outputs, {}, layer.name))
     graph.replace(last, *nodes)
+
+
+def _traits(matrix: Array, may_pair: bool = True) -> int:
+    """As in pyx/simd/integer.h, for weights whose first axis is summed over."""
+    narrow = matrix.min() > np.iinfo(matrix.dtype).min
+    return WEIGHTS_NARROW * bool(narrow) | WEIGHTS_PAIRED * (may_pair and len(matrix) > 1 and _is_paired(matrix))
 
 
 def _is_paired(matrix: Array) -> bool:

@@ -1,4 +1,4 @@
-"""Keeps quantized activations in float, so that codes need not be stored.
+"""Rounds quantized activations as floats. activations.py then finds those that are better kept in codes.
 
 A QuantizeLinear and its DequantizeLinear become one weebill.Requantize. Whatever follows that depends on the code
 alone, such as an activation with a grid after each of its operators, becomes a table of 256 floats in that node.
@@ -78,7 +78,9 @@ def fuse_requantizations(graph: Rewriter) -> None:
             scale, low, high, *_ = grids[root]
             plain = np.array_equal(tables[name], np.arange(low, high + 1, dtype=FLOAT) * np.float32(scale))
             inputs = root.inputs[:1] if plain else [root.inputs[0], graph.constant(tables[name], "table")]
-            attrs = {"grid": (scale, low, high), "rank": ranks[name]}
+            attrs = {"grid": (scale, low, high), "rank": ranks[name], "result": None}
+            if not plain and (result := grid_of(graph, name)) and result.is_8bit:
+                attrs["result"] = result.scale, -result.low
             graph.replace(node, Node("weebill.Requantize", inputs, node.outputs, attrs, node.name))
     # What is left has codes of 4 or 16 bits.
     for node in graph.nodes("DequantizeLinear"):

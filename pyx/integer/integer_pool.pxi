@@ -1,0 +1,49 @@
+@cython.final
+cdef class MaxOfCodes(WindowStage):
+    """Max pooling of a link of codes. It has no epilogue."""
+
+    cdef const CodePixelsTiles* tiles
+
+    def __init__(self, Isa isa, spec, epilogue):
+        self.tiles = <const CodePixelsTiles*>isa.tiles("code_pixels")
+        self.name, self.column_unit, self.fill, self.reads_vectors = "int8 max pool", 0, -CODE_OFFSET, True
+
+    cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil:
+        cdef CodeRows rows = CodeRows(NULL, NULL, sweep.x_stride, sweep.y_stride, sweep.pixels, self.y.channels)
+        cdef Py_ssize_t line
+        for line in range(sweep.lines):
+            rows.x = address(&band.x, &self.x, sweep.x + line * sweep.x_line_stride)
+            rows.y = address(&band.y, &self.y, sweep.y + line * sweep.y_line_stride)
+            self.tiles.largest(&rows, self.taps, self.tap_count)
+
+
+cdef enum:
+    MEAN_CHANNELS = 64  # in a task: a cache line of each pixel
+
+
+@cython.final
+cdef class MeanOfCodes(Kernel):
+    """Each channel's mean over an image. Operands: the floats, and dense channels-last codes."""
+
+    cdef const CodePixelsTiles* tiles
+    cdef Py_ssize_t pixels, channels, blocks
+    cdef int zero
+    cdef float scale
+
+    def __init__(self, Isa isa, Py_ssize_t batch, Py_ssize_t pixels, Py_ssize_t channels, double scale, int zero):
+        self.tiles = <const CodePixelsTiles*>isa.tiles("code_pixels")
+        self.pixels, self.channels, self.zero, self.scale = pixels, channels, zero, scale / pixels
+        self.blocks = ceil_div(channels, MEAN_CHANNELS)
+        self.name, self.tasks, self.flops = "int8 mean", batch * self.blocks, <double>batch * pixels * channels
+        self.cost = 0.05 * self.flops
+
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        cdef float[::1] y = floats(call.operands[0])
+        cdef uint8_t[::1] x = octets(call.operands[1])
+        cdef Py_ssize_t image = index // self.blocks * self.channels, first = index % self.blocks * MEAN_CHANNELS
+        cdef CodeRows rows = CodeRows(
+            &x[image * self.pixels + first], &y[image + first], self.channels, 0, self.pixels,
+            min(MEAN_CHANNELS, self.channels - first)
+        )
+        self.tiles.total(&rows, self.zero, self.scale)
+        return 0

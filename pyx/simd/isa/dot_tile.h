@@ -1,0 +1,118 @@
+/* The two steps of the integer tile, each on `mr` rows by `nv` vectors of sums. The includer gives ROWS and VECTORS.
+ *
+ *   add_word(sum, a, k, run, word, b, ...)     adds the products of a word of each row with the weights at b. The word is
+ *                                              at a[r] + k, or is number `word` of run[r].
+ *   add_taps(sum, a, taps, b, width, ..., n)   adds the products of the codes at a[r] + taps[i] with each channel's
+ *                                              weights, for n = 1 or 2 taps. A code counts as TAP_OFFSET less.
+ *
+ * NEON adds two products in 16 bits before it widens them. That is exact unless both are -128 * -128, so it needs weights
+ * that are `narrow`.
+ */
+#if defined(WB_NEON)
+enum { HAS_TAPS = 1, TAP_GROUP = 1, TAP_OFFSET = CODE_OFFSET, NEEDS_NARROW_TAPS = 1 };
+
+/* Eight channels, in two vectors of sums. Each step runs over all the rows, so that an in-order core need not wait. */
+INLINE void add_eight(ivec *sum, const int16x8_t *products, int v, const int mr, const int nv) {
+    UNROLL for (int r = 0; r < mr; r++) {
+        sum[r * nv + v] = vaddw_s16(sum[r * nv + v], vget_low_s16(products[r]));
+        if (v + 1 < nv) sum[r * nv + v + 1] = vaddw_s16(sum[r * nv + v + 1], vget_high_s16(products[r]));
+    }
+}
+
+INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, const int8_t *b, ptrdiff_t width,
+                     const int mr, const int nv, const int count) {
+    int16x8_t low[ROWS], high[ROWS];
+    UNROLL for (int i = 0; i < count; i++) {
+        const ptrdiff_t tap = taps[i];
+        if (nv > 2) {
+            int8x16_t w = vld1q_s8(b + i * width), x[ROWS];
+            UNROLL for (int r = 0; r < mr; r++) x[r] = vld1q_s8((const code *)a[r] + tap);
+            UNROLL for (int r = 0; r < mr; r++) {
+                int8x8_t x0 = vget_low_s8(x[r]), w0 = vget_low_s8(w), x1 = vget_high_s8(x[r]), w1 = vget_high_s8(w);
+                low[r] = i ? vmlal_s8(low[r], x0, w0) : vmull_s8(x0, w0);
+                high[r] = i ? vmlal_s8(high[r], x1, w1) : vmull_s8(x1, w1);
+            }
+        } else {
+            int8x8_t w = vld1_s8(b + i * width), x[ROWS];
+            UNROLL for (int r = 0; r < mr; r++) x[r] = vld1_s8((const code *)a[r] + tap);
+            UNROLL for (int r = 0; r < mr; r++) low[r] = i ? vmlal_s8(low[r], x[r], w) : vmull_s8(x[r], w);
+        }
+    }
+    add_eight(sum, low, 0, mr, nv);
+    if (nv > 2) add_eight(sum, high, 2, mr, nv);
+}
+
+#elif defined(WB_PAIRED)
+enum { HAS_TAPS = 0, TAP_GROUP = 2, TAP_OFFSET = 0, NEEDS_NARROW_TAPS = 0 };
+#define add_taps(...) (void)0
+
+#else
+enum { HAS_TAPS = 1, TAP_GROUP = 2, TAP_OFFSET = 0, NEEDS_NARROW_TAPS = 0 };
+
+INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, const int8_t *b, ptrdiff_t width,
+                     const int mr, const int nv, const int count) {
+    const ptrdiff_t first = taps[0], second = taps[count - 1];
+    UNROLL for (int v = 0; v < nv; v++) {
+        const ivec w = w_pairs(b + v * VL * TAP_GROUP);
+        UNROLL for (int r = 0; r < mr; r++) {
+            const code *x = (const code *)a[r] + v * VL;
+            sum[r * nv + v] = i_dot_pairs(sum[r * nv + v], count == 2 ? c_pairs(x + first, x + second) : c_widen(x + first), w);
+        }
+    }
+    (void)width;
+}
+#endif
+
+#if defined(WB_NEON) && !defined(WB_DOT)
+enum { HALVED = 1, NEEDS_NARROW = 1 };
+
+/* Spelled out, so that they keep their order: left to itself, GCC starts more products than it has registers for. */
+#if defined(__aarch64__)
+#define LOAD_PAIR(x, p) __asm__ volatile("ld1r {%0.4h}, [%1], #2" : "=w"(x), "+r"(p) : "m"(*(const cell(*)[2])p))
+#define MULTIPLY(y, a, b) __asm__ volatile("smull %0.8h, %1.8b, %2.8b" : "=w"(y) : "w"(a), "w"(b))
+#define MULTIPLY_ADD(y, a, b) __asm__ volatile("smlal %0.8h, %1.8b, %2.8b" : "+w"(y) : "w"(a), "w"(b))
+#define ADD_PAIRS(y, x) __asm__ volatile("sadalp %0.4s, %1.8h" : "+w"(y) : "w"(x))
+#else
+#define LOAD_PAIR(x, p) __asm__ volatile("vld1.16 {%P0[]}, [%1]!" : "=w"(x), "+r"(p) : "m"(*(const cell(*)[2])p))
+#define MULTIPLY(y, a, b) __asm__ volatile("vmull.s8 %q0, %P1, %P2" : "=w"(y) : "w"(a), "w"(b))
+#define MULTIPLY_ADD(y, a, b) __asm__ volatile("vmlal.s8 %q0, %P1, %P2" : "+w"(y) : "w"(a), "w"(b))
+#define ADD_PAIRS(y, x) __asm__ volatile("vpadal.s16 %q0, %q1" : "+w"(y) : "w"(x))
+#endif
+
+/* It moves the rows on by itself, and so has no use for k. */
+INLINE void add_word(ivec *sum, const cell **a, ptrdiff_t k, const activations *run, int word, const int8_t *b,
+                     const int mr, const int nv, const int narrow) {
+    const int together = VREGS == 32 ? mr : 2; /* rows whose products are under way */
+    int8x8_t x[2][ROWS];
+    int16x8_t products[ROWS];
+    UNROLL for (int i = 0; i < 2 * mr; i++) LOAD_PAIR(x[i / mr][i % mr], a[i % mr]);
+    UNROLL for (int v = 0; v < nv; v++) {
+        const weights w = w_load(b + v * VL * GROUP);
+        UNROLL for (int first = 0; first < mr; first += together) {
+            UNROLL for (int half = 0; half < 2; half++) {
+                UNROLL for (int r = first; r < first + together; r++) {
+                    if (half && narrow) MULTIPLY_ADD(products[r], x[half][r], w.val[half]);
+                    else MULTIPLY(products[r], x[half][r], w.val[half]);
+                }
+                if (narrow && !half) continue;
+                UNROLL for (int r = first; r < first + together; r++) ADD_PAIRS(sum[r * nv + v], products[r]);
+            }
+        }
+    }
+    (void)k, (void)run, (void)word;
+}
+
+#else
+enum { HALVED = 0, NEEDS_NARROW = 0 };
+
+INLINE void add_word(ivec *sum, const cell **a, ptrdiff_t k, const activations *run, int word, const int8_t *b,
+                     const int mr, const int nv, const int narrow) {
+    weights w[VECTORS];
+    UNROLL for (int v = 0; v < nv; v++) w[v] = w_load(b + v * VL * GROUP);
+    UNROLL for (int r = 0; r < mr; r++) {
+        activations x = run ? run[r] : a_one(a[r] + k);
+        UNROLL for (int v = 0; v < nv; v++) sum[r * nv + v] = i_dot(sum[r * nv + v], x, word, w[v]);
+    }
+    (void)narrow;
+}
+#endif
