@@ -229,7 +229,7 @@ def test_factors_with_a_unit_scale_as_our_quantizer_writes_them(isa, arithmetic,
         (8, (8, 2, 2), 1.5, {"3x3", "wide 3x3", "narrow"}),  # avx2
         (16, (8, 2, 2), 1.5, {"1x1", "3x3", "wide 3x3", "narrow"}),  # avx512
         (16, (16, 4, 3), 4, {"narrow"}),  # avx512vnni
-        (4, (4, 4, 4), 2, {"3x3", "wide 3x3", "narrow"}),  # neon
+        (4, (4, 4, 4), 2, {"3x3", "wide 3x3"}),  # neon
         (4, (4, 4, 4), 4, set()),  # neondot
     ],
 )
