@@ -42,6 +42,7 @@ declarations = [
 # Families of tiles: simd/NAME.c is compiled once for each instruction set of its kind.
 families = {
   'float': [
+    'attention',
     'binary',
     'channels',
     'pixels',

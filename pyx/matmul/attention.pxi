@@ -1,11 +1,21 @@
+cdef extern from "attention.h" nogil:
+    struct AttentionCall "attention_call":
+        float* y
+        const float* x
+        const float* cache
+        Py_ssize_t y_stride, x_stride, cache_stride, rows, count, size
+
+    struct AttentionTiles "attention_tiles":
+        void (*score)(const AttentionCall* call, float scale) noexcept nogil
+        void (*mix)(const AttentionCall* call) noexcept nogil
+
 cdef enum:
     ATTENDED, QUERIES, KEYS, VALUES, MASKS  # the operands
 
 cdef enum:
     MOST_MASKS = MOST_OPERANDS - MASKS
     SCORE_FLOATS = 6144  # of a task, unless one tile's rows are more
-    FEW_ROWS = 4  # so many read the keys and values where they lie
-    STREAMED_FLOATS = 2048  # of those, at once
+    FEW_ROWS = 4  # so many read the keys and values where they lie, as does a larger group of heads with one query
 
 # Which rows of probabilities become zeros in place of NaN.
 cpdef enum:
@@ -47,6 +57,7 @@ cdef class Attention(Kernel):
     """
 
     cdef Tiles tiles
+    cdef const AttentionTiles* streaming
     cdef Nest heads
     cdef Py_ssize_t queries, rows, depth, length, columns, block_rows, down
     cdef Py_ssize_t y_stride, q_stride, key_width, value_width, values_at, scores_at, score_stride, mask_count
@@ -62,7 +73,7 @@ cdef class Attention(Kernel):
         int clearing, int lengths
     ):
         cdef Py_ssize_t index
-        self.tiles = find_tiles(isa)
+        self.tiles, self.streaming = find_tiles(isa), <const AttentionTiles*>isa.tiles("attention")
         self.heads = make_nest(self, shape, strides, ATTENDED)
         self.queries, self.depth, self.length, self.columns = sizes
         self.rows, self.advance = self.queries, 1
@@ -110,7 +121,7 @@ cdef class Attention(Kernel):
         self.block_rows = min(self.rows, round_up(ceil_div(self.rows, self.down), tile))
         self.down = ceil_div(self.rows, self.block_rows)
         self.tasks = self.heads.size * self.down
-        self.streams_values = self.down == 1 and self.rows <= FEW_ROWS
+        self.streams_values = self.down == 1 and (self.rows <= FEW_ROWS or self.queries == 1)
         self.streams_keys = self.streams_values and self.keys.stride == 1
         # An odd number of cache lines, so that the rows of a tile fall in different sets; and a float to spare.
         self.score_stride = round_up(self.length + 1, 16) | 16
@@ -189,22 +200,15 @@ cdef class Attention(Kernel):
 
     cdef void score(self, const Part* part, const Block* scores, const float* q, Block k, float* room) noexcept nogil:
         """Set the scores, whose column 0 is that of key `start`."""
-        cdef Py_ssize_t i, done = 0, count = part.stop - part.start
-        cdef Py_ssize_t block = round_up(STREAMED_FLOATS // self.depth + 1, 16)
-        cdef float* line
+        cdef Py_ssize_t count = part.stop - part.start
+        cdef AttentionCall few
         cdef GemmCall g
         k.data += part.start * k.step
         if self.streams_keys:
-            while done < count:
-                for i in range(part.rows):
-                    line = scores.data + i * scores.stride + done
-                    self.tiles.reduce.dots(
-                        line, k.data + done * k.step, k.step, min(block, count - done), q + i * self.q_stride, self.depth
-                    )
-                done += block
-            for i in range(part.rows):
-                line = scores.data + i * scores.stride
-                self.tiles.unary.row(UNARY_AFFINE, line, line, count, self.scale, 0)
+            few = AttentionCall(
+                scores.data, q, k.data, scores.stride, self.q_stride, k.step, part.rows, count, self.depth
+            )
+            self.streaming.score(&few, self.scale)
             return
         memset(&g, 0, sizeof(g))
         g.a, g.a_stride, g.rows, g.depth = q, self.q_stride, part.rows, self.depth
@@ -248,16 +252,19 @@ cdef class Attention(Kernel):
     cdef void mix(
         self, const Part* part, float* y, const Block* scores, Block v, float* room, Py_ssize_t packed_rows
     ) noexcept nogil:
-        """Multiply the probabilities by the values. A few rows take whole rows of V, in the order that they lie."""
-        cdef Py_ssize_t done = 0, count = part.stop - part.start
-        cdef Py_ssize_t block = round_up(STREAMED_FLOATS // self.columns + 1, 16) if self.streams_values else count
-        cdef float* first = v.data + part.start * v.stride
+        """Multiply the probabilities by the values."""
+        cdef Py_ssize_t count = part.stop - part.start
+        cdef AttentionCall few
         cdef GemmCall g
+        v.data += part.start * v.stride
+        if self.streams_values:
+            few = AttentionCall(
+                y, scores.data, v.data, self.y_stride, scores.stride, v.stride, part.rows, count, self.columns
+            )
+            self.streaming.mix(&few)
+            return
         memset(&g, 0, sizeof(g))
-        g.a_stride, g.rows, g.c, g.c_stride = scores.stride, part.rows, y, self.y_stride
+        g.a, g.a_stride, g.rows, g.depth = scores.data, scores.stride, part.rows, count
+        g.c, g.c_stride = y, self.y_stride
         room += part.start * self.value_width if self.down > 1 else 0
-        while done < count:
-            g.a, g.depth, g.resume = scores.data + done, min(block, count - done), done > 0
-            v.data = first + done * v.stride
-            self.multiply(g, v, self.columns, self.value_width, room, self.value_width * packed_rows)
-            done += block
+        self.multiply(g, v, self.columns, self.value_width, room, self.value_width * packed_rows)

@@ -21,13 +21,14 @@ cdef class Instruction:
     # The operator's own, at hand.
     cdef object node
     cdef tuple shape_inputs
-    cdef bint branches, moves, dynamic, reads_data, takes_deferred, takes_sizes, views
+    cdef bint branches, moves, dynamic, reads_data, reshapes, takes_deferred, takes_sizes, views
 
     def __init__(self, op, list sources, list outputs, bint branches, bint moves):
         self.op, self.sources, self.outputs, self.branches = op, sources, outputs, branches
         self.node, self.shape_inputs, self.dynamic = op.node, op.shape_inputs, op.dynamic
         self.reads_data, self.takes_deferred, self.views = op.reads_data, op.takes_deferred, op.views
         self.takes_sizes, self.moves = op.takes_sizes, moves
+        self.reshapes = op.reshapes
 
     cpdef bint is_dynamic(self, list inputs) except -1:
         """Whether it must be evaluated between two segments: it is dynamic, or it reads Python objects."""
@@ -177,6 +178,9 @@ cdef class Walk:
         """Evaluate a node now, unless its result is large."""
         cdef Tensor x
         op = instruction.op
+        # Rows of an embedding are left to a step however few they are, so that their number makes no new family.
+        if instruction.views and is_table(inputs[0]):
+            return None
         cdef list results, types = listed(op.infer(*inputs))
         for _, shape in types:
             if product(shape) > MOST_FOLDED:
@@ -193,8 +197,14 @@ cdef class Walk:
         if symbol is None:
             results = listed(op.evaluate(*values))
             return [self.memo.known(asarray(result, kind[0]), kind[0]) for result, kind in zip(results, types)]
+        if instruction.reshapes:
+            return [known(derive(ndarray.reshape, values[0], types[0][1]), False, types[0][1])]
         arrays = symbol.tape.call(evaluate_as, (tuple([kind[0] for kind in types]), op, *values), True)
         return [known(arrays[index], False, types[index][1]) for index in range(len((<Symbol>arrays).value))]
+
+
+cdef bint is_table(Tensor x) except -1:
+    return len(x.shape) == 2 and x.buffer.shared and x.dtype.kind != "b" and product(x.shape) > MOST_FOLDED
 
 
 def evaluate_as(tuple dtypes, op, *arrays):

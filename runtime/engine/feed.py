@@ -20,7 +20,9 @@ class Feeder:
     def __init__(self, inputs: Sequence[ValueInfo], ignored: Sequence[str] = ()) -> None:
         self._inputs = inputs
         self._ignored = frozenset(ignored)
-        self._accepted: dict[str, Shape | None] = dict.fromkeys(info.name for info in inputs)
+        groups: dict[Any, list[Shape | None]] = {}
+        self._accepted = {info.name: groups.setdefault(_fixed_sizes(info), [None]) for info in inputs}
+        """The shape that passed last. Inputs with the same fixed sizes share it, as a decoder's caches do."""
         self._absent = {x.name: None for x in inputs if x.dtype is not None and type_name(x.dtype).startswith("opt")}
         self._objects = any(info.dtype is not None and info.dtype.hasobject for info in inputs)
 
@@ -45,9 +47,9 @@ class Feeder:
                 continue
             if type(array) is not np.ndarray or dtype is None or array.dtype != dtype or ~array.flags.num & C_ALIGNED:
                 array = _convert(info, array)
-            if array.shape != self._accepted[name]:
+            if array.shape != self._accepted[name][0]:
                 check_shape(info, array.shape)
-                self._accepted[name] = array.shape
+                self._accepted[name][0] = array.shape
             arrays.append(array)
         return arrays
 
@@ -78,6 +80,10 @@ def targets(out: Mapping[str, Array], names: Sequence[str]) -> dict[int, tuple[s
                 raise InputError(f"out[{quoted([name])}] overlaps out[{quoted([other])}]")
         found[names.index(name)] = (name, array)
     return found
+
+
+def _fixed_sizes(info: ValueInfo) -> tuple[int | None, ...] | None:
+    return None if info.shape is None else tuple([size if isinstance(size, int) else None for size in info.shape])
 
 
 def check_shape(info: ValueInfo, shape: Shape) -> None:

@@ -71,6 +71,8 @@ class Operator:
     """False if the output depends on the input's shape alone. The planner then calls `evaluate` with the tensor."""
     views: bool = False
     """`plan` mostly returns views of its first input. The planner reuses them for another input that lies alike."""
+    reshapes: bool = False
+    """The result is the first input in another shape."""
     takes_sizes: bool = False
     """`evaluate` also takes short lists of integers as arrays of objects, so that the sizes among them can vary."""
     takes_strings: bool = False

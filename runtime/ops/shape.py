@@ -52,7 +52,7 @@ def reshaped(builder: Builder, x: Tensor, shape: Shape) -> Tensor:
 class Reshaping(Operator):
     """An operator that keeps the elements and their order. A subclass gives the new `shape`."""
 
-    views = takes_sizes = True
+    views = reshapes = takes_sizes = True
     takes_strings = True
 
     def shape(self, old: Shape, argument: Any = None, /) -> Shape:

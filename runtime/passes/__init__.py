@@ -7,6 +7,7 @@ from ..errors import ModelError, WeebillError, blame
 from ..graph import Graph
 from .activations import fuse_activations
 from .attention import fuse_attention
+from .branches import sink_into_branches
 from .casts import simplify_casts
 from .conv_affine import fold_conv_affines
 from .conv_functions import attach_functions
@@ -59,6 +60,7 @@ FUSING: tuple[Pass, ...] = (
     fuse_attention,
     attach_functions,
     keep_activations_quantized,
+    sink_into_branches,
 )
 """These may add the runtime's own forms, in the domain "weebill"."""
 

@@ -57,6 +57,9 @@ class Rewriter:
     def home(self, node: Node) -> Graph:
         return self._homes[node]
 
+    def earliest(self, nodes: Iterable[Node]) -> Node:
+        return min(nodes, key=self._keys.__getitem__)
+
     def producer(self, name: str, *ops: str) -> Node | None:
         """The node that makes `name`, if it is one of `ops` (or any, without them)."""
         node = self._producers.get(name)
