@@ -1,10 +1,12 @@
 """The largest difference between two tensors, with each channel on its own scale."""
 
 from math import inf
+from typing import Any
 
 import numpy as np
 
 from ..errors import show_shape
+from ..files.containers import flattened, show_size
 from ..graph import Array
 from .channels import Channels
 
@@ -25,11 +27,13 @@ class Difference:
     It is infinite for another shape, for NaN or infinity in other places, and for other indices, counts or booleans.
     """
 
-    def __init__(self, found: Array, expected: Array) -> None:
+    def __init__(self, found: Any, expected: Any) -> None:
         self.amount = inf
         self._channels: Channels | None = None
         self._fault = "has other values"
-        if found.shape != expected.shape:
+        if not (isinstance(found, np.ndarray) and isinstance(expected, np.ndarray)):
+            self._compare_parts(found, expected)
+        elif found.shape != expected.shape:
             self._fault = f"has the shape {show_shape(found.shape)}, not {show_shape(expected.shape)}"
         elif not is_measured(found) or expected.dtype.kind not in "biuf":
             if wrong := np.count_nonzero(found != expected):
@@ -38,6 +42,16 @@ class Difference:
                 self.amount = 0.0
         else:
             self._measure(found.astype(np.float64), expected.astype(np.float64))
+
+    def _compare_parts(self, found: Any, expected: Any) -> None:
+        """A sequence or a map is as far off as its worst part."""
+        ours, theirs = flattened({"": found}), flattened({"": expected})
+        if ours.keys() != theirs.keys():
+            self._fault = f"is {show_size(found)}, not {show_size(expected)}"
+        elif parts := [Difference(ours[name], theirs[name]) for name in ours]:
+            vars(self).update(vars(max(parts, key=lambda part: part.amount)))
+        else:
+            self.amount = 0.0
 
     def _measure(self, found: Array, expected: Array) -> None:
         finite = np.isfinite(expected) & np.isfinite(found)

@@ -22,6 +22,7 @@ def first_overflow(
 
     It comes with the largest value that it reads or writes in float32.
     """
+    exact = {name: x for name, x in exact.items() if isinstance(x, np.ndarray)}
     for node in nodes:
         largest = max([_peak(exact[name]) for name in (*node.inputs, *node.outputs) if name in exact], default=0)
         lost = any(_is_lost(found[name], exact[name]) for name in node.outputs if name in found and name in exact)

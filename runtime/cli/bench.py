@@ -56,7 +56,7 @@ def main(options: argparse.Namespace) -> None:
     facts = info()
     figures = {
         "model": options.model,
-        "shapes": {name: x.shape for name, x in feed.items()},
+        "shapes": {name: getattr(x, "shape", None) for name, x in feed.items()},
         "isa": facts["isa"],
         "threads": options.threads or facts["threads"],
         **_cold_start(options, feed),

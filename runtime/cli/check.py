@@ -6,15 +6,19 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
+from typing import Any
 
 import numpy as np
 
 from ..accuracy.close_calls import CloseCalls
 from ..accuracy.difference import Difference
 from ..accuracy.overflow import LARGEST, first_overflow
+from ..dtypes import unboxed
+from ..engine.feed import Feeder
 from ..errors import InputError, WeebillError, printable
 from ..files import samples
-from ..graph import Array, Node
+from ..files.containers import gathered
+from ..graph import Node
 from ..model import Model
 from ..onnx import schema
 from ..onnx.protobuf import encode
@@ -23,7 +27,7 @@ from ..passes import optimize
 from ..passes.canonical import normalize
 from . import common, inputs
 
-Tensors = dict[str, Array]
+Tensors = dict[str, Any]
 
 TOLERANCES = {"float32": 2e-3, "float16": 0.05}
 
@@ -75,7 +79,7 @@ def _producers(path: str) -> dict[str, Node]:
 
 def _saved(model: Model, options: argparse.Namespace) -> tuple[Tensors, Tensors]:
     """The inputs in the reference file, and its other tensors."""
-    saved = samples.read_arrays(options.reference)
+    saved = gathered(samples.read_arrays(options.reference), model.inputs + model.outputs)
     given = {info.name: saved.pop(info.name) for info in model.inputs if info.name in saved}
     if not saved:
         raise InputError(
@@ -84,6 +88,12 @@ def _saved(model: Model, options: argparse.Namespace) -> tuple[Tensors, Tensors]
     if not (given or options.input or options.shape) and model.inputs:
         raise InputError(f"{options.reference} does not hold the inputs: give them with --input")
     return given, saved
+
+
+def _typed(model: Model, feed: Tensors) -> Tensors:
+    """The feed in the types that the model declares, which ONNX Runtime insists on."""
+    arrays = Feeder(model.inputs).arrays(feed)
+    return {info.name: unboxed(x) for info, x in zip(model.inputs, arrays, strict=True)}
 
 
 def _differ(found: Tensors, expected: Tensors, tolerance: float) -> bool:
@@ -113,14 +123,19 @@ def _faults(
     model: Model, path: str, feed: Tensors, found: Tensors, expected: Tensors, tolerance: float
 ) -> tuple[Tensors, str]:
     """The tensors that really differ, and words on those that differ by a close call."""
+    tensors = {name: y for name, y in expected.items() if type(y) is type(found[name]) is np.ndarray}
+    others = [name for name in expected if name not in tensors]
+    faults = {name: found[name] for name in others if Difference(found[name], expected[name]).amount > tolerance}
+    if not tensors:
+        return faults, ""
     calls = CloseCalls(
-        lambda: normalize(read_model(path), [*expected]),
+        lambda: normalize(read_model(path), [*tensors]),
         lambda graph: Model(optimize(graph), model._settings),
         feed,
-        expected,
+        tensors,
         tolerance,
     )
-    faults = calls.faults(found, [info.name for info in model.outputs if info.name in expected])
+    faults |= calls.faults(found, [info.name for info in model.outputs if info.name in tensors])
     causes = {"the rounding of 8-bit codes": calls.rounded, "the order of ties": calls.reordered}
     told = [f'{cause}, first in "{printable(names[0])}"' for cause, names in causes.items() if names]
     return faults, f", apart from {' and '.join(told)}" if told else ""
@@ -140,7 +155,7 @@ def main(options: argparse.Namespace) -> int:
         _report_overflow(options, feed, producers, model.precision)
     against = options.reference
     if not against:
-        feed = {name: np.asarray(feed[name], dtype) for name, dtype, _ in model.inputs}
+        feed = _typed(model, feed)
         own = model.precision == "float16" and not options.save
         against = "float32" if own else "ONNX Runtime"
         reference = partial(_onnxruntime, options.model, outputs=outputs)
@@ -149,6 +164,7 @@ def main(options: argparse.Namespace) -> int:
         expected = reference(feed, outputs)
         if options.save or _differ(found, expected, tolerance):
             expected = reference(feed, [*dict.fromkeys([*outputs, *producers])])
+            expected = {name: y for name, y in expected.items() if name in outputs or isinstance(y, np.ndarray)}
         if options.save:
             samples.write_arrays(options.save, feed | expected)
     if names := [name for name in expected if name not in found]:

@@ -7,7 +7,8 @@ from time import perf_counter
 from typing import TypeVar
 
 from .. import load
-from ..errors import printable, show_shape
+from ..errors import printable
+from ..files.containers import show_size
 from ..graph import Array
 from ..model import PRECISIONS, Model
 
@@ -63,7 +64,7 @@ def repeat(measure: Callable[[], T], options: argparse.Namespace, most: int) -> 
 
 
 def show_feed(feed: Mapping[str, Array]) -> str:
-    return ", ".join(f"{printable(name)} {show_shape(x.shape)}" for name, x in feed.items()) or "none"
+    return ", ".join(f"{printable(name)} {show_size(x)}" for name, x in feed.items()) or "none"
 
 
 def print_table(rows: Iterable[Sequence[object]], align: str, indent: str = "") -> None:

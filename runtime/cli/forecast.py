@@ -29,15 +29,13 @@ def forecast(model: Model, shapes: Mapping[str, Shape], given: Mapping[str, Arra
     """Plan as far as these shapes and the `given` values allow."""
     schedule, executor = model._schedule, model._executor
     start = schedule.start
-    for name, by_value in zip(start.names, start.by_value, strict=True):
-        if by_value and name not in given:
+    for (name, dtype, _), by_value in zip(model.inputs, start.by_value, strict=True):
+        if (by_value or (dtype is not None and dtype.hasobject)) and name not in given:
             return _unplanned(model, f'the value of input "{printable(name)}", which --input can give')
     arrays: list[Array] = []
     for info in model.inputs:
         if info.name in given:
             arrays += Feeder([info]).arrays({info.name: given[info.name]})
-        elif info.dtype is not None and info.dtype.kind == "O":
-            return _unplanned(model, f'the value of input "{printable(info.name)}"')
         else:
             check_shape(info, shapes[info.name])
             arrays.append(np.broadcast_to(np.zeros((), info.dtype or np.float32), shapes[info.name]))

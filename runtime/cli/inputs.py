@@ -7,14 +7,17 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
+from typing import Any
 
 import numpy as np
 
+from ..dtypes import type_name
 from ..engine.feed import quoted
 from ..errors import InputError, MemoryLimitError, show_shape
+from ..files.containers import is_container
 from ..files.destinations import check_spares, check_writable
 from ..files.pictures import PictureOptions
-from ..files.samples import is_picture, read_input, read_sample
+from ..files.samples import is_picture, read_input, read_sample, suffix
 from ..graph import Array, Shape, ValueInfo
 from ..onnx.reader import read_model
 
@@ -98,6 +101,8 @@ def read_feed(inputs: Sequence[ValueInfo], options: argparse.Namespace) -> dict[
         name, path = split_name(text, infos)
         if name is None:
             part = read_sample(path, inputs, picture_options(options))
+        elif (dtype := infos[name].dtype) is not None and dtype.hasobject and not os.path.exists(path):
+            part = {name: _objects(path, infos[name])}
         elif _is_literal(path):
             part = {name: _literal(path, infos[name])}
         else:
@@ -123,6 +128,21 @@ def _literal(text: str, info: ValueInfo) -> Array:
     except (ValueError, TypeError, OverflowError):
         raise InputError(f"input {quoted([info.name])} takes {info.dtype} numbers, got {text}") from None
     return value.reshape((1,) * len(info.shape or ())) if value.ndim == 0 else value
+
+
+def _objects(text: str, info: ValueInfo) -> Any:
+    """One string, or in JSON several, a sequence or a map."""
+    if suffix(text) in (".npy", ".npz"):
+        raise InputError(f"{text}: there is no such file")
+    if not (is_container(info) or text.startswith("[")):
+        return np.full((1,) * len(info.shape or ()), text, object)
+    try:
+        value = json.loads(text)
+        if isinstance(value, dict) and "map(int" in type_name(np.dtype(info.dtype)):
+            return {int(key): item for key, item in value.items()}  # JSON's keys are all strings.
+    except (ValueError, RecursionError):
+        raise InputError(f"input {quoted([info.name])} takes a file or JSON, got {text}") from None
+    return value if is_container(info) else np.array(value, object)
 
 
 def picture_files(inputs: Sequence[ValueInfo], options: argparse.Namespace) -> dict[str, str]:
@@ -165,7 +185,8 @@ def _fits(shape: Shape, info: ValueInfo) -> bool:
 
 
 def input_shapes(inputs: Sequence[ValueInfo], texts: Sequence[str], feed: dict[str, Array]) -> dict[str, Shape]:
-    """The shape of every input: from the feed, from --shape, or from what the model declares."""
+    """The shape of every tensor among the inputs: from the feed, from --shape, or from what the model declares."""
+    inputs = [info for info in inputs if not is_container(info)]
     shapes: dict[str, Shape] = {}
     for text in texts:
         name, rest = split_name(text, [info.name for info in inputs])
@@ -175,7 +196,7 @@ def input_shapes(inputs: Sequence[ValueInfo], texts: Sequence[str], feed: dict[s
             declared = ", ".join(f"{quoted([info.name])} is {show_shape(info.shape or ())}" for info in chosen)
             raise InputError(f"the shape {show_shape(shape)} does not fit: {declared or 'the model has no inputs'}")
         shapes |= {each: shape for each in fitting if name is not None or each not in shapes}
-    shapes |= {name: x.shape for name, x in feed.items()}
+    shapes |= {info.name: feed[info.name].shape for info in inputs if info.name in feed}
     named: dict[int | str | None, int] = {}
     for info in inputs:
         pairs = zip(info.shape or (), shapes.get(info.name, ()), strict=False)
@@ -200,13 +221,25 @@ def make_feed(
     return fill_feed(inputs, options.shape, (known or {}) | read_feed(inputs, options))
 
 
+def is_optional(info: ValueInfo) -> bool:
+    return info.dtype is not None and type_name(info.dtype).startswith("optional")
+
+
+def _absent(info: ValueInfo) -> Any:
+    if not is_optional(info):
+        raise InputError(f"input {quoted([info.name])} is a {type_name(np.dtype(info.dtype))}: give it with --input")
+    return None
+
+
 def fill_feed(inputs: Sequence[ValueInfo], texts: Sequence[str], given: dict[str, Array]) -> dict[str, Array]:
     """Make up the inputs that are not given, in the shapes of --shape.
 
     Floats are random from 0 to 1, and bytes from 0 to 127. Other integers are 1, which suits indices and masks.
+    Strings are "1", and an optional is absent.
     """
     feed, shapes = dict(given), input_shapes(inputs, texts, given)
     random = np.random.default_rng(0)
+    feed |= {info.name: _absent(info) for info in inputs if is_container(info) and info.name not in feed}
     for name, dtype, _ in inputs:
         if name not in feed:
             shape, dtype = shapes[name], dtype or np.dtype(np.float32)
@@ -216,7 +249,7 @@ def fill_feed(inputs: Sequence[ValueInfo], texts: Sequence[str], given: dict[str
                 elif dtype.itemsize == 1 and dtype.kind != "b":
                     feed[name] = random.integers(0, 128, shape, dtype)
                 else:
-                    feed[name] = np.ones(shape, dtype)
+                    feed[name] = np.full(shape, "1" if dtype.hasobject else 1, dtype)
             except (ValueError, MemoryError):
                 size = prod(shape) * dtype.itemsize
                 raise MemoryLimitError(f"an input of {show_shape(shape)} needs {size:,} bytes") from None

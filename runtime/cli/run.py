@@ -4,12 +4,14 @@ import argparse
 import os
 from collections.abc import Sequence
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
 from ..engine.feed import quoted
 from ..errors import InputError, blame, printable, show_shape
 from ..files import pictures, samples
+from ..files.containers import flattened, show_size
 from ..graph import Array
 from ..model import Model
 from . import answers, common, inputs
@@ -51,13 +53,27 @@ def _destinations(texts: Sequence[str], names: list[str]) -> dict[str, list[str]
 
 
 def _summary(y: Array) -> str:
+    if y.dtype.kind == "U":
+        return " ".join(f'"{printable(text, 40)}"' for text in y.ravel()[:8].tolist()) + " ..." * (y.size > 8)
     if y.size > 8:
         return f"{y.min():.6g} to {y.max():.6g}"
     return " ".join(f"{value:.6g}" if isinstance(value, float) else str(value) for value in y.ravel().tolist())
 
 
+def _rows(name: str, value: Any) -> answers.Rows:
+    """The type, shape and values of an output, or of the first parts of one that is no tensor."""
+    parts = [*flattened({name: value}).items()]
+    rows: answers.Rows = [
+        (key, "string" if y.dtype.kind == "U" else str(y.dtype), show_shape(y.shape), _summary(y))
+        for key, y in parts[:_LISTED]
+    ]
+    return rows if 0 < len(parts) <= _LISTED else [(name, "", show_size(value), ""), *rows]
+
+
 def _write(path: str, name: str, y: Array, labels: list[str] | None, options: argparse.Namespace) -> answers.Rows:
     """Write one output, and return the legend if it is a map of classes."""
+    if y.dtype.kind == "U" and samples.suffix(path) != ".npy":
+        raise InputError(f"output {quoted([name])} holds strings, which a picture cannot show; save it as .npy")
     try:
         classes = None if samples.suffix(path) == ".npy" else answers.class_map(y, options.class_map)
     except InputError as error:
@@ -70,6 +86,7 @@ def _write(path: str, name: str, y: Array, labels: list[str] | None, options: ar
 def _top(results: dict[str, Array], labels: list[str] | None, count: int) -> dict[str, answers.Rows]:
     """A table for each item of each output that holds scores of classes, as many as there are labels."""
     found = {name: scores for name, y in results.items() if (scores := answers.class_scores(y)) is not None}
+    keys = {name: results[f"{name}.keys"].astype(str).tolist() for name in found if f"{name}.keys" in results}
     if not found:
         shapes = ", ".join(f"{quoted([name])} is {y.dtype} {show_shape(y.shape)}" for name, y in results.items())
         raise InputError(f"--top and --labels need an output with one score for each class, but {shapes}")
@@ -77,7 +94,7 @@ def _top(results: dict[str, Array], labels: list[str] | None, count: int) -> dic
         counts = ", ".join(f"{quoted([name])} has {scores.shape[1]:,}" for name, scores in found.items())
         raise InputError(f"--labels gives {len(labels):,} classes, but {counts}")
     return {
-        name + f"[{index}]" * (len(scores) > 1): answers.top_classes(item, count, labels)
+        name + f"[{index}]" * (len(scores) > 1): answers.top_classes(item, count, labels or keys.get(name))
         for name, scores in found.items()
         if not labels or scores.shape[1] == len(labels)
         for index, item in enumerate(scores[:_LISTED])
@@ -102,21 +119,24 @@ def main(options: argparse.Namespace) -> None:
     inputs.check_outputs(options, files)
     labels = answers.read_labels(options.labels) if options.labels else None
     feed = inputs.read_feed(model.inputs, options)
-    if missing := [info.name for info in model.inputs if info.name not in feed]:
+    if missing := [info.name for info in model.inputs if info.name not in feed and not inputs.is_optional(info)]:
         raise InputError(f"missing input {quoted(missing)}: give it with --input NAME=FILE")
     start = perf_counter()
     with inputs.size_hint(model.inputs, feed, options):
         results = model.run(feed)
     seconds = perf_counter() - start
+    arrays = flattened(results)
     draws = any(samples.suffix(path) in pictures.SUFFIXES for path in files)
     with np.errstate(all="ignore"):
-        tables = _top(results, labels, options.top or TOP) if options.top or (labels and not draws) else {}
+        tables = _top(arrays, labels, options.top or TOP) if options.top or (labels and not draws) else {}
         for path, names in files.items():
             if samples.suffix(path) == ".npz":
                 samples.write_arrays(path, {name: results[name] for name in names})
-            elif legend := _write(path, names[0], results[names[0]], labels, options):
+            elif names[0] not in arrays:
+                raise InputError(f"output {quoted(names)} is {show_size(results[names[0]])}: write it to a .npz")
+            elif legend := _write(path, names[0], arrays[names[0]], labels, options):
                 tables[path] = legend[:_LISTED]
-        common.print_table([(name, y.dtype, show_shape(y.shape), _summary(y)) for name, y in results.items()], "<<<<")
+        common.print_table([row for name, y in results.items() for row in _rows(name, y)], "<<<<")
     for title, rows in tables.items():
         print(printable(title))
         common.print_table(rows, "><>>", "  ")

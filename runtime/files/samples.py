@@ -5,7 +5,7 @@ import os
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, BinaryIO, TypeAlias
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ..errors import InputError, WeebillError, blame, pass_on, printable
 from ..graph import Array, ValueInfo
 from . import pictures
 from .atomic import replacing
+from .containers import flattened, gathered
 from .pictures import PictureOptions
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ def read_arrays(path: FilePath) -> dict[str, Array]:
         return _arrays(file)
 
 
-def read_sample(path: FilePath, inputs: Sequence[ValueInfo], options: PictureOptions | None = None) -> dict[str, Array]:
+def read_sample(path: FilePath, inputs: Sequence[ValueInfo], options: PictureOptions | None = None) -> dict[str, Any]:
     """Read a feed for some or all of `inputs`. The keys of a .npz are input names; any other file is the only input."""
     with _opened(path) as (file, start):
         names = [info.name for info in inputs]
@@ -88,20 +89,21 @@ def read_sample(path: FilePath, inputs: Sequence[ValueInfo], options: PictureOpt
             feed = _arrays(file)
             if list(feed) == ["arr_0"] and len(names) == 1:  # What numpy.savez calls an array without a name.
                 return {names[0]: feed["arr_0"]}
+            feed = gathered(feed, inputs)
             if not feed or not feed.keys() <= set(names):
                 raise InputError(f"its keys are {quoted([*feed])}, but the model's inputs are {quoted(names)}")
             return feed
         if len(inputs) != 1:
             raise InputError(f"it holds one array, but the model's inputs are {quoted(names)}")
-        return {names[0]: _array(file, start, inputs[0], options)}
+        return gathered({names[0]: _array(file, start, inputs[0], options)}, inputs)
 
 
-def read_input(path: FilePath, info: ValueInfo, options: PictureOptions | None = None) -> Array:
+def read_input(path: FilePath, info: ValueInfo, options: PictureOptions | None = None) -> Any:
     """Read one input. Of a .npz, that is the array with its name, or the only array."""
     with _opened(path) as (file, start):
         if not start.startswith(_NPZ):
-            return _array(file, start, info, options)
-        arrays = _arrays(file)
+            return gathered({info.name: _array(file, start, info, options)}, [info])[info.name]
+        arrays = gathered(_arrays(file), [info])
         if len(arrays) == 1:
             return arrays.popitem()[1]
         if info.name not in arrays:
@@ -128,10 +130,10 @@ def _array(file: BinaryIO, start: bytes, info: ValueInfo, options: PictureOption
     return array
 
 
-def write_arrays(path: FilePath, arrays: Mapping[str, Array]) -> None:
+def write_arrays(path: FilePath, arrays: Mapping[str, Any]) -> None:
     """Write a .npz file. Unlike with numpy.savez, any name will do as a key."""
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
+        for name, array in flattened(arrays).items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)
 

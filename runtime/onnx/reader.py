@@ -21,12 +21,19 @@ ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryvie
 _IMPOSTORS = (
     (b"version https://git-lfs", "a Git LFS pointer: fetch the file itself with `git lfs pull`"),
     ((b"<!doctype", b"<html", b"<?xml", b"<head"), "an HTML or XML page: download the file itself, not its page"),
-    (b"pk\x03\x04", "a zip archive, such as a PyTorch checkpoint: unpack it, or export it to ONNX"),
+    (b"pk\x03\x04", "a zip archive, such as a PyTorch checkpoint: unpack it, or use torch.onnx.export"),
+    ((b"\x80\x02", b"\x80\x03", b"\x80\x04"), "a pickle, such as a PyTorch checkpoint: export its model to ONNX"),
+    (b"\x89hdf", "an HDF5 file, such as a Keras model: convert it with tf2onnx"),
+    (b"gguf", "a GGUF file: export the original model to ONNX"),
     (b"\x1f\x8b", "a gzip archive: unpack it"),
     (b"\x93numpy", "a NumPy array"),
     ((b"\x89png", b"\xff\xd8\xff"), "a picture"),
     (b"{", "JSON"),
 )
+_FLATBUFFERS = {
+    b"TFL3": "a TFLite model: convert it with tf2onnx",
+    b"ORTM": "ONNX Runtime's own .ort format: use the .onnx file that it was made from",
+}
 _EMPTY: dict[str, Any] = {"f": 0.0, "i": 0, "s": "", "t": {}, "g": {}, "sparse_tensor": {}}
 
 
@@ -82,6 +89,8 @@ class _Reader:
         if not source.size:
             raise ModelError("expected an ONNX model, but it is empty")
         head = source.read(0, min(source.size, 64)).tobytes()
+        if head[4:8] in _FLATBUFFERS:
+            raise ModelError(f"expected an ONNX model, got {_FLATBUFFERS[head[4:8]]}")
         for start, what in _IMPOSTORS:
             if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith(start):
                 raise ModelError(f"expected an ONNX model, got {what}")

@@ -14,8 +14,10 @@ from numbers import Real
 
 import numpy as np
 
+from ..engine.feed import quoted
 from ..errors import InputError, UnsupportedError
 from ..files.atomic import replacing
+from ..files.containers import is_container
 from ..files.destinations import check_spares, check_writable
 from ..files.pictures import PictureOptions
 from ..graph import Graph
@@ -83,6 +85,11 @@ def quantize_model(
 
     survey = error = place = None
     if samples is not None:
+        if others := [info.name for info in graph.inputs + graph.outputs if is_container(info)]:
+            raise UnsupportedError(
+                f"{original.name}: only tensors can be measured, and {quoted(others[:1])} is none. "
+                "Choose weights-only or dynamic quantization, without samples"
+            )
         reading = _picture_options(size, mean, std)._replace(bgr=bgr, letterbox=letterbox)
         feeds = Feeds(samples, tuple(graph.inputs), reading, output)
         survey = Survey(graph, [weights for weights in found if isinstance(weights, Layer)], start)
