@@ -3,16 +3,30 @@ import pytest
 
 import tools  # noqa: F401 (it turns off the telemetry of peers)
 import weebill
+from weebill.engine.history import History
 
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the tests that are marked full")
+    parser.addoption("--recorded", action="store_true", help="record every plan, as if all sizes had been seen to vary")
 
 
 def pytest_collection_modifyitems(config, items):
     if not config.option.full:
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
         items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+@pytest.fixture(autouse=True)
+def recorded(request, monkeypatch):
+    if request.config.option.recorded:
+        learn = History.learn
+
+        def learn_all(history, arrays):
+            history._sizes = list(range(len(history._axes)))
+            return learn(history, arrays)
+
+        monkeypatch.setattr(History, "learn", learn_all)
 
 
 @pytest.fixture(params=weebill.info()["isas"])

@@ -8,7 +8,7 @@ from .._kernels.integer import tile_shape, weight_order
 from .._kernels.stream import Isa
 from ..graph import Array, DType, Shape
 from ..steps.builder import Builder
-from ..steps.tensor import INT32, Tensor, known
+from ..steps.tensor import INT32, Tensor, known, pinned
 from .layouts import panel_width, phase_order, tap_phases
 
 
@@ -106,6 +106,7 @@ def weight_operands(
     builder: Builder, panels: CodePanels, weights: Tensor, zero_point: Tensor | None, columns: int
 ) -> list[Tensor | None]:
     """The packed weights, their sums, and a zero point for each of `columns`, unless the packed codes need none."""
+    columns = pinned(columns)
 
     def zeros(given: "Array | None") -> Array:
         points = np.zeros(1, INT32) if given is None else given.astype(INT32).reshape(-1)

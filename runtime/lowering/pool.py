@@ -9,7 +9,7 @@ from .._kernels.pixelwise import COMBINE_DIVIDE
 from .._kernels.window import WINDOW_MAX, WINDOW_SUM, Depthwise
 from ..graph import Array, Shape
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, Tensor, known
+from ..steps.tensor import FLOAT, Tensor, derive, known
 from .chain import PASS_COST, DeferredChain, StageSpec
 from .chain_policy import chain_to_extend
 from .conv import DepthwiseSpec
@@ -32,15 +32,18 @@ def average_pool(builder: Builder, x: Tensor, window: Window, shape: Shape, coun
     divisors = [count for count in counts if not isinstance(count, int)]
     # Only the reciprocal of a power of two is exact. Any other would move the mean of equal values.
     if divisors or whole & (whole - 1):
-        divisors[:1] = [divisors[0] * whole if divisors else np.array(whole)]
+        divisors = divisors or [np.ones(())]
     else:
         chain.then(Activation(AFFINE, 1 / whole))
-    for divisor in divisors:
-        spread = known(np.repeat(divisor[..., None].astype(FLOAT), shape[1], -1)).broadcast(
-            (shape[0], *shape[2:], shape[1])
-        )
+    for index, divisor in enumerate(divisors):
+        table = known(derive(_for_each_channel, divisor, 1 if index else whole, shape[1]))
+        spread = table.broadcast((shape[0], *shape[2:], shape[1]))
         chain.combine(spread.transpose([0, x.ndim - 1, *range(1, x.ndim - 1)]), COMBINE_DIVIDE)
     return chain.tensor(shape)
+
+
+def _for_each_channel(counts: Array, factor: int, channels: int) -> Array:
+    return np.repeat((counts[..., None] * factor).astype(FLOAT), channels, -1)
 
 
 def _pool(

@@ -21,7 +21,8 @@ class LRN(Operator):
         return x.dtype, x.shape
 
     def cost(self, x: Tensor) -> float:
-        return float(min(self.attrs["size"], 2 * x.shape[1]) * (2e3 + x.size))
+        taps: int = min(self.attrs["size"], 2 * x.shape[1])
+        return taps * (2e3 + x.size)
 
     def evaluate(self, x: Array) -> Array:
         size, channels = self.attrs["size"], x.shape[1]

@@ -12,7 +12,7 @@ from ..lowering.pool import average_pool, max_pool
 from ..lowering.reduce import REDUCE_MAX, REDUCE_SUM, reduced
 from ..lowering.window import Window
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, INT64, Tensor, known
+from ..steps.tensor import FLOAT, INT64, Tensor, derive, known
 from . import create
 from .base import REQUIRED, Operator, Type
 from .window import Windowed
@@ -71,6 +71,16 @@ class MaxPool(Pool):
         return max_pool(builder, x, window, (*x.shape[:2], *size))
 
 
+def _taps_inside(
+    outputs: int, taps: int, stride: int, dilation: int, pad: int, low: int, high: int, later: int
+) -> Array:
+    """How many of each output's taps lie from `low` to `high`, along an axis that has `later` ones after it."""
+    starts = np.arange(outputs, dtype=INT64) * stride - pad
+    first, stop = (np.clip(-((starts - edge) // dilation), 0, taps) for edge in (low, high))
+    counts: Array = np.maximum(stop - first, 1).reshape(-1, *[1] * later)
+    return counts
+
+
 class AveragePool(Pool):
     names = ("AveragePool",)
     stable_since = 13
@@ -90,9 +100,9 @@ class AveragePool(Pool):
             if dilation > 1 and self.attrs["count_include_pad"]:
                 # ONNX's tests count the taps past the end here, and ONNX Runtime does not.
                 raise UnsupportedError("count_include_pad is not supported where ceil_mode adds a dilated window")
-            starts = np.arange(size[axis], dtype=INT64) * stride - pad
-            first, stop = (np.clip(-((starts - edge) // dilation), 0, taps) for edge in (low, high))
-            counts.append(np.maximum(stop - first, 1).reshape(-1, *[1] * (len(size) - 1 - axis)))
+            counts.append(
+                derive(_taps_inside, size[axis], taps, stride, dilation, pad, low, high, len(size) - 1 - axis)
+            )
         return counts
 
     def evaluate(self, x: Array) -> Array:
