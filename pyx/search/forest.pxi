@@ -128,7 +128,7 @@ def tree_heights(const int64_t[::1] children, int64_t[::1] heights):
 
     A branch has two `children`, of which negative ones are leaves. `heights` starts as zeros.
     """
-    cdef int64_t[::1] path = empty(heights.shape[0], int64)
+    cdef int64_t[::1] path = empty(heights.shape[0], INT64)
     cdef int64_t start, node, child, height, depth, side
     for start in range(heights.shape[0]):
         path[0], depth = start, heights[start] == 0

@@ -1,7 +1,6 @@
-# Non-maximum suppression. The size of its result depends on the data, so it runs between segments, not as a step.
+# Non-maximum suppression.
 
 cdef enum:
-    PAIRS_BETWEEN_CHECKS = 100000000  # about 10 ms
     GROUP_FLOATS = 5 * GROUP
 
 cdef struct Winners:
@@ -15,7 +14,7 @@ cdef bint admit(Winners* winners, const float* given, bint centred) noexcept nog
     """Return whether no winner covers a box, which then is one. A box without a finite area covers nothing."""
     cdef float[5] box
     cdef float one, other, area
-    cdef Py_ssize_t axis, lane, group = 0, groups = ceil_div(winners.count, GROUP)
+    cdef Py_ssize_t axis, at = 0
     cdef float* sides
     for axis in range(2):
         one, other = given[axis], given[2 + axis]
@@ -28,13 +27,12 @@ cdef bint admit(Winners* winners, const float* given, bint centred) noexcept nog
     # The tile needs no division, and errs towards an overlap. The quotient decides.
     box[4] = area * (<float>0.999 * winners.overlap / (1 + winners.overlap))
     while True:
-        group = winners.tiles.overlapping(winners.groups, group, groups, box)
-        if group == groups:
+        at = winners.tiles.overlapping(winners.groups, at, winners.count, box)
+        if at >= winners.count:
             break
-        for lane in range(min(<Py_ssize_t>GROUP, winners.count - group * GROUP)):
-            if covers(winners.groups + group * GROUP_FLOATS + lane, box, area, winners.overlap):
-                return False
-        group += 1
+        if covers(winners.groups + at // GROUP * GROUP_FLOATS + at % GROUP, box, area, winners.overlap):
+            return False
+        at += 1
     sides = winners.groups + winners.count // GROUP * GROUP_FLOATS + winners.count % GROUP
     if winners.count % GROUP == 0:
         memset(sides, 0, 4 * GROUP_FLOATS)
@@ -50,45 +48,70 @@ cdef inline bint covers(const float* winner, const float* box, float area, float
     return shared / (area + (c - a) * (d - b) - shared) > overlap
 
 
-def suppress(
-    Isa isa, const float[:, :, ::1] boxes, const float[:, :, ::1] scores, Py_ssize_t most, float overlap, least,
-    bint centred,
-):
-    """Return the image, the class and the position of each box that is kept. `least` is a score, or None.
+@cython.final
+cdef class Suppression(Kernel):
+    """Operands, all dense: the result, boxes [image, box, 4], scores [image, class, box], and the two thresholds.
 
-    `boxes` is [image, box, 4], and `scores` [image, class, box]. Neither is empty, and `most` is from 1 to the boxes.
+    For each class of each image, the result has how many boxes are kept, and room for `most` positions, 1 or more.
+    The thresholds of the overlap and of the score may be omitted.
     """
-    cdef Py_ssize_t size = scores.shape[2], image, label, at, kept, wanted, found, count = 0
-    cdef Py_ssize_t results = scores.shape[0] * scores.shape[1] * most
-    # One array holds the results, the entries and the winners. Pages that are not reached cost nothing.
-    memory = empty((results + ceil_div(2 * size + ceil_div(most, GROUP) * GROUP_FLOATS // 2, 3), 3), int64)
-    cdef int64_t[:, ::1] selected = memory
-    cdef uint64_t* entries = <uint64_t*>&selected[results, 0]
-    cdef Winners winners = Winners(<const SearchTiles*>isa.tiles("search"), <float*>(entries + 2 * size), 0, overlap)
-    cdef float bar = 0 if least is None else least
-    cdef const float* barred = NULL if least is None else &bar
-    cdef double pairs = 0, checked = 0
-    with nogil:
-        for image in range(scores.shape[0]):
-            for label in range(scores.shape[1]):
-                at = kept = winners.count = found = wanted = 0
-                while kept < most:
-                    if at == found:
-                        if found < wanted or wanted == size:
-                            break
-                        # Mostly a few times `most` candidates will do, and the rest need no sorting.
-                        wanted = min(size, 8 * wanted if wanted else 4 * most + 64)
-                        found = select(winners.tiles, &scores[image, label, 0], size, wanted, 1, barred, entries)
-                        continue
-                    # NaN has rank 0, and is never kept.
-                    if entries[at] >> 32 and admit(&winners, &boxes[image, <uint32_t>entries[at], 0], centred):
-                        selected[count, 0], selected[count, 1], selected[count, 2] = image, label, <uint32_t>entries[at]
-                        count, kept = count + 1, kept + 1
-                    at, pairs = at + 1, pairs + winners.count
-                    if pairs > checked + PAIRS_BETWEEN_CHECKS:
-                        checked = pairs
-                        with gil:
-                            PyErr_CheckSignals()
-                            if pairs > 1e10 * limits.RUN_SECONDS:
-                                raise InputError(f"it has not ended after {limits.RUN_SECONDS:,} s, the limit")
-    return memory[:count].copy()
+
+    cdef const SearchTiles* tiles
+    cdef Py_ssize_t classes, size, most
+    cdef bint centred
+
+    def __init__(self, Isa isa, tuple shape, Py_ssize_t most, bint centred):
+        self.tiles = <const SearchTiles*>isa.tiles("search")
+        _, self.classes, self.size = shape
+        self.most, self.centred = most, centred
+        self.name = "suppression"
+        self.tasks = shape[0] * shape[1]
+        self.scratch_bytes = 16 * <object>self.size + 4 * GROUP_FLOATS * <object>ceil_div(most, GROUP)
+        self.cost = self.tasks * (self.size * (1 + 0.02 * most))
+        self.exact = True
+
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        cdef int32_t[::1] kept = ints(call.operands[0])
+        cdef float[::1] boxes = floats(call.operands[1]), scores = floats(call.operands[2])
+        cdef const float* least = <const float*>call.operands[4].data
+        cdef float overlap = floats(call.operands[3])[0] if call.operands[3].data else 0
+        cdef uint64_t* entries = <uint64_t*>call.scratch.data
+        cdef Py_ssize_t size = self.size, first_box = index // self.classes * size, row = index * (1 + self.most)
+        cdef Py_ssize_t at = 0, count = 0, wanted = 0, found = 0, box
+        cdef Winners winners = Winners(self.tiles, <float*>(entries + 2 * size), 0, overlap)
+        if not 0 <= overlap <= 1:
+            return 1
+        while count < self.most and (at < found or found == wanted < size):
+            if at == found:
+                # Mostly a few times `most` candidates will do, and the rest need no sorting.
+                wanted = min(size, 8 * wanted if wanted else 4 * self.most + 64)
+                found = select(self.tiles, &scores[index * size], size, wanted, 1, least, entries)
+                continue
+            box = <uint32_t>entries[at]
+            # NaN has rank 0, and is never kept.
+            if entries[at] >> 32 and admit(&winners, &boxes[4 * (first_box + box)], self.centred):
+                count += 1
+                kept[row + count] = box
+            at += 1
+        kept[row] = count
+        return 0
+
+    def error(self, code):
+        return InputError("iou_threshold must be between 0 and 1")
+
+
+def list_kept(const int32_t[:, :, ::1] kept):
+    """From the result of `Suppression`, a row for each box that is kept: its image, its class and its position."""
+    cdef Py_ssize_t image, label, at, count = 0
+    for image in range(kept.shape[0]):
+        for label in range(kept.shape[1]):
+            count += kept[image, label, 0]
+    result = empty((count, 3), INT64)
+    cdef int64_t[:, ::1] rows = result
+    count = 0
+    for image in range(kept.shape[0]):
+        for label in range(kept.shape[1]):
+            for at in range(kept[image, label, 0]):
+                rows[count, 0], rows[count, 1], rows[count, 2] = image, label, kept[image, label, 1 + at]
+                count += 1
+    return result

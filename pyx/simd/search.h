@@ -8,9 +8,9 @@ enum { SEARCH_GROUP = 16 };
 struct search_tiles {
     /* The first group of x, from `group` on, in which sign * x is not everywhere below `limit`; or else `groups`. */
     ptrdiff_t (*reaching)(const float *x, ptrdiff_t group, ptrdiff_t groups, float sign, float limit);
-    /* Likewise, the first group with a box whose intersection with `box` exceeds the sum of their allowances.
-     * A box is its two low sides, its two high sides, and its allowance. A group holds each of the five in a row. */
-    ptrdiff_t (*overlapping)(const float *boxes, ptrdiff_t group, ptrdiff_t groups, const float *box);
+    /* The first of `count` boxes, from `at` on, whose intersection with `box` exceeds their two allowances; or `count`.
+     * A box is two low sides, two high sides and an allowance. A group holds each in a row, and is filled with zeros. */
+    ptrdiff_t (*overlapping)(const float *boxes, ptrdiff_t at, ptrdiff_t count, const float *box);
 };
 
 #endif

@@ -76,7 +76,7 @@ def evaluate(op: Operator, arguments: list[Any]) -> list[Array]:
 class Presenter:
     """Gives the outputs that may hold objects their form for the caller.
 
-    A last node that only names or maps its input, such as ZipMap, is taken out of `graph` and applied here. A tabular
+    A last node that only names or lists its input, such as ZipMap, is taken out of `graph` and applied here. A tabular
     model is then one native segment, which matters when a call has one row.
     """
 
@@ -85,15 +85,14 @@ class Presenter:
         self.functions: list[tuple[int, Callable[[Array], Any], Node | None]] = []
         outputs = list(graph.outputs)
         for index, info in enumerate(graph.outputs):
-            if info.dtype is None or info.dtype.hasobject:
-                node = producers.get(info.name)
-                while node is not None and node.op == "Identity":
-                    node = producers.get(node.inputs[0])
-                if node is not None and (present := getattr(create(node), "present", None)):
-                    outputs[index] = ValueInfo(node.inputs[0], None, None)
-                    self.functions.append((index, present, node))
-                else:
-                    self.functions.append((index, partial(_released, info.dtype), None))
+            node = producers.get(info.name)
+            while node is not None and node.op == "Identity":
+                node = producers.get(node.inputs[0])
+            if node is not None and hasattr(op := create(node), "present"):
+                outputs[index] = ValueInfo(node.inputs[0], None, None)
+                self.functions.append((index, op.present, node))
+            elif info.dtype is None or info.dtype.hasobject:
+                self.functions.append((index, partial(_released, info.dtype), None))
         needed, nodes = {info.name for info in outputs}, []
         for node in reversed(graph.nodes):
             if needed.intersection(node.outputs):

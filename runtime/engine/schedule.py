@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from .._kernels.planning import Instruction as Instruction
 from ..errors import WeebillError, blame
 from ..graph import Graph, Node, ValueInfo
-from ..ops import create
+from ..ops import create, find
 from ..ops.base import Operator
 from ..ops.control import Branch, If, Move, Repeating
 from ..steps.tensor import Tensor
@@ -34,7 +34,7 @@ class Schedule:
     def __init__(self, graph: Graph, weights: WeightStore, captured: tuple[str, ...] | None = None) -> None:
         """`captured` is what a loop's body takes from the graphs around it, and None for a model's own graph."""
         self.presenter: Callable[[list[Any]], list[Any]] | None = None
-        if captured is None and any(info.dtype is None or info.dtype.hasobject for info in graph.outputs):
+        if captured is None and _is_presented(graph):
             from .objects import Presenter
 
             self.presenter = presenter = Presenter(graph)
@@ -141,6 +141,12 @@ class Schedule:
             for name in instruction.outputs:
                 origins[name] = -1 if op.dynamic or op.stateful else origin | origins.get(name, 0)
         return {name for bit, name in enumerate(small) if keyed >> bit & 1}
+
+
+def _is_presented(graph: Graph) -> bool:
+    names = {info.name for info in graph.outputs}
+    lasts = [find(node.op) for node in graph.nodes if not names.isdisjoint(node.outputs)]
+    return any(x.dtype is None or x.dtype.hasobject for x in graph.outputs) or any(hasattr(x, "present") for x in lasts)
 
 
 def _is_small(info: ValueInfo) -> bool:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .._kernels.search import TopK, suppress
-from .._kernels.stream import current_isa
-from ..graph import Array, Shape
+from .._kernels.search import Suppression, TopK
+from .._kernels.search import list_kept as list_kept
+from ..graph import DType, Shape
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, INT64, Tensor
+from ..steps.tensor import FLOAT, INT32, INT64, Tensor, derive, known
 
 LONGEST_ROW = (1 << 31) - 1
 """The kernels keep a position in 32 bits."""
@@ -20,8 +20,21 @@ def top_k(builder: Builder, x: Tensor, axis: int, shape: Shape, largest: bool) -
     return results
 
 
-def best_boxes(boxes: Array, scores: Array, most: int, overlap: float, least: float | None, centred: bool) -> Array:
-    if most < 1 or not scores.size:
-        return np.empty((0, 3), INT64)
-    boxes, scores = np.asarray(boxes, FLOAT, "C"), np.asarray(scores, FLOAT, "C")
-    return suppress(current_isa(), boxes, scores, min(most, scores.shape[2]), overlap, least, centred)
+def suppress(builder: Builder, most: int, centred: bool, boxes: Tensor, scores: Tensor, *bars: Tensor | None) -> Tensor:
+    """What `list_kept` takes. All is float32, and `bars` are the thresholds of the overlap and of the score."""
+    if most < 1 or 0 in scores.shape:
+        return known(np.zeros((0, 0, 1), INT32))
+    most = derive(min, most, scores.shape[2])
+    kept = builder.new(INT32, (*scores.shape[:2], 1 + most))
+    kernel = builder.descriptor(Suppression, scores.shape, most, centred)
+    builder.step(kernel, kept, *[x and builder.dense(x) for x in (boxes, scores, *bars)])
+    return kept
+
+
+def converted(builder: Builder, x: Tensor, dtype: DType) -> Tensor:
+    """`x` in the type that a kernel takes."""
+    if x.dtype == dtype:
+        return x
+    y = builder.new(dtype, x.shape)
+    builder.numpy(np.asarray, [x], [y])
+    return y

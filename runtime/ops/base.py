@@ -83,6 +83,10 @@ class Operator:
     infer: Callable[..., "Type | list[Type]"]
     evaluate: Callable[..., "Array | list[Array]"]
     plan: Callable[..., "Tensor | list[Tensor]"]
+    own_form: Callable[..., list[Node]]
+    """In place of those three: the nodes that run it, from its first input's type and an `Editor`."""
+    present: Callable[..., Any]
+    """For a dynamic operator of one input: its result as the caller gets it. It is then applied after the run."""
 
     def __init_subclass__(cls) -> None:
         REGISTRY.update(dict.fromkeys(cls.__dict__.get("names", ()), cls))

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, show_shape
-from ..graph import Array, Node
-from ..lowering.search import LONGEST_ROW, best_boxes, top_k
+from ..graph import Array, DType, Node
+from ..lowering.search import LONGEST_ROW, converted, list_kept, suppress, top_k
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, INT64, Tensor
+from ..steps.tensor import FLOAT, INT32, INT64, Tensor
 from .base import Editor, Operator, Type, axis_index
 from .checks import attributes_to_inputs, number
 
@@ -111,14 +111,37 @@ class NonMaxSuppression(Operator):
     dynamic = True
     output_types = (INT64,)
 
-    def evaluate(self, boxes: Array, scores: Array, most: Any = None, overlap: Any = None, least: Any = None) -> Array:
+    def own_form(self, dtype: "DType | None", editor: Editor) -> list[Node]:
+        """The search is a kernel, whose result has room for all that it may keep. Only the listing is dynamic."""
+        node, kept = self.node, editor.name()
+        return [
+            Node("weebill.NonMaxSuppression", node.inputs, [kept], node.attrs, node.name),
+            Node("weebill.ListKept", [kept], node.outputs, name=node.name),
+        ]
+
+
+class Suppression(Operator):
+    names = ("weebill.NonMaxSuppression",)
+    attributes = NonMaxSuppression.attributes
+    arity = (2, 5)
+    shape_inputs = (2,)
+    output_types = (INT32,)
+
+    def plan(self, builder: Builder, boxes: Tensor, scores: Tensor, *limits: Tensor | None) -> Tensor:
         if scores.ndim != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4):
             raise InputError(f"boxes of shape {show_shape(boxes.shape)} do not fit scores {show_shape(scores.shape)}")
-        most = int(number(most, "max_output_boxes_per_class")) if most is not None and most.size else 0
-        overlap = number(overlap, "iou_threshold") if overlap is not None and overlap.size else 0.0
-        if not 0 <= overlap <= 1:
-            raise InputError(f"iou_threshold must be between 0 and 1, got {overlap}")
         if scores.shape[2] > LONGEST_ROW:
-            raise InputError(f"it has {scores.shape[2]:,} boxes, and the limit is {LONGEST_ROW:,}")
-        least = number(least, "score_threshold") if least is not None and least.size else None
-        return best_boxes(boxes, scores, most, overlap, least, self.attrs["center_point_box"])
+            raise InputError(f"it has more than {LONGEST_ROW:,} boxes, the limit")
+        most, *bars = [x if x is not None and x.size else None for x in (*limits, None, None, None)[:3]]
+        if any(bar is not None and bar.size != 1 for bar in bars):
+            raise InputError("iou_threshold and score_threshold must each be one number")
+        operands: list[Any] = [x and converted(builder, x, FLOAT) for x in (boxes, scores, *bars)]
+        count = 0 if most is None else number(most, "max_output_boxes_per_class")
+        return suppress(builder, count, bool(self.attrs["center_point_box"]), *operands)
+
+
+class ListKept(Operator):
+    names = ("weebill.ListKept",)
+    dynamic = True
+    output_types = (INT64,)
+    evaluate = present = staticmethod(list_kept)

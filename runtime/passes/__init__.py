@@ -15,13 +15,13 @@ from .conv_pads import fold_conv_pads
 from .duplicates import merge_duplicates
 from .float16 import keep_halves, widen_float16
 from .folding import fold_constants
-from .forests import tabulate_forests
 from .identity import remove_identities
 from .normalizations import fuse_normalizations, fuse_softmax
 from .pointwise import factor_gates, merge_pointwise, pool_before_pointwise
 from .quantized import dequantize_weights, fuse_quantized, keep_activations_quantized, keep_codes
 from .rewrite import Rewriter
 from .rotary import fuse_rotary
+from .searches import lower_searches
 
 Pass: TypeAlias = Callable[[Rewriter], None]
 
@@ -49,7 +49,7 @@ PORTABLE = tuple([rewrite for rewrite in SIMPLIFYING if rewrite not in (keep_hal
 """These add only standard operators, in forms that hold from opset 13 on, so their result can be written to a file."""
 
 FUSING: tuple[Pass, ...] = (
-    tabulate_forests,
+    lower_searches,
     # Quantized layers.
     fuse_quantized,
     # Spelled-out activations and normalizations.

@@ -1,6 +1,5 @@
 """Ensembles of decision trees. A pass replaces each with a Forest, whose tables are constants."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,10 @@ from ...lowering.elementwise import apply
 from ...lowering.forest import AGGREGATES, MODES, Branches, Votes, Voting, forest_tables, walk_forest
 from ...lowering.functions import SIGMOID, Activation
 from ...lowering.reduce import softmax
+from ...lowering.search import converted
 from ...steps.builder import Builder
 from ...steps.tensor import FLOAT, INT64, Tensor
-from ..base import REQUIRED, Operator
+from ..base import REQUIRED, Editor, Operator
 from ..checks import choice
 from .base import TRANSFORMS, Classifier, Tabular, table_shape, transformed
 
@@ -27,7 +27,7 @@ class Ensemble(Tabular):
         """The branches, the votes, the roots, and the attributes of the Forest, with its `base` values."""
         raise NotImplementedError
 
-    def as_forest(self, dtype: "DType | None", constant: Callable[[Array], str]) -> Node:
+    def own_form(self, dtype: "DType | None", editor: Editor) -> list[Node]:
         """`dtype` is the input's. Trees compute in float64 if it is that, or is not known."""
         real = _DOUBLE if dtype is None or dtype == _DOUBLE else FLOAT
         branches, votes, roots, attrs = self.read()
@@ -40,9 +40,8 @@ class Ensemble(Tabular):
         attrs |= {"trees": len(roots), "steps": steps, "features": int(branches.features.max(initial=0)) + 1}
         tables = [words, starts, np.array(base if len(base) else [0] * targets, real)]
         tables += [self.labels] if isinstance(self, Classifier) else []
-        return Node(
-            "weebill.Forest", [*self.node.inputs, *map(constant, tables)], self.node.outputs, attrs, self.node.name
-        )
+        inputs = [*self.node.inputs, *map(editor.constant, tables)]
+        return [Node("weebill.Forest", inputs, self.node.outputs, attrs, self.node.name)]
 
     def tracks(self, count: int) -> Array:
         name = "nodes_missing_value_tracks_true"
@@ -204,20 +203,15 @@ class Forest(Operator):
         if shape[1] < self.voting.features:
             raise InputError(f"input has {shape[1]} features, but the trees read {self.voting.features}")
         dtype = x.dtype if self.attrs["keeps_type"] else FLOAT
-        x = builder.dense(_finished(builder, x, tables[2].dtype))
+        x = builder.dense(converted(builder, x, tables[2].dtype))
         scores, labels = walk_forest(builder, self.voting, x, shape, *tables)
-        if scores.dtype != FLOAT or transform in ("PROBIT", "SOFTMAX_ZERO") or not shape[0]:
-            scores = _finished(builder, scores, dtype, transform)
+        if transform == "NONE":
+            scores = converted(builder, scores, dtype)
+        elif scores.dtype != FLOAT or transform in ("PROBIT", "SOFTMAX_ZERO") or not shape[0]:
+            raw, scores = scores, builder.new(dtype, scores.shape)
+            builder.numpy(lambda values: transformed(values, transform), [raw], [scores])
         elif transform == "LOGISTIC":
             scores = apply(builder, scores, Activation(SIGMOID))
-        elif transform == "SOFTMAX":
+        else:
             scores = softmax(builder, scores, (1,), False)
         return [scores] if labels is None else [labels, scores]
-
-
-def _finished(builder: Builder, x: Tensor, dtype: DType, transform: str = "NONE") -> Tensor:
-    if x.dtype == dtype and transform == "NONE":
-        return x
-    y = builder.new(dtype, x.shape)
-    builder.numpy(lambda values: transformed(values, transform), [x], [y])
-    return y

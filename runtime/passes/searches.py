@@ -1,0 +1,21 @@
+"""Give decision trees and non-maximum suppression the forms that their kernels take. They run in no other."""
+
+from ..errors import ModelError, blame
+from ..ops import create
+from .rewrite import Rewriter
+from .types import follow, given_types
+
+_SEARCHES = ("NonMaxSuppression", *[f"ai.onnx.ml.TreeEnsemble{kind}" for kind in ("", "Classifier", "Regressor")])
+
+
+def lower_searches(graph: Rewriter) -> None:
+    if not graph.has(*_SEARCHES):
+        return
+    types = given_types(graph.graph)
+    for node in graph.nodes():
+        follow(node, types)
+        if node.op in _SEARCHES:
+            try:
+                graph.replace(node, *create(node).own_form(types.get(node.inputs[0]), graph))
+            except Exception as error:
+                raise blame(node, error, ModelError) from error
