@@ -33,6 +33,8 @@ from .rotary import by_token, check_tables
 
 _SHARED = {"mask_filter_value": -10000.0, "num_heads": REQUIRED, "scale": 0.0, "unidirectional": 0}
 
+_PLAIN_CACHE = {"k_quant_type": "NONE", "qk_output": 0, "sliding_window_cache": 0, "v_quant_type": "NONE"}
+
 
 class MultiHeadAttention(Operator):
     names = ("com.microsoft.MultiHeadAttention",)
@@ -144,12 +146,12 @@ class GroupQueryAttention(Operator):
 
     names = ("com.microsoft.GroupQueryAttention",)
     attributes = {
+        **_PLAIN_CACHE,
         "causal": 1,
         "do_rotary": 0,
         "kv_num_heads": REQUIRED,
         "local_window_size": -1,
         "num_heads": REQUIRED,
-        "qk_output": 0,
         "rotary_interleaved": 0,
         "scale": 0.0,
         "smooth_softmax": 0,
@@ -161,7 +163,7 @@ class GroupQueryAttention(Operator):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         left_out = ("head_sink", "k_scale", "v_scale", "q_norm_weight", "k_norm_weight", "query_seqlens")
-        refuse_options(node, {"qk_output": 0}, dict(enumerate(left_out, 11)), 3)
+        refuse_options(node, _PLAIN_CACHE, dict(enumerate(left_out, 11)), 3)
         attrs, given = self.attrs, [*map(bool, node.inputs), *[False] * 9]
         if attrs["smooth_softmax"] == 1:
             raise UnsupportedError("smooth_softmax is not supported")

@@ -1,5 +1,6 @@
 """Transformers as they are used: token by token, with their caches fed back."""
 
+import tracemalloc
 from collections import Counter
 from functools import partial
 
@@ -56,6 +57,18 @@ def test_both_forms_run_on_the_same_kernels_in_one_segment(form, cache):
     assert model.stats().plan_misses == 3
     counts = Counter(kernels_of(model, feed))
     assert [counts[kernel] for kernel in ("attention", "rotary", "normalize", cache, "copy")] == [2, 4, 5, 4, 0]
+
+
+def test_memory_is_level_over_many_conversations():
+    model, held = weebill.load(SMALL["optimum"](), cache_bytes=400_000), []
+    tracemalloc.start()
+    try:
+        for index in range(12):
+            assert sum(1 for _ in converse(model, range(2 + 7 * index), 20)) == 20
+            held.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    assert max(held[8:]) - max(held[:4]) < 100_000
 
 
 @pytest.mark.full

@@ -82,6 +82,10 @@ def test_group_query_attention(rng, sizes, options):
     assert "numpy" not in kernels
 
 
+def test_group_query_attention_in_both_directions(rng):
+    check(GQA, *grouped(rng, 5, 0, [4, 4]), outputs=3, num_heads=6, kv_num_heads=2, causal=0, k_quant_type="NONE")
+
+
 def test_group_query_attention_with_positions_and_a_bias(rng):
     inputs = [*grouped(rng, 1, 9, [9, 9]), *normal(rng, 2, 20, 8), np.array([[4], [17]]), normal(rng, 2, 1, 1, 10)]
     check(GQA, *inputs, outputs=3, num_heads=6, kv_num_heads=2, do_rotary=1)
@@ -101,6 +105,7 @@ def test_options_that_are_left_out_are_refused_at_load(rng):
         "head_sink": one_node(GQA, *inputs, *[None] * 4, x, **heads),
         "smooth_softmax": one_node(GQA, *inputs, smooth_softmax=1, **heads),
         "kv_cache_bit_width": one_node(GQA, *inputs, kv_cache_bit_width=4, **heads),
+        "k_quant_type": one_node(GQA, *inputs, k_quant_type="PER_TENSOR", **heads),
         "first 3 outputs": one_node(GQA, *inputs, outputs=4, **heads),
         "packed": one_node("com.microsoft.MultiHeadAttention", x, num_heads=2),
         "do_rotary": one_node("com.microsoft.Attention", x, x, x, num_heads=2, do_rotary=1),

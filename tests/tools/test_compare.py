@@ -48,7 +48,7 @@ def test_figures_and_their_chart():
 def test_a_decoder_goes_on_token_by_token(tmp_path):
     need("onnxruntime")
     (tmp_path / "llama.onnx").write_bytes(decoders.llama(genai=True))
-    options = SimpleNamespace(tolerance=None, prompt=5, peers=["onnxruntime"], static=False, rounds=2, seconds=0)
+    options = SimpleNamespace(tolerance=None, past=5, peers=["onnxruntime"], static=False, rounds=2, seconds=0)
     work = compare.find_work(str(tmp_path / "llama.onnx"), options)
     with compare.started(work, 1, options) as (processes, _):
         compare.check_outputs(work, processes)
@@ -58,7 +58,7 @@ def test_a_decoder_goes_on_token_by_token(tmp_path):
     contestant = Contestant()
     contestant.start("weebill", str(work.path), 1, work.feed, False)
     contestant.decode(work.outputs, [4, 5, 6])
-    assert contestant.feed["past_key_values.0.key"].shape[2] + 1 == contestant.feed["attention_mask"].size == 8
+    assert contestant.feed["past_key_values.0.key"].shape[2] + 1 == contestant.feed["attention_mask"].size == 24
 
 
 def test_a_wrong_answer_is_not_timed():

@@ -15,21 +15,25 @@ def is_decoder(names: Iterable[str]) -> bool:
     return any(name.startswith(PAST) for name in names)
 
 
-def first_feed(inputs: Sequence[Any], tokens: Sequence[int]) -> Feed:
-    """The feed of a prompt, for a model with these `ValueInfo`s. What an encoder would have given is made up."""
-    ids = np.array([tokens], np.int64)
+def first_feed(inputs: Sequence[Any], tokens: Sequence[int], past: int = 0) -> Feed:
+    """The feed of a prompt, for a model with these `ValueInfo`s.
+
+    What an encoder would have given is made up, and so is the cache of any `past` tokens.
+    """
+    random, positions = np.random.default_rng(0), np.arange(past, past + len(tokens), dtype=np.int64)
     known = {
-        "input_ids": ids,
-        "attention_mask": np.ones_like(ids),
-        "position_ids": np.arange(ids.size, dtype=np.int64)[None],
-        "cache_position": np.arange(ids.size, dtype=np.int64),
-        "use_cache_branch": np.array([False]),
+        "input_ids": np.array([tokens], np.int64),
+        "attention_mask": np.ones((1, past + len(tokens)), np.int64),
+        "position_ids": positions[None],
+        "cache_position": positions,
+        "use_cache_branch": np.array([past > 0]),
     }
     for name, dtype, shape in inputs:
         if name.startswith(PAST):
-            known[name] = np.zeros((1, shape[1], 0, shape[3]), dtype)
+            length = AUDIO_FRAMES if past and ".encoder." in name else past
+            known[name] = random.standard_normal((1, shape[1], length, shape[3]), np.float32).astype(dtype)
         elif name == "encoder_hidden_states":
-            known[name] = np.random.default_rng(0).standard_normal((1, AUDIO_FRAMES, shape[2])).astype(dtype)
+            known[name] = random.standard_normal((1, AUDIO_FRAMES, shape[2]), np.float32).astype(dtype)
     return {name: known[name] for name, *_ in inputs}
 
 

@@ -34,7 +34,7 @@ PEERS = ("onnxruntime", "openvino")
 PAUSE = 0.1  # ONNX Runtime's workers spin for 60 ms after a run.
 SENTENCES = "piper_sentences"
 MOST_TOKENS = 400  # of a conversation, after its prompt. Whisper has 448 positions.
-WARM_TOKENS = 4
+PROMPT_TOKENS, WARM_TOKENS = 16, 4
 Figures = dict[str, Any]
 Request = tuple[Any, ...]
 """A method of `Contestant` that returns seconds, and its arguments."""
@@ -228,7 +228,7 @@ def find_work(name: str, options: argparse.Namespace) -> Work:
         path = exports.model_file(name) if name in exports.EXPORTS else Path(name).resolve()
         name, loaded = name if name in exports.EXPORTS else path.stem, weebill.load(path)
         if decoding.is_decoder(info.name for info in loaded.inputs):
-            feed = decoding.first_feed(loaded.inputs, tokens(options.prompt, 0))
+            feed = decoding.first_feed(loaded.inputs, tokens(PROMPT_TOKENS, 0), options.past)
             return Work(name, path, feed, tolerance, tuple(info.name for info in loaded.outputs))
         work = Work(name, path, inputs.make_feed(loaded.inputs, options), tolerance)
     if not options.lengths:
@@ -248,7 +248,7 @@ def measure(work: Work, options: argparse.Namespace, say: Callable[[str], None])
     result: Figures = {"model": work.name, "shapes": {name: x.shape for name, x in work.feed.items()}, "speed": []}
     shown = ", ".join("x".join(map(str, x.shape)) or "scalar" for x in work.feed.values())
     if work.outputs:
-        shown = f"a token, after a prompt of {options.prompt}"
+        shown = f"a token, after the first {options.past + PROMPT_TOKENS}"
     elif work.feed_of:
         shown = f"each length from {options.lengths[0]} to {options.lengths[-1]}, once"
     say(f"{work.name} ({shown})")
@@ -292,7 +292,7 @@ def parse() -> argparse.Namespace:
     add("--static", action="store_true", help="compile OpenVINO's model for the one input shape")
     add("--new-sizes", type=int, nargs="?", const=60, metavar="N", help="also time first runs at N (60) picture sizes")
     add("--lengths", type=_lengths, metavar="A:B", help="time an encoder or a voice once at each length from A to B")
-    add("--prompt", type=int, default=16, metavar="N", help="a decoder's tokens before the timed ones (default: 16)")
+    add("--past", type=int, default=0, metavar="N", help="start a decoder with a made-up cache of N tokens")
     add("--tolerance", type=float, help="for outputs, as a share of the largest value (default: 2e-3)")
     add("--json", nargs="?", const="-", metavar="FILE", help="write the figures as JSON, by default to standard output")
     inputs.add_arguments(parser, shapes=True)
