@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..dtypes import is_4bit, type_name
 from ..errors import InputError, show_shape
 from ..graph import Array, Node
 from ..lowering.elementwise import apply
@@ -78,8 +79,8 @@ class Unary(Operator):
         return None
 
     def infer(self, x: Tensor, *parameters: Tensor | None) -> Type:
-        if x.dtype.kind not in ("fiu" if self.integers else "f"):
-            raise InputError(f"it takes {'numbers' if self.integers else 'floats'}, not {x.dtype}")
+        if x.dtype.kind not in ("fiu" if self.integers else "f") or is_4bit(x.dtype):
+            raise InputError(f"it takes {'numbers' if self.integers else 'floats'}, not {type_name(x.dtype)}")
         return x.dtype, x.shape
 
     def plan(self, builder: Builder, x: Tensor, *parameters: Tensor | None) -> "Tensor | list[Tensor]":

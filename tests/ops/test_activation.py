@@ -5,6 +5,7 @@ import pytest
 
 from tests.support import assert_close, kernels_of, normal, one_node, run_op
 from weebill import InputError, UnsupportedError
+from weebill.dtypes import INT4
 
 erf = np.vectorize(math.erf)
 
@@ -119,3 +120,8 @@ def test_refusals():
         run_op("Clip", np.float32([1, 2]), np.float32([1, 2]))
     with pytest.raises(UnsupportedError, match="sigmoid"):
         run_op("Gelu", np.float32([1]), approximate="sigmoid")
+
+
+def test_4_bit_codes_are_refused_since_a_result_may_not_fit():
+    with pytest.raises(InputError, match="not int4"):
+        run_op("Neg", np.array([-8], INT4), constant=[0])

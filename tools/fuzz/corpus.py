@@ -1,6 +1,7 @@
 """The pytest plugin that gathers the small models and feeds that tests run, for the fuzzer to start from."""
 
 import pickle
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -33,11 +34,14 @@ def pytest_configure() -> None:
         results = run(model, feed, **options)
         if latest:
             source, operators, attributes = latest.pop()
-            arrays = {name: np.array(value) for name, value in feed.items()}
-            if isinstance(source, bytes) and len(source) + sum(x.nbytes for x in arrays.values()) < LARGEST:
+            arrays = {n: deepcopy(x) if isinstance(x, list | dict | None) else np.array(x) for n, x in feed.items()}
+            if type(source) is bytes and len(source) + len(pickle.dumps(arrays)) < LARGEST:
                 group = _groups.setdefault(operators, {})
                 if len(group) < GROUP:
-                    group[attributes, *[(x.dtype, x.ndim) for x in arrays.values()]] = source, arrays
+                    group[attributes, *[(getattr(x, "dtype", 0), getattr(x, "ndim", 0)) for x in arrays.values()]] = (
+                        source,
+                        arrays,
+                    )
         return results
 
     weebill.model.read_model, weebill.Model.run = reading, running

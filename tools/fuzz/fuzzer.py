@@ -32,7 +32,8 @@ from .random_graphs import random_model, resized
 from .unoptimised import run_unoptimised
 
 FOLDER = ROOT / "build" / "fuzz"
-GATHERED_TESTS = ["tests/ops", "tests/passes", "tests/conformance/test_backend.py", "tests/engine/test_hostile.py"]
+GATHERED_TESTS = ["tests/ops", "tests/passes", "tests/conformance/test_backend.py"]
+GATHERED_TESTS += ["tests/engine/test_hostile.py", "tests/engine/test_objects.py"]
 MEMORY_LIMIT = 48 << 20
 CPU_SECONDS = 20
 """A case that takes longer hangs. The limits on work are lowered to about a thousandth of this."""
@@ -54,7 +55,7 @@ def make_case(corpus: Corpus, seed: int) -> tuple[bytes, dict[str, Any]]:
     with warnings.catch_warnings(action="ignore"):
         for mutate in random.choices(MUTATIONS, k=4 * wanted):
             # A mutation may find nothing to work on.
-            with suppress(IndexError, ValueError, TypeError):
+            with suppress(IndexError, ValueError, TypeError, AttributeError):
                 if wanted:
                     mutate(case)
                     wanted -= 1
@@ -66,26 +67,44 @@ def make_case(corpus: Corpus, seed: int) -> tuple[bytes, dict[str, Any]]:
 
 
 def check(source: bytes, feed: dict[str, Any], threads: int) -> str:
-    """Return the outcome, or raise. A warm run, on a used arena and into used arrays, must give what the first gave."""
+    """Return the outcome, or raise. A warm run into used arrays, and an unpickled model, must repeat the first."""
     outcome = "refused at load"
     try:
         model = weebill.load(source, threads=threads, memory_limit=MEMORY_LIMIT)
         outcome = "refused in the run"
-        feed = {info.name: feed[info.name] for info in model.inputs if info.name in feed}
-        if threads == 1:
+        feed = {
+            name: feed[name] for name in [*[info.name for info in model.inputs], *model._overridable] if name in feed
+        }
+        # After other shapes, the plan for this one is replayed from a record.
+        for other in range(3 if threads == 1 else 0):
             with suppress(weebill.WeebillError):
-                model.run(resized(feed, len(source)))
+                model.run(feed | resized(numbers(feed), len(source) + other))
         first = model.run(feed)
-        second = model.run(feed, out={name: np.ones_like(array) for name, array in first.items()})
+        again = [model.run(feed, out={name: np.ones_like(array) for name, array in numbers(first).items()})]
+        if threads == 2:
+            again.append(pickle.loads(pickle.dumps(model)).run(feed))
     except weebill.WeebillError as error:
         assert str(error).isprintable() and len(str(error)) < 20_000, f"the message is unfit for a terminal: {error!r}"
         return outcome
-    if b"Random" not in source:
-        for name, array in first.items():
-            assert np.array_equal(array, second[name], equal_nan=True), "a second run gave another result"
+    if not any(word in source for word in (b"Random", b"Bernoulli", b"Multinomial")):
+        for results in again:
+            assert same(results, first), "another run gave another result"
         if len(first) == len(model.outputs):  # one that is declared twice may have two types
-            compare(first, source, feed)
+            compare(numbers(first), source, feed)
     return "ran"
+
+
+def numbers(values: dict[str, Any]) -> dict[str, Any]:
+    """Without the strings, sequences, maps and absent optionals."""
+    return {name: x for name, x in values.items() if isinstance(x, np.ndarray) and x.dtype.kind in "biuf"}
+
+
+def same(a: Any, b: Any) -> bool:
+    if isinstance(a, dict):
+        return list(a) == list(b) and same([*a.values()], [*b.values()])
+    if isinstance(a, list):
+        return len(a) == len(b) and all(map(same, a, b))
+    return np.array_equal(a, b, equal_nan=np.asarray(a).dtype.kind == "f")
 
 
 def compare(results: dict[str, Any], source: bytes, feed: dict[str, Any]) -> None:
@@ -94,7 +113,9 @@ def compare(results: dict[str, Any], source: bytes, feed: dict[str, Any]) -> Non
         wanted = run_unoptimised(source, feed, MEMORY_LIMIT)
     except weebill.WeebillError:
         return
-    moderate = all((np.abs(x) < 1e3).all() for x in [*wanted.values(), *feed.values()] if x.dtype.kind == "f")
+    sizes = [np.abs(x) for x in [*numbers(wanted).values(), *numbers(feed).values()] if x.dtype.kind == "f"]
+    # Kernels flush subnormal numbers, and an accuracy level lets a product round its input to 8 bits.
+    moderate = all(((x < 1e3) & ((x == 0) | (x > 1e-37))).all() for x in sizes) and b"accuracy_level" not in source
     for name, got in results.items():
         want = wanted[name]
         assert (got.dtype, got.shape) == (want.dtype, want.shape), f"{name} has another type or shape unoptimised"

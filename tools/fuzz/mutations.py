@@ -57,7 +57,7 @@ class Case:
     def array(self, array: Array) -> Array:
         random = self.random
         if random.random() < 0.1:
-            return array.astype(random.choice(DTYPES))
+            return array.astype(str).astype(object) if random.random() < 0.15 else array.astype(random.choice(DTYPES))
         if not array.size or random.random() < (0.2 if array.size < 9 and array.dtype.kind == "i" else 0.55):
             return self.reshaped(array)
         array = array.copy()
@@ -140,6 +140,14 @@ def swap_input_and_constant(case: Case) -> None:
         graph.inputs = list({info.name: info for info in graph.inputs}.values())
 
 
+def override_a_constant(case: Case) -> None:
+    graph = case.file.graph
+    name = case.random.choice(list(graph.constants))
+    graph.inputs.append(ValueInfo(name, graph.constants[name].dtype, None))
+    if case.random.random() < 0.7:
+        case.feed[name] = case.array(graph.constants[name])
+
+
 def insert_view(case: Case) -> None:
     """One input of a node becomes reversed, transposed or broadcast, also to a huge size."""
     graph, random = case.graph(), case.random
@@ -199,6 +207,7 @@ MUTATIONS: list[Callable[[Case], None]] = [
     *[change_attribute, change_constant, change_input, change_a_size_everywhere] * 4,
     *[swap_input_and_constant, insert_view] * 3,
     *[rewire, change_operator] * 2,
+    override_a_constant,
     change_outputs,
     change_opset,
 ]
