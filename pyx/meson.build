@@ -8,8 +8,10 @@ modules = [
   'conv/window',
   'conv/winograd',
   'conv/winograd_1d',
+  'deconv/deconv',
   'integer/integer',
   'interop/launch',
+  'interop/meter',
   'interop/protobuf',
   'math/elementwise',
   'math/positions',
@@ -26,6 +28,9 @@ modules = [
 declarations = [
   'conv/chain',
   'conv/window',
+  'deconv/phases',
+  'interop/meter',
+  'interop/ndarray',
   'quantize/linear',
   'simd/binary',
   'simd/code_pixels',
@@ -35,6 +40,7 @@ declarations = [
   'simd/reduce_tiles',
   'simd/transpose',
   'simd/unary',
+  'stream/nest',
   'stream/place',
   'stream/stream',
 ]

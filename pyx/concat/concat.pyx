@@ -1,10 +1,10 @@
 """Concatenation as one pass over the result, seen as rows of bytes to which each input gives a part."""
 
 cimport cython
-from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy
 
+from weebill._kernels.ndarray cimport Array, fields
 from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, octets
 
 
@@ -12,8 +12,6 @@ cdef extern from "concat.h" nogil:
     struct ConcatTiles "concat_tiles":
         void (*copy)(uint8_t*, Py_ssize_t, const uint8_t*, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
         void (*zip)(uint8_t*, Py_ssize_t, const uint8_t**, int, Py_ssize_t, int) noexcept nogil
-
-include "../interop/ndarray.pxi"
 
 cdef enum:
     MOST_AXES = 64

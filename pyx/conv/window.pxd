@@ -1,17 +1,8 @@
 # The stages that make each pixel from a window of the link before.
 
 from weebill._kernels.chain cimport Band, Stage
-from weebill._kernels.stream cimport Kernel
+from weebill._kernels.phases cimport Phase, Series
 
-
-# The outputs of one axis that share their taps: all of a convolution's, or one in `stride` of a deconvolution's.
-cdef struct Series:
-    Py_ssize_t start, step, count  # in y
-    Py_ssize_t origin, stride  # in x: the first tap of the first output, and from one output to the next
-
-cdef struct Phase:
-    Series[3] axes
-    Py_ssize_t first_tap, tap_count
 
 # Some lines of pixels of one phase. Offsets and strides count floats.
 cdef struct Sweep:
@@ -29,6 +20,6 @@ cdef class WindowStage(Stage):
     cdef ptrdiff_t* taps  # of each phase in turn, as offsets in x from its first
     cdef Py_ssize_t phase_count, tap_count
 
-    cdef Py_ssize_t add_phase(self, const Py_ssize_t* residues, Py_ssize_t first_tap) noexcept
-    cdef bint has_taps(self, const Py_ssize_t* residues) noexcept
+    cdef Series series(self, int axis, Py_ssize_t phase) noexcept
+    cdef void list_taps(self, const Phase* phase) noexcept
     cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil

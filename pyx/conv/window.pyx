@@ -1,23 +1,19 @@
-"""Convolution, deconvolution and pooling, as stages of a chain.
-
-A deconvolution is one small convolution for each phase of its output, so no inserted zero is ever multiplied.
-"""
+"""Convolution, deconvolution and pooling, as stages of a chain."""
 
 cimport cython
 from libc.math cimport INFINITY
 from libc.string cimport memset
 
-from weebill._kernels.chain cimport Reach, floor_div
+from weebill._kernels.chain cimport Reach
 from weebill._kernels.gemm cimport GemmCall, GemmTiles, multiply_part
+from weebill._kernels.phases cimport phase_series
 from weebill._kernels.pixels cimport PixelsTiles, WindowCall
-from weebill._kernels.stream cimport Isa, ceil_div, floats, round_up
+from weebill._kernels.stream cimport Isa, Kernel, ceil_div, floats, round_up
 
 
 cdef extern from "pixels.h":
     cpdef enum:
         WINDOW_WEIGHTED, WINDOW_SUM, WINDOW_MAX
-
-include "../deconv/planar.pxi"
 
 
 cdef class WindowStage(Stage):
@@ -46,55 +42,33 @@ cdef class WindowStage(Stage):
 
     cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
         cdef Py_ssize_t index, first_tap = 0
-        cdef Py_ssize_t[3] residues
+        cdef Phase* phase
         self.phases = <Phase*>owner.table(self.phase_count, sizeof(Phase))
         self.taps = <ptrdiff_t*>owner.table(self.tap_count, sizeof(ptrdiff_t))
         for index in range(self.phase_count):
-            residues[0] = index // self.strides[2] // self.strides[1]
-            residues[1] = index // self.strides[2] % self.strides[1]
-            residues[2] = index % self.strides[2]
-            first_tap += self.add_phase(residues, first_tap)
+            phase = &self.phases[index]
+            phase.axes[0] = self.series(0, index // self.strides[2] // self.strides[1])
+            phase.axes[1] = self.series(1, index // self.strides[2] % self.strides[1])
+            phase.axes[2] = self.series(2, index % self.strides[2])
+            phase.first_tap, phase.tap_count = first_tap, phase.axes[0].taps * phase.axes[1].taps * phase.axes[2].taps
+            self.list_taps(phase)
+            first_tap += phase.tap_count
         return 0
 
-    cdef Py_ssize_t add_phase(self, const Py_ssize_t* residues, Py_ssize_t first_tap) noexcept:
-        cdef Phase* phase = &self.phases[(residues[0] * self.strides[1] + residues[1]) * self.strides[2] + residues[2]]
-        cdef ptrdiff_t* taps = self.taps + first_tap
-        cdef Py_ssize_t axis, position, tap, stride, start, count, offset, index
-        cdef Series* series
-        cdef bint real = self.has_taps(residues)
-        phase.first_tap, phase.tap_count = first_tap, 1
-        for axis in range(2, -1, -1):
-            series, stride, count = &phase.axes[axis], self.strides[axis], 0
-            start = residues[axis] - self.pads[axis]
-            start -= floor_div(start, stride) * stride
-            if self.transposed:
-                series[0] = Series(start, stride, max(0, ceil_div(self.y.size[axis] - start, stride)), 0, 1)
-            else:
-                series[0] = Series(0, 1, self.y.size[axis], 0, stride)
-            # The taps so far, of the inner axes, repeat for each of this axis.
-            for position in range(self.kernel[axis]):
-                offset = position * self.dilations[axis]
-                if self.transposed and offset % stride != residues[axis]:
-                    continue
-                index = (start + self.pads[axis] - offset) // stride if self.transposed else offset - self.pads[axis]
-                if count == 0:
-                    series.origin = index
-                elif real:
-                    for tap in range(phase.tap_count):
-                        taps[count * phase.tap_count + tap] = taps[tap] + (index - series.origin) * self.x.pitch[axis]
-                count += 1
-            phase.tap_count *= count
-        return phase.tap_count
+    cdef Series series(self, int axis, Py_ssize_t phase) noexcept:
+        cdef Py_ssize_t outputs = self.y.size[axis], kernel = self.kernel[axis], stride = self.strides[axis]
+        if self.transposed:
+            return phase_series(phase, outputs, kernel, stride, self.dilations[axis], self.pads[axis])
+        return Series(0, 1, outputs, -self.pads[axis], stride, kernel, self.dilations[axis])
 
-    cdef bint has_taps(self, const Py_ssize_t* residues) noexcept:
-        cdef Py_ssize_t axis, position
-        for axis in range(3 if self.transposed else 0):
-            for position in range(self.kernel[axis]):
-                if position * self.dilations[axis] % self.strides[axis] == residues[axis]:
-                    break
-            else:
-                return False
-        return True
+    cdef void list_taps(self, const Phase* phase) noexcept:
+        cdef ptrdiff_t* taps = self.taps + phase.first_tap
+        cdef Py_ssize_t axis, tap, inner = 1
+        # The taps so far, of the inner axes, repeat for each of this axis.
+        for axis in range(2 if phase.tap_count else -1, -1, -1):
+            for tap in range(inner, inner * phase.axes[axis].taps):
+                taps[tap] = taps[tap - inner] + phase.axes[axis].tap_step * self.x.pitch[axis]
+            inner *= phase.axes[axis].taps
 
     cdef void run(self, const Band* band) noexcept nogil:
         cdef const Series* axes

@@ -8,6 +8,7 @@ from weebill._kernels.chain cimport CODE, Band, Held, Image, Reach, address, flo
 from weebill._kernels.code_pixels cimport CodePixelsTiles, CodeRows, Rounding
 from weebill._kernels.gemm cimport Epilogue
 from weebill._kernels.linear cimport Grid, read_grid
+from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Nest, locate, make_nest, take_axis
 from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, floats, ints, octets, round_up
 from weebill._kernels.unary cimport UnaryTiles
 from weebill._kernels.window cimport Sweep, WindowStage
@@ -94,7 +95,6 @@ cdef void point_at_column(IntegerCall* call, const Operand* layer, Py_ssize_t co
     call.bias = &bias[column] if layer[BIAS].data else NULL
 
 
-include "../stream/axes.pxi"
 include "integer_conv.pxi"
 include "integer_matmul.pxi"
 include "integer_pool.pxi"

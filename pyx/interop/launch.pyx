@@ -1,10 +1,11 @@
 """Runs one kernel outside any model, on a stream that is kept for the next call, and remembers how."""
 
 cimport cython
-from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
+from cpython.object cimport PyObject
 from libc.stdint cimport uint32_t
 from libc.string cimport memcmp
 
+from weebill._kernels.ndarray cimport Array, fields
 from weebill._kernels.stream cimport Call, Kernel, Operand
 
 import numpy
@@ -12,8 +13,6 @@ import numpy
 from weebill._kernels import stream as streams
 from weebill.errors import InputError
 from weebill.system.threads import thread_count
-
-include "ndarray.pxi"
 
 
 cdef extern from "Python.h":

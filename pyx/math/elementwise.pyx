@@ -4,6 +4,7 @@ cimport cython
 from libc.stdint cimport uint8_t, uint32_t
 
 from weebill._kernels.binary cimport BinaryTiles, Block
+from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Nest, locate, make_nest, take_axis
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, octets, round_up
 from weebill._kernels.transpose cimport TransposeTiles
 from weebill._kernels.unary cimport UnaryTiles
@@ -22,8 +23,6 @@ cdef extern from "binary.h":
     cpdef enum:
         ADD "BINARY_ADD", SUB "BINARY_SUB", MUL "BINARY_MUL", DIV "BINARY_DIV", MAX "BINARY_MAX", MIN "BINARY_MIN"
         PRELU "BINARY_PRELU", OVERRIDE "BINARY_OVERRIDE"
-
-include "../stream/axes.pxi"
 
 cpdef enum:
     LOAD, UNARY, BINARY, SELECT

@@ -4,11 +4,10 @@ cimport cython
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
+from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Nest, locate, make_nest, take_axis
 from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, floats, ints, longs, octets
 
 from weebill.errors import InputError
-
-include "../stream/axes.pxi"
 
 # What an operand says about where each sequence of new tokens starts.
 cpdef enum:

@@ -3,6 +3,7 @@
 cimport cython
 from libc.math cimport INFINITY, sqrt
 
+from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Nest, locate, make_nest, take_axis
 from weebill._kernels.reduce_tiles cimport ReduceBlock, ReduceTiles, Standard
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, round_up
 
@@ -10,8 +11,6 @@ from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, round_
 cdef extern from "reduce.h":
     cpdef enum:
         REDUCE_SUM, REDUCE_SQUARES, REDUCE_SIZES, REDUCE_PRODUCT, REDUCE_MAX, REDUCE_MIN
-
-include "../stream/axes.pxi"
 
 cdef enum:
     TASK_FLOATS = 4096

@@ -7,6 +7,9 @@ from libc.string cimport memcpy, memset
 
 from weebill._kernels.binary cimport BINARY_ADD, BINARY_MUL, BINARY_SUB, BinaryTiles, Block
 from weebill._kernels.gemm cimport Epilogue, GemmCall, GemmTiles, multiply
+from weebill._kernels.nest cimport (
+    MOST_OPERANDS, Axis, Blocking, Nest, choose_blocking, locate, make_nest, take_axis, take_rows
+)
 from weebill._kernels.packed cimport (
     EXPAND_VECTORS, MOST_STREAMS, ExpandTiles, PackedPanel, RoundedTiles, RowTile, Storage, chunk_codes,
     make_storage, panel_at
@@ -73,7 +76,6 @@ cdef void multiply_once(const Tiles* tiles, GemmCall g, const Block* b, float* r
     tiles.gemm.panel(&g)
 
 
-include "../stream/axes.pxi"
 include "attention.pxi"
 include "product.pxi"
 include "packed.pxi"

@@ -5,7 +5,6 @@ cdef enum:
     SLAB_BYTES = 100_000  # of a panel, at once
     LEAST_TASK = 50_000  # multiply-adds
     LEAST_ROW_TASK = 16_384  # bytes of B
-    ENOUGH_TASKS = 8
 
 
 cdef class MatMul(Kernel):
@@ -19,8 +18,9 @@ cdef class MatMul(Kernel):
     cdef Tiles tiles
     cdef Nest outer
     cdef Axis rows
+    cdef Blocking blocks
     cdef Py_ssize_t depth, columns, width, b_down, b_across
-    cdef Py_ssize_t slab, block_rows, block_columns, down, across, share
+    cdef Py_ssize_t slab, share
     cdef bint packed, rows_first
     cdef Epilogue epilogue
     cdef Activation function  # one that the epilogue cannot do
@@ -33,7 +33,6 @@ cdef class MatMul(Kernel):
         self, Isa isa, tuple shape, tuple strides, Py_ssize_t depth, Py_ssize_t columns, Py_ssize_t width,
         tuple b_strides, function, affine
     ):
-        cdef Py_ssize_t index, longest = -1
         self.tiles = find_tiles(isa)
         self.depth, self.columns, self.width, self.packed = depth, columns, width, b_strides is None
         if not self.packed:
@@ -48,11 +47,7 @@ cdef class MatMul(Kernel):
 
         self.outer = make_nest(self, shape, strides, Y)
         self.flops = 2.0 * self.outer.size * depth * columns
-        for index in range(self.outer.count):
-            if not self.outer.axes[index].strides[B]:
-                if longest < 0 or self.outer.axes[index].size > self.outer.axes[longest].size:
-                    longest = index
-        self.rows = self.outer.axes[self.outer.count] if longest < 0 else take_axis(&self.outer, longest)
+        self.rows = take_rows(&self.outer, B)
         # With few rows, the time goes into reading B.
         self.cost = <double>self.outer.size * (self.rows.size + 3) * depth * round_up(columns, isa.lanes) / isa.lanes / 4
         self.choose_blocks(isa.l2_bytes // 2 // sizeof(float))
@@ -66,24 +61,17 @@ cdef class MatMul(Kernel):
         cdef Py_ssize_t tile = self.tiles.gemm.rows[self.width // self.tiles.gemm.lanes - 1]
         self.slab = ceil_div(self.depth, ceil_div(self.depth, SLAB_BYTES // sizeof(float) // self.width))
         self.slab = min(round_up(self.slab, 16), self.depth)
-        # A block of rows stays in the cache while the panels pass, and is as long as it may be if they cannot stay.
-        # More blocks give threads more to share.
+        # A block of rows is as long as it may be if the panels cannot stay in the cache.
         cdef bint cached = self.packed and <double>self.depth * self.columns <= cached_floats
-        self.down = ceil_div(rows, max(8 * tile, 0 if cached else min(256, cached_floats // self.depth)))
-        self.rows_first = self.down == 1
-        if self.outer.size * panels * self.down < ENOUGH_TASKS:
-            self.down = max(self.down, min(ceil_div(ENOUGH_TASKS, self.outer.size * panels), rows // (2 * tile)))
-        self.block_rows = min(round_up(ceil_div(rows, self.down), tile), rows)
-        self.down = ceil_div(rows, self.block_rows)
+        cdef Py_ssize_t cached_rows = 0 if cached else min(256, cached_floats // self.depth)
+        self.blocks = choose_blocking(
+            self.outer.size, rows, self.columns, tile, self.width, cached_rows, 3, <double>LEAST_TASK / self.depth,
+            self.function.kind
+        )
+        self.rows_first = rows <= max(8 * tile, cached_rows)
         if cached and not self.rows_first and self.rows.strides[A] == self.depth:
-            self.share = self.block_rows * self.depth // panels
-
-        cdef Py_ssize_t span = <Py_ssize_t>(LEAST_TASK / ((self.block_rows + 3.0) * self.depth * self.width))
-        if self.function.kind:
-            span = max(span, min(4, panels * self.down // ENOUGH_TASKS))  # its tile is at its best on long rows
-        self.block_columns = self.width * ceil_div(panels, ceil_div(panels, max(span, 1)))
-        self.across = ceil_div(self.columns, self.block_columns)
-        self.tasks = self.outer.size * self.down * self.across
+            self.share = self.blocks.rows * self.depth // panels
+        self.tasks = self.outer.size * self.blocks.down * self.blocks.across
         self.scratch_bytes = 0 if self.packed else self.slab * self.width * sizeof(float)
 
     @cython.final
@@ -137,13 +125,13 @@ cdef class MatMul(Kernel):
         cdef Py_ssize_t[MOST_OPERANDS] at
         cdef Py_ssize_t operand, row, start, column
         if self.rows_first:
-            row, start = index % self.down, index // self.down % self.across
+            row, start = index % self.blocks.down, index // self.blocks.down % self.blocks.across
         else:
-            start, row = index % self.across, index // self.across % self.down
-        row, start = row * self.block_rows, start * self.block_columns
-        cdef Py_ssize_t rows = min(self.block_rows, self.rows.size - row)
-        cdef Py_ssize_t stop = min(start + self.block_columns, self.columns)
-        locate(&self.outer, index // (self.down * self.across), at)
+            start, row = index % self.blocks.across, index // self.blocks.across % self.blocks.down
+        row, start = row * self.blocks.rows, start * self.blocks.columns
+        cdef Py_ssize_t rows = min(self.blocks.rows, self.rows.size - row)
+        cdef Py_ssize_t stop = min(start + self.blocks.columns, self.columns)
+        locate(&self.outer, index // (self.blocks.down * self.blocks.across), at)
         for operand in range(BIAS):
             at[operand] += row * self.rows.strides[operand]
 

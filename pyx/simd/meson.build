@@ -1,7 +1,7 @@
 # Compiles each family of tiles once per instruction set, and tells dispatch.c which tables exist.
 
-# set: [compiler flags, kinds of family that are built for it]
-sets = {'generic': [[], ['float', 'integer']]}
+# set: [compiler flags, kinds of family that are built for it, features of dispatch.c that it needs]. Slowest first.
+sets = {'generic': [[], ['float', 'integer'], '0']}
 cpu = host_machine.cpu_family()
 # On ARM, GCC's first scheduling pass hoists loads until sums spill, and moves dependent multiply-adds next to each
 # other. The order in the source is better, above all for in-order cores.
@@ -9,26 +9,31 @@ neon = ['-DWB_NEON'] + (cc.get_id() == 'gcc' ? ['-fno-schedule-insns', '-mtune=c
 if cpu == 'x86_64'
   avx2 = ['-DWB_AVX2', '-mavx2', '-mfma', '-mf16c']
   avx512 = ['-DWB_AVX512', '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma', '-mf16c']
+  sets += {'avx2': [avx2, ['float', 'integer'], 'AVX2']}
+  if cc.has_argument('-mavxvnni')
+    sets += {'avxvnni': [avx2 + ['-DWB_VNNI', '-mavxvnni'], ['integer'], 'AVX2|AVX_VNNI']}
+  endif
   sets += {
-    'avx2': [avx2, ['float', 'integer']],
-    'avx512': [avx512, ['float']],
-    'avx512vnni': [avx512 + ['-DWB_VNNI', '-mavx512vnni'], ['integer']],
+    'avx512': [avx512, ['float'], 'AVX2|AVX512'],
+    'avx512vnni': [avx512 + ['-DWB_VNNI', '-mavx512vnni'], ['integer'], 'AVX2|AVX512|AVX512_VNNI'],
   }
 elif cpu == 'aarch64'
   # GCC's model of the Cortex-A53 knows no dot product, and would put dependent ones next to each other.
   dot = ['-DWB_DOT', '-march=armv8.2-a+dotprod'] + (cc.get_id() == 'gcc' ? ['-mtune=cortex-a76'] : [])
   sets += {
-    'neon': [neon, ['float', 'integer']],
-    'neondot': [neon + dot, ['integer']],
+    'neon': [neon, ['float', 'integer'], 'NEON'],
+    'neondot': [neon + dot, ['integer'], 'NEON|DOT'],
   }
 elif cpu == 'arm'
-  sets += {'neon': [neon + ['-march=armv7-a', '-mfpu=neon'], ['float', 'integer']]}
+  sets += {'neon': [neon + ['-march=armv7-a', '-mfpu=neon'], ['float', 'integer'], 'NEON']}
 endif
 
 libm = cc.find_library('m', required: false)
 tiles = []
 tables = ''
+needs = ''
 foreach set, build : sets
+  needs += ' X(@0@,@1@)'.format(set, build[2])
   sources = set == 'avx2' ? ['paired.c'] : []
   foreach kind : build[1]
     foreach family : families[kind]
@@ -49,7 +54,7 @@ endforeach
 tiles = static_library(
   'dispatch',
   'isa/dispatch.c',
-  c_args: '-DWB_TABLES(X)=' + tables,
+  c_args: ['-DWB_SETS(X)=' + needs, '-DWB_TABLES(X)=' + tables],
   link_with: tiles,
   gnu_symbol_visibility: 'hidden',
 )

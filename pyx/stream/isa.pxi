@@ -4,7 +4,9 @@ from weebill._kernels.gemm cimport GemmTiles
 
 
 cdef extern from "dispatch.h" nogil:
-    const char* wb_usable_set(int index)
+    int wb_set_count()
+    const char* wb_set_name(int index)
+    bint wb_runs_set(int index)
     const void* wb_find_tiles(const char* family, const char* set)
 
 
@@ -37,5 +39,6 @@ def current_isa():
     return isas[name]
 
 
-ISAS = tuple([wb_usable_set(index).decode() for index in range(8) if wb_usable_set(index)])
+BUILT_ISAS = tuple([wb_set_name(index).decode() for index in range(wb_set_count())])
+ISAS = tuple([name for index, name in enumerate(BUILT_ISAS) if wb_runs_set(index)])
 cdef dict isas = {name: Isa(name) for name in ISAS}

@@ -41,8 +41,9 @@ cdef class Kernel:
 # atomic count, and the build with bounds checks tests every index against the operand's buffer.
 cdef extern from *:
     """
-    #define WB_VIEW(operand, size) ((__Pyx_memviewslice){ \
-        (struct __pyx_memoryview_obj *)Py_None, (operand).data, {(operand).nbytes / (size)}, {size}, {-1}})
+    /* The one use of Cython's private struct. After the data come the shape and the strides. */
+    #define WB_SLICE(data, ...) ((__Pyx_memviewslice){(struct __pyx_memoryview_obj *)Py_None, data, __VA_ARGS__})
+    #define WB_VIEW(operand, size) WB_SLICE((operand).data, {(operand).nbytes / (size)}, {size})
     #define WB_VIEW_1(operand) WB_VIEW(operand, 1)
     #define WB_VIEW_4(operand) WB_VIEW(operand, 4)
     #define WB_VIEW_8(operand) WB_VIEW(operand, 8)

@@ -4,17 +4,15 @@ cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject
-from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
 from cython.parallel cimport prange
-from libc.stdint cimport uint8_t, uint32_t
+from libc.stdint cimport uint32_t
 from libc.stdlib cimport getenv
-from libc.string cimport memset, strcpy
+from libc.string cimport memset
+
+from weebill._kernels.meter cimport charge
 
 import mmap
 import sys
-from importlib import import_module
-
-import numpy
 
 from weebill.errors import InputError, MemoryLimitError, UnsupportedError, blame, printable
 
@@ -42,7 +40,7 @@ include "caches.pxi"
 include "isa.pxi"
 include "threads.pxi"
 include "fork.pxi"
-include "meter.pxi"
+include "waking.pxi"
 
 cdef enum:
     LINE = 64
@@ -51,15 +49,8 @@ cdef enum:
 # Costs are estimated nanoseconds on one fast core.
 cdef double STEP_COST = 30
 cdef double SHARED_STEP = 3e3  # a smaller step stays on the calling thread
-cdef double SHARED_PROGRAM = 25e3  # and so does a program with less than this to share
-cdef double WAKING_BURST = 3e6  # idle workers spin for milliseconds, so they sleep on until a burst has cost this much
 cdef double LONG_STEP = 25e6  # a longer one runs in parts, with a look at the clock after each
-cdef double BURST_GAP = 2e-3  # seconds between the programs of a burst, at most
-cdef double LONG_WAIT = 2e-3  # seconds lost in opening and closing a region, which mean that a worker lacks a core
 cdef double SIGNAL_GAP = 0.05  # seconds between checks for Ctrl-C
-
-cdef double last_finish = 0, burst_cost = 0  # of the programs worth sharing, on any stream
-cdef double crowded_until = 0, crowded_cost = 0  # after such a wait, programs that cost less stay alone for a while
 
 OPENMP = WB_OPENMP
 GUARD_BYTES = WB_GUARD
@@ -143,6 +134,7 @@ cdef class Stream:
     cdef Operand* operands  # of the current step
     cdef char* scratch
     cdef Team team
+    cdef Waking waking
 
     def __init__(self, threads):
         self.threads = min(threads, MOST_THREADS) if WB_OPENMP else 1
@@ -257,12 +249,7 @@ cdef class Stream:
 
     cdef int advance(self, Run* run, double shared_cost) except -1:
         """Run kernels up to the next Python step, a failure, or the time to look for signals."""
-        global burst_cost, last_finish
-        cdef int size = 1
-        if shared_cost >= SHARED_PROGRAM:
-            burst_cost = shared_cost + (burst_cost if wb_seconds() - last_finish < BURST_GAP else 0)
-            if burst_cost >= WAKING_BURST and has_shared_step(run):
-                size = self.threads if shared_cost > crowded_cost or wb_seconds() > crowded_until else 1
+        cdef int size = self.threads if should_wake(&self.waking, shared_cost) and has_shared_step(run) else 1
         self.team.size, self.team.dismissed = size, False
         with nogil:
             if size > 1 and not (forked and wb_is_first_thread()):
@@ -274,13 +261,10 @@ cdef class Stream:
                 self.team.size = 1
                 self.run_kernels(run)
         wb_unpoison(self.memory, self.in_use)
-        if shared_cost >= SHARED_PROGRAM:
-            last_finish = wb_seconds()
+        note_finish(&self.waking, shared_cost)
         return PyErr_CheckSignals()
 
     cdef void run_region(self, Run* run) noexcept nogil:
-        """OpenMP's barriers spin, for a whole time slice if a worker is waiting for the caller's own core."""
-        global crowded_cost, crowded_until
         cdef int member
         cdef double start = wb_seconds()
         cdef double[2] working = [start, start]
@@ -292,9 +276,7 @@ cdef class Stream:
                 wb_write(&self.team.dismissed, True)
             else:
                 follow(&self.team, member)
-        cdef double now = wb_seconds(), lost = min(working[0] - start + now - working[1], 10 * LONG_WAIT)
-        if lost > LONG_WAIT:
-            crowded_until, crowded_cost = now + 10 * lost, 1e9 * lost
+        note_wait(&self.waking, working[0] - start + wb_seconds() - working[1])
 
     cdef void run_kernels(self, Run* run) noexcept nogil:
         cdef const Step* step

@@ -3,7 +3,8 @@
 from math import prod
 from typing import Any, NamedTuple
 
-from .._kernels.window import WINDOW_SUM, WINDOW_WEIGHTED, Depthwise, GemmConv, Planar, Spread
+from .._kernels.deconv import Planar
+from .._kernels.window import WINDOW_SUM, WINDOW_WEIGHTED, Depthwise, GemmConv, Spread
 from .._kernels.winograd import Winograd, WinogradWeights
 from .._kernels.winograd_1d import Winograd1d
 from ..graph import Shape

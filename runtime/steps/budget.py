@@ -1,6 +1,7 @@
 """Holds a model's memory to `memory_limit`, and to what the system has left."""
 
-from .._kernels.stream import Meter, Stream
+from .._kernels.meter import Meter
+from .._kernels.stream import Stream
 from ..cache import Cache
 from ..errors import MemoryLimitError
 from ..system.memory import require

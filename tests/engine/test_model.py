@@ -15,7 +15,7 @@ from tests.support import assert_close, build, kernels_of, node, normal, one_nod
 from tests.support.fetching import model_path
 from tools.models.catalog import DETECTOR
 from weebill import InputError
-from weebill._kernels.stream import Meter
+from weebill._kernels.meter import Meter
 
 
 def image(rng, height, width):

@@ -5,48 +5,44 @@
 #include <cpuid.h>
 #elif defined(__linux__)
 #include <sys/auxv.h>
-#elif defined(__APPLE__)
-#include <sys/sysctl.h>
 #endif
 
-/* On each architecture a set includes those before it, so a count says which of them run. */
-#if defined(__x86_64__)
-static const char *const sets[] = {"generic", "avx2", "avx512", "avx512vnni"};
+/* What a CPU may have. meson.build says which of these each set needs. */
+enum { AVX2 = 1, AVX_VNNI = 2, AVX512 = 4, AVX512_VNNI = 8, NEON = 16, DOT = 32, HALF = 64 };
 
-static int usable(void) {
-    unsigned a, b, c, d;
+#if defined(__x86_64__)
+static unsigned features(void) {
+    unsigned a, b, c, d, found = AVX2;
     __builtin_cpu_init();
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !__get_cpuid(1, &a, &b, &c, &d) ||
         !(c & bit_F16C))
-        return 1;
-    if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
-        !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl"))
-        return 2;
-    return __builtin_cpu_supports("avx512vnni") ? 4 : 3;
+        return 0;
+    if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && a & 1 << 4) found |= AVX_VNNI;
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+        found |= AVX512;
+    return __builtin_cpu_supports("avx512vnni") ? found | AVX512_VNNI : found;
 }
+#elif defined(__aarch64__) && defined(__linux__)
+static unsigned features(void) {
+    const unsigned long bits = getauxval(AT_HWCAP);
+    return NEON | (bits & HWCAP_ASIMDDP ? DOT : 0) | (bits & HWCAP_ASIMDHP ? HALF : 0);
+}
+#elif defined(__aarch64__) && defined(__APPLE__)
+static unsigned features(void) { return NEON | DOT | HALF; }
 #elif defined(__aarch64__)
-static const char *const sets[] = {"generic", "neon", "neondot"};
-
-static int usable(void) {
-#if defined(__linux__)
-    return getauxval(AT_HWCAP) & 1 << 20 /* HWCAP_ASIMDDP */ ? 3 : 2;
-#elif defined(__APPLE__)
-    int dot = 0;
-    size_t size = sizeof dot;
-    return !sysctlbyname("hw.optional.arm.FEAT_DotProd", &dot, &size, NULL, 0) && dot ? 3 : 2;
-#else
-    return 2;
-#endif
-}
+static unsigned features(void) { return NEON; }
 #elif defined(__arm__) && defined(__linux__)
-static const char *const sets[] = {"generic", "neon"};
-
-static int usable(void) { return getauxval(AT_HWCAP) & 1 << 12 /* HWCAP_NEON */ ? 2 : 1; }
+static unsigned features(void) { return getauxval(AT_HWCAP) & 1 << 12 /* HWCAP_NEON */ ? NEON : 0; }
 #else
-static const char *const sets[] = {"generic"};
-
-static int usable(void) { return 1; }
+static unsigned features(void) { return 0; }
 #endif
+
+#define SET(name, needs) {#name, needs},
+static const struct {
+    const char *name;
+    unsigned needs;
+} sets[] = {WB_SETS(SET)};
 
 #define DECLARE(family, set) extern const struct family##_tiles wb_##family##_##set;
 #define ENTRY(family, set) {#family, #set, &wb_##family##_##set},
@@ -56,14 +52,26 @@ static const struct {
     const void *tiles;
 } tables[] = {WB_TABLES(ENTRY)};
 
-const char *wb_usable_set(int index) { return index < usable() ? sets[index] : NULL; }
+#define COUNT(array) (int)(sizeof array / sizeof *array)
+
+static unsigned needs(const char *set) {
+    int index = COUNT(sets) - 1;
+    while (index && strcmp(sets[index].name, set)) index--;
+    return sets[index].needs;
+}
+
+int wb_set_count(void) { return COUNT(sets); }
+
+const char *wb_set_name(int index) { return sets[index].name; }
+
+int wb_runs_set(int index) {
+    static unsigned found; /* to ask can take a virtual machine 100 microseconds */
+    if (!found) found = features();
+    return !(sets[index].needs & ~found);
+}
 
 const void *wb_find_tiles(const char *family, const char *set) {
-    const void *best = NULL;
-    for (size_t s = 0; s < sizeof sets / sizeof *sets; s++) {
-        for (size_t t = 0; t < sizeof tables / sizeof *tables; t++)
-            if (!strcmp(tables[t].family, family) && !strcmp(tables[t].set, sets[s])) best = tables[t].tiles;
-        if (!strcmp(sets[s], set)) break;
-    }
-    return best;
+    for (int t = COUNT(tables) - 1; t >= 0; t--)
+        if (!strcmp(tables[t].family, family) && !(needs(tables[t].set) & ~needs(set))) return tables[t].tiles;
+    return NULL;
 }

@@ -2,10 +2,12 @@
 #ifndef WB_DISPATCH_H
 #define WB_DISPATCH_H
 
-/* The sets that this CPU runs, slowest first; NULL past the last. */
-const char *wb_usable_set(int index);
+/* The sets of this build, slowest first, and whether this CPU has every feature that one needs. */
+int wb_set_count(void);
+const char *wb_set_name(int index);
+int wb_runs_set(int index);
 
-/* The table of `family` that was built for `set`, or else for the best set that it includes; NULL if there is none. */
+/* The last table of `family` that needs no feature beyond those of `set`; NULL if there is none. */
 const void *wb_find_tiles(const char *family, const char *set);
 
 #endif

@@ -1,6 +1,6 @@
 # Reads an array's layout where NumPy keeps it. To export a buffer takes longer than to copy a kilobyte.
 
-from numpy import ndarray
+from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 
 
 cdef extern from *:
@@ -23,9 +23,11 @@ cdef extern from *:
         PyObject* dtype
         int flags
 
-cdef type array_type = ndarray
+cdef extern from *:
+    ctypedef class numpy.ndarray [object Array, check_size ignore]:
+        pass
 
 
 cdef inline const Array* fields(array) noexcept:
     """Those of an array or of an instance of a subclass; NULL for any other object."""
-    return <const Array*><PyObject*>array if PyObject_TypeCheck(array, <PyTypeObject*>array_type) else NULL
+    return <const Array*><PyObject*>array if PyObject_TypeCheck(array, <PyTypeObject*>ndarray) else NULL

@@ -1,9 +1,13 @@
-# A deconvolution whose kernel is its stride, from and to ONNX's layout. With the vectors along the pixels, nothing is
-# transposed, and no lane is empty however few the channels.
+"""Deconvolutions whose kernel is their stride, so that each pixel of x becomes a block of y that is its own.
 
-from libc.string cimport memcpy
+Any other deconvolution is a convolution for each phase of y: see phases.pxd.
+"""
 
-from weebill._kernels.stream cimport Call
+cimport cython
+from libc.string cimport memcpy, memset
+
+from weebill._kernels.gemm cimport GemmCall, GemmTiles
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, round_up
 from weebill._kernels.transpose cimport TransposeTiles
 
 
@@ -91,7 +95,8 @@ cdef class Planar(Kernel):
             column += self.width
 
     cdef void spread(
-        self, const Call* call, Py_ssize_t image, Py_ssize_t first_row, Py_ssize_t rows, Py_ssize_t first, Py_ssize_t count
+        self, const Call* call, Py_ssize_t image, Py_ssize_t first_row, Py_ssize_t rows, Py_ssize_t first,
+        Py_ssize_t count
     ) noexcept nogil:
         """Interleave the rows of sums that differ in the last axis's tap, a line of x at a time."""
         cdef float[::1] y = floats(call.operands[0]), scratch = floats(call.scratch)
@@ -105,8 +110,9 @@ cdef class Planar(Kernel):
             plane, line = line // self.size[1], line % self.size[1]
             while done < count:
                 part = min(count - done, self.size[2] - pixel)
+                tap = (plane * self.kernel[0] * self.size[1] + line) * self.kernel[1]
                 self.transpose.block(
-                    &y[start + (plane * self.kernel[0] * self.size[1] + line) * self.kernel[1] * y_line + pixel * across],
+                    &y[start + tap * y_line + pixel * across],
                     across,
                     &scratch[(self.taken + group * across) * self.pitch + done],
                     self.pitch,

@@ -1,4 +1,18 @@
-# Counts what NumPy allocates, through its allocation handlers, so that an array can be refused before it exists.
+"""Counts what NumPy allocates, through its allocation handlers, so that an array can be refused before it exists."""
+
+cimport cython
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.object cimport PyObject
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
+from libc.stdint cimport uint8_t
+from libc.string cimport strcpy
+
+from importlib import import_module
+
+import numpy
+
+from weebill.errors import MemoryLimitError
+
 
 cdef struct Allocator:  # NumPy's PyDataMemAllocator
     void* context
@@ -25,8 +39,9 @@ cdef enum:
 ctypedef object (*HandlerSetter)(object handler)
 ctypedef object (*HandlerGetter)()
 
-cdef object numpy_core = import_module(f"numpy.{'core' if numpy.__version__[:2] == '1.' else '_core'}._multiarray_umath")
-cdef void** numpy_api = <void**>PyCapsule_GetPointer(numpy_core._ARRAY_API, NULL)
+cdef str numpy_core = "numpy.core" if numpy.__version__[:2] == "1." else "numpy._core"
+cdef object api_capsule = import_module(f"{numpy_core}._multiarray_umath")._ARRAY_API
+cdef void** numpy_api = <void**>PyCapsule_GetPointer(api_capsule, NULL)
 cdef Allocator plain = handler_in(<object>(<PyObject**>numpy_api[DEFAULT_HANDLER])[0]).allocator
 
 
@@ -35,7 +50,7 @@ cdef Handler* handler_in(capsule) except NULL:
 
 
 cdef void free_handler(capsule) noexcept:
-    wb_free(PyCapsule_GetPointer(capsule, "mem_handler"))
+    PyMem_Free(PyCapsule_GetPointer(capsule, "mem_handler"))
 
 
 cdef bint admit(Handler* handler, double size) noexcept nogil:
@@ -87,7 +102,9 @@ cdef class Meter:
     cdef int depth
 
     def __cinit__(self):
-        self.handler = <Handler*>allocate(1, sizeof(Handler))
+        self.handler = <Handler*>PyMem_Calloc(1, sizeof(Handler))
+        if not self.handler:
+            raise MemoryError
         strcpy(self.handler.name, "weebill")
         self.handler.version = 1
         self.handler.allocator = Allocator(self.handler, metered_malloc, metered_calloc, metered_realloc, metered_free)

@@ -1,7 +1,11 @@
-# Nests of loops over several strided operands at once.
+# Nests of loops over several strided operands at once, and the blocks of the products that they hold.
+
+from weebill._kernels.stream cimport Kernel, ceil_div, round_up
+
 
 cdef enum:
     MOST_OPERANDS = 8
+    ENOUGH_TASKS = 8
 
 cdef struct Axis:
     Py_ssize_t size
@@ -11,8 +15,13 @@ cdef struct Nest:
     Axis* axes  # innermost first, and followed by two of size 1
     Py_ssize_t count, operands, size
 
+# How the result of a matrix product is cut into tasks.
+cdef struct Blocking:
+    Py_ssize_t rows, columns  # of a block; its columns are whole panels
+    Py_ssize_t down, across  # the blocks in a matrix
 
-cdef Nest make_nest(Kernel kernel, tuple shape, tuple strides, Py_ssize_t guide) except *:
+
+cdef inline Nest make_nest(Kernel kernel, tuple shape, tuple strides, Py_ssize_t guide) except *:
     """Order the axes as they lie in the operand `guide`, and merge those that follow on in every operand."""
     cdef Nest nest = Nest(NULL, 0, len(strides), 1)
     cdef Py_ssize_t index, place, operand, count = 0
@@ -72,3 +81,42 @@ cdef inline void locate(const Nest* nest, Py_ssize_t index, Py_ssize_t* offsets)
         for operand in range(nest.operands):
             offsets[operand] += position * axis.strides[operand]
         axis += 1
+
+
+cdef inline Axis take_rows(Nest* nest, Py_ssize_t matrix) noexcept nogil:
+    """Remove the longest axis along which the operand `matrix` repeats, to serve as the rows of a product."""
+    cdef Py_ssize_t index, longest = -1
+    for index in range(nest.count):
+        if not nest.axes[index].strides[matrix] and (longest < 0 or nest.axes[index].size > nest.axes[longest].size):
+            longest = index
+    return nest.axes[nest.count] if longest < 0 else take_axis(nest, longest)
+
+
+cdef inline Blocking choose_blocking(
+    Py_ssize_t matrices,
+    Py_ssize_t rows,
+    Py_ssize_t columns,
+    Py_ssize_t tile_rows,
+    Py_ssize_t width,
+    Py_ssize_t cached_rows,
+    double reading_rows,
+    double least_sums,
+    bint long_rows,
+) noexcept nogil:
+    """Blocks of up to `cached_rows`, which stay in the cache while panels of `width` pass, and enough for the threads.
+
+    A block has the work of `least_sums` sums at least, where reading a panel counts as `reading_rows` more rows.
+    `long_rows` is for a function that follows, whose tile is at its best on those.
+    """
+    cdef Blocking blocks
+    cdef Py_ssize_t panels = ceil_div(columns, width), down = ceil_div(rows, max(8 * tile_rows, cached_rows))
+    if matrices * panels * down < ENOUGH_TASKS:
+        down = max(down, min(ceil_div(ENOUGH_TASKS, matrices * panels), rows // (2 * tile_rows)))
+    blocks.rows = min(round_up(ceil_div(rows, down), tile_rows), rows)
+    blocks.down = ceil_div(rows, blocks.rows)
+    cdef Py_ssize_t span = <Py_ssize_t>(least_sums / ((blocks.rows + reading_rows) * width))
+    if long_rows:
+        span = max(span, min(4, panels * blocks.down // ENOUGH_TASKS))
+    blocks.columns = width * ceil_div(panels, ceil_div(panels, max(span, 1)))
+    blocks.across = ceil_div(columns, blocks.columns)
+    return blocks

@@ -1,0 +1,1 @@
+cdef int charge(double size) except -1
