@@ -4,6 +4,7 @@ cdef enum:
     MOST_FOLDED = 4096  # elements that a node may yield while planning: a larger result is computed by a step
     MOST_FOLDING_COST = 100000
     MOST_MERGED_BYTES = 128
+    SMALL_TABLE = 256  # elements of a constant matrix whose parts may still decide a shape
     MOST_SIZES = 32  # in a tensor whose elements are followed one by one
     MEMO_ENTRY_BYTES = 600
     MEMO_BYTES = 2 << 20
@@ -178,7 +179,7 @@ cdef class Walk:
         """Evaluate a node now, unless its result is large."""
         cdef Tensor x
         op = instruction.op
-        # Rows of an embedding are left to a step however few they are, so that their number makes no new family.
+        # A part of a table is a view or a step however small it is, so that its size makes no new family.
         if instruction.views and is_table(inputs[0]):
             return None
         cdef list results, types = listed(op.infer(*inputs))
@@ -204,7 +205,7 @@ cdef class Walk:
 
 
 cdef bint is_table(Tensor x) except -1:
-    return len(x.shape) == 2 and x.buffer.shared and x.dtype.kind != "b" and product(x.shape) > MOST_FOLDED
+    return len(x.shape) == 2 and x.buffer.shared and x.dtype.kind != "b" and product(x.shape) > SMALL_TABLE
 
 
 def evaluate_as(tuple dtypes, op, *arrays):

@@ -7,6 +7,7 @@ import numpy as np
 from ..dtypes import STRING, element_type, is_4bit, type_code, type_name
 from ..errors import UnsupportedError
 from ..graph import Array, Node
+from ..lowering.cast import cast
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor
 from .base import REQUIRED, Operator, Type
@@ -40,7 +41,7 @@ class Cast(Operator):
         return x if x.dtype == object and self.dtype.kind == "i" else x.astype(self.dtype)
 
     def plan(self, builder: Builder, x: Tensor) -> "Tensor | list[Tensor]":
-        return x if x.dtype == self.dtype else self.plan_numpy(builder, x)
+        return x if x.dtype == self.dtype else cast(builder, x, self.dtype) or self.plan_numpy(builder, x)
 
 
 def _text(value: Any) -> str:

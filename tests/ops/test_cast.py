@@ -3,6 +3,7 @@ import pytest
 
 import weebill
 from tests.ops.checking import DTYPES, check, refuses, sample
+from tests.support import kernels_of, one_node, run
 from weebill.dtypes import type_code
 
 
@@ -12,6 +13,15 @@ def test_every_pair_of_types(rng, source):
     for target in DTYPES:
         check(x.astype(target), "Cast", x, to=type_code(np.dtype(target)))
         check(x.astype(target), "CastLike", x, np.zeros(1, target))
+
+
+@pytest.mark.parametrize("target", [np.float32, np.int32, np.bool_])
+def test_masks_and_positions_have_a_kernel(rng, target):
+    x = rng.integers(-(2**63), 2**63, 9001) >> rng.integers(0, 64, 9001)
+    x[:2] = 0, 1 << 40
+    model, feed = one_node("Cast", x, to=type_code(np.dtype(target)))
+    assert kernels_of(model, feed) == ["cast"]
+    np.testing.assert_array_equal(run(model, feed, threads=2)[0], x.astype(target), strict=True)
 
 
 def test_floats_truncate_and_integers_wrap():
