@@ -43,16 +43,19 @@ class Statistics:
             return None
         if not layer.is_matrix and len(x) != layer.values.ndim:
             return None
-        most = ROWS if layer.group_channels > 1 else DEPTHWISE_ROWS
-        return len(self.moments), min(prod(x) // layer.channels, most), layer.block_size
+        return len(self.moments), self._row_count(x), layer.block_size
 
-    def sample(self, x: Array, count: int) -> Array:
+    def _row_count(self, x: Shape) -> int:
+        return min(prod(x) // self.layer.channels, ROWS if self.layer.group_channels > 1 else DEPTHWISE_ROWS)
+
+    def sample(self, x: Array) -> Array:
         """Some of what the layer multiplies by its weights, as [block, row, input]."""
+        count = self._row_count(x.shape)
         rows = self._rows(np.moveaxis(x, self.layer.channel_axis, -1), count)
         return rows.reshape(count, *self.moments.shape[:2]).transpose(1, 0, 2)
 
-    def add(self, x: Array, moments: Array, count: int) -> None:
-        """Take in an input, and the moments of `count` of its rows."""
+    def add(self, x: Array, moments: Array) -> None:
+        """Take in an input, and the moments of a sample of it."""
         layer = self.layer
         x = np.moveaxis(x, layer.channel_axis, -1)
         low, high = x, x
@@ -61,7 +64,7 @@ class Statistics:
         moments = self.moments + moments
         if np.isfinite(high - low).all() and np.isfinite(moments).all():
             self.low, self.high, self.moments = np.minimum(self.low, low), np.maximum(self.high, high), moments
-            self.rows += count
+            self.rows += self._row_count(x.shape)
             skipped = prod(layer.node.attrs.get("strides") or ()) if layer.node.op == "Conv" else 1
             self.products += x.size / layer.channels * layer.values.size / skipped
 
@@ -95,13 +98,13 @@ class Observe(Operator):
         statistics: Statistics = self.attrs["statistics"]
         shape = statistics.rows_shape(x.shape)
         if shape is not None and x.dtype == FLOAT:
-            rows, count = builder.new(FLOAT, shape), shape[1]
+            rows = builder.new(FLOAT, shape)
 
             def add(x: Array, moments: Array) -> Array:
-                statistics.add(x, moments, count)
+                statistics.add(x, moments)
                 return np.zeros((), FLOAT)
 
-            builder.numpy(lambda x: statistics.sample(x, count), [x], [rows])
+            builder.numpy(statistics.sample, [x], [rows])
             builder.numpy(add, [x, multiply(builder, rows.transpose((0, 2, 1)), rows)], [builder.new(FLOAT, ())])
         return x
 
