@@ -66,10 +66,10 @@ def test_outputs_count_unless_the_caller_brings_them():
     assert model.run(feed, out={"y0": np.empty(1 << 20, np.float32)})["y0"].max() == -1
 
 
-@pytest.mark.parametrize("op", ["NonZero", "TopK"])
+@pytest.mark.parametrize("op", ["NonZero", "Unique"])
 def test_what_numpy_allocates_counts(op):
-    x = np.ones(1 << 20, np.float32)
-    source, feed = one_node(op, x) if op == "NonZero" else one_node(op, x, [1 << 10], constant=[1], outputs=2)
+    x = np.arange(1, 1 << 20, dtype=np.float32)
+    source, feed = one_node(op, x)
     model = weebill.load(source, memory_limit=1 << 20)
     with pytest.raises(MemoryLimitError, match=rf"{op}.*Unable to allocate.*needs \d+ bytes or more"):
         model.run(feed)
@@ -92,9 +92,11 @@ def test_inspect_predicts_the_need(name, shape, capsys):
     main(["inspect", str(path), "--shape", f"x={shape}", "--json"])
     total = json.loads(capsys.readouterr().out)["memory_bytes"]["total"]
     feed = image(*map(int, shape.split("x")[2:]))
-    weebill.load(path, memory_limit=total).run(feed)
-    with pytest.raises(MemoryLimitError):
-        weebill.load(path, memory_limit=int(0.95 * total)).run(feed)
+    limited, free = weebill.load(path, memory_limit=total), weebill.load(path)
+    limited.run(feed)
+    outputs = sum(y.nbytes for y in free.run(feed).values())
+    assert limited.stats().arena_bytes == free.stats().arena_bytes  # it has not fallen back on slower methods
+    assert 0.95 * total < free._schedule.weights.nbytes + free.stats().arena_bytes + outputs <= total
 
 
 def test_the_arena_shrinks_after_one_huge_input():
