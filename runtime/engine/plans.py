@@ -42,23 +42,26 @@ class PlanSource:
         if len(self._histories) > MOST_HISTORIES:
             self._histories.clear()
         history = self._histories.get(kinds) or self._histories.setdefault(kinds, History(start.by_value, arrays))
-        cost = REPLAY_COST
         with self._budget:
             entry = self._replay(history, arrays, key)
-            if entry is None and self._cache.limit != 0 and history.learn(arrays):
-                # Whatever fails here, the plain planning below fails in its own words, or else it will do.
-                with ignoring(WeebillError):
-                    entry, cost = (
-                        self._plan(schedule, start, history, arrays, history.pattern(arrays), key),
-                        PLANNING_COST,
-                    )
-            limited = self._budget.limit is not None
-            if entry is None:
-                cost = PLANNING_COST
-                with ignoring(*[MemoryLimitError] * limited):
-                    entry = self._plan(schedule, start, history, arrays, history.plain(arrays), key)
-            if entry is None or (limited and not self._budget.fits(entry.value.arena_bytes + entry.value.fresh_bytes)):
-                entry = self._plan(schedule, start, history, arrays, history.plain(arrays), key, frugal=True)
+        cost = PLANNING_COST if entry is None else REPLAY_COST
+
+        def planned(pattern: Pattern, frugal: bool = False) -> Entry:
+            with self._budget:
+                return self._plan(schedule, start, history, arrays, pattern, key, frugal)
+
+        if entry is None and self._cache.limit != 0 and history.learn(arrays):
+            # Whatever fails here, the plain planning below fails in its own words, or else it will do.
+            with ignoring(WeebillError):
+                entry = planned(history.pattern(arrays))
+        if entry is None:
+            try:
+                entry = planned(history.plain(arrays))
+            except MemoryLimitError:
+                if self._budget.limit is None:
+                    raise
+        if entry is None or not self._budget.fits(entry.value.arena_bytes + entry.value.fresh_bytes):
+            entry = planned(history.plain(arrays), frugal=True)
         plan: Plan = entry.value
         check_work(plan.program.cost, plan.program)
         _check_arrays(plan)
@@ -90,7 +93,7 @@ class PlanSource:
         arrays: list[Array],
         pattern: Pattern,
         key: Key,
-        frugal: bool = False,
+        frugal: bool,
     ) -> Entry:
         tape, builder = Tape(), Builder(self._stream, self._cache, self._budget, self._state, frugal)
         family, plan = Planner(schedule, builder, start, history.tensors(arrays, pattern, tape)).plan(tape)
