@@ -43,6 +43,7 @@ declarations = [
   'stream/nest',
   'stream/place',
   'stream/stream',
+  'stream/views',
 ]
 
 # Families of tiles: simd/NAME.c is compiled once for each instruction set of its kind.

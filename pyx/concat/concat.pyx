@@ -1,11 +1,16 @@
-"""Concatenation as one pass over the result, seen as rows of bytes to which each input gives a part."""
+"""Concatenation as one pass over the result, seen as rows of bytes to which each input gives a part.
+
+A task fills one block of the result. The stream's OpenMP threads each take a range of the blocks, and then help with
+what is left of the others' (stream/threads.pxi). No two blocks overlap, so nothing needs a lock.
+"""
 
 cimport cython
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy
 
 from weebill._kernels.ndarray cimport Array, fields
-from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, octets
+from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div
+from weebill._kernels.views cimport octet_rows
 
 
 cdef extern from "concat.h" nogil:
@@ -122,7 +127,7 @@ cdef class Joining(Kernel):
         self.cost = self.rows * (0.05 * nbytes + 0.1 * self.count)
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef uint8_t[::1] y = octets(call.operands[0])
+        cdef uint8_t[:, ::1] y = octet_rows(call.operands[0], self.rows, self.span, self.stride)
         cdef Py_ssize_t down = ceil_div(self.rows, self.block_rows)
         cdef Py_ssize_t row = index % down * self.block_rows, rows = min(self.block_rows, self.rows - row)
         cdef Py_ssize_t first = index // down * self.block_bytes
@@ -139,9 +144,8 @@ cdef class Joining(Kernel):
                     zipped = self.zip_columns(call, index, row, rows, stop, &done)
             if done < rows:
                 self.tiles.copy(
-                    &y[(row + done) * self.stride + begin], self.stride,
-                    source(call, part, (row + done) * part.stride + begin - part.start), part.stride,
-                    rows - done, end - begin,
+                    &y[row + done, begin], self.stride, self.source(call, part, row + done, begin - part.start),
+                    part.stride, rows - done, end - begin,
                 )
             zipped -= zipped > 0
             index += 1
@@ -162,25 +166,28 @@ cdef class Joining(Kernel):
         self, const Call* call, Py_ssize_t index, Py_ssize_t row, Py_ssize_t rows, Py_ssize_t stop, Py_ssize_t* done
     ) noexcept nogil:
         """Hand neighbouring columns of one width to the tile. Return how many, and in `done` how many of their rows."""
-        cdef uint8_t[::1] y = octets(call.operands[0])
+        cdef uint8_t[:, ::1] y = octet_rows(call.operands[0], self.rows, self.span, self.stride)
         cdef const uint8_t* columns[64]
         cdef const Part* parts = &self.parts[index]
         cdef int count = 0, width = parts.width, side = 16 // width
         while count < min(4 * side, self.count - index) and parts[count].width == width == parts[count].stride:
             if parts[count].start != parts.start + count * width or parts[count].start + width > stop:
                 break
-            columns[count] = source(call, &parts[count], row * width)
+            columns[count] = self.source(call, &parts[count], row, 0)
             count += 1
         count -= count % side
         if count:
             done[0] = rows - rows % side
-            self.tiles.zip(&y[row * self.stride + parts.start], self.stride, columns, count, done[0], width)
+            self.tiles.zip(&y[row, parts.start], self.stride, columns, count, done[0], width)
         return count
 
-
-cdef inline const uint8_t* source(const Call* call, const Part* part, Py_ssize_t offset) noexcept nogil:
-    cdef const uint8_t[::1] x = octets(part.bound if part.bound.data else call.operands[part.operand])
-    return &x[offset]
+    @cython.final
+    cdef inline const uint8_t* source(
+        self, const Call* call, const Part* part, Py_ssize_t row, Py_ssize_t column
+    ) noexcept nogil:
+        cdef Operand operand = part.bound if part.bound.data else call.operands[part.operand]
+        cdef const uint8_t[:, ::1] x = octet_rows(operand, self.rows, part.width, part.stride)
+        return &x[row, column]
 
 
 @cython.final

@@ -51,9 +51,9 @@ cdef class EmbeddingBag(Kernel):
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         """A failure's code is 1 + 2 * the position of an offset, or 2 + 2 * the position of a lookup."""
-        cdef float[::1] y = floats(call.operands[0])
         cdef Lookups lookups = self.lookups
         cdef Py_ssize_t done, bag = index * self.task_bags, columns = lookups.columns
+        cdef float[:, ::1] y = float_rows(call.operands[0], self.bags, columns, columns)
         cdef int64_t stop, first = self.offset(call, bag)
         lookups.table, lookups.indices = <uint8_t*>call.operands[1].data, call.operands[2].data
         lookups.weights = <float*>call.operands[4].data
@@ -64,11 +64,11 @@ cdef class EmbeddingBag(Kernel):
             if not first <= stop <= lookups.count:
                 return 3 + 2 * bag
             if first < stop and columns:
-                done = self.tiles.bag(&y[bag * columns], &lookups, first, stop, stop - first if self.mean else 1)
+                done = self.tiles.bag(&y[bag, 0], &lookups, first, stop, stop - first if self.mean else 1)
                 if done < stop:
                     return 2 + 2 * done
             elif columns:
-                memset(&y[bag * columns], 0, 4 * columns)
+                memset(&y[bag, 0], 0, 4 * columns)
             first = stop
         return 0
 

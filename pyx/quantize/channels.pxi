@@ -7,7 +7,8 @@ cdef enum:
 
 cdef struct Block:
     Py_ssize_t first, stop  # channels
-    Py_ssize_t start, rows, width  # elements
+    Py_ssize_t row, rows  # of the outer axis
+    Py_ssize_t width  # elements
 
 
 cdef class ChannelKernel(Kernel):
@@ -42,8 +43,7 @@ cdef class ChannelKernel(Kernel):
     cdef Block locate(self, Py_ssize_t index) noexcept nogil:
         cdef Py_ssize_t first = index % self.blocks * self.block, row = index // self.blocks * self.band
         cdef Py_ssize_t stop = min(self.channels, first + self.block)
-        cdef Py_ssize_t start = row * self.stride + first * self.inner
-        return Block(first, stop, start, min(self.band, self.outer - row), (stop - first) * self.inner)
+        return Block(first, stop, row, min(self.band, self.outer - row), (stop - first) * self.inner)
 
     cdef void bound(self, float* lows, float* highs, const float* x, Py_ssize_t rows, Py_ssize_t width) noexcept nogil:
         cdef Py_ssize_t column
@@ -60,14 +60,14 @@ cdef class BandBounds(ChannelKernel):
     """Operands: two rows for each band, which get its columns' bounds; weights."""
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef float[::1] bounds = floats(call.operands[0])
-        cdef const float[::1] w = floats(call.operands[1])
+        cdef float[:, :, ::1] bounds = float_cube(call.operands[0], 2 * self.bands, self.channels, self.inner)
+        cdef const float[:, :, ::1] w = float_cube(call.operands[1], self.outer, self.channels, self.inner)
         cdef Block block = self.locate(index)
-        cdef Py_ssize_t start = index // self.blocks * 2 * self.stride + block.first * self.inner
+        cdef Py_ssize_t band = index // self.blocks
         cdef float[BLOCK_COLUMNS] lows, highs  # so that threads do not write to one line over and over
-        self.bound(lows, highs, &w[block.start], block.rows, block.width)
-        memcpy(&bounds[start], lows, 4 * block.width)
-        memcpy(&bounds[start + self.stride], highs, 4 * block.width)
+        self.bound(lows, highs, &w[block.row, block.first, 0], block.rows, block.width)
+        memcpy(&bounds[2 * band, block.first, 0], lows, 4 * block.width)
+        memcpy(&bounds[2 * band + 1, block.first, 0], highs, 4 * block.width)
         return 0
 
 
@@ -93,41 +93,42 @@ cdef class QuantizePerChannel(ChannelKernel):
         cdef Block block = self.locate(index)
         cdef Py_ssize_t channel
         if self.strips:
-            return self.quantize_strip(call, block, index < self.blocks)
+            return self.quantize_strip(call, block)
         for channel in range(block.first, block.stop):
             if not self.quantize_runs(call, channel):
                 return 1 + channel
         return 0
 
     cdef bint quantize_runs(self, const Call* call, Py_ssize_t channel) noexcept nogil:
-        cdef uint8_t[::1] codes = octets(call.operands[0])
-        cdef const float[::1] w = floats(call.operands[3])
-        cdef Py_ssize_t row, start = channel * self.inner
+        cdef uint8_t[:, :, ::1] codes = octet_cube(call.operands[0], self.outer, self.channels, self.inner)
+        cdef const float[:, :, ::1] w = float_cube(call.operands[3], self.outer, self.channels, self.inner)
+        cdef Py_ssize_t row
         cdef float run_low, run_high, scale, zero, low = 0, high = 0
         cdef bint mixed = True
         for row in range(self.outer):
-            mixed = self.rows.bounds(&run_low, &run_high, &w[row * self.stride + start], 0, 1, self.inner, mixed)
+            mixed = self.rows.bounds(&run_low, &run_high, &w[row, channel, 0], 0, 1, self.inner, mixed)
             if not (isfinite(run_low) and isfinite(run_high)):
                 return False
             low, high = min(low, run_low), max(high, run_high)
         self.choose(low, high, &scale, &zero)
         store(call, channel, scale, zero)
         self.tiles.encode(
-            &codes[start], &w[start], self.stride, self.outer, self.inner, &scale, &zero, False,
+            &codes[0, channel, 0], &w[0, channel, 0], self.stride, self.outer, self.inner, &scale, &zero, False,
             self.floor, self.ceiling, 4 * max(self.inner, 2048),
         )
         return True
 
-    cdef Py_ssize_t quantize_strip(self, const Call* call, Block block, bint top) noexcept nogil:
-        cdef uint8_t[::1] codes = octets(call.operands[0])
-        cdef const float[::1] w = floats(call.operands[3]), bounds = floats(call.operands[4])
+    cdef Py_ssize_t quantize_strip(self, const Call* call, Block block) noexcept nogil:
+        cdef uint8_t[:, :, ::1] codes = octet_cube(call.operands[0], self.outer, self.channels, self.inner)
+        cdef const float[:, :, ::1] w = float_cube(call.operands[3], self.outer, self.channels, self.inner)
+        cdef const float[:, :, ::1] bounds = float_cube(call.operands[4], 2 * self.bands, self.channels, self.inner)
         cdef Py_ssize_t channel, column
         cdef float[BLOCK_COLUMNS] lows, highs, scales, zeros
         cdef float low, high, scale, zero
         if self.bands > 1:
-            self.bound(lows, highs, &bounds[block.first * self.inner], 2 * self.bands, block.width)
+            self.bound(lows, highs, &bounds[0, block.first, 0], 2 * self.bands, block.width)
         else:
-            self.bound(lows, highs, &w[block.start], block.rows, block.width)
+            self.bound(lows, highs, &w[block.row, block.first, 0], block.rows, block.width)
         for channel in range(block.stop - block.first):
             low = high = 0
             for column in range(channel * self.inner, (channel + 1) * self.inner):
@@ -135,13 +136,13 @@ cdef class QuantizePerChannel(ChannelKernel):
                     return 1 + block.first + channel
                 low, high = min(low, lows[column]), max(high, highs[column])
             self.choose(low, high, &scale, &zero)
-            if top:
+            if block.row == 0:
                 store(call, block.first + channel, scale, zero)
             for column in range(channel * self.inner, (channel + 1) * self.inner):
                 scales[column], zeros[column] = scale, zero
         self.tiles.encode(
-            &codes[block.start], &w[block.start], self.stride, block.rows, block.width, scales, zeros, True,
-            self.floor, self.ceiling, self.ahead(block.width),
+            &codes[block.row, block.first, 0], &w[block.row, block.first, 0], self.stride, block.rows, block.width,
+            scales, zeros, True, self.floor, self.ceiling, self.ahead(block.width),
         )
         return 0
 
@@ -178,11 +179,10 @@ cdef class DequantizePerChannel(ChannelKernel):
         self.flip = 128 if is_signed else 0
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef float[::1] y = floats(call.operands[0])
-        cdef const uint8_t[::1] codes = octets(call.operands[1]), zero = octets(call.operands[3])
         cdef const float[::1] scale = floats(call.operands[2])
+        cdef const uint8_t[::1] zero = octets(call.operands[3])
         cdef Block block = self.locate(index)
-        cdef Py_ssize_t channel, column, start = block.start, width = 0
+        cdef Py_ssize_t channel, column, width = 0
         cdef float[BLOCK_COLUMNS] scales, zeros
         for channel in range(block.first, block.stop):
             if not isfinite(scale[channel]):
@@ -192,13 +192,18 @@ cdef class DequantizePerChannel(ChannelKernel):
             if self.strips:
                 width += self.inner
             else:
-                self.tiles.decode(
-                    &y[start], &codes[start], self.stride, block.rows, self.inner, scales, zeros, False, self.flip
-                )
-                start += self.inner
+                self.decode(call, Block(channel, channel + 1, block.row, block.rows, self.inner), scales, zeros)
         if self.strips:
-            self.tiles.decode(&y[start], &codes[start], self.stride, block.rows, width, scales, zeros, True, self.flip)
+            self.decode(call, block, scales, zeros)
         return 0
+
+    cdef inline void decode(self, const Call* call, Block block, float* scales, float* zeros) noexcept nogil:
+        cdef float[:, :, ::1] y = float_cube(call.operands[0], self.outer, self.channels, self.inner)
+        cdef const uint8_t[:, :, ::1] codes = octet_cube(call.operands[1], self.outer, self.channels, self.inner)
+        self.tiles.decode(
+            &y[block.row, block.first, 0], &codes[block.row, block.first, 0], self.stride, block.rows, block.width,
+            scales, zeros, self.strips, self.flip,
+        )
 
     def error(self, code):
         return InputError(f"scale[{code - 1}] is NaN or an infinity")

@@ -1,4 +1,9 @@
-"""The kernels of the packed formats in docs/formats.md: one module, with one file in formats/ for each."""
+"""The kernels of the packed formats in docs/formats.md, with one included file for each.
+
+Each constructor cuts the work into tasks that write separate parts of the result: some rows, some bags, or a block of
+channels. The stream opens one OpenMP region, in which each thread takes a range of the tasks, and then helps with what
+is left of the others' (stream/threads.pxi). So a `task` needs no lock, and no result depends on the number of threads.
+"""
 
 cimport cython
 from libc.math cimport isfinite, rint
@@ -6,6 +11,7 @@ from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, longs, octets
+from weebill._kernels.views cimport float_cube, float_rows, half_rows, octet_cube, octet_rows
 
 from weebill.errors import InputError
 

@@ -13,6 +13,11 @@ cdef struct Group:
     Py_ssize_t first, count, stride, ahead
     const float* x
     float[GROUP_ROWS] low, high
+    bint mixed  # the last row had both signs: a hint for the tile
+
+
+cdef inline int fault_of(float low, float high) noexcept nogil:
+    return TOO_LARGE if isfinite(low) and isfinite(high) else NOT_FINITE
 
 
 cdef class RowKernel(Kernel):
@@ -49,39 +54,44 @@ cdef class RowQuantizer(RowKernel):
         self.scratch_bytes = <object>(self.group_rows * columns) * 4 * half
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef const uint8_t[::1] source = octets(call.operands[1])
-        cdef float[::1] widened = floats(call.scratch)
-        cdef Py_ssize_t row, failure, stop = min(self.rows, (index + 1) * self.task_rows)
+        cdef Py_ssize_t row, stop = min(self.rows, (index + 1) * self.task_rows)
         cdef Group group
-        cdef bint mixed = True
-        group.first, group.x = index * self.task_rows, NULL
-        group.stride = self.columns if self.half else self.stride
-        group.ahead = self.ahead
+        group.first, group.ahead, group.mixed = index * self.task_rows, self.ahead, True
         while group.first < stop:
             group.count = min(self.group_rows, stop - group.first)
-            if not self.columns:
-                for row in range(group.count):
-                    group.low[row] = group.high[row] = 0
-            else:
-                if self.half:
-                    group.x = &widened[0]
-                    for row in range(group.count):
-                        self.tiles.widen(
-                            &widened[row * self.columns],
-                            <const uint16_t*>&source[2 * (group.first + row) * self.stride],
-                            self.columns,
-                        )
-                else:
-                    group.x = <const float*>&source[4 * group.first * self.stride]
-                mixed = self.tiles.bounds(
-                    group.low, group.high, group.x, group.stride, group.count, self.columns, mixed
-                )
+            self.read(call, &group)
             row = self.pack(call, &group)
             if row < group.count:
-                failure = TOO_LARGE if isfinite(group.low[row]) and isfinite(group.high[row]) else NOT_FINITE
-                return FAULTS * (group.first + row) + failure
+                return FAULTS * (group.first + row) + fault_of(group.low[row], group.high[row])
             group.first += group.count
         return 0
+
+    @cython.final
+    cdef inline void read(self, const Call* call, Group* group) noexcept nogil:
+        """Point a group at its rows as floats, and find their bounds."""
+        cdef const float[:, ::1] x = float_rows(call.operands[1], self.rows, self.columns, self.stride)
+        cdef Py_ssize_t row
+        if not self.columns:
+            group.x, group.stride = NULL, 0
+            for row in range(group.count):
+                group.low[row] = group.high[row] = 0
+            return
+        if self.half:
+            self.widen(call, group)
+        else:
+            group.x, group.stride = &x[group.first, 0], self.stride
+        group.mixed = self.tiles.bounds(
+            group.low, group.high, group.x, group.stride, group.count, self.columns, group.mixed
+        )
+
+    @cython.final
+    cdef inline void widen(self, const Call* call, Group* group) noexcept nogil:
+        cdef const uint16_t[:, ::1] x = half_rows(call.operands[1], self.rows, self.columns, self.stride)
+        cdef float[:, ::1] widened = float_rows(call.scratch, group.count, self.columns, self.columns)
+        cdef Py_ssize_t row
+        for row in range(group.count):
+            self.tiles.widen(&widened[row, 0], &x[group.first + row, 0], self.columns)
+        group.x, group.stride = &widened[0, 0], self.columns
 
     cdef Py_ssize_t pack(self, const Call* call, Group* group) noexcept nogil:
         """Write a group's rows, and return their number; or return the first one that the format cannot hold."""

@@ -1,12 +1,16 @@
 # Row-wise 8, 4 and 2 bits: a row's codes, then its scale and bias, as floats at 8 bits and as halves below.
 
+cdef inline Py_ssize_t packed_row_bytes(Py_ssize_t columns, int bits) noexcept nogil:
+    return (<int64_t>columns * bits + 7) // 8 + (8 if bits == 8 else 4)
+
+
 @cython.final
 cdef class QuantizeRowwise(RowQuantizer):
     cdef Py_ssize_t pack(self, const Call* call, Group* group) noexcept nogil:
-        cdef uint8_t[::1] packed = octets(call.operands[0])
-        cdef Py_ssize_t size = (<int64_t>self.columns * self.bits + 7) // 8 + (8 if self.bits == 8 else 4)
+        cdef Py_ssize_t size = packed_row_bytes(self.columns, self.bits)
+        cdef uint8_t[:, ::1] packed = octet_rows(call.operands[0], self.rows, size, size)
         return self.tiles.encode(
-            &packed[group.first * size], size, group.x, group.stride, group.count, self.columns, self.bits,
+            &packed[group.first, 0], size, group.x, group.stride, group.count, self.columns, self.bits,
             group.low, group.high, group.ahead,
         )
 
@@ -17,13 +21,13 @@ cdef class QuantizeRowwise(RowQuantizer):
 @cython.final
 cdef class DequantizeRowwise(RowKernel):
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef float[::1] y = floats(call.operands[0])
-        cdef const uint8_t[::1] packed = octets(call.operands[1])
+        cdef Py_ssize_t size = packed_row_bytes(self.columns, self.bits)
+        cdef float[:, ::1] y = float_rows(call.operands[0], self.rows, self.columns, self.columns)
+        cdef const uint8_t[:, ::1] packed = octet_rows(call.operands[1], self.rows, size, self.stride)
         cdef Py_ssize_t first = index * self.task_rows, count = min(self.task_rows, self.rows - first)
         cdef float nothing
         cdef Py_ssize_t done = self.tiles.decode(
-            &y[first * self.columns] if self.columns else &nothing,
-            &packed[first * self.stride], self.stride, count, self.columns, self.bits,
+            &y[first, 0] if self.columns else &nothing, &packed[first, 0], self.stride, count, self.columns, self.bits
         )
         return 0 if done == count else 1 + first + done
 

@@ -29,8 +29,8 @@ cdef class QuantizeStochastic(RowQuantizer):
         self.cost *= 2
 
     cdef Py_ssize_t pack(self, const Call* call, Group* group) noexcept nogil:
-        cdef uint8_t[::1] packed = octets(call.operands[0])
-        cdef Py_ssize_t row, start, size = ceil_div(self.columns, 8 // self.bits)
+        cdef Py_ssize_t row, size = ceil_div(self.columns, 8 // self.bits), width = sizeof(Header) + size
+        cdef uint8_t[:, ::1] packed = octet_rows(call.operands[0], self.rows, width, width)
         cdef Header header = Header(self.bits, size * (8 // self.bits) - self.columns, 0, 0)
         cdef bint random = call.operands[2].data != NULL
         cdef uint64_t key, seed = 0
@@ -41,14 +41,13 @@ cdef class QuantizeStochastic(RowQuantizer):
             header.low, header.high = group.low[row], group.high[row]
             if not isfinite(header.high - header.low):
                 return row
-            start = (group.first + row) * (size + <Py_ssize_t>sizeof(Header))
-            memcpy(&packed[start], &header, sizeof(Header))
+            memcpy(&packed[group.first + row, 0], &header, sizeof(Header))
             key = scramble(seed + <uint64_t>(group.first + row + 1) * 0x9e3779b97f4a7c15ULL)
             if size:
                 self.planes.encode(
-                    &packed[start + sizeof(Header)], size, group.x + row * group.stride, self.columns, self.bits,
-                    header.low, <float>(1 / step_of(header.low, header.high, self.bits)), &key if random else NULL,
-                    group.ahead,
+                    &packed[group.first + row, sizeof(Header)], size, group.x + row * group.stride, self.columns,
+                    self.bits, header.low, <float>(1 / step_of(header.low, header.high, self.bits)),
+                    &key if random else NULL, group.ahead,
                 )
         return group.count
 
@@ -62,20 +61,20 @@ cdef class DequantizeStochastic(RowKernel):
         self.planes = <const StochasticTiles*>isa.tiles("stochastic")
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef float[::1] y = floats(call.operands[0])
-        cdef const uint8_t[::1] packed = octets(call.operands[1])
-        cdef Py_ssize_t row, size = ceil_div(self.columns, 8 // self.bits)
+        cdef Py_ssize_t row, size = ceil_div(self.columns, 8 // self.bits), width = sizeof(Header) + size
+        cdef float[:, ::1] y = float_rows(call.operands[0], self.rows, self.columns, self.columns)
+        cdef const uint8_t[:, ::1] packed = octet_rows(call.operands[1], self.rows, width, self.stride)
         cdef Py_ssize_t padding = size * (8 // self.bits) - self.columns
         cdef Header header
         for row in range(index * self.task_rows, min(self.rows, (index + 1) * self.task_rows)):
-            memcpy(&header, &packed[row * self.stride], sizeof(Header))
+            memcpy(&header, &packed[row, 0], sizeof(Header))
             if header.bits != self.bits or header.padding != padding:
                 return 1 + 2 * row
             if not (header.low <= header.high and isfinite(header.high - header.low)):
                 return 2 + 2 * row
             if size:
                 self.planes.decode(
-                    &y[row * self.columns], &packed[row * self.stride + sizeof(Header)], size, self.columns, self.bits,
+                    &y[row, 0], &packed[row, sizeof(Header)], size, self.columns, self.bits,
                     <float>step_of(header.low, header.high, self.bits), header.low,
                 )
         return 0
