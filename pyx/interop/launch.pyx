@@ -12,7 +12,6 @@ import numpy
 
 from weebill._kernels import stream as streams
 from weebill.errors import InputError
-from weebill.system.threads import thread_count
 
 
 cdef extern from "Python.h":
@@ -24,7 +23,6 @@ cdef extern from "machine.h" nogil:
 
 cdef enum:
     MOST_OPERANDS = 8
-    SLOTS = 512  # a shortcut takes about a kilobyte, and replaces the one in its slot
     KEY_WORDS = 48
     ALIGNED = 0x100  # NumPy's flags
     DENSE_AND_WRITEABLE = 0x501
@@ -47,11 +45,42 @@ cdef double WORTH_THREADS = 25e3  # below this cost, to find the default thread 
 cdef double WORTH_RELEASING = 2e3  # the GIL
 cdef double WORTH_A_STREAM = 1e5
 cdef object empty = numpy.empty, current_isa = streams.current_isa
-cdef list shortcuts = [None] * SLOTS
+cdef object thread_count = None
+
+# All that the array functions remember: what `cached` has made, and shortcuts under the hashes of their keys.
+cdef dict cache = {}
+cdef Py_ssize_t cache_used = 0
+CACHE_ROOM = 1024  # in entries of a kilobyte or less
 
 # The `execute` of each idle stream, by thread count. A call takes one out and puts it back. That needs no lock, so it
 # is safe in a signal handler or after a fork.
 cdef dict idle = {}
+
+
+def count_threads_with(function):
+    """Hand over the function that checks a `threads` argument and finds its default."""
+    global thread_count
+    thread_count = function
+
+
+def cached(tuple key, Py_ssize_t room=1):
+    """The result of `key[0](*key[1:])`, which takes so much of the cache's room."""
+    value = cache.get(key)
+    if value is None:
+        value = key[0](*key[1:])
+        remember(key, value, room)
+    return value
+
+
+cdef int remember(key, value, Py_ssize_t room) except -1:
+    """A full cache starts again, so that a hit need not record anything."""
+    global cache_used
+    cache_used += room
+    if cache_used > CACHE_ROOM:
+        cache_used = room
+        cache.clear()
+    cache[key] = value
+    return 0
 
 
 def execute(Kernel kernel, threads, tuple operands):
@@ -132,8 +161,8 @@ def call(function, tuple inputs, tuple options, out, threads):
     """
     cdef Key key
     isa = current_isa()
-    cdef int slot = find_slot(&key, function, isa, inputs, options)
-    cdef Shortcut shortcut = shortcuts[slot] if slot >= 0 else None
+    cdef int digest = make_key(&key, function, isa, inputs, options)
+    cdef Shortcut shortcut = cache.get(digest)
     if shortcut is not None and not memcmp(&key, &shortcut.key, (1 + key.count) * sizeof(size_t)):
         if out is None or suits(out, shortcut.shape, shortcut.dtype, inputs):
             try:
@@ -145,19 +174,19 @@ def call(function, tuple inputs, tuple options, out, threads):
                 pass
     held = function, isa, options, [array.dtype for array in inputs if fields(array)]
     result, kernel, operands = function(*inputs, *options, out, threads)
-    if slot >= 0 and in_place(inputs, operands):
+    if digest >= 0 and in_place(inputs, operands):
         shortcut = Shortcut()
         shortcut.key, shortcut.held = key, held
         shortcut.kernel, shortcut.shape, shortcut.dtype = kernel, result.shape, result.dtype
         shortcut.spans[0] = result.nbytes
         for index, array in enumerate(inputs):
             shortcut.spans[1 + index] = span(array)
-        shortcuts[slot] = shortcut
+        remember(digest, shortcut, 1)
     return result
 
 
-cdef int find_slot(Key* key, function, isa, tuple inputs, tuple options) except -2:
-    """Fill in a call's key and return its slot; or return -1, if the arguments are not that plain."""
+cdef int make_key(Key* key, function, isa, tuple inputs, tuple options) except -2:
+    """Fill in a call's key and return its hash; or return -1, if the arguments are not that plain."""
     cdef const Array* x
     cdef uint32_t mixed = 0
     cdef int index
@@ -184,7 +213,7 @@ cdef int find_slot(Key* key, function, isa, tuple inputs, tuple options) except 
         return -1
     for index in range(key.count):
         mixed = (mixed + (mixed >> 15) + key.words[index]) * 0x9e3779b1U
-    return (mixed >> 16) % SLOTS
+    return mixed >> 2
 
 
 cdef inline void add(Key* key, size_t first, size_t second) noexcept:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache
 from operator import index
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from .._kernels.launch import CACHE_ROOM, cached
 from .._kernels.stream import Isa, current_isa
 from ..errors import InputError, WeebillError, printable, show_shape
 from ..graph import Array, Graph, Node, Shape, ValueInfo
@@ -24,7 +24,7 @@ PerAxis: TypeAlias = "int | Sequence[int] | Array | None"
 Attributes: TypeAlias = tuple[tuple[str, Any], ...]
 
 LAYERS = 16
-"""For how many sets of attributes `conv_transpose` keeps its streams."""
+"""For how many sets of attributes `conv_transpose` keeps its streams, at most."""
 CACHE_BYTES = 1 << 20
 KEPT_ARENA = 8 << 20
 """A larger arena goes back to the system after its call."""
@@ -53,7 +53,8 @@ def conv_transpose(
     feed = {"x": floats("x", x)} | _parameters(weight, bias)
     lists = strides, pads, dilations, output_padding, output_shape, kernel_shape
     attributes = _attributes(feed["weight"].ndim - 2, lists, group, auto_pad)
-    layer = _shared_layer(attributes, tuple(feed), thread_count(threads), current_isa())
+    key = _shared_layer, attributes, tuple(feed), thread_count(threads), current_isa()
+    layer: _Layer = cached(key, CACHE_ROOM // LAYERS)
     return layer.run(feed, feed["weight"].shape, out, (("x", x), ("weight", weight), ("bias", bias)))
 
 
@@ -125,7 +126,7 @@ class _Layer:
         self, feed: dict[str, Array], weight: Shape, out: "Array | None", given: Sequence[tuple[str, Any]]
     ) -> Array:
         self.check(weight, feed.get("bias"))
-        y = target(out, _result_shape(self._op, feed["x"].shape, weight), FLOAT, given)
+        y = target(out, cached((_result_shape, self._op, feed["x"].shape, weight)), FLOAT, given)
         try:
             model = self._idle.pop()
         except IndexError:
@@ -137,12 +138,10 @@ class _Layer:
         return deliver(y, out)
 
 
-@lru_cache(LAYERS)
 def _shared_layer(attributes: Attributes, names: tuple[str, ...], threads: int, isa: Isa) -> _Layer:
     return _Layer(attributes, names, {}, threads)
 
 
-@lru_cache(256)
 def _result_shape(op: conv.ConvTranspose, x: Shape, weight: Shape) -> Shape:
     if len(x) != len(weight):
         raise InputError(f"x has shape {show_shape(x)}, but weight has {len(weight)} dimensions ({show_shape(weight)})")
