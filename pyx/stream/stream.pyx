@@ -6,7 +6,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject
 from cython.parallel cimport prange
 from libc.stdint cimport uint32_t
-from libc.stdlib cimport getenv
+from libc.stdlib cimport calloc, free, getenv
 from libc.string cimport memset
 
 from weebill._kernels.meter cimport charge
@@ -39,7 +39,7 @@ cdef extern from "machine.h" nogil:
 include "caches.pxi"
 include "isa.pxi"
 include "threads.pxi"
-include "fork.pxi"
+include "workers.pxi"
 include "waking.pxi"
 
 cdef enum:
@@ -250,25 +250,28 @@ cdef class Stream:
     cdef int advance(self, Run* run, double shared_cost) except -1:
         """Run kernels up to the next Python step, a failure, or the time to look for signals."""
         cdef int size = self.threads if should_wake(&self.waking, shared_cost) and has_shared_step(run) else 1
+        cdef bint opens_region = size > 1 and not forked and wb_is_first_thread()
         self.team.size, self.team.dismissed = size, False
+        cdef Host* host = call_host(&self.team) if size > 1 and not opens_region else NULL
         with nogil:
-            if size > 1 and not (forked and wb_is_first_thread()):
+            if opens_region:
                 self.run_region(run)
-            elif size > 1 and call_host(&self.team):
-                self.run_kernels(run)
-                dismiss_host()
+            elif host:
+                self.run_hosted(run, host)
             else:
                 self.team.size = 1
                 self.run_kernels(run)
+        if host:
+            return_host(host)
         wb_unpoison(self.memory, self.in_use)
         note_finish(&self.waking, shared_cost)
         return PyErr_CheckSignals()
 
     cdef void run_region(self, Run* run) noexcept nogil:
-        cdef int member
+        cdef int member, size = region_size(&first_pool, self.team.size)
         cdef double start = wb_seconds()
         cdef double[2] working = [start, start]
-        for member in prange(self.team.size, num_threads=self.team.size, schedule="static"):
+        for member in prange(size, num_threads=size, schedule="static"):
             if member == 0:
                 working[0] = wb_seconds()
                 self.run_kernels(run)
@@ -277,6 +280,12 @@ cdef class Stream:
             else:
                 follow(&self.team, member)
         note_wait(&self.waking, working[0] - start + wb_seconds() - working[1])
+
+    cdef void run_hosted(self, Run* run, Host* host) noexcept nogil:
+        self.run_kernels(run)
+        cdef double done = wb_seconds()
+        dismiss_host(host)
+        note_wait(&self.waking, wb_seconds() - done)
 
     cdef void run_kernels(self, Run* run) noexcept nogil:
         cdef const Step* step

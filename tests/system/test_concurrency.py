@@ -17,6 +17,16 @@ from tools.models.catalog import DETECTOR
 pytestmark = pytest.mark.native
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
+
+def uses_libgomp():
+    if sys.platform != "linux" or not os.path.exists("/proc/self/maps"):
+        return False
+    with open(weebill._kernels.stream.__file__, "rb") as file:
+        return b"libgomp" in file.read()
+
+
+gcc = pytest.mark.skipif(not uses_libgomp(), reason="it is about libgomp")
+
 FORKED = '''
         import signal, traceback, warnings
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -118,17 +128,14 @@ def test_a_fork_while_another_thread_is_running(cache_bytes):
     )
 
 
-@linux
+@gcc
 def test_a_fork_after_another_library_has_used_openmp():
     """Weebill is first imported in the child, so it has not seen the fork."""
     python(
         "import ctypes, os, sys"
         + FORKED.replace("\n        ", "\n")
         + f"""
-try:
-    gomp, body = ctypes.CDLL("libgomp.so.1"), ctypes.CDLL(None).getpid
-except OSError:
-    sys.exit()
+gomp, body = ctypes.CDLL("libgomp.so.1"), ctypes.CDLL(None).getpid
 gomp.GOMP_parallel(body, None, 2, 0)
 def child():
     import numpy, weebill
@@ -207,16 +214,6 @@ def test_a_model_works_after_ctrl_c_at_any_moment():
     """)
 
 
-def uses_libgomp():
-    if sys.platform != "linux" or not os.path.exists("/proc/self/maps"):
-        return False
-    with open(weebill._kernels.stream.__file__, "rb") as file:
-        return b"libgomp" in file.read()
-
-
-gcc = pytest.mark.skipif(not uses_libgomp(), reason="the limits are for libgomp")
-
-
 def spin_of_an_empty_region():
     """libgomp counts its spin in PAUSE instructions, whose length depends on the CPU."""
     return float(
@@ -226,7 +223,7 @@ def spin_of_an_empty_region():
             for _ in range(3):
                 libgomp.GOMP_parallel(libc.getpid, None, 2, 0)
                 start = time.process_time()
-                time.sleep(0.1)
+                time.sleep(0.25)
                 spins.append(time.process_time() - start)
             print(min(spins))
         """)
@@ -235,9 +232,9 @@ def spin_of_an_empty_region():
 
 @gcc
 def test_workers_go_to_sleep():
-    if (spin := spin_of_an_empty_region()) > 0.013:
-        pytest.skip(f"on this CPU libgomp alone spins for {spin * 1e3:.0f} ms: see docs/deployment.md")
-    python("""
+    """They spin for no longer than libgomp does by itself, which depends on the CPU."""
+    python(
+        """
         model, feed = weebill.load(DETECTOR, threads=2), image(960, 960)
         spins = []
         for _ in range(3):
@@ -246,12 +243,14 @@ def test_workers_go_to_sleep():
             time.sleep(0.25)
             spins.append(time.process_time() - start)
         assert len(os.listdir("/proc/self/task")) > 1
-        assert min(spins) < 0.015, spins
+        assert min(spins) < max(0.015, 1.15 * float(sys.argv[1])), spins
         time.sleep(0.25)
         start = time.process_time()
         time.sleep(0.3)
         assert time.process_time() - start < 0.001
-    """)
+        """,
+        spin_of_an_empty_region(),
+    )
 
 
 @gcc
@@ -286,3 +285,71 @@ def test_a_worker_without_a_core_of_its_own_does_not_slow_small_runs():
         times = seconds(alone), seconds(model)
         assert times[1] < 4 * times[0], times
     """)
+
+
+@linux
+def test_many_callers_of_one_model_share_its_workers():
+    python("""
+        model, feed = weebill.load(DETECTOR, threads=4), image(960, 960)
+        want, results, barrier = weebill.load(DETECTOR, threads=1).run(feed), [], threading.Barrier(17)
+        def call():
+            results.append(same(model.run(feed), want))
+            barrier.wait()
+            barrier.wait()
+        for _ in range(16):
+            threading.Thread(target=call, daemon=True).start()
+        barrier.wait()
+        workers = len(os.listdir("/proc/self/task")) - 17
+        barrier.wait()
+        assert results == [True] * 16
+        assert 0 < workers <= 3 or not weebill.info()["openmp"], workers
+    """)
+
+
+@linux
+@pytest.mark.parametrize(("caller", "stack"), [("first", "8M"), ("first", " 20000 "), ("other", "8M"), ("first", None)])
+def test_workers_that_cannot_start_are_done_without(caller, stack):
+    python(
+        """
+        import resource
+        def run():
+            model, feed = weebill.load(DETECTOR, threads=8), image(960, 960)
+            want = weebill.load(DETECTOR, threads=1).run(feed)
+            used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (used + 50_000_000, -1))
+            assert all(same(model.run(feed), want) for _ in range(3))
+        run() if sys.argv[1] == "first" else threading.Thread(target=run).start()
+        """,
+        caller,
+        OMP_STACKSIZE=stack,
+    )
+
+
+@linux
+def test_a_limit_on_processes_leaves_the_caller_to_work_alone():
+    python("""
+        import resource
+        model, feed = weebill.load(DETECTOR, threads=4), image(960, 960)
+        want = weebill.load(DETECTOR, threads=1).run(feed)
+        if os.getuid() == 0:
+            os.setuid(65534)  # the limit does not hold for root
+        resource.setrlimit(resource.RLIMIT_NPROC, (1, 1))
+        assert same(model.run(feed), want)
+        assert len(os.listdir("/proc/self/task")) == 1
+    """)
+
+
+def test_kernels_fit_in_the_thread_stacks_of_musl():
+    python(
+        """
+        def run():
+            feed, w = image(960, 960), np.arange(1 << 24, dtype=np.float32).reshape(4096, 4096)
+            assert same(weebill.load(DETECTOR, threads=3).run(feed), weebill.load(DETECTOR, threads=1).run(feed))
+            for axis in (0, 1):
+                parts = weebill.quantize_per_channel(w, axis=axis, threads=2)
+                assert abs(weebill.dequantize_per_channel(*parts, axis=axis, threads=2) - w).max() <= parts[1].max()
+        threading.stack_size(128 << 10)
+        threading.Thread(target=run).start()
+        """,
+        OMP_STACKSIZE="128K",
+    )
