@@ -27,7 +27,19 @@ INLINE void copy_long(uint8_t *y, const uint8_t *x, ptrdiff_t width) {
     copy_line(y + width - 64, x + width - 64);
 }
 
+/* The C library knows each CPU's best way with a long run. Only on AMD's cores before AVX-512 is copy_long faster. */
+INLINE int suits_memcpy(ptrdiff_t width) {
+#if defined(WB_AVX2)
+    if (__builtin_cpu_is("amd") && !__builtin_cpu_supports("avx512f")) return 0;
+#endif
+    return width >= 8192;
+}
+
 static void copy(uint8_t *y, ptrdiff_t y_stride, const uint8_t *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t width) {
+    if (suits_memcpy(width)) {
+        for (; rows; rows--, y += y_stride, x += stride) memcpy(y, x, width);
+        return;
+    }
     if (width > 64) {
         for (; rows; rows--, y += y_stride, x += stride) copy_long(y, x, width);
         return;
