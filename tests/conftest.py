@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tools  # noqa: F401 (it turns off the telemetry of peers)
-import weebill
+from weebill._kernels.stream import BUILT_ISAS, ISAS
 from weebill.engine.history import History
 
 
@@ -29,9 +29,14 @@ def recorded(request, monkeypatch):
         monkeypatch.setattr(History, "learn", learn_all)
 
 
-@pytest.fixture(params=weebill.info()["isas"])
+def _where_it_runs(name):
+    reason = f"this CPU lacks {name}, which tools/test-arm --full emulates"
+    return pytest.param(name, marks=pytest.mark.skipif(name not in ISAS, reason=reason))
+
+
+@pytest.fixture(params=map(_where_it_runs, BUILT_ISAS))
 def isa(request, monkeypatch):
-    """Repeats a test on each instruction set that the CPU has."""
+    """Repeats a test on each instruction set of the build."""
     monkeypatch.setenv("WEEBILL_ISA", request.param)
     return request.param
 

@@ -17,6 +17,14 @@ if cpu == 'x86_64'
     'avx512': [avx512, ['float'], 'AVX2|AVX512'],
     'avx512vnni': [avx512 + ['-DWB_VNNI', '-mavx512vnni'], ['integer'], 'AVX2|AVX512|AVX512_VNNI'],
   }
+  if get_option('simde')
+    emulated = ['-include', meson.current_source_dir() / 'isa/emulated.h', '-O1', '-Wno-psabi', '-mavx2', '-mfma', '-mf16c']
+    sets += {
+      'avxvnni': [emulated + ['-DWB_AVX2', '-DWB_VNNI'], ['integer'], 'AVX2|AVX_VNNI'],
+      'avx512': [emulated + ['-DWB_AVX512'], ['float'], 'AVX2|AVX512'],
+      'avx512vnni': [emulated + ['-DWB_AVX512', '-DWB_VNNI'], ['integer'], 'AVX2|AVX512|AVX512_VNNI'],
+    }
+  endif
 elif cpu == 'aarch64'
   # GCC's model of the Cortex-A53 knows no dot product, and would put dependent ones next to each other.
   dot = ['-DWB_DOT', '-march=armv8.2-a+dotprod'] + (cc.get_id() == 'gcc' ? ['-mtune=cortex-a76'] : [])
@@ -54,7 +62,7 @@ endforeach
 tiles = static_library(
   'dispatch',
   'isa/dispatch.c',
-  c_args: ['-DWB_SETS(X)=' + needs, '-DWB_TABLES(X)=' + tables],
+  c_args: ['-DWB_SETS(X)=' + needs, '-DWB_TABLES(X)=' + tables] + (get_option('simde') ? ['-DWB_EMULATED'] : []),
   link_with: tiles,
   gnu_symbol_visibility: 'hidden',
 )

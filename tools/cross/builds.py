@@ -14,7 +14,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -79,16 +79,24 @@ def only_one(name: str) -> Iterator[None]:
 
 def require(program: str, *packages: str) -> str:
     """Return a program's path. If it is missing, root installs its Debian packages, and other users are told to."""
+    return _provide(program, lambda: shutil.which(program), packages)
+
+
+def require_header(name: str, *packages: str) -> str:
+    return _provide(name, lambda: next(map(str, Path("/usr/include").glob(name)), None), packages)
+
+
+def _provide(name: str, find: Callable[[], str | None], packages: Sequence[str]) -> str:
     with only_one("apt"):
-        if not (shutil.which(program) or os.geteuid()) and shutil.which("apt-get"):
+        if not (find() or os.geteuid()) and shutil.which("apt-get"):
             print("Installing", *packages, flush=True)
             subprocess.run(["apt-get", "update"], capture_output=True)  # An unrelated source may be out of reach.
             run(
                 ["apt-get", "install", "-y", "--no-install-recommends", *packages],
                 {"DEBIAN_FRONTEND": "noninteractive"},
             )
-    if not (path := shutil.which(program)):
-        raise SetupError(f"{program} is missing. On Debian: sudo apt-get install {' '.join(packages)}")
+    if not (path := find()):
+        raise SetupError(f"{name} is missing. On Debian: sudo apt-get install {' '.join(packages)}")
     return path
 
 

@@ -25,6 +25,9 @@ KERNELS = ("--scope=kernels",)
 BEST_KERNELS = (*KERNELS, "--best", "--cases=3")
 SAMPLE = (*KERNELS, "--best", "--cases=1")
 EVERYTHING = ("--scope=all",)
+EVERY_TEST_ONCE = (*EVERYTHING, "--best", "--cases=2")
+MORE_KERNELS = (*KERNELS, "--best", "--cases=6")
+EMULATED_SETS = (*KERNELS, "--sets=avxvnni,avx512,avx512vnni", "--cases=30")
 # The dot product set differs from plain NEON in the integer tiles only.
 INTEGER_KERNELS = (*BEST_KERNELS, "-k", "every_cpu or int8 or integer or quantized")
 
@@ -41,17 +44,21 @@ class Machine(NamedTuple):
 
 HOST = builds.HOST or X86_64
 BUILDS = {name: Build(name, architecture) for name, architecture in builds.ARCHITECTURES.items()}
+SIMDE = Build("simde", X86_64, options=("-Dsimde=true",))
 MACHINES = {
-    "a7": Machine(BUILDS["armv7"], "cortex-a7", "generic,neon", BEST_KERNELS, EVERYTHING),
-    "a53": Machine(BUILDS["aarch64"], "cortex-a53", "generic,neon", BEST_KERNELS, EVERYTHING),
-    "a76": Machine(BUILDS["aarch64"], "cortex-a76", "generic,neon,neondot", INTEGER_KERNELS, EVERYTHING),
-    "a9": Machine(BUILDS["armv7"], "cortex-a9", "generic,neon", MARKED, SAMPLE),
-    "a9-no-neon": Machine(BUILDS["armv7"], "cortex-a9,neon=off", "generic", MARKED, SAMPLE),
-    "ivybridge": Machine(BUILDS["x86_64"], "IvyBridge", "generic", MARKED, SAMPLE),
-    "old-numpy": Machine(BUILDS[HOST.name], None, None, None, EVERYTHING),
-    "no-openmp": Machine(Build("no-openmp", HOST, options=("-Dopenmp=disabled",)), None, None, None, KERNELS),
-    "clang": Machine(Build("clang", HOST, clang=True), None, None, None, KERNELS),
-    "clang-a76": Machine(Build("clang-aarch64", AARCH64, True), "cortex-a76", "generic,neon,neondot", None, SAMPLE),
+    "a7": Machine(BUILDS["armv7"], "cortex-a7", "generic,neon", BEST_KERNELS, EVERY_TEST_ONCE),
+    "a53": Machine(BUILDS["aarch64"], "cortex-a53", "generic,neon", BEST_KERNELS, MORE_KERNELS),
+    "a76": Machine(BUILDS["aarch64"], "cortex-a76", "generic,neon,neondot", INTEGER_KERNELS, MORE_KERNELS),
+    "a9": Machine(BUILDS["armv7"], "cortex-a9", "generic,neon", MARKED, MARKED),
+    "a9-no-neon": Machine(BUILDS["armv7"], "cortex-a9,neon=off", "generic", MARKED, MARKED),
+    "ivybridge": Machine(BUILDS["x86_64"], "IvyBridge", "generic", MARKED, MARKED),
+    "old-numpy": Machine(BUILDS[HOST.name], None, None, None, EVERY_TEST_ONCE),
+    "simde": Machine(SIMDE, None, "generic,avx2,avxvnni,avx512,avx512vnni", None, EMULATED_SETS),
+    "no-openmp": Machine(Build("no-openmp", HOST, options=("-Dopenmp=disabled",)).quick, None, None, None, SAMPLE),
+    "clang": Machine(Build("clang", HOST, clang=True).quick, None, None, None, BEST_KERNELS),
+    "clang-a76": Machine(
+        Build("clang-aarch64", AARCH64, True).quick, "cortex-a76", "generic,neon,neondot", None, SAMPLE
+    ),
 }
 
 
@@ -60,7 +67,9 @@ def make_site(build: Build, quick: bool) -> Path:
     """A folder that holds a build of Weebill. With `quick`, this Python's own serves for its architecture."""
     if quick and build == BUILDS[HOST.name]:
         return builds.lend(["weebill"], build.folder / "installed")
-    return (build.quick if quick else build).unpack()
+    if build == SIMDE:
+        builds.require_header("simde/x86/avx512.h", "libsimde-dev")
+    return (build.quick if quick and "quick" not in build.name else build).unpack()
 
 
 def test(name: str, site: Path, arguments: Sequence[str], live: bool) -> bool:
@@ -99,16 +108,22 @@ def only_det4(folder: Path) -> Path:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser("tools/test-arm", description=__doc__, epilog="Other arguments go to pytest.")
-    parser.add_argument("--full", action="store_true", help="every test, and also Clang and no OpenMP; takes hours")
+    epilog = "Other arguments go to pytest. With --loops first, it checks the inner loops of the NEON tiles instead."
+    parser = argparse.ArgumentParser("tools/test-arm", description=__doc__, epilog=epilog)
+    parser.add_argument("--full", action="store_true", help="more tests, and also AVX-512, Clang and no OpenMP")
+    parser.add_argument("--every-test", action="store_true", help="all cases of all tests, on every set; takes hours")
     parser.add_argument("--on", action="append", choices=MACHINES, help="only this machine; may be repeated")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="machines at a time")
     options, extra = parser.parse_known_args()
+    options.full |= options.every_test
     names = options.on or [name for name, machine in MACHINES.items() if options.full or machine.quick]
+    if HOST != X86_64 and not options.on and "simde" in names:
+        names.remove("simde")
 
     def job(name: str) -> bool:
         machine = MACHINES[name]
         arguments = machine.full if options.full else machine.quick or machine.full
+        arguments = EVERYTHING if options.every_test else arguments
         try:
             with builds.only_one(f"site-{machine.build.name}"):
                 site = make_site(machine.build, quick=not options.full)

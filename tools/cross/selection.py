@@ -15,6 +15,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--isas", help="the instruction sets that Weebill must find, with commas between them")
     group.addoption("--scope", choices=["marked", "kernels", "all"], default="all", help="which test functions run")
     group.addoption("--best", action="store_true", help="run them on the CPU's best set only")
+    group.addoption("--sets", help="run them on these sets only, with commas between them")
     group.addoption("--cases", type=int, help="run only this many cases of each unmarked function")
     group.addoption("--seed", default="", help="decides which cases those are")
 
@@ -39,11 +40,12 @@ def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Function]) -> None:
     scope, limit = config.option.scope, config.option.cases
     best = weebill.info()["isa"]
+    wanted = (config.option.sets or (best if config.option.best else ",".join(weebill.info()["isas"]))).split(",")
     chosen: set[pytest.Function] = set()
     functions: dict[str, list[pytest.Function]] = {}
     for item in items:
         isa = item.callspec.params.get("isa", best) if hasattr(item, "callspec") else best
-        if item.get_closest_marker("native") or (config.option.best and isa != best):
+        if item.get_closest_marker("native") or isa not in wanted:
             continue
         tests_kernel = "isa" in item.fixturenames
         if item.get_closest_marker("every_cpu"):

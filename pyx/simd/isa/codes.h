@@ -41,9 +41,18 @@ INLINE vec v_load_mixed_codes(const uint8_t *p, ptrdiff_t n, int bits) { return 
 INLINE vec v_unmix(vec x, ptrdiff_t n, int bits) { return x; }
 #endif
 
+/* VNNI's dot products. With the intrinsics, GCC copies each sum to another register and back. */
+#if defined(WB_EMULATED)
+#define VNNI(name, sum, a, b) sum = emulated_##name(sum, a, b)
+#elif defined(WB_AVX512)
+#define VNNI(name, sum, a, b) __asm__("vp" #name " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#else
+#define VNNI(name, sum, a, b) __asm__("%{vex%} vp" #name " %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
+#endif
+
 /* Hides where a vector comes from. On x86, GCC would load it again for each use, or broadcast it late and slowly. */
 INLINE vec v_pinned(vec x) {
-#if defined(WB_AVX2) || defined(WB_AVX512)
+#if (defined(WB_AVX2) || defined(WB_AVX512)) && !defined(WB_EMULATED)
     __asm__("" : "+v"(x));
 #endif
     return x;

@@ -17,6 +17,9 @@ static unsigned features(void) {
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !__get_cpuid(1, &a, &b, &c, &d) ||
         !(c & bit_F16C))
         return 0;
+#if defined(WB_EMULATED)
+    found |= AVX_VNNI | AVX512 | AVX512_VNNI;
+#endif
     if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && a & 1 << 4) found |= AVX_VNNI;
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))

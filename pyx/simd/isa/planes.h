@@ -62,16 +62,12 @@ INLINE ivec unsigned_plane(ivec words, int index, int bits) {
     return i_and(index ? u_shift_right(words, index * bits) : words, i_splat(((1 << bits) - 1) * 0x01010101));
 }
 
-#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+#if defined(WB_VNNI)
 typedef ivec partial;
 INLINE ivec p_plane(ivec words, int index, int bits) { return unsigned_plane(words, index, bits); }
 INLINE partial p_start(const struct chunk_end *end, int bits) { return p_four((const int8_t *)&end->offset, 0); }
 INLINE partial p_dot(partial sum, int first, ivec plane, ivec four, int word, int bits) {
-#if VL == 16
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(plane), "v"(four));
-#else
-    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(plane), "x"(four));
-#endif
+    VNNI(dpbusd, sum, plane, four);
     return sum;
 }
 INLINE vec p_total(partial sum, const struct chunk_end *end, int bits) { return scaled(sum, end); }

@@ -59,7 +59,7 @@ INLINE void v_store_upto(real *p, vec x, ptrdiff_t n) { n >= VL ? v_store(p, x) 
 /* sum + a * b, in the sum's own register and in the order written. Left to itself, GCC reorders an unrolled tile on x86
  * until the sums no longer fit in the registers, which costs a quarter of its speed; on armv7 it spills some too. */
 INLINE vec v_accumulate(vec a, vec b, vec sum) {
-#if defined(WB_AVX2) || defined(WB_AVX512)
+#if (defined(WB_AVX2) || defined(WB_AVX512)) && !defined(WB_EMULATED)
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
 #elif defined(WB_NEON) && VREGS == 16
