@@ -4,7 +4,16 @@ project(
   'cython',
   license: 'MIT',
   meson_version: '>=1.10',
-  default_options: ['buildtype=release', 'c_std=gnu11'],
+  default_options: {
+    'buildtype': 'release',
+    'c_std': 'gnu11',
+    # A free-threaded Python has no stable ABI, and meson-python refuses to build for it unless this is off.
+    'python.allow_limited_api': run_command(
+      find_program('python', 'python3'),
+      ['-c', 'import sysconfig; print(sysconfig.get_config_var("Py_GIL_DISABLED"))'],
+      check: true,
+    ).stdout().strip() != '1',
+  },
 )
 
 py = import('python').find_installation(pure: false)

@@ -1,4 +1,4 @@
-"""Builds one abi3 wheel for each architecture, installs it with pip, and runs tests on it, on ARM under emulation."""
+"""Builds one manylinux wheel for each architecture, installs it with pip, and runs kernel tests on it."""
 
 import argparse
 import os
@@ -15,8 +15,18 @@ ELF_MACHINES = {"x86_64": 62, "aarch64": 183, "armv7": 40}
 TRIED_ON = {"x86_64": "ivybridge", "aarch64": "a53", "armv7": "a7"}
 LARGEST = 4_000_000
 """Bytes of an installation, without bytecode."""
-LIBRARIES = re.compile(r"lib(c|m|gomp|gcc_s)\.so\.\d|ld-linux.*")
-"""All that a wheel may ask of the system."""
+LIBRARIES = re.compile(r"lib(c|m|gcc_s)\.so\.\d|ld-linux.*|libgomp-\w+\.so[.\d]*")
+"""All that a wheel may ask of the system, and its own copy of OpenMP."""
+
+
+def bundle(wheel: Path, architecture: Architecture) -> Path:
+    """Copy the architecture's OpenMP library into a wheel. auditwheel gives it the oldest tag that it is fit for."""
+    folder = WORK / "wheels" / f"{architecture.name}-bundled"
+    shutil.rmtree(folder, ignore_errors=True)
+    libraries = [str(architecture.root / place / architecture.triple) for place in ("usr/lib", "lib")]
+    command = [sys.executable, "-m", "auditwheel", "repair", f"--wheel-dir={folder}", wheel]
+    builds.run(command, {"AUDITWHEEL_LD_LIBRARY_PATH": os.pathsep.join(libraries)})
+    return next(folder.glob("*.whl"))
 
 
 def install(wheel: Path, architecture: Architecture) -> Path:
@@ -33,14 +43,14 @@ def install(wheel: Path, architecture: Architecture) -> Path:
 
 
 def check(wheel: Path, site: Path, architecture: Architecture) -> None:
-    if not wheel.name.endswith(f"-abi3-linux_{architecture.machine}.whl"):
+    if not re.search(rf"-abi3-manylinux_2_\d+_{architecture.machine}\.whl$", wheel.name):
         raise SetupError(f"{wheel.name} has the wrong tags")
     with zipfile.ZipFile(wheel) as archive:
         size = sum(member.file_size for member in archive.infolist())
     if size > LARGEST:
         raise SetupError(f"{wheel.name} installs {size:,} bytes, and the limit is {LARGEST:,}")
     print(f"installed size   {size / 1e6:.2f} MB")
-    for module in site.rglob("*.so"):
+    for module in (site / "weebill").rglob("*.so"):
         if not module.name.endswith(".abi3.so") or module.read_bytes()[18] != ELF_MACHINES[architecture.name]:
             raise SetupError(f"{module.name} is not an abi3 module for {architecture.name}")
         for library in re.findall(r"NEEDED +(\S+)", builds.run([architecture.program("objdump"), "-p", module])):
@@ -55,10 +65,10 @@ def main() -> int:
     options = parser.parse_args()
     for name in options.only or builds.ARCHITECTURES:
         build = emulation.BUILDS[name]
-        wheel = build.wheel()
+        wheel = bundle(build.wheel(), build.architecture)
         site = install(wheel, build.architecture)
         check(wheel, site, build.architecture)
-        if not emulation.test(TRIED_ON[name], site, emulation.MARKED, live=False):
+        if not emulation.test(TRIED_ON[name], site, emulation.SAMPLE, live=False):
             return 1
         os.makedirs(options.output, exist_ok=True)
         print(shutil.copy(wheel, options.output), f"({wheel.stat().st_size / 1e6:.1f} MB)\n", flush=True)
