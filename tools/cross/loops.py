@@ -118,7 +118,7 @@ def table(shown: list[Loop]) -> Iterator[str]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser("tools/loops", description=__doc__)
+    parser = argparse.ArgumentParser("tools/test-arm --loops", description=__doc__)
     parser.add_argument("--all", action="store_true", help="list every vector loop of every tile")
     parser.add_argument("--code", metavar="TEXT", help="print the listed loops whose names contain TEXT")
     options = parser.parse_args()

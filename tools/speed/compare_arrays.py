@@ -50,7 +50,7 @@ def contest(case: Case, work: Work, scaling: bool, rounds: int, budget: float) -
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/bench --ratios", description=__doc__)
+    parser = argparse.ArgumentParser(prog="tools/compare --arrays", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="run the cases whose names match this expression")
     parser.add_argument("--scaling", action="store_true", help="time two threads against one, and no peer")
     parser.add_argument("--rounds", type=int, default=9)

@@ -86,7 +86,7 @@ def show_times(source: Path, ours: Path, theirs: Path, feed: Feed, threads: int)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/compare-int8", description=__doc__)
+    parser = argparse.ArgumentParser(prog="tools/compare --int8", description=__doc__)
     parser.add_argument("models", nargs="*", default=["det4", "det6"], help="default: det4 det6")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
