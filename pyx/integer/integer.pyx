@@ -16,7 +16,7 @@ from weebill._kernels.window cimport Sweep, WindowStage
 
 cdef extern from "integer.h" nogil:
     enum:
-        CODE_OFFSET
+        CODE_OFFSET, ROW_STREAMS
 
     cpdef enum:
         WEIGHTS_PAIRED, WEIGHTS_NARROW
@@ -48,6 +48,7 @@ cdef extern from "integer.h" nogil:
         void (*panel)(const IntegerCall* call) noexcept nogil
         void (*widen)(void* y, const void* x, Py_ssize_t count) noexcept nogil
         const IntegerTiles* paired
+        void (*row)(const IntegerCall* call, Py_ssize_t apart) noexcept nogil
 
 cdef extern from "unary.h":
     enum:

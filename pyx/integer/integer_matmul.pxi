@@ -19,6 +19,7 @@ cdef class IntegerMatMul(Kernel):
     cdef Nest outer
     cdef Axis rows
     cdef Py_ssize_t words, columns, width, block_rows, block_columns, down, across
+    cdef Py_ssize_t part  # the columns that the tasks share out: all, or for one row those of the first stream
     cdef bint is_signed
     cdef int traits
     cdef Epilogue epilogue
@@ -51,12 +52,15 @@ cdef class IntegerMatMul(Kernel):
         self.rows = self.outer.axes[self.outer.count] if longest < 0 else take_axis(&self.outer, longest)
         # With few rows, the time goes into reading B.
         self.cost = (self.rows.size + 8.0) * self.outer.size * self.words * ceil_div(columns, self.tiles.lanes) / 4
+        self.part = columns
+        if self.rows.size == 1 and width == self.tiles.vectors * self.tiles.lanes and columns > 3 * width:
+            self.part = ceil_div(columns, ROW_STREAMS * width) * width
         self.choose_blocks(isa.l2_bytes // 2 // sizeof(int32_t))
         self.name = "int8 matmul"
 
     cdef void choose_blocks(self, Py_ssize_t cached_words) noexcept:
         """A block of rows stays in the cache while the panels pass. More blocks give threads more to share."""
-        cdef Py_ssize_t rows = self.rows.size, panels = ceil_div(self.columns, self.width), tile = self.tiles.rows
+        cdef Py_ssize_t rows = self.rows.size, panels = ceil_div(self.part, self.width), tile = self.tiles.rows
         self.down = ceil_div(rows, max(8 * tile, min(cached_words // self.words, 256)))
         if self.outer.size * panels * self.down < ENOUGH_TASKS:
             self.down = max(self.down, min(ceil_div(ENOUGH_TASKS, self.outer.size * panels), rows // (2 * tile)))
@@ -66,7 +70,7 @@ cdef class IntegerMatMul(Kernel):
         if self.function:
             span = max(span, min(4, panels * self.down // ENOUGH_TASKS))  # its tile is at its best on long rows
         self.block_columns = self.width * ceil_div(panels, ceil_div(panels, max(span, 1)))
-        self.across = ceil_div(self.columns, self.block_columns)
+        self.across = ceil_div(self.part, self.block_columns)
         self.tasks = self.outer.size * self.down * self.across
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
@@ -77,7 +81,7 @@ cdef class IntegerMatMul(Kernel):
         cdef Py_ssize_t[MOST_OPERANDS] at
         cdef Py_ssize_t operand, row = index // self.across % self.down * self.block_rows
         cdef Py_ssize_t start = index % self.across * self.block_columns, column = start, packed
-        cdef Py_ssize_t stop = min(start + self.block_columns, self.columns)
+        cdef Py_ssize_t stop = min(start + self.block_columns, self.part)
         cdef ptrdiff_t tap = 0
         locate(&self.outer, index // (self.down * self.across), at)
         for operand in range(MATRIX):
@@ -98,9 +102,16 @@ cdef class IntegerMatMul(Kernel):
             if call.operands[ADDEND].data:
                 g.addend = &addend[at[ADDEND] + column]
             point_at_column(&g, layer, column)
-            self.tiles.panel(&g)
+            if self.part < self.columns:
+                g.columns = self.columns - column
+                self.tiles.row(&g, self.part)
+            else:
+                self.tiles.panel(&g)
             column += self.width
-        for row in range(g.rows if self.function else 0):
-            g.c = &y[at[Y] + row * g.c_stride + start]
-            self.unary.row(self.function, <float*>g.c, <float*>g.c, stop - start, self.alpha, self.beta)
+        cdef float* line
+        while self.function and start < self.columns:
+            for row in range(g.rows):
+                line = &y[at[Y] + row * g.c_stride + start]
+                self.unary.row(self.function, line, line, min(stop, self.columns) - start, self.alpha, self.beta)
+            start, stop = start + self.part, stop + self.part
         return 0

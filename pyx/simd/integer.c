@@ -255,4 +255,7 @@ static void widen(void *restrict y, const code *restrict x, ptrdiff_t count) {
     for (ptrdiff_t i = 0; i < count; i++) ((cell *)y)[i] = x[i] + CODE_OFFSET - CELL_OFFSET;
 }
 
-TILES(integer) = {VL, GROUP, ROWS, VECTORS, TAP_GROUP, HALVED, SPEED, panel, GROUP == 2 ? widen : NULL, PAIRED(integer)};
+#include "integer_row.h"
+
+TILES(integer) = {VL, GROUP, ROWS, VECTORS, TAP_GROUP, HALVED, SPEED, panel, GROUP == 2 ? widen : NULL, PAIRED(integer),
+                  row_product};

@@ -44,6 +44,8 @@ struct integer_call {
     const float *c_factors;          /* by which each column is multiplied before it is rounded; or NULL */
 };
 
+#define ROW_STREAMS 4
+
 struct integer_tiles {
     int lanes, group;  /* columns in a vector, and cells in a word */
     int rows, vectors; /* of the largest tile */
@@ -54,6 +56,9 @@ struct integer_tiles {
     /* Makes cells of codes; NULL where they are the same. */
     void (*widen)(void *y, const code *x, ptrdiff_t count);
     const struct integer_tiles *paired; /* those of paired.c, which do no `depthwise`; or NULL */
+    /* One row, without taps or rounding, by ROW_STREAMS of the widest panels, whose columns are `apart`. The call's
+     * `columns` run on to the end of the row. */
+    void (*row)(const struct integer_call *call, ptrdiff_t apart);
 };
 
 #endif

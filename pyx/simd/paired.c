@@ -12,4 +12,5 @@
 #include "integer.c"
 
 const struct grid_tiles wb_grid_paired = {.cells = cells};
-const struct integer_tiles wb_integer_paired = {VL, GROUP, ROWS, VECTORS, .speed = SPEED, .panel = panel};
+const struct integer_tiles wb_integer_paired = {VL, GROUP, ROWS, VECTORS, .speed = SPEED, .panel = panel,
+                                                .row = row_product};

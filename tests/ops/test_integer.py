@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 from tests.ops.checking import check, refuses
 from tests.ops.test_conv import convolve, random_case
-from tests.support import kernels_of, one_node, run_op
+from tests.support import assert_close, build, kernels_of, node, normal, one_node, run, run_op
 
 
 def codes(rng, shape, dtype=None):
@@ -45,6 +45,26 @@ def test_every_edge_of_the_tile(isa, rng):
         y = run_op("MatMulInteger", a, b, a_zero, b_zero, constant=(1, 3) if rows % 4 else ())
         assert y.dtype == np.int32
         assert_array_equal(y, (wide(a) - wide(a_zero)) @ (wide(b) - wide(b_zero)))
+
+
+@pytest.mark.every_cpu
+@pytest.mark.parametrize("paired", [False, True])
+def test_one_row_reads_several_panels_at_once(isa, rng, paired):
+    for depth, columns in [(1, 49), (7, 64), (33, 81), (130, 150), (64, 193), (9, 1001)]:
+        x, scales, bias = normal(rng, 1, depth), normal(rng, columns) / 500, normal(rng, columns)
+        b = codes(rng, (depth, columns), np.int8) // (2 if paired else 1)
+        a, b_zero = codes(rng, (1, depth)), codes(rng, columns, np.int8)
+        y = run_op("MatMulInteger", a, b, a.ravel()[0], b_zero, constant=(1, 3))
+        assert_array_equal(y, (wide(a) - wide(a[0, 0])) @ (wide(b) - b_zero))
+
+        nodes = [node("DynamicQuantizeLinear", "x", "a step zero"), node("MatMulInteger", "a b zero", "sums")]
+        nodes += [node("Cast", "sums", "floats", to=1), node("Mul", "step scales", "factors")]
+        nodes += [node("Mul", "floats factors", "product"), node("Add", "product bias", "biased")]
+        nodes += [node("Add", "biased skip", "total"), node("Tanh", "total", "y")]
+        feed = {"x": x, "skip": normal(rng, 1, columns)}
+        [y] = run(build(nodes, feed, "y", {"b": b, "scales": scales, "bias": bias}), feed)
+        a, step, zero = run_op("DynamicQuantizeLinear", x, outputs=3)
+        assert_close(y, np.tanh((wide(a) - zero) @ b * step * scales + bias + feed["skip"]))
 
 
 @pytest.mark.parametrize(

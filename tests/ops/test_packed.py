@@ -12,7 +12,17 @@ from weebill.dtypes import INT4, UINT4
 
 NBITS, TABLE = "com.microsoft.MatMulNBits", "com.microsoft.GatherBlockQuantized"
 # Rows, depth, columns: around the tiles' rows, the words, chunks and slabs of the depth, and each set's panels.
-SIZES = [(1, 1, 1), (1, 100, 49), (2, 32, 7), (3, 47, 16), (4, 128, 33), (9, 77, 24), (1, 2200, 13), (70, 2200, 50)]
+SIZES = [
+    (1, 1, 1),
+    (1, 100, 49),
+    (2, 32, 7),
+    (3, 47, 16),
+    (4, 128, 33),
+    (9, 77, 24),
+    (1, 2200, 13),
+    (1, 40, 333),
+    (70, 2200, 50),
+]
 RANGES = {"int4": (INT4, -8, 8), "uint4": (UINT4, 0, 16), "int8": (np.int8, -128, 128), "uint8": (np.uint8, 0, 256)}
 
 
