@@ -81,3 +81,26 @@ cdef class PackedMatMul(MatMul):
             self.expand.rows(&b, done, g.depth, <float*>call.scratch.data)
             self.tiles.gemm.panel(&g)
             done += g.depth
+
+
+@cython.final
+cdef class ExpandPanels(Kernel):
+    """Operands: panels of floats, and the codes, the scales and the zero points that they come from."""
+
+    cdef const ExpandTiles* tiles
+    cdef Storage storage
+    cdef Py_ssize_t depth
+
+    def __init__(self, Isa isa, Py_ssize_t panels, Py_ssize_t depth, tuple storage):
+        self.tiles, self.depth = <const ExpandTiles*>isa.tiles("expand"), depth
+        self.storage = make_storage(storage, depth, packed_width(isa, False))
+        self.name, self.tasks, self.cost = "expand weights", panels, 0.2 * panels * depth * self.storage.form.width
+
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        cdef float[::1] y = floats(call.operands[0])
+        cdef Py_ssize_t column = index * self.storage.form.width
+        cdef PackedPanel b = panel_at(
+            &self.storage, column, call.operands[1].data, call.operands[2].data, call.operands[3].data
+        )
+        self.tiles.rows(&b, 0, self.depth, &y[column * self.depth])
+        return 0

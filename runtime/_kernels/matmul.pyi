@@ -36,6 +36,9 @@ class PackedMatMul(MatMul):
         affine: tuple[float, float] | None,
     ) -> None: ...
 
+class ExpandPanels(Kernel):
+    def __init__(self, isa: Isa, panels: int, depth: int, storage: Shape) -> None: ...
+
 class RoundRows(Kernel):
     def __init__(self, isa: Isa, rows: int, depth: int, bits: int, block: int) -> None: ...
 

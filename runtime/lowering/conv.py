@@ -103,8 +103,12 @@ def direct(builder: Builder, window: Window, weights: Tensor, groups: int) -> Co
         )
     view, order = window.weight_axes(weights.shape, groups)
     depth, columns = view[order[2]], view[order[3]]
-    width, fold = choose_panels(lanes, columns, depth)
-    packed = _packed(builder, window, weights, Panels(width, taps * depth, columns, view, order), fold)
+    if weights.weights is not None and weights.weights.expanded is not None:
+        packed = weights.weights.expanded(builder)
+        width, fold = packed.shape[-1], 1
+    else:
+        width, fold = choose_panels(lanes, columns, depth)
+        packed = _packed(builder, window, weights, Panels(width, taps * depth, columns, view, order), fold)
     spec = GemmConvSpec(window.for_chain(), groups, width, fold, packed.buffer.nbytes)
     return ConvMethod(GemmConv, spec, packed, spec.weight_bytes, window.overlap(), 1 / (7 * min(lanes, columns)))
 

@@ -1,7 +1,7 @@
 """Products and look-ups on weights that stay packed: halves, or codes with a scale for each block."""
 
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from .._kernels.gather import GatherPacked
 from ..graph import Array, DType, Shape
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor
+from ..steps.weights import Weights
 from .matmul import DeferredMatMul, has_dense_rows
 
 
@@ -21,7 +22,8 @@ class Format(NamedTuple):
     - The scales, with a row for each `block` of rows.
     - The zero points, likewise, as bytes or floats, and as if the codes were unsigned; or omitted for 2^(bits - 1).
 
-    With `rounded`, a product may round its other operand to 8 bits.
+    With `rounded`, a product may round its other operand to 8 bits. A convolution's matrix is transposed, and its
+    constant has the `taps` of each channel together, where the matrix has the channels of each tap.
     """
 
     depth: int
@@ -30,6 +32,7 @@ class Format(NamedTuple):
     block: int
     transposed: bool
     rounded: bool = False
+    taps: int = 1
 
 
 class NarrowPanels(NamedTuple):
@@ -42,6 +45,7 @@ class NarrowPanels(NamedTuple):
     width: int
     group: int
     transposed: bool
+    taps: int
 
     def packed_type(self, shape: Shape) -> tuple[DType, Shape]:
         rows, columns = shape[::-1] if self.transposed else shape
@@ -49,6 +53,8 @@ class NarrowPanels(NamedTuple):
 
     def pack(self, source: Array, packed: Array) -> None:
         packed[-1], packed[:, -1] = 0, 0
+        if self.taps > 1:
+            source = source.reshape(len(source), -1, self.taps).swapaxes(1, 2).copy().reshape(source.shape)
         if self.transposed and self.group == 4 and source.shape[1] % 4 == 0:
             _fill(source.view(np.uint32).T, packed.view(np.uint32)[..., 0])
         else:
@@ -60,7 +66,9 @@ class NarrowPanels(NamedTuple):
     def unpack(self, packed: Array, shape: Shape) -> Array:
         rows, columns = shape[::-1] if self.transposed else shape
         matrix = packed.transpose(1, 3, 0, 2).reshape(-1, len(packed) * self.width)[:rows, :columns]
-        matrix = np.ascontiguousarray(matrix.T if self.transposed else matrix)
+        if self.transposed:
+            matrix = matrix.reshape(self.taps, -1, columns).T
+        matrix = np.ascontiguousarray(matrix).reshape(shape)
         return matrix ^ np.int8(-128) if self.dtype.kind == "i" else matrix
 
 
@@ -73,10 +81,10 @@ def _fill(matrix: Array, panels: Array) -> None:
 
 def _in_panels(builder: Builder, form: Format, parts: list[Tensor | None]) -> tuple[int, list[Tensor | None]]:
     """The width of the panels, and the three constants in them."""
-    width, groups = kernels.packed_width(builder.isa, form.rounded), (1 if form.bits == 16 else 4, 1, 1)
+    width = kernels.packed_width(builder.isa, form.rounded)
     return width, [
-        x and builder.packed(x, NarrowPanels(x.dtype, width, group, form.transposed))
-        for x, group in zip(parts, groups, strict=True)
+        x and builder.packed(x, NarrowPanels(x.dtype, width, group, form.transposed, taps))
+        for x, group, taps in zip(parts, (1 if form.bits == 16 else 4, 1, 1), (form.taps, 1, 1), strict=True)
     ]
 
 
@@ -125,3 +133,31 @@ def gather_columns(builder: Builder, indices: Tensor, form: Format, parts: list[
         kernel = builder.descriptor(GatherPacked, *geometry, indices.dtype.itemsize == 8)
         builder.step(kernel, y, codes, builder.dense(indices), scales, zeros)
     return y
+
+
+class PackedKernels(Weights):
+    """The float weights of a convolution, held as halves or as bytes with a scale for each output channel."""
+
+    __slots__ = ("form", "parts")
+
+    def __init__(self, form: Format, parts: list[Tensor | None], shape: Shape) -> None:
+        held = [x.weights if x else None for x in parts]
+        assert held[0] is not None
+        super().__init__(held[0].store, lambda: _floats(held).reshape(shape), shape)
+        self.form, self.parts = form, parts
+
+    def expanded(self, builder: Builder) -> Tensor:
+        form = self.form
+        width, (codes, scales, zeros) = _in_panels(builder, form, self.parts)
+        y = builder.new(FLOAT, (1, -(-form.columns // width), form.depth, width))
+        kernel = builder.descriptor(kernels.ExpandPanels, y.shape[1], form.depth, _storage(form, codes, zeros))
+        builder.step(kernel, y, codes, scales, zeros)
+        return y
+
+
+def _floats(parts: list[Any]) -> Array:
+    codes, scales, zeros = (x and x.source() for x in parts)
+    if scales is None:
+        return np.asarray(codes.view(np.float16), FLOAT)
+    unsigned = codes.astype(FLOAT) + 128 * (codes.dtype.kind == "i")
+    return np.asarray((unsigned - (128 if zeros is None else zeros)) * scales)

@@ -1,13 +1,17 @@
-"""What the passes make of a MatMul, Gemm or Gather whose weights stay packed. `Format` says how they are held."""
+"""What the passes make of a MatMul, Gemm, Gather or Conv whose weights stay packed."""
 
 from ..errors import InputError, show_shape
 from ..graph import Node
-from ..lowering.packed import DeferredPackedMatMul, Format, gather_columns, round_rows
+from ..lowering.packed import DeferredPackedMatMul, Format, PackedKernels, gather_columns, round_rows
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, INT64, Tensor
 from .base import REQUIRED, Operator
 from .checks import checked_shape
 from .gather import check_index_type
+
+
+def _format(op: Operator) -> Format:
+    return Format(*[op.attrs[name] for name in Format._fields])
 
 
 def _check_left_operand(a: Tensor, depth: int) -> None:
@@ -32,13 +36,13 @@ class PackedMatMul(Operator):
     """Inputs: A, or its `RoundRows`; the codes, the scales and the zero points."""
 
     names = ("weebill.PackedMatMul",)
-    attributes = dict.fromkeys(Format._fields, REQUIRED)
+    attributes = dict.fromkeys(Format._fields, REQUIRED) | Format._field_defaults
     arity = (2, 4)
     weight_inputs = (1, 2, 3)
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self.form = Format(**self.attrs)
+        self.form = _format(self)
 
     def plan(self, builder: Builder, a: Tensor, *parts: Tensor | None) -> Tensor:
         if not self.form.rounded:
@@ -60,7 +64,7 @@ class PackedGather(Operator):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self.form = Format(*[self.attrs[name] for name in Format._fields])
+        self.form = _format(self)
         self.weight_inputs = PackedMatMul.weight_inputs if self.attrs["tied"] else ()
 
     def plan(self, builder: Builder, indices: Tensor, *parts: Tensor | None) -> Tensor:
@@ -70,3 +74,17 @@ class PackedGather(Operator):
             narrow, indices = indices, builder.new(INT64, indices.shape)
             builder.numpy(lambda x: x.astype(INT64), [narrow], [indices])
         return gather_columns(builder, indices, self.form, [*parts], self.attrs["tied"])
+
+
+class PackedWeights(Operator):
+    """Gives a convolution its weights, of this `shape`. Inputs: the codes, the scales and the zero points."""
+
+    names = ("weebill.PackedWeights",)
+    attributes = {**PackedMatMul.attributes, "shape": REQUIRED}
+    arity = (1, 3)
+    weight_inputs = (0, 1, 2)
+    output_types = (FLOAT,)
+
+    def plan(self, builder: Builder, *parts: Tensor | None) -> Tensor:
+        weights = PackedKernels(_format(self), [*parts], self.attrs["shape"])
+        return weights.store.derived.setdefault(self, weights.tensor(FLOAT))

@@ -11,8 +11,8 @@ _FLOAT_CODE, _HALF_CODE = 1, 10
 
 
 def keep_halves(graph: Rewriter) -> None:
-    """Matrices that only products and look-ups read are widened in the kernels."""
-    names = [name for name, value in graph.constants.items() if value.dtype == _HALF and value.ndim == 2 and value.size]
+    """The weights of products, look-ups and large convolutions are widened only as they are used."""
+    names = [name for name, value in graph.constants.items() if value.dtype == _HALF and value.ndim >= 2 and value.size]
     if names:
         from . import packed
 

@@ -9,6 +9,9 @@ from ..graph import Array, Node
 from ..lowering.packed import Format
 from .rewrite import Rewriter
 
+LEAST_CONV_WEIGHTS = 1 << 16
+"""Fewer save little, and the rewrites of convolutions need their floats."""
+
 
 class Use(NamedTuple):
     """A node that multiplies by a matrix, which it takes `transposed` or not; or looks up columns of that."""
@@ -42,6 +45,16 @@ def uses_of(graph: Rewriter, name: str, swapped: bool = False) -> list[Use] | No
     return None if graph.is_output(name) else uses
 
 
+def large_conv(graph: Rewriter, name: str, weights: Array) -> Node | None:
+    """The one reader of these weights, if it is a Conv without groups that is worth expanding them for in each run."""
+    cast = graph.sole_reader(name, "Cast")
+    name = cast.outputs[0] if cast and cast.attrs["to"] == 1 and cast.outputs else name
+    conv = graph.sole_reader(name, "Conv")
+    if conv is None or conv.inputs[1] != name or conv.attrs.get("group", 1) != 1 or conv.inputs[0] in graph.constants:
+        return None
+    return conv if weights.ndim > 2 and weights.size >= LEAST_CONV_WEIGHTS else None
+
+
 class Packer:
     """Replaces the readers of matrices. Constants that are the same memory become one, so tied weights stay so."""
 
@@ -58,6 +71,16 @@ class Packer:
             else:
                 inputs = [node.inputs[1], *names]
                 self.graph.replace(node, Node("weebill.PackedGather", inputs, node.outputs, form._asdict(), node.name))
+
+    def replace_weights(self, conv: Node, codes: Array, scales: "Array | None", zeros: "Array | None") -> None:
+        """`codes` are halves or bytes. The others have a row for each output channel."""
+        matrix = codes.reshape(len(codes), -1)
+        columns, depth = matrix.shape
+        form = Format(depth, columns, 8 * codes.itemsize, depth, True, taps=depth // codes.shape[1])
+        names, floats = [self._constant(part) for part in (matrix, scales, zeros)], self.graph.name(conv.inputs[1])
+        attrs = form._asdict() | {"shape": codes.shape}
+        self.graph.insert(conv, Node("weebill.PackedWeights", names, [floats], attrs, conv.name))
+        self.graph.set_input(conv, 1, floats)
 
     def tie(self) -> None:
         """Let each look-up read the panels of a product by the same codes."""
@@ -96,11 +119,13 @@ class Packer:
 
 
 def keep_halves(graph: Rewriter, names: list[str]) -> None:
-    """`names` are constant matrices of float16."""
+    """`names` are constants of float16."""
     packer = Packer(graph)
-    for name in names:
-        halves, uses = graph.constants[name].view(np.uint16), uses_of(graph, name) or []
-        for node, transposed in uses:
+    for name in filter(graph.constants.__contains__, names):
+        halves = graph.constants[name].view(np.uint16)
+        if conv := large_conv(graph, name, halves):
+            packer.replace_weights(conv, halves, None, None)
+        for node, transposed in (halves.ndim == 2 and uses_of(graph, name)) or ():
             depth, columns = halves.shape[::-1] if transposed else halves.shape
             packer.replace([node], Format(depth, columns, 16, depth, transposed), halves, None, None)
     packer.tie()

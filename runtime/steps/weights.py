@@ -1,7 +1,7 @@
 """A model's weights, packed once per layout and shared by all its plans and clones."""
 
 from collections.abc import Callable, Hashable
-from typing import Protocol
+from typing import Any, Protocol
 from weakref import ref
 
 import numpy as np
@@ -63,6 +63,9 @@ class Weights:
     """One constant and its packings. Its source is dropped as soon as a packing exists that can give it back."""
 
     __slots__ = ("_packed", "_source", "_store", "shape")
+
+    expanded: "Callable[[Any], Tensor] | None" = None
+    """For a convolution's that are held in fewer bits: given a builder, it adds the step that makes their panels."""
 
     def __init__(self, store: WeightStore, source: "Array | Callable[[], Array]", shape: Shape = ()) -> None:
         """`source` is the array, or a function that makes an array of this `shape` whenever it is needed."""

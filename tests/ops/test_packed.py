@@ -218,6 +218,29 @@ def test_tied_weights_are_held_once_and_never_as_floats(rng, form, bits):
     assert held < (bits / 8 + 0.45) * count * depth
 
 
+@pytest.mark.parametrize("kind", ["float16", "int8", "uint8"])
+@pytest.mark.parametrize(
+    ("shape", "size"), [((67, 111, 3, 3), 5), ((67, 111, 3, 3), 17), ((250, 263, 1, 1), 3), ((100, 134, 5), 1000)]
+)
+def test_large_convolutions_expand_their_weights_in_each_run(isa, rng, shape, size, kind):
+    """The sizes call for the direct method, and for each of Winograd's."""
+    if kind == "float16":
+        constants = {"half": np.float16(normal(rng, *shape))}
+        first, w = node("Cast", "half", "w", to=1), np.float32(constants["half"])
+    else:
+        first, constants, w = linear(rng, kind, (shape[0], np.prod(shape[1:])), 0, 0, kind == "uint8")
+        constants["codes"], w = constants["codes"].reshape(shape), w.reshape(shape)
+    feed, bias = {"x": normal(rng, 1, shape[1], *[size] * (len(shape) - 2))}, {"bias": normal(rng, shape[0])}
+    nodes = [node("Conv", "x w bias", "sums", auto_pad="SAME_UPPER"), node("Relu", "sums", "y")]
+    [want] = run(build(nodes, feed, "y", bias | {"w": w}), feed, threads=1)
+    model = weebill.load(build([first, *nodes], feed, "y", bias | constants), threads=1)
+    assert_close(model.run(feed)["y"], want)
+    assert_close(pickle.loads(pickle.dumps(model)).run(feed)["y"], want)
+    if len(shape) == 4:
+        assert "expand weights" in kernels_of(model, feed)
+        assert model._schedule.weights.nbytes < (0.75 if kind == "float16" else 0.4) * w.nbytes
+
+
 def test_a_wrong_input_is_refused(rng):
     parts, attrs, _ = blockwise(rng, 32, 8, 4, 32)
     for level in (0, 4):

@@ -1,15 +1,15 @@
-"""Finds the matrices of constant codes that only float products and look-ups read, and keeps them packed."""
+"""Finds the constant codes that only float layers and look-ups read, and keeps them packed."""
 
 import numpy as np
 
 from ... import ops
 from ...dtypes import is_4bit
 from ...errors import blame
-from ...graph import Array, Node
+from ...graph import Array, Node, Shape
 from ...lowering.packed import Format
 from ...ops.quantized.blockwise import DequantizeBits, GatherBlockQuantized, is_packed, unpacked
 from ...steps.tensor import FLOAT, INT64, Tensor, known
-from ..packed import Packer, uses_of
+from ..packed import Packer, large_conv, uses_of
 from ..rewrite import Rewriter
 from .integer_layers import static_layer
 
@@ -70,7 +70,16 @@ def _block_table(packer: Packer, node: Node, codes: Array, scale: Array, zero: "
 
 def _dequantize_linear(packer: Packer, node: Node, codes: Array, scale: Array, zero: "Array | None") -> None:
     graph, block = packer.graph, node.attrs.get("block_size", 0)
-    uses = codes.ndim == 2 and node.attrs.get("output_dtype", 0) <= 1 and uses_of(graph, node.outputs[0])
+    if node.attrs.get("output_dtype", 0) > 1:
+        return
+    conv = large_conv(graph, node.outputs[0], codes)
+    if conv and not block and not is_4bit(codes.dtype) and not static_layer(graph, conv):
+        _check(graph, node)
+        if scale.size == 1 or (scale.ndim == 1 and node.attrs.get("axis", 1) % codes.ndim == 0):
+            shape = len(codes), 1
+            packer.replace_weights(conv, codes, np.resize(scale, shape), _unsigned_zeros(codes, zero, shape))
+        return
+    uses = codes.ndim == 2 and uses_of(graph, node.outputs[0])
     if not uses or len({use.transposed for use in uses}) > 1:
         return
     if any(use.node.inputs[1:2] == node.outputs and static_layer(graph, use.node) for use in uses):
@@ -85,7 +94,7 @@ def _dequantize_linear(packer: Packer, node: Node, codes: Array, scale: Array, z
         return
     if scale.size == 1 or not block:
         block, shape = codes.size, (len(codes), 1) if transposed else (1, codes.shape[1])
-        scale, zero = np.resize(scale, shape), None if zero is None else np.resize(zero, shape)
+        scale = np.resize(scale, shape)
     _replace_linear(packer, [use.node for use in uses], codes, scale, zero, block, transposed)
 
 
@@ -93,15 +102,20 @@ def _replace_linear(
     packer: Packer, nodes: list[Node], codes: Array, scale: Array, zero: "Array | None", block: int, transposed: bool
 ) -> None:
     """For codes and zero points that lie one to a byte."""
-    bits = 4 if is_4bit(codes.dtype) else 8
-    middle = 2 ** (bits - 1)
-    zeros = np.zeros(scale.shape, np.int16) if zero is None else zero.astype(np.int16)
-    zeros += middle * (codes.dtype.kind == "i")
+    bits, zeros = 4 if is_4bit(codes.dtype) else 8, _unsigned_zeros(codes, zero, scale.shape)
     depth, columns = codes.shape[::-1] if transposed else codes.shape
     if bits == 4:
         codes = _in_pairs(codes.T).T if transposed else _in_pairs(codes)
     form = Format(depth, columns, bits, min(block, depth), transposed)
-    packer.replace(nodes, form, codes, scale, None if (zeros == middle).all() else zeros.astype(np.uint8))
+    packer.replace(nodes, form, codes, scale, zeros)
+
+
+def _unsigned_zeros(codes: Array, zero: "Array | None", shape: Shape) -> "Array | None":
+    """The zero points as a `Format` has them."""
+    middle = 8 if is_4bit(codes.dtype) else 128
+    zeros = np.zeros(shape, np.int16) if zero is None else np.resize(zero.astype(np.int16), shape)
+    zeros += middle * (codes.dtype.kind == "i")
+    return None if (zeros == middle).all() else zeros.astype(np.uint8)
 
 
 def _in_pairs(codes: Array) -> Array:
