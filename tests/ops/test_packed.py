@@ -21,7 +21,7 @@ SIZES = [
     (9, 77, 24),
     (1, 2200, 13),
     (1, 40, 333),
-    (70, 2200, 50),
+    (14, 2200, 50),
 ]
 RANGES = {"int4": (INT4, -8, 8), "uint4": (UINT4, 0, 16), "int8": (np.int8, -128, 128), "uint8": (np.uint8, 0, 256)}
 
@@ -54,7 +54,7 @@ def rounded(a, block):
     ("block", "zeros"), [(32, None), (16, "codes"), (128, "codes"), (48, None), (64, "floats"), (8, None)]
 )
 @pytest.mark.parametrize("bits", [2, 4, 8])
-def test_matmul_nbits(isa, rng, bits, block, zeros, level):
+def test_weights_quantized_in_blocks(isa, rng, bits, block, zeros, level):
     for rows, depth, columns in SIZES:
         (parts, attrs, matrix), a = blockwise(rng, depth, columns, bits, block, zeros), normal(rng, rows, depth)
         bias = normal(rng, columns)
@@ -62,6 +62,7 @@ def test_matmul_nbits(isa, rng, bits, block, zeros, level):
         assert_close(run(model, feed)[0], (rounded(a, block) if level and block > 8 else a) @ matrix + bias)
 
 
+@pytest.mark.every_cpu
 @pytest.mark.parametrize("bits", [2, 4, 8])
 def test_the_largest_sums_are_exact(isa, rng, bits):
     codes = np.tile([[0], [2**bits - 1]], (4, 256))
@@ -70,6 +71,7 @@ def test_the_largest_sums_are_exact(isa, rng, bits):
     assert_close(run(*one_node(NBITS, a, *parts, constant=(1, 2), accuracy_level=4, **attrs))[0], a @ matrix, 1e-6)
 
 
+@pytest.mark.every_cpu
 @pytest.mark.parametrize("level", [0, 4])
 def test_zeros_stay_zeros_and_what_is_not_finite_spoils_only_its_row(isa, rng, level):
     (parts, attrs, _), a = blockwise(rng, 64, 20, 4, 32), normal(rng, 5, 64)
@@ -149,6 +151,13 @@ def test_a_residual_and_a_function_join_the_step(isa, rng, shape, function, leve
     sums = (rounded(a, 32) if level else a) @ matrix + feed["skip"]
     assert_close(run(model, feed)[0], np.tanh(sums) if function == "Tanh" else np.maximum(sums, 0), 2e-5)
     assert kernels_of(model, feed)[-1:] == ["4-bit matmul"] * (0 not in shape)
+
+
+@pytest.mark.parametrize("level", [0, 4])
+def test_many_rows_are_cut_into_blocks(isa, rng, level):
+    (parts, attrs, matrix), a = blockwise(rng, 96, 20, 4, 32, "codes"), normal(rng, 301, 96)
+    model, feed = one_node(NBITS, a, *parts, constant=(1, 2, 3), accuracy_level=level, **attrs)
+    assert_close(run(model, feed)[0], (rounded(a, 32) if level else a) @ matrix)
 
 
 def test_a_gemm_keeps_its_factors(rng):
