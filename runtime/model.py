@@ -9,6 +9,7 @@ from weakref import WeakSet
 
 import numpy as np
 
+from ._kernels.elementwise import has_float16
 from .engine.executor import PLANNING, Executor, StepTime
 from .engine.feed import Feeder, check_shape, targets
 from .engine.plan import Plan
@@ -73,9 +74,13 @@ class Model:
         self._executor.budget.make_room(0, 0)
 
     def _open_stream(self, threads: int) -> None:
-        _, memory_limit, cache_bytes, _ = self._settings
+        _, memory_limit, cache_bytes, precision = self._settings
         self._executor = Executor(self._schedule.weights, threads, cache_bytes, memory_limit)
-        self.precision = "float32"
+        self.precision = precision if precision == "float32" or has_float16(self._executor.stream.isa) else "float32"
+        if self.precision == "float16":
+            from .lowering.float16 import HalfBuilder
+
+            self._executor.plans.builder_type = HalfBuilder
         self._feeder = Feeder(self.inputs, self._dropped)
         self._lock = RLock()
         self._running = False

@@ -4,7 +4,8 @@ cimport cython
 from libc.stdint cimport uint8_t, uint16_t
 from libc.string cimport memcpy
 
-from weebill._kernels.chain cimport FLOAT32, Band, Stage, address
+from weebill._kernels.chain cimport CODE, FLOAT16, Band, Stage, address
+from weebill._kernels.gemm cimport element, float_tiles, skip
 from weebill._kernels.pixels cimport CombineCall, PixelsTiles
 from weebill._kernels.stream cimport Isa, floats, octets
 from weebill._kernels.transpose cimport TransposeTiles
@@ -101,7 +102,7 @@ cdef class Load(Lines):
 
     Its five strides are for image, space and channel. Either its channels are adjacent, or it is only assigned, as it
     is, and its pixels are adjacent. `spec.gate` is the gate's stride from image to image, or None. The tensor has the
-    link's element type, and any but float32 is only assigned.
+    link's element type, and codes are only assigned.
     """
 
     cdef const PixelsTiles* tiles
@@ -112,7 +113,7 @@ cdef class Load(Lines):
     cdef int combination
 
     def __init__(self, Isa isa, spec, epilogue):
-        self.tiles = <const PixelsTiles*>isa.tiles("pixels")
+        self.tiles = <const PixelsTiles*>float_tiles(isa, "pixels", self.y.element == FLOAT16)
         self.strides = spec.strides
         self.repeat = spec.repeat
         self.combination = spec.combination
@@ -127,7 +128,6 @@ cdef class Load(Lines):
 
     cdef void visit(self, const Band* band, const Line* line) noexcept nogil:
         cdef uint8_t[::1] source = octets(band.operands[0])
-        cdef float[::1] gate = floats(band.operands[1])
         cdef Py_ssize_t size = self.y.itemsize, pitch = self.y.pitch[line.axis], stride = self.strides[1 + line.axis]
         cdef Py_ssize_t repeat = self.repeat[line.axis]
         cdef const void* x = &source[size * (
@@ -139,7 +139,7 @@ cdef class Load(Lines):
         if self.transpose:
             transpose(self.transpose, size, line.y, pitch, x, self.strides[4], line.channels, line.pixels)
             return
-        if self.y.element != FLOAT32:
+        if self.y.element == CODE:
             copy_pixels(<char*>line.y, size * pitch, <char*>x, size * stride, line.pixels, repeat, size * line.channels)
             return
         cdef CombineCall call = CombineCall(
@@ -152,10 +152,8 @@ cdef class Load(Lines):
             line.channels,
             self.combination,
             self.epilogue,
-            NULL,
+            element(band.operands[1], band.image * self.gate_stride + line.channel - self.first, size),
         )
-        if band.operands[1].data:
-            call.gate = &gate[band.image * self.gate_stride + line.channel - self.first]
         self.tiles.combine(&call)
 
 
@@ -169,13 +167,13 @@ cdef class Map(Lines):
     cdef float alpha, beta
 
     def __init__(self, Isa isa, spec, epilogue):
-        self.tiles = <const PixelsTiles*>isa.tiles("pixels")
-        self.unary = <const UnaryTiles*>isa.tiles("unary")
+        self.tiles = <const PixelsTiles*>float_tiles(isa, "pixels", self.y.element == FLOAT16)
+        self.unary = <const UnaryTiles*>float_tiles(isa, "unary", self.y.element == FLOAT16)
         self.kind, self.alpha, self.beta = spec.kind, spec.alpha, spec.beta
         self.name = "unary"
 
     cdef void visit(self, const Band* band, const Line* line) noexcept nogil:
-        cdef Py_ssize_t pixel, pitch = self.y.pitch[line.axis]
+        cdef Py_ssize_t _, pitch = self.y.pitch[line.axis]
         cdef float* y = <float*>line.y
         cdef CombineCall call = CombineCall(
             y, y, pitch, pitch, line.pixels, 1, line.channels, COMBINE_ASSIGN, self.epilogue, NULL
@@ -188,8 +186,9 @@ cdef class Map(Lines):
             pitch = (line.pixels - 1) * pitch + line.channels
             self.unary.row(self.kind, y, y, pitch, self.alpha, self.beta)
         elif self.kind:
-            for pixel in range(line.pixels):
-                self.unary.row(self.kind, y + pixel * pitch, y + pixel * pitch, line.channels, self.alpha, self.beta)
+            for _ in range(line.pixels):
+                self.unary.row(self.kind, y, y, line.channels, self.alpha, self.beta)
+                y = skip(y, pitch, self.y.itemsize)
         if self.epilogue.kind or self.epilogue.affine:
             self.tiles.combine(&call)
 

@@ -2,13 +2,14 @@
 
 cimport cython
 from libc.math cimport INFINITY
+from libc.stdint cimport uint16_t
 from libc.string cimport memset
 
-from weebill._kernels.chain cimport Reach
-from weebill._kernels.gemm cimport GemmCall, GemmTiles, multiply_part
+from weebill._kernels.chain cimport FLOAT16, Reach
+from weebill._kernels.gemm cimport GemmCall, GemmTiles, element, float_tiles, multiply_part, skip
 from weebill._kernels.phases cimport phase_series
 from weebill._kernels.pixels cimport PixelsTiles, WindowCall
-from weebill._kernels.stream cimport Isa, Kernel, ceil_div, floats, round_up
+from weebill._kernels.stream cimport Isa, Kernel, ceil_div, round_up
 
 
 cdef extern from "pixels.h":
@@ -118,7 +119,7 @@ cdef class GemmConv(WindowStage):
     cdef Py_ssize_t joined  # neighbouring taps that are one piece of x, and go to the tile as one
 
     def __init__(self, Isa isa, spec, epilogue):
-        self.tiles = <const GemmTiles*>isa.tiles("gemm")
+        self.tiles = <const GemmTiles*>float_tiles(isa, "gemm", self.y.element == FLOAT16)
         self.groups, self.width, self.fold, self.weight_bytes = spec.groups, spec.width, spec.fold, spec.weight_bytes
         self.addend_image, self.addend_pixel = spec.addend
         self.name = "deconvolution" if self.transposed else "gemm"
@@ -142,8 +143,7 @@ cdef class GemmConv(WindowStage):
         return 0
 
     cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil:
-        cdef float[::1] x = floats(band.x.memory), y = floats(band.y.memory), weights = floats(band.operands[0])
-        cdef float[::1] bias = floats(band.operands[1]), addend = floats(band.operands[2])
+        cdef Py_ssize_t size = self.y.itemsize
         cdef Py_ssize_t group, depth = self.x.channels // self.groups, columns = self.y.channels // self.groups
         cdef Py_ssize_t panel_depth = self.tap_count * depth, matrix = panel_depth * round_up(columns, self.width)
         cdef Py_ssize_t first_addend = band.image * self.addend_image + sweep.index * self.addend_pixel
@@ -159,19 +159,18 @@ cdef class GemmConv(WindowStage):
         call.addend_stride, call.epilogue = self.addend_pixel, self.epilogue
         # Weights that stay in the cache need no fetching, so the next band's rows outside the scratch get it instead.
         if self.is_light and not self.y.in_scratch and (self.x.in_scratch or columns >= depth):
-            call.ahead_bytes = (band.stop - band.start) * self.y.pitch[0] * sizeof(float)
-            call.ahead = <const char*>&y[sweep.y] + call.ahead_bytes
+            call.ahead_bytes = (band.stop - band.start) * self.y.pitch[0] * size
+            call.ahead = <const char*>element(band.y.memory, sweep.y, size) + call.ahead_bytes
         elif self.is_light and not self.x.in_scratch:
-            call.ahead_bytes = (band.stop - band.start) * self.x.pitch[0] * sizeof(float)
-            call.ahead = <const char*>&x[sweep.x] + call.ahead_bytes
+            call.ahead_bytes = (band.stop - band.start) * self.x.pitch[0] * size
+            call.ahead = <const char*>element(band.x.memory, sweep.x, size) + call.ahead_bytes
         for group in range(self.groups):
-            call.a = &x[sweep.x + group * depth]
-            call.b = &weights[group * matrix] + sweep.phase.first_tap * depth * self.width
-            call.c = &y[sweep.y + group * columns]
-            if band.operands[1].data:
-                call.bias = &bias[group * columns]
-            if band.operands[2].data:
-                call.addend = &addend[first_addend + group * columns]
+            call.a = element(band.x.memory, sweep.x + group * depth, size)
+            call.b = element(band.operands[0], group * matrix, size)
+            call.b = skip(call.b, sweep.phase.first_tap * depth * self.width, size)
+            call.c = element(band.y.memory, sweep.y + group * columns, size)
+            call.bias = element(band.operands[1], group * columns, size)
+            call.addend = element(band.operands[2], first_addend + group * columns, size)
             multiply_part(self.tiles, &call, band.first, min(band.last, columns), panel_depth)
 
 
@@ -181,12 +180,12 @@ cdef class Depthwise(WindowStage):
 
     cdef const PixelsTiles* tiles
     cdef int reduction
-    cdef Py_ssize_t lanes
+    cdef Py_ssize_t vector_bytes
     cdef bint is_low  # a picture of so few rows that many taps meet its border
 
     def __init__(self, Isa isa, spec, epilogue):
-        self.tiles = <const PixelsTiles*>isa.tiles("pixels")
-        self.reduction, self.lanes = spec.reduction, isa.lanes
+        self.tiles = <const PixelsTiles*>float_tiles(isa, "pixels", self.y.element == FLOAT16)
+        self.reduction, self.vector_bytes = spec.reduction, isa.lanes * sizeof(float)
         self.name = ("depthwise", "average pool", "max pool")[self.reduction]
         self.operand_count = 2
         self.column_unit = 0
@@ -205,16 +204,16 @@ cdef class Depthwise(WindowStage):
         return WindowStage.bind(self, owner, most_rows)
 
     cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil:
-        cdef float[::1] x = floats(band.x.memory), y = floats(band.y.memory)
+        cdef Py_ssize_t size = self.y.itemsize
         cdef WindowCall call
-        call.x, call.y = &x[sweep.x], &y[sweep.y]
+        call.x, call.y = element(band.x.memory, sweep.x, size), element(band.y.memory, sweep.y, size)
         call.x_stride, call.x_line_stride = sweep.x_stride, sweep.x_line_stride
         call.y_stride, call.y_line_stride = sweep.y_stride, sweep.y_line_stride
         call.lines, call.pixels, call.channels = sweep.lines, sweep.pixels, self.y.channels
         call.taps, call.tap_count = self.taps + sweep.phase.first_tap, sweep.phase.tap_count
         call.weights, call.bias = <const float*>band.operands[0].data, <const float*>band.operands[1].data
         if call.weights:
-            call.weights += sweep.phase.first_tap * round_up(call.channels, self.lanes)
+            call.weights = skip(call.weights, sweep.phase.first_tap, round_up(call.channels * size, self.vector_bytes))
         call.reduction, call.epilogue = self.reduction, self.epilogue
         call.row, call.row_step, call.rows = 0, 0, self.tap_count
         if self.is_low:
@@ -226,24 +225,24 @@ cdef class Depthwise(WindowStage):
 
 @cython.final
 cdef class Spread(WindowStage):
-    """Deals a pixel's channels out to the phases of a deconvolution whose kernel is its stride. Operand: a bias.
-
-    It has no epilogue.
-    """
+    """Deals a pixel's channels out to the phases of a deconvolution whose kernel is its stride. It has no epilogue."""
 
     def __init__(self, Isa isa, spec, epilogue):
         self.name = "spread"
-        self.operand_count = 1
         self.column_unit = 0
 
     cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil:
-        cdef float[::1] x = floats(band.x.memory), y = floats(band.y.memory), bias = floats(band.operands[0])
-        cdef Py_ssize_t line, channel, pixel, source, target, x_stride = sweep.x_stride, y_stride = sweep.y_stride
-        cdef float offset
+        cdef Py_ssize_t line, channel, pixel, source, x_stride = sweep.x_stride, y_stride = sweep.y_stride
+        cdef float* x
+        cdef float* y
         for line in range(sweep.lines):
             for channel in range(self.y.channels):
                 source = sweep.x + line * sweep.x_line_stride + sweep.phase.first_tap * self.y.channels + channel
-                target = sweep.y + line * sweep.y_line_stride + channel
-                offset = bias[channel] if band.operands[0].data else 0
-                for pixel in range(sweep.pixels):
-                    y[target + pixel * y_stride] = x[source + pixel * x_stride] + offset
+                x = element(band.x.memory, source, self.y.itemsize)
+                y = element(band.y.memory, sweep.y + line * sweep.y_line_stride + channel, self.y.itemsize)
+                if self.y.element == FLOAT16:
+                    for pixel in range(sweep.pixels):
+                        (<uint16_t*>y)[pixel * y_stride] = (<uint16_t*>x)[pixel * x_stride]
+                else:
+                    for pixel in range(sweep.pixels):
+                        y[pixel * y_stride] = x[pixel * x_stride]

@@ -74,7 +74,7 @@ cdef class Winograd(Stage):
     cdef const GemmTiles* gemm
     cdef bint transformed
     cdef Py_ssize_t side, span, points  # the pixels and the points along each axis of a tile, and all its points
-    cdef Py_ssize_t width, fold, l2_bytes, block, pitch, output_pitch
+    cdef Py_ssize_t width, fold, l2_bytes, block, unit, pitch, output_pitch
     cdef Py_ssize_t input_plane, output_plane, weight_plane  # the scratch holds these in turn
     cdef Py_ssize_t[6] edges
 
@@ -109,8 +109,10 @@ cdef class Winograd(Stage):
         self.pitch = round_up(self.x.channels, self.gemm.lanes)
         self.pitch += LINE // size if self.pitch * size % 1024 == 0 else 0
         self.output_pitch = round_up(self.width, self.gemm.lanes)
-        self.block = self.l2_bytes // 8 // (self.points * size * (self.pitch + self.width)) // 8 * 8
-        self.block = 64 if self.is_heavy() else min(max(self.block, 16), 48)
+        # A block is a whole number of the product's tiles.
+        self.unit = round_up(8, self.gemm.rows[ceil_div(self.width * self.fold, self.gemm.lanes) - 1])
+        self.block = self.l2_bytes // 8 // (self.points * size * (self.pitch + self.width)) // self.unit * self.unit
+        self.block = round_up(60 if self.is_heavy() else min(max(self.block, 16), 48), self.unit)
         self.block = min(self.block, ceil_div(most_rows, self.side) * ceil_div(self.y.size[2], self.side))
         self.input_plane = self.plane(self.block * self.pitch)
         self.output_plane = self.plane(self.block * self.output_pitch)
@@ -121,7 +123,7 @@ cdef class Winograd(Stage):
 
     cdef void run(self, const Band* band) noexcept nogil:
         cdef Py_ssize_t count = ceil_div(band.stop - band.start, self.side) * ceil_div(self.y.size[2], self.side)
-        cdef Py_ssize_t block = min(self.block, round_up(ceil_div(count, ceil_div(count, self.block)), 8))
+        cdef Py_ssize_t block = min(self.block, round_up(ceil_div(count, ceil_div(count, self.block)), self.unit))
         cdef Py_ssize_t first = 0, column
         while first < count:
             block = min(block, count - first)

@@ -9,6 +9,8 @@ from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, octets
 from weebill._kernels.transpose cimport TransposeTiles
 from weebill._kernels.unary cimport UnaryTiles
 
+from weebill.errors import UnsupportedError
+
 
 cdef extern from "unary.h":
     cpdef enum:
@@ -180,3 +182,6 @@ cdef void copy_block(const Block* y, const Block* x, Py_ssize_t rows, Py_ssize_t
     for row in range(rows):
         for column in range(columns):
             y.data[row * y.stride + column * y.step] = x.data[row * x.stride + column * x.step]
+
+
+include "convert.pxi"

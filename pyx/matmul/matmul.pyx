@@ -6,7 +6,7 @@ from libc.stdint cimport int8_t, int32_t, int64_t
 from libc.string cimport memcpy, memset
 
 from weebill._kernels.binary cimport BINARY_ADD, BINARY_MUL, BINARY_SUB, BinaryTiles, Block
-from weebill._kernels.gemm cimport Epilogue, GemmCall, GemmTiles, multiply
+from weebill._kernels.gemm cimport Epilogue, GemmCall, GemmTiles, element, float_tiles, multiply, skip
 from weebill._kernels.nest cimport (
     MOST_OPERANDS, Axis, Blocking, Nest, choose_blocking, locate, make_nest, take_axis, take_rows
 )

@@ -13,13 +13,14 @@ cdef class MatMul(Kernel):
     `shape` runs over the rows of all the matrices, and `strides` has the first four operands' along it. B's stride is 0
     where a matrix repeats, so whichever such axis is longest serves as the rows of a product. All rows are dense.
     B is in panels; or it has `b_strides`, and a task packs each slab of a panel as it comes to it.
+    With `half`, all the operands are float16, and B is in panels.
     """
 
     cdef Tiles tiles
     cdef Nest outer
     cdef Axis rows
     cdef Blocking blocks
-    cdef Py_ssize_t depth, columns, width, b_down, b_across
+    cdef Py_ssize_t depth, columns, width, itemsize, b_down, b_across
     cdef Py_ssize_t slab, share
     cdef bint packed, rows_first
     cdef Epilogue epilogue
@@ -31,9 +32,12 @@ cdef class MatMul(Kernel):
 
     def __init__(
         self, Isa isa, tuple shape, tuple strides, Py_ssize_t depth, Py_ssize_t columns, Py_ssize_t width,
-        tuple b_strides, function, affine
+        tuple b_strides, function, affine, bint half=False
     ):
         self.tiles = find_tiles(isa)
+        self.tiles.gemm = <const GemmTiles*>float_tiles(isa, "gemm", half)
+        self.tiles.unary = <const UnaryTiles*>float_tiles(isa, "unary", half)
+        self.itemsize = self.tiles.gemm.itemsize
         self.depth, self.columns, self.width, self.packed = depth, columns, width, b_strides is None
         if not self.packed:
             self.b_down, self.b_across = b_strides
@@ -50,16 +54,18 @@ cdef class MatMul(Kernel):
         self.rows = take_rows(&self.outer, B)
         # With few rows, the time goes into reading B.
         self.cost = <double>self.outer.size * (self.rows.size + 3) * depth * round_up(columns, isa.lanes) / isa.lanes / 4
-        self.choose_blocks(isa.l2_bytes // 2 // sizeof(float))
+        self.choose_blocks(isa.l2_bytes // 2 // self.itemsize)
         self.name = "matmul"
-        if self.packed and self.rows.size == 1 and width == EXPAND_VECTORS * isa.lanes and columns > 3 * width:
+        cdef bint one_row = self.packed and not half and self.rows.size == 1
+        if one_row and 3 * width < columns and width == EXPAND_VECTORS * isa.lanes:
             self.storage = make_storage((32, depth, depth * width * sizeof(float), 0), depth, width)
             self.choose_streams(&(<const ExpandTiles*>isa.tiles("expand")).row)
 
     cdef void choose_blocks(self, Py_ssize_t cached_floats) noexcept:
         cdef Py_ssize_t rows = self.rows.size, panels = ceil_div(self.columns, self.width)
         cdef Py_ssize_t tile = self.tiles.gemm.rows[self.width // self.tiles.gemm.lanes - 1]
-        self.slab = ceil_div(self.depth, ceil_div(self.depth, SLAB_BYTES // sizeof(float) // self.width))
+        cdef Py_ssize_t slab_floats = min(SLAB_BYTES // self.itemsize, cached_floats // 2)
+        self.slab = ceil_div(self.depth, ceil_div(self.depth, slab_floats // self.width))
         self.slab = min(round_up(self.slab, 16), self.depth)
         # A block of rows is as long as it may be if the panels cannot stay in the cache.
         cdef bint cached = self.packed and <double>self.depth * self.columns <= cached_floats
@@ -114,9 +120,9 @@ cdef class MatMul(Kernel):
     @cython.final
     cdef void apply_function(self, const Call* call, Py_ssize_t row, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         """To some columns of the row of Y at this offset."""
-        cdef float[::1] y = floats(call.operands[Y])
+        cdef float* y = element(call.operands[Y], row + start, self.itemsize)
         cdef Activation f = self.function
-        self.tiles.unary.row(f.kind, &y[row + start], &y[row + start], stop - start, f.alpha, f.beta)
+        self.tiles.unary.row(f.kind, y, y, stop - start, f.alpha, f.beta)
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         if self.row_tile:
@@ -138,7 +144,7 @@ cdef class MatMul(Kernel):
         # Once B is in the cache, each panel fetches its share of the next block of A instead.
         cdef const float* next_rows = NULL
         if self.share and 0 < row <= self.rows.size - 2 * rows:
-            next_rows = <float*>call.operands[A].data + at[A] + rows * self.depth
+            next_rows = skip(<float*>call.operands[A].data, at[A] + rows * self.depth, self.itemsize)
         column = start
         while column < stop:
             self.panel(call, at, rows, column, next_rows)
@@ -152,23 +158,19 @@ cdef class MatMul(Kernel):
         self, GemmCall* g, const Call* call, const Py_ssize_t* at, Py_ssize_t rows, Py_ssize_t column
     ) noexcept nogil:
         """All but A and B."""
-        cdef float[::1] y = floats(call.operands[Y])
-        cdef float[::1] addend = floats(call.operands[ADDEND]), bias = floats(call.operands[BIAS])
         memset(g, 0, sizeof(GemmCall))
         g.rows, g.columns = rows, min(self.width, self.columns - column)
-        g.a_stride, g.c_stride, g.c = self.rows.strides[A], self.rows.strides[Y], &y[at[Y] + column]
-        if call.operands[BIAS].data:
-            g.bias = &bias[column]
-        if call.operands[ADDEND].data:
-            g.addend, g.addend_stride = &addend[at[ADDEND] + column], self.rows.strides[ADDEND]
+        g.a_stride, g.c_stride, g.addend_stride = self.rows.strides[A], self.rows.strides[Y], self.rows.strides[ADDEND]
+        g.c = element(call.operands[Y], at[Y] + column, self.itemsize)
+        g.bias = element(call.operands[BIAS], column, self.itemsize)
+        g.addend = element(call.operands[ADDEND], at[ADDEND] + column, self.itemsize)
 
     @cython.final
     cdef void take_slab(
         self, GemmCall* g, const Call* call, const Py_ssize_t* at, Py_ssize_t done, Py_ssize_t most
     ) noexcept nogil:
         """Go on to the next columns of A. Their products are added to those so far, and the last are finished."""
-        cdef float[::1] a = floats(call.operands[A])
-        g.a, g.depth = &a[at[A] + done], min(most, self.depth - done)
+        g.a, g.depth = element(call.operands[A], at[A] + done, self.itemsize), min(most, self.depth - done)
         if done:
             g.bias, g.addend, g.addend_stride = NULL, g.c, g.c_stride
         if done + g.depth == self.depth:
@@ -178,17 +180,18 @@ cdef class MatMul(Kernel):
         self, const Call* call, const Py_ssize_t* at, Py_ssize_t rows, Py_ssize_t column, const float* next_rows
     ) noexcept nogil:
         cdef float[::1] b = floats(call.operands[B])
-        cdef Py_ssize_t done = 0
+        cdef Py_ssize_t done = 0, size = self.itemsize
         cdef Block slab
         cdef GemmCall g
         self.start_call(&g, call, at, rows, column)
         while done < self.depth:
             self.take_slab(&g, call, at, done, self.slab)
             if self.packed:
-                g.b, g.b_stride = &b[at[B] + column * self.depth + done * self.width], self.width
-                g.ahead, g.ahead_bytes = g.b + g.depth * self.width, self.slab * self.width * sizeof(float)
+                g.b = element(call.operands[B], at[B] + column * self.depth + done * self.width, size)
+                g.b_stride = self.width
+                g.ahead, g.ahead_bytes = skip(g.b, g.depth * self.width, size), self.slab * self.width * size
                 if next_rows:
-                    g.ahead, g.ahead_bytes = next_rows + column // self.width * self.share, self.share * sizeof(float)
+                    g.ahead, g.ahead_bytes = skip(next_rows, column // self.width * self.share, size), self.share * size
                 self.tiles.gemm.panel(&g)
             else:
                 slab = Block(&b[at[B] + done * self.b_down + column * self.b_across], self.b_down, self.b_across)

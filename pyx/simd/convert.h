@@ -4,9 +4,10 @@
 
 #include <stddef.h>
 
+typedef void (*conversion)(void *y, const void *x, ptrdiff_t count);
+
 struct convert_tiles {
-    void (*narrow)(void *y, const void *x, ptrdiff_t count);
-    void (*widen)(void *y, const void *x, ptrdiff_t count);
+    conversion narrow, widen;
 };
 
 #endif

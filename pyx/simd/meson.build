@@ -30,7 +30,7 @@ elif cpu == 'aarch64'
   dot = ['-DWB_DOT', '-march=armv8.2-a+dotprod'] + (cc.get_id() == 'gcc' ? ['-mtune=cortex-a76'] : [])
   sets += {
     'neon': [neon, ['float', 'integer'], 'NEON'],
-    'neondot': [neon + dot, ['integer'], 'NEON|DOT'],
+    'neondot': [neon + dot, ['integer'], 'NEON|DOT|HALF'],
   }
 elif cpu == 'arm'
   sets += {'neon': [neon + ['-march=armv7-a', '-mfpu=neon'], ['float', 'integer'], 'NEON']}
@@ -59,6 +59,19 @@ foreach set, build : sets
     )
   endif
 endforeach
+if cpu == 'aarch64'
+  # The cores that have dot products also compute in float16. For that, FAMILY is compiled again as FAMILY_float16.
+  tiles += static_library(
+    'float16',
+    ['float16.c', 'gemm.c', 'pixels.c', 'winograd.c'],
+    c_args: neon + dot + ['-march=armv8.2-a+fp16', '-DWB_FLOAT16', '-DWB_SET=float16_neondot'],
+    include_directories: 'isa',
+    gnu_symbol_visibility: 'hidden',
+  )
+  foreach family : ['convert', 'gemm', 'pixels', 'unary', 'winograd']
+    tables += ' X(@0@_float16,neondot)'.format(family)
+  endforeach
+endif
 tiles = static_library(
   'dispatch',
   'isa/dispatch.c',

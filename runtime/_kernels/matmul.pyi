@@ -20,6 +20,7 @@ class MatMul(Kernel):
         b_strides: Shape | None,
         function: tuple[int, float, float],
         affine: tuple[float, float] | None,
+        half: bool = False,
     ) -> None: ...
 
 class PackedMatMul(MatMul):

@@ -41,11 +41,11 @@ def loading_chain(builder: Builder, x: Tensor) -> DeferredChain:
             chain.include(loading_chain(builder, part), first)
             first += part.shape[1]
     elif isinstance(work, DeferredElementwise):
-        chain = _from_elementwise(builder, x, work)
+        chain = from_elementwise(builder, x, work)
     return chain or DeferredChain.load(builder, x)
 
 
-def _from_elementwise(builder: Builder, x: Tensor, work: DeferredElementwise) -> DeferredChain | None:
+def from_elementwise(builder: Builder, x: Tensor, work: DeferredElementwise) -> DeferredChain | None:
     """Possible if it takes one tensor through functions, and through sums and products with stored tensors."""
     leaves = [leaf.broadcast(x.shape) for leaf in work.leaves]
     if not all(map(has_adjacent_channels, leaves[1:])) or len(work.program) > MOST_STAGES // 4:

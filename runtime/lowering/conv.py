@@ -7,18 +7,20 @@ from .._kernels.deconv import Planar
 from .._kernels.window import WINDOW_SUM, WINDOW_WEIGHTED, Depthwise, GemmConv, Spread
 from .._kernels.winograd import Winograd, WinogradWeights
 from .._kernels.winograd_1d import Winograd1d
-from ..graph import Shape
+from ..graph import DType, Shape
 from ..steps.builder import Builder
-from ..steps.tensor import Tensor
+from ..steps.tensor import FLOAT, HALF, Tensor
 from . import winograd_1d
-from .chain import PASS_COST, StageSpec, is_image
+from .chain import PASS_COST, DeferredChain, StageSpec, is_image
 from .chain_policy import chain_to_extend
-from .layouts import Folded, Panels, Phased, choose_panels
+from .layouts import Folded, Panels, Phased, choose_panels, lanes_of
 from .window import Window
 
 POINTWISE = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0))
 LEAST_TILES = 12
 """Of Winograd's method. With fewer, to transform the weights costs more than it saves."""
+MOST_HALF_TAPS = 256
+"""A depthwise window with more is a long sum, and stays in float32."""
 MOST_TRANSFORMED_BYTES = 1 << 20
 """Larger weights are never whole at Winograd's points."""
 
@@ -61,12 +63,24 @@ class ConvMethod(NamedTuple):
         """Plan the convolution of `x`, as the next link of a chain."""
         kind, spec, packed, weight_bytes, overlap, flop_cost = self
         cost = flops * flop_cost + PASS_COST * prod(shape) + weight_bytes / 40
-        chain = chain_to_extend(builder, x, overlap, weight_bytes, shape[2], cost)
+        chain = float_chain(builder, x, packed.dtype, overlap, weight_bytes, shape[2], cost)
         if kind is Winograd:
-            spec = spec._replace(edges=chain.upsampled_channels(builder.isa.lanes, spec.window.pads == (1, 0, 1)))
+            lanes = lanes_of(builder.isa, packed.dtype)
+            spec = spec._replace(edges=chain.upsampled_channels(lanes, spec.window.pads == (1, 0, 1)))
         stage = StageSpec(kind, spec, packed, bias, None) if kind is GemmConv else StageSpec(kind, spec, packed, bias)
         chain.extend(builder.node, stage, shape, cost, flops)
-        return chain.tensor(shape)
+        return float_result(builder, chain, shape)
+
+
+def float_chain(builder: Builder, x: Tensor, dtype: DType, *link: Any) -> DeferredChain:
+    """`chain_to_extend`, for a link that computes in this float type."""
+    return (
+        builder.half.chain_to_extend(x, *link) if builder.half and dtype == HALF else chain_to_extend(builder, x, *link)
+    )
+
+
+def float_result(builder: Builder, chain: DeferredChain, shape: Shape) -> Tensor:
+    return builder.half.result(chain, shape) if builder.half and chain.dtype == HALF else chain.tensor(shape)
 
 
 def convolve(
@@ -76,14 +90,16 @@ def convolve(
     bias = bias and builder.dense(bias)
     if window.transposed and groups == 1 and (y := in_blocks(builder, window, x, weights, bias, shape)):
         return y
+    # Float16 has too few digits for any of Winograd's transforms but the smallest.
     transforms = not builder.frugal and suits_winograd(window, groups, weights, shape)
+    transforms = transforms and not (builder.half and len(window.kernel) == 1)
     if transforms and len(window.kernel) == 1:
         line, packed = winograd_1d.prepare(builder, window, weights)
         method = ConvMethod(Winograd1d, line, packed, line.weight_bytes, window.overlap(), 1 / (12 * builder.isa.lanes))
     else:
-        method = direct(builder, window, weights, groups)
+        method = direct(builder, window, weights, groups, HALF if builder.half else FLOAT)
         if transforms:
-            method = winograd(builder, method, 4 if _fills_tiles(shape, 4) else 2)
+            method = winograd(builder, method, 4 if not builder.half and _fills_tiles(shape, 4) else 2)
     return method.add(builder, x, bias, shape, window.positions(x.shape, shape) * (2.0 * weights.size))
 
 
@@ -92,23 +108,25 @@ def _packed(builder: Builder, window: Window, weights: Tensor, panels: Panels, f
     return builder.packed(weights, Folded(layout, fold) if fold > 1 else layout)
 
 
-def direct(builder: Builder, window: Window, weights: Tensor, groups: int) -> ConvMethod:
+def direct(builder: Builder, window: Window, weights: Tensor, groups: int, dtype: DType = FLOAT) -> ConvMethod:
     """Each tap is multiplied by itself."""
-    lanes, taps = builder.isa.lanes, prod(window.kernel)
-    if groups > 1 and weights.shape[:2] == (groups, 1):
-        panels = Panels(groups + -groups % lanes, taps, groups, (groups, taps), (1, 0))
+    taps, depthwise = prod(window.kernel), groups > 1 and weights.shape[:2] == (groups, 1)
+    dtype = FLOAT if depthwise and taps > MOST_HALF_TAPS else dtype
+    lanes = lanes_of(builder.isa, dtype)
+    if depthwise:
+        panels = Panels(groups + -groups % lanes, taps, groups, (groups, taps), (1, 0), dtype)
         packed = _packed(builder, window, weights, panels)
         return ConvMethod(
             Depthwise, DepthwiseSpec(window.for_chain(), WINDOW_WEIGHTED), packed, 0, window.overlap(), 0.3 / lanes
         )
     view, order = window.weight_axes(weights.shape, groups)
     depth, columns = view[order[2]], view[order[3]]
-    if weights.weights is not None and weights.weights.expanded is not None:
+    if dtype == FLOAT and weights.weights is not None and weights.weights.expanded is not None:
         packed = weights.weights.expanded(builder)
         width, fold = packed.shape[-1], 1
     else:
         width, fold = choose_panels(lanes, columns, depth)
-        packed = _packed(builder, window, weights, Panels(width, taps * depth, columns, view, order), fold)
+        packed = _packed(builder, window, weights, Panels(width, taps * depth, columns, view, order, dtype), fold)
     spec = GemmConvSpec(window.for_chain(), groups, width, fold, packed.buffer.nbytes)
     return ConvMethod(GemmConv, spec, packed, spec.weight_bytes, window.overlap(), 1 / (7 * min(lanes, columns)))
 
@@ -140,7 +158,9 @@ def winograd(builder: Builder, plain: ConvMethod, side: int) -> ConvMethod:
         kernel = builder.descriptor(WinogradWeights, side, panels, count, weights.dtype.itemsize)
         builder.step(kernel, weights, plain.packed)
     spec = WinogradSpec(plain.spec.window, width, plain.spec.fold, nbytes, side, transformed)
-    return ConvMethod(Winograd, spec, weights, nbytes, side + 1, 1 / ((6 + 3 * side) * builder.isa.lanes))
+    return ConvMethod(
+        Winograd, spec, weights, nbytes, side + 1, 1 / ((6 + 3 * side) * lanes_of(builder.isa, weights.dtype))
+    )
 
 
 def in_blocks(
@@ -152,26 +172,27 @@ def in_blocks(
     if tuple(window.spans(x.shape[2:])) != shape[2:]:
         return None
     taken, given, taps, pixels = x.shape[1], shape[1], prod(window.kernel), prod(x.shape[2:])
-    if x.deferred is None and x.weights is None and pixels >= 64 and x.is_dense():
+    dtype = HALF if builder.half else FLOAT
+    lanes = lanes_of(builder.isa, dtype)
+    if dtype == FLOAT and x.deferred is None and x.weights is None and pixels >= 64 and x.is_dense():
         packed = builder.packed(weights, Panels(taken, given * taps, taken, (taken, given * taps), (1, 0)))
         y, ones = builder.new(x.dtype, shape), (1,) * (5 - x.ndim)
         kernel = builder.descriptor(Planar, shape[0], taken, given, ones + x.shape[2:], ones + window.kernel)
         builder.step(kernel, y, x, packed, bias)
         return y
-    if 2 * given > builder.isa.lanes:
+    if 2 * given > lanes:
         return None
     # One phase at a time would leave lanes empty. The taps become channels, which are then spread out.
-    width, fold = choose_panels(builder.isa.lanes, taps * given, taken)
+    width, fold = choose_panels(lanes, taps * given, taken)
     packed = _packed(
-        builder, POINTWISE, weights, Panels(width, taken, taps * given, (taken, given, taps), (0, 2, 1)), fold
+        builder, POINTWISE, weights, Panels(width, taken, taps * given, (taken, given, taps), (0, 2, 1), dtype), fold
     )
-    stage = StageSpec(GemmConv, GemmConvSpec(POINTWISE, 1, width, fold, packed.buffer.nbytes), packed, None, None)
-    chain, flops = chain_to_extend(builder, x), 2.0 * shape[0] * pixels * weights.size
+    bias = bias and builder.dense(bias.broadcast((taps, given)))
+    stage = StageSpec(GemmConv, GemmConvSpec(POINTWISE, 1, width, fold, packed.buffer.nbytes), packed, bias, None)
+    chain, flops = float_chain(builder, x, dtype), 2.0 * shape[0] * pixels * weights.size
     chain.extend(builder.node, stage, (shape[0], taps * given, *x.shape[2:]), flops / (7 * min(width, 16)), flops)
-    chain.extend(
-        None, StageSpec(Spread, DepthwiseSpec(window.for_chain(), WINDOW_SUM), bias), shape, prod(shape) / 2, 0
-    )
-    return chain.tensor(shape)
+    chain.extend(None, StageSpec(Spread, DepthwiseSpec(window.for_chain(), WINDOW_SUM)), shape, prod(shape) / 2, 0)
+    return float_result(builder, chain, shape)
 
 
 MOST_PHASES = 4096

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._kernels.stream import Isa
 from ..graph import Array, DType, Shape
-from ..steps.tensor import FLOAT
+from ..steps.tensor import FLOAT, HALF
 
 
 class Panels(NamedTuple):
@@ -15,7 +16,7 @@ class Panels(NamedTuple):
 
     The source is reshaped to `view` and transposed by `order`; its axes then run over matrices, rows and columns.
     A plain [K, N] matrix is `Panels(width, K, N, (K, N), (0, 1))`. It packs to [matrices, panels, depth, width].
-    `dtype` is the packed form's element type, which must hold the source's values exactly for `unpack`.
+    `dtype` is the packed form's element type, which holds the source's values exactly; but float16 rounds float32.
     Subnormal weights stay as they are: kernels run with the CPU's flag that reads them as zero.
     """
 
@@ -52,7 +53,13 @@ class Panels(NamedTuple):
         count, panels, depth, width = packed.shape
         matrices = packed.transpose(0, 2, 1, 3).reshape(count, depth, panels * width)[..., : self.columns]
         transposed = matrices.reshape([self.view[axis] for axis in self.order])
-        return np.ascontiguousarray(transposed.transpose(np.argsort(self.order))).reshape(shape)
+        dtype = FLOAT if self.dtype == HALF else self.dtype
+        return np.ascontiguousarray(transposed.transpose(np.argsort(self.order)), dtype).reshape(shape)
+
+
+def lanes_of(isa: Isa, dtype: DType) -> int:
+    """How many numbers of a float type a vector holds."""
+    return isa.lanes * FLOAT.itemsize // dtype.itemsize
 
 
 def panel_width(lanes: int, columns: int, widest: int = 3) -> int:

@@ -4,9 +4,12 @@ from .._kernels import matmul as kernels
 from ..graph import Shape
 from ..steps.builder import Builder
 from ..steps.deferred import Deferred
-from ..steps.tensor import FLOAT, Tensor, broadcast_shape, dense_strides, derive
+from ..steps.tensor import FLOAT, HALF, Tensor, broadcast_shape, dense_strides, derive
 from .functions import AFFINE, NONE, Activation, fits_epilogue
-from .layouts import Panels, panel_width
+from .layouts import Panels, lanes_of, panel_width
+
+LEAST_HALF_DEPTH = 8
+"""A shallower product gains nothing in float16, and is often of positions or coordinates, which need their digits."""
 
 
 def has_dense_rows(x: Tensor) -> bool:
@@ -71,13 +74,12 @@ class DeferredMatMul(Deferred):
         if destination is not None and has_dense_rows(destination):
             y = destination
         else:
-            y = builder.new(FLOAT, shape) if self.b_strides is None else new_product(builder, shape, b)
+            y = builder.new(b.dtype, shape) if self.b_strides is None else new_product(builder, shape, b)
         rows, depth = shape[:-1], a.shape[-1]
         matrices = b.broadcast(rows[:-1] + b.shape[-2:]).strides[:-2]
         strides = y.strides, a.broadcast((*rows, depth)).strides, (*matrices, 0), (self.addend or y).strides
-        kernel = builder.descriptor(
-            kernels.MatMul, rows, strides, depth, shape[-1], self.width, self.b_strides, self.function, self.affine
-        )
+        geometry = rows, strides, depth, shape[-1], self.width, self.b_strides
+        kernel = builder.descriptor(kernels.MatMul, *geometry, self.function, self.affine, b.dtype == HALF)
         builder.step(kernel, y, a, b, self.addend, self.bias, node=self.node)
         return y
 
@@ -94,9 +96,11 @@ def multiply(builder: Builder, a: Tensor, b: Tensor, transposed: bool = False) -
     view = b.shape if b.ndim > 1 else (*b.shape, 1)
     order = (*range(ndim - 2), ndim - 1, ndim - 2) if transposed else tuple(range(ndim))
     depth, columns = view[order[-2]], view[order[-1]]
-    width = derive(panel_width, builder.isa.lanes, columns)
+    half = builder.half if b.weights is not None and depth >= LEAST_HALF_DEPTH else None
+    dtype = HALF if half else FLOAT
+    width = derive(panel_width, lanes_of(builder.isa, dtype), columns)
     if b.weights is not None:
-        packed = builder.packed(b, Panels(width, depth, columns, view, order))
+        packed = builder.packed(b, Panels(width, depth, columns, view, order, dtype))
         b, b_strides = packed.view((*stack, 1, 1), _stack_strides(stack, packed.strides[0])), None
     else:
         b = builder.stored(b)
@@ -105,6 +109,7 @@ def multiply(builder: Builder, a: Tensor, b: Tensor, transposed: bool = False) -
         b_strides = b.strides[-2:]
     y = Tensor(FLOAT, (*broadcast_shape(a.shape[:-2], stack), a.shape[-2], columns))
     y.deferred = DeferredMatMul(builder, a, b, b_strides, width)
+    y = half.result(y.deferred, y.shape) if half else y
     return y if len(kept) == 2 else builder.stored(y).transpose([*range(y.ndim - 2), *kept])
 
 

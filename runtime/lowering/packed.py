@@ -1,7 +1,7 @@
 """Products and look-ups on weights that stay packed: halves, or codes with a scale for each block."""
 
 from math import prod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -9,9 +9,13 @@ from .._kernels import matmul as kernels
 from .._kernels.gather import GatherPacked
 from ..graph import Array, DType, Shape
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, Tensor
+from ..steps.tensor import FLOAT, HALF, Tensor
 from ..steps.weights import Weights
+from .layouts import lanes_of, panel_width
 from .matmul import DeferredMatMul, has_dense_rows
+
+if TYPE_CHECKING:
+    from .float16 import HalfBuilder
 
 
 class Format(NamedTuple):
@@ -121,6 +125,15 @@ class DeferredPackedMatMul(DeferredMatMul):
         kernel = builder.descriptor(kernels.PackedMatMul, *geometry, self.function, self.affine)
         builder.step(kernel, y, self.a, codes, self.addend, self.bias, scales, zeros, node=self.node)
         return y
+
+
+def multiply_halves(builder: "HalfBuilder", a: Tensor, form: Format, halves: Tensor) -> Tensor:
+    """Plan a product by float16 weights in their own type."""
+    width = panel_width(lanes_of(builder.isa, HALF), form.columns)
+    panels = builder.packed(halves, NarrowPanels(halves.dtype, width, 1, form.transposed, form.taps))
+    b = Tensor(HALF, (1, 1), (0, 0), panels.buffer)
+    work = DeferredMatMul(builder, a if has_dense_rows(a) else builder.dense(a), b, None, width)
+    return builder.result(work, (*a.shape[:-1], form.columns))
 
 
 def gather_columns(builder: Builder, indices: Tensor, form: Format, parts: list[Tensor | None], tied: bool) -> Tensor:

@@ -9,17 +9,18 @@ from .._kernels.pixelwise import COMBINE_DIVIDE
 from .._kernels.window import WINDOW_MAX, WINDOW_SUM, Depthwise
 from ..graph import Array, Shape
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, Tensor, derive, known
+from ..steps.tensor import FLOAT, HALF, Tensor, derive, known
 from .chain import PASS_COST, DeferredChain, StageSpec
-from .chain_policy import chain_to_extend
-from .conv import DepthwiseSpec
+from .conv import DepthwiseSpec, float_chain, float_result
 from .functions import AFFINE, Activation
 from .window import Window
+
+MOST_HALF_TERMS = 32
 
 
 def max_pool(builder: Builder, x: Tensor, window: Window, shape: Shape) -> Tensor:
     if x.dtype == FLOAT:
-        return _pool(builder, x, window, shape, WINDOW_MAX).tensor(shape)
+        return float_result(builder, _pool(builder, x, window, shape, WINDOW_MAX), shape)
     from .._kernels.integer import MaxOfCodes
 
     return _pool(builder, x, window, shape, WINDOW_MAX, MaxOfCodes).tensor(shape)
@@ -39,7 +40,7 @@ def average_pool(builder: Builder, x: Tensor, window: Window, shape: Shape, coun
         table = known(derive(_for_each_channel, divisor, 1 if index else whole, shape[1]))
         spread = table.broadcast((shape[0], *shape[2:], shape[1]))
         chain.combine(spread.transpose([0, x.ndim - 1, *range(1, x.ndim - 1)]), COMBINE_DIVIDE)
-    return chain.tensor(shape)
+    return float_result(builder, chain, shape)
 
 
 def _for_each_channel(counts: Array, factor: int, channels: int) -> Array:
@@ -49,7 +50,10 @@ def _for_each_channel(counts: Array, factor: int, channels: int) -> Array:
 def _pool(
     builder: Builder, x: Tensor, window: Window, shape: Shape, reduction: int, kind: type[Stage] = Depthwise
 ) -> DeferredChain:
-    chain = chain_to_extend(builder, x, window.overlap(), rows=shape[2])
+    # It goes on in float16 if its input is, but for a sum so long that it would come near the end of the range.
+    short = reduction == WINDOW_MAX or prod(window.kernel) <= MOST_HALF_TERMS
+    dtype = HALF if builder.half and builder.half.is_half(x) and short else x.dtype
+    chain = float_chain(builder, x, dtype, window.overlap(), 0, shape[2])
     no_weights = (None, None) if kind is Depthwise else ()
     stage = StageSpec(kind, DepthwiseSpec(window.for_chain(), reduction), *no_weights)
     count = 1.0 * prod(shape) * prod(window.kernel)

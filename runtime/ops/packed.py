@@ -2,7 +2,7 @@
 
 from ..errors import InputError, show_shape
 from ..graph import Node
-from ..lowering.packed import DeferredPackedMatMul, Format, PackedKernels, gather_columns, round_rows
+from ..lowering.packed import DeferredPackedMatMul, Format, PackedKernels, gather_columns, multiply_halves, round_rows
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, INT64, Tensor
 from .base import REQUIRED, Operator
@@ -50,6 +50,8 @@ class PackedMatMul(Operator):
         y = Tensor(FLOAT, (*a.shape[:-1], self.form.columns))
         if 0 in y.shape:
             return builder.new(FLOAT, y.shape)
+        if builder.half and self.form.bits == 16 and parts[0] and a.ndim > 1:
+            return multiply_halves(builder.half, a, self.form, parts[0])
         y.deferred = DeferredPackedMatMul(builder, a, self.form, [*parts])
         return y
 

@@ -16,6 +16,7 @@ from .._kernels.stream import CONSTANT as CONSTANT
 from ..graph import Shape
 
 FLOAT = np.dtype(np.float32)
+HALF = np.dtype(np.float16)
 INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)
 BOOL = np.dtype(np.bool_)

@@ -8,11 +8,11 @@ import pytest
 import weebill
 from tests.support import one_node
 
-MODEL, FEED = one_node("MatMul", np.float32([[1 + 2**-20]]), np.float32([[1]]), constant=(1,))
+MODEL, FEED = one_node("MatMul", np.full((1, 8), 1 + 2**-16, np.float32), np.ones((8, 1), np.float32), constant=(1,))
 
 
 def rounds(model):
-    return model.run(FEED)["y0"].item() == 1
+    return model.run(FEED)["y0"].item() == 8
 
 
 def test_float32_is_the_default(monkeypatch):

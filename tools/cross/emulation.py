@@ -28,8 +28,8 @@ EVERYTHING = ("--scope=all",)
 EVERY_TEST_ONCE = (*EVERYTHING, "--best", "--cases=2")
 MORE_KERNELS = (*KERNELS, "--best", "--cases=6")
 EMULATED_SETS = (*KERNELS, "--sets=avxvnni,avx512,avx512vnni", "--cases=30")
-# The dot product set differs from plain NEON in the integer tiles only.
-INTEGER_KERNELS = (*BEST_KERNELS, "-k", "every_cpu or int8 or integer or quantized")
+# The dot product set differs from plain NEON in the integer and float16 tiles only.
+INTEGER_KERNELS = (*BEST_KERNELS, "-k", "every_cpu or int8 or integer or quantized or float16")
 
 
 class Machine(NamedTuple):

@@ -1,0 +1,42 @@
+# Between float32 and float16, where a model computes in float16.
+
+cdef extern from "convert.h" nogil:
+    ctypedef void (*Conversion "conversion")(void* y, const void* x, ptrdiff_t count) noexcept nogil
+    struct ConvertTiles "convert_tiles":
+        Conversion narrow, widen
+
+cdef enum:
+    CONVERTED_AT_ONCE = 16_384
+
+
+def has_float16(Isa isa):
+    """Whether the set has tiles that compute in float16."""
+    try:
+        isa.tiles("convert_float16")
+    except UnsupportedError:
+        return False
+    return True
+
+
+@cython.final
+cdef class Convert(Kernel):
+    """Operands, both dense: the result, which is the float16 one if it `narrows`, and the source."""
+
+    cdef Conversion convert
+    cdef Py_ssize_t count, y_size, x_size
+
+    def __init__(self, Isa isa, Py_ssize_t count, bint narrows):
+        cdef const ConvertTiles* tiles = <const ConvertTiles*>isa.tiles("convert_float16")
+        self.convert = tiles.narrow if narrows else tiles.widen
+        self.count, self.y_size, self.x_size = count, 2 if narrows else 4, 4 if narrows else 2
+        self.name = "to float16" if narrows else "to float32"
+        self.tasks, self.cost = ceil_div(count, CONVERTED_AT_ONCE), 0.2 * count
+
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        cdef Py_ssize_t start = index * CONVERTED_AT_ONCE
+        self.convert(
+            &octets(call.operands[0])[start * self.y_size],
+            &octets(call.operands[1])[start * self.x_size],
+            min(<Py_ssize_t>CONVERTED_AT_ONCE, self.count - start),
+        )
+        return 0
