@@ -40,9 +40,15 @@ INLINE void step(vec *sum, const real **a, ptrdiff_t k, const real *b, const int
     }
 }
 
+#if defined(WB_NEON) && defined(__aarch64__) && !defined(WB_FLOAT16)
+#define IN_ORDER_LOOP
+#include "cores.h"
+#include "gemm_in_order.h"
+#endif
+
 /* Adds the products of `mr` rows of A and `nv` vectors of B. */
 INLINE void accumulate(const struct gemm_call *g, vec *sum, const real **a, struct prefetch *prefetch, const int mr,
-                       const int nv, const int fold) {
+                       const int nv, const int fold, const int in_order) {
     const real *b = g->b;
     const ptrdiff_t b_stride = fold > 1 ? nv * VL : g->b_stride;
     uintptr_t ahead = prefetch->next;
@@ -50,7 +56,14 @@ INLINE void accumulate(const struct gemm_call *g, vec *sum, const real **a, stru
     do {
         ptrdiff_t k = g->taps ? g->taps[tap] : 0;
         const ptrdiff_t end = k + g->depth;
+#ifdef IN_ORDER_LOOP
+        if (in_order && k < end - 3) {
+            b = accumulate_in_order(sum, a, k, g->depth / 4, b, b_stride, &ahead, prefetch->step);
+            k = end - g->depth % 4;
+        }
+#endif
         ROLLED for (; k < end - 3; k += 4) {
+            if (in_order) break;
             quad four[MOST_ROWS];
             UNROLL for (int i = 0; i < LINES_AHEAD; i++) __builtin_prefetch((const void *)(ahead + i * LINE), 0, 2);
             ahead += prefetch->step;
@@ -81,7 +94,7 @@ INLINE void next_line(const struct gemm_call *g, struct progress *p) {
 /* The next `mr` rows, by `nv` vectors of B. Those past `valid` are computed from the first, and not stored.
  * An `even` tile has all its rows in one line, fills its vectors and does not resume: it asks far fewer questions. */
 INLINE void tile(const struct gemm_call *g, const real *bias, ptrdiff_t valid, struct progress *p, const int mr,
-                 const int nv, const int fold, const int even) {
+                 const int nv, const int fold, const int even, const int in_order) {
     const int wide = (nv + fold - 1) / fold; /* vectors of C */
     const ptrdiff_t tail = !even ? g->columns - (wide - 1) * VL : fold == 1 ? VL : VL / fold;
     const real *a[MOST_ROWS];
@@ -99,7 +112,7 @@ INLINE void tile(const struct gemm_call *g, const real *bias, ptrdiff_t valid, s
     UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = fold > 1 ? v_zero() : v_load(bias + i % nv * VL);
     if (!even && fold == 1 && g->resume)
         UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = v_load_upto(c[i / nv] + i % nv * VL, i % nv < nv - 1 ? VL : tail);
-    accumulate(g, sum, a, &p->prefetch, mr, nv, fold);
+    accumulate(g, sum, a, &p->prefetch, mr, nv, fold, in_order);
     if (fold > 1)
         UNROLL for (int r = 0; r < mr; r++)
             UNROLL for (int v = 0; v < wide; v++) {
@@ -147,30 +160,41 @@ INLINE void tiles(const struct gemm_call *g, even_tiles *even, const int mr, con
             even(g, bias, &p, count);
             if (!(p.left -= count * mr)) next_line(g, &p);
         } else {
-            tile(g, bias, rows, &p, mr, nv, fold, 0);
+            tile(g, bias, rows, &p, mr, nv, fold, 0, 0);
         }
         rows -= count ? count * mr : mr;
     }
     if (fold == 1 && mr > 3 && rows > 1)
-        tile(g, bias, rows, &p, mr / 2, nv, fold, 0);
+        tile(g, bias, rows, &p, mr / 2, nv, fold, 0, 0);
     else if (fold == 1 && rows > 0)
-        tile(g, bias, rows, &p, 1, nv, fold, 0);
+        tile(g, bias, rows, &p, 1, nv, fold, 0, 0);
 }
 
-#define PANEL(name, mr, nv, fold)                                                                                    \
-    NOINLINE void name##_even(const struct gemm_call *g, const real *bias, struct progress *at, ptrdiff_t count) { \
-        struct progress p = *at;                                                                                     \
-        do tile(g, bias, mr, &p, mr, nv, fold, 1);                                                                   \
-        while (--count);                                                                                             \
-        *at = p;                                                                                                     \
-    }                                                                                                                \
+#define EVEN_TILES(name, mr, nv, fold, in_order)                                                             \
+    NOINLINE void name(const struct gemm_call *g, const real *bias, struct progress *at, ptrdiff_t count) { \
+        struct progress p = *at;                                                                             \
+        do tile(g, bias, mr, &p, mr, nv, fold, 1, in_order);                                                 \
+        while (--count);                                                                                     \
+        *at = p;                                                                                             \
+    }
+#define PANEL(name, mr, nv, fold)            \
+    EVEN_TILES(name##_even, mr, nv, fold, 0) \
     NOINLINE void name(const struct gemm_call *g) { tiles(g, name##_even, mr, nv, fold); }
 PANEL(panel_1, ROWS_1, 1, 1)
 PANEL(panel_2, ROWS_2, 2, 1)
-PANEL(panel_3, ROWS_3, 3, 1)
 PANEL(folded_quarter, ROWS_1, 1, 4)
 PANEL(folded_half, ROWS_1, 1, 2)
 PANEL(folded_three_halves, ROWS_3, 3, 2)
+
+#ifdef IN_ORDER_LOOP
+EVEN_TILES(panel_3_even, ROWS_3, 3, 1, 0)
+EVEN_TILES(panel_3_in_order, ROWS_3, 3, 1, 1)
+static even_tiles *widest;
+__attribute__((constructor)) static void choose(void) { widest = wb_runs_in_order() ? panel_3_in_order : panel_3_even; }
+NOINLINE void panel_3(const struct gemm_call *g) { tiles(g, widest, ROWS_3, 3, 1); }
+#else
+PANEL(panel_3, ROWS_3, 3, 1)
+#endif
 
 static void panel(const struct gemm_call *g) {
     if (g->rows <= 0) return;
