@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._kernels import integer, pixelwise
-from .._kernels.pixelwise import CODE_OFFSET, COMBINE_MULTIPLY
+from .._kernels.pixelwise import CODE_OFFSET, COMBINE_ADD, COMBINE_MULTIPLY
 from ..graph import Array, Shape
 from ..steps.builder import Builder
 from ..steps.deferred import order_of
@@ -14,7 +14,7 @@ from ..steps.tensor import FLOAT, Tensor, broadcast_shape, channels_last, known
 from .chain import CODE, PASS_COST, PLAIN, DeferredChain, StageSpec, has_adjacent_channels, image_strides, is_image
 from .chain_policy import chain_to_change, chain_to_extend
 from .elementwise import apply, arithmetic
-from .functions import ADD, CLAMP, MUL, Activation
+from .functions import CLAMP, MUL, Activation
 from .quantize import convert, without_gaps
 
 
@@ -151,23 +151,23 @@ def _look_up(builder: Builder, x: Tensor, table: Array) -> Tensor:
 
 def combine(
     builder: Builder,
-    combination: int,
+    kind: int,
     operands: list[tuple[Tensor, Quantization]],
     result: Quantization,
     clamp: tuple[float, float] | None,
 ) -> Tensor:
-    """The codes of the sum or the product of two tensors of codes, which broadcast."""
+    """The codes of the sum (ADD) or the product (MUL) of two tensors of codes, which broadcast."""
     shape = broadcast_shape(operands[0][0].shape, operands[1][0].shape)
     # The one that has more to gain from going on stays in its chain.
     (x, second), (y, first) = sorted(operands, key=lambda pair: (pair[0].shape == shape, _links(pair[0])))
     whole = builder.stored(x).broadcast(shape)
     if y.shape != shape or not lies_as_image(y) or not has_adjacent_channels(whole):
         a, b = [dequantize(builder, codes, quantization) for codes, quantization in operands]
-        floats = arithmetic(builder, MUL if combination == COMBINE_MULTIPLY else ADD, a, b)
+        floats = arithmetic(builder, kind, a, b)
         return quantize(builder, floats if clamp is None else apply(builder, floats, Activation(CLAMP, *clamp)), result)
-    factors = first.scale / result.scale, second.scale / result.scale
-    if combination == COMBINE_MULTIPLY:
-        factors = factors[0] * second.scale, 0.0
+    combination, factors = COMBINE_ADD, (first.scale / result.scale, second.scale / result.scale)
+    if kind == MUL:
+        combination, factors = COMBINE_MULTIPLY, (factors[0] * second.scale, 0.0)
     zeros, rounding = (first.zero, second.zero), result.rounding(clamp)
     spec = CombineSpec(0, shape[1], image_strides(whole), combination, zeros, factors, rounding)
     chain = chain_to_change(builder, y)

@@ -43,5 +43,10 @@ def test_imports_point_down():
     assert not [(name, other) for name, others in IMPORTS.items() for other in others if depth(other) < depth(name)]
 
 
+def test_operators_leave_kernels_to_the_lowering():
+    ops = {name: others for name, others in IMPORTS.items() if name.startswith("weebill.ops")}
+    assert not [(name, other) for name, others in ops.items() for other in others if "._kernels" in other]
+
+
 def test_there_are_no_cycles():
     assert set(TopologicalSorter(IMPORTS).static_order()) >= set(MODULES)

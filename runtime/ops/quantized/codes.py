@@ -4,11 +4,11 @@ Codes have the type that this CPU's dot products take, so none leaves the graph,
 from 0 to 255. A `quantization` is a scale and a zero point.
 """
 
-from ..._kernels.pixelwise import COMBINE_ADD, COMBINE_MULTIPLY
 from ...graph import Node
 from ...lowering import codes
 from ...lowering.chain import CODE
 from ...lowering.codes import Quantization
+from ...lowering.functions import ADD, MUL
 from ...steps.builder import Builder
 from ...steps.tensor import FLOAT, Tensor
 from ..base import REQUIRED, Operator
@@ -63,8 +63,8 @@ class QuantizedArithmetic(Operator):
 
     def plan(self, builder: Builder, *inputs: Tensor) -> Tensor:
         *given, result = [Quantization(*pair) for pair in self.attrs["quantizations"]]
-        combination = COMBINE_ADD if self.node.op.endswith("Add") else COMBINE_MULTIPLY
-        return codes.combine(builder, combination, list(zip(inputs, given, strict=True)), result, self.attrs["clamp"])
+        kind = ADD if self.node.op.endswith("Add") else MUL
+        return codes.combine(builder, kind, list(zip(inputs, given, strict=True)), result, self.attrs["clamp"])
 
 
 class QuantizedGlobalAveragePool(Operator):
