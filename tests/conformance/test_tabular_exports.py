@@ -32,7 +32,9 @@ def assert_matches(model, feed):
     results = pickle.loads(pickle.dumps(weebill.load(model))).run(feed)
     for got, want in zip(results.values(), run_peer(model, feed), strict=True):
         assert type(got) is type(want)
-        if isinstance(want, list):
+        if isinstance(want, list) and isinstance(want[0], np.ndarray):
+            got, want = np.hstack(got), np.hstack(want)
+        elif isinstance(want, list):
             assert [sorted(row) for row in got] == [sorted(row) for row in want]
             got, want = (np.array([[row[key] for key in sorted(row)] for row in rows]) for rows in (got, want))
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
@@ -57,6 +59,7 @@ CLASSIFIERS = {
     "perceptron": [SCALED, ("neural_network.MLPClassifier", {"max_iter": 5})],
     "imputed, missing": ["impute.SimpleImputer", ("tree.DecisionTreeClassifier", {"random_state": 0})],
     "forest, missing": [("ensemble.RandomForestClassifier", TREES)],
+    "histograms, missing": [("ensemble.HistGradientBoostingClassifier", {"max_iter": 5})],
     "lightgbm, missing": [("lightgbm.LGBMClassifier", BOOSTED | {"verbose": -1})],
     "xgboost, missing": [("xgboost.XGBClassifier", BOOSTED)],
 }
@@ -92,6 +95,21 @@ def test_columns_of_strings(rng, encoder):
     x = rng.choice(["red", "green", "blue", "größer"], (60, 3))
     model = export(make(f"preprocessing.{encoder}", "linear_model.LogisticRegression"), x, x[:, 0])
     assert_matches(model, {"X": x.astype(object)})
+
+
+def test_several_targets_give_a_sequence():
+    x, y = table("iris")
+    each = make(("multioutput.MultiOutputClassifier", {"estimator": make("linear_model.LogisticRegression")}))
+    assert_matches(export(each, x, np.stack([y, y > 0], 1)), {"X": x})
+
+
+def test_categories_in_lightgbm(rng):
+    x = rng.integers(0, 12, (600, 2)).astype(np.float32)
+    options = BOOSTED | {"verbose": -1, "min_data_per_group": 5, "categorical_column": [0]}
+    model = export(make(("lightgbm.LGBMClassifier", options)), x, np.isin(x[:, 0], [1, 4, 7]) + 0)
+    assert b"BRANCH_EQ" in model
+    x[::7] = np.nan
+    assert_matches(model, {"X": x})
 
 
 def test_a_forest_of_doubles_and_one_with_long_lists():

@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
@@ -115,6 +117,18 @@ def test_integers_one_row_and_a_tree_that_is_one_leaf():
 def test_a_damaged_tree_is_refused_at_load(damage, message):
     with pytest.raises(weebill.ModelError, match=f"TreeEnsembleRegressor.*{message}"):
         weebill.load(one_node(REGRESSOR, np.float32([[0, 1]]), **STUMP | damage)[0])
+
+
+def test_random_damage_gives_an_error_or_an_answer(rng):
+    lists, answers = random_forest(rng, 3, 2)[0], 0
+    for _ in range(300):
+        attrs = {name: values.tolist() for name, values in lists.items()}
+        for name in rng.choice([name for name in attrs if name.endswith("ids")], 2):
+            attrs[name][rng.integers(len(attrs[name]))] = int(rng.choice([-1, 0, 1, 2, 3, 6, 7, 1 << 31, 1 << 62]))
+        with suppress(weebill.ModelError, weebill.InputError):
+            assert run_op(REGRESSOR, normal(rng, 3, 4), **attrs, n_targets=3).shape == (3, 3)
+            answers += 1
+    assert 0 < answers < 300
 
 
 def test_too_few_features():
