@@ -13,7 +13,7 @@ from ..models import catalog, exports, tabular
 from ..models.catalog import Feed
 
 NAMES = (*exports.VISION, "nms_30", "nms_1000", "nms_20000", "forest_1", "forest_10000")
-RANKED = ("rtdetr", "dfine", "fasterrcnn")
+RANKED = ("yolo11n_nms", "rtdetr", "dfine", "ssdlite", "fasterrcnn")
 """Their outputs have a row for each detection, and rows whose scores nearly tie may change places."""
 
 
