@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import decoders, need
 from tools.models.catalog import DETECTOR, ROOT
-from tools.speed import chart, compare
+from tools.speed import chart, compare, figures
 from tools.speed.contestant import Contestant
 
 
@@ -39,10 +39,23 @@ def test_figures_and_their_chart():
     assert speed["gflops"] > 0 and speed["fma_peak_gflops"] > 0
     assert set(ms) == set(speed["new_size_ratio"]) == set(model["memory_mb"]) == set(model["cold_start_ms"])
 
-    svg = ElementTree.fromstring(chart.draw(report))
-    bars = [float(bar.get("width")) for bar in svg.findall("{*}rect") if bar.get("y") not in (None, "14")]
-    assert len(bars) == 9
-    assert bars[:3] == pytest.approx([chart.LONGEST * time / max(ms.values()) for time in ms.values()], abs=0.1)
+    report["models"] = {name: model | {"title": row.title} for name, row in figures.ROWS.items()}
+    estimate = {"model": "detector", "board": "Pi 5", "precision": "float32", "cycles": {"weebill": 2, "ncnn": 4}}
+    svg = ElementTree.fromstring(chart.draw(report, [estimate]))
+    bars = svg.findall("{*}rect[@class='bar']")
+    lengths = [float(bar.get("width")) for bar in bars]
+    assert lengths[:3] == pytest.approx([chart.LONGEST * time / max(ms.values()) for time in ms.values()], abs=0.1)
+    assert [bar.get("fill-opacity") is not None for bar in bars] == [False] * 36 + [True] * 2
+    assert any("estimated" in text.text for text in svg.findall("{*}text"))
+    assert f"| det4 | {figures.ROWS['det4'].title} | " in next(figures.tables(report["models"]))
+
+
+def test_every_row_of_the_figures_is_a_command(monkeypatch):
+    need("onnxruntime")
+    for row in figures.ROWS.values():
+        monkeypatch.setattr(sys, "argv", ["compare", *row.arguments.split()])
+        (name,) = compare.parse().models
+        assert name in compare.NAMES
 
 
 def test_a_decoder_goes_on_token_by_token(tmp_path):

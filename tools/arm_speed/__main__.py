@@ -105,7 +105,8 @@ def table(rows: list[list[str]]) -> list[str]:
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
 
 
-def report(board: Board, site: Path, work: Work, options: argparse.Namespace) -> None:
+def report(board: Board, site: Path, work: Work, options: argparse.Namespace) -> dict[str, Any]:
+    """Print the comparison, and return its millions of cycles."""
     print(f"\n{work.model.name} on one core of a {board.title}, {work.precision}\n", flush=True)
     results = {"weebill": measure("weebill", site, board, work)}
     for peer in options.peers:
@@ -127,6 +128,8 @@ def report(board: Board, site: Path, work: Work, options: argparse.Namespace) ->
         f" of the times\npublished for a real {board.title}. Compare cycles and traffic together, and take a difference"
         " under 10% for a tie."
     )
+    cycles = {runtime: result.estimate.cycles / 1e6 for runtime, result in results.items()}
+    return {"model": work.model.stem, "board": board.title, "precision": work.precision, "cycles": cycles}
 
 
 def choose_work(options: argparse.Namespace) -> Work:
@@ -152,12 +155,14 @@ def main() -> int:
     add("--precision", choices=["float32", "float16"], default="float32", help="for Weebill and ncnn")
     add("--top", type=int, default=10, help="how many functions to list")
     add("--all-functions", action="store_true", help="list the peers' hottest functions too")
+    add("--json", type=Path, metavar="FILE", help="write the cycles as JSON, for tools/speed/chart.py")
     inputs.add_arguments(parser, shapes=True)
     options = parser.parse_args()
     work = choose_work(options)
     site = BUILD.unpack()
-    for name in options.on:
-        report(BOARDS[name], site, work, options)
+    estimates = [report(BOARDS[name], site, work, options) for name in options.on]
+    if options.json:
+        options.json.write_text(json.dumps(estimates, indent=1) + "\n")
     return 0
 
 

@@ -1,69 +1,88 @@
-"""Draw `tools/compare --json` as an SVG: `python3 tools/speed/chart.py FIGURES.json docs/chart.svg`."""
+"""Draw the README's chart from the files of `tools/compare --figures` and of `tools/arm-speed --json`."""
 
 import argparse
 import json
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 RUNTIMES = {
     "weebill": ("Weebill", "#e25800"),
     "onnxruntime": ("ONNX Runtime", "#64748b"),
     "openvino": ("OpenVINO", "#b4becb"),
 }
-LABEL, PANEL, LONGEST, BAR, ROW = 120, 330, 250, 11, 46
+ARM_RUNTIMES = {"xnnpack": ("XNNPACK", "#0f766e"), "ncnn": ("ncnn", "#7c6bb0")}
+SHOWN = {
+    "Vision": ("det4", "yolo11n", "mobilenetv2"),
+    "Speech": ("silero", "piper_sentences", "whisper_int8"),
+    "Text": ("minilm_short", "smol_int8", "smol_q4"),
+}
+MARGIN, PANEL, LONGEST, BAR, COLUMNS = 14, 250, 150, 11, 3
+
+
+class Group(NamedTuple):
+    """Bars on one scale."""
+
+    title: str
+    figures: dict[str, float]
+    unit: str
+    estimated: bool = False
 
 
 def _text(x: float, y: float, text: str, style: str = "") -> str:
     return f'<text x="{x:g}" y="{y:g}"{style}>{escape(text)}</text>'
 
 
-def _heading(x: float, y: float, text: str) -> str:
-    return _text(x, y, text, ' font-size="13" font-weight="bold"')
-
-
-def _bars(x: float, y: float, figures: dict[str, float], unit: str) -> list[str]:
-    """One bar a runtime, scaled to the longest of them."""
-    parts = []
-    for index, (runtime, (_, colour)) in enumerate(RUNTIMES.items()):
-        top = y + index * (BAR + 1)
-        if runtime in figures:
-            value = figures[runtime]
-            length = round(LONGEST * value / max(figures.values()), 1)
-            parts.append(f'<rect x="{x}" y="{top}" width="{length}" height="{BAR}" fill="{colour}"/>')
-            parts.append(_text(x + length + 5, top + BAR - 1, f"{value:.{3 if value < 999 else 6}g} {unit}"))
+def _bars(x: float, y: float, group: Group) -> list[str]:
+    """An estimate's bars are hollow."""
+    parts = [_text(x, y, group.title)]
+    for index, (runtime, value) in enumerate(group.figures.items()):
+        top, length = y + 5 + index * (BAR + 2), round(LONGEST * value / max(group.figures.values()), 1)
+        colour = (RUNTIMES | ARM_RUNTIMES)[runtime][1]
+        paint = f'fill="{colour}"' + (f' fill-opacity="0.25" stroke="{colour}"' if group.estimated else "")
+        parts.append(f'<rect class="bar" x="{x}" y="{top}" width="{length}" height="{BAR}" {paint}/>')
+        parts.append(_text(x + length + 5, top + BAR - 2, f"{float(f'{value:.3g}'):g} {group.unit}"))
     return parts
 
 
-def draw(report: dict[str, Any]) -> str:
-    """A row for each model and a column for each thread count, then the first model's memory and cold start."""
+def sections(report: dict[str, Any], estimates: list[dict[str, Any]]) -> dict[str, list[Group]]:
     models = report["models"]
-    first = models[0]
-    parts = []
-    for index, (runtime, version) in enumerate(first["speed"][0]["versions"].items()):
-        name, colour = RUNTIMES[runtime]
-        parts.append(f'<rect x="{LABEL + index * 170}" y="14" width="{BAR}" height="{BAR}" fill="{colour}"/>')
-        parts.append(_text(LABEL + index * 170 + 16, 24, f"{name} {version}", ' font-size="12"'))
-    for column, speed in enumerate(first["speed"]):
-        threads = speed["threads"]
-        parts.append(_heading(LABEL + column * PANEL, 52, f"Time on {threads} thread{'s' * (threads > 1)}"))
-    y = 62
-    for model in models:
-        parts.append(_heading(14, y + 22, model["model"]))
-        for column, speed in enumerate(model["speed"]):
-            parts += _bars(LABEL + column * PANEL, y, speed["ms"], "ms")
-        y += ROW
-    if "cold_start_ms" in first:
-        parts += [_heading(LABEL, y + 16, "Memory"), _heading(LABEL + PANEL, y + 16, "Cold start")]
-        parts.append(_heading(14, y + 48, first["model"]))
-        parts += _bars(LABEL, y + 26, first["memory_mb"], "MB") + _bars(
-            LABEL + PANEL, y + 26, first["cold_start_ms"], "ms"
-        )
-        y += ROW + 26
-    parts.append(
-        _text(LABEL, y + 12, f"Shorter is better; each group has its own scale. {report['cpu']}, {report['isa']}.")
-    )
-    width, height = LABEL + max(len(first["speed"]), 2) * PANEL, y + 24
+    found = {
+        f"{field}: time on one thread": [
+            Group(models[name]["title"], models[name]["speed"][0]["ms"], "ms") for name in names
+        ]
+        for field, names in SHOWN.items()
+    }
+    found["Peak memory"] = [
+        Group(models[name]["title"].partition(",")[0], models[name]["memory_mb"], "MB")
+        for names in SHOWN.values()
+        for name in [name for name in names if "memory_mb" in models[name]][:1]
+    ]
+    found["ARM: estimated under emulation, not measured on a board"] = [
+        Group(f"{row['model']}, {row['precision']}, one core of a {row['board']}", row["cycles"], "M cycles", True)
+        for row in estimates
+    ]
+    return {heading: groups for heading, groups in found.items() if groups}
+
+
+def draw(report: dict[str, Any], estimates: list[dict[str, Any]]) -> str:
+    parts, y, shown = [], 52, sections(report, estimates)
+    runtimes = {runtime: None for groups in shown.values() for group in groups for runtime in group.figures}
+    for index, runtime in enumerate(runtimes):
+        title, colour = (RUNTIMES | ARM_RUNTIMES)[runtime]
+        parts.append(f'<rect x="{MARGIN + index * 125}" y="14" width="{BAR}" height="{BAR}" fill="{colour}"/>')
+        parts.append(_text(MARGIN + index * 125 + 16, 24, title, ' font-size="12"'))
+    for heading, groups in shown.items():
+        parts.append(_text(MARGIN, y, heading, ' font-size="13" font-weight="bold"'))
+        for first in range(0, len(groups), COLUMNS):
+            row = groups[first : first + COLUMNS]
+            for column, group in enumerate(row):
+                parts += _bars(MARGIN + column * PANEL, y + 18, group)
+            y += 23 + (BAR + 2) * max(len(group.figures) for group in row)
+        y += 22
+    note = f"Shorter is better; each group has its own scale. Solid bars: {report['cpu']}, {report['isa']}."
+    parts.append(_text(MARGIN, y, note))
+    width, height = MARGIN + COLUMNS * PANEL, y + MARGIN
     head = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="11"'
     paper = '<rect width="100%" height="100%" fill="white"/>'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {head} fill="#1e293b">', paper, *parts, "</svg>\n"])
@@ -73,10 +92,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("figures", type=Path)
     parser.add_argument("output", type=Path)
-    parser.add_argument("--models", nargs="+", metavar="NAME", help="draw only these, in this order")
+    parser.add_argument("--arm", type=Path, nargs="+", default=[], metavar="FILE", help="estimates to show")
     options = parser.parse_args()
     figures = json.loads(options.figures.read_text())
-    by_name = {model["model"]: model for model in figures["models"]}
-    if missing := set(options.models or ()) - set(by_name):
-        parser.error(f"{options.figures} has no figures for {', '.join(sorted(missing))}")
-    options.output.write_text(draw(figures | {"models": [by_name[name] for name in options.models or by_name]}))
+    if missing := [name for names in SHOWN.values() for name in names if name not in figures["models"]]:
+        parser.error(f"{options.figures} has no figures for {', '.join(missing)}")
+    options.output.write_text(draw(figures, [row for path in options.arm for row in json.loads(path.read_text())]))

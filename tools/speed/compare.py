@@ -33,6 +33,7 @@ from . import machine, workloads
 PEERS = ("onnxruntime", "openvino")
 PAUSE = 0.1  # ONNX Runtime's workers spin for 60 ms after a run.
 SENTENCES = "piper_sentences"
+NAMES = (*catalog.SHAPES, SENTENCES, *exports.EXPORTS, *workloads.NAMES)
 MOST_TOKENS = 400  # of a conversation, after its prompt. Whisper has 448 positions.
 PROMPT_TOKENS, WARM_TOKENS = 16, 4
 Figures = dict[str, Any]
@@ -63,6 +64,7 @@ class Process:
         self.process = stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=catalog.ROOT))
         stack.callback(self.process.kill)
         self.first = self.ask("start", runtime, str(work.path), threads, work.feed, static)
+        self.pause = PAUSE if threads > 1 else 0
 
     def ask(self, method: str, *arguments: Any) -> Any:
         try:
@@ -103,7 +105,7 @@ def take_turns(processes: dict[str, Process], rounds: int, request_of: Callable[
         request = request_of(index)
         for name in names[index % len(names) :] + names[: index % len(names)]:
             seconds[name].append(processes[name].ask(*request))
-            time.sleep(PAUSE)
+            time.sleep(processes[name].pause)
     return seconds
 
 
@@ -188,7 +190,7 @@ def speed(work: Work, threads: int, options: argparse.Namespace) -> Figures:
 def footprint(work: Work, options: argparse.Namespace) -> Figures:
     """Cold start and memory on two threads: medians over fresh processes."""
     firsts: dict[str, list[Figures]] = {}
-    for _ in range(min(options.rounds, 5)):
+    for _ in range(min(options.rounds, 3)):
         with started(work, 2, options) as (processes, _):
             for name, process in processes.items():
                 firsts.setdefault(name, []).append(process.first)
@@ -280,8 +282,7 @@ def _lengths(text: str) -> range:
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/compare", description=__doc__)
     add = parser.add_argument
-    names = ", ".join([*catalog.SHAPES, SENTENCES, *exports.EXPORTS, *workloads.NAMES])
-    add("models", nargs="+", metavar="MODEL", help=f"an ONNX file, or one of: {names}")
+    add("models", nargs="+", metavar="MODEL", help=f"an ONNX file, or one of: {', '.join(NAMES)}")
     add("--threads", type=lambda text: [int(n) for n in text.split(",")], default=[1, 2], help="default: 1,2")
     add("--peers", type=lambda text: text.split(","), default=PEERS, help=f"default: {','.join(PEERS)}")
     add("--rounds", type=int, default=9, help="default: 9")
@@ -304,7 +305,6 @@ def parse() -> argparse.Namespace:
     if options.avx2:
         os.environ |= {"WEEBILL_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
         options.peers = ["openvino"]
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Cold start is taken with bytecode, as users have it.
     options.isa = "avx2" if options.avx2 else weebill.info()["isa"]
     options.peers = [peer for peer in options.peers if find_spec(peer)]
     if not options.peers:
@@ -314,6 +314,7 @@ def parse() -> argparse.Namespace:
 
 def main() -> int:
     options = parse()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Cold start is taken with bytecode, as users have it.
 
     def say(text: str) -> None:
         print(text, file=sys.stderr if options.json == "-" else sys.stdout, flush=True)
