@@ -33,6 +33,15 @@ custom_target(
   install_tag: 'python-runtime',
 )
 
+custom_target(
+  output: '_source.py',
+  command: [py, files('tools/setup/digest_source.py'), meson.project_source_root(), '@OUTPUT@'],
+  build_always_stale: true,
+  install: true,
+  install_dir: py.get_install_dir() / 'weebill',
+  install_tag: 'python-runtime',
+)
+
 list_folders = 'import glob, sys; print(*glob.glob("**/", root_dir=sys.argv[1], recursive=True))'
 caches = ['__pycache__']
 foreach folder : run_command(py, '-c', list_folders, meson.project_source_root() / 'runtime', check: true).stdout().split()

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from .about import __version__, info
 from .errors import InputError, MemoryLimitError, ModelError, UnsupportedError, WeebillError
-from .model import Model, load
+from .loading import load
+from .model import Model
 from .ops.custom import register_op
 
 if TYPE_CHECKING:

@@ -8,12 +8,13 @@ import numpy as np
 from .dtypes import is_4bit, type_name
 from .errors import InputError, UnsupportedError
 from .graph import Array
-from .model import Model, load
+from .loading import load
+from .model import Model
 from .onnx.file import CURRENT
 
 __all__ = ["BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
-_SETTINGS = ("threads", "memory_limit", "cache_bytes", "outputs", "precision")
+_SETTINGS = ("threads", "memory_limit", "cache_bytes", "outputs", "precision", "cache_dir")
 
 
 class _Outputs(tuple[Array, ...]):

@@ -12,6 +12,8 @@ DType: TypeAlias = "np.dtype[Any]"
 Shape: TypeAlias = tuple[int, ...]
 
 SMALL_ARRAY_BYTES = 64
+KEPT = "\0original"
+"""Ends the name of a constant that only `Graph.original` reads."""
 
 
 class ValueInfo(NamedTuple):

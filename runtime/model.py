@@ -2,9 +2,8 @@
 
 import os
 from _thread import RLock
-from collections.abc import Mapping, Sequence
-from operator import index
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakSet
 
 import numpy as np
@@ -14,18 +13,15 @@ from .engine.executor import PLANNING, Executor, StepTime
 from .engine.feed import Feeder, check_shape, targets
 from .engine.plan import Plan
 from .engine.schedule import Schedule
-from .errors import InputError, MemoryLimitError, UnsupportedError, ignoring, pass_on
-from .graph import Array, Graph, Shape, ValueInfo
-from .onnx.reader import read_model
-from .passes import optimize
-from .passes.canonical import normalize
-from .passes.overrides import KEPT, optimize_for_feeds, optimize_with_defaults
+from .errors import InputError, MemoryLimitError, UnsupportedError, pass_on
+from .graph import KEPT, Array, Graph, Shape, ValueInfo
 from .pickles import Stamp
 from .steps.budget import Budget
 from .steps.weights import WeightStore
 from .system.threads import thread_count
 
-PRECISIONS = ("float32", "float16")
+if TYPE_CHECKING:
+    from .cache_dir.entry import FolderEntry
 
 
 class Stats(NamedTuple):
@@ -55,17 +51,24 @@ class Model:
     precision: str
     """What it computes in on this CPU."""
 
-    def __init__(self, graph: Graph, settings: Settings | None = None) -> None:
-        """Take over a normalized graph. The constructor is not public: use `load`."""
+    def __init__(
+        self,
+        graph: Graph,
+        settings: Settings | None = None,
+        weights: WeightStore | None = None,
+        entry: "FolderEntry | None" = None,
+    ) -> None:
+        """Take over a normalized graph, whose constants may be in `weights`. This is not public: use `load`."""
         self.inputs, self.outputs, self.metadata = tuple(graph.inputs), tuple(graph.outputs), graph.metadata
         self._names = [info.name for info in graph.outputs]
         self._nodes, self._dropped = graph.nodes, graph.dropped
         self._settings = settings or Settings()
-        weights = WeightStore(graph.constants)
+        self._entry = entry
+        weights = weights or WeightStore(graph.constants)
         self._schedule = Schedule(graph, weights)
         self._original = graph.original
         self._overridable = {info.name: info for info in graph.original.overridable} if graph.original else {}
-        for name in graph.constants if graph.original else ():
+        for name in weights.names() if graph.original else ():
             if name.endswith(KEPT):
                 weights.tensor(name, False)
         weights.seal(self._settings.memory_limit)
@@ -107,6 +110,8 @@ class Model:
                 raise MemoryLimitError(f"out of memory. {error}".rstrip()) from error
             finally:
                 self._running = False
+        if self._entry is not None and self._schedule.weights.unsaved:
+            self._entry.save(self._schedule.weights)
         return dict(zip(self._names, results))  # noqa: B905 (strict costs a twentieth of a small call)
 
     def _run_overridden(self, feed: Mapping[str, Any], out: Mapping[str, Array] | None) -> dict[str, Array] | None:
@@ -119,6 +124,8 @@ class Model:
             return None
         earlier = set(self._overridden[1] if self._overridden else ())
         if self._overridden is None or fed - earlier:
+            from .passes.overrides import optimize_for_feeds
+
             assert self._original is not None
             self._overridden = None
             if limit is not None:
@@ -213,56 +220,3 @@ def _restore(version: int | Stamp, graph: Graph, settings: Settings) -> Model:
 def _unpickle(graph: Graph, settings: Settings) -> Model:
     """What the pickles of version 1 call."""
     return _restore(1, graph, settings)
-
-
-def load(
-    path_or_bytes: str | os.PathLike[str] | bytes | bytearray | memoryview,
-    *,
-    threads: int | None = None,
-    memory_limit: int | None = None,
-    cache_bytes: int | None = None,
-    outputs: Sequence[str] | None = None,
-    precision: str | None = None,
-) -> Model:
-    """Read and optimise an ONNX model.
-
-    `threads` defaults to the cores that the process may use. `memory_limit` bounds weights, arena, cache and outputs,
-    in bytes, and `cache_bytes` the cache alone. `outputs` names the tensors to return, inner ones included.
-    `precision` may be "float16", for CPUs that compute in it. It defaults to $WEEBILL_PRECISION, or else "float32".
-    """
-    settings = Settings(
-        None if threads is None else thread_count(threads),
-        None if memory_limit is None else _byte_count("memory_limit", memory_limit),
-        None if cache_bytes is None else _byte_count("cache_bytes", cache_bytes),
-        _precision(precision),
-    )
-    budget = Budget(settings.memory_limit)
-    try:
-        with budget:
-            graph = normalize(read_model(path_or_bytes, settings.memory_limit), outputs)
-            graph = optimize_with_defaults(graph) if graph.overridable else optimize(graph)
-        model = Model(graph, settings)
-    except MemoryLimitError:
-        raise
-    except MemoryError as error:
-        pass_on(error)
-        raise MemoryLimitError(f"out of memory while loading. {error}".rstrip()) from error
-    model._loading_bytes = budget.peak
-    return model
-
-
-def _precision(given: str | None) -> str:
-    name = "WEEBILL_PRECISION" if given is None else "precision"
-    value = (os.environ.get(name) or "float32") if given is None else given
-    if not isinstance(value, str) or value not in PRECISIONS:
-        raise InputError(f'{name} must be "float32" or "float16", but is {value!r:.40}')
-    return value
-
-
-def _byte_count(name: str, value: Any) -> int:
-    count = -1
-    with ignoring(TypeError):
-        count = int(value) if isinstance(value, float) and value.is_integer() else index(value)
-    if count < 0 or isinstance(value, bool):
-        raise InputError(f"{name} must be a number of bytes, 0 or more, but is {value!r}")
-    return count

@@ -18,6 +18,7 @@ COMMANDS = {
     "profile": "show where a model's time goes",
     "check": "compare a model's results with ONNX Runtime's, or with saved ones",
     "quantize": "make an int8 model that keeps its accuracy, and report on it",
+    "cache": "show, fill or clear a folder that keeps models ready to start",
     "exec": "run a Python program with Weebill in the place of onnxruntime",
     "info": "show the version, instruction set and thread count",
 }

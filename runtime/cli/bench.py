@@ -28,7 +28,7 @@ def _cold_start(options: argparse.Namespace, feed: dict[str, Array]) -> dict[str
     """Import can only be timed in a process that has not done it yet."""
     # -P keeps this folder, which has modules named like the standard library's, off the path.
     command = [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "cold_start.py")]
-    request = pickle.dumps((options.model, options.threads, options.precision, feed), 5)
+    request = pickle.dumps((options.model, common.load_settings(options), feed), 5)
     done = subprocess.run(command, input=request, capture_output=True)
     if done.returncode:
         last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]

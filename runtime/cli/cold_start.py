@@ -19,11 +19,11 @@ def _resident(field: str) -> int:
 
 
 def _main() -> None:
-    path, threads, precision, feed = pickle.load(sys.stdin.buffer)
+    path, settings, feed = pickle.load(sys.stdin.buffer)
     before, start = _resident("VmRSS"), perf_counter()
     load = __import__("weebill").load
     imported = perf_counter()
-    model = load(path, threads=threads, precision=precision)
+    model = load(path, **settings)
     loaded = perf_counter()
     model.run(feed)
     ran = perf_counter()

@@ -4,13 +4,14 @@ import argparse
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from time import perf_counter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .. import load
 from ..errors import printable
 from ..files.containers import show_size
 from ..graph import Array
-from ..model import PRECISIONS, Model
+from ..loading import PRECISIONS
+from ..model import Model
 
 T = TypeVar("T")
 
@@ -40,11 +41,21 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=count, metavar="N", help="default: as `weebill info` shows")
     parser.add_argument("--memory-limit", type=_byte_count, metavar="BYTES", help="refuse to use more, such as 200M")
     parser.add_argument("--precision", choices=PRECISIONS, help="float16 is faster on CPUs that compute in it")
+    add_cache_argument(parser)
+
+
+def add_cache_argument(parser: argparse.ArgumentParser) -> None:
+    """It has no default, which would replace a value that came before `weebill cache`'s action."""
+    explanation = "keeps models ready for their next start (default: $WEEBILL_CACHE_DIR)"
+    parser.add_argument("--cache-dir", default=argparse.SUPPRESS, metavar="FOLDER", help=explanation)
 
 
 def load_model(options: argparse.Namespace, outputs: list[str] | None = None) -> Model:
-    settings = {name: getattr(options, name) for name in ("threads", "memory_limit", "precision")}
-    return load(options.model, outputs=outputs, **settings)
+    return load(options.model, outputs=outputs, **load_settings(options))
+
+
+def load_settings(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name, None) for name in ("threads", "memory_limit", "precision", "cache_dir")}
 
 
 def add_repeat_arguments(parser: argparse.ArgumentParser, seconds: float) -> None:

@@ -153,10 +153,11 @@ class PackedKernels(Weights):
 
     __slots__ = ("form", "parts")
 
-    def __init__(self, form: Format, parts: list[Tensor | None], shape: Shape) -> None:
+    def __init__(self, name: str, form: Format, parts: list[Tensor | None], shape: Shape) -> None:
         held = [x.weights if x else None for x in parts]
         assert held[0] is not None
         super().__init__(held[0].store, lambda: _floats(held).reshape(shape), shape)
+        held[0].adopt(name, self)
         self.form, self.parts = form, parts
 
     def expanded(self, builder: Builder) -> Tensor:

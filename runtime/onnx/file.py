@@ -1,5 +1,6 @@
 """What an ONNX file holds besides its graph."""
 
+from os import stat_result
 from typing import Any, NamedTuple
 
 from ..graph import Graph
@@ -45,3 +46,5 @@ class ModelFile(NamedTuple):
     graph_doc: str = ""
     paths: tuple[str, ...] = ()
     """The files that it was read from, external data included."""
+    external: dict[str, stat_result] = {}
+    """By location, how each file of external data was when it was read."""

@@ -82,6 +82,7 @@ class _Reader:
             model["graph"].get("name", ""),
             model["graph"].get("doc_string", ""),
             self._tensors.external.paths(),
+            self._tensors.external.statuses,
         )
 
     def _decode(self) -> Message:

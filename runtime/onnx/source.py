@@ -36,9 +36,9 @@ class Source:
                 pass_on(error)
                 reason = getattr(error, "strerror", None) or error
                 raise ModelError(f"expected a file, but it cannot be opened: {reason}") from None
-            self._status = os.fstat(self._file.fileno())
-            self.size = self._status.st_size
-            if not stat.S_ISREG(self._status.st_mode):
+            self.status = os.fstat(self._file.fileno())
+            self.size = self.status.st_size
+            if not stat.S_ISREG(self.status.st_mode):
                 self.close()
                 raise ModelError("expected a regular file, got a pipe or a device")
         else:
@@ -71,7 +71,7 @@ class Source:
         """Refuse what may be half of one file and half of another."""
         if self._file is not None:
             now = os.fstat(self._file.fileno())
-            if (now.st_size, now.st_mtime_ns) != (self._status.st_size, self._status.st_mtime_ns):
+            if (now.st_size, now.st_mtime_ns) != (self.status.st_size, self.status.st_mtime_ns):
                 raise ModelError("the file changed while it was being read")
 
     def close(self) -> None:
@@ -92,11 +92,13 @@ class ExternalData:
         self._slabs: dict[str, Slabs] = {}
         self._parts: dict[tuple[str, int, int], Array] = {}
         self._used: dict[str, int] = {}
+        self.statuses: dict[str, os.stat_result] = {}
+        """By location, how each file was when it was first read."""
 
     def read(self, entries: dict[str, str], size: int) -> Array:
         location = entries.get("location", "")
         try:
-            return self._read(self._resolve(location), int(entries.get("offset") or 0), entries.get("length"), size)
+            return self._read(location, int(entries.get("offset") or 0), entries.get("length"), size)
         except (ModelError, ValueError) as error:
             pass_on(error)
             raise ModelError(f'external data "{printable(location)}": {printable(str(error))}') from None
@@ -118,11 +120,13 @@ class ExternalData:
             raise ModelError("it must be a relative path that stays inside the model's folder")
         return path
 
-    def _read(self, path: str, offset: int, length: str | None, size: int) -> Array:
+    def _read(self, location: str, offset: int, length: str | None, size: int) -> Array:
+        path = self._resolve(location)
         if length and int(length) not in (0, size):
             raise ModelError(f"the tensor's shape needs {size:,} bytes, but its length is {int(length):,}")
         key = (path, offset, size)
         source = Source(path)
+        self.statuses.setdefault(location, source.status)
         try:
             if not 0 <= offset <= source.size - size:
                 raise ModelError(f"expected {size:,} bytes at offset {offset:,}, but the file has {source.size:,}")

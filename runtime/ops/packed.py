@@ -88,5 +88,4 @@ class PackedWeights(Operator):
     output_types = (FLOAT,)
 
     def plan(self, builder: Builder, *parts: Tensor | None) -> Tensor:
-        weights = PackedKernels(_format(self), [*parts], self.attrs["shape"])
-        return weights.store.derived.setdefault(self, weights.tensor(FLOAT))
+        return PackedKernels(self.node.outputs[0], _format(self), [*parts], self.attrs["shape"]).tensor(FLOAT)

@@ -5,11 +5,8 @@ It keeps its original nodes, and the constants that the passes used up, to be op
 
 from collections.abc import Mapping, Set
 
-from ..graph import Array, Graph
+from ..graph import KEPT, Array, Graph
 from . import optimize
-
-KEPT = "\0original"
-"""Ends the name of a constant that only the original graph reads."""
 
 
 def optimize_with_defaults(graph: Graph) -> Graph:

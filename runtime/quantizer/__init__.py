@@ -21,7 +21,8 @@ from ..files.containers import is_container
 from ..files.destinations import check_spares, check_writable
 from ..files.pictures import PictureOptions
 from ..graph import Graph
-from ..model import Model, Settings, load
+from ..loading import load
+from ..model import Model, Settings
 from ..onnx.reader import ModelSource
 from ..passes import optimize
 from ..system.threads import thread_count
@@ -108,7 +109,7 @@ def quantize_model(
                 )
             Search(survey, lambda forms: start(quantized(graph, forms)), progress).hold(steps, max_error)
     data = original.to_bytes(quantized(graph, chosen(steps)))
-    result = load(data, threads=threads, precision="float32")
+    result = load(data, threads=threads, precision="float32", cache_dir="")
     times: Sequence[float | None] = (None, None)
     if survey is not None:
         error, place = survey.kept.error(result)

@@ -1,7 +1,7 @@
 """A model's weights, packed once per layout and shared by all its plans and clones."""
 
-from collections.abc import Callable, Hashable
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
 from weakref import ref
 
 import numpy as np
@@ -26,32 +26,62 @@ class Layout(Protocol):
         """Fill all of `packed`."""
 
 
+class Held(NamedTuple):
+    """All that a store has of one constant. `packings` are by the name of the weights derived from it, "" for none."""
+
+    dtype: DType
+    shape: Shape
+    source: "Array | None"
+    packings: dict[str, list[tuple[Layout, Array]]]
+
+
 class WeightStore:
     """Owns every constant of a model, with all that is derived or packed from one, and counts their bytes."""
 
-    def __init__(self, arrays: dict[str, Array] | None = None) -> None:
+    def __init__(self, constants: "Mapping[str, Array | Held] | None" = None) -> None:
         self.nbytes = 0
         self.slabs = Slabs()
-        self.derived: dict[Hashable, Tensor] = {}
-        self._arrays = arrays or {}
+        self.unsaved = False
+        """A packing has been added since a cache folder last took what is `held`."""
+        self._constants = constants or {}
         self._plain: dict[str, Tensor] = {}
         self._packed: dict[str, Tensor] = {}
 
     def __contains__(self, name: str) -> bool:
-        return name in self._arrays
+        return name in self._constants
+
+    def names(self) -> list[str]:
+        return [*self._constants]
 
     def tensor(self, name: str, packed: bool) -> Tensor:
         """A constant with a `value`; or, for a reader that takes it `packed`, with `weights`, whose source can go."""
-        tensors, array = self._packed if packed else self._plain, self._arrays[name]
+        tensors, given = self._packed if packed else self._plain, self._constants[name]
         if name not in tensors:
-            tensors[name] = Weights(self, array).tensor(array.dtype) if packed else known(array, shared=True)
-            self.nbytes += array.nbytes
+            source = given.source if isinstance(given, Held) else given
+            if packed:
+                weights = Weights(self, source, given.shape)
+                if isinstance(given, Held):
+                    self.nbytes += weights.restore(given.packings)
+                tensors[name] = weights.tensor(given.dtype)
+            else:
+                assert source is not None
+                tensors[name] = known(source, shared=True)
+            self.nbytes += 0 if source is None else source.nbytes
         return tensors[name]
 
     def seal(self, memory_limit: int | None) -> None:
         """All schedules are made: let go of the arrays."""
-        self._arrays = {}
+        self._constants = {}
         self.slabs = Slabs(self.nbytes, memory_limit)
+
+    def held(self) -> "dict[str, Array | Held]":
+        """What another store needs in order to start where this one is."""
+        held: dict[str, Array | Held] = {name: tensor.data for name, tensor in self._plain.items()}
+        for name, tensor in self._packed.items():
+            assert tensor.weights is not None
+            own = tensor.weights.held(tensor.dtype)
+            held[name] = own._replace(source=self._plain[name].data) if name in self._plain else own
+        return held
 
     def arrays(self) -> dict[str, Array]:
         """The constants as the graph had them."""
@@ -62,17 +92,18 @@ class WeightStore:
 class Weights:
     """One constant and its packings. Its source is dropped as soon as a packing exists that can give it back."""
 
-    __slots__ = ("_packed", "_source", "_store", "shape")
+    __slots__ = ("_derived", "_packed", "_source", "_store", "shape")
 
     expanded: "Callable[[Any], Tensor] | None" = None
     """For a convolution's that are held in fewer bits: given a builder, it adds the step that makes their panels."""
 
-    def __init__(self, store: WeightStore, source: "Array | Callable[[], Array]", shape: Shape = ()) -> None:
-        """`source` is the array, or a function that makes an array of this `shape` whenever it is needed."""
+    def __init__(self, store: WeightStore, source: "Array | Callable[[], Array] | None", shape: Shape) -> None:
+        """`source` is the array, or a function that makes it whenever it is needed; None if a packing will give it."""
         self._store = ref(store)  # tensors are not collected, so a cycle through one would never be freed
         self._source: Array | Callable[[], Array] | None = source
-        self.shape: Shape = shape if callable(source) else source.shape
+        self.shape = shape
         self._packed: dict[tuple[type, Layout], Array] = {}
+        self._derived: dict[str, dict[tuple[type, Layout], Array]] = {}
 
     @property
     def store(self) -> WeightStore:
@@ -93,10 +124,28 @@ class Weights:
         assert source is not None
         return source() if callable(source) else source
 
-    def derived(self, key: Hashable, dtype: DType, function: Callable[[Array], Array]) -> Tensor:
+    def derived(self, name: str, dtype: DType, function: Callable[[Array], Array]) -> Tensor:
         """Weights of the same shape that `function` makes from these. Only their packings are kept."""
-        weights = Weights(self.store, lambda: function(self.source()), self.shape)
-        return self.store.derived.setdefault((self, key), weights.tensor(dtype))
+        return self.adopt(name, Weights(self.store, lambda: function(self.source()), self.shape)).tensor(dtype)
+
+    def adopt(self, name: str, derived: "Weights") -> "Weights":
+        """Keep the packings of weights that are made from these. Any others of the same `name` share them."""
+        derived._packed = self._derived.setdefault(name, {})
+        return derived
+
+    def held(self, dtype: DType) -> Held:
+        source = self._source  # first, since a clone may be packing it
+        assert not callable(source)
+        parts = {"": self._packed, **self._derived}
+        packings = {name: [(key[1], array) for key, array in dict(part).items()] for name, part in parts.items()}
+        return Held(dtype, self.shape, source, packings)
+
+    def restore(self, packings: dict[str, list[tuple[Layout, Array]]]) -> int:
+        """Take the packings that were `held`, and return their bytes."""
+        for name, part in packings.items():
+            self._derived[name] = {(type(layout), layout): array for layout, array in part}
+        self._packed = self._derived.pop("")
+        return sum([array.nbytes for part in packings.values() for _, array in part])
 
     def find(self, layout: Layout) -> "Array | None":
         return self._packed.get((type(layout), layout))
@@ -107,6 +156,7 @@ class Weights:
         first = self._packed.setdefault((type(layout), layout), packed)
         if first is packed:
             self.store.nbytes += packed.nbytes
+            self.store.unsaved = True
         if hasattr(layout, "unpack") and isinstance(source := self._source, np.ndarray):
             self._source = None
             self.store.nbytes -= source.nbytes

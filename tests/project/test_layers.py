@@ -9,8 +9,8 @@ import weebill
 
 PACKAGE = Path(weebill.__file__).parent
 LAYERS = """
-    __main__ cli ort weebill backend quantizer accuracy arrays files model pickles engine passes ops lowering steps
-    cache onnx about system dtypes graph errors limits _kernels
+    __main__ cli ort weebill backend quantizer accuracy arrays loading model cache_dir files pickles engine
+    passes ops lowering steps cache onnx about system dtypes graph errors limits _source _kernels
 """.split()  # noqa: SIM905
 
 

@@ -84,7 +84,7 @@ class IntegerConv(FusedConv):
             matrices *= scales.data.reshape(view[0], 1, 1, -1)
             return floats
 
-        return weights.weights.derived(self, FLOAT, dequantize)
+        return weights.weights.derived(self.node.outputs[0], FLOAT, dequantize)
 
 
 class ConvInteger(Conv):

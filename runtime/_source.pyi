@@ -1,0 +1,3 @@
+# The build writes this module with tools/setup/digest_source.py.
+
+DIGEST: str

@@ -1,0 +1,107 @@
+"""One model in a cache folder, for one build of Weebill, one instruction set and one set of options."""
+
+import mmap
+import os
+import sys
+import zlib
+from _thread import allocate_lock
+from collections.abc import Mapping
+from copy import copy
+from typing import Any, NamedTuple
+
+from .._kernels.stream import ISAS, current_isa
+from .._source import DIGEST
+from ..about import __version__
+from ..errors import InputError, ignoring, pass_on
+from ..graph import Graph
+from ..ops import CUSTOM
+from ..steps.weights import WeightStore
+from .codec import DIGEST_BYTES, Encoded, decode
+from .folder import Folder, open_regular, signature
+
+DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, ImportError, RecursionError)
+"""What reading an entry raises if it is missing, or not what Weebill wrote."""
+
+
+class Saved(NamedTuple):
+    """An optimised graph, and its weights, which stay in the file."""
+
+    graph: Graph
+    weights: WeightStore
+
+
+class FolderEntry:
+    """It is named after the model's contents, so a copy finds it too. Raises OSError if those cannot be read."""
+
+    def __init__(self, folder: Folder, source: Any, options: tuple[Any, ...]) -> None:
+        self.folder = folder
+        self.problem: str | None = None
+        """Why it could not be written."""
+        self._path = os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
+        self._beside = getattr(source, "folder", "") if self._path is None else os.path.dirname(self._path)
+        if self._path is None:
+            from hashlib import sha256
+
+            digest, self._signature = sha256(source).hexdigest(), ""
+        else:
+            digest, self._signature = folder.digest_of(self._path)
+        self._can_find_data = self._path is not None or hasattr(source, "folder")
+        build = __version__, DIGEST, ISAS, current_isa().name, sys.byteorder, sys.maxsize, sorted(CUSTOM)
+        self._key = ascii((digest, build, options))
+        self.name = f"{digest[:24]}-{zlib.crc32(self._key.encode()):08x}"
+        self._facts: dict[str, Any] = {}
+        self._writing = allocate_lock()
+
+    def read(self) -> Saved | None:
+        """None unless it is whole and current."""
+        with ignoring(*DAMAGE), open_regular(self.folder / f"{self.name}.entry") as file:
+            digest = self.folder.digest(file, self.name, DIGEST_BYTES)
+            memory = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+            if memory[-DIGEST_BYTES:].hex() != digest:
+                return None
+            facts, held = decode(memory)
+            if facts["key"] != self._key or (facts["data"] and not self._can_find_data):
+                return None
+            if any(self._data(location)[0] != wanted for location, wanted in facts["data"].items()):
+                return None
+            self._facts = facts
+            self.folder.note_use(self.name)
+            return Saved(facts["graph"], WeightStore(held))
+        return None
+
+    def _data(self, location: str) -> tuple[str, str]:
+        return self.folder.digest_of(os.path.join(self._beside, location))
+
+    def start(self, graph: Graph, data: Mapping[str, os.stat_result]) -> None:
+        """Take the graph that was just made from the model, and from external `data` as it was then."""
+        self.problem = "the model changed while it was being loaded"
+        with ignoring(OSError):
+            digests = {location: self._data(location) for location in data}
+            unchanged = all(digests[location][1] == signature(status) for location, status in data.items())
+            if unchanged and (self._path is None or signature(os.stat(self._path)) == self._signature):
+                bare = copy(graph)
+                bare.constants = {}
+                found = {location: digest for location, (digest, _) in digests.items()}
+                model = os.path.abspath(self._path) if self._path else ""
+                self._facts = {"key": self._key, "model": model, "data": found, "graph": bare}
+                self.problem = None
+
+    def save(self, weights: WeightStore) -> None:
+        """Write the entry with the packings that there are now. After a failure, the model goes on without it."""
+        if self._writing.acquire(blocking=False):
+            try:
+                weights.unsaved = False
+                if self.problem is None:
+                    self.folder.write(self.name, Encoded([self._facts, weights.held()]))
+            except (InputError, MemoryError, TypeError, ValueError) as error:
+                pass_on(error)
+                self.problem = str(error) or "out of memory"
+            finally:
+                self._writing.release()
+
+
+def model_of(path: str) -> str | None:
+    """The path of the model that an entry was made from: "" for bytes, and None if the entry is damaged."""
+    with ignoring(*DAMAGE), open_regular(path) as file:
+        return str(decode(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))[0]["model"])
+    return None

@@ -1,0 +1,146 @@
+"""The files in a cache folder: how they are told to be unchanged, written, and kept within a bound.
+
+To hash a model at every load would take longer than the load. So a stamp remembers a file's digest for as long as its
+inode, size and times stay the same.
+"""
+
+import os
+import re
+import stat
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, NamedTuple
+
+from ..errors import InputError, ignoring
+from .codec import Encoded
+
+DEFAULT_BYTES = 2 << 30
+MOST_STAMPS = 256
+_OURS = re.compile(r"[0-9a-f]{24}-[0-9a-f]{8}\.(entry|stamp)|[0-9a-f]{8}\.stamp|\.weebill-[0-9a-f]{12}\.part")
+
+
+class Listed(NamedTuple):
+    """`used` is when an entry was last loaded, or any other file written."""
+
+    used: float
+    name: str
+    nbytes: int
+
+
+def signature(status: os.stat_result) -> str:
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def open_regular(path: str) -> BinaryIO:
+    """Opening a pipe must not wait for a writer."""
+    file = open(path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))  # noqa: SIM115
+    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        file.close()
+        raise OSError(f"{path} is no regular file")
+    return file
+
+
+class Folder:
+    def __init__(self, path: str) -> None:
+        self.path = os.path.abspath(path)
+        limit = os.environ.get("WEEBILL_CACHE_DIR_BYTES") or str(DEFAULT_BYTES)
+        if not limit.isdecimal():
+            raise InputError(f"WEEBILL_CACHE_DIR_BYTES must be a number of bytes, but is {limit!r:.40}")
+        self.limit = int(limit)
+
+    def __truediv__(self, name: str) -> str:
+        return os.path.join(self.path, name)
+
+    def digest_of(self, path: str) -> tuple[str, str]:
+        """The SHA-256 of a model's file, and the signature that the file had."""
+        with open_regular(path) as file:
+            name = f"{zlib.crc32(os.fsencode(os.path.abspath(path))):08x}"
+            return self.digest(file, name), signature(os.fstat(file.fileno()))
+
+    def digest(self, file: BinaryIO, name: str, trailer: int = 0) -> str:
+        """Of an open file without its last `trailer` bytes: from the stamp of this `name`, or else by reading it."""
+        status, began = os.fstat(file.fileno()), time.time_ns()
+        with ignoring(OSError), open_regular(self / f"{name}.stamp") as stamp:
+            digest, _, stamped = stamp.read(200).decode("latin-1").partition(" ")
+            if stamped == signature(status) and len(digest) == 64:
+                return digest
+        from hashlib import sha256
+
+        hashed, left = sha256(), status.st_size - trailer
+        while left > 0 and (data := file.read(min(left, 1 << 18))):
+            hashed.update(data)
+            left -= len(data)
+        if signature(os.fstat(file.fileno())) != signature(status):
+            raise OSError("the file changed while it was being read")
+        # A change within the same tick of the file system's clock would leave no trace. FAT's ticks are seconds.
+        tick = 2e9 if status.st_mtime_ns % 10**7 == 0 else 2e7
+        if min(abs(began - status.st_mtime_ns), abs(began - status.st_ctime_ns)) > tick:
+            self._stamp(name, hashed.hexdigest(), status)
+        return hashed.hexdigest()
+
+    def _stamp(self, name: str, digest: str, status: os.stat_result) -> None:
+        with ignoring(InputError), self._replacing(f"{name}.stamp") as file:
+            file.write(f"{digest} {signature(status)}".encode())
+
+    @contextmanager
+    def _replacing(self, name: str) -> Iterator[BinaryIO]:
+        import fcntl
+
+        from ..files.atomic import replacing
+
+        with ignoring(OSError):
+            os.makedirs(self.path, 0o700, exist_ok=True)
+            if not stat.S_ISREG(os.lstat(self / name).st_mode):  # `replacing` would write through a link or a pipe
+                os.unlink(self / name)
+        with replacing(self / name) as file:
+            with ignoring(OSError):
+                fcntl.flock(file, fcntl.LOCK_EX)  # which tells others that its writer lives
+            yield file
+
+    def note_use(self, name: str) -> None:
+        with ignoring(OSError):
+            os.utime(self / f"{name}.stamp")
+
+    def write(self, name: str, encoded: Encoded) -> None:
+        """Replace an entry whole, or raise InputError and leave it as it was."""
+        if encoded.nbytes > self.limit:
+            raise InputError(f"it takes {encoded.nbytes:,} bytes, but WEEBILL_CACHE_DIR_BYTES is {self.limit:,}")
+        with ignoring(OSError):
+            self.shrink(self.limit - encoded.nbytes, f"{name}.entry")
+        with self._replacing(f"{name}.entry") as file:
+            digest = encoded.write(file)
+            file.flush()
+            os.utime(file.fileno(), (time.time() - 10,) * 2)  # so that even a change in the same tick shows
+            written = os.fstat(file.fileno())
+        with ignoring(OSError):
+            status = os.stat(self / f"{name}.entry")
+            if (status.st_ino, status.st_mtime_ns) == (written.st_ino, written.st_mtime_ns):
+                self._stamp(name, digest.hex(), status)
+            self.shrink(self.limit - encoded.nbytes, f"{name}.entry")  # others may have written meanwhile
+
+    def files(self) -> list[Listed]:
+        """Those that Weebill has written, the least recently used first. Any others are never touched."""
+        found = {}
+        for name in filter(_OURS.fullmatch, os.listdir(self.path) if os.path.isdir(self.path) else ()):
+            with ignoring(OSError):
+                found[name] = os.lstat(self / name)
+        used = {name: found.get(name.replace(".entry", ".stamp"), status).st_mtime for name, status in found.items()}
+        return sorted([Listed(used[name], name, status.st_size) for name, status in found.items()])
+
+    def shrink(self, nbytes: int, spared: str = "", stamps: int = MOST_STAMPS) -> None:
+        """Remove what dead writers have left, and the oldest entries until the others take at most `nbytes`."""
+        import fcntl
+
+        for _, name, size in reversed(self.files()):
+            with ignoring(FileNotFoundError, BlockingIOError):
+                if name.endswith(".part"):
+                    with open_regular(self / name) as part:
+                        fcntl.flock(part, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        os.unlink(self / name)
+                elif name.endswith(".stamp"):
+                    if (stamps := stamps - 1) < 0:
+                        os.unlink(self / name)
+                elif name != spared and (nbytes := nbytes - size) < 0:
+                    os.unlink(self / name)

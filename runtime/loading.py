@@ -1,0 +1,109 @@
+"""`load`: from an ONNX file, or from its entry in a cache folder, to a model."""
+
+import os
+from collections.abc import Sequence
+from operator import index
+from typing import TYPE_CHECKING, Any
+
+from .errors import InputError, MemoryLimitError, ignoring, pass_on
+from .model import Model, Settings
+from .steps.budget import Budget
+from .system.threads import thread_count
+
+if TYPE_CHECKING:
+    from .cache_dir.entry import FolderEntry
+
+PRECISIONS = ("float32", "float16")
+
+
+def load(
+    path_or_bytes: str | os.PathLike[str] | bytes | bytearray | memoryview,
+    *,
+    threads: int | None = None,
+    memory_limit: int | None = None,
+    cache_bytes: int | None = None,
+    outputs: Sequence[str] | None = None,
+    precision: str | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+) -> Model:
+    """Read and optimise an ONNX model.
+
+    `threads` defaults to the cores that the process may use. `memory_limit` bounds weights, arena, cache and outputs,
+    in bytes, and `cache_bytes` the cache alone. `outputs` names the tensors to return, inner ones included.
+    `precision` may be "float16", for CPUs that compute in it. It defaults to $WEEBILL_PRECISION, or else "float32".
+    `cache_dir` is a folder that keeps the model ready for later loads. It defaults to $WEEBILL_CACHE_DIR; "" is none.
+    """
+    settings = Settings(
+        None if threads is None else thread_count(threads),
+        None if memory_limit is None else _byte_count("memory_limit", memory_limit),
+        None if cache_bytes is None else _byte_count("cache_bytes", cache_bytes),
+        _precision(precision),
+    )
+    try:
+        entry = _entry(_folder(cache_dir), path_or_bytes, settings, outputs)
+        if entry is not None and (found := entry.read()) is not None:
+            return Model(found.graph, settings, found.weights, entry)
+        return _read(path_or_bytes, settings, outputs, entry)
+    except MemoryLimitError:
+        raise
+    except MemoryError as error:
+        pass_on(error)
+        raise MemoryLimitError(f"out of memory while loading. {error}".rstrip()) from error
+
+
+def _entry(folder: str, source: Any, settings: Settings, outputs: Any) -> "FolderEntry | None":
+    """None also for a source or outputs that are faulty: the reader says how."""
+    if folder and (outputs is None or isinstance(outputs, list | tuple)):
+        from .cache_dir.entry import FolderEntry
+        from .cache_dir.folder import Folder
+
+        opened = Folder(folder)
+        with ignoring(OSError, TypeError, ValueError, BufferError):
+            return FolderEntry(opened, source, (settings.memory_limit, settings.precision, outputs and [*outputs]))
+    return None
+
+
+def _read(source: Any, settings: Settings, outputs: Sequence[str] | None, entry: "FolderEntry | None") -> Model:
+    # A model from a cache folder needs none of these.
+    from .onnx.reader import read_model
+    from .passes import optimize
+    from .passes.canonical import normalize
+    from .passes.overrides import optimize_with_defaults
+
+    budget = Budget(settings.memory_limit)
+    with budget:
+        file = read_model(source, settings.memory_limit)
+        graph, external = normalize(file, outputs), file.external
+        del file
+        graph = optimize_with_defaults(graph) if graph.overridable else optimize(graph)
+    model = Model(graph, settings, entry=entry)
+    model._loading_bytes = budget.peak
+    if entry is not None:
+        entry.start(graph, external)
+        entry.save(model._schedule.weights)
+    return model
+
+
+def _folder(given: Any) -> str:
+    if given is None:
+        return os.environ.get("WEEBILL_CACHE_DIR", "")
+    if not isinstance(given, str | os.PathLike) or "\0" in os.fsdecode(given):
+        raise InputError(f"cache_dir must be the path of a folder, but is {given!r:.40}")
+    return os.fsdecode(given)
+
+
+def _precision(given: str | None) -> str:
+    name = "WEEBILL_PRECISION" if given is None else "precision"
+    value = (os.environ.get(name) or "float32") if given is None else given
+    if not isinstance(value, str) or value not in PRECISIONS:
+        raise InputError(f'{name} must be "float32" or "float16", but is {value!r:.40}')
+    return value
+
+
+def _byte_count(name: str, value: Any) -> int:
+    count = -1
+    with ignoring(TypeError):
+        count = int(value) if isinstance(value, float) and value.is_integer() else index(value)
+    if count < 0 or isinstance(value, bool):
+        raise InputError(f"{name} must be a number of bytes, 0 or more, but is {value!r}")
+    return count
