@@ -45,6 +45,32 @@ class SkipSimplifiedLayerNormalization(Contrib):
         return [out.add("SimplifiedLayerNormalization", total, scale, epsilon=self.attrs["epsilon"]), "", "", total]
 
 
+class MatMulIntegerToFloat(Contrib):
+    names = ("com.microsoft.MatMulIntegerToFloat",)
+    arity = (4, 7)
+
+    def decompose(self, out: Decomposition, *inputs: str) -> list[str]:
+        return [scaled_product(out, *inputs)]
+
+
+class DynamicQuantizeMatMul(Contrib):
+    names = ("com.microsoft.DynamicQuantizeMatMul",)
+    arity = (3, 5)
+
+    def decompose(self, out: Decomposition, *inputs: str) -> list[str]:
+        x, weights, scales, zeros, bias = inputs
+        codes, scale, zero = quantized = [out.editor.name() for _ in range(3)]
+        out.add("DynamicQuantizeLinear", x, outputs=quantized)
+        return [scaled_product(out, codes, weights, scale, scales, zero, zeros, bias)]
+
+
+def scaled_product(out: Decomposition, *inputs: str) -> str:
+    """The floats that a product of codes stands for. The inputs are MatMulIntegerToFloat's."""
+    x, weights, x_scale, scales, x_zero, zeros, bias = inputs
+    sums = out.add("Cast", out.add("MatMulInteger", x, weights, x_zero, zeros), to=1)
+    return out.plus(out.add("Mul", sums, out.add("Mul", x_scale, scales)), bias)
+
+
 class FusedMatMul(Contrib):
     names = ("com.microsoft.FusedMatMul",)
     attributes = {"alpha": 1.0, "transA": 0, "transB": 0, "transBatchA": 0, "transBatchB": 0}

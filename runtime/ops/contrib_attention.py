@@ -15,7 +15,7 @@ from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, INT32, Tensor
 from .base import REQUIRED, Operator
 from .checks import number
-from .contrib import Contrib
+from .contrib import Contrib, scaled_product
 from .decompose import Decomposition
 from .heads import (
     appended,
@@ -137,8 +137,8 @@ class QAttention(ProjectingAttention):
 
     def decompose(self, out: Decomposition, *inputs: str) -> list[str]:
         x, weights, shift, x_scale, scales, mask, x_zero, zeros, past = inputs
-        sums = out.add("Cast", out.add("MatMulInteger", x, weights, x_zero, zeros), to=1)
-        return self._attend(out, out.plus(out.add("Mul", sums, out.add("Mul", x_scale, scales)), shift), mask, past, "")
+        projected = scaled_product(out, x, weights, x_scale, scales, x_zero, zeros, shift)
+        return self._attend(out, projected, mask, past, "")
 
 
 class GroupQueryAttention(Operator):

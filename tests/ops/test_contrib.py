@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import weebill
@@ -30,3 +31,15 @@ def test_skip_layer_normalization_gives_its_sum_but_not_its_statistics(rng):
         assert_close(got, want)
     with pytest.raises(weebill.UnsupportedError, match="output 1"):
         run_op(op, *feed.values(), normal(rng, 9), outputs=2)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_products_of_codes(rng, plain):
+    x, weights = rng.integers(0, 256, (2, 3, 16), np.uint8), rng.integers(0, 256, (16, 5), np.uint8)
+    scales, rest = rng.random(5, np.float32), [] if plain else [weights[0], normal(rng, 5)]
+    for op, inputs in {
+        "MatMulIntegerToFloat": [x, weights, np.float32(0.1), scales, *[np.uint8(7)] * (not plain), *rest],
+        "DynamicQuantizeMatMul": [normal(rng, 2, 3, 16), weights, scales, *rest],
+    }.items():
+        model, feed = one_node(f"com.microsoft.{op}", *inputs, constant=range(1, 7))
+        assert_close(run(model, feed)[0], run_peer(model, feed)[0])
