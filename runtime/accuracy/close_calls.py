@@ -16,7 +16,7 @@ import numpy as np
 from ..graph import Array, Graph, Node, ValueInfo
 from ..model import Model
 from ..passes.rewrite import Rewriter
-from ..passes.types import declare_outputs, follow, given_types
+from ..passes.types import declare_outputs, tensor_types
 from .channels import Channels
 from .difference import Difference, is_measured, scales
 
@@ -49,6 +49,8 @@ class CloseCalls:
         rounders = _rounders(graph)
         self._codes = {name for name, node in makers.items() if node in rounders and expected[name].dtype.kind != "f"}
         self._ranks = {name: node for name, node in makers.items() if node.op in RANKING}
+        self._tops = {name for name, node in self._ranks.items() if node.op == "TopK" and name == node.outputs[0]}
+        """Those of the ranks that are values, not indices."""
         self._loose = not {makers[name] for name in self._codes}.issuperset(rounders)
         """The reference lacks some codes."""
         self._rounds = bool(rounders)
@@ -111,7 +113,7 @@ class CloseCalls:
         x, axis = results[node.inputs[0]], node.attrs.get("axis", -1 if node.op == "TopK" else 0)
         if picks[0].shape != picks[1].shape:
             return False
-        if node.op != "TopK" or name not in node.outputs[:1]:
+        if name not in self._tops:
             picks = [indices if indices.ndim == x.ndim else np.expand_dims(indices, axis) for indices in picks]
             for indices in picks:
                 inside = indices.dtype.kind == "i" and 0 <= indices.min() <= indices.max() < x.shape[axis]
@@ -149,11 +151,10 @@ def _maker(name: str, producers: Mapping[str, Node]) -> Node:
 
 def _rounders(graph: Graph) -> list[Node]:
     """The nodes that turn computed floats into codes."""
-    types = given_types(graph)
+    types = tensor_types(graph)
     found = []
     for node in (node for inner in graph.walk() for node in inner.nodes):
-        result = follow(node, types)
-        source = types.get(node.inputs[0]) if node.inputs else None
+        source, result = (types.get(names[0]) if names else None for names in (node.inputs, node.outputs))
         narrows = node.op == "Cast" and source is not None and source.kind == "f" and result in (np.int8, np.uint8)
         if (narrows or node.op in QUANTIZING) and node.inputs[0] not in graph.constants:
             found.append(node)

@@ -55,10 +55,13 @@ class Operator:
     arity: ClassVar[tuple[int, int | None]] = (1, 1)
     """The least and the most inputs; None for any number."""
 
-    output_types: "tuple[int | DType | None, ...]" = (0,)
-    """The type of each output, the position of the input whose type it has, or None if unknown. The last repeats."""
+    output_types: "tuple[int | DType | Callable[..., DType | None] | None, ...]" = (0,)
+    """For each output, its type, the position of the input whose type it has, a function of the inputs' types, or None.
+
+    The last repeats.
+    """
     typed_results: ClassVar[slice] = slice(None)
-    """Those outputs of its first subgraph that have the types of its own."""
+    """Those outputs of its subgraphs that have the types of its own."""
     shape_inputs: tuple[int, ...] = ()
     """The inputs whose values `infer` and `plan` need. The planner sees to it that they are known."""
     weight_inputs: tuple[int, ...] = ()

@@ -1,14 +1,15 @@
 """Sequences and optionals. Each is a boxed list, or a boxed None; an optional that has a value is just that value."""
 
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from .. import limits
-from ..dtypes import boxed, is_boxed, unboxed
+from ..dtypes import boxed, container, container_type, is_boxed, unboxed
 from ..errors import InputError, printable
-from ..graph import Array, Node
+from ..graph import Array, DType, Node
 from ..steps.tensor import BOOL, INT64
 from ..system.memory import require
 from .base import REQUIRED, Operator, axis_index
@@ -37,15 +38,29 @@ def _position(position: "Array | None", count: int, last: int) -> int:
     return place + count if place < 0 else place
 
 
+def _holding(kind: str, item: "DType | None" = None, *_: object) -> "DType | None":
+    return None if item is None else container_type(kind, item)
+
+
+def _item_type(holder: "DType | None", *_: object) -> "DType | None":
+    parts = None if holder is None else container(holder)
+    return parts[-1] if parts else None
+
+
+def _value_type(optional: "DType | None") -> "DType | None":
+    parts = None if optional is None else container(optional)
+    return parts[1] if parts and parts[0] == "optional" else optional
+
+
 class _OnContainers(Operator):
     dynamic = True
-    output_types: tuple[Any, ...] = (None,)
 
 
 class SequenceConstruct(_OnContainers):
     names = ("SequenceConstruct", "SequenceEmpty")
     attributes = {"dtype": 1}
     arity = (0, None)
+    output_types = (partial(_holding, "seq"),)
 
     def evaluate(self, *tensors: Array) -> Array:
         return _sequence([*tensors])
@@ -54,6 +69,7 @@ class SequenceConstruct(_OnContainers):
 class SequenceInsert(_OnContainers):
     names = ("SequenceInsert",)
     arity = (2, 3)
+    output_types = (lambda sequence, x, *_: _holding("seq", x),)
 
     def evaluate(self, sequence: Array, x: Array, position: "Array | None" = None) -> Array:
         items = _items(sequence).copy()
@@ -75,6 +91,7 @@ class SequenceErase(_OnContainers):
 class SequenceAt(_OnContainers):
     names = ("SequenceAt",)
     arity = (2, 2)
+    output_types = (_item_type,)
 
     def evaluate(self, sequence: Array, position: Array) -> Any:
         items = _items(sequence)
@@ -94,6 +111,7 @@ class SplitToSequence(_OnContainers):
     names = ("SplitToSequence",)
     attributes = {"axis": 0, "keepdims": 1}
     arity = (1, 2)
+    output_types = (partial(_holding, "seq"),)
 
     def evaluate(self, x: Array, split: "Array | None" = None) -> Array:
         axis = axis_index(self.attrs["axis"], x.ndim)
@@ -111,6 +129,7 @@ class SplitToSequence(_OnContainers):
 class ConcatFromSequence(_OnContainers):
     names = ("ConcatFromSequence",)
     attributes = {"axis": REQUIRED, "new_axis": 0}
+    output_types = (_item_type,)
 
     def evaluate(self, sequence: Array) -> Any:
         items = _items(sequence)
@@ -145,6 +164,7 @@ class Optional(_OnContainers):
     names = ("Optional",)
     attributes = {"type": None}
     arity = (0, 1)
+    output_types = (partial(_holding, "optional"),)
 
     def evaluate(self, x: "Array | None" = None) -> Array:
         return boxed(None) if x is None else x
@@ -161,6 +181,7 @@ class OptionalHasElement(_OnContainers):
 
 class OptionalGetElement(_OnContainers):
     names = ("OptionalGetElement",)
+    output_types = (_value_type,)
 
     def evaluate(self, x: Array) -> Array:
         if unboxed(x) is None:

@@ -39,7 +39,7 @@ def refusal(problems: Sequence[str]) -> UnsupportedError:
 
 
 def _next_step(problem: str) -> str:
-    if problem.startswith("type "):
+    if problem.startswith("type ") or " (type " in problem:
         return "Export the model in float32 or float16."
     if problem.endswith("or later)"):
         return "Bring it to a later opset with onnx.version_converter."

@@ -3,16 +3,16 @@
 from ..dtypes import is_4bit, type_code
 from ..graph import Node
 from .rewrite import Rewriter
-from .types import follow, given_types
+from .types import tensor_types
 
 
 def simplify_casts(graph: Rewriter) -> None:
     if not graph.has("Cast", "CastLike"):
         return
-    types = given_types(graph.graph)
-    for node in graph.nodes():
-        dtype = follow(node, types)
-        if node.op in ("Cast", "CastLike") and dtype is not None and not is_4bit(dtype):
+    types = tensor_types(graph.graph, graph.members)
+    for node in graph.nodes("Cast", "CastLike"):
+        dtype = types.get(node.outputs[0])
+        if dtype is not None and not is_4bit(dtype):
             source = types.get(node.inputs[0])
             if source is not None and source == dtype and not is_4bit(source):
                 graph.bypass(node, node.inputs[0])

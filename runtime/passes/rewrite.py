@@ -51,6 +51,10 @@ class Rewriter:
         found = [node for op in ops for node in self._by_op.get(op, ())] if ops else keys
         return (node for node in sorted(found, key=keys.__getitem__) if node in keys)
 
+    def members(self, graph: Graph) -> list[Node]:
+        """The nodes of one graph, in their order."""
+        return sorted(self._members[graph], key=self._keys.__getitem__)
+
     def has(self, *ops: str) -> bool:
         return any(self._by_op.get(op) for op in ops)
 
@@ -237,8 +241,8 @@ class Rewriter:
     def finish(self) -> Graph:
         """Drop what is unused, and bring the lists of nodes up to date."""
         self._release([*self._producers, *self.constants])
-        for home, members in self._members.items():
-            home.nodes = sorted(members, key=self._keys.__getitem__)
+        for home in self._members:
+            home.nodes = self.members(home)
         return self.graph
 
     def _insert(self, home: Graph, key: tuple[float, ...], nodes: Iterable[Node]) -> None:
@@ -280,7 +284,7 @@ class Rewriter:
         read = list(node.inputs)
         if node.attrs:
             for graph in node.subgraphs():
-                graph.nodes = sorted(self._members[graph], key=self._keys.__getitem__)
+                graph.nodes = self.members(graph)
                 for inner in graph.nodes:
                     read += self._unlink(inner)
                 del self._members[graph]

@@ -3,7 +3,7 @@
 from ..errors import ModelError, blame
 from ..ops import create
 from .rewrite import Rewriter
-from .types import follow, given_types
+from .types import tensor_types
 
 _SEARCHES = ("NonMaxSuppression", *[f"ai.onnx.ml.TreeEnsemble{kind}" for kind in ("", "Classifier", "Regressor")])
 
@@ -11,11 +11,9 @@ _SEARCHES = ("NonMaxSuppression", *[f"ai.onnx.ml.TreeEnsemble{kind}" for kind in
 def lower_searches(graph: Rewriter) -> None:
     if not graph.has(*_SEARCHES):
         return
-    types = given_types(graph.graph)
-    for node in graph.nodes():
-        follow(node, types)
-        if node.op in _SEARCHES:
-            try:
-                graph.replace(node, *create(node).own_form(types.get(node.inputs[0]), graph))
-            except Exception as error:
-                raise blame(node, error, ModelError) from error
+    types = tensor_types(graph.graph, graph.members)
+    for node in graph.nodes(*_SEARCHES):
+        try:
+            graph.replace(node, *create(node).own_form(types.get(node.inputs[0]), graph))
+        except Exception as error:
+            raise blame(node, error, ModelError) from error

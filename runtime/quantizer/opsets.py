@@ -5,7 +5,7 @@ from ..dtypes import is_4bit
 from ..graph import Graph, Node
 from ..ops.reduce import Reduce
 from ..passes.rewrite import Rewriter
-from ..passes.types import Types, follow, given_types
+from ..passes.types import Types, tensor_types
 from ..steps.tensor import BOOL
 
 LEAST = 13
@@ -17,11 +17,10 @@ _AXES_INPUT = 18
 
 def lower(graph: Graph, opset: int) -> int:
     """Rewrite a graph at `opset`, in place, for the lowest one that expresses it, and return that."""
-    types = given_types(graph)
+    types = tensor_types(graph)
     editor = Rewriter(graph)
     needed = INT4 if any(is_4bit(value.dtype) for value in graph.constants.values()) else LEAST
     for node in editor.nodes():
-        follow(node, types)
         needed = max(needed, _for_operator(node, opset), _for_inputs(node, graph, types))
     if needed >= opset:
         editor.finish()

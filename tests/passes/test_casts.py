@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from tests.support import build, graph, node, run
 from weebill.onnx.file import ModelFile
@@ -37,3 +38,26 @@ def test_a_cast_like_dequantized_halves_overflows():
     feed = {"q": np.int8([1]), "x": np.float32([1e5])}
     nodes = [node("DequantizeLinear", "q scale", "h"), node("CastLike", "x h", "c"), node("Cast", "c", "y", to=1)]
     assert run(build(nodes, feed, "y", {"scale": np.float16(0.5)}), feed)[0] == np.inf
+
+
+SIDE = graph([node("Neg", "h", "negative")], {}, "negative")
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        [node("If", "yes", "like", then_branch=SIDE, else_branch=SIDE)],
+        [node("SequenceConstruct", "h", "s"), node("SequenceAt", "s zero", "like")],
+        [node("SplitToSequence", "h", "s"), node("ConcatFromSequence", "s", "like", axis=0)],
+        [
+            node("SequenceEmpty", "", "e", dtype=10),
+            node("SequenceInsert", "e h", "s"),
+            node("SequenceAt", "s zero", "like"),
+        ],
+        [node("Optional", "h", "o"), node("OptionalGetElement", "o", "like")],
+    ],
+)
+def test_types_are_followed_through_branches_and_containers(nodes):
+    feed = {"h": np.float16([1]), "x": np.float32([1e5]), "yes": np.array(True)}
+    nodes = [*nodes, node("CastLike", "x like", "c"), node("Cast", "c", "y", to=1)]
+    assert run(build(nodes, feed, "y", {"zero": 0}), feed)[0] == np.inf
