@@ -13,6 +13,8 @@ from ..graph import Array, Shape
 
 GAP = 10
 """Along an axis that holds unlike things, some channels are this many times as large as the next smaller one."""
+MASKED = -9000
+"""A mask adds -10,000 or less to the scores that it hides."""
 _LISTED = 6
 
 
@@ -53,6 +55,14 @@ class Channels:
         parts = [f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
         more = f" and {sum(map(len, runs[_LISTED:])):,} more" if len(runs) > _LISTED else ""
         return f"{self.noun}{'s' * (len(indices) > 1)} {', '.join(parts[:_LISTED])}{more}"
+
+
+def masked(x: Array) -> Array:
+    """The places that a mask hides: all alike, and far below the others. They say nothing about a channel's scale."""
+    x = np.where(np.isfinite(x), x, 0).astype(np.float64)
+    hidden, scores = x < MASKED, -MASKED / GAP
+    alike = hidden.any() and np.ptp(x[hidden]) < 2 * scores
+    return np.asarray(hidden & (alike and 0 < np.abs(x[~hidden]).max(initial=0) < scores))
 
 
 def pooled(parts: Sequence[Array]) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import show_shape
 from ..files.containers import flattened, show_size
 from ..graph import Array
-from .channels import Channels
+from .channels import Channels, masked
 
 LEAST_SCALE = 1e-3
 """Approximations of exp differ by about 1e-7 near zero, so a tensor of almost nothing is judged against this."""
@@ -58,8 +58,10 @@ class Difference:
         if not np.array_equal(found[~finite], expected[~finite], equal_nan=True):
             self._fault = "has NaN or infinity in other places"
             return
+        judged = finite & ~(masked(expected) & np.isclose(found, expected, rtol=1e-4))
+        found, expected = np.where(judged, found, 0), np.where(judged, expected, 0)
         self._channels = channels = Channels([expected])
-        gaps = np.abs(np.where(finite, found, 0) - np.where(finite, expected, 0))
+        gaps = np.abs(found - expected)
         self._shares = channels.rows(gaps).max(1, initial=0) / scales(channels)
         self.amount = float(self._shares.max(initial=0))
 

@@ -1,11 +1,8 @@
 """`weebill check`."""
 
 import argparse
-import os
-import sys
 from collections.abc import Sequence
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -13,15 +10,14 @@ import numpy as np
 from ..accuracy.close_calls import CloseCalls
 from ..accuracy.difference import Difference
 from ..accuracy.overflow import LARGEST, first_overflow
+from ..accuracy.peer import peer_tensors
 from ..dtypes import unboxed
 from ..engine.feed import Feeder
-from ..errors import InputError, WeebillError, printable
+from ..errors import InputError, printable
 from ..files import samples
 from ..files.containers import gathered
 from ..graph import Node
 from ..model import Model
-from ..onnx import schema
-from ..onnx.protobuf import encode
 from ..onnx.reader import read_model
 from ..passes import optimize
 from ..passes.canonical import normalize
@@ -40,31 +36,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source("--save", metavar="FILE", help="write the feed and all of ONNX Runtime's tensors as such a .npz")
     explanation = "as a share of the largest value in each channel or row (default: 2e-3, or 0.05 in float16)"
     parser.add_argument("--tolerance", type=common.amount, metavar="T", help=explanation)
-
-
-def _onnxruntime(path: str, feed: Tensors, names: Sequence[str], outputs: Sequence[str]) -> Tensors:
-    """ONNX Runtime's values of the tensors `names`, for a model that has these `outputs`."""
-    inner = [name for name in names if name not in outputs]
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    try:
-        onnxruntime = import_module("onnxruntime")
-    except ImportError:
-        onnxruntime = None
-    if onnxruntime is None or onnxruntime is sys.modules.get("weebill.ort"):
-        raise InputError("ONNX Runtime is not installed: install it, or give saved results with --reference FILE.npz")
-    with open(path, "rb") as file:
-        # Protobuf merges a message with what is appended to it, so the model itself stays exactly as it was written.
-        data = b"".join([file.read(), *encode(schema.MODEL, {"graph": {"output": [{"name": n} for n in inner]}})])
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    folder = os.path.dirname(os.path.abspath(path))
-    options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-    try:
-        session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
-        return dict(zip(names, session.run(names, feed), strict=True))
-    except Exception as error:
-        raise WeebillError(f"ONNX Runtime cannot run it: {' '.join(str(error).split())}") from error
 
 
 def _producers(path: str) -> dict[str, Node]:
@@ -158,7 +129,7 @@ def main(options: argparse.Namespace) -> int:
         feed = _typed(model, feed)
         own = model.precision == "float16" and not options.save
         against = "float32" if own else "ONNX Runtime"
-        reference = partial(_onnxruntime, options.model, outputs=outputs)
+        reference = partial(peer_tensors, options.model)
         if own:
             reference = partial(_run, options, precision="float32")
         expected = reference(feed, outputs)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..accuracy.channels import Channels, pooled
+from ..accuracy.channels import Channels, masked, pooled
 from ..accuracy.difference import is_measured
 from ..engine.feed import quoted
 from ..errors import InputError
@@ -68,7 +68,7 @@ class Wanted:
     """One output of the float model, on each feed. Labels and indices are right or wrong, and form one channel."""
 
     def __init__(self, values: Sequence[Array], least_floor: float = 0) -> None:
-        self._values = values
+        self._values = values = [np.where(masked(y), -inf, y) if y.dtype.kind == "f" else y for y in values]
         self._channels = Channels(values) if is_measured(values[0]) else None
         self.floor = 0.0
         self._chance = 1.0

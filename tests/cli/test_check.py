@@ -93,6 +93,27 @@ def test_the_worst_channel_is_named_and_a_silent_one_raises_no_alarm(rng):
     assert Difference(found, expected).describe(2e-3) == "differs by 0.01 of the largest value in channel 5"
 
 
+@pytest.mark.parametrize("hidden", [-1e4, -1e9, np.finfo("f").min])
+def test_masked_scores_do_not_set_the_scale(rng, hidden):
+    scores, mask = normal(rng, 4, 100), np.float32(hidden) * (rng.random((4, 100)) < 0.3)
+    assert Difference(scores * np.float32(1.0001) + mask, scores + mask).amount < 2e-3
+    assert Difference(scores * np.float32(1.1) + mask, scores + mask).amount > 2e-3
+    assert Difference(scores + np.roll(mask, 1), scores + mask).amount > 0.9
+
+
+@pytest.mark.parametrize("zero", ["", "zero"])
+def test_sums_that_onnx_runtime_can_saturate_are_no_fault(weebill, rng, zero):
+    need("onnxruntime")
+    nodes = [node("MatMulInteger", ["x", "w", "", zero], "sums"), node("QLinearMatMul", "x s u w s zero t u", "codes")]
+    constants = {"w": rng.integers(64, 128, (64, 16), np.int8), "zero": np.int8(-3), "u": np.uint8(0)}
+    x = rng.integers(200, 256, (4, 64), np.uint8)
+    np.save("high.npy", x)
+    Path("u8s8.onnx").write_bytes(
+        build(nodes, {"x": x}, "sums codes", constants | {"s": np.float32(1), "t": np.float32(8192)})
+    )
+    assert "2 tensors match" in weebill.ok("check u8s8.onnx -i high.npy")
+
+
 @pytest.fixture
 def rounded(rng):
     """A model that rounds twice, in q.onnx, and a reference whose first rounding of a tie went the other way."""
@@ -143,6 +164,15 @@ def test_ties_may_come_in_another_order(weebill, indices, status):
     found, out, _ = weebill("check top.onnx --reference ties.npz")
     assert found == status
     assert ('"indices", made by TopK' if status else 'apart from the order of ties, first in "indices"') in out
+
+
+@pytest.mark.parametrize(("top", "status"), [([4, 5], 0), ([3, 5], 1)])
+def test_an_unsorted_top_may_come_in_any_order(weebill, top, status):
+    x = np.float32([4, 5, 1, 3])
+    nodes = [node("TopK", "x k", "top indices", sorted=0)]
+    Path("top.onnx").write_bytes(build(nodes, {"x": x}, "top indices", {"k": [2]}))
+    np.savez("any.npz", x=x, top=np.float32(top), indices=[0, 1])
+    assert weebill("check top.onnx --reference any.npz").status == status
 
 
 @pytest.mark.full

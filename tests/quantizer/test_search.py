@@ -110,6 +110,12 @@ def test_outputs_that_hold_nothing_measure_nothing(last, message, rng, output):
     assert not output.exists()
 
 
+def test_masked_scores_do_not_hide_the_error_of_the_others(rng, output):
+    constants = {"w": normal(rng, 32, 32) / 8, "mask": np.triu(np.full((32, 32), -1e9, np.float32), 1)}
+    model = float_model([node("MatMul", "x w", "a"), node("Add", "a mask", "y")], (32, 32), constants)
+    assert 0.003 < quantize_model(model, draws(rng, (32, 32), 10), output).error <= 0.03
+
+
 def test_a_sample_may_hold_an_additive_mask(rng, output):
     nodes = [node("MatMul", "x w", "a"), node("Add", "a mask", "b"), node("Softmax", "b", "y")]
     mask = np.triu(np.full((1, 1, 32, 32), -np.inf, np.float32), 1)
