@@ -97,7 +97,9 @@ endif
 c_args = glue == 'auto' ? [] : ['-O' + glue]
 c_args += ['-DCYTHON_CLINE_IN_TRACEBACK=0', '-DCYTHON_COMPRESS_STRINGS=0', '-Wno-unused-function']
 symbols = get_option('symbols') or get_option('debug') or get_option('b_sanitize') not in ['none', '']
-link_args = symbols ? [] : cc.get_supported_link_arguments('-s')
+# An installation must stay under 4 MB. The linker would pad each module to whole pages, which are 64 kB on aarch64.
+small = ['-s', '-Wl,-z,noseparate-code', '-Wl,-z,norelro', '-Wl,-T,' + meson.current_source_dir() / 'no_unwinding.ld']
+link_args = symbols ? [] : cc.get_supported_link_arguments(small)
 extension = {
   'c_args': c_args,
   'link_args': link_args,
