@@ -26,6 +26,7 @@ TESTS = [
     "tests/ops",
     "tests/arrays",
     "tests/passes",
+    "tests/engine/test_families.py",
     "tests/engine/test_hostile.py",
     "tests/conformance/test_random_graphs.py",
 ]
