@@ -7,7 +7,6 @@ from .about import __version__, info
 from .errors import InputError, MemoryLimitError, ModelError, UnsupportedError, WeebillError
 from .loading import load
 from .model import Model
-from .ops.custom import register_op
 
 if TYPE_CHECKING:
     from .arrays.bags import embedding_bag
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     from .arrays.conv_transpose import ConvTranspose, conv_transpose
     from .arrays.rowwise import dequantize_rowwise, quantize_rowwise
     from .arrays.stochastic import dequantize_stochastic, quantize_stochastic
+    from .ops.custom import register_op
     from .quantizer import quantize_model
 
 __all__ = [
@@ -56,6 +56,7 @@ _HOMES = {
     "quantize_per_channel": "arrays.channels",
     "quantize_rowwise": "arrays.rowwise",
     "quantize_stochastic": "arrays.stochastic",
+    "register_op": "ops.custom",
 }
 
 if not TYPE_CHECKING:  # where it would make every misspelt name valid

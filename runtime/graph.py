@@ -7,8 +7,8 @@ import numpy as np
 
 from .errors import printable
 
-Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
-DType: TypeAlias = "np.dtype[Any]"
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
 SMALL_ARRAY_BYTES = 64
@@ -23,7 +23,7 @@ class ValueInfo(NamedTuple):
     """
 
     name: str
-    dtype: "DType | None"
+    dtype: DType | None
     shape: tuple[int | str | None, ...] | None
 
 

@@ -6,6 +6,7 @@ without running any of their code.
 
 import json
 import mmap
+from functools import cache
 from importlib import import_module
 from typing import Any, BinaryIO
 
@@ -96,7 +97,7 @@ def decode(memory: mmap.mmap) -> Any:
         "scalar": lambda value: value[()],
         "strings": lambda parts: np.array(parts[0], parts[2]).reshape(parts[1]),
         "array": lambda parts: array(*parts),
-        "named": lambda parts: _named(*parts),
+        "named": lambda parts: tuple.__new__(_named_type(*parts[:2]), parts[2]),
     }
 
     def make(tagged: dict[str, Any]) -> Any:
@@ -112,7 +113,8 @@ def _graph(fields: dict[str, Any]) -> Graph:
     return graph
 
 
-def _named(module: str, name: str, items: list[Any]) -> Any:
+@cache
+def _named_type(module: str, name: str) -> Any:
     if not module.startswith(_HOMES):
         raise TypeError(f"an entry cannot hold {module}.{name}")
-    return tuple.__new__(getattr(import_module(module), name), items)
+    return getattr(import_module(module), name)

@@ -6,7 +6,6 @@ import sys
 import zlib
 from _thread import allocate_lock
 from collections.abc import Mapping
-from copy import copy
 from typing import Any, NamedTuple
 
 from .._kernels.stream import ISAS, current_isa
@@ -73,17 +72,16 @@ class FolderEntry:
         return self.folder.digest_of(os.path.join(self._beside, location))
 
     def start(self, graph: Graph, data: Mapping[str, os.stat_result]) -> None:
-        """Take the graph that was just made from the model, and from external `data` as it was then."""
+        """Take over the graph that was just made from the model, and from external `data` as it was then."""
         self.problem = "the model changed while it was being loaded"
         with ignoring(OSError):
             digests = {location: self._data(location) for location in data}
             unchanged = all(digests[location][1] == signature(status) for location, status in data.items())
             if unchanged and (self._path is None or signature(os.stat(self._path)) == self._signature):
-                bare = copy(graph)
-                bare.constants = {}
+                graph.constants = {}
                 found = {location: digest for location, (digest, _) in digests.items()}
                 model = os.path.abspath(self._path) if self._path else ""
-                self._facts = {"key": self._key, "model": model, "data": found, "graph": bare}
+                self._facts = {"key": self._key, "model": model, "data": found, "graph": graph}
                 self.problem = None
 
     def save(self, weights: WeightStore) -> None:

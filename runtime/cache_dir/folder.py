@@ -18,7 +18,7 @@ from .codec import Encoded
 
 DEFAULT_BYTES = 2 << 30
 MOST_STAMPS = 256
-_OURS = re.compile(r"[0-9a-f]{24}-[0-9a-f]{8}\.(entry|stamp)|[0-9a-f]{8}\.stamp|\.weebill-[0-9a-f]{12}\.part")
+_OURS = r"[0-9a-f]{24}-[0-9a-f]{8}\.(entry|stamp)|[0-9a-f]{8}\.stamp|\.weebill-[0-9a-f]{12}\.part"
 
 
 class Listed(NamedTuple):
@@ -123,7 +123,7 @@ class Folder:
     def files(self) -> list[Listed]:
         """Those that Weebill has written, the least recently used first. Any others are never touched."""
         found = {}
-        for name in filter(_OURS.fullmatch, os.listdir(self.path) if os.path.isdir(self.path) else ()):
+        for name in filter(re.compile(_OURS).fullmatch, os.listdir(self.path) if os.path.isdir(self.path) else ()):
             with ignoring(OSError):
                 found[name] = os.lstat(self / name)
         used = {name: found.get(name.replace(".entry", ".stamp"), status).st_mtime for name, status in found.items()}

@@ -77,25 +77,6 @@ def choose_panels(lanes: int, columns: int, depth: int) -> tuple[int, int]:
     return panel_width(lanes, columns), 1
 
 
-class Folded(NamedTuple):
-    """Another layout of panels, with each `fold` rows interleaved: simd/gemm.h says why."""
-
-    inner: "Panels | Phased"
-    fold: int
-
-    def packed_type(self, shape: Shape) -> tuple[DType, Shape]:
-        return self.inner.packed_type(shape)
-
-    def pack(self, source: Array, packed: Array) -> None:
-        self.inner.pack(source, packed)
-        width = packed.shape[-1]
-        packed.reshape(-1, width, self.fold)[...] = packed.reshape(-1, self.fold, width).swapaxes(1, 2).copy()
-
-    def unpack(self, packed: Array, shape: Shape) -> Array:
-        rows = packed.reshape(-1, packed.shape[-1], self.fold).swapaxes(1, 2)
-        return self.inner.unpack(rows.reshape(packed.shape), shape)
-
-
 def tap_phases(kernel: Shape, strides: Shape, dilations: Shape) -> list[Shape]:
     """For each tap of a deconvolution, the phase of the outputs that it reaches."""
     axes = zip(kernel, strides, dilations, strict=True)
@@ -124,3 +105,22 @@ class Phased(NamedTuple):
 
     def unpack(self, packed: Array, shape: Shape) -> Array:
         return self.panels.unpack(packed, self.panels.view).take(np.argsort(phase_order(*self[1:])), -1).reshape(shape)
+
+
+class Folded(NamedTuple):
+    """Another layout of panels, with each `fold` rows interleaved: simd/gemm.h says why."""
+
+    inner: Panels | Phased
+    fold: int
+
+    def packed_type(self, shape: Shape) -> tuple[DType, Shape]:
+        return self.inner.packed_type(shape)
+
+    def pack(self, source: Array, packed: Array) -> None:
+        self.inner.pack(source, packed)
+        width = packed.shape[-1]
+        packed.reshape(-1, width, self.fold)[...] = packed.reshape(-1, self.fold, width).swapaxes(1, 2).copy()
+
+    def unpack(self, packed: Array, shape: Shape) -> Array:
+        rows = packed.reshape(-1, packed.shape[-1], self.fold).swapaxes(1, 2)
+        return self.inner.unpack(rows.reshape(packed.shape), shape)

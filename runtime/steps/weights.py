@@ -31,7 +31,7 @@ class Held(NamedTuple):
 
     dtype: DType
     shape: Shape
-    source: "Array | None"
+    source: Array | None
     packings: dict[str, list[tuple[Layout, Array]]]
 
 
