@@ -60,9 +60,11 @@ class SetupError(Exception):
     """A tool is missing, or a command failed."""
 
 
-def run(command: Sequence[str | Path], environment: Mapping[str, str] | None = None) -> str:
+def run(command: Sequence[str | Path], environment: Mapping[str, str] | None = None, folder: Path | None = None) -> str:
     """Return what a command prints. Its other output shows only if it fails."""
-    done = subprocess.run(command, env={**os.environ, **(environment or {})}, capture_output=True, text=True)
+    done = subprocess.run(
+        command, cwd=folder, env={**os.environ, **(environment or {})}, capture_output=True, text=True
+    )
     if done.returncode:
         raise SetupError(f"{shlex.join(map(str, command))} failed:\n{done.stdout[-6000:]}{done.stderr[-6000:]}")
     return done.stdout
@@ -100,43 +102,49 @@ def _provide(name: str, find: Callable[[], str | None], packages: Sequence[str])
     return path
 
 
+@contextmanager
+def own_apt(apt: Path, architecture: Architecture, kind: str) -> Iterator[list[str]]:
+    """An `apt-get` for this Debian release with a state of its own in a folder, so that the host is left alone."""
+    release = platform.freedesktop_os_release()
+    if release["ID"] != "debian":
+        raise SetupError(f"cross builds need Debian 12 or later, perhaps in a container, not {release['NAME']}")
+    for folder in ("lists/partial", "archives/partial", "sources"):
+        (apt / folder).mkdir(parents=True)
+    (apt / "status").touch()
+    source = f"{kind} [signed-by={KEYS}] {MIRROR} {release['VERSION_CODENAME']} main\n"
+    (apt / "sources" / "debian.list").write_text(source)
+    settings = {
+        "APT::Architecture": architecture.debian,
+        "APT::Architectures": architecture.debian,
+        "Acquire::Languages": "none",
+        "Acquire::Retries": 3,
+        "Dir::State": apt,
+        "Dir::State::status": apt / "status",
+        "Dir::Cache": apt,
+        "Dir::Etc::SourceList": os.devnull,
+        "Dir::Etc::SourceParts": apt / "sources",
+    }
+    # A file of settings, so that the host's hooks, which act on the host's own state, can be cleared.
+    hooks = "#clear APT::Update;\n#clear DPkg;\n"
+    (apt / "settings").write_text(hooks + "".join(f'{name} "{value}";\n' for name, value in settings.items()))
+    apt_get = ["apt-get", "-c", str(apt / "settings")]
+    run([*apt_get, "update", "--error-on=any"])
+    yield apt_get
+    shutil.rmtree(apt)
+
+
 def make_root(architecture: Architecture) -> Path:
-    """Unpack the packages of this Debian release. APT gets a state of its own, so the host is left alone."""
+    """Unpack the packages of this Debian release."""
     root = architecture.root
     with only_one(f"root-{architecture.name}"):
         if (root / "complete").exists():
             return root
-        release = platform.freedesktop_os_release()
-        if release["ID"] != "debian":
-            raise SetupError(f"cross builds need Debian 12 or later, perhaps in a container, not {release['NAME']}")
         print(f"Fetching Debian's Python and NumPy for {architecture.name}", flush=True)
         shutil.rmtree(root, ignore_errors=True)
-        apt = root / "apt"
-        for folder in ("lists/partial", "archives/partial", "sources"):
-            (apt / folder).mkdir(parents=True)
-        (apt / "status").touch()
-        source = f"deb [signed-by={KEYS}] {MIRROR} {release['VERSION_CODENAME']} main\n"
-        (apt / "sources" / "debian.list").write_text(source)
-        settings = {
-            "APT::Architecture": architecture.debian,
-            "APT::Architectures": architecture.debian,
-            "Acquire::Languages": "none",
-            "Acquire::Retries": 3,
-            "Dir::State": apt,
-            "Dir::State::status": apt / "status",
-            "Dir::Cache": apt,
-            "Dir::Etc::SourceList": os.devnull,
-            "Dir::Etc::SourceParts": apt / "sources",
-        }
-        # A file of settings, so that the host's hooks, which act on the host's own state, can be cleared.
-        hooks = "#clear APT::Update;\n#clear DPkg;\n"
-        (apt / "settings").write_text(hooks + "".join(f'{name} "{value}";\n' for name, value in settings.items()))
-        apt_get = ["apt-get", "-c", str(apt / "settings")]
-        run([*apt_get, "update", "--error-on=any"])
-        run([*apt_get, "install", "-y", "--download-only", "--no-install-recommends", *ROOT_PACKAGES])
-        for package in sorted(apt.glob("archives/*.deb")):
-            run(["dpkg", "-x", package, root])
-        shutil.rmtree(apt)
+        with own_apt(root / "apt", architecture, "deb") as apt_get:
+            run([*apt_get, "install", "-y", "--download-only", "--no-install-recommends", *ROOT_PACKAGES])
+            for package in sorted(root.glob("apt/archives/*.deb")):
+                run(["dpkg", "-x", package, root])
         _settle(root)
         (root / "complete").touch()
     return root
@@ -204,6 +212,7 @@ class Build(NamedTuple):
     clang: bool = False
     options: tuple[str, ...] = ()
     """For Meson."""
+    musl: bool = False
 
     @property
     def folder(self) -> Path:
@@ -243,6 +252,8 @@ class Build(NamedTuple):
         compiler = [architecture.program("gcc")]
         if self.clang:
             compiler = [require("clang", "clang", "libomp-dev"), f"--target={architecture.triple}"]
+        if self.musl:
+            compiler = [require("musl-gcc", "musl-tools")]
         once = [sys.executable, "-P", str(ROOT / "tools" / "setup" / "cython_once.py")]
         cython = write_script(self.folder / "cython", shlex.split(os.environ.get("CYTHON", "")) or once)
         # Debian's pyconfig.h includes the architecture's own from /usr/include.

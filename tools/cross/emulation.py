@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..models import catalog
-from . import builds
+from . import builds, musl
 from .builds import AARCH64, ROOT, WORK, X86_64, Build, SetupError
 
 PYTEST = ["pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"]
@@ -45,6 +45,8 @@ class Machine(NamedTuple):
 HOST = builds.HOST or X86_64
 BUILDS = {name: Build(name, architecture) for name, architecture in builds.ARCHITECTURES.items()}
 SIMDE = Build("simde", X86_64, options=("-Dsimde=true",))
+# Debian has no OpenMP library for musl, so this is also the build without one.
+MUSL = Build("musl", HOST, options=("-Dopenmp=disabled", "-Doptimization=0"), musl=True)
 MACHINES = {
     "a7": Machine(BUILDS["armv7"], "cortex-a7", "generic,neon", BEST_KERNELS, EVERY_TEST_ONCE),
     "a53": Machine(BUILDS["aarch64"], "cortex-a53", "generic,neon", BEST_KERNELS, MORE_KERNELS),
@@ -54,7 +56,7 @@ MACHINES = {
     "ivybridge": Machine(BUILDS["x86_64"], "IvyBridge", "generic", MARKED, MARKED),
     "old-numpy": Machine(BUILDS[HOST.name], None, None, None, EVERY_TEST_ONCE),
     "simde": Machine(SIMDE, None, "generic,avx2,avxvnni,avx512,avx512vnni", None, EMULATED_SETS),
-    "no-openmp": Machine(Build("no-openmp", HOST, options=("-Dopenmp=disabled",)).quick, None, None, None, SAMPLE),
+    "musl": Machine(MUSL, None, None, None, SAMPLE),
     "clang": Machine(Build("clang", HOST, clang=True).quick, None, None, None, BEST_KERNELS),
     "clang-a76": Machine(
         Build("clang-aarch64", AARCH64, True).quick, "cortex-a76", "generic,neon,neondot", None, SAMPLE
@@ -76,7 +78,10 @@ def test(name: str, site: Path, arguments: Sequence[str], live: bool) -> bool:
     """Run pytest on one machine, with Weebill from `site`. Unless `live`, its output shows only if it fails."""
     machine, folder = MACHINES[name], WORK / "runs" / name
     path = [site, builds.lend(PYTEST, folder / "pytest"), ROOT]
-    python = builds.make_python(machine.build.architecture, machine.cpu, folder / "python")
+    if machine.build.musl:
+        python = musl.make_python(machine.build.architecture, folder / "python")
+    else:
+        python = builds.make_python(machine.build.architecture, machine.cpu, folder / "python")
     start = time.monotonic()
 
     # Without CI, a test that needs a peer or a download is skipped, as on a board.
@@ -110,7 +115,7 @@ def only_det4(folder: Path) -> Path:
 def main() -> int:
     epilog = "Other arguments go to pytest. With --loops first, it checks the inner loops of the NEON tiles instead."
     parser = argparse.ArgumentParser("tools/test-arm", description=__doc__, epilog=epilog)
-    parser.add_argument("--full", action="store_true", help="more tests, and also AVX-512, Clang and no OpenMP")
+    parser.add_argument("--full", action="store_true", help="more tests, and also AVX-512, Clang and musl")
     parser.add_argument("--every-test", action="store_true", help="all cases of all tests, on every set; takes hours")
     parser.add_argument("--on", action="append", choices=MACHINES, help="only this machine; may be repeated")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="machines at a time")
