@@ -231,8 +231,12 @@ class Build(NamedTuple):
             settings += [f"setup-args={option}" for option in (f"--cross-file={self._cross_file()}", *self.options)]
             command = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check"]
             command += [f"--outdir={self.folder / 'wheel'}", *[f"-C{setting}" for setting in settings], str(ROOT)]
-            # With paths relative to the tree, ccache serves every copy of it.
-            run(command, {"CCACHE_BASEDIR": str(ROOT), "_PYTHON_HOST_PLATFORM": f"linux-{self.architecture.machine}"})
+            environment = {
+                "CCACHE_BASEDIR": str(ROOT),  # With paths relative to the tree, ccache serves every copy of it.
+                "CYTHON_FOR_BUILD": os.environ.get("CYTHON", "cython"),
+                "_PYTHON_HOST_PLATFORM": f"linux-{self.architecture.machine}",
+            }
+            run(command, environment)
             return next((self.folder / "wheel").glob("*.whl"))
 
     def unpack(self) -> Path:
@@ -254,8 +258,6 @@ class Build(NamedTuple):
             compiler = [require("clang", "clang", "libomp-dev"), f"--target={architecture.triple}"]
         if self.musl:
             compiler = [require("musl-gcc", "musl-tools")]
-        once = [sys.executable, "-P", str(ROOT / "tools" / "setup" / "cython_once.py")]
-        cython = write_script(self.folder / "cython", shlex.split(os.environ.get("CYTHON", "")) or once)
         # Debian's pyconfig.h includes the architecture's own from /usr/include.
         includes = [f"-I{headers}", f"-idirafter{headers.parent}"]
         text = f"""
@@ -263,7 +265,6 @@ class Build(NamedTuple):
 c = {(["ccache"] if shutil.which("ccache") else []) + compiler}
 ar = '{architecture.program("ar")}'
 strip = '{architecture.program("strip")}'
-cython = '{cython}'
 python = '{python}'
 
 [built-in options]
