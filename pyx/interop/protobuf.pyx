@@ -14,14 +14,18 @@ from weebill.errors import ModelError, UnsupportedError, pass_on
 from weebill.system.memory import require
 
 
-cdef enum:
-    INT, FLOAT, TEXT, BYTES, MESSAGE, NUMBERS, PACKED, SKIP  # as in onnx/protobuf.py
+# What a field holds. BYTES decodes to a bytes-like object, and NUMBERS to a list of such pieces in packed form.
+cpdef enum:
+    INT, FLOAT, TEXT, BYTES, MESSAGE, NUMBERS, PACKED, SKIP
 
-cdef enum:
+# The wire types.
+cpdef enum:
     VARINT = 0
     FIXED64 = 1
     SIZED = 2
     FIXED32 = 5
+
+cdef enum:
     WINDOW = 1 << 16
     FIELD_BYTES = 300  # of Python objects, from here to the first plan
     HEADER = 32  # more than a tag and a number can take

@@ -3,6 +3,17 @@ from collections.abc import Callable
 from ..graph import Array
 from ..onnx.protobuf import Message, Schema
 
+INT: int
+FLOAT: int
+TEXT: int
+BYTES: int
+MESSAGE: int
+NUMBERS: int
+PACKED: int
+VARINT: int
+FIXED64: int
+SIZED: int
+FIXED32: int
 LONG_LIST: int
 
 class Decoder:

@@ -4,14 +4,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .._kernels.protobuf import FIXED32, FLOAT, INT, MESSAGE, NUMBERS, PACKED, SIZED, TEXT, VARINT
 from ..errors import ModelError
 from ..graph import Array
 
 Message: TypeAlias = dict[str, Any]
-
-# What a field holds. BYTES decodes to a bytes-like object, and NUMBERS to a list of such pieces in packed form.
-INT, FLOAT, TEXT, BYTES, MESSAGE, NUMBERS, _PACKED = range(7)
-VARINT, FIXED64, SIZED, FIXED32 = 0, 1, 2, 5
 
 _WINDOW = 1 << 16
 
@@ -33,7 +30,7 @@ class Schema:
         self.by_name[name] = (number << 3 | (SIZED if kind == NUMBERS else wire), kind, repeated, inner)
         self.by_tag[number << 3 | wire] = (name, kind, repeated, inner)
         if kind in (INT, FLOAT, NUMBERS) and repeated:
-            self.by_tag[number << 3 | SIZED] = (name, NUMBERS if kind == NUMBERS else _PACKED, True, kind)
+            self.by_tag[number << 3 | SIZED] = (name, NUMBERS if kind == NUMBERS else PACKED, True, kind)
 
 
 def varints(packed: Any, dtype: Any = np.int64) -> Array:

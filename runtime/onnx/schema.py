@@ -1,6 +1,7 @@
 """The fields of ONNX's messages that matter to a runtime. Others, such as `value_info`, are skipped."""
 
-from .protobuf import BYTES, FIXED32, FIXED64, FLOAT, INT, NUMBERS, TEXT, VARINT, Schema
+from .._kernels.protobuf import BYTES, FIXED32, FIXED64, FLOAT, INT, NUMBERS, TEXT, VARINT
+from .protobuf import Schema
 
 ENTRY = Schema((1, "key", TEXT), (2, "value", TEXT))
 OPSET = Schema((1, "domain", TEXT), (2, "version", INT))

@@ -11,8 +11,9 @@ import pytest
 import weebill
 from tests.support import build, graph, node, normal, one_node, run
 from weebill import InputError, MemoryLimitError, WeebillError, limits
+from weebill._kernels.protobuf import BYTES, INT
 from weebill.cli import main
-from weebill.onnx.protobuf import BYTES, INT, Schema, encode
+from weebill.onnx.protobuf import Schema, encode
 from weebill.steps.budget import Budget
 from weebill.system import memory
 
