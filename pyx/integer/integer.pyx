@@ -8,7 +8,7 @@ from weebill._kernels.chain cimport CODE, Band, Held, Image, Reach, address, flo
 from weebill._kernels.code_pixels cimport CodePixelsTiles, CodeRows, Rounding
 from weebill._kernels.gemm cimport Epilogue
 from weebill._kernels.linear cimport Grid, read_grid
-from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Nest, locate, make_nest, take_axis
+from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Blocking, Nest, choose_blocking, locate, make_nest, take_rows
 from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, floats, ints, octets, round_up
 from weebill._kernels.unary cimport UnaryTiles
 from weebill._kernels.window cimport Sweep, WindowStage
