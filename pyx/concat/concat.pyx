@@ -22,17 +22,33 @@ cdef enum:
     MOST_AXES = 64
     TASK_BYTES = 16384
     LONG_ROW = 131072
+    SQUARE_BYTES = 16  # the zip tile transposes squares whose side has so many
+    ZIP_BYTES = 64  # and takes so many of each row, at most
 
 cdef struct Part:
     Py_ssize_t start, width, stride  # in bytes: where it lies in a row of the result; from one of its rows to the next
     Py_ssize_t operand
     Operand bound  # in place of an operand, if it has data
 
+# Of the result: some rows, and in each the bytes from `first` to `stop`.
+cdef struct Block:
+    Py_ssize_t row, rows, first, stop
+
 cdef struct Frame:
     int ndim, axis, place  # `place` is that of the joined axis in `order`
     int[MOST_AXES] order  # the result's axes, outermost in memory first
     Py_ssize_t[MOST_AXES] shape
     Py_ssize_t itemsize, inner, capacity  # `inner` is the bytes of one step along the joined axis
+
+
+cdef void order_axes(Frame* frame, const Py_ssize_t* strides) noexcept:
+    cdef int place, axis
+    for axis in range(frame.ndim):
+        place = axis
+        while place and strides[frame.order[place - 1]] < strides[axis]:
+            frame.order[place] = frame.order[place - 1]
+            place -= 1
+        frame.order[place] = axis
 
 
 cdef bint as_rows(const Frame* frame, Py_ssize_t length, const Py_ssize_t* strides, Py_ssize_t* stride) noexcept:
@@ -59,6 +75,19 @@ cdef inline bint is_column(const Part* part) noexcept nogil:
     return part.width == part.stride and part.width in (1, 2, 4, 8)
 
 
+cdef inline int columns_to_zip(Block block, const Part* parts, Py_ssize_t count) noexcept nogil:
+    """How many parts are neighbouring columns of one width that make whole squares inside the block."""
+    if not is_column(parts) or parts.start < block.first or block.rows * parts.width < SQUARE_BYTES:
+        return 0
+    cdef int found = 0, width = parts.width
+    count = min(count, min(<Py_ssize_t>ZIP_BYTES, block.stop - parts.start) // width)
+    while found < count and parts[found].width == width == parts[found].stride:
+        if parts[found].start != parts.start + found * width:
+            break
+        found += 1
+    return found - found % (SQUARE_BYTES // width)
+
+
 cdef class Joining(Kernel):
     """A task fills a block of rows and bytes of the result, the first operand, from each part that meets it."""
 
@@ -72,12 +101,7 @@ cdef class Joining(Kernel):
         cdef int place, axis
         self.name, self.exact, self.others = "concat", True, []
         self.tiles = <const ConcatTiles*>isa.tiles("concat")
-        for axis in range(frame.ndim):
-            place = axis
-            while place and strides[frame.order[place - 1]] < strides[axis]:
-                frame.order[place] = frame.order[place - 1]
-                place -= 1
-            frame.order[place] = axis
+        order_axes(frame, strides)
         self.rows, frame.inner, frame.place = 1, frame.itemsize, frame.ndim
         for place in range(frame.ndim):
             axis = frame.order[place]
@@ -127,30 +151,16 @@ cdef class Joining(Kernel):
         self.cost = self.rows * (0.05 * nbytes + 0.1 * self.count)
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef uint8_t[:, ::1] y = octet_rows(call.operands[0], self.rows, self.span, self.stride)
         cdef Py_ssize_t down = ceil_div(self.rows, self.block_rows)
-        cdef Py_ssize_t row = index % down * self.block_rows, rows = min(self.block_rows, self.rows - row)
-        cdef Py_ssize_t first = index // down * self.block_bytes
+        cdef Py_ssize_t row = index % down * self.block_rows, first = index // down * self.block_bytes
         cdef Py_ssize_t stop = first + min(self.block_bytes, self.span - first)
-        cdef Py_ssize_t begin, end, done = 0, zipped = 0
-        cdef const Part* part
-        index = self.part_at(first)
-        while index < self.count and self.parts[index].start < stop:
-            part = &self.parts[index]
-            begin, end = max(first, part.start), min(stop, part.start + part.width)
-            if not zipped:
-                done = 0
-                if is_column(part) and begin == part.start and rows * part.width >= 16:
-                    zipped = self.zip_columns(call, index, row, rows, stop, &done)
-            if done < rows:
-                self.tiles.copy(
-                    &y[row + done, begin], self.stride, self.source(call, part, row + done, begin - part.start),
-                    part.stride, rows - done, end - begin,
-                )
-            zipped -= zipped > 0
-            index += 1
+        cdef Block block = Block(row, min(self.block_rows, self.rows - row), first, stop)
+        cdef Py_ssize_t part = self.part_at(first)
+        while part < self.count and self.parts[part].start < stop:
+            part += self.fill(call, block, &self.parts[part], self.count - part)
         return 0
 
+    @cython.final
     cdef Py_ssize_t part_at(self, Py_ssize_t position) noexcept nogil:
         """The first part that ends after a position in the row."""
         cdef Py_ssize_t middle, low = 0, high = self.count - 1
@@ -162,24 +172,37 @@ cdef class Joining(Kernel):
                 low = middle + 1
         return low
 
-    cdef int zip_columns(
-        self, const Call* call, Py_ssize_t index, Py_ssize_t row, Py_ssize_t rows, Py_ssize_t stop, Py_ssize_t* done
-    ) noexcept nogil:
-        """Hand neighbouring columns of one width to the tile. Return how many, and in `done` how many of their rows."""
+    @cython.final
+    cdef inline int fill(self, const Call* call, Block block, const Part* parts, Py_ssize_t count) noexcept nogil:
+        """Copy into a block the first of `count` parts, or several that are columns. Return how many."""
+        cdef int index, columns = columns_to_zip(block, parts, count)
+        if not columns:
+            self.copy(call, block, parts)
+            return 1
+        cdef Py_ssize_t zipped = self.zip(call, block, parts, columns)
+        block.row, block.rows = block.row + zipped, block.rows - zipped
+        if block.rows:
+            for index in range(columns):
+                self.copy(call, block, &parts[index])
+        return columns
+
+    @cython.final
+    cdef inline void copy(self, const Call* call, Block block, const Part* part) noexcept nogil:
         cdef uint8_t[:, ::1] y = octet_rows(call.operands[0], self.rows, self.span, self.stride)
-        cdef const uint8_t* columns[64]
-        cdef const Part* parts = &self.parts[index]
-        cdef int count = 0, width = parts.width, side = 16 // width
-        while count < min(4 * side, self.count - index) and parts[count].width == width == parts[count].stride:
-            if parts[count].start != parts.start + count * width or parts[count].start + width > stop:
-                break
-            columns[count] = self.source(call, &parts[count], row, 0)
-            count += 1
-        count -= count % side
-        if count:
-            done[0] = rows - rows % side
-            self.tiles.zip(&y[row, parts.start], self.stride, columns, count, done[0], width)
-        return count
+        cdef Py_ssize_t begin = max(block.first, part.start), end = min(block.stop, part.start + part.width)
+        cdef const uint8_t* x = self.source(call, part, block.row, begin - part.start)
+        self.tiles.copy(&y[block.row, begin], self.stride, x, part.stride, block.rows, end - begin)
+
+    @cython.final
+    cdef Py_ssize_t zip(self, const Call* call, Block block, const Part* parts, int count) noexcept nogil:
+        """Interleave columns, in as many of the block's rows as make whole squares. Return that number."""
+        cdef uint8_t[:, ::1] y = octet_rows(call.operands[0], self.rows, self.span, self.stride)
+        cdef const uint8_t* columns[ZIP_BYTES]
+        cdef Py_ssize_t index, rows = block.rows - block.rows % (SQUARE_BYTES // parts.width)
+        for index in range(count):
+            columns[index] = self.source(call, &parts[index], block.row, 0)
+        self.tiles.zip(&y[block.row, parts.start], self.stride, columns, count, rows, parts.width)
+        return rows
 
     @cython.final
     cdef inline const uint8_t* source(

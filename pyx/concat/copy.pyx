@@ -15,6 +15,20 @@ cdef struct Axis:
     Py_ssize_t size, y, x  # strides in bytes
 
 
+cdef list merged_axes(Py_ssize_t itemsize, tuple shape, tuple y_strides, tuple x_strides):
+    """At least two (size, y, x), in the destination's order. Axes that follow on in both layouts become one."""
+    cdef list axes = []
+    cdef Py_ssize_t size, y, x
+    for y, x, size in sorted(zip(y_strides, x_strides, shape), reverse=True):
+        if size == 1:
+            continue
+        y, x = y * itemsize, x * itemsize
+        if axes and axes[len(axes) - 1][1:] == (y * size, x * size):
+            size *= <Py_ssize_t>axes.pop()[0]
+        axes.append((size, y, x))
+    return [(1, 0, 0), (1, 0, 0)] + axes
+
+
 cdef inline void copy_items(
     uint8_t* y, const uint8_t* x, const Axis* axis, Py_ssize_t count, size_t itemsize
 ) noexcept nogil:
@@ -34,49 +48,45 @@ cdef class Copy(Kernel):
     cdef const TransposeTiles* transpose  # or NULL
     cdef Axis* outer
     cdef Axis rows, columns
-    cdef Py_ssize_t itemsize, outer_count, block_rows, block_columns
+    cdef Py_ssize_t itemsize, outer_count, block_rows, block_columns, down, across
 
     def __init__(self, Isa isa, Py_ssize_t itemsize, tuple shape, tuple y_strides, tuple x_strides):
-        cdef list axes = []
-        cdef Py_ssize_t size, y, x, index, count = 1
-        for y, x, size in sorted(zip(y_strides, x_strides, shape), reverse=True):
-            count *= size
-            if size == 1:
-                continue
-            y, x = y * itemsize, x * itemsize
-            if axes and axes[len(axes) - 1][1:] == (y * size, x * size):
-                size *= <Py_ssize_t>axes.pop()[0]
-            axes.append((size, y, x))
-        axes = [(1, 0, 0), (1, 0, 0)] + axes
+        cdef list axes = merged_axes(itemsize, shape, y_strides, x_strides)
         self.columns.size, self.columns.y, self.columns.x = axes.pop()
         crossed = [axis for axis in axes if axis[2] == itemsize and abs(self.columns.x) > itemsize]
-        index = axes.index(crossed[0]) if crossed else len(axes) - 1
+        cdef Py_ssize_t index = axes.index(crossed[0]) if crossed else len(axes) - 1
         self.rows.size, self.rows.y, self.rows.x = axes.pop(index)
         if crossed and itemsize == 4 == self.columns.y:
             self.transpose = <const TransposeTiles*>isa.tiles("transpose")
 
-        self.itemsize = itemsize
-        size = max(64, TASK_BYTES // itemsize // max(1, self.rows.size) // 16 * 16) if crossed else TASK_BYTES
-        self.block_columns = max(1, min(self.columns.size, size))
-        self.block_rows = max(16 if crossed else 1, TASK_BYTES // (self.block_columns * itemsize) // 16 * 16)
-        self.tasks = ceil_div(self.rows.size, self.block_rows) * ceil_div(self.columns.size, self.block_columns)
-        self.outer_count = len(axes)
+        self.itemsize, self.outer_count = itemsize, len(axes)
         self.outer = <Axis*>self.table(self.outer_count, sizeof(Axis))
         for index in range(self.outer_count):
             self.outer[index].size, self.outer[index].y, self.outer[index].x = axes.pop()
-            self.tasks *= self.outer[index].size
-        self.name = "transpose" if crossed else "copy"
-        self.cost = 0.05 * count * itemsize
-        self.exact = True
+        self.divide(bool(crossed))
+        self.name, self.exact = "transpose" if crossed else "copy", True
+
+    cdef void divide(self, bint crossed) noexcept:
+        cdef Py_ssize_t index, matrices = 1, longest = TASK_BYTES
+        if crossed:
+            longest = max(64, TASK_BYTES // self.itemsize // max(1, self.rows.size) // 16 * 16)
+        self.block_columns = max(1, min(self.columns.size, longest))
+        self.block_rows = max(16 if crossed else 1, TASK_BYTES // (self.block_columns * self.itemsize) // 16 * 16)
+        self.down = ceil_div(self.rows.size, self.block_rows)
+        self.across = ceil_div(self.columns.size, self.block_columns)
+        for index in range(self.outer_count):
+            matrices *= self.outer[index].size
+        self.tasks = matrices * self.down * self.across
+        self.cost = 0.05 * matrices * self.rows.size * self.columns.size * self.itemsize
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef uint8_t[::1] destination = octets(call.operands[0]), source = octets(call.operands[1])
-        cdef Py_ssize_t across = ceil_div(self.columns.size, self.block_columns)
-        cdef Py_ssize_t down = ceil_div(self.rows.size, self.block_rows)
-        cdef Py_ssize_t column = index % across * self.block_columns, row = index // across % down * self.block_rows
+        cdef uint8_t[::1] destination = octets(call.operands[0])
+        cdef const uint8_t[::1] source = octets(call.operands[1])
+        cdef Py_ssize_t column = index % self.across * self.block_columns
+        cdef Py_ssize_t row = index // self.across % self.down * self.block_rows
         cdef Py_ssize_t y = row * self.rows.y + column * self.columns.y, x = row * self.rows.x + column * self.columns.x
         cdef Py_ssize_t axis, position
-        index //= across * down
+        index //= self.across * self.down
         for axis in range(self.outer_count):
             position = index % self.outer[axis].size
             index //= self.outer[axis].size

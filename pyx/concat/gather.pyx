@@ -1,11 +1,15 @@
-"""Gathers rows by index, as an embedding layer does."""
+"""Gathers rows by index, as an embedding layer does.
+
+A task fills a block of the result's rows, so the stream's threads never write to the same one (stream/threads.pxi).
+"""
 
 cimport cython
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 
 from weebill._kernels.packed cimport ExpandTiles, PackedPanel, Storage, make_storage, panel_at
-from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, floats, ints, longs, octets
+from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, ints, longs
+from weebill._kernels.views cimport float_rows, octet_cube, octet_rows
 
 from weebill.errors import InputError
 
@@ -44,27 +48,28 @@ cdef class Lookup(Kernel):
 cdef class GatherRows(Lookup):
     """Operands, all dense: y [outer, count, row], x [outer, size, row], and `count` indices. A row is in bytes."""
 
-    cdef Py_ssize_t count, row
+    cdef Py_ssize_t outer, count, row
 
     def __init__(self, Isa isa, Py_ssize_t outer, Py_ssize_t size, Py_ssize_t count, Py_ssize_t row, bint wide):
         Lookup.__init__(self, size, outer * count, row, wide)
-        self.count, self.row = count, row
+        self.outer, self.count, self.row = outer, count, row
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef uint8_t[::1] y = octets(call.operands[0]), x = octets(call.operands[1])
         cdef Py_ssize_t target, wanted, row = self.row, first = index * self.block
-        cdef Py_ssize_t base = first // self.count * self.size, position = first % self.count
+        cdef uint8_t[:, ::1] y = octet_rows(call.operands[0], self.rows, row, row)
+        cdef const uint8_t[:, :, ::1] x = octet_cube(call.operands[1], self.outer, self.size, row)
+        cdef Py_ssize_t table = first // self.count, position = first % self.count
         for target in range(first, min(first + self.block, self.rows)):
             wanted = self.index_at(call, position)
             if wanted < 0:
                 return 1 + position
             if row == 4:
-                memcpy(&y[target * 4], &x[(base + wanted) * 4], 4)
+                memcpy(&y[target, 0], &x[table, wanted, 0], 4)
             else:
-                memcpy(&y[target * row], &x[(base + wanted) * row], row)
+                memcpy(&y[target, 0], &x[table, wanted, 0], row)
             position += 1
             if position == self.count:
-                base, position = base + self.size, 0
+                table, position = table + 1, 0
         return 0
 
 
@@ -89,7 +94,7 @@ cdef class GatherPacked(Lookup):
         self.name, self.depth, self.flip = "packed gather", depth, 0x80 if is_signed else 0
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef float[::1] y = floats(call.operands[0])
+        cdef float[:, ::1] y = float_rows(call.operands[0], self.rows, self.depth, self.depth)
         cdef Py_ssize_t position, wanted
         cdef const Operand* operands = call.operands
         cdef PackedPanel column
@@ -98,5 +103,5 @@ cdef class GatherPacked(Lookup):
             if wanted < 0:
                 return 1 + position
             column = panel_at(&self.storage, wanted, operands[1].data, operands[3].data, operands[4].data)
-            self.tiles.column(&column, self.depth, self.flip, &y[position * self.depth])
+            self.tiles.column(&column, self.depth, self.flip, &y[position, 0])
         return 0
