@@ -24,7 +24,7 @@ def cpu_name() -> str:
 def _flags(isa: str) -> list[str]:
     if isa.startswith("avx512"):
         return ["-mavx512f", "-DBYTES=64", "-DCHAINS=24"]
-    if isa == "avx2":
+    if isa in ("avx2", "avxvnni"):
         return ["-mavx2", "-mfma", "-DBYTES=32", "-DCHAINS=12"]
     if platform.machine() in ("aarch64", "arm64"):
         return ["-DBYTES=16", "-DCHAINS=24"]
