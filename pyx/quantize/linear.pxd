@@ -8,7 +8,7 @@ from weebill._kernels.stream cimport Operand
 cdef extern from "grid.h" nogil:
     struct Grid "grid":
         float scale, low, high
-        int holds
+        int on_grid
 
     struct GridRows "grid_rows":
         const float* x
@@ -26,8 +26,8 @@ cdef extern from "grid.h" nogil:
         const GridTiles* paired
 
 
-cdef inline Grid read_grid(const Operand* operands, bint is_signed, bint holds) noexcept nogil:
+cdef inline Grid read_grid(const Operand* operands, bint is_signed, bint on_grid) noexcept nogil:
     """The grid of 8-bit codes that two operands give: a scale and a zero point. Either may be omitted."""
     cdef float scale = (<const float*>operands[0].data)[0] if operands[0].data else 1
     cdef int zero = ((<const uint8_t*>operands[1].data)[0] if operands[1].data else 0) ^ (0x80 if is_signed else 0)
-    return Grid(scale, -zero, 255 - zero, holds)
+    return Grid(scale, -zero, 255 - zero, on_grid)

@@ -1,9 +1,14 @@
-"""Kernels that take floats to a grid of codes, and back."""
+"""Per-tensor quantization: floats to the 8-bit codes of one scale and zero point, which is called a grid, and back.
+
+A task converts a run of elements or a block of rows of its own. The stream's OpenMP threads share out the tasks
+(stream/threads.pxi). A minimum and a maximum take two steps, one for each run and one over the runs.
+"""
 
 cimport cython
 from libc.math cimport rintf
 
-from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, octets
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, octets
+from weebill._kernels.views cimport float_rows, int_rows
 
 
 cdef extern from "integer.h":
@@ -65,7 +70,8 @@ cdef class RequantizeKernel(Pieces):
         self.name = "requantize"
 
     cdef void piece(self, const Operand* operands, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
-        cdef float[::1] y = floats(operands[0]), x = floats(operands[1])
+        cdef float[::1] y = floats(operands[0])
+        cdef const float[::1] x = floats(operands[1])
         cdef GridRows row = GridRows(&x[start], NULL, count, 1, count)
         self.tiles.requantize(&self.grid, &row, &y[start], <const float*>operands[2].data)
 
@@ -78,8 +84,9 @@ cdef class Extents(Pieces):
         self.name, self.cost = "extents", 0.1 * self.count
 
     cdef void piece(self, const Operand* operands, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
-        cdef float[::1] y = floats(operands[0]), x = floats(operands[1])
-        self.tiles.extent(&y[start // PIECE * 2], &x[start], count)
+        cdef float[:, ::1] y = float_rows(operands[0], self.tasks, 2, 2)
+        cdef const float[::1] x = floats(operands[1])
+        self.tiles.extent(&y[start // PIECE, 0], &x[start], count)
 
 
 @cython.final
@@ -94,7 +101,8 @@ cdef class FitGrid(Kernel):
         self.name, self.count, self.tasks, self.exact, self.cost = "fit grid", count, 1, True, 0.1 * count
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef float[::1] scale = floats(call.operands[0]), x = floats(call.operands[2])
+        cdef float[::1] scale = floats(call.operands[0])
+        cdef const float[::1] x = floats(call.operands[2])
         cdef uint8_t[::1] zero_point = octets(call.operands[1])
         cdef float[2] extent
         self.tiles.extent(extent, &x[0], self.count)
@@ -115,26 +123,26 @@ cdef class Cells(Kernel):
 
     cdef const GridTiles* tiles
     cdef Py_ssize_t rows, count, words, block
-    cdef bint is_signed, holds
+    cdef bint is_signed, on_grid
 
     def __init__(
-        self, Isa isa, Py_ssize_t rows, Py_ssize_t count, Py_ssize_t words, bint is_signed, bint holds, int traits
+        self, Isa isa, Py_ssize_t rows, Py_ssize_t count, Py_ssize_t words, bint is_signed, bint on_grid, int traits
     ):
         self.tiles = <const GridTiles*>isa.tiles("grid")
         if traits & WEIGHTS_PAIRED and self.tiles.paired:
             self.tiles = self.tiles.paired
-        self.rows, self.count, self.words, self.is_signed, self.holds = rows, count, words, is_signed, holds
+        self.rows, self.count, self.words, self.is_signed, self.on_grid = rows, count, words, is_signed, on_grid
         self.block = ceil_div(PIECE // 2, count)
         self.name, self.tasks, self.exact = "quantize", ceil_div(rows, self.block), True
         self.flops = <double>rows * count
         self.cost = 0.25 * self.flops
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef int32_t[::1] y = ints(call.operands[0])
-        cdef float[::1] x = floats(call.operands[1])
+        cdef int32_t[:, ::1] y = int_rows(call.operands[0], self.rows, self.words, self.words)
+        cdef const float[:, ::1] x = float_rows(call.operands[1], self.rows, self.count, self.count)
         cdef Py_ssize_t first = index * self.block, count = min(self.block, self.rows - first)
-        cdef Grid grid = read_grid(call.operands + 2, self.is_signed, self.holds)
+        cdef Grid grid = read_grid(call.operands + 2, self.is_signed, self.on_grid)
         cdef const float* factors = <const float*>call.operands[4].data
-        cdef GridRows rows = GridRows(&x[first * self.count], factors, self.count, count, self.count)
-        self.tiles.cells(&grid, &rows, &y[first * self.words], self.words)
+        cdef GridRows rows = GridRows(&x[first, 0], factors, self.count, count, self.count)
+        self.tiles.cells(&grid, &rows, &y[first, 0], self.words)
         return 0

@@ -30,7 +30,7 @@ INLINE struct steps steps_of(const struct grid *g) {
                           v_splat(g->low),
                           v_splat(g->high),
                           i_splat(-(int32_t)wb_bits(ROUNDER + g->low)),
-                          !(ordinary && (g->holds || power_of_two))};
+                          !(ordinary && (g->on_grid || power_of_two))};
 }
 
 /* The steps of up to `count` floats from x[at] on, plus ROUNDER. */

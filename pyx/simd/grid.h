@@ -10,7 +10,7 @@
  */
 struct grid {
     float scale, low, high;
-    int holds; /* x is known to lie on the grid, so a product with the reciprocal finds its step */
+    int on_grid; /* x is known to lie on the grid, so a product with the reciprocal finds its step */
 };
 
 /* `rows` rows of `count` floats, each multiplied first by its column's factor, if there are factors. */

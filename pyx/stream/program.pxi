@@ -70,7 +70,7 @@ cdef class Program:
         wb_free(self.steps)
 
     cdef call_python(self, Py_ssize_t index, arena, list arrays):
-        """Run a step that is no kernel. It is given the memory and the offset of each operand, or None for a constant."""
+        """Run a step that is no kernel. It gets the memory and the offset of each operand, or None for a constant."""
         cdef const Step* step = &self.steps[index]
         cdef const Place* place
         cdef list operands = []

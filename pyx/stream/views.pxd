@@ -3,7 +3,7 @@
 # Strides count elements. A view that does not fit its operand's buffer has no rows, so in the build with bounds checks
 # any use of it fails.
 
-from libc.stdint cimport uint8_t, uint16_t
+from libc.stdint cimport int32_t, uint8_t, uint16_t
 
 from weebill._kernels.stream cimport Operand
 
@@ -24,6 +24,7 @@ cdef extern from *:
     """
     uint8_t[:, ::1] octet_rows "WB_ROWS_1"(Operand, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t stride) nogil
     uint16_t[:, ::1] half_rows "WB_ROWS_2"(Operand, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t stride) nogil
+    int32_t[:, ::1] int_rows "WB_ROWS_4"(Operand, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t stride) nogil
     float[:, ::1] float_rows "WB_ROWS_4"(Operand, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t stride) nogil
     uint8_t[:, :, ::1] octet_cube "WB_CUBE_1"(Operand, Py_ssize_t planes, Py_ssize_t rows, Py_ssize_t columns) nogil
     float[:, :, ::1] float_cube "WB_CUBE_4"(Operand, Py_ssize_t planes, Py_ssize_t rows, Py_ssize_t columns) nogil

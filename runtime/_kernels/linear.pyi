@@ -14,5 +14,5 @@ class FitGrid(Kernel):
 
 class Cells(Kernel):
     def __init__(
-        self, isa: Isa, rows: int, count: int, words: int, is_signed: bool, holds: bool, traits: int
+        self, isa: Isa, rows: int, count: int, words: int, is_signed: bool, on_grid: bool, traits: int
     ) -> None: ...

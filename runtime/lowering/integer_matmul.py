@@ -10,14 +10,14 @@ from .matmul import DeferredMatMul
 
 
 def cells(
-    builder: Builder, x: Tensor, scale: Tensor | None, zero: Tensor, factors: Tensor | None, holds: bool, traits: int
+    builder: Builder, x: Tensor, scale: Tensor | None, zero: Tensor, factors: Tensor | None, on_grid: bool, traits: int
 ) -> Tensor:
     """Plan the step that quantizes rows of floats into the words that the integer tiles read."""
     x, (*rows, depth) = builder.dense(x), x.shape
     words = -(-depth // integer.tile_shape(builder.isa, traits)[1])
     y = builder.new(INT32, (*rows, words))
     if y.size:
-        kernel = builder.descriptor(linear.Cells, prod(rows), depth, words, zero.dtype.kind == "i", holds, traits)
+        kernel = builder.descriptor(linear.Cells, prod(rows), depth, words, zero.dtype.kind == "i", on_grid, traits)
         builder.step(kernel, y, x, scale, zero, factors)
     return y
 

@@ -18,11 +18,11 @@ from .operands import centred, check_codes, with_factors
 class Cells(Operator):
     """Quantizes the input of one or more `IntegerMatMul`. Inputs: floats, scale, zero point, and their factors.
 
-    `holds` says that the floats lie on the grid already, and `traits` are the weights', as in pyx/simd/integer.h.
+    `on_grid` says that the floats lie on the grid already, and `traits` are the weights', as in pyx/simd/integer.h.
     """
 
     names = ("weebill.Cells",)
-    attributes = {"depth": REQUIRED, "holds": False, "traits": 0}
+    attributes = {"depth": REQUIRED, "on_grid": False, "traits": 0}
     arity = (3, 4)
     output_types = (INT32,)
 
@@ -30,7 +30,7 @@ class Cells(Operator):
         x, factors = with_factors(builder, x, factors, x.ndim - 1)
         if x.shape[-1:] != (self.attrs["depth"],):
             raise InputError(f"cannot multiply {show_shape(x.shape)} by weights of {self.attrs['depth']} rows")
-        return cells(builder, x, scale, zero, factors, self.attrs["holds"], self.attrs["traits"])
+        return cells(builder, x, scale, zero, factors, self.attrs["on_grid"], self.attrs["traits"])
 
 
 class IntegerMatMul(Operator):

@@ -28,13 +28,13 @@ class Codes(NamedTuple):
 
 
 class Input(NamedTuple):
-    """The floats that a layer quantizes, after multiplying them by `factors`; `holds` if they lie on the grid."""
+    """The floats that a layer quantizes, after multiplying them by `factors`; `on_grid` if they lie on the grid."""
 
     x: str
     scale: str
     zero: str
     factors: str = ""
-    holds: bool = False
+    on_grid: bool = False
 
 
 def static_layer(graph: Rewriter, node: Node) -> tuple[Grid, Codes] | None:
@@ -106,7 +106,7 @@ def fuse_static_layers(graph: Rewriter) -> None:
             if source and only_layers and roots.get(source) is source and grid_of_node(graph, source) == grid:
                 product = graph.sole_producer(source.inputs[0], "Mul")
                 x, factors = _factored(graph, product) or (source.inputs[0], "")
-                inputs[name] = inputs[name]._replace(x=x, factors=factors, holds=False)
+                inputs[name] = inputs[name]._replace(x=x, factors=factors, on_grid=False)
     cells: dict[Any, str] = {}
     for node, (_, codes) in layers.items():
         _replace(graph, node, node, inputs[node.inputs[0]], codes, "".join(node.inputs[2:3]), cells)
@@ -161,7 +161,7 @@ def _replace(
     transposed, weights = bool(layer.attrs.get("transB")), graph.constants[codes.name]
     form = {
         "depth": weights.shape[transposed],
-        "holds": x.holds,
+        "on_grid": x.on_grid,
         "traits": _traits(weights.T if transposed else weights),
     }
     key = (x, form["depth"], form["traits"] & WEIGHTS_PAIRED, graph.home(last))
