@@ -1,10 +1,13 @@
-"""Copies between any two strided layouts, as Transpose, Slice, Expand and Pad need; and casts of masks."""
+"""Copies between any two strided layouts, as Transpose, Slice, Expand and Pad need.
+
+A task fills one block of the destination, and the stream's threads share out the blocks (stream/threads.pxi).
+"""
 
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport uint8_t
 from libc.string cimport memcpy
 
-from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, longs, octets
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, octets
 from weebill._kernels.transpose cimport TransposeTiles
 
 
@@ -118,32 +121,3 @@ cdef class Copy(Kernel):
                 copy_items(y, x, &self.columns, columns, itemsize)
             y += self.rows.y
             x += self.rows.x
-
-
-@cython.final
-cdef class CastLongs(Kernel):
-    """Operands, both dense: the result, and `count` int64. `kind` is "f", "i" or "b": to float32, int32 or bool."""
-
-    cdef Py_ssize_t count
-    cdef bint to_float, to_bool
-
-    def __init__(self, Isa isa, Py_ssize_t count, str kind):
-        self.count, self.to_float, self.to_bool = count, kind == "f", kind == "b"
-        self.name, self.tasks, self.cost = "cast", ceil_div(count, TASK_BYTES // 8), 0.5 * count
-
-    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef int64_t[::1] x = longs(call.operands[1])
-        cdef float[::1] reals = floats(call.operands[0])
-        cdef int32_t[::1] integers = ints(call.operands[0])
-        cdef uint8_t[::1] flags = octets(call.operands[0])
-        cdef Py_ssize_t i, first = index * (TASK_BYTES // 8), stop = min(first + TASK_BYTES // 8, self.count)
-        if self.to_float:
-            for i in range(first, stop):
-                reals[i] = x[i]
-        elif self.to_bool:
-            for i in range(first, stop):
-                flags[i] = x[i] != 0
-        else:
-            for i in range(first, stop):
-                integers[i] = <int32_t>x[i]
-        return 0

@@ -1,11 +1,11 @@
 """Any expression of elementwise float operators, over broadcast and strided operands, in one pass over memory."""
 
 cimport cython
-from libc.stdint cimport uint8_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 from weebill._kernels.binary cimport BinaryTiles, Block
 from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Nest, locate, make_nest, take_axis
-from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, octets, round_up
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, longs, octets, round_up
 from weebill._kernels.transpose cimport TransposeTiles
 from weebill._kernels.unary cimport UnaryTiles
 

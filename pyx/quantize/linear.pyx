@@ -39,7 +39,7 @@ cdef class Pieces(Kernel):
 
 
 @cython.final
-cdef class Convert(Pieces):
+cdef class Coding(Pieces):
     """Floats to 8-bit codes, or back. Operands: the result, the input, the scale and the zero point."""
 
     cdef bint to_codes, is_signed

@@ -1,6 +1,6 @@
 from .stream import Isa, Kernel
 
-class Convert(Kernel):
+class Coding(Kernel):
     def __init__(self, isa: Isa, count: int, to_codes: bool, is_signed: bool) -> None: ...
 
 class RequantizeKernel(Kernel):

@@ -1,6 +1,6 @@
 """Casts of masks and positions, which would be the only NumPy step of most text encoders."""
 
-from .._kernels.copy import CastLongs
+from .._kernels.elementwise import CastLongs
 from ..graph import DType
 from ..steps.builder import Builder
 from ..steps.tensor import BOOL, FLOAT, INT32, INT64, Tensor

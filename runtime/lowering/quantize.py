@@ -19,7 +19,7 @@ def convert(builder: Builder, x: Tensor, dtype: DType, scale: Tensor | None, zer
     x = without_gaps(builder, x)
     y = builder.new(dtype, x.shape, x.order())
     if x.size:
-        kernel = builder.descriptor(kernels.Convert, x.size, dtype != FLOAT, "i" in (dtype.kind, x.dtype.kind))
+        kernel = builder.descriptor(kernels.Coding, x.size, dtype != FLOAT, "i" in (dtype.kind, x.dtype.kind))
         builder.step(kernel, y, x, scale, zero_point)
     return y
 
