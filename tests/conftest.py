@@ -34,6 +34,12 @@ def _where_it_runs(name):
     return pytest.param(name, marks=pytest.mark.skipif(name not in ISAS, reason=reason))
 
 
+def pytest_runtest_logreport(report):
+    """The summary groups skips by their place. With one place, a set that the CPU lacks takes one line."""
+    if report.skipped and isinstance(report.longrepr, tuple) and "this CPU lacks" in report.longrepr[2]:
+        report.longrepr = (__file__, _where_it_runs.__code__.co_firstlineno, report.longrepr[2])
+
+
 @pytest.fixture(params=map(_where_it_runs, BUILT_ISAS))
 def isa(request, monkeypatch):
     """Repeats a test on each instruction set of the build."""
