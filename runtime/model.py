@@ -10,10 +10,9 @@ import numpy as np
 
 from ._kernels.elementwise import has_float16
 from .engine.executor import PLANNING, Executor, StepTime
-from .engine.feed import Feeder, check_shape, targets
-from .engine.plan import Plan
+from .engine.feed import Feeder, targets
 from .engine.schedule import Schedule
-from .errors import InputError, MemoryLimitError, UnsupportedError, pass_on
+from .errors import InputError, MemoryLimitError, pass_on
 from .graph import KEPT, Array, Graph, Shape, ValueInfo
 from .pickles import Stamp
 from .steps.budget import Budget
@@ -180,17 +179,22 @@ class Model:
                 self._executor.profile = None
         return [step for step in steps if planning or step.kernel != PLANNING]
 
-    def _plan(self, shapes: Mapping[str, Shape]) -> Plan:
-        """Plan a whole run for these input shapes, without running."""
-        for info in self.inputs:
-            check_shape(info, shapes[info.name])
+    def _output_shapes(self, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
+        """Those that planning tells for these input shapes: all, or those made before a shape depends on data."""
         arrays: list[Array] = [np.broadcast_to(np.zeros((), info.dtype), shapes[info.name]) for info in self.inputs]
         start = self._schedule.start
+        if any(start.by_value):
+            return {}
         with self._lock:
-            plan = None if any(start.by_value) else self._executor.plan(self._schedule, start, arrays)
-        if plan is None or plan.handover is not None:
-            raise UnsupportedError("the memory that this model needs depends on the values of its inputs")
-        return plan
+            plan = self._executor.plan(self._schedule, start, arrays)
+        # A segment gives the input of a node that is only presented, under that input's name.
+        names = [x if isinstance(x, str) else name for name, x in zip(self._names, self._schedule.results, strict=True)]
+        fresh = [shape for shape, _ in plan.fresh]
+        if plan.handover is None:
+            return dict(zip(names, fresh, strict=True))
+        following, carried, *_ = plan.handover
+        slots = [x.shape for x in arrays] + fresh + [x.shape for x in plan.constants]
+        return {name: slots[slot] for name, slot in zip(following.names if following else names, carried, strict=False)}
 
 
 _models: "WeakSet[Model]" = WeakSet()

@@ -31,14 +31,14 @@ def output_args(model: Model, sizes: Mapping[str, int]) -> list[NodeArg]:
     shapes: dict[str, Any] = {
         info.name: tuple(node_arg(info, sizes).shape) for info in model.inputs if _is_fixed(info, sizes)
     }
-    infos = list(model.outputs)
-    if len(shapes) == len(model.inputs) and not all(_is_fixed(info, {}) for info in infos):
+    planned: dict[str, Any] = {}
+    if len(shapes) == len(model.inputs) and not all(_is_fixed(info, {}) for info in model.outputs):
         with ignoring(WeebillError):
-            planned = zip(infos, model._plan(shapes).fresh, strict=True)
-            infos = [
-                info if _holds_objects(info) else ValueInfo(info.name, dtype, shape) for info, (shape, dtype) in planned
-            ]
-    return [node_arg(info, sizes) for info in infos]
+            planned = model._output_shapes(shapes)
+    return [
+        node_arg(info if _holds_objects(info) else info._replace(shape=planned.get(info.name, info.shape)), sizes)
+        for info in model.outputs
+    ]
 
 
 def _holds_objects(info: ValueInfo) -> bool:

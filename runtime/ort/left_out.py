@@ -38,6 +38,7 @@ _GROUPS = {
         OrtValueVector run_with_ortvaluevector get_outputs_as_ortvaluevector
     """,
     "Weebill loads no libraries: supply the operator with weebill.register_op": "register_custom_ops_library",
+    "no compiled object stands behind this one: use its own methods": "_sess _iobinding",
     "a load cannot be cancelled, but Ctrl-C and signal handlers interrupt it": "set_load_cancellation_flag",
     "it is the quantizer: use `weebill quantize`, or run this step without Weebill": """
         quantization quantize_matmul_2bits quantize_matmul_4bits quantize_matmul_8bits quantize_matmul_bnb4

@@ -55,6 +55,8 @@ class InferenceSession(Stamped, Partial):
         self._sess_options = options = sess_options or SessionOptions()
         self._providers = [CPU]
         _warn_of_others(providers)
+        if options.enable_profiling:
+            warnings.warn("Weebill's stand-in writes no profile: use `weebill profile --trace`", stacklevel=2)
         if isinstance(source, bytes) and EXTERNAL_FOLDER in options._entries:
             source = BytesInFolder(source)
             source.folder = os.fsdecode(options._entries[EXTERNAL_FOLDER])

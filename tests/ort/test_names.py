@@ -20,7 +20,7 @@ theirs = need("onnxruntime")
 INTERNAL = """
     _extract_cuda_major_version _get_cuda_plugin_ep_library_path _get_cufft_version _get_nvidia_dll_paths
     _get_package_root _get_package_version _register_bundled_cuda_plugin_ep import_capi_exception _pybind11_conduit_v1_
-    _bind_session _captured_graph_bindings _check_session_can_be_recreated _create_inference_session _sess
+    _bind_session _captured_graph_bindings _check_session_can_be_recreated _create_inference_session
     _from_initialized_c_session _from_model_package _input_epdevices _input_meminfos _output_meminfos _reset_session
     _register_ep_custom_ops _release_captured_graphs _validate_graph_capture_run_api _validate_input
     _validate_ortvalue_ownership _capture_signature _reject_if_pinned _validate_capture_bindings _is_webgpu_buffer

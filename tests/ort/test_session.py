@@ -220,6 +220,29 @@ def test_output_shapes_are_inferred_from_fixed_inputs(runtime):
         assert [arg.shape for arg in session.get_inputs() + session.get_outputs()] == [[4, 3], [4, 6]]
 
 
+def test_shapes_are_inferred_up_to_one_that_depends_on_data(runtime):
+    nodes = [node("Concat", "x x", "y", axis=1), node("NonZero", "y", "places")]
+    x, y = ValueInfo("x", np.dtype("f4"), (4, 3)), ValueInfo("y", np.dtype("f4"), ("a", "b"))
+    outputs = [ValueInfo("places", np.dtype("i8"), (2, "count")), y]
+    session = runtime.InferenceSession(model_bytes(ModelFile(Graph(nodes, [x], outputs), {"": 17})))
+    assert [arg.shape for arg in session.get_outputs()] == [[2, "count"], [4, 6]]
+
+
+def test_the_count_of_kept_boxes_stays_free(runtime):
+    inputs = [ValueInfo("boxes", np.dtype("f4"), (1, 9, 4)), ValueInfo("scores", np.dtype("f4"), (1, 1, 9))]
+    nodes = [node("NonMaxSuppression", "boxes scores most", "y")]
+    graph = Graph(nodes, inputs, [ValueInfo("y", np.dtype("i8"), ("count", 3))], {"most": np.array([5])})
+    (y,) = runtime.InferenceSession(model_bytes(ModelFile(graph, {"": 17}))).get_outputs()
+    assert (y.type, y.shape) == ("tensor(int64)", ["count", 3])
+
+
+def test_asking_for_a_profile_gets_a_warning():
+    options = ort.SessionOptions()
+    options.enable_profiling = True
+    with pytest.warns(UserWarning, match="weebill profile"):
+        assert ort.InferenceSession(MODEL, options).end_profiling() == ""
+
+
 def test_bytes_with_external_data_and_the_saved_model(runtime, tmp_path):
     onnx, x, weights = need("onnx"), np.ones((1, 40), "f"), np.arange(1600, dtype="f").reshape(40, 40)
     model = onnx.load_from_string(build([node("MatMul", "x w", "y")], {"x": x}, "y", {"w": weights}))
