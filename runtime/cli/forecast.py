@@ -54,16 +54,17 @@ def forecast(model: Model, shapes: Mapping[str, Shape], given: Mapping[str, Arra
 def guess(model: Model, given: Mapping[str, Array]) -> Forecast:
     """Plan with made-up sizes. A refusal that is the same for all of them does not come from the sizes, and stands."""
     refusals: list[WeebillError] = []
+    unsized = _unplanned(model, "the inputs' sizes: give them with --shape")
     if all(info.shape is not None for info in model.inputs):
         for batch, size in GUESSES:
             try:
                 found = forecast(model, {info.name: _sized(info, batch, size) for info in model.inputs}, given)
-                return found._replace(memory={}, open_from="")
+                return unsized._replace(numpy=found.numpy)
             except (InputError, MemoryLimitError) as error:
                 refusals.append(error)
         if len({str(error) for error in refusals}) == 1:
             raise refusals[0]
-    return _unplanned(model, "the inputs' sizes: give them with --shape, and a run is planned and checked too")
+    return unsized._replace(open_from=f"{unsized.open_from}, and a run is planned and checked too")
 
 
 def _sized(info: ValueInfo, batch: int, size: int) -> Shape:
@@ -89,5 +90,10 @@ def _without_kernel(schedule: Schedule, first: int) -> Iterator[Node]:
             data.update(instruction.outputs)
             if position >= first and instruction.body is not None:
                 yield from _without_kernel(instruction.body, 0)
-            elif position >= first and hasattr(op, "evaluate") and type(op).plan is Operator.plan_numpy:
+            elif position >= first and _computes_in_numpy(op):
                 yield op.node
+
+
+def _computes_in_numpy(op: Operator) -> bool:
+    """One that has `present` only names or lists what a kernel has found."""
+    return hasattr(op, "evaluate") and not hasattr(op, "present") and type(op).plan is Operator.plan_numpy

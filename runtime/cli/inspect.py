@@ -89,9 +89,8 @@ def main(options: argparse.Namespace) -> None:
         memory, nodes, cause = _foresee(common.load_model(options), options)
         slow = {node.name: operators.get(node.name, node.op.removeprefix("weebill.")) for node in nodes}
         facts["numpy_operators"] = dict(Counter(slow.values()))
-        if memory:
-            facts["memory_bytes"] = memory | {"at least" if cause else "total": sum(memory.values())}
-            facts["memory_depends_on"] = cause or None
+        facts["memory_bytes"] = memory | {"at least" if cause else "total": sum(memory.values())}
+        facts["memory_depends_on"] = cause or None
     finally:
         if options.json:
             print(json.dumps(facts, indent=1))

@@ -130,7 +130,7 @@ def to_input(file: BinaryIO, info: ValueInfo, options: PictureOptions) -> Array:
     if needed != (width, height):
         raise InputError(
             f'the picture is {width}x{height}, but input "{printable(info.name)}" has the shape '
-            f"{show_shape(info.shape or ())}; resize it with --size {show_shape(needed)}"
+            f"{show_shape(info.shape or ())}; resize it with --size {show_shape(needed)}, or --letterbox"
         )
     left, top, *inner = letterbox(picture.size, needed) if options.letterbox else (0, 0, *needed)
     if needed != picture.size:

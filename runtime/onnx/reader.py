@@ -30,10 +30,12 @@ _IMPOSTORS = (
     ((b"\x89png", b"\xff\xd8\xff"), "a picture"),
     (b"{", "JSON"),
 )
-_FLATBUFFERS = {
+_MARKED = {
     b"TFL3": "a TFLite model: convert it with tf2onnx",
     b"ORTM": "ONNX Runtime's own .ort format: use the .onnx file that it was made from",
+    b'\0\0\0\0{"': "a safetensors checkpoint: export its model to ONNX",
 }
+"""Formats that are told by what follows their first four bytes."""
 _EMPTY: dict[str, Any] = {"f": 0.0, "i": 0, "s": "", "t": {}, "g": {}, "sparse_tensor": {}}
 
 
@@ -90,8 +92,9 @@ class _Reader:
         if not source.size:
             raise ModelError("expected an ONNX model, but it is empty")
         head = source.read(0, min(source.size, 64)).tobytes()
-        if head[4:8] in _FLATBUFFERS:
-            raise ModelError(f"expected an ONNX model, got {_FLATBUFFERS[head[4:8]]}")
+        for mark, what in _MARKED.items():
+            if head.startswith(mark, 4):
+                raise ModelError(f"expected an ONNX model, got {what}")
         for start, what in _IMPOSTORS:
             if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith(start):
                 raise ModelError(f"expected an ONNX model, got {what}")

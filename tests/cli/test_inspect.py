@@ -47,6 +47,13 @@ def test_operators_that_run_in_numpy_are_marked(weebill):
     assert {"Relu 1", "CumSum 1 in NumPy", "NonZero 1 in NumPy", "Mod 2 1 in NumPy", "Shape 1"} <= set(lines)
 
 
+def test_a_search_with_a_kernel_is_not_marked(weebill):
+    inputs = {"boxes": (np.float32, (1, 9, 4)), "scores": (np.float32, (1, 1, 9))}
+    nodes = [node("NonMaxSuppression", "boxes scores most", "kept"), node("Neg", "kept", "y")]
+    Path("nms.onnx").write_bytes(build(nodes, inputs, "y", {"most": [3]}))
+    assert "NonMaxSuppression" not in json.loads(weebill.ok("inspect nms.onnx --json"))["numpy_operators"]
+
+
 def test_memory_is_given_as_far_as_it_can_be_known(weebill):
     nodes = [node("MatMul", "x w", "a"), node("NonZero", "a", "y")]
     constants = {"w": np.ones((500, 500), np.float32)}
@@ -54,6 +61,7 @@ def test_memory_is_given_as_far_as_it_can_be_known(weebill):
     facts = json.loads(weebill.ok("inspect open.onnx --shape 1000x500 --json"))
     assert 3e6 <= facts["memory_bytes"]["at least"] < 6e6
     assert 'depends on the values that reach NonZero "y"' in weebill.ok("inspect open.onnx --shape 1000x500")
+    assert 1e6 <= json.loads(weebill.ok("inspect open.onnx --json"))["memory_bytes"]["at least"] < 3e6
 
 
 def test_an_input_that_decides_shapes_can_be_given(weebill):

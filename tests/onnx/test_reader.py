@@ -78,6 +78,7 @@ def test_sparse_initializers():
         (b"\x80\x02\x8a\nl\xfc\x9cF", "got a pickle, such as a PyTorch checkpoint"),
         (b"\x1c\0\0\0TFL3\x14\0", "got a TFLite model: convert"),
         (b"\x14\0\0\0ORTM\0\0", r"own \.ort format: use the \.onnx"),
+        (b'N*\0\0\0\0\0\0{"bn1.weight":', "got a safetensors checkpoint: export"),
         (b"Entry not found", "got 15 bytes that start b'Entry not found'"),
         (small_model()[:-20], "truncated or damaged"),
     ],
