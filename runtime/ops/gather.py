@@ -12,6 +12,8 @@ from ..steps.tensor import Tensor
 from .base import Operator, Type, axis_index
 from .checks import checked_shape
 
+FEW_INDICES = 64
+
 
 def check_index_type(indices: Tensor) -> None:
     if indices.dtype.kind != "i":
@@ -27,9 +29,10 @@ def _position(index: int, size: int) -> int:
 def checked_indices(indices: Array, size: int) -> Any:
     """Return indices into an axis of `size`, of the type that NumPy indexes with."""
     if indices.size:
-        bounds = (indices.item(),) if indices.size == 1 else (int(indices.min()), int(indices.max()))
-        for index in bounds:
-            _position(index, size)
+        # NumPy takes microseconds to start a reduction.
+        few = indices.ravel().tolist() if indices.size <= FEW_INDICES else [int(indices.min()), int(indices.max())]
+        _position(min(few), size)
+        _position(max(few), size)
     return indices.astype(np.intp, copy=False)
 
 

@@ -1,5 +1,6 @@
 """Random tensors. With a seed, each loaded model gives the same series of results, but not another runtime's."""
 
+import os
 from functools import partial
 from typing import Any
 
@@ -44,10 +45,10 @@ class _Random(Operator):
         return y
 
     def _generator(self, generators: dict[Any, Any]) -> Any:
-        # Without a seed, fresh entropy each time keeps forked processes from drawing the same numbers.
-        if self.seed is not None and self not in generators:
-            generators[self] = np.random.default_rng(self.seed)
-        return generators.get(self) or np.random.default_rng()
+        key = self, os.getpid() if self.seed is None else 0  # or forked processes would draw the same numbers
+        if key not in generators:
+            generators[key] = np.random.default_rng(self.seed)
+        return generators[key]
 
     def _draw(self, generators: dict[Any, Any], like: Any = None) -> Array:
         (dtype, shape), attrs, generator = self.infer(like), self.attrs, self._generator(generators)
