@@ -75,7 +75,7 @@ cdef inline bint is_column(const Part* part) noexcept nogil:
     return part.width == part.stride and part.width in (1, 2, 4, 8)
 
 
-cdef inline int columns_to_zip(Block block, const Part* parts, Py_ssize_t count) noexcept nogil:
+cdef inline int columns_to_zip(const Block* block, const Part* parts, Py_ssize_t count) noexcept nogil:
     """How many parts are neighbouring columns of one width that make whole squares inside the block."""
     if not is_column(parts) or parts.start < block.first or block.rows * parts.width < SQUARE_BYTES:
         return 0
@@ -155,9 +155,14 @@ cdef class Joining(Kernel):
         cdef Py_ssize_t row = index % down * self.block_rows, first = index // down * self.block_bytes
         cdef Py_ssize_t stop = first + min(self.block_bytes, self.span - first)
         cdef Block block = Block(row, min(self.block_rows, self.rows - row), first, stop)
-        cdef Py_ssize_t part = self.part_at(first)
+        cdef Py_ssize_t columns, part = self.part_at(first)
         while part < self.count and self.parts[part].start < stop:
-            part += self.fill(call, block, &self.parts[part], self.count - part)
+            columns = columns_to_zip(&block, &self.parts[part], self.count - part)
+            if columns:
+                self.zip(call, block, &self.parts[part], columns)
+            else:
+                self.copy(call, &block, &self.parts[part])
+            part += columns or 1
         return 0
 
     @cython.final
@@ -173,36 +178,24 @@ cdef class Joining(Kernel):
         return low
 
     @cython.final
-    cdef inline int fill(self, const Call* call, Block block, const Part* parts, Py_ssize_t count) noexcept nogil:
-        """Copy into a block the first of `count` parts, or several that are columns. Return how many."""
-        cdef int index, columns = columns_to_zip(block, parts, count)
-        if not columns:
-            self.copy(call, block, parts)
-            return 1
-        cdef Py_ssize_t zipped = self.zip(call, block, parts, columns)
-        block.row, block.rows = block.row + zipped, block.rows - zipped
-        if block.rows:
-            for index in range(columns):
-                self.copy(call, block, &parts[index])
-        return columns
-
-    @cython.final
-    cdef inline void copy(self, const Call* call, Block block, const Part* part) noexcept nogil:
+    cdef inline void copy(self, const Call* call, const Block* block, const Part* part) noexcept nogil:
         cdef uint8_t[:, ::1] y = octet_rows(call.operands[0], self.rows, self.span, self.stride)
         cdef Py_ssize_t begin = max(block.first, part.start), end = min(block.stop, part.start + part.width)
         cdef const uint8_t* x = self.source(call, part, block.row, begin - part.start)
         self.tiles.copy(&y[block.row, begin], self.stride, x, part.stride, block.rows, end - begin)
 
     @cython.final
-    cdef Py_ssize_t zip(self, const Call* call, Block block, const Part* parts, int count) noexcept nogil:
-        """Interleave columns, in as many of the block's rows as make whole squares. Return that number."""
+    cdef void zip(self, const Call* call, Block block, const Part* parts, int count) noexcept nogil:
+        """Interleave columns, in as many of the block's rows as make whole squares, and copy the rest."""
         cdef uint8_t[:, ::1] y = octet_rows(call.operands[0], self.rows, self.span, self.stride)
         cdef const uint8_t* columns[ZIP_BYTES]
-        cdef Py_ssize_t index, rows = block.rows - block.rows % (SQUARE_BYTES // parts.width)
+        cdef Py_ssize_t index, rest = block.rows % (SQUARE_BYTES // parts.width)
         for index in range(count):
             columns[index] = self.source(call, &parts[index], block.row, 0)
-        self.tiles.zip(&y[block.row, parts.start], self.stride, columns, count, rows, parts.width)
-        return rows
+        self.tiles.zip(&y[block.row, parts.start], self.stride, columns, count, block.rows - rest, parts.width)
+        block.row, block.rows = block.row + block.rows - rest, rest
+        for index in range(count if rest else 0):
+            self.copy(call, &block, &parts[index])
 
     @cython.final
     cdef inline const uint8_t* source(

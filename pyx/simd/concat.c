@@ -35,13 +35,16 @@ INLINE int suits_memcpy(ptrdiff_t width) {
     return width >= 8192;
 }
 
-static void copy(uint8_t *y, ptrdiff_t y_stride, const uint8_t *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t width) {
-    if (suits_memcpy(width)) {
+NOINLINE void copy_wide(uint8_t *y, ptrdiff_t y_stride, const uint8_t *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t width) {
+    if (suits_memcpy(width))
         for (; rows; rows--, y += y_stride, x += stride) memcpy(y, x, width);
-        return;
-    }
-    if (width > 64) {
+    else
         for (; rows; rows--, y += y_stride, x += stride) copy_long(y, x, width);
+}
+
+static void copy(uint8_t *y, ptrdiff_t y_stride, const uint8_t *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t width) {
+    if (width > 64) {
+        copy_wide(y, y_stride, x, stride, rows, width);
         return;
     }
     for (ptrdiff_t count; rows; rows -= count, y += count * y_stride, x += count * stride) {

@@ -1,7 +1,7 @@
 """Runs one kernel outside any model, with a cached descriptor."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar
 
 from .._kernels.launch import cached, count_threads_with, execute
 from .._kernels.stream import Kernel, current_isa
@@ -17,11 +17,12 @@ count_threads_with(thread_count)
 
 
 def descriptor(kind: Callable[..., K], *geometry: Any) -> K:
-    return cast(K, cached((kind, current_isa(), *geometry)))
+    kernel: K = cached((kind, current_isa(), *geometry))
+    return kernel
 
 
 def launch(kind: Callable[..., Kernel], geometry: tuple[Any, ...], threads: int | None, *operands: Any) -> Kernel:
     """Run `kind(isa, *geometry)` on arrays whose sizes the caller has checked, and return that descriptor."""
-    kernel = descriptor(kind, *geometry)
+    kernel: Kernel = cached((kind, current_isa(), *geometry))
     execute(kernel, threads, operands)
     return kernel

@@ -51,8 +51,8 @@ def test_many_columns(isa, rng, dtype):
         assert_same(concat(parts, 1, out=guarded(np.zeros_like(want))), want)
 
 
-def test_parts_of_every_width(rng):
-    parts = [filled(rng, (19, width), "u1") for width in range(140)]
+def test_parts_of_every_width(isa, rng):
+    parts = [filled(rng, (19, width), "u1") for width in (*range(140), 8191, 8192, 8257)]
     assert_same(concat(parts, 1), np.concatenate(parts, 1))
 
 
