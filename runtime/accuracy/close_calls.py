@@ -49,12 +49,9 @@ class CloseCalls:
         rounders = _rounders(graph)
         self._codes = {name for name, node in makers.items() if node in rounders and expected[name].dtype.kind != "f"}
         self._ranks = {name: node for name, node in makers.items() if node.op in RANKING}
-        self._tops = {name for name, node in self._ranks.items() if node.op == "TopK" and name == node.outputs[0]}
-        """Those of the ranks that are values, not indices."""
         self._loose = not {makers[name] for name in self._codes}.issuperset(rounders)
         """The reference lacks some codes."""
         self._rounds = bool(rounders)
-        self._graph = graph
         self.rounded: list[str] = []
         """The tensors that differ by rounding alone."""
         self.reordered: list[str] = []
@@ -62,7 +59,8 @@ class CloseCalls:
 
     def faults(self, found: Tensors, outputs: Sequence[str]) -> dict[str, Array]:
         """Of the tensors `found` in ordinary runs, those that differ for another reason, in the reference's order."""
-        pinned = self._pinned_run() if self._codes or self._ranks else found
+        pins = [*self._codes, *self._ranks]
+        pinned = self._pinned_run(pins, [*self._expected]) if pins else found
         suspects = {}
         for name in self._expected:
             if self._matches(pinned[name], name):
@@ -75,10 +73,17 @@ class CloseCalls:
                 suspects[name] = pinned[name]
         if suspects and not self._loose:
             return suspects
-        # Pinning undoes fusions, so the ordinary run must answer for its outputs too, where their order is the same.
-        for name in () if self.reordered else outputs:
+        # Giving every tensor undoes fusions, so the fused steps must answer for the outputs too.
+        if self._ranks:
+            found = self._pinned_run([*self._ranks], [*self._ranks, *outputs])
+            for name in [name for name in self._ranks if not self._matches(found[name], name)]:
+                if self._is_tie(name, found):
+                    self.reordered.append(name)
+                elif not self._rounds:
+                    suspects[name] = found[name]
+        for name in outputs:
             alike = is_measured(found[name]) and found[name].shape == self._expected[name].shape
-            if alike and name not in self.rounded and not self._matches(found[name], name):
+            if alike and name not in self.rounded + self.reordered and not self._matches(found[name], name):
                 suspects[name] = found[name]
         if suspects and self._rounds:
             shaken = self._shaken_runs([*suspects])
@@ -91,12 +96,12 @@ class CloseCalls:
     def _matches(self, found: Array, name: str) -> bool:
         return Difference(found, self._expected[name]).amount <= self._tolerance
 
-    def _pinned_run(self) -> dict[str, Array]:
-        """Each node still makes its own codes or indices, but its readers get the reference's."""
-        graph = self._graph
+    def _pinned_run(self, pins: Sequence[str], names: Sequence[str]) -> dict[str, Array]:
+        """Each node still makes its own codes or indices, but the readers of `pins` get the reference's."""
+        graph = self._read()
         editor = Rewriter(graph)
-        wanted = [*self._expected, *(node.inputs[0] for node in self._ranks.values())]
-        own = {name: editor.name(name) for name in [*self._codes, *self._ranks]}
+        wanted = [*names, *(node.inputs[0] for node in self._ranks.values())]
+        own = {name: editor.name(name) for name in pins}
         for node in editor.finish().nodes:
             node.outputs = [own.get(name, name) for name in node.outputs]
         # As inputs: constants would be folded, and leave the kernels out.
@@ -113,7 +118,7 @@ class CloseCalls:
         x, axis = results[node.inputs[0]], node.attrs.get("axis", -1 if node.op == "TopK" else 0)
         if picks[0].shape != picks[1].shape:
             return False
-        if name not in self._tops:
+        if node.op != "TopK" or name not in node.outputs[:1]:
             picks = [indices if indices.ndim == x.ndim else np.expand_dims(indices, axis) for indices in picks]
             for indices in picks:
                 inside = indices.dtype.kind == "i" and 0 <= indices.min() <= indices.max() < x.shape[axis]

@@ -166,6 +166,21 @@ def test_ties_may_come_in_another_order(weebill, indices, status):
     assert ('"indices", made by TopK' if status else 'apart from the order of ties, first in "indices"') in out
 
 
+@pytest.mark.parametrize(("wrong", "status"), [(np.float32([0, 1e-6, 0]), 0), (np.float32([0, 1, 0]), 1)])
+def test_a_tie_may_fall_the_other_way_in_fused_steps_alone(weebill, monkeypatch, wrong, status):
+    """Only a run that does not give "gate" fuses it into a Swish, and here that is a little off, or much."""
+    x = np.float32([30, 30, 20])
+    nodes = [node("Sigmoid", "x", "gate"), node("Mul", "x gate", "a"), node("ArgMax", "a", "best")]
+    Path("m.onnx").write_bytes(
+        build([*nodes, node("Gather", "names best", "y")], {"x": x}, "y", {"names": np.float32([0, 1, 2])})
+    )
+    np.savez("first.npz", x=x, gate=np.ones(3, "f"), best=[0], y=np.float32([0]))
+    monkeypatch.setattr(find("Swish"), "plan", find("Swish").plan_numpy)
+    monkeypatch.setattr(find("Swish"), "evaluate", lambda self, x: x * (1 + wrong))
+    found, out, _ = weebill("check m.onnx --reference first.npz")
+    assert (found, "the order of ties" in out) == (status, not status)
+
+
 @pytest.mark.parametrize(("top", "status"), [([4, 5], 0), ([3, 5], 1)])
 def test_an_unsorted_top_may_come_in_any_order(weebill, top, status):
     x = np.float32([4, 5, 1, 3])
