@@ -38,7 +38,7 @@ def blockwise(rng, depth, columns, bits, block, zeros=None, codes=None):
     scales, points = normal(rng, columns, blocks), rng.integers(0, 2**bits, (columns, blocks))
     points = {None: 0 * points + 2 ** (bits - 1), "codes": points, "floats": np.float32(points + 0.25)}[zeros]
     given = in_bytes(points, bits) if zeros == "codes" else points if zeros else None
-    matrix = (codes - points.repeat(block, 1)) * np.float64(scales).repeat(block, 1)
+    matrix = (codes - points.repeat(block, 1)) * scales.astype(np.float64).repeat(block, 1)
     attrs = {"K": depth, "N": columns, "bits": bits, "block_size": block}
     return (in_bytes(codes, bits).reshape(columns, blocks, -1), scales, given), attrs, matrix[:, :depth].T
 
