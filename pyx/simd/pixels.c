@@ -146,12 +146,55 @@ INLINE void slide_tile(const struct window_call *c, ptrdiff_t pixel, const int c
     }
 }
 
+/* A line's last span overlaps the one before it. Spans are one shorter where as many still cover the line. */
 INLINE void slide_as(const struct window_call *c, const int width, const int step) {
+    const int shorter = step == 1 && width < 7 && (c->pixels + SPAN - 1) / SPAN * (SPAN - 1) >= c->pixels;
     for (ptrdiff_t next = 0; next < c->pixels;) {
-        int whole = c->pixels - next > SPAN / 2 && c->pixels >= SPAN;
-        next += whole ? SPAN : SPAN / 2;
-        ptrdiff_t stop = next < c->pixels ? next : c->pixels;
-        whole ? slide_tile(c, stop - SPAN, SPAN, width, step) : slide_tile(c, stop - SPAN / 2, SPAN / 2, width, step);
+        const int whole = c->pixels - next > SPAN / 2 && c->pixels >= SPAN - shorter;
+        next += whole ? SPAN - shorter : SPAN / 2;
+        const ptrdiff_t stop = next < c->pixels ? next : c->pixels;
+        if (!whole)
+            slide_tile(c, stop - SPAN / 2, SPAN / 2, width, step);
+        else if (shorter)
+            slide_tile(c, stop - (SPAN - 1), SPAN - 1, width, step);
+        else
+            slide_tile(c, stop - SPAN, SPAN, width, step);
+    }
+}
+
+/* Adds a column of three pixels to the windows that hold it, the first of which has it as column `last`. */
+INLINE void add_column(vec *sum, const vec *weight, const real *x, const ptrdiff_t *rows, const int last) {
+    UNROLL for (int row = 0; row < 3; row++) {
+        const vec value = v_load(x + rows[row]);
+        UNROLL for (int i = 0; i <= last; i++) sum[i] = v_fma(value, weight[3 * row + last - i], sum[i]);
+    }
+}
+
+enum { STRETCH = 32 };
+
+/* Windows of 3x3 at a step of 1, clamped, one after another, with the weights in registers. That takes the fewest
+ * loads, but each sum is one long chain: it suits the cores with wide vectors, which look far ahead. */
+NOINLINE void roll(const struct window_call *c, ptrdiff_t pixel, ptrdiff_t count) {
+    const ptrdiff_t pitch = (c->channels + VL - 1) / VL * VL, x_stride = c->x_stride, y_stride = c->y_stride;
+    const ptrdiff_t rows[3] = {0, c->taps[3], c->taps[6]};
+    const vec low = v_splat(c->epilogue.kind ? c->epilogue.alpha : -__builtin_inff());
+    const vec high = v_splat(c->epilogue.kind ? c->epilogue.beta : __builtin_inff());
+    for (ptrdiff_t channel = 0; channel < c->channels; channel += VL) {
+        const ptrdiff_t tail = c->channels - channel;
+        const vec bias = c->bias ? v_load_upto(c->bias + channel, tail) : v_zero();
+        vec weight[9];
+        UNROLL for (int tap = 0; tap < 9; tap++) weight[tap] = v_load(c->weights + tap * pitch + channel);
+        for (ptrdiff_t line = 0; line < c->lines; line++) {
+            const real *x = c->x + line * c->x_line_stride + pixel * x_stride + channel;
+            real *y = c->y + line * c->y_line_stride + pixel * y_stride + channel;
+            vec sum[3] = {bias, bias, bias};
+            UNROLL for (int column = 0; column < 2; column++, x += x_stride) add_column(sum, weight, x, rows, column);
+            for (ptrdiff_t left = count; left; left--, x += x_stride, y += y_stride) {
+                add_column(sum, weight, x, rows, 2);
+                v_store_upto(y, v_clamp(sum[0], low, high), tail);
+                sum[0] = sum[1], sum[1] = sum[2], sum[2] = bias;
+            }
+        }
     }
 }
 
@@ -165,6 +208,13 @@ SLIDE(7, 1)
 
 static int slide(const struct window_call *c, int width, int step) {
     void (*tile)(const struct window_call *) = NULL;
+    const int clamps = c->epilogue.kind <= EPILOGUE_CLAMP && !c->epilogue.affine;
+    if (sizeof(vec) >= 32 && width == 3 && step == 1 && c->tap_count == 9 && clamps) {
+        /* A stretch at a time, so that a line finds the rows that it shares with the one above in the cache. */
+        for (ptrdiff_t pixel = 0; pixel < c->pixels; pixel += STRETCH)
+            roll(c, pixel, c->pixels - pixel < STRETCH ? c->pixels - pixel : STRETCH);
+        return 1;
+    }
     if (step == 1) tile = width == 3 ? slide_3_1 : width == 5 ? slide_5_1 : width == 7 ? slide_7_1 : NULL;
     if (step == 2) tile = width == 3 ? slide_3_2 : width == 5 ? slide_5_2 : NULL;
     if (!tile || c->pixels < SPAN / 2) return 0;

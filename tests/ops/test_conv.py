@@ -82,7 +82,7 @@ def test_every_edge_of_the_gemm_tile(isa, rng):
 
 @pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (7, 2), (2, 1)])
 def test_every_edge_of_the_depthwise_tiles(isa, rng, size, stride):
-    for width, channels in zip([1, 3, 4, 5, 7, 8, 9, 12, 13, 17], [*CHANNELS, 8, 24], strict=True):
+    for width, channels in zip([1, 3, 4, 5, 7, 8, 9, 12, 13, 17, 6, 15, 33], [*CHANNELS, 8, 24, 9, 5, 19], strict=True):
         x, w, b = (
             normal(rng, 1, channels, 5, width * stride),
             normal(rng, channels, 1, size, size),
