@@ -65,6 +65,14 @@ static void sines(float *y, const float *from, ptrdiff_t count, int cosine) {
     }
 }
 
+/* What v_gated gives, on four vectors in step. */
+INLINE void swish_of_4(float *y, const float *from, vec factor) {
+    vec powers[4];
+    EACH(v, 4) powers[v] = v_clamp(v_mul(v_load(from + v * VL), factor), v_splat(-127.0f), v_splat(128.0f));
+    EACH(v, 4 / ABREAST) exp2_within(powers + v * ABREAST, ABREAST);
+    EACH(v, 4) v_store(y + v * VL, v_ratio(v_load(from + v * VL), v_add(v_splat(1.0f), powers[v])));
+}
+
 #define MAP(result)                                  \
     for (; i < count; i += VL) {                     \
         vec x = v_load_upto(from + i, count - i);    \
@@ -93,7 +101,9 @@ static void row(int kind, float *y, const float *from, ptrdiff_t count, float fi
         }
         MAP(gelu_1(x));
     case UNARY_GELU_TANH: MAP(gelu_tanh(x));
-    case UNARY_SWISH: MAP(v_gated(x, v_mul(x, v_splat(-LOG2_E * first))));
+    case UNARY_SWISH:
+        for (; i + 4 * VL <= count; i += 4 * VL) swish_of_4(y + i, from + i, v_splat(-LOG2_E * first));
+        MAP(v_gated(x, v_mul(x, v_splat(-LOG2_E * first))));
     case UNARY_MISH: MAP(mish(x));
     case UNARY_ELU: MAP(v_mul(beta, elu(x, alpha)));
     case UNARY_SOFTPLUS: MAP(softplus(x));
