@@ -34,7 +34,7 @@ class Encoded:
         kind, encode = type(value), self._encode
         if value is None or kind in (bool, int, float, str):
             return value
-        if kind is list:
+        if kind is list or hasattr(value, "typecode"):  # a tabular model's long lists are of the `array` module
             return [encode(item) for item in value]
         if kind is tuple:
             return {"tuple": encode([*value])}

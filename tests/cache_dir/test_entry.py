@@ -76,6 +76,14 @@ def test_loops_strings_and_overridden_initializers(cached):
     np.testing.assert_equal(model.run(feed | {"one": 2 * one})["y"], x + 16)
 
 
+def test_a_tabular_model_with_long_lists(cached, rng):
+    x, weights = normal(rng, 2, 20_000), normal(rng, 20_000)
+    source, feed = one_node("ai.onnx.ml.LinearRegressor", x, coefficients=weights.tolist())
+    cached(source)
+    assert_close(cached(source).run(feed)["y0"], x @ weights[:, None], 1e-4)
+    assert cached.hit
+
+
 def test_a_model_outlives_its_entry_and_so_does_its_pickle(cached):
     want = cached(DETECTOR).run(IMAGE)
     model = cached(DETECTOR)
