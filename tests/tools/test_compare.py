@@ -81,3 +81,15 @@ def test_a_wrong_answer_is_not_timed():
     }
     with pytest.raises(RuntimeError, match=r"differs from onnxruntime's by 0\.01"):
         compare.check_outputs(compare.Work("model", DETECTOR, {}, 2e-3), processes)
+
+
+@pytest.mark.native
+def test_starts_with_a_cache_folder():
+    need("onnxruntime")
+    command = [sys.executable, "-m", "tools.speed.starts", DETECTOR, "--shape", "1x3x64x64", "--rounds", "1"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    heads, _, (name, *cells) = (line.strip("| ").split(" | ") for line in done.stdout.splitlines())
+    assert name == "detector" and len(cells) == len(heads) - 1
+    cached, _, peer, ratio = (float(cell.strip("*")) for cell in cells[:4])
+    assert ratio == pytest.approx(cached / peer, abs=0.05)
