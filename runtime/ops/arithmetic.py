@@ -13,6 +13,7 @@ from ..lowering.functions import ADD, DIV, MAX, MIN, MUL, PRELU, RECIPROCAL, SQR
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor, broadcast_shape, known
 from .base import Operator, Type
+from .checks import check_numbers
 
 
 def common_type(first: Tensor, *others: Tensor) -> Type:
@@ -80,8 +81,7 @@ class Arithmetic(Operator):
         self.kind, self.function = _FUNCTIONS[node.op]
 
     def infer(self, *inputs: Tensor) -> Type:
-        if inputs[0].dtype.kind == "b":
-            raise InputError("it takes numbers, not bool")
+        check_numbers(inputs[0])
         return common_type(*inputs)
 
     def evaluate(self, *inputs: Array) -> Array:
@@ -145,8 +145,7 @@ class Pow(Operator):
     takes_deferred = True
 
     def infer(self, x: Tensor, exponent: Tensor) -> Type:
-        if "b" in (x.dtype.kind, exponent.dtype.kind):
-            raise InputError("it takes numbers, not bool")
+        check_numbers(x, exponent)
         return x.dtype, broadcast_shape(x.shape, exponent.shape)
 
     def evaluate(self, x: Array, exponent: Array) -> Any:
@@ -178,8 +177,7 @@ class Mod(Operator):
     arity = (2, 2)
 
     def infer(self, a: Tensor, b: Tensor) -> Type:
-        if a.dtype.kind == "b":
-            raise InputError("it takes numbers, not bool")
+        check_numbers(a)
         return common_type(a, b)
 
     def evaluate(self, a: Array, b: Array) -> Any:

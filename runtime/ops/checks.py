@@ -81,6 +81,29 @@ def check_floats(x: Tensor) -> None:
         raise InputError(f"it takes floats, not {x.dtype}")
 
 
+def check_numbers(*inputs: Tensor) -> None:
+    for x in inputs:
+        if x.dtype.kind not in "fiu":
+            raise InputError(f"it takes numbers, not {x.dtype}")
+
+
+def check_index_type(indices: Tensor) -> None:
+    if indices.dtype.kind != "i":
+        raise InputError(f"indices must be int32 or int64, got {indices.dtype}")
+
+
+def check_range(what: str, values: Array, stop: int) -> None:
+    if (outside := values[(values < 0) | (values >= stop)]).size:
+        raise InputError(f"{what} {outside[0]} is out of range: it must be from 0 to {stop - 1}")
+
+
+def check_input_shape(name: str, given: Tensor | None, *shapes: Shape) -> None:
+    """An optional input must have one of these."""
+    if given is not None and given.shape not in shapes:
+        wanted = " or ".join(map(show_shape, shapes))
+        raise InputError(f"{name} must have shape {wanted}, but has {show_shape(given.shape)}")
+
+
 # An attribute has the type of its default. Where that does not tell, ONNX gives a name the same type everywhere.
 _EXAMPLES: dict[str, Any] = {
     **dict.fromkeys(["axis", "block_size", "blocksize", "dtype", "end", "hidden_size", "k", "K", "N"], 0),

@@ -1,6 +1,9 @@
 """The simple fused operators that ONNX Runtime's optimizer writes into models. Each is spelled out again at load."""
 
+from ..errors import ModelError
+from .checks import choice
 from .decompose import Decomposed, Decomposition
+from .window import Windowed
 
 
 class Contrib(Decomposed):
@@ -84,3 +87,53 @@ class FusedMatMul(Contrib):
             equation = f"{source}->...{'ji' if self.attrs[f'trans{side}'] else 'ij'}"
             operands.append(x if equation == "...ij->...ij" else out.add("Einsum", x, equation=equation))
         return [out.times(out.add("MatMul", *operands), self.attrs["alpha"])]
+
+
+# An activation that ONNX Runtime's optimizer attaches to a layer, and its parameters in order.
+_ATTACHED = {
+    **dict.fromkeys(["Relu", "Sigmoid", "Softplus", "Softsign", "Tanh", "HardSwish"], ()),
+    **dict.fromkeys(["Elu", "LeakyRelu", "ThresholdedRelu"], ("alpha",)),
+    "Clip": ("min", "max"),
+    "HardSigmoid": ("alpha", "beta"),
+    "Selu": ("alpha", "gamma"),
+}
+
+
+class FusedConv(Decomposed):
+    names = ("com.microsoft.FusedConv",)
+    attributes = {**Windowed.attributes, "group": 1, "activation": "", "activation_params": (0.0,)}
+    arity = (2, 4)
+
+    def decompose(self, out: Decomposition, x: str, weights: str, bias: str, addend: str) -> str:
+        attrs, function = dict(self.node.attrs), choice(self.attrs, "activation", "", *_ATTACHED)
+        attrs.pop("activation", None)
+        values = attrs.pop("activation_params", ())
+        y = out.plus(out.add("Conv", x, weights, bias, **attrs), addend)
+        if not function:
+            return y
+        if len(values) != len(_ATTACHED[function]):
+            raise ModelError(f"{function} takes {len(_ATTACHED[function])} activation_params, but has {len(values)}")
+        return _activated(out, y, function, dict(zip(_ATTACHED[function], values, strict=True)))
+
+
+class FusedGemm(Decomposed):
+    names = ("com.microsoft.FusedGemm",)
+    attributes = {
+        **{"alpha": 1.0, "beta": 1.0, "transA": 0, "transB": 0, "activation": ""},
+        **dict.fromkeys(["activation_alpha", "activation_beta", "activation_gamma"], 0.0),
+    }
+    arity = (2, 3)
+
+    def decompose(self, out: Decomposition, *inputs: str) -> str:
+        given, function = self.node.attrs, choice(self.attrs, "activation", "", *_ATTACHED)
+        y = out.add("Gemm", *inputs, **{name: given[name] for name in given if not name.startswith("activation")})
+        parameters = {
+            name: given[key] for name in _ATTACHED.get(function, ()) if (key := f"activation_{name}") in given
+        }
+        return _activated(out, y, function, parameters) if function else y
+
+
+def _activated(out: Decomposition, x: str, function: str, parameters: dict[str, float]) -> str:
+    if function == "Clip":
+        return out.add("Clip", x, *[out.number_like(bound, x) for bound in parameters.values()])
+    return out.add(function, x, **parameters)  # type: ignore[arg-type]

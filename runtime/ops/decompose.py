@@ -31,11 +31,14 @@ class Decomposition:
     def constant(self, value: Any, dtype: Any = np.int64) -> str:
         return self.editor.constant(np.array(value, dtype))
 
+    def number_like(self, value: float, x: str) -> str:
+        return self.add("CastLike", self.constant(value, np.float32), x)
+
     def plus(self, x: str, bias: str) -> str:
         return self.add("Add", x, bias) if bias else x
 
     def times(self, x: str, factor: float) -> str:
-        return x if factor == 1 else self.add("Mul", x, self.add("CastLike", self.constant(factor, np.float32), x))
+        return x if factor == 1 else self.add("Mul", x, self.number_like(factor, x))
 
 
 class Decomposed(Operator):

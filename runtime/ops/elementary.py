@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
 from ..graph import Array
 from ..steps.tensor import Tensor
 from .base import Operator, Type
-from .checks import check_floats
+from .checks import check_floats, check_numbers
 
 _FUNCTIONS: dict[str, Callable[[Array], Any]] = {
     "Acos": np.arccos,
@@ -58,8 +57,7 @@ class Shrink(Operator):
     attributes = {"bias": 0.0, "lambd": 0.5}
 
     def infer(self, x: Tensor) -> Type:
-        if x.dtype.kind not in "fiu":
-            raise InputError(f"it takes numbers, not {x.dtype}")
+        check_numbers(x)
         return x.dtype, x.shape
 
     def evaluate(self, x: Array) -> Array:

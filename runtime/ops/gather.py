@@ -10,14 +10,9 @@ from ..lowering.gather import gather_rows
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor
 from .base import Operator, Type, axis_index
-from .checks import checked_shape
+from .checks import check_index_type, checked_shape
 
 FEW_INDICES = 64
-
-
-def check_index_type(indices: Tensor) -> None:
-    if indices.dtype.kind != "i":
-        raise InputError(f"indices must be int32 or int64, got {indices.dtype}")
 
 
 def _position(index: int, size: int) -> int:

@@ -1,4 +1,4 @@
-"""GridSample: an image of any rank, interpolated at given coordinates."""
+"""An image of any rank, interpolated at given coordinates, and the coordinates of an affine map."""
 
 from itertools import product
 from math import prod
@@ -11,7 +11,7 @@ from ..lowering.resample import sample_grid
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor
 from .base import Editor, Operator, Type
-from .checks import choice
+from .checks import check_floats, checked_shape, choice, integers
 
 _CUBIC = -0.75
 _MOST_AXES = 5
@@ -95,3 +95,24 @@ class GridSample(Operator):
             folded = np.abs(at - low) % (2 * span)
             at = low + np.minimum(folded, 2 * span - folded)
         return np.asarray(np.clip(at, 0, size - 1))
+
+
+class AffineGrid(Operator):
+    names = ("AffineGrid",)
+    attributes = {"align_corners": 0}
+    arity = (2, 2)
+    shape_inputs = (1,)
+
+    def infer(self, theta: Tensor, size: Tensor) -> Type:
+        check_floats(theta)
+        image = checked_shape(integers(size, "size"))
+        axes = len(image) - 2
+        if axes not in (2, 3) or theta.shape != (image[0], axes, axes + 1):
+            raise InputError(f"matrices of shape {show_shape(theta.shape)} do not fit images of {show_shape(image)}")
+        return theta.dtype, (image[0], *image[2:], axes)
+
+    def evaluate(self, theta: Array, size: Array) -> Array:
+        sizes = size.tolist()[2:]
+        lines = [np.linspace(-1, 1, n) * (1 if self.attrs["align_corners"] else 1 - 1 / n) for n in sizes]
+        points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(sizes)], -1).reshape(prod(sizes), -1)
+        return np.reshape(points @ theta.swapaxes(1, 2), (len(theta), *sizes, len(sizes)))

@@ -8,9 +8,8 @@ from ..errors import InputError, show_shape
 from ..graph import Array, Node
 from ..steps.tensor import Tensor
 from .base import Operator, Type, axis_index
-from .checks import check_floats, choice
+from .checks import check_floats, check_index_type, check_numbers, check_range, choice
 from .decompose import Decomposed, Decomposition
-from .gather import check_index_type
 from .reduce import Reduce
 
 
@@ -19,8 +18,7 @@ class ReduceLog(Reduce):
     plan = Operator.plan_numpy  # type: ignore[assignment]
 
     def infer(self, x: Tensor, axes: Tensor | None = None) -> Type:
-        if x.dtype.kind not in "fiu":
-            raise InputError(f"it takes numbers, not {x.dtype}")
+        check_numbers(x)
         return super().infer(x, axes)
 
     def evaluate(self, x: Array, axes: "Array | None" = None) -> Any:
@@ -64,8 +62,7 @@ class NegativeLogLikelihoodLoss(Operator):
     def evaluate(self, x: Array, labels: Array, weights: "Array | None" = None) -> Any:
         counted = labels != self.attrs["ignore_index"]
         labels = np.where(counted, labels, 0)
-        for label in labels[(labels < 0) | (labels >= x.shape[1])][:1]:
-            raise InputError(f"label {label} is out of range for {x.shape[1]} classes")
+        check_range("label", labels, x.shape[1])
         factors = np.where(counted, x.dtype.type(1) if weights is None else weights[labels], 0)
         losses = np.where(counted, -np.take_along_axis(x, labels[:, None], 1)[:, 0] * factors, 0)
         if self.reduction == "none":

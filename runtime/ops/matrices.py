@@ -9,8 +9,7 @@ from ..errors import InputError, show_shape
 from ..graph import Array, Node
 from ..steps.tensor import Tensor
 from .base import Operator, Type
-from .checks import check_floats
-from .gather import check_index_type
+from .checks import check_floats, check_index_type, check_range
 
 
 class EyeLike(Operator):
@@ -68,9 +67,8 @@ class GroupedMatMul(Operator):
     def evaluate(self, x: Array, weights: Array, choices: Array, bias: "Array | None" = None) -> Array:
         weights = weights.swapaxes(1, 2) if self.attrs["transB"] else weights
         y = np.empty((*choices.shape, weights.shape[2]), x.dtype)
+        check_range("group", choices, len(weights))
         for group in np.unique(choices).tolist():
-            if not 0 <= group < len(weights):
-                raise InputError(f"group {group} is out of range for {len(weights)} groups")
             rows, places = np.nonzero(choices == group)
             y[rows, places] = x[rows] @ weights[group] + (0 if bias is None else bias[group])
         return y

@@ -6,8 +6,7 @@ from ..lowering.packed import DeferredPackedMatMul, Format, PackedKernels, gathe
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, INT64, Tensor
 from .base import REQUIRED, Operator
-from .checks import checked_shape
-from .gather import check_index_type
+from .checks import check_index_type, checked_shape
 
 
 def _format(op: Operator) -> Format:

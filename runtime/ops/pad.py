@@ -1,4 +1,4 @@
-"""Pad, as copies: the input into the middle, and then the borders of one axis after another."""
+"""Padding. Pad runs as copies: the input into the middle, and then the borders of one axis after another."""
 
 from typing import Any
 
@@ -111,3 +111,29 @@ class Pad(Operator):
             first, step = last + 1 - size if leading else 0, 1
         view = data.narrow(axis, first, size)
         return view.view(view.shape, (*view.strides[:axis], view.strides[axis] * step, *view.strides[axis + 1 :]))
+
+
+class CenterCropPad(Operator):
+    names = ("CenterCropPad",)
+    attributes = {"axes": None}
+    arity = (2, 2)
+    shape_inputs = (1,)
+
+    def _shape(self, shape: Shape, wanted: "Array | Tensor") -> Shape:
+        axes, sizes = distinct_axes(self.attrs["axes"] or range(len(shape)), len(shape)), integers(wanted, "the shape")
+        if len(sizes) != len(axes):
+            raise InputError(f"it has {len(sizes)} sizes for {len(axes)} axes")
+        return checked_shape([sizes[axes.index(a)] if a in axes else size for a, size in enumerate(shape)])
+
+    def infer(self, x: Tensor, wanted: Tensor) -> Type:
+        return x.dtype, self._shape(x.shape, wanted)
+
+    def evaluate(self, x: Array, wanted: Array) -> Array:
+        y = np.zeros(self._shape(x.shape, wanted), x.dtype)
+        _centre(y, x.shape)[...] = _centre(x, y.shape)
+        return y
+
+
+def _centre(x: Array, shape: Shape) -> Array:
+    starts = [max(size - part, 0) // 2 for size, part in zip(x.shape, shape, strict=True)]
+    return x[tuple([slice(start, start + part) for start, part in zip(starts, shape, strict=True)])]

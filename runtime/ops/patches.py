@@ -10,8 +10,7 @@ from ..graph import Array, Node, Shape
 from ..lowering.window import Window
 from ..steps.tensor import Tensor
 from .base import REQUIRED, Operator, Type
-from .checks import check_floats, checked_shape, integers
-from .gather import check_index_type
+from .checks import check_floats, check_index_type, check_range, checked_shape, integers
 from .pool import Pool
 from .window import Windowed
 
@@ -82,8 +81,7 @@ class MaxUnpool(Windowed):
 
     def evaluate(self, x: Array, indices: Array, wanted: "Array | None" = None) -> Array:
         y = np.zeros(self._shape(x.shape, wanted), x.dtype)
-        for index in indices[(indices < 0) | (indices >= y.size)][:1]:
-            raise InputError(f"index {index} is out of range for an output of {y.size} elements")
+        check_range("index", indices, y.size)
         y.put(indices.astype(np.intp), x)
         return y
 

@@ -1,19 +1,16 @@
-"""Operators that read an image where their other inputs say: in boxes, at offsets, or through an affine map."""
+"""Operators that pool an image inside boxes."""
 
-from itertools import product
 from math import ceil, prod
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError, ModelError, show_shape
-from ..graph import Array, Node, Shape
+from ..graph import Array, Node
 from ..steps.tensor import Tensor
 from ..system.memory import require
 from .base import REQUIRED, Editor, Operator, Type
-from .checks import check_floats, checked_shape, choice, integers
-from .conv import Conv
-from .gather import check_index_type
+from .checks import check_floats, check_index_type, checked_shape, choice
 
 _FARTHEST = 1 << 14
 """Pixels that a box may reach beyond its image, where the number of samples grows with the box."""
@@ -136,74 +133,3 @@ def _bins(first: Any, last: Any, count: int, size: int) -> list[slice]:
     edges = np.arange(count + 1, dtype=np.float32) * np.float32(max(last - first + 1, 1) / count)
     starts, stops = (np.fmin(np.fmax(first + side, 0), size) for side in (np.floor(edges[:-1]), np.ceil(edges[1:])))
     return [slice(int(start), int(stop)) for start, stop in zip(starts, stops, strict=True)]
-
-
-class DeformConv(Conv):
-    names = ("DeformConv",)
-    attributes = {**Conv.attributes, "offset_group": 1}
-    arity = (3, 5)
-    weight_inputs = ()  # type: ignore[assignment]
-    takes_deferred = False
-    plan = Operator.plan_numpy  # type: ignore[assignment]
-
-    def infer(self, x: Tensor, weights: Tensor, offsets: Any = None, bias: Any = None, mask: Any = None) -> Type:  # type: ignore[override]
-        dtype, shape = super().infer(x, weights, bias)
-        sets = self.attrs["offset_group"]
-        if sets < 1 or x.shape[1] % sets or 0 in x.shape[2:]:
-            raise InputError(f"input of shape {show_shape(x.shape)} does not split into {sets} offset groups")
-        taps = sets * prod(weights.shape[2:])
-        for name, given, count in [("offset", offsets, taps * (x.ndim - 2)), ("mask", mask, taps)]:
-            if given is not None and given.shape != (wanted := (shape[0], count, *shape[2:])):
-                raise InputError(f"{name} must have shape {show_shape(wanted)}, but has {show_shape(given.shape)}")
-        return dtype, shape
-
-    def cost(self, x: Tensor, weights: Tensor, *others: Tensor | None) -> float:
-        return 2.0 ** (x.ndim - 2) * super().cost(x, weights)
-
-    def evaluate(self, x: Array, weights: Array, offsets: Any = None, bias: Any = None, mask: Any = None) -> Array:  # type: ignore[override]
-        window, shape = self.geometry(x.shape, weights.shape, None)
-        (batch, channels, *sizes), sets, places = x.shape, self.attrs["offset_group"], prod(shape[2:])
-        pixels = np.ascontiguousarray(x.reshape(batch * sets, channels // sets, prod(sizes)).swapaxes(1, 2))
-        offsets = offsets.reshape(batch * sets, -1, len(sizes), places)
-        starts = np.indices(shape[2:]).reshape(len(sizes), places).T * window.strides - window.pads
-        y = np.zeros((batch, self.groups, shape[1] // self.groups, places), x.dtype)
-        for tap, (position, _) in enumerate(window.taps(shape[2:])):
-            at = (starts + np.multiply(position, window.dilations)).T.astype(x.dtype) + offsets[:, tap]
-            samples = _interpolated(pixels, tuple(sizes), at).swapaxes(1, 2)
-            if mask is not None:
-                samples *= mask.reshape(batch * sets, -1, 1, places)[:, tap]
-            y += self.grouped(weights[(..., *position)], 0) @ self.grouped(samples.reshape(batch, channels, places), 1)
-        return y.reshape(shape) if bias is None else y.reshape(shape) + bias.reshape(-1, *[1] * len(sizes))
-
-
-def _interpolated(pixels: Array, sizes: Shape, at: Array) -> Array:
-    """Images [image, pixel, channel] at coordinates [image, axis, point], with zeros around them."""
-    total = np.zeros((len(pixels), at.shape[2], pixels.shape[2]), pixels.dtype)
-    for corner in product((0, 1), repeat=len(sizes)):
-        near = np.floor(at) + np.array(corner, at.dtype)[:, None]
-        inside = ((near >= 0) & (near < np.array(sizes)[:, None])).all(1)
-        index = np.ravel_multi_index(tuple(np.where(inside, near.swapaxes(0, 1), 0).astype(np.intp)), sizes)
-        values = pixels[np.arange(len(pixels))[:, None], index] * (1 - np.abs(at - near)).prod(1)[..., None]
-        np.add(total, values, out=total, where=inside[..., None])
-    return total
-
-
-class AffineGrid(Operator):
-    names = ("AffineGrid",)
-    attributes = {"align_corners": 0}
-    arity = (2, 2)
-    shape_inputs = (1,)
-
-    def infer(self, theta: Tensor, size: Tensor) -> Type:
-        check_floats(theta)
-        image = checked_shape(integers(size, "size"))
-        axes = len(image) - 2
-        if axes not in (2, 3) or theta.shape != (image[0], axes, axes + 1):
-            raise InputError(f"matrices of shape {show_shape(theta.shape)} do not fit images of {show_shape(image)}")
-        return theta.dtype, (image[0], *image[2:], axes)
-
-    def evaluate(self, theta: Array, size: Array) -> Array:
-        sizes = size.tolist()[2:]
-        lines = [np.linspace(-1, 1, n) * (1 if self.attrs["align_corners"] else 1 - 1 / n) for n in sizes]
-        points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(sizes)], -1).reshape(prod(sizes), -1)
-        return np.reshape(points @ theta.swapaxes(1, 2), (len(theta), *sizes, len(sizes)))

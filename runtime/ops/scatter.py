@@ -8,8 +8,8 @@ from ..errors import InputError, show_shape
 from ..graph import Array, Node, Shape
 from ..steps.tensor import Tensor
 from .base import Editor, Operator, Type
-from .checks import choice
-from .gather import check_element_indices, check_index_type, element_index, tuple_index
+from .checks import check_index_type, choice
+from .gather import check_element_indices, element_index, tuple_index
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, ModelError, show_shape
-from ..graph import Array, Node, Shape
+from ..graph import Array, Node
 from ..steps.tensor import BOOL, INT64, Tensor
 from .base import Operator, Type, axis_index
-from .checks import checked_shape, distinct_axes, integers
-from .gather import check_index_type
+from .checks import check_index_type, check_range
 from .softmax import Softmax
 
 
@@ -77,34 +76,7 @@ class ReverseSequence(Operator):
 
     def evaluate(self, x: Array, lengths: Array) -> Any:
         x = x.swapaxes(0, self.attrs["time_axis"])
-        for length in lengths[(lengths < 0) | (lengths > len(x))][:1]:
-            raise InputError(f"a sequence has length {length}, but there are {len(x)} steps")
+        check_range("length", lengths, len(x) + 1)
         steps = np.arange(len(x))[:, None]
         y = x[np.where(steps < lengths, lengths - 1 - steps, steps), np.arange(len(lengths))]
         return y.swapaxes(0, self.attrs["time_axis"])
-
-
-class CenterCropPad(Operator):
-    names = ("CenterCropPad",)
-    attributes = {"axes": None}
-    arity = (2, 2)
-    shape_inputs = (1,)
-
-    def _shape(self, shape: Shape, wanted: "Array | Tensor") -> Shape:
-        axes, sizes = distinct_axes(self.attrs["axes"] or range(len(shape)), len(shape)), integers(wanted, "the shape")
-        if len(sizes) != len(axes):
-            raise InputError(f"it has {len(sizes)} sizes for {len(axes)} axes")
-        return checked_shape([sizes[axes.index(a)] if a in axes else size for a, size in enumerate(shape)])
-
-    def infer(self, x: Tensor, wanted: Tensor) -> Type:
-        return x.dtype, self._shape(x.shape, wanted)
-
-    def evaluate(self, x: Array, wanted: Array) -> Array:
-        y = np.zeros(self._shape(x.shape, wanted), x.dtype)
-        _centre(y, x.shape)[...] = _centre(x, y.shape)
-        return y
-
-
-def _centre(x: Array, shape: Shape) -> Array:
-    starts = [max(size - part, 0) // 2 for size, part in zip(x.shape, shape, strict=True)]
-    return x[tuple([slice(start, start + part) for start, part in zip(starts, shape, strict=True)])]

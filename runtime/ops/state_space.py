@@ -7,13 +7,7 @@ from ..graph import Array, Node, Shape
 from ..steps.tensor import Tensor
 from .activation import sigmoid
 from .base import REQUIRED, Operator, Type
-from .checks import check_floats, checked_shape, choice
-
-
-def _check_shape(name: str, given: Tensor | None, *shapes: Shape) -> None:
-    if given is not None and given.shape not in shapes:
-        wanted = " or ".join(map(show_shape, shapes))
-        raise InputError(f"{name} must have shape {wanted}, but has {show_shape(given.shape)}")
+from .checks import check_floats, check_input_shape, checked_shape, choice
 
 
 class CausalConvWithState(Operator):
@@ -32,8 +26,8 @@ class CausalConvWithState(Operator):
         if x.ndim != 3 or weights.ndim != 3 or weights.shape[:2] != (x.shape[1], 1) or not weights.shape[2]:
             raise InputError(f"input of shape {show_shape(x.shape)} does not fit weights {show_shape(weights.shape)}")
         state = checked_shape((*x.shape[:2], (weights.shape[2] - 1) * self.attrs["dilation"]))
-        _check_shape("bias", bias, x.shape[1:2])
-        _check_shape("past_state", past, state)
+        check_input_shape("bias", bias, x.shape[1:2])
+        check_input_shape("past_state", past, state)
         return [(x.dtype, x.shape), (x.dtype, state)]
 
     def cost(self, x: Tensor, weights: Tensor, *optional: Tensor | None) -> float:
@@ -80,12 +74,12 @@ class LinearAttention(Operator):
         depth, width = q.shape[2] // queries, v.shape[2] // heads
         state = (tokens[0], heads, depth, width)
         past, decay, beta = (*optional, None, None, None)[:3]
-        _check_shape("query", q, (*tokens, queries * depth))
-        _check_shape("key", k, (*tokens, keys * depth))
-        _check_shape("value", v, (*tokens, heads * width))
-        _check_shape("past_state", past, state)
-        _check_shape("decay", decay, (*tokens, heads), (*tokens, heads * depth))
-        _check_shape("beta", beta, (*tokens, heads), (*tokens, 1))
+        check_input_shape("query", q, (*tokens, queries * depth))
+        check_input_shape("key", k, (*tokens, keys * depth))
+        check_input_shape("value", v, (*tokens, heads * width))
+        check_input_shape("past_state", past, state)
+        check_input_shape("decay", decay, (*tokens, heads), (*tokens, heads * depth))
+        check_input_shape("beta", beta, (*tokens, heads), (*tokens, 1))
         shapes = [(*tokens, max(queries, heads) * width), state, (*tokens, *state[1:])]
         return [(q.dtype, shape) for shape in shapes[: len(self.node.outputs)]]
 

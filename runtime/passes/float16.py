@@ -3,16 +3,15 @@
 import numpy as np
 
 from ..graph import Graph, Node, ValueInfo
+from ..steps.tensor import FLOAT, HALF
 from .rewrite import Rewriter
 
-_HALF = np.dtype(np.float16)
-_FLOAT = np.dtype(np.float32)
 _FLOAT_CODE, _HALF_CODE = 1, 10
 
 
 def keep_halves(graph: Rewriter) -> None:
     """The weights of products, look-ups and large convolutions are widened only as they are used."""
-    names = [name for name, value in graph.constants.items() if value.dtype == _HALF and value.ndim >= 2 and value.size]
+    names = [name for name, value in graph.constants.items() if value.dtype == HALF and value.ndim >= 2 and value.size]
     if names:
         from . import packed
 
@@ -21,8 +20,8 @@ def keep_halves(graph: Rewriter) -> None:
 
 def widen_float16(graph: Rewriter) -> None:
     for name, value in graph.constants.items():
-        if value.dtype == _HALF:
-            graph.constants[name] = value.astype(_FLOAT)
+        if value.dtype == HALF:
+            graph.constants[name] = value.astype(FLOAT)
     for node in graph.nodes():
         if node.attrs:
             _widen_attributes(graph, node)
@@ -38,7 +37,7 @@ def widen_float16(graph: Rewriter) -> None:
 
 
 def _is_half(info: ValueInfo) -> bool:
-    return info.dtype is not None and info.dtype == _HALF
+    return info.dtype is not None and info.dtype == HALF
 
 
 def _widen_attributes(graph: Rewriter, node: Node) -> None:
@@ -46,11 +45,11 @@ def _widen_attributes(graph: Rewriter, node: Node) -> None:
         if type(value) is int:
             if value == _HALF_CODE and key in ("dtype", "output_dtype", "output_datatype"):
                 node.attrs[key] = _FLOAT_CODE
-        elif type(value) is np.ndarray and value.dtype == _HALF:
-            node.attrs[key] = value.astype(_FLOAT)
+        elif type(value) is np.ndarray and value.dtype == HALF:
+            node.attrs[key] = value.astype(FLOAT)
         elif type(value) is Graph:
             for infos in (value.inputs, value.outputs):
-                infos[:] = [info._replace(dtype=_FLOAT) if _is_half(info) else info for info in infos]
+                infos[:] = [info._replace(dtype=FLOAT) if _is_half(info) else info for info in infos]
     if node.op == "Cast" and node.attrs["to"] == _HALF_CODE:
         half = graph.name(node.outputs[0])
         rounded = Node("Cast", node.inputs, [half], node.attrs, node.name)

@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ...dtypes import STRING
 from ...errors import InputError, ModelError, show_shape
 from ...graph import Array, Node, Shape
 from ...steps.tensor import FLOAT, INT64, Tensor
@@ -13,6 +14,8 @@ from ..checks import choice
 
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 """In the order of their numbers in TreeEnsemble."""
+LIST_TYPES = {"strings": STRING, "int64s": INT64, "floats": FLOAT, "tensor": None}
+"""By the word that ends the name of a list attribute."""
 
 
 class Tabular(Operator):
