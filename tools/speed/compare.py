@@ -230,16 +230,25 @@ def find_work(name: str, options: argparse.Namespace) -> Work:
         path = exports.model_file(name) if name in exports.EXPORTS else Path(name).resolve()
         name, loaded = name if name in exports.EXPORTS else path.stem, weebill.load(path)
         if decoding.is_decoder(info.name for info in loaded.inputs):
-            feed = decoding.first_feed(loaded.inputs, tokens(PROMPT_TOKENS, 0), options.past)
-            return Work(name, path, feed, tolerance, tuple(info.name for info in loaded.outputs))
+            return _decoder(name, path, loaded, tolerance, options)
         work = Work(name, path, inputs.make_feed(loaded.inputs, options), tolerance)
     if not options.lengths:
         return work
     if not model.startswith(("minilm", "piper")):
-        raise RuntimeError(
-            "--lengths is for the test models minilm and piper; `weebill bench` takes any range of sizes"
-        )
+        raise RuntimeError("--lengths is for decoders, minilm and piper; `weebill bench` takes any range of sizes")
     return work._replace(feed_of=lambda length: catalog.feed(model, (1, length), length))
+
+
+def _decoder(name: str, path: Path, model: weebill.Model, tolerance: float, options: argparse.Namespace) -> Work:
+    infos = model.inputs
+
+    def prompt(length: int) -> Feed:
+        return decoding.first_feed(infos, tokens(length, 0), options.past)
+
+    work = Work(name, path, prompt(PROMPT_TOKENS), tolerance)
+    if options.lengths:
+        return work._replace(feed_of=prompt)
+    return work._replace(outputs=tuple(info.name for info in model.outputs))
 
 
 def _each(figures: dict[str, float], unit: str = "") -> str:
@@ -292,7 +301,7 @@ def parse() -> argparse.Namespace:
     add("--avx2", action="store_true", help="hold Weebill and OpenVINO to AVX2; ONNX Runtime cannot be, so it is out")
     add("--static", action="store_true", help="compile OpenVINO's model for the one input shape")
     add("--new-sizes", type=int, nargs="?", const=60, metavar="N", help="also time first runs at N (60) picture sizes")
-    add("--lengths", type=_lengths, metavar="A:B", help="time an encoder or a voice once at each length from A to B")
+    add("--lengths", type=_lengths, metavar="A:B", help="time a prompt, an encoder or a voice once at each length")
     add("--past", type=int, default=0, metavar="N", help="start a decoder with a made-up cache of N tokens")
     add("--tolerance", type=float, help="for outputs, as a share of the largest value (default: 2e-3)")
     add("--json", nargs="?", const="-", metavar="FILE", help="write the figures as JSON, by default to standard output")
