@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import InputError, MemoryLimitError, ignoring, pass_on
 from .model import Model, Settings
 from .steps.budget import Budget
+from .system.huge_pages import Slabs
 from .system.threads import thread_count
 
 if TYPE_CHECKING:
@@ -72,10 +73,11 @@ def _read(source: Any, settings: Settings, outputs: Sequence[str] | None, entry:
 
     budget = Budget(settings.memory_limit)
     with budget:
-        file = read_model(source, settings.memory_limit)
+        file = read_model(source, settings.memory_limit, paired=outputs is None)
         graph, external = normalize(file, outputs), file.external
         del file
-        graph = optimize_with_defaults(graph) if graph.overridable else optimize(graph)
+        slabs = Slabs(sum([value.nbytes for value in graph.constants.values()]), settings.memory_limit)
+        graph = optimize_with_defaults(graph) if graph.overridable else optimize(graph, slabs=slabs)
     model = Model(graph, settings, entry=entry)
     model._loading_bytes = budget.peak
     if entry is not None:

@@ -39,12 +39,15 @@ _MARKED = {
 _EMPTY: dict[str, Any] = {"f": 0.0, "i": 0, "s": "", "t": {}, "g": {}, "sparse_tensor": {}}
 
 
-def read_model(source: ModelSource, memory_limit: int | None = None) -> ModelFile:
-    """Read a model from its path or its bytes. The result shares no memory with either."""
+def read_model(source: ModelSource, memory_limit: int | None = None, paired: bool = False) -> ModelFile:
+    """Read a model from its path or its bytes. The result shares no memory with either.
+
+    With `paired`, it is for `optimize` alone: the large 4-bit initializers of its main graph stay as pairs.py says.
+    """
     try:
         opened = Source(source)
         try:
-            return _Reader(opened, memory_limit).model()
+            return _Reader(opened, memory_limit).model(paired)
         finally:
             opened.close()
     except InputError:
@@ -67,9 +70,9 @@ class _Reader:
         self._tensors = TensorReader(source, memory_limit)
         self._listed = 0
 
-    def model(self) -> ModelFile:
+    def model(self, paired: bool) -> ModelFile:
         model = self._decode()
-        graph = self._graph(model["graph"])
+        graph = self._graph(model["graph"], paired)
         graph.metadata = {entry.get("key", ""): entry.get("value", "") for entry in model.get("metadata_props", ())}
         return ModelFile(
             graph,
@@ -113,10 +116,10 @@ class _Reader:
         source.check_unchanged()
         return model
 
-    def _graph(self, message: Message) -> Graph:
+    def _graph(self, message: Message, paired: bool = False) -> Graph:
         constants: dict[str, Array] = {}
         for tensor in message.pop("initializer", ()):
-            constants[tensor.get("name", "")] = self._tensors.dense(tensor)
+            constants[tensor.get("name", "")] = self._tensors.dense(tensor, paired)
         for tensor in message.pop("sparse_initializer", ()):
             constants[tensor.get("values", {}).get("name", "")] = self._tensors.sparse(tensor)
         inputs, outputs = ([_value_info(info) for info in message.get(side, ())] for side in ("input", "output"))

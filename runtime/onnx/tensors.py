@@ -10,6 +10,7 @@ from .. import limits
 from ..dtypes import STRING, is_4bit, read_type
 from ..errors import MemoryLimitError, ModelError, UnsupportedError, WeebillError, blame, printable, show_shape
 from ..graph import SMALL_ARRAY_BYTES, Array, DType, Shape
+from .pairs import left_paired, unpack
 from .protobuf import Message, varints
 from .source import ExternalData, Source
 
@@ -31,17 +32,17 @@ class TensorReader:
         if self._memory_limit is not None and self._bytes > self._memory_limit:
             raise MemoryLimitError(f"it needs {self._bytes} bytes or more, but memory_limit is {self._memory_limit}")
 
-    def dense(self, message: Message) -> Array:
+    def dense(self, message: Message, paired: bool = False) -> Array:
         """Equal small tensors are one array: exporters write a Constant for every axis and index."""
         data = message.get("raw_data")
         if type(data) is not bytes or len(data) > SMALL_ARRAY_BYTES or "data_location" in message:
-            return self._dense(message)
+            return self._dense(message, paired)
         key = (data, message.get("data_type"), *message.get("dims", ()))
         if key not in self._small:
-            self._small[key] = self._dense(message)
+            self._small[key] = self._dense(message, False)
         return self._small[key]
 
-    def _dense(self, message: Message) -> Array:
+    def _dense(self, message: Message, paired: bool) -> Array:
         try:
             dtype = read_type(message.get("data_type", 0))
             if dtype.kind == "V":
@@ -50,8 +51,8 @@ class TensorReader:
             if dtype.hasobject:
                 return _strings(message.pop("string_data", []), shape)
             if is_4bit(dtype):
-                packed = self._elements(message, np.dtype(np.uint8), ((prod(shape) + 1) // 2,))
-                return _unpack(packed, dtype, shape)
+                pairs = self._elements(message, np.dtype(np.uint8), ((prod(shape) + 1) // 2,))
+                return (left_paired if paired else unpack)(pairs, dtype, shape)
             return self._elements(message, dtype, shape)
         except WeebillError as error:
             raise blame(f'tensor "{printable(message.get("name", ""))}"', error) from None
@@ -118,12 +119,3 @@ def _strings(texts: list[str], shape: Shape) -> Array:
 
 def _join(pieces: list[Any]) -> Any:
     return pieces[0] if len(pieces) == 1 else b"".join(pieces)
-
-
-def _unpack(packed: Array, dtype: DType, shape: Shape) -> Array:
-    array = np.empty(shape, dtype)
-    flat, pairs = array.reshape(-1), packed.view(dtype)
-    # Shifting up and then down again extends the sign of int4.
-    flat[0::2] = pairs << 4 >> 4
-    flat[1::2] = pairs[: flat.size // 2] >> 4
-    return array

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from ..errors import ModelError, WeebillError, blame
 from ..graph import Graph
+from ..system.huge_pages import Slabs
 from .activations import fuse_activations
 from .attention import fuse_attention
 from .branches import sink_into_branches
@@ -14,7 +15,7 @@ from .conv_functions import attach_functions
 from .conv_pads import fold_conv_pads
 from .duplicates import merge_duplicates
 from .float16 import keep_halves, widen_float16
-from .folding import fold_constants
+from .folding import fold_constants, unpair_the_rest
 from .identity import remove_identities
 from .normalizations import fuse_normalizations, fuse_softmax
 from .pointwise import factor_gates, merge_pointwise, pool_before_pointwise
@@ -35,6 +36,7 @@ SIMPLIFYING: tuple[Pass, ...] = (
     remove_identities,
     fold_constants,
     keep_codes,
+    unpair_the_rest,
     dequantize_weights,
     merge_duplicates,
     fold_conv_pads,
@@ -65,9 +67,9 @@ FUSING: tuple[Pass, ...] = (
 """These may add the runtime's own forms, in the domain "weebill"."""
 
 
-def optimize(graph: Graph, passes: Sequence[Pass] = SIMPLIFYING + FUSING) -> Graph:
+def optimize(graph: Graph, passes: Sequence[Pass] = SIMPLIFYING + FUSING, slabs: Slabs | None = None) -> Graph:
     """Run the passes in order. The graph is changed in place, and returned."""
-    rewriter = Rewriter(graph)
+    rewriter = Rewriter(graph, slabs)
     for rewrite in passes:
         try:
             rewrite(rewriter)

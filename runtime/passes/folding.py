@@ -7,6 +7,7 @@ import numpy as np
 from .. import limits, ops
 from ..errors import pass_on
 from ..graph import Array, Node
+from ..onnx.pairs import is_paired, unpair
 from ..steps.numpy_step import as_list
 from ..steps.tensor import known
 from .rewrite import Rewriter
@@ -20,6 +21,8 @@ def fold_constants(graph: Rewriter) -> None:
         # Quantized weights stay small, and recognisable to the integer kernels.
         if "Dequantize" not in node.op and all(name in constants for name in node.inputs if name):
             inputs = [constants.get(name) for name in node.inputs]
+            if any(is_paired(value) for value in inputs if value is not None):
+                continue
             size = sum(value.nbytes for value in {id(x): x for x in inputs}.values() if value is not None)
             # Widening float16 weights doubles them.
             room = min(budget - size, limits.FOLD_BYTES + size * (4 if node.op == "Cast" else 1))
@@ -30,6 +33,12 @@ def fold_constants(graph: Rewriter) -> None:
                 budget -= size + sum(value.nbytes for value in results)
                 constants.update({name: value for name, value in zip(node.outputs, results, strict=False) if name})
                 graph.replace(node)
+
+
+def unpair_the_rest(graph: Rewriter) -> None:
+    """The 4-bit matrices that no kernel takes packed become ordinary constants."""
+    if unpair(graph.constants, graph.constants):
+        fold_constants(graph)
 
 
 def _evaluate(node: Node, inputs: "list[Array | None]", room: int, time: float) -> "tuple[list[Array], float] | None":

@@ -6,10 +6,12 @@ It keeps its original nodes, and the constants that the passes used up, to be op
 from collections.abc import Mapping, Set
 
 from ..graph import KEPT, Array, Graph
+from ..onnx.pairs import unpair
 from . import optimize
 
 
 def optimize_with_defaults(graph: Graph) -> Graph:
+    unpair(graph.constants, graph.constants)
     original = graph.copy()
     graph = optimize(graph)
     constants, original.constants = original.constants, {}

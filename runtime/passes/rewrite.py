@@ -18,6 +18,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..graph import Array, Graph, Node
+from ..system.huge_pages import Slabs
 
 Pattern: TypeAlias = "str | float | tuple[Any, ...]"
 Match: TypeAlias = dict[Any, Any]
@@ -26,10 +27,12 @@ COMMUTATIVE = frozenset({"Add", "Mul", "Max", "Min", "And", "Or", "Xor", "Equal"
 
 
 class Rewriter:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, slabs: Slabs | None = None) -> None:
         self.graph = graph
         """The outermost graph. Its list of nodes, like a subgraph's, is empty until `finish`."""
         self.constants = graph.constants
+        self.slabs = slabs or Slabs()
+        """For weights that a pass lays out anew. From the heap, they would leave a hole once they are packed."""
         self._producers: dict[str, Node] = {}
         self._uses: dict[str, dict[tuple[Node, int], None]] = {}
         self._returned: dict[str, int] = {}

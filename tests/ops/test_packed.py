@@ -227,6 +227,40 @@ def test_tied_weights_are_held_once_and_never_as_floats(rng, form, bits):
     assert held < (bits / 8 + 0.45) * count * depth
 
 
+def test_4_bit_matrices_are_unpacked_one_at_a_time(rng):
+    feed, nodes, constants = {"x0": normal(rng, 1, 512)}, [], {}
+    want = np.float64(feed["x0"])
+    for index in range(12):
+        _, parts, w = linear(rng, ["int4", "uint4"][index % 2], (512, 512), 0, 128, True)
+        constants |= {f"{name}{index}": x for name, x in parts.items()}
+        nodes.append(node("DequantizeLinear", [*constants][-3:], f"w{index}", axis=0, block_size=128))
+        nodes.append(node("MatMul", f"x{index} w{index}", f"x{index + 1}"))
+        want = want @ w
+    data = build(nodes, feed, "x12", constants)
+    assert_close(run(data, feed)[0], want)
+    tracemalloc.start()
+    weebill.load(data)
+    loading = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert loading < 1.4 * len(data)
+
+
+@pytest.mark.parametrize("kind", ["int4", "uint4"])
+def test_large_4_bit_matrices_serve_other_readers_too(rng, kind):
+    dequantize, constants, w = linear(rng, kind, (300, 256), None, 0, True)
+    nodes = [dequantize, node("Transpose", "twin", "swapped"), node("DequantizeLinear", "swapped scale zero", "t")]
+    data = build(nodes, {}, "w t", constants | {"twin": constants["codes"]})
+    for got, want in zip(run(data, {}), [w, w.T], strict=True):
+        assert_close(got, want)
+    model = weebill.load(data, outputs=["twin"])
+    assert model.outputs[0].shape == w.shape
+    np.testing.assert_array_equal(model.run({})["twin"], constants["codes"])
+
+    feed = {"a": normal(rng, 2, 300), "scale": 2 * constants["scale"]}
+    data = build([dequantize, node("MatMul", "a w", "y")], feed, "y", constants)
+    assert_close(run(data, feed)[0], 2 * feed["a"] @ w)
+
+
 @pytest.mark.parametrize("kind", ["float16", "int8", "uint8"])
 @pytest.mark.parametrize(
     ("shape", "size"), [((67, 111, 3, 3), 5), ((67, 111, 3, 3), 17), ((250, 263, 1, 1), 3), ((100, 134, 5), 1000)]

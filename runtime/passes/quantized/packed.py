@@ -7,8 +7,10 @@ from ...dtypes import is_4bit
 from ...errors import blame
 from ...graph import Array, Node, Shape
 from ...lowering.packed import Format
+from ...onnx.pairs import unpair
 from ...ops.quantized.blockwise import DequantizeBits, GatherBlockQuantized, is_packed, unpacked
 from ...steps.tensor import FLOAT, INT64, Tensor, known
+from ...system.huge_pages import Slabs
 from ..packed import Packer, large_conv, uses_of
 from ..rewrite import Rewriter
 from .integer_layers import static_layer
@@ -29,6 +31,7 @@ def keep_codes(graph: Rewriter) -> None:
         if node.op == "com.microsoft.GatherBlockQuantized":
             del names[1]
         if len(node.outputs) == 1 and all(name in graph.constants for name in names if name):
+            unpair(graph.constants, names)
             codes, scale = graph.constants[names[0]], graph.constants[names[1]]
             if codes.size and codes.dtype.kind in "iu" and codes.itemsize == 1 and scale.dtype == FLOAT:
                 finders[node.op](packer, node, codes, scale, graph.constants.get(names[2]))
@@ -105,7 +108,7 @@ def _replace_linear(
     bits, zeros = 4 if is_4bit(codes.dtype) else 8, _unsigned_zeros(codes, zero, scale.shape)
     depth, columns = codes.shape[::-1] if transposed else codes.shape
     if bits == 4:
-        codes = _in_pairs(codes.T).T if transposed else _in_pairs(codes)
+        codes = _in_pairs(codes, transposed, packer.graph.slabs)
     form = Format(depth, columns, bits, min(block, depth), transposed)
     packer.replace(nodes, form, codes, scale, zeros)
 
@@ -118,11 +121,18 @@ def _unsigned_zeros(codes: Array, zero: "Array | None", shape: Shape) -> "Array 
     return None if (zeros == middle).all() else zeros.astype(np.uint8)
 
 
-def _in_pairs(codes: Array) -> Array:
-    """Two rows of 4-bit codes to a row of bytes, unsigned."""
-    fields = codes.view(np.uint8)
-    pairs: Array = fields[0::2] & np.uint8(15)
-    pairs[: len(codes) // 2] |= fields[1::2] << np.uint8(4)
+def _in_pairs(codes: Array, transposed: bool, slabs: Slabs) -> Array:
+    """Two rows of a matrix of 4-bit codes to a row of bytes, unsigned."""
+    rows, columns = codes.shape
+    shape = (rows, -(-columns // 2)) if transposed else (-(-rows // 2), columns)
+    result = slabs.empty(shape[0] * shape[1]).reshape(shape)
+    fields, pairs = (x.T if transposed else x for x in (codes.view(np.uint8), result))
+    pairs[-1] = 0
+    np.left_shift(fields[1::2], 4, out=pairs[: len(fields) // 2])
+    # Two xors set the low bits, with no array besides the result.
+    pairs ^= fields[0::2]
+    pairs &= np.uint8(0xF0)
+    pairs ^= fields[0::2]
     if codes.dtype.kind == "i":
         pairs ^= np.uint8(0x88)
-    return pairs
+    return result
