@@ -124,6 +124,18 @@ static inline int wb_openmp_cpus(int *cpus, int room) {
     return count;
 }
 
+/* Whether it has been decided where this thread's workers run: by OpenMP's binding, or by a CPU mask of its own. */
+static inline int wb_is_placed(void) {
+#ifdef __linux__
+    cpu_set_t own, first;
+    int cpus[CPU_SETSIZE];
+    if (wb_openmp_cpus(cpus, CPU_SETSIZE)) return 1;
+    if (!sched_getaffinity(0, sizeof own, &own) && !sched_getaffinity(getpid(), sizeof first, &first))
+        return !CPU_EQUAL(&own, &first);
+#endif
+    return 0;
+}
+
 static inline double wb_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

@@ -2,6 +2,13 @@
 #ifndef WB_PROBE_H
 #define WB_PROBE_H
 
+/* What is known of the workers that OpenMP keeps for this thread. */
+struct pool {
+    int workers;
+    double next_probe;
+};
+static _Thread_local struct pool wb_pool;
+
 #ifdef __linux__
 #include <ctype.h>
 #include <pthread.h>

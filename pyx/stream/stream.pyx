@@ -22,6 +22,7 @@ cdef extern from "machine.h" nogil:
     const uint32_t WB_USUAL_FLAGS, WB_FLUSH
     bint wb_was_forked()
     bint wb_is_first_thread()
+    bint wb_is_placed()
     void wb_poison(const void* memory, size_t size)
     void wb_unpoison(const void* memory, size_t size)
     void* wb_calloc(size_t count, size_t size)
@@ -250,7 +251,7 @@ cdef class Stream:
     cdef int advance(self, Run* run, double shared_cost) except -1:
         """Run kernels up to the next Python step, a failure, or the time to look for signals."""
         cdef int size = self.threads if should_wake(&self.waking, shared_cost) and has_shared_step(run) else 1
-        cdef bint opens_region = size > 1 and not forked and wb_is_first_thread()
+        cdef bint opens_region = size > 1 and opens_own_region()
         self.team.size, self.team.dismissed = size, False
         cdef Host* host = call_host(&self.team) if size > 1 and not opens_region else NULL
         with nogil:
@@ -268,7 +269,7 @@ cdef class Stream:
         return PyErr_CheckSignals()
 
     cdef void run_region(self, Run* run) noexcept nogil:
-        cdef int member, size = region_size(&first_pool, self.team.size)
+        cdef int member, size = region_size(self.team.size)
         cdef double start = wb_seconds()
         cdef double[2] working = [start, start]
         for member in prange(size, num_threads=size, schedule="static"):

@@ -2,7 +2,8 @@
 #
 # libgomp keeps a pool of workers for each thread that has ever opened a region. So only the process's first thread
 # opens its own. Any other leads from outside OpenMP, and borrows a host: a thread that opens the region for the rest.
-# There are then as many pools as runs have overlapped, however many threads have called.
+# There are then as many pools as runs have overlapped, however many threads have called. The exception is a thread
+# that has been placed on certain CPUs: a host's workers would run elsewhere.
 #
 # After a fork, the first thread borrows a host too. It has the record of a pool, which any library may have made, but
 # not the workers, so its next region would wait for ever.
@@ -22,23 +23,22 @@ cdef extern from "<semaphore.h>" nogil:
     int sem_trywait(sem_t* semaphore)
 
 cdef extern from "probe.h" nogil:
+    struct Pool "pool":
+        int workers
+        double next_probe
+
+    Pool wb_pool
     int wb_startable_threads(int wanted)
 
 cdef double PROBE_GAP = 1  # seconds before threads that the system has refused are asked for again
 cdef double HOST_SPIN = 1e-3  # seconds for which a host stays awake for the next call
 
-cdef struct Pool:
-    int workers
-    double next_probe
-
 cdef struct Host:
     Host* next_idle
-    Pool pool
     sem_t calls
     Team* team
     uint32_t finished
 
-cdef Pool first_pool
 cdef Host* idle_hosts  # the GIL guards this list
 cdef bint forked = wb_was_forked()
 
@@ -51,11 +51,16 @@ cdef void note_fork() noexcept nogil:
 pthread_atfork(NULL, NULL, note_fork)
 
 
-cdef int region_size(Pool* pool, int wanted) noexcept nogil:
+cdef bint opens_own_region() noexcept:
+    return not forked if wb_is_first_thread() else wb_is_placed()
+
+
+cdef int region_size(int wanted) noexcept nogil:
     """OpenMP ends the process if it cannot start a worker. So new ones are tried out first, with one to spare.
 
     Members of the team that get no thread do no harm: the others take their chunks.
     """
+    cdef Pool* pool = &wb_pool
     cdef int missing = wanted - 1 - pool.workers
     if missing > 0 and wb_seconds() >= pool.next_probe:
         pool.workers += max(0, wb_startable_threads(missing + 1) - 1)
@@ -79,7 +84,7 @@ cdef void* serve(void* argument) noexcept nogil:
     cdef int member, size
     while True:
         await_call(host)
-        size = region_size(&host.pool, host.team.size - 1)
+        size = region_size(host.team.size - 1)
         for member in prange(size, num_threads=size, schedule="static"):
             follow(host.team, 1 + member)
         wb_write(&host.finished, True)

@@ -306,6 +306,34 @@ def test_many_callers_of_one_model_share_its_workers():
     """)
 
 
+@gcc
+@pytest.mark.skipif(sys.platform == "linux" and len(os.sched_getaffinity(0)) < 2, reason="it needs two CPUs")
+@pytest.mark.parametrize("binding", [None, "true"])
+def test_the_workers_of_a_placed_caller_run_where_they_should(binding):
+    """On the caller's own CPUs; or, if OpenMP binds its threads, beside the caller's."""
+    python(
+        """
+        model, feed, masks = weebill.load(DETECTOR, threads=2), image(960, 960), []
+        def call(mask):
+            os.sched_setaffinity(0, mask)
+            before = set(os.listdir("/proc/self/task"))
+            model.run(feed)
+            masks.append([os.sched_getaffinity(int(new)) for new in set(os.listdir("/proc/self/task")) - before])
+        whole = os.sched_getaffinity(0)
+        for mask in whole, {max(whole)}:
+            thread = threading.Thread(target=call, args=[mask])
+            thread.start()
+            thread.join()
+            model = model.clone()
+        if "OMP_PROC_BIND" in os.environ:
+            assert len(masks[0]) == 1 and masks[0] != [whole], masks
+        else:
+            assert masks == [[whole], [{max(whole)}]], masks
+        """,
+        OMP_PROC_BIND=binding,
+    )
+
+
 @linux
 @pytest.mark.parametrize(("caller", "stack"), [("first", "8M"), ("first", " 20000 "), ("other", "8M"), ("first", None)])
 def test_workers_that_cannot_start_are_done_without(caller, stack):
