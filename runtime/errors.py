@@ -36,8 +36,10 @@ def pass_on(error: BaseException) -> None:
     """
     foreign, trace = [], error.__traceback__
     while trace is not None:
-        if _is_foreign(trace.tb_frame.f_globals.get("__name__")):
-            foreign.append(trace.tb_frame)
+        frame = trace.tb_frame
+        compiled = frame.f_code.co_filename.endswith((".pyx", ".pxi", ".pxd"))  # its frame names no module
+        if not compiled and _is_foreign(frame.f_globals.get("__name__")):
+            foreign.append(frame)
         trace = trace.tb_next
     injected = _is_foreign(type(error).__module__) or (type(error) is TimeoutError and error.errno is None)
     if any(map(_is_handler, foreign)) if foreign else injected:

@@ -12,6 +12,7 @@ import pytest
 import weebill
 from tests.support import build, graph, node
 from weebill.errors import pass_on
+from weebill.steps.tensor import derive
 
 
 class Everything(TimeoutError, ValueError, TypeError, LookupError, OverflowError, RuntimeError):
@@ -97,6 +98,14 @@ def test_what_another_thread_injects(kind):
     with pytest.raises(kind):
         threading.Timer(0.05, ctypes.pythonapi.PyThreadState_SetAsyncExc, arguments).start()
         model.run({"x": X})
+
+
+@pytest.mark.parametrize("kind", [TimeoutError, Everything])
+def test_what_is_injected_stays_the_callers_through_compiled_code(kind):
+    with pytest.raises(kind) as caught:
+        derive(ctypes.pythonapi.PyErr_SetNone, ctypes.py_object(kind))
+    with pytest.raises(kind):
+        pass_on(caught.value.with_traceback(caught.tb.tb_next))
 
 
 def test_an_error_of_ordinary_code_is_not_the_callers():
