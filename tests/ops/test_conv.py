@@ -113,8 +113,8 @@ def test_winograd(isa, rng, shape, given, pads):
     np.testing.assert_array_equal(*results)
 
 
-@pytest.mark.parametrize(("taken", "given"), [(32, 12), (128, 96)])
-def test_winograd_holds_its_weights_once_and_exactly(rng, taken, given):
+@pytest.mark.parametrize(("taken", "given"), [(32, 16), (128, 96)])
+def test_winograd_holds_its_weights_once_and_exactly(isa, rng, taken, given):
     w = normal(rng, given, taken, 3, 3)
     model = weebill.load(one_node("Conv", normal(rng, 1, taken, 1, 1), w, constant=(1,), pads=[1] * 4)[0])
     for size in (20, 8, 2):
