@@ -22,10 +22,17 @@ NODES = [
     node("If", "yes", "d", then_branch=SIDE, else_branch=SIDE),
     node("Sub", "d one", "y"),
 ]
-CONSTANTS = DEFAULTS | {"half": ONE / 2, "one": ONE, "yes": True}
+CONSTANTS = DEFAULTS | {"half": np.float32(0.5), "one": ONE, "yes": True}
 MODEL = build(NODES, X | DEFAULTS, "y", CONSTANTS)
 FIXED = build(NODES, X, "y", CONSTANTS)
-FEEDS = [{}, {"scale": 3 * ONE}, {"w": -DEFAULTS["w"], "twin": 9 * ONE}, {}, {"v": normal(RNG, 6, 7)}, {"scale": -ONE}]
+FEEDS = [
+    {},
+    {"scale": np.float32(3)},
+    {"w": -DEFAULTS["w"], "twin": np.float32(9)},
+    {},
+    {"v": normal(RNG, 6, 7)},
+    {"scale": -ONE},
+]
 
 
 @pytest.mark.parametrize("memory_limit", [None, 1 << 20])

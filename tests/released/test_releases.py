@@ -28,6 +28,8 @@ def stored(release):
 
 
 def unpickled(release, name):
+    if np.lib.NumpyVersion(np.__version__) < "1.26.1":
+        pytest.skip("arrays that NumPy 2 has pickled need NumPy 1.26.1 or later")
     return pickle.loads((release / f"{name}.pickle").read_bytes())
 
 
