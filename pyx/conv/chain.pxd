@@ -1,7 +1,7 @@
 # What a stage of a chain is. Sizes have three spatial axes: a picture is (rows, 1, width), a signal (length, 1, 1).
 
 from weebill._kernels.gemm cimport Epilogue
-from weebill._kernels.stream cimport Kernel, Operand, octets
+from weebill._kernels.stream cimport Kernel, Operand, octets, round_up
 
 
 # The element types of links. A code is one byte: simd/isa/dot.h says how it is held.
@@ -23,7 +23,7 @@ cdef struct Band:
     Held x, y
     Py_ssize_t image  # in the batch
     Py_ssize_t start, stop  # the rows of y to write
-    Py_ssize_t left, right  # its columns: all of them, unless the stage `takes_strips`
+    Py_ssize_t left, right  # its columns
     Py_ssize_t first, last  # and its channels
     const Operand* operands  # the stage's own
     Operand scratch
@@ -45,7 +45,6 @@ cdef class Stage:
     cdef Py_ssize_t least_pixels  # of y in a band, for the stage to run well
     cdef float fill  # of x's borders
     cdef bint reads_vectors  # it reads whole vectors, past x's last channel
-    cdef bint takes_strips  # it writes only the columns that a band names
     # Set by the chain, before `bind`. The constructor already finds the element type of y.
     cdef Image x, y
     # Set by `bind`.
@@ -63,3 +62,11 @@ cdef inline void* address(const Held* held, const Image* image, Py_ssize_t index
 
 cdef inline Py_ssize_t floor_div(Py_ssize_t a, Py_ssize_t b) noexcept nogil:
     return a // b - (a % b < 0)
+
+
+cdef inline Py_ssize_t first_input(const Reach* reach, Py_ssize_t start) noexcept nogil:
+    return floor_div(start * reach.step + reach.low, reach.divisor)
+
+
+cdef inline Py_ssize_t stop_input(const Reach* reach, Py_ssize_t stop) noexcept nogil:
+    return floor_div((round_up(stop, reach.granule) - 1) * reach.step + reach.high, reach.divisor) + 1

@@ -5,6 +5,9 @@ further stages change them in place. An inner link lives in the thread's scratch
 needs, and holds only the rows that the current band depends on. Rows that the band before has made are kept, so a
 thread repeats work only where its run of bands begins.
 
+A picture so wide that a few rows of each link would overflow the cache is first cut into strips, side by side. A link
+then holds only the columns of one strip, and those that two strips both read are made twice.
+
 Each link has an element type, and its pitches and offsets count elements of that type.
 """
 
@@ -26,10 +29,13 @@ cdef enum:
     LINE = 64  # bytes
     TASKS_PER_THREAD = 4
     LEAST_ROWS = 3  # in a band: with fewer, moving the rows that are kept costs more than missing the cache
+    LEAST_COLUMNS = 16  # of each link in a strip, and at least WIDTH_PER_REPEAT for each that is made twice
+    WIDTH_PER_REPEAT = 12
 
 cdef struct Link:
     Image image
     Py_ssize_t[3] before, after  # borders; along the rows they are made as bands reach them
+    Py_ssize_t granule  # the columns that it makes start at a multiple of this
     Py_ssize_t capacity  # in rows
     Py_ssize_t first_stage, stop_stage, first_operand
     int operand  # where the link is not in the scratch, or -1
@@ -38,6 +44,10 @@ cdef struct Link:
 # At the start of the scratch, for each link: the rows that it holds, and the first that the current band must make.
 cdef struct Rows:
     Py_ssize_t start, stop, missing
+
+# For each strip and link: the columns that it holds, borders included, and those that it makes.
+cdef struct Columns:
+    Py_ssize_t start, stop, left, right
 
 
 cdef class Stage:
@@ -67,12 +77,11 @@ cdef class Stage:
         pass
 
 
-cdef inline Py_ssize_t first_input(const Reach* reach, Py_ssize_t start) noexcept nogil:
-    return floor_div(start * reach.step + reach.low, reach.divisor)
-
-
-cdef inline Py_ssize_t stop_input(const Reach* reach, Py_ssize_t stop) noexcept nogil:
-    return floor_div((round_up(stop, reach.granule) - 1) * reach.step + reach.high, reach.divisor) + 1
+cdef Py_ssize_t common_multiple(Py_ssize_t a, Py_ssize_t b) noexcept:
+    cdef Py_ssize_t multiple = max(a, b)
+    while multiple % min(a, b):
+        multiple += max(a, b)
+    return multiple
 
 
 cdef void fill(const Held* held, const Image* image, Py_ssize_t start, Py_ssize_t stop, float value) noexcept nogil:
@@ -101,7 +110,7 @@ cdef Py_ssize_t checked(double nbytes) except -1:
 
 @cython.final
 cdef class Chain(Kernel):
-    """Operands: the destination, then those of each stage in turn. A task makes one band of one image.
+    """Operands: the destination, then those of each stage in turn. A task makes one band of one strip.
 
     `links` holds (size, channels, stages, element type), and a stage is (Kind, spec, epilogue). `destination` is the
     four strides (image, then spatial) of a channels-last tensor, or None if the last stage stores the result itself.
@@ -110,7 +119,9 @@ cdef class Chain(Kernel):
     cdef list owned
     cdef PyObject** stages
     cdef Link* links
+    cdef Columns* columns
     cdef Py_ssize_t link_count, stage_offset
+    cdef readonly Py_ssize_t strips
     cdef Py_ssize_t unit, units, bands  # a band is a whole number of units, and a unit some rows of the last link
     cdef Py_ssize_t parts, column_unit  # a small image is shared out by channels too
 
@@ -124,6 +135,7 @@ cdef class Chain(Kernel):
         self.links = <Link*>self.table(self.link_count, sizeof(Link))
         self.lay_out(isa, links, destination)
         self.choose_bands(isa, threads, batch)
+        self.cut_strips()
         self.place_links()
         self.name = "+".join(dict.fromkeys([(<Stage>stage).name for stage in self.owned if (<Stage>stage).name]))
         self.cost, self.flops = cost, flops
@@ -141,14 +153,12 @@ cdef class Chain(Kernel):
             link.image.size = size
             link.first_stage, link.operand, link.image.in_scratch = count, -1, True
             count = link.stop_stage = count + len(stages)
-            link.first_operand = operands
+            link.first_operand, link.granule, link.image.pitch[2] = operands, 1, link.image.channels
             for stage in self.owned[link.first_stage : count]:
                 operands += (<Stage>stage).operand_count
-        for index in range(self.link_count):
-            if index + 1 < self.link_count:
-                self.lay_out_input(&self.links[index], <Stage>self.maker(index + 1), &self.links[index + 1].image, isa)
-            else:
-                self.set_pitches(&self.links[index], self.links[index].image.channels)
+                link.granule = common_multiple(link.granule, (<Stage>stage).reach[2].granule)
+        for index in range(self.link_count - 1):
+            self.lay_out_input(&self.links[index], <Stage>self.maker(index + 1), &self.links[index + 1].image, isa)
         if destination is not None:
             self.use_operand(&self.links[self.link_count - 1], 0, destination)
         # A plain load is spared where its reader needs no borders.
@@ -168,15 +178,16 @@ cdef class Chain(Kernel):
         if reader.reads_vectors and pitch > lanes and link.image.element != CODE:
             pitch = round_up(pitch, lanes)
         # Pixels a multiple of 1 kB apart would fight over a few cache sets.
-        return self.set_pitches(link, pitch + LINE // itemsize if pitch * itemsize % 1024 == 0 else pitch)
+        link.image.pitch[2] = pitch + LINE // itemsize if pitch * itemsize % 1024 == 0 else pitch
+        return 0
 
-    cdef int set_pitches(self, Link* link, Py_ssize_t pitch) except -1:
+    cdef int set_pitches(self, Link* link, Py_ssize_t columns) except -1:
+        cdef Py_ssize_t axis, itemsize = link.image.itemsize, pitch = link.image.pitch[2]
         cdef double extent
-        cdef int axis
         for axis in range(2, -1, -1):
             link.image.pitch[axis] = pitch
-            extent = <double>link.before[axis] + link.image.size[axis] + link.after[axis]
-            pitch = checked(extent * pitch * link.image.itemsize) // link.image.itemsize
+            extent = columns if axis == 2 else <double>link.before[axis] + link.image.size[axis] + link.after[axis]
+            pitch = checked(extent * pitch * itemsize) // itemsize
         return 0
 
     cdef bint has_borders(self, const Link* link) noexcept:
@@ -204,13 +215,63 @@ cdef class Chain(Kernel):
                 self.unit = max(self.unit, <Py_ssize_t>(stage.reach[0].granule * scale + 0.5))
         self.unit = round_up(self.unit, stage.reach[0].granule)
         self.units = ceil_div(rows, self.unit)
-        cdef double fitting = (isa.l2_bytes / 2.0 - min(weight_bytes, isa.l2_bytes / 4.0)) / row_bytes
-        cdef Py_ssize_t most = max(1, <Py_ssize_t>(rows / least))
+        cdef double room = isa.l2_bytes / 2.0 - min(weight_bytes, isa.l2_bytes / 4.0)
+        self.strips = self.count_strips(room + isa.l2_bytes / 4.0, least)
+        batch *= self.strips
+        cdef double fitting = room * self.strips / row_bytes
+        cdef Py_ssize_t most = max(1, <Py_ssize_t>(rows / least / self.strips))
         self.bands = min(<Py_ssize_t>((rows - 1) / max(fitting, LEAST_ROWS)) + 1, most, self.units)
         if threads > 1 and batch * self.bands < TASKS_PER_THREAD * threads:
             self.bands = min(ceil_div(TASKS_PER_THREAD * threads, batch), most, self.units)
             self.even_out(threads, batch)
         self.tasks = batch * self.bands * self.parts
+        return 0
+
+    cdef Py_ssize_t count_strips(self, double room, double least) noexcept:
+        """Enough for the lowest band to fit in `room` bytes. At the full width, a band needs `least` rows."""
+        cdef Py_ssize_t index, rows = max(LEAST_ROWS, self.unit)
+        cdef double nbytes = 0, repeated = 0, most = rows / least
+        cdef const Image* image
+        cdef const Reach* reach
+        for index in range(self.link_count - 1, -1, -1):
+            image, reach = &self.links[index].image, &(<Stage>self.maker(index)).reach[0]
+            nbytes += <double>min(rows, image.size[0]) * image.size[1] * image.size[2] * image.channels * image.itemsize
+            most = min(most, image.size[2] / max(<double>LEAST_COLUMNS, self.links[index].granule))
+            if index and repeated:
+                most = min(most, image.size[2] / repeated / WIDTH_PER_REPEAT)
+            rows = ceil_div((min(rows, image.size[0]) - 1) * reach.step + reach.high - reach.low, reach.divisor) + 1
+            repeated += self.links[index].granule - 1 if repeated else 0
+            repeated = (repeated - 1) * reach[2].step + reach[2].high - reach[2].low
+            repeated = max(0.0, repeated / reach[2].divisor + 1)
+        return <Py_ssize_t>max(1.0, min(nbytes / room + 1, most)) if self.link_count > 1 else 1
+
+    cdef int cut_strips(self) except -1:
+        """Find each link's columns in each strip. Those in the scratch get the pitches of the widest."""
+        cdef const Link* last = &self.links[self.link_count - 1]
+        cdef Py_ssize_t index, strip, start, stop, left, right, width, widest
+        cdef long long units = ceil_div(last.image.size[2], last.granule)
+        cdef Link* link
+        cdef Columns* own
+        cdef const Reach* reach
+        self.columns = <Columns*>self.table(self.strips * self.link_count, sizeof(Columns))
+        for index in range(self.link_count - 1, -1, -1):
+            link, width, widest = &self.links[index], self.links[index].image.size[2], 1
+            for strip in range(self.strips):
+                own, start, stop = &self.columns[strip * self.link_count + index], 0, 0
+                if link == last:
+                    start = <Py_ssize_t>(strip * units // self.strips) * link.granule
+                    stop = min(<Py_ssize_t>((strip + 1) * units // self.strips) * link.granule, width)
+                elif own[1].left < own[1].right:
+                    reach = &(<Stage>self.maker(index + 1)).reach[2]
+                    start, stop = first_input(reach, own[1].left), stop_input(reach, own[1].right)
+                left = min(max(start, 0), width)
+                right = min(max(stop, left), width)
+                if left < right:
+                    left, right = left - left % link.granule, min(round_up(right, link.granule), width)
+                own[0] = Columns(min(start, left), max(stop, right), left, right)
+                widest = max(widest, own.stop - own.start)
+            if link.operand < 0:
+                self.set_pitches(link, widest)
         return 0
 
     cdef void even_out(self, int threads, Py_ssize_t batch) noexcept:
@@ -268,6 +329,8 @@ cdef class Chain(Kernel):
         cdef Rows* rows = <Rows*>call.scratch.data
         cdef Py_ssize_t last = self.link_count - 1, part = index % self.parts
         cdef Py_ssize_t number = index // self.parts % self.bands, link, stage, units
+        cdef Py_ssize_t strip = index // self.parts // self.bands
+        cdef const Columns* columns = &self.columns[strip % self.strips * self.link_count]
         cdef Band band
         if not call.resumes or number == 0 and part == 0:
             memset(rows, 0, self.link_count * sizeof(Rows))
@@ -278,25 +341,25 @@ cdef class Chain(Kernel):
             min(<Py_ssize_t>((number + 1LL) * self.units // self.bands) * self.unit, self.links[last].image.size[0]),
         )
 
-        band.image = index // self.parts // self.bands
+        band.image = strip // self.strips
         band.operands = call.operands + 1
         band.scratch = Operand(call.scratch.data + self.stage_offset, call.scratch.nbytes - self.stage_offset)
-        band.y = self.held(call, 0, band.image)
+        band.y = self.held(call, 0, band.image, columns[0].start)
         for link in range(self.link_count):
-            band.x, band.y = band.y, self.held(call, link, band.image)
+            band.x, band.y = band.y, self.held(call, link, band.image, columns[link].start)
             band.start, band.stop = max(0, rows[link].missing), min(rows[link].stop, self.links[link].image.size[0])
-            band.left, band.right = 0, self.links[link].image.size[2]
+            band.left, band.right = columns[link].left, columns[link].right
             band.first, band.last = 0, self.links[link].image.channels
             if link < deepest or link == 0 and self.links[0].operand == 1:
                 band.stop = band.start
             elif link < last:
-                self.fill_borders(call, link, &band.y, rows[link].missing, rows[link].stop)
+                self.fill_borders(call, link, &band.y, &rows[link], &columns[link])
             elif self.parts > 1:
                 units = ceil_div(band.last, self.column_unit)
                 band.first = units * part // self.parts * self.column_unit
                 band.last = min(band.last, units * (part + 1) // self.parts * self.column_unit)
             for stage in range(self.links[link].first_stage, self.links[link].stop_stage):
-                if band.start < band.stop:
+                if band.start < band.stop and band.left < band.right:
                     (<Stage>self.stages[stage]).run(&band)
                 band.operands += (<Stage>self.stages[stage]).operand_count
         return 0
@@ -331,27 +394,27 @@ cdef class Chain(Kernel):
             start, stop = first_input(reach, start), stop_input(reach, stop)
         return 0
 
-    cdef Held held(self, const Call* call, Py_ssize_t index, Py_ssize_t image) noexcept nogil:
+    cdef Held held(self, const Call* call, Py_ssize_t index, Py_ssize_t image, Py_ssize_t column) noexcept nogil:
         cdef const Link* link = &self.links[index]
         if link.operand >= 0:
             return Held(call.operands[link.operand], image * link.offset)
         cdef const Py_ssize_t* pitch = &link.image.pitch[0]
         cdef Py_ssize_t corner = link.offset - (<Rows*>call.scratch.data)[index].start * pitch[0]
-        return Held(call.scratch, corner + link.before[1] * pitch[1] + link.before[2] * pitch[2])
+        return Held(call.scratch, corner + link.before[1] * pitch[1] - column * pitch[2])
 
     cdef void fill_borders(
-        self, const Call* call, Py_ssize_t index, const Held* held, Py_ssize_t start, Py_ssize_t stop
+        self, const Call* call, Py_ssize_t index, const Held* held, const Rows* rows, const Columns* columns
     ) noexcept nogil:
         cdef const Link* link = &self.links[index]
         cdef const Py_ssize_t* pitch = &link.image.pitch[0]
         cdef float value = (<Stage>self.maker(index + 1)).border(call.operands + self.links[index + 1].first_operand)
-        cdef Py_ssize_t row, line, edge, inside, width = link.image.size[2] * pitch[2]
-        cdef bint sides = link.before[1] or link.before[2] or link.after[1] or link.after[2]
-        for row in range(start, stop):
+        cdef Py_ssize_t row, line, edge, inside, stop, width = (columns.right - columns.left) * pitch[2]
+        cdef bint sides = link.before[1] or link.after[1] or columns.stop - columns.start > columns.right - columns.left
+        for row in range(rows.missing, rows.stop):
             if not sides and 0 <= row < link.image.size[0]:
                 continue
-            inside = held.origin + row * pitch[0]
-            edge = inside - link.before[1] * pitch[1] - link.before[2] * pitch[2]
+            inside = held.origin + row * pitch[0] + columns.left * pitch[2]
+            edge = inside - link.before[1] * pitch[1] - (columns.left - columns.start) * pitch[2]
             stop = edge + pitch[0]
             for line in range(link.image.size[1] if 0 <= row < link.image.size[0] else 0):
                 fill(held, &link.image, edge, inside + line * pitch[1], value)

@@ -13,7 +13,7 @@ cdef class CodeLines(Lines):
     cdef inline const void* before(self, const Band* band, const Line* line) noexcept nogil:
         """The same line of the link before."""
         cdef const Py_ssize_t* pitch = &self.x.pitch[0]
-        cdef Py_ssize_t corner = band.x.origin + line.channel
+        cdef Py_ssize_t corner = band.x.origin + line.column * pitch[2] + line.channel
         return address(&band.x, &self.x, corner + line.row * pitch[0] + line.depth * pitch[1])
 
     cdef inline CodeRows rows(self, const Line* line, const void* x, Py_ssize_t x_stride) noexcept nogil:
@@ -87,6 +87,6 @@ cdef class CombineCodes(CodeLines):
 
     cdef void visit(self, const Band* band, const Line* line) noexcept nogil:
         cdef Py_ssize_t at = band.image * self.strides[0] + line.row * self.strides[1] + line.depth * self.strides[2]
-        cdef const void* x = &octets(band.operands[0])[at + line.channel - self.first]
+        cdef const void* x = &octets(band.operands[0])[at + line.column * self.strides[3] + line.channel - self.first]
         cdef CodeRows rows = self.rows(line, x, self.strides[1 + line.axis])
         self.tiles.combine(&rows, &self.arithmetic)

@@ -22,7 +22,7 @@ cdef extern from "rounding.h":
 
 
 cdef struct Line:
-    Py_ssize_t row, depth  # where it starts
+    Py_ssize_t row, depth, column  # where it starts
     Py_ssize_t pixels, channel, channels
     int axis  # along which it runs
     void* y
@@ -83,9 +83,9 @@ cdef class Lines(Stage):
         line.channels = min(self.last, band.last) - line.channel
         if line.channels <= 0:
             return
-        corner = band.y.origin + line.channel
+        corner, line.column = band.y.origin + band.left * pitch[2] + line.channel, band.left
         line.axis = 0 if signal else 2
-        line.pixels = band.stop - band.start if signal else self.y.size[2]
+        line.pixels = band.stop - band.start if signal else band.right - band.left
         for row in range(band.start, band.start + 1 if signal else band.stop):
             for depth in range(self.y.size[1]):
                 line.row, line.depth = row, depth
@@ -120,7 +120,7 @@ cdef class Load(Lines):
         self.name = ("load", "add", "multiply", "divide")[self.combination]
         self.gate_stride = spec.gate or 0
         self.operand_count = 2
-        self.by_pixel = self.repeat[0] > 1
+        self.by_pixel, self.reach[2].granule = self.repeat[0] > 1, self.repeat[2]
         if self.strides[4] != 1:
             self.transpose = <const TransposeTiles*>isa.tiles("transpose")
         elif spec.repeat == (1, 1, 1) and spec.gate is None and not (self.epilogue.kind or self.epilogue.affine):
@@ -134,6 +134,7 @@ cdef class Load(Lines):
             band.image * self.strides[0]
             + line.row // self.repeat[0] * self.strides[1]
             + line.depth // self.repeat[1] * self.strides[2]
+            + line.column // self.repeat[2] * self.strides[3]
             + (line.channel - self.first) * self.strides[4]
         )]
         if self.transpose:
@@ -213,6 +214,7 @@ cdef class Store(Lines):
             band.image * self.strides[0]
             + line.row * self.strides[1]
             + line.depth * self.strides[2]
+            + line.column * self.strides[3]
             + line.channel * self.strides[4]
         )]
         transpose(self.transpose, size, y, self.strides[4], line.y, pitch, line.pixels, line.channels)

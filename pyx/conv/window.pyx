@@ -73,7 +73,7 @@ cdef class WindowStage(Stage):
 
     cdef void run(self, const Band* band) noexcept nogil:
         cdef const Series* axes
-        cdef Py_ssize_t index, axis, first, rows, row
+        cdef Py_ssize_t index, axis, first, rows, row, left, columns
         # The two axes that one sweep covers; of three real ones, the rows are left to the loop below.
         cdef int inner = 0 if self.y.size[1] == 1 == self.y.size[2] else 2
         cdef int outer = 0 if inner == 2 and self.y.size[1] == 1 else 1
@@ -83,18 +83,20 @@ cdef class WindowStage(Stage):
             axes = &sweep.phase.axes[0]
             first = max(0, ceil_div(band.start - axes[0].start, axes[0].step))
             rows = max(0, ceil_div(band.stop - axes[0].start, axes[0].step)) - first
-            if rows <= 0 or axes[1].count == 0 or axes[2].count == 0:
+            left = max(0, ceil_div(band.left - axes[2].start, axes[2].step))
+            columns = max(0, ceil_div(band.right - axes[2].start, axes[2].step)) - left
+            if rows <= 0 or axes[1].count == 0 or columns <= 0:
                 continue
-            sweep.pixels = rows if inner == 0 else axes[2].count
+            sweep.pixels = rows if inner == 0 else columns
             sweep.lines = rows if outer == 0 else axes[1].count
             sweep.x_stride = axes[inner].stride * self.x.pitch[inner]
             sweep.y_stride = axes[inner].step * self.y.pitch[inner]
             sweep.x_line_stride = axes[outer].stride * self.x.pitch[outer]
             sweep.y_line_stride = axes[outer].step * self.y.pitch[outer]
             for row in range(first, first + (1 if inner == 0 or outer == 0 else rows)):
-                sweep.index = row * self.y.size[1] * self.y.size[2]
-                sweep.x = band.x.origin + row * axes[0].stride * self.x.pitch[0]
-                sweep.y = band.y.origin + row * axes[0].step * self.y.pitch[0]
+                sweep.index = row * self.y.size[1] * self.y.size[2] + left
+                sweep.x = band.x.origin + row * axes[0].stride * self.x.pitch[0] + left * sweep.x_stride
+                sweep.y = band.y.origin + row * axes[0].step * self.y.pitch[0] + left * sweep.y_stride
                 for axis in range(3):
                     sweep.x += axes[axis].origin * self.x.pitch[axis]
                     sweep.y += axes[axis].start * self.y.pitch[axis]
@@ -143,6 +145,17 @@ cdef class GemmConv(WindowStage):
         return 0
 
     cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil:
+        """The tile takes the pixels of an addend as one run, which the lines of a strip are not."""
+        cdef Sweep line = sweep[0]
+        cdef Py_ssize_t _
+        line.lines = 1 if band.operands[2].data and band.right - band.left < self.y.size[2] else sweep.lines
+        for _ in range(sweep.lines // line.lines):
+            self.multiply(band, &line)
+            line.x, line.y = line.x + line.x_line_stride, line.y + line.y_line_stride
+            line.index += self.y.size[2]
+
+    cdef void multiply(self, const Band* band, const Sweep* sweep) noexcept nogil:
+        cdef bint fetches_rows = self.is_light and band.right - band.left == self.y.size[2]
         cdef Py_ssize_t size = self.y.itemsize
         cdef Py_ssize_t group, depth = self.x.channels // self.groups, columns = self.y.channels // self.groups
         cdef Py_ssize_t panel_depth = self.tap_count * depth, matrix = panel_depth * round_up(columns, self.width)
@@ -158,10 +171,10 @@ cdef class GemmConv(WindowStage):
         call.b_stride, call.fold = self.width, self.fold
         call.addend_stride, call.epilogue = self.addend_pixel, self.epilogue
         # Weights that stay in the cache need no fetching, so the next band's rows outside the scratch get it instead.
-        if self.is_light and not self.y.in_scratch and (self.x.in_scratch or columns >= depth):
+        if fetches_rows and not self.y.in_scratch and (self.x.in_scratch or columns >= depth):
             call.ahead_bytes = (band.stop - band.start) * self.y.pitch[0] * size
             call.ahead = <const char*>element(band.y.memory, sweep.y, size) + call.ahead_bytes
-        elif self.is_light and not self.x.in_scratch:
+        elif fetches_rows and not self.x.in_scratch:
             call.ahead_bytes = (band.stop - band.start) * self.x.pitch[0] * size
             call.ahead = <const char*>element(band.x.memory, sweep.x, size) + call.ahead_bytes
         for group in range(self.groups):

@@ -121,8 +121,11 @@ cdef class Winograd(Stage):
         self.scratch_bytes += size * self.span * self.weight_plane
         return 0
 
+    cdef inline Py_ssize_t across(self, const Band* band) noexcept nogil:
+        return ceil_div(band.right - band.left, self.side)
+
     cdef void run(self, const Band* band) noexcept nogil:
-        cdef Py_ssize_t count = ceil_div(band.stop - band.start, self.side) * ceil_div(self.y.size[2], self.side)
+        cdef Py_ssize_t count = ceil_div(band.stop - band.start, self.side) * self.across(band)
         cdef Py_ssize_t block = min(self.block, round_up(ceil_div(count, ceil_div(count, self.block)), self.unit))
         cdef Py_ssize_t first = 0, column
         while first < count:
@@ -136,11 +139,11 @@ cdef class Winograd(Stage):
             first += block
 
     cdef void transform_input(self, const Band* band, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
-        cdef Py_ssize_t tile, row, pixel, channel, corner, across = ceil_div(self.y.size[2], self.side)
+        cdef Py_ssize_t tile, row, pixel, channel, corner, across = self.across(band)
         cdef int part
         for tile in range(count):
             row = band.start + (first + tile) // across * self.side + self.reach[0].low
-            pixel = (first + tile) % across * self.side + self.reach[2].low
+            pixel = band.left + (first + tile) % across * self.side + self.reach[2].low
             corner = band.x.origin + row * self.x.pitch[0] + pixel * self.x.pitch[2]
             for part in range(5):
                 channel = self.edges[part]
@@ -188,15 +191,16 @@ cdef class Winograd(Stage):
     cdef void transform_output(
         self, const Band* band, Py_ssize_t column, Py_ssize_t first, Py_ssize_t count
     ) noexcept nogil:
-        cdef Py_ssize_t tile, row, pixel, size = self.y.itemsize, across = ceil_div(self.y.size[2], self.side)
+        cdef Py_ssize_t tile, row, pixel, size = self.y.itemsize, across = self.across(band)
         for tile in range(count):
-            row, pixel = band.start + (first + tile) // across * self.side, (first + tile) % across * self.side
+            row = band.start + (first + tile) // across * self.side
+            pixel = band.left + (first + tile) % across * self.side
             self.transform.output(
                 element(band.y.memory, band.y.origin + row * self.y.pitch[0] + pixel * self.y.pitch[2] + column, size),
                 self.y.pitch[0],
                 self.y.pitch[2],
                 band.stop - row,
-                self.y.size[2] - pixel,
+                band.right - pixel,
                 element(band.scratch, self.points * self.input_plane + tile * self.output_pitch, size),
                 self.output_plane,
                 min(self.width, band.last - column),

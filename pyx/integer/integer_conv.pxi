@@ -16,7 +16,6 @@ cdef class IntegerConv(WindowStage):
 
     cdef const IntegerTiles* tiles
     cdef Image source  # the codes
-    cdef Py_ssize_t[3] first, extent  # the pixels that are widened along each axis
     cdef Py_ssize_t groups, width  # a depthwise convolution is one group
     cdef Py_ssize_t joined  # neighbouring taps that are one piece of x, and go to the tile as one
     cdef Rounding rounding
@@ -63,51 +62,48 @@ cdef class IntegerConv(WindowStage):
         return count
 
     cdef void lay_out_cells(self, Py_ssize_t most_rows) noexcept:
-        cdef const Reach* reach
-        cdef Py_ssize_t axis, pitch = self.x.channels
-        for axis in range(2, -1, -1):
-            reach = &self.reach[axis]
-            self.first[axis] = floor_div(reach.low, reach.divisor)
-            self.extent[axis] = max(0, self.stop_input(axis, self.y.size[axis]) - self.first[axis])
+        cdef const Reach* reach = &self.reach[0]
+        cdef Py_ssize_t axis, extent, pitch = self.x.channels
+        for axis in range(2, 0, -1):
             self.x.pitch[axis] = pitch
-            if axis:
-                pitch *= self.extent[axis]
+            extent = stop_input(&self.reach[axis], self.y.size[axis]) - first_input(&self.reach[axis], 0)
+            if self.x.in_scratch:
+                extent = min(extent, self.source.pitch[axis - 1] // self.source.pitch[axis])
+            pitch *= max(0, extent)
+        self.x.pitch[0] = pitch
         # At most twice the codes, whose size the chain has checked; and the rest of the last word.
         pitch *= max(1, ceil_div((most_rows - 1) * reach.step + reach.high - reach.low, reach.divisor) + 1)
         self.x.itemsize = 4 // self.tiles.group
         self.scratch_bytes = pitch * self.x.itemsize + 4
 
-    cdef inline Py_ssize_t stop_input(self, Py_ssize_t axis, Py_ssize_t stop) noexcept nogil:
-        return floor_div((stop - 1) * self.reach[axis].step + self.reach[axis].high, self.reach[axis].divisor) + 1
-
     cdef void run(self, const Band* band) noexcept nogil:
-        cdef Py_ssize_t start = floor_div(band.start * self.reach[0].step + self.reach[0].low, self.reach[0].divisor)
-        cdef Py_ssize_t corner = start * self.x.pitch[0] + self.first[1] * self.x.pitch[1]
         cdef Band wide = band[0]
         if self.widens:
-            wide.x = Held(band.scratch, -corner - self.first[2] * self.x.pitch[2])
-            self.widen(&band.x, &wide.x, start, self.stop_input(0, band.stop))
+            wide.x = self.widen(band)
         WindowStage.run(self, &wide)
 
-    cdef void widen(self, const Held* codes, const Held* cells, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-        """In the longest pieces that have no gaps."""
+    cdef Held widen(self, const Band* band) noexcept nogil:
+        """What the band reads, in the longest pieces that have no gaps."""
         cdef const Py_ssize_t* source = &self.source.pitch[0]
         cdef const Py_ssize_t* target = &self.x.pitch[0]
-        cdef Py_ssize_t[3] count = [stop - start, self.extent[1], self.extent[2]]
+        cdef Py_ssize_t[3] first = [band.start, 0, band.left]
+        cdef Py_ssize_t[3] count = [band.stop, self.y.size[1], band.right]
         cdef Py_ssize_t axis, row, depth, column, piece = self.x.channels
         for axis in range(2, -1, -1):
-            if count[axis] < 1:
-                return
-            if (count[axis] == 1 or source[axis] == piece) and target[axis] == piece:
+            first[axis] = first_input(&self.reach[axis], first[axis])
+            count[axis] = stop_input(&self.reach[axis], count[axis]) - first[axis]
+            if count[axis] > 1 and source[axis] == piece and target[axis] == piece:
                 piece, count[axis] = piece * count[axis], 1
-        for row in range(start, start + count[0]):
-            for depth in range(self.first[1], self.first[1] + count[1]):
-                for column in range(self.first[2], self.first[2] + count[2]):
+        cdef Held cells = Held(band.scratch, -offset_of(target, first[0], first[1], first[2]))
+        for row in range(first[0], first[0] + count[0]):
+            for depth in range(first[1], first[1] + count[1]):
+                for column in range(first[2], first[2] + count[2]):
                     self.tiles.widen(
-                        address(cells, &self.x, cells.origin + offset_of(target, row, depth, column)),
-                        address(codes, &self.source, codes.origin + offset_of(source, row, depth, column)),
+                        address(&cells, &self.x, cells.origin + offset_of(target, row, depth, column)),
+                        address(&band.x, &self.source, band.x.origin + offset_of(source, row, depth, column)),
                         piece,
                     )
+        return cells
 
     cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil:
         cdef Py_ssize_t first_tap = sweep.phase.first_tap if sweep.phase.tap_count else 0

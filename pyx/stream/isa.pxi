@@ -14,7 +14,7 @@ cdef extern from "dispatch.h" nogil:
 cdef class Isa:
     """An instruction set, the way to its tiles, and the size of the cache that kernels block for."""
 
-    def __init__(self, str name):
+    def __init__(self, str name, Py_ssize_t l2_bytes):
         self.name = name
         self.tables = {}
         self.lanes = (<const GemmTiles*>self.tiles("gemm")).lanes
@@ -41,4 +41,4 @@ def current_isa():
 
 BUILT_ISAS = tuple([wb_set_name(index).decode() for index in range(wb_set_count())])
 ISAS = tuple([name for index, name in enumerate(BUILT_ISAS) if wb_runs_set(index)])
-cdef dict isas = {name: Isa(name) for name in ISAS}
+cdef dict isas = {name: Isa(name, l2_bytes) for name in ISAS}

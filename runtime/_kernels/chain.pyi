@@ -10,6 +10,7 @@ CODE: int
 class Stage: ...
 
 class Chain(Kernel):
+    strips: int
     def __init__(
         self,
         isa: Isa,
