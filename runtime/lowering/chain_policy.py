@@ -2,7 +2,7 @@
 
 from .._kernels.pixelwise import COMBINE_ADD, COMBINE_MULTIPLY
 from ..steps.builder import Builder
-from ..steps.tensor import Tensor
+from ..steps.tensor import Tensor, derive
 from .chain import MOST_STAGES, DeferredChain, has_adjacent_channels
 from .concat import DeferredConcat
 from .elementwise import DeferredElementwise
@@ -78,12 +78,27 @@ def is_worth_extending(
     cache, threads = builder.isa.l2_bytes, builder.threads
     if chain.weight_bytes + weight_bytes > cache // 2 and min(chain.weight_bytes, weight_bytes) > cache // 32:
         return False
-    # A few rows of every link must fit in the cache, or at least take less than storing the last link would.
-    held = sum([link.row_bytes for link in chain.links]) if overlap else 0
-    if held > max(cache // 4, chain.nbytes // chain.batch // 8):
-        return False
-    # Threads repeat work where their bands meet, and idle where rows are few. A lone layer can split its channels.
-    lost = 2 * (threads - 1) * chain.cost * overlap / (chain.batch * chain.links[-1].size[0])
+    # Work is repeated where the bands of two threads meet, and where strips do, if a row of every link is too much.
+    height, _, width = chain.links[-1].size
+    seams = 2 * (threads - 1) / (chain.batch * coarse(height))
+    if overlap:
+        held = sum([link.row_bytes for link in chain.links]) / width
+        seams += derive(_strips_per_column, held, coarse(width), cache // 4)
+    lost = chain.cost * overlap * seams
+    # Threads idle where rows are few. A lone layer can split its channels.
     if 0 < chain.batch * rows < 4 * threads:
         lost += (chain.cost + cost) * (-chain.batch * rows % threads) / (chain.batch * rows)
     return lost < SPILL_COST * chain.nbytes
+
+
+def _strips_per_column(column_bytes: float, width: int, room: int) -> float:
+    return column_bytes / room if column_bytes * width > room else 0.0
+
+
+def coarse(size: int) -> int:
+    """The nearest power of two. Choices that rest on it change together, so few families of plans serve all sizes."""
+    return derive(_nearest_power, size)
+
+
+def _nearest_power(size: int) -> int:
+    return 1 << (size * size).bit_length() // 2

@@ -9,7 +9,7 @@ from ..graph import Shape
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor
 from .chain import StageSpec
-from .chain_policy import chain_to_extend
+from .chain_policy import chain_to_extend, coarse
 from .codes import Rounding
 from .conv import suits_winograd
 from .integer_layouts import CodePanels, weight_operands
@@ -113,8 +113,10 @@ def float_is_faster(isa: Isa, window: Window, groups: int, layer: Layer, y: Shap
     x, weights = layer.x.shape, layer.weights
     if is_depthwise(window, groups, x, y):
         return False
+    transforms = suits_winograd(window, groups, weights, y)
+    x, y = [(*shape[:2], *map(coarse, shape[2:])) for shape in (x, y)]
     products, nbytes = window.positions(x, y) * weights.size / isa.lanes, 4 * weights.size
-    if suits_winograd(window, groups, weights, y):
+    if transforms:
         products, nbytes = products / WINOGRAD_GAINS[len(window.kernel)], 4 * nbytes
     floats, integers = products + nbytes / SLOT_BYTES, _integer_slots(isa, window, x, y, groups, weights.size)
     if layer.x.dtype != FLOAT:
