@@ -23,15 +23,23 @@ class Choice(NamedTuple):
 
 
 class Ladder:
-    """The choices for one set of weights, and the `position` of the one in force. Past the last, it is float."""
+    """The choices for one set of weights, and the `position` of the one in force. Past the last, it is float.
 
-    def __init__(self, weights: WeightView, choices: list[Choice], limit: str) -> None:
+    A `bolder` choice gains little, and is taken only if the model has error to spare.
+    """
+
+    def __init__(self, weights: WeightView, choices: list[Choice], limit: str, bolder: Choice | None = None) -> None:
         self.weights = weights
         self.position = 0
         self.errors: list[float] = []
         """What each choice gave when it was tried alone."""
         self._choices = choices
         self._limit = limit
+        self.bolder = bolder
+
+    def step_up(self) -> None:
+        if self.bolder is not None:
+            self._choices, self._limit, self.bolder = [self.bolder, *self._choices], "", None
 
     @property
     def form(self) -> Precision | None:
@@ -74,6 +82,7 @@ def ladders(
     if sum(work[layer] for layer in thick) <= sum(work[layer] for layer in able) / 4:
         thick = able
     heavy = _bulk({layer: work[layer] for layer in thick}, 0.998)
+    passing = _passing_codes(able, seen) - heavy if mode == "static" else set()
     # Weights that several nodes share get one set of codes, so those cannot depend on any one input.
     uses = Counter(id(weights.values) for weights in found)
     wanted: set[WeightView] = set(able)
@@ -85,7 +94,7 @@ def ladders(
             continue
         own = seen.get(weights) if uses[id(weights.values)] == 1 and not weights.ties else None
         forms: list[Precision] = []
-        if weights in heavy:
+        if weights in heavy or weights in passing:
             forms.append(Static(weights, own, seen[weights]) if mode == "static" else Dynamic(weights, own))
         if weights in large:
             stored = Tied if weights.ties else Table if weights.node.op == "Gather" else Precision
@@ -96,9 +105,17 @@ def ladders(
             Choice(form, SIZE_WORTH * sizes[weights] * (1 - form.bits / 32) + (work[weights] if form.integer else 0))
             for form in forms
         ]
-        short = not forms or (weights in wanted and weights not in heavy)
-        result.append(Ladder(weights, choices, "little to gain" if short else ""))
+        bolder = choices.pop(0) if weights in passing else None
+        short = not choices or (weights in wanted and weights not in heavy)
+        result.append(Ladder(weights, choices, "little to gain" if short else "", bolder))
     return result
+
+
+def _passing_codes(layers: Sequence[Layer], seen: Mapping[WeightView, Statistics]) -> set[WeightView]:
+    """The convolutions between which codes can pass in place of floats, unless their tensors are tiny."""
+    fit = [layer for layer in layers if layer.group_channels >= THIN or layer.is_depthwise]
+    busy = _bulk({layer: seen[layer].products / layer.reuse for layer in fit}, 0.998)
+    return {each for layer in fit if layer in busy and layer.source in busy for each in (layer, layer.source) if each}
 
 
 def _direct_share(weights: WeightView) -> float:

@@ -10,6 +10,8 @@ BLOCK = 512
 """The most weights of one output whose rounding errors make up for one another. Statistics grow with its square."""
 FEW_LAYERS = 30
 """A network with fewer convolutions in a row is not deep, even at its end."""
+_EPILOGUES = ("Relu", "Clip", "LeakyRelu", "HardSigmoid", "HardSwish", "Add", "Sub", "Mul", "Div")
+"""The operators of the activations that a convolution applies before it rounds."""
 
 
 class WeightView:
@@ -46,11 +48,14 @@ class Layer(WeightView):
         """The axis of the input that holds its channels."""
         self.depth = 0.0
         """For a convolution, how many come before it, as a share of the most that come before any."""
+        self.source: Layer | None = None
+        """For a convolution, the one that makes its input, with no more than an activation between them."""
         groups = node.attrs.get("group", 1)
         first, second, *kernel = values.shape
         first //= groups
         outputs, self.group_channels = (first, second) if inputs_last else (second, first)
         self.channels = groups * self.group_channels
+        self.is_depthwise = node.op == "Conv" and groups > 1 and values.shape[:2] == (groups, 1)
         steps = prod(node.attrs.get("strides") or ())
         taken, given = (
             (self.channels * steps, outputs * groups) if inputs_last else (self.channels, outputs * groups * steps)
@@ -88,7 +93,9 @@ def find_weights(graph: Graph) -> list[WeightView]:
                 weights = _weights(node, index, values)
                 if weights is not None and np.isfinite(values).all():
                     found.append(weights)
-    _set_depths(graph, {each.node: each for each in found if isinstance(each, Layer) and not each.is_matrix})
+    convolutions = {each.node: each for each in found if isinstance(each, Layer) and not each.is_matrix}
+    _set_depths(graph, convolutions)
+    _set_sources(graph, convolutions)
     return found
 
 
@@ -120,6 +127,16 @@ def _set_depths(graph: Graph, convolutions: dict[Node, Layer]) -> None:
     most = max([FEW_LAYERS, *before.values()])
     for node, count in before.items():
         convolutions[node].depth = count / most
+
+
+def _set_sources(graph: Graph, convolutions: dict[Node, Layer]) -> None:
+    makers: dict[str, Layer | None] = {}
+    for node in (node for inner in graph.walk() for node in inner.nodes):
+        if node in convolutions:
+            convolutions[node].source, makers[node.outputs[0]] = makers.get(node.inputs[0]), convolutions[node]
+        elif node.op in _EPILOGUES:
+            sources = {makers.get(name) for name in node.inputs if name and name not in graph.constants}
+            makers[node.outputs[0]] = sources.pop() if len(sources) == 1 else None
 
 
 def _weights(node: Node, index: int, values: Array) -> WeightView | None:

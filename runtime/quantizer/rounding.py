@@ -32,7 +32,10 @@ class WeightCode(NamedTuple):
 
 
 def input_code(statistics: Statistics, equalise: bool = True) -> InputCode:
-    """Equalise: a channel's range and its weights' meet halfway, so that neither side wastes most of its codes."""
+    """Equalise: a channel's range and its weights' meet halfway, so that neither side wastes most of its codes.
+
+    In a depthwise layer, the weights' own scales take up the whole of each channel's range.
+    """
     layer = statistics.layer
     low, high = statistics.low.astype(np.float64), statistics.high.astype(np.float64)
     reach = np.maximum(high, -low)
@@ -41,7 +44,8 @@ def input_code(statistics: Statistics, equalise: bool = True) -> InputCode:
     reach = np.maximum(reach, max(np.quantile(reach, QUIET), reach.max() * 1e-3))
     relative = np.abs(layer.values) / np.maximum(layer.output_range(layer.values), _TINY)
     weight = layer.to_blocks(relative).max(2).reshape(layer.channels, -1).max(1)
-    balance = np.sqrt(np.maximum(weight, 1e-3) / reach) if equalise else np.ones(layer.channels)
+    balance = 1 / reach if layer.is_depthwise else np.sqrt(np.maximum(weight, 1e-3) / reach)
+    balance = balance if equalise else np.ones(layer.channels)
     low, high = (low * balance).min(), (high * balance).max()
     widen = max((reach * balance).max() / max(high, -low), 1) * HEADROOM * statistics.headroom
     step = (high - low) * widen / 255

@@ -30,8 +30,12 @@ class Search:
         self._rounds = count(1)
 
     def hold(self, ladders: Sequence[Ladder], max_error: float) -> None:
-        """Move the ladders down, no further than it takes."""
+        """Move the ladders down, no further than it takes. If the error holds as they are, first move them up."""
         excess = self._excess(ladders, max_error)
+        if excess <= 1 and any(ladder.bolder for ladder in ladders):
+            for ladder in ladders:
+                ladder.step_up()
+            excess = self._excess(ladders, max_error)
         if excess <= 1:
             return
         squares = {}
