@@ -420,6 +420,59 @@ def quantized(g: Grower, x: Value) -> Value:
     return x
 
 
+def _codes(g: Grower, x: Value) -> Value:
+    scale, zero = g.pick(1 / 32, 1 / 16), g.pick(np.uint8(128), np.uint8(90), np.int8(-3))
+    return g.add("DequantizeLinear", g.add("QuantizeLinear", x, scale, zero), scale, zero)
+
+
+def _exact_layer(g: Grower, op: str, x: Value, shape: Shape, **attrs: Any) -> Value:
+    """Its weights may be small enough to pair, may reach -128, or may have a zero point: each has its own tile."""
+    low, high, zero = g.pick(
+        (-127, 127, np.int8(0)), (-64, 64, np.int8(0)), (-128, 127, np.int8(0)), (0, 255, np.uint8(120))
+    )
+    scale = 2.0 ** -(6 + (prod(shape) // shape[op != "Conv"]).bit_length() // 2)
+    weights = g.add("DequantizeLinear", g.rng.integers(low, high + 1, shape, zero.dtype), scale, zero)
+    return g.inferred(op, x, weights, **attrs)
+
+
+def coded(g: Grower, x: Value) -> Value:
+    """Several layers in QDQ form, between which codes pass.
+
+    Scales are powers of two, and no layer suits Winograd's method, so all arithmetic is exact and no code can flip.
+    """
+    count = len(x.shape) - 2
+
+    def pointwise(y: Value, channels: int) -> Value:
+        return _exact_layer(g, "Conv", y, (channels, y.shape[1], *[1] * count))
+
+    y = _codes(g, pointwise(_codes(g, g.input(g.normal(*x.shape))), g.pick(*CHANNELS[2:14])))
+    for _ in range(g.number(3, 8)):
+        channels, kind = (
+            y.shape[1],
+            g.pick("depthwise", "pool", "grow", "grow", "Add", "Mul", "Concat", "table", "mean"),
+        )
+        if kind == "depthwise":
+            attrs = window(g, y, 3)
+            y = _exact_layer(g, "Conv", y, (channels, 1, *attrs["kernel_shape"]), group=channels, **attrs)
+        elif kind == "pool":
+            y = g.inferred("MaxPool", y, kernel_shape=[3] * count, strides=[2] * count, pads=[1] * 2 * count)
+        elif kind == "grow" and prod(y.shape) << count <= LARGEST // 4:
+            if g.chance(0.5):
+                y = g.inferred("Resize", y, None, [1.0, 1.0, *[2.0] * count])
+            else:
+                y = _exact_layer(g, "ConvTranspose", y, (channels, g.pick(16, 24), *[2] * count), strides=[2] * count)
+        elif kind in ("Add", "Mul"):
+            y = g.commuted(kind, y, _codes(g, pointwise(y, channels)))
+        elif kind == "Concat":
+            y = g.inferred(kind, y, _codes(g, pointwise(y, g.pick(*CHANNELS[:14]))), axis=1)
+        elif kind == "table":
+            y = g.add("Abs", y)
+        elif kind == "mean":
+            g.add("GlobalAveragePool", y, shape=[*y.shape[:2], *[1] * count])
+        y = _codes(g, g.add("Relu", y) if g.chance(0.2) else y)
+    return x
+
+
 def dynamically_quantized(g: Grower, x: Value) -> Value:
     """A layer as ONNX Runtime's dynamic quantizer spells it. It too has an input of its own."""
     codes = g.add("DynamicQuantizeLinear", g.input(g.normal(*x.shape)))
@@ -541,7 +594,7 @@ def scalar(g: Grower, x: Value) -> Value:
 
 IMAGE_BLOCKS = [pointwise, convolution, same_size, separable, residual, deconvolution, pool, gate, resize, pyramid]
 OTHER_BLOCKS = [activation, affine, combination, concat, view, reduction, normalization, linear, attention]
-RARE_BLOCKS = [recurrence, quantized, quantized, dynamically_quantized, vocoder, padded, head, head, lookup]
+RARE_BLOCKS = [recurrence, quantized, coded, dynamically_quantized, vocoder, padded, head, head, lookup]
 RARE_BLOCKS += [packed] * 4
 AWKWARD_BLOCKS = [segment_break, late_shape, late_shape, branch, extremes, extremes, scalar]
 
