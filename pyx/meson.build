@@ -68,8 +68,8 @@ families = {
   ],
   'integer': [
     'code_pixels',
-    'grid',
     'integer',
+    'linear',
     'rounded',
   ],
 }

@@ -1,7 +1,7 @@
 # The stages that make, change and read links of codes, pixel by pixel. simd/rounding.h says how a code is held.
 
 from weebill._kernels.code_pixels cimport CodeArithmetic, CodePixelsTiles, CodeRows
-from weebill._kernels.linear cimport read_grid
+from weebill._kernels.linear cimport read_quantization
 
 
 cdef class CodeLines(Lines):
@@ -24,22 +24,22 @@ cdef class CodeLines(Lines):
 cdef class QuantizeStage(CodeLines):
     """Makes codes of a link of floats. Operands: the scale, the zero point, and a factor for each channel or none."""
 
-    cdef const GridTiles* linear
+    cdef const LinearTiles* linear
     cdef bint is_signed
 
     def __init__(self, Isa isa, spec, epilogue):
-        self.linear = <const GridTiles*>isa.tiles("grid")
+        self.linear = <const LinearTiles*>isa.tiles("linear")
         self.is_signed = spec.is_signed
         self.name, self.operand_count = "quantize", 3
 
     cdef void visit(self, const Band* band, const Line* line) noexcept nogil:
         cdef float[::1] factors = floats(band.operands[2])
-        cdef Grid grid = read_grid(band.operands, self.is_signed, False)
+        cdef Quantization parameters = read_quantization(band.operands, self.is_signed, False)
         cdef const float* x = <const float*>self.before(band, line)
-        cdef GridRows rows = GridRows(x, NULL, self.x.pitch[line.axis], line.pixels, line.channels)
+        cdef ScaledRows rows = ScaledRows(x, NULL, self.x.pitch[line.axis], line.pixels, line.channels)
         if band.operands[2].data:
             rows.factors = &factors[line.channel]
-        self.linear.quantize(&grid, &rows, <uint8_t*>line.y, self.y.pitch[line.axis], CODE_OFFSET)
+        self.linear.quantize(&parameters, &rows, <uint8_t*>line.y, self.y.pitch[line.axis], CODE_OFFSET)
 
 
 @cython.final

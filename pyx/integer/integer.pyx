@@ -7,7 +7,7 @@ from libc.string cimport memset
 from weebill._kernels.chain cimport CODE, Band, Held, Image, Reach, address, first_input, stop_input
 from weebill._kernels.code_pixels cimport CodePixelsTiles, CodeRows, Rounding
 from weebill._kernels.gemm cimport Epilogue
-from weebill._kernels.linear cimport Grid, read_grid
+from weebill._kernels.linear cimport Quantization, read_quantization
 from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Blocking, Nest, choose_blocking, locate, make_nest, take_rows
 from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, floats, ints, octets, round_up
 from weebill._kernels.unary cimport UnaryTiles
@@ -66,7 +66,7 @@ cdef const IntegerTiles* tiles_for(Isa isa, int traits) except NULL:
 
 
 def tile_shape(Isa isa, int traits=0):
-    """The columns in a vector, the cells in a word, and the vectors in the widest panel."""
+    """The columns in a vector, the activations in a word, and the vectors in the widest panel."""
     cdef const IntegerTiles* tiles = tiles_for(isa, traits)
     return tiles.lanes, tiles.group, tiles.vectors
 
@@ -83,9 +83,9 @@ def tile_speed(Isa isa):
 
 
 cdef void start_call(IntegerCall* call, const Operand* layer, bint is_signed) noexcept nogil:
-    cdef Grid grid = read_grid(layer + A_SCALE, is_signed, False)
+    cdef Quantization parameters = read_quantization(layer + A_SCALE, is_signed, False)
     memset(call, 0, sizeof(IntegerCall))
-    call.a_scale, call.a_zero = grid.scale, <int>-grid.low
+    call.a_scale, call.a_zero = parameters.scale, <int>-parameters.low
 
 
 cdef void point_at_column(IntegerCall* call, const Operand* layer, Py_ssize_t column) noexcept nogil:

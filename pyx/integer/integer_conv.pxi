@@ -10,8 +10,8 @@ cdef class IntegerConv(WindowStage):
     It gives floats, or codes if `spec.rounding` is set. Operands: a layer's, then a factor for each channel of y, by
     which it is multiplied before it is rounded, or None.
 
-    On a set whose cells are wider than codes, it first widens the rows that a band reads, borders and all, into the
-    scratch. `x` then describes those cells, so that the window's taps and sweeps lead through them.
+    On a set that packs activations in 16 bits, it first widens the rows that a band reads, borders and all, into the
+    scratch. `x` then describes those, so that the window's taps and sweeps lead through them.
     """
 
     cdef const IntegerTiles* tiles
@@ -37,13 +37,13 @@ cdef class IntegerConv(WindowStage):
         self.least_pixels = self.phase_count * (192 if self.weight_bytes > isa.l2_bytes // 2 else 32)
 
     cdef float border(self, const Operand* operands) noexcept nogil:
-        return -read_grid(operands + A_SCALE, self.is_signed, False).low - CODE_OFFSET
+        return -read_quantization(operands + A_SCALE, self.is_signed, False).low - CODE_OFFSET
 
     cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
         cdef Py_ssize_t tap, depth = self.x.channels // self.groups
         self.source = self.x
         if self.widens:
-            self.lay_out_cells(most_rows)
+            self.lay_out_widened(most_rows)
         WindowStage.bind(self, owner, most_rows)
         # Taps of whole words lie alike in the weights, whether they are joined or not.
         if not (self.transposed or self.depthwise or depth % self.tiles.group):
@@ -61,7 +61,7 @@ cdef class IntegerConv(WindowStage):
                 return 1
         return count
 
-    cdef void lay_out_cells(self, Py_ssize_t most_rows) noexcept:
+    cdef void lay_out_widened(self, Py_ssize_t most_rows) noexcept:
         cdef const Reach* reach = &self.reach[0]
         cdef Py_ssize_t axis, extent, pitch = self.x.channels
         for axis in range(2, 0, -1):
@@ -94,16 +94,16 @@ cdef class IntegerConv(WindowStage):
             count[axis] = stop_input(&self.reach[axis], count[axis]) - first[axis]
             if count[axis] > 1 and source[axis] == piece and target[axis] == piece:
                 piece, count[axis] = piece * count[axis], 1
-        cdef Held cells = Held(band.scratch, -offset_of(target, first[0], first[1], first[2]))
+        cdef Held widened = Held(band.scratch, -offset_of(target, first[0], first[1], first[2]))
         for row in range(first[0], first[0] + count[0]):
             for depth in range(first[1], first[1] + count[1]):
                 for column in range(first[2], first[2] + count[2]):
                     self.tiles.widen(
-                        address(&cells, &self.x, cells.origin + offset_of(target, row, depth, column)),
+                        address(&widened, &self.x, widened.origin + offset_of(target, row, depth, column)),
                         address(&band.x, &self.source, band.x.origin + offset_of(source, row, depth, column)),
                         piece,
                     )
-        return cells
+        return widened
 
     cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil:
         cdef Py_ssize_t first_tap = sweep.phase.first_tap if sweep.phase.tap_count else 0

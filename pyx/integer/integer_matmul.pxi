@@ -7,7 +7,7 @@ cdef enum:
 
 @cython.final
 cdef class IntegerMatMul(Kernel):
-    """Y = affine(function(A B + addend + bias)). Operands: Y, A's cells, the addend or None, and then a layer's.
+    """Y = affine(function(A B + addend + bias)). Operands: Y, A packed, the addend or None, and then a layer's.
 
     `shape` runs over the rows of all the matrices. `strides` has those along it of Y, of A in words, of the addend, and
     of B in matrices. Whichever axis is longest of those along which B repeats serves as the rows of a product.
@@ -59,7 +59,7 @@ cdef class IntegerMatMul(Kernel):
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef const Operand* layer = call.operands + MATRIX
         cdef float[::1] y = floats(call.operands[Y]), addend = floats(call.operands[ADDEND])
-        cdef int32_t[::1] cells = ints(call.operands[A]), sums = ints(layer[SUMS])
+        cdef int32_t[::1] a = ints(call.operands[A]), sums = ints(layer[SUMS])
         cdef uint8_t[::1] weights = octets(layer[WEIGHTS])
         cdef Py_ssize_t[MOST_OPERANDS] at
         cdef Py_ssize_t operand, row = index // self.blocks.across % self.blocks.down * self.blocks.rows
@@ -72,7 +72,7 @@ cdef class IntegerMatMul(Kernel):
 
         cdef IntegerCall g
         start_call(&g, layer, self.is_signed)
-        g.a, g.taps, g.tap_count, g.depth, g.width = &cells[at[A]], &tap, 1, self.words, self.width
+        g.a, g.taps, g.tap_count, g.depth, g.width = &a[at[A]], &tap, 1, self.words, self.width
         g.b_traits = self.traits
         g.a_stride, g.c_stride, g.addend_stride = self.rows.strides[A], self.rows.strides[Y], self.rows.strides[ADDEND]
         g.rows, g.epilogue = min(self.blocks.rows, self.rows.size - row), self.epilogue

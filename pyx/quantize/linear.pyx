@@ -1,4 +1,4 @@
-"""Per-tensor quantization: floats to the 8-bit codes of one scale and zero point, which is called a grid, and back.
+"""Per-tensor quantization: floats to the 8-bit codes of one scale and zero point, and back.
 
 A task converts a run of elements or a block of rows of its own. The stream's OpenMP threads share out the tasks
 (stream/threads.pxi). A minimum and a maximum take two steps, one for each run and one over the runs.
@@ -22,11 +22,11 @@ cdef enum:
 cdef class Pieces(Kernel):
     """A kernel on `count` adjacent elements, whose subclass gives `piece`."""
 
-    cdef const GridTiles* tiles
+    cdef const LinearTiles* tiles
     cdef Py_ssize_t count
 
     def __cinit__(self, Isa isa, Py_ssize_t count, *_):
-        self.tiles = <const GridTiles*>isa.tiles("grid")
+        self.tiles = <const LinearTiles*>isa.tiles("linear")
         self.count, self.tasks, self.exact = count, ceil_div(count, PIECE), True
         self.cost, self.flops = 0.25 * count, count
 
@@ -51,29 +51,29 @@ cdef class Coding(Pieces):
     cdef void piece(self, const Operand* operands, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
         cdef uint8_t[::1] codes = octets(operands[not self.to_codes])
         cdef float[::1] values = floats(operands[self.to_codes])
-        cdef Grid grid = read_grid(operands + 2, self.is_signed, False)
-        cdef GridRows row = GridRows(&values[start], NULL, count, 1, count)
+        cdef Quantization parameters = read_quantization(operands + 2, self.is_signed, False)
+        cdef ScaledRows row = ScaledRows(&values[start], NULL, count, 1, count)
         if self.to_codes:
-            self.tiles.quantize(&grid, &row, &codes[start], count, self.is_signed)
+            self.tiles.quantize(&parameters, &row, &codes[start], count, self.is_signed)
         else:
-            self.tiles.dequantize(&grid, &values[start], &codes[start], count, self.is_signed)
+            self.tiles.dequantize(&parameters, &values[start], &codes[start], count, self.is_signed)
 
 
 @cython.final
 cdef class RequantizeKernel(Pieces):
-    """Floats to the grid (scale, low, high) and back. Operands: the result, the input, and a table or None."""
+    """Floats to steps and back, by (scale, low, high). Operands: the result, the input, and a table or None."""
 
-    cdef Grid grid
+    cdef Quantization parameters
 
-    def __init__(self, isa, count, tuple grid):
-        self.grid.scale, self.grid.low, self.grid.high = grid
+    def __init__(self, isa, count, tuple parameters):
+        self.parameters.scale, self.parameters.low, self.parameters.high = parameters
         self.name = "requantize"
 
     cdef void piece(self, const Operand* operands, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
         cdef float[::1] y = floats(operands[0])
         cdef const float[::1] x = floats(operands[1])
-        cdef GridRows row = GridRows(&x[start], NULL, count, 1, count)
-        self.tiles.requantize(&self.grid, &row, &y[start], <const float*>operands[2].data)
+        cdef ScaledRows row = ScaledRows(&x[start], NULL, count, 1, count)
+        self.tiles.requantize(&self.parameters, &row, &y[start], <const float*>operands[2].data)
 
 
 @cython.final
@@ -90,15 +90,15 @@ cdef class Extents(Pieces):
 
 
 @cython.final
-cdef class FitGrid(Kernel):
-    """The grid of uint8 that just holds `count` floats. Operands: its scale, its zero point, and the floats."""
+cdef class FitRange(Kernel):
+    """The scale and the zero point of uint8 that just hold `count` floats. Operands: those two, and the floats."""
 
-    cdef const GridTiles* tiles
+    cdef const LinearTiles* tiles
     cdef Py_ssize_t count
 
     def __init__(self, Isa isa, Py_ssize_t count):
-        self.tiles = <const GridTiles*>isa.tiles("grid")
-        self.name, self.count, self.tasks, self.exact, self.cost = "fit grid", count, 1, True, 0.1 * count
+        self.tiles = <const LinearTiles*>isa.tiles("linear")
+        self.name, self.count, self.tasks, self.exact, self.cost = "fit range", count, 1, True, 0.1 * count
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef float[::1] scale = floats(call.operands[0])
@@ -115,23 +115,25 @@ cdef class FitGrid(Kernel):
 
 
 @cython.final
-cdef class Cells(Kernel):
+cdef class PackActivations(Kernel):
     """Quantizes the rows of a matrix for the integer tiles, `words` to a row.
 
-    Operands: the cells, the floats, the scale, the zero point, and a factor for each column or None.
+    Operands: the packed activations, the floats, the scale, the zero point, and a factor for each column or None.
     """
 
-    cdef const GridTiles* tiles
+    cdef const LinearTiles* tiles
     cdef Py_ssize_t rows, count, words, block
-    cdef bint is_signed, on_grid
+    cdef bint is_signed, already_quantized
 
     def __init__(
-        self, Isa isa, Py_ssize_t rows, Py_ssize_t count, Py_ssize_t words, bint is_signed, bint on_grid, int traits
+        self, Isa isa, Py_ssize_t rows, Py_ssize_t count, Py_ssize_t words, bint is_signed, bint already_quantized,
+        int traits
     ):
-        self.tiles = <const GridTiles*>isa.tiles("grid")
+        self.tiles = <const LinearTiles*>isa.tiles("linear")
         if traits & WEIGHTS_PAIRED and self.tiles.paired:
             self.tiles = self.tiles.paired
-        self.rows, self.count, self.words, self.is_signed, self.on_grid = rows, count, words, is_signed, on_grid
+        self.rows, self.count, self.words = rows, count, words
+        self.is_signed, self.already_quantized = is_signed, already_quantized
         self.block = ceil_div(PIECE // 2, count)
         self.name, self.tasks, self.exact = "quantize", ceil_div(rows, self.block), True
         self.flops = <double>rows * count
@@ -141,8 +143,8 @@ cdef class Cells(Kernel):
         cdef int32_t[:, ::1] y = int_rows(call.operands[0], self.rows, self.words, self.words)
         cdef const float[:, ::1] x = float_rows(call.operands[1], self.rows, self.count, self.count)
         cdef Py_ssize_t first = index * self.block, count = min(self.block, self.rows - first)
-        cdef Grid grid = read_grid(call.operands + 2, self.is_signed, self.on_grid)
+        cdef Quantization parameters = read_quantization(call.operands + 2, self.is_signed, self.already_quantized)
         cdef const float* factors = <const float*>call.operands[4].data
-        cdef GridRows rows = GridRows(&x[first, 0], factors, self.count, count, self.count)
-        self.tiles.cells(&grid, &rows, &y[first, 0], self.words)
+        cdef ScaledRows rows = ScaledRows(&x[first, 0], factors, self.count, count, self.count)
+        self.tiles.pack(&parameters, &rows, &y[first, 0], self.words)
         return 0

@@ -32,7 +32,7 @@ INLINE vec load_columns(const struct integer_call *g, const void *p, int v) {
 NOINLINE void prepare(const struct integer_call *g, struct columns *c) {
     c->only_rounds = g->rounding && !g->epilogue.kind && !g->epilogue.affine;
     if (g->rounding) c->limits = limits_of(g->rounding);
-    const int32_t offset = (g->depthwise ? TAP_OFFSET : CELL_OFFSET) - g->a_zero;
+    const int32_t offset = (g->depthwise ? TAP_OFFSET : PACKED_OFFSET) - g->a_zero;
     ROLLED for (int v = 0; v * VL < g->columns; v++) {
         ivec sums = g->tap_count ? i_load(g->b_sums + v * VL) : i_splat(0);
         vec scale = g->b_scales ? v_mul(v_splat(g->a_scale), load_columns(g, g->b_scales, v)) : v_zero();
@@ -59,26 +59,26 @@ struct cursor {
     uintptr_t ahead, step;
 };
 
-/* The sum of the codes in up to RUN_VECTORS vectors of cells. Each half of a lane adds its own, and cannot overflow. */
+/* The sum of the codes in up to RUN_VECTORS vectors of A. Each half of a lane adds its own, and cannot overflow. */
 enum { RUN_VECTORS = 128 };
-INLINE int32_t code_total(const cell *a, ptrdiff_t vectors) {
+INLINE int32_t code_total(const packed_code *a, ptrdiff_t vectors) {
     const ivec even = i_splat(0x00ff00ff);
     ivec halves = i_splat(0);
     for (ptrdiff_t v = 0; v < vectors; v++) {
-        ivec x = i_xor(i_load(a + v * VL * GROUP), i_splat(CELL_OFFSET * 0x01010101u));
+        ivec x = i_xor(i_load(a + v * VL * GROUP), i_splat(PACKED_OFFSET * 0x01010101u));
         halves = i_add(halves, GROUP == 2 ? x : i_add(i_and(x, even), i_and(u_shift_right(x, 8), even)));
     }
     return v_total(i_to_float(i_add(i_and(halves, i_splat(0xffff)), u_shift_right(halves, 16))));
 }
 
 /* Minus the sum of a row of A, less its zero point: each unit of B's zero point adds this much to a product. */
-NOINLINE int32_t row_correction(const struct integer_call *g, const cell *a) {
+NOINLINE int32_t row_correction(const struct integer_call *g, const packed_code *a) {
     uint32_t total = (uint32_t)g->a_zero * g->depth * g->tap_count;
     for (ptrdiff_t tap = 0; tap < g->tap_count; tap++) {
-        const cell *from = a + g->taps[tap], *const end = from + g->depth;
+        const packed_code *from = a + g->taps[tap], *const end = from + g->depth;
         for (size_t left = (size_t)g->depth / (VL * GROUP), run; left; left -= run, from += run * VL * GROUP)
             total -= code_total(from, run = left < RUN_VECTORS ? left : RUN_VECTORS);
-        ROLLED for (; from < end; from++) total -= *from + CELL_OFFSET;
+        ROLLED for (; from < end; from++) total -= *from + PACKED_OFFSET;
     }
     return total;
 }
@@ -89,8 +89,8 @@ INLINE void multiply_rows(const struct integer_call *g, ivec *sum, const void *c
     const ptrdiff_t b_stride = g->width * GROUP;
     uintptr_t ahead = next->ahead;
     for (ptrdiff_t tap = 0; tap < g->tap_count; tap++) {
-        const cell *a[ROWS];
-        UNROLL for (int r = 0; r < mr; r++) a[r] = (const cell *)rows[r] + (HALVED ? g->taps[tap] : 0);
+        const packed_code *a[ROWS];
+        UNROLL for (int r = 0; r < mr; r++) a[r] = (const packed_code *)rows[r] + (HALVED ? g->taps[tap] : 0);
         ptrdiff_t k = HALVED ? 0 : g->taps[tap];
         const ptrdiff_t end = k + g->depth;
         ROLLED for (; k < end - (RUN - 1) * GROUP; k += RUN * GROUP) {
@@ -217,7 +217,8 @@ INLINE void tile(const struct integer_call *g, const struct columns *columns, pt
 INLINE void panel_as(const struct integer_call *g, const int nv) {
     struct columns columns;
     prepare(g, &columns);
-    const size_t a_size = g->depthwise ? sizeof(code) : sizeof(cell), c_size = g->rounding ? sizeof(code) : sizeof(float);
+    const size_t a_size = g->depthwise ? sizeof(code) : sizeof(packed_code);
+    const size_t c_size = g->rounding ? sizeof(code) : sizeof(float);
     struct cursor next = {(uintptr_t)g->a,
                           (uintptr_t)g->c,
                           g->a_stride * a_size,
@@ -252,7 +253,7 @@ static void panel(const struct integer_call *g) {
 }
 
 static void widen(void *restrict y, const code *restrict x, ptrdiff_t count) {
-    for (ptrdiff_t i = 0; i < count; i++) ((cell *)y)[i] = x[i] + CODE_OFFSET - CELL_OFFSET;
+    for (ptrdiff_t i = 0; i < count; i++) ((packed_code *)y)[i] = x[i] + CODE_OFFSET - PACKED_OFFSET;
 }
 
 #include "integer_row.h"

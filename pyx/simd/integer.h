@@ -17,7 +17,7 @@ enum weight_traits {
 /* C = epilogue(S * (a_scale * b_scales) + bias + addend), where S is the exact int32 product of A and B, each less its
  * zero point. Without b_scales, C is S itself. Rows and taps are as in gemm.h.
  *
- * A is read in whole words: the cells past `depth` may hold anything, since the weights that they meet are 0.
+ * A is read in whole words: the activations past `depth` may hold anything, since the weights that they meet are 0.
  */
 struct integer_call {
     const void *a;
@@ -47,13 +47,13 @@ struct integer_call {
 #define ROW_STREAMS 4
 
 struct integer_tiles {
-    int lanes, group;  /* columns in a vector, and cells in a word */
+    int lanes, group;  /* columns in a vector, and activations in a word */
     int rows, vectors; /* of the largest tile */
     int tap_group;     /* the taps of a depthwise column that lie together */
     int halved;        /* a vector of B holds the first two rows of each column, and then the other two */
     float speed;       /* as dot.h has it */
     void (*panel)(const struct integer_call *call);
-    /* Makes cells of codes; NULL where they are the same. */
+    /* Makes packed activations of codes; NULL where they are the same. */
     void (*widen)(void *y, const code *x, ptrdiff_t count);
     const struct integer_tiles *paired; /* those of paired.c, which do no `depthwise`; or NULL */
     /* One row, without taps or rounding, by ROW_STREAMS of the widest panels, whose columns are `apart`. The call's

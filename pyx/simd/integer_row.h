@@ -2,7 +2,7 @@
 enum { ROW_WIDTH = VECTORS * VL, ROW_AHEAD = 384 };
 
 static void row_product(const struct integer_call *g, ptrdiff_t apart) {
-    const cell *a = g->a;
+    const packed_code *a = g->a;
     const ptrdiff_t depth = (g->depth + GROUP - 1) / GROUP * GROUP;
     const int8_t *b[ROW_STREAMS];
     ivec sum[ROW_STREAMS * VECTORS], sums[ROW_STREAMS * VECTORS];
@@ -20,7 +20,7 @@ static void row_product(const struct integer_call *g, ptrdiff_t apart) {
     }
     UNROLL for (int i = 0; i < ROW_STREAMS * VECTORS; i++) sums[i] = sum[i];
 
-    const ivec offset = i_splat(CELL_OFFSET - g->a_zero), correction = i_splat(g->b_zeros ? row_correction(g, a) : 0);
+    const ivec offset = i_splat(PACKED_OFFSET - g->a_zero), correction = i_splat(g->b_zeros ? row_correction(g, a) : 0);
     ROLLED for (int i = 0; i < ROW_STREAMS * VECTORS; i++) {
         const ptrdiff_t column = i / VECTORS * apart + i % VECTORS * VL, left = g->columns - column;
         if (left <= 0) break;

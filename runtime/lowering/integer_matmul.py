@@ -9,21 +9,29 @@ from .integer_layouts import CodePanels, weight_operands
 from .matmul import DeferredMatMul
 
 
-def cells(
-    builder: Builder, x: Tensor, scale: Tensor | None, zero: Tensor, factors: Tensor | None, on_grid: bool, traits: int
+def pack_activations(
+    builder: Builder,
+    x: Tensor,
+    scale: Tensor | None,
+    zero: Tensor,
+    factors: Tensor | None,
+    already_quantized: bool,
+    traits: int,
 ) -> Tensor:
     """Plan the step that quantizes rows of floats into the words that the integer tiles read."""
     x, (*rows, depth) = builder.dense(x), x.shape
     words = -(-depth // integer.tile_shape(builder.isa, traits)[1])
     y = builder.new(INT32, (*rows, words))
     if y.size:
-        kernel = builder.descriptor(linear.Cells, prod(rows), depth, words, zero.dtype.kind == "i", on_grid, traits)
+        kernel = builder.descriptor(
+            linear.PackActivations, prod(rows), depth, words, zero.dtype.kind == "i", already_quantized, traits
+        )
         builder.step(kernel, y, x, scale, zero, factors)
     return y
 
 
 class DeferredIntegerMatMul(DeferredMatMul):
-    """Cells times a stack of matrices. `scales` are B's and A's, and `zeros` likewise."""
+    """Packed activations times a stack of matrices. `scales` are B's and A's, and `zeros` likewise."""
 
     __slots__ = ("a_zero", "depth", "scales", "stack", "traits", "weights")
 

@@ -33,5 +33,5 @@ def fit_range(builder: Builder, x: Tensor) -> list[Tensor]:
         parts = builder.new(FLOAT, (extents.tasks, 2))
         builder.step(extents, parts, x)
         x = parts
-    builder.step(builder.descriptor(kernels.FitGrid, x.size), *parameters, x)
+    builder.step(builder.descriptor(kernels.FitRange, x.size), *parameters, x)
     return parameters

@@ -13,14 +13,14 @@ from .chain_policy import chain_to_change
 from .codes import lies_as_image
 from .quantize import without_gaps
 
-Grid: TypeAlias = tuple[float, int, int]
+Steps: TypeAlias = tuple[float, int, int]
 """The scale, and the lowest and the highest code less the zero point."""
 
 
 class LinkSpec(NamedTuple):
     first: int
     last: int
-    grid: Grid
+    parameters: Steps
 
 
 def as_floats(builder: Builder, x: Tensor) -> Tensor:
@@ -33,20 +33,22 @@ def as_floats(builder: Builder, x: Tensor) -> Tensor:
 
 
 def requantize_image(
-    builder: Builder, x: Tensor, grid: Grid, table: Tensor | None = None, factors: Tensor | None = None
+    builder: Builder, x: Tensor, parameters: Steps, table: Tensor | None = None, factors: Tensor | None = None
 ) -> Tensor:
     """As a stage of a chain, which can first multiply each channel by a factor."""
     chain = chain_to_change(builder, x)
-    chain.append(StageSpec(pixelwise.RequantizeStage, LinkSpec(0, x.shape[1], grid), table, factors))
+    chain.append(StageSpec(pixelwise.RequantizeStage, LinkSpec(0, x.shape[1], parameters), table, factors))
     return chain.tensor(x.shape)
 
 
-def requantize(builder: Builder, x: Tensor, grid: Grid, table: Tensor | None = None) -> Tensor:
+def requantize(builder: Builder, x: Tensor, parameters: Steps, table: Tensor | None = None) -> Tensor:
     x = as_floats(builder, x)
     if lies_as_image(x):
-        return requantize_image(builder, x, grid, table)
+        return requantize_image(builder, x, parameters, table)
     x = without_gaps(builder, x)
     y = builder.new(FLOAT, x.shape, x.order())
     if x.size:
-        builder.step(builder.descriptor(kernels.RequantizeKernel, x.size, grid), y, x, table, in_place=table is None)
+        builder.step(
+            builder.descriptor(kernels.RequantizeKernel, x.size, parameters), y, x, table, in_place=table is None
+        )
     return y

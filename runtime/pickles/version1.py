@@ -103,7 +103,8 @@ class _Spelling(Decomposition):
 
     def requantize(self, x: str, table: str = "") -> str:
         if table:  # No standard operator looks codes up as fast.
-            self.nodes.append(Node(self.node.op, [x, table], [self.graph.name()], self.attrs, self.node.name))
+            attrs = {"parameters": self.attrs["grid"], "rank": self.attrs.get("rank", 0)}
+            self.nodes.append(Node(self.node.op, [x, table], [self.graph.name()], attrs, self.node.name))
             return self.nodes[-1].outputs[0]
         y, rank = self._rounded(x, *self.attrs["grid"]), self.attrs.get("rank", 0)
         return self.add("Mul", y, self.constant(np.ones((1,) * rank), np.float32)) if rank else y

@@ -84,7 +84,7 @@ def test_static_forms(source, rng, form, activations, weights, operator, per_cha
     options = {"quant_format": form, "activation_type": activations, "weight_type": weights, "per_channel": per_channel}
     quantization.quantize_static(source, path, Reader(rng), reduce_range=form == Format.QOperator, **options)
     assert operators(path)[operator]
-    assert_agrees(path, rng, 1.01 / 255)  # One step of the output's grid.
+    assert_agrees(path, rng, 1.01 / 255)  # One step of the output's codes.
 
 
 @pytest.mark.parametrize("per_channel", [False, True])

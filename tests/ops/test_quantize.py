@@ -80,7 +80,7 @@ def test_scales_must_fit_their_axis():  # Q8
 
 
 @pytest.mark.parametrize("shift", [-9, 0, 9])
-def test_the_dynamic_grid_just_holds_its_input(isa, rng, shift):
+def test_the_dynamic_range_just_holds_its_input(isa, rng, shift):
     for count in [*COUNTS, 50000]:
         x = normal(rng, count) + F(shift)
         low, high = min(x.min(), F(0)), max(x.max(), F(0))
@@ -92,7 +92,7 @@ def test_the_dynamic_grid_just_holds_its_input(isa, rng, shift):
 
 
 @pytest.mark.parametrize("count", [0, 5, 300])
-def test_the_dynamic_grid_of_zeros(isa, count):  # Q5
+def test_the_dynamic_range_of_zeros(isa, count):  # Q5
     check([np.zeros(count, np.uint8), F(1), np.uint8(0)], "DynamicQuantizeLinear", np.zeros(count, F))
 
 

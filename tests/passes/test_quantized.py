@@ -103,7 +103,7 @@ def test_a_deconvolution_obeys_the_axis_of_its_scales(isa, arithmetic, rng, grou
 
 
 def test_a_chain_of_layers_in_bands(isa, arithmetic, rng):
-    """Grids of one step in 2^k, with weights to match, keep every sum exact, so that no code can flip."""
+    """Scales of one in 2^k, with weights to match, keep every sum exact, so that no code can flip."""
     net, y = Net(rng), "x"
     for kernel, stride in (3, 1), (1, 1), (5, 2), (3, 1):
         weights = net.add("DequantizeLinear", rng.integers(-9, 10, (12, 12, kernel, kernel), np.int8), F(1 / 64))
@@ -179,7 +179,7 @@ def test_concat_requantizes(isa, form):  # C5
     assert run(build(nodes, feed, "y", {"s": F(0.1), "t": F(0.01), "z": zero}), feed)[0].tolist() == [[100, 10]]
 
 
-def test_concat_of_images_on_different_grids(isa, arithmetic, rng):
+def test_concat_of_images_with_different_scales(isa, arithmetic, rng):
     net = Net(rng)
     small = net.rounded(net.add("MaxPool", "x", kernel_shape=[2, 2], strides=[2, 2]), 0.01, np.int8(3))
     joined = net.rounded(
@@ -249,7 +249,7 @@ def test_which_layers_each_kind_of_cpu_runs_in_float(lanes, tile, speed, in_floa
 
 
 class QuantizedNetwork(Network):
-    """The random image network, with codes for most weights and a grid after many operators."""
+    """The random image network, with codes for most weights and a rounding after many operators."""
 
     def rounded(self, x):
         scale, zero = F(self.rng.uniform(0.02, 0.05)), self.pick(np.uint8(128), np.int8(-20), np.uint8(0))

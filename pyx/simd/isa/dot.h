@@ -1,14 +1,14 @@
 /* How each instruction set multiplies 8-bit codes, exactly.
  *
- * An activation is held as a `cell`: its code, from 0 to 255, less CELL_OFFSET. GROUP cells make a 32-bit word. Weights
- * are int8, GROUP rows of a column together. A set that cannot multiply bytes exactly has cells of 16 bits. Each set's
- * file gives:
+ * A packed activation is its code, from 0 to 255, less PACKED_OFFSET. GROUP of them make a 32-bit word. Weights are
+ * int8, GROUP rows of a column together. A set that cannot multiply bytes exactly packs activations in 16 bits. Each
+ * set's file gives:
  *
  *   w_load(p)               VL columns of GROUP weights
- *   a_run(p), a_one(p)      RUN words of cells, or one
+ *   a_run(p), a_one(p)      RUN words of activations, or one
  *   i_dot(sum, a, word, w)  sum + the products of one word of `a` with each column of `w`
  *   SPEED                   its products in the time of one float multiply-add, lane for lane, on typical cores
- *   h_narrow(a, b)          the lanes of two vectors as 16-bit numbers, where cells are such
+ *   h_narrow(a, b)          the lanes of two vectors as 16-bit numbers, where activations are packed so
  *
  * All but NEON take the taps of a depthwise convolution in pairs of 16-bit numbers:
  *
@@ -68,14 +68,14 @@ INLINE ivec w_pairs(const int8_t *p) { return _mm256_cvtepi8_epi16(_mm_loadu_si1
 #endif
 
 #if !defined(WB_DOT)
-INLINE activations a_run(const cell *p) { return a_one(p); }
+INLINE activations a_run(const packed_code *p) { return a_one(p); }
 #endif
 
-enum { GROUP = 4 / sizeof(cell) };
+enum { GROUP = 4 / sizeof(packed_code) };
 
 /* A family's table in paired.c, where this set has one. */
 #if defined(WB_AVX2) && !defined(WB_VNNI)
-extern const struct grid_tiles wb_grid_paired;
+extern const struct linear_tiles wb_linear_paired;
 extern const struct integer_tiles wb_integer_paired;
 #define PAIRED(family) &wb_##family##_paired
 #else

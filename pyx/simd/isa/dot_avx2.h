@@ -1,11 +1,11 @@
 /* dot.h for AVX2. */
-typedef int16_t cell;
+typedef int16_t packed_code;
 typedef ivec weights, activations;
-enum { CELL_OFFSET = 0, RUN = 1 };
+enum { PACKED_OFFSET = 0, RUN = 1 };
 #define SPEED 1.5f
 INLINE weights w_load(const int8_t *p) { return w_pairs(p); }
 /* As a float: on AMD CPUs that is only a load, where the integer broadcast also takes a vector unit. */
-INLINE activations a_one(const cell *p) { return v_bits(_mm256_broadcast_ss((const void *)p)); }
+INLINE activations a_one(const packed_code *p) { return v_bits(_mm256_broadcast_ss((const void *)p)); }
 /* As one statement, so that only one product is ever waiting for its addition. */
 INLINE ivec i_dot(ivec sum, activations a, int word, weights w) {
     ivec product;

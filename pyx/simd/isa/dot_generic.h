@@ -1,9 +1,9 @@
 /* dot.h for any CPU. */
-typedef int16_t cell;
+typedef int16_t packed_code;
 typedef int16_t weights __attribute__((vector_size(16)));
 typedef weights activations;
-enum { CELL_OFFSET = 0, RUN = 1 };
-INLINE activations a_one(const cell *p) { return (activations)i_splat(word_at(p)); }
+enum { PACKED_OFFSET = 0, RUN = 1 };
+INLINE activations a_one(const packed_code *p) { return (activations)i_splat(word_at(p)); }
 INLINE ivec h_narrow(ivec a, ivec b) { return (ivec)(weights){a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3]}; }
 
 #if defined(__x86_64__)

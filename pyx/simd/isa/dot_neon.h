@@ -1,14 +1,14 @@
 /* dot.h for NEON without dot products.
  *
  * It multiplies bytes to 16 bits, and adds neighbouring products into 32. So a vector of weights holds the first two rows
- * of each column and then the other two, and each half of a word of cells is repeated across a register.
+ * of each column and then the other two, and each half of a word of activations is repeated across a register.
  */
-typedef int8_t cell;
+typedef int8_t packed_code;
 typedef int8x8x2_t weights, activations;
-enum { CELL_OFFSET = 128, RUN = 1 };
+enum { PACKED_OFFSET = 128, RUN = 1 };
 #define SPEED (VREGS == 32 ? 2 : 3) /* 32-bit cores take floats at half the rate */
 INLINE weights w_load(const int8_t *p) { return (weights){{vld1_s8(p), vld1_s8(p + 8)}}; }
-INLINE activations a_one(const cell *p) {
+INLINE activations a_one(const packed_code *p) {
     const int16x4_t word = vreinterpret_s16_s32(vdup_n_s32(word_at(p)));
     return (activations){{vreinterpret_s8_s16(vdup_lane_s16(word, 0)), vreinterpret_s8_s16(vdup_lane_s16(word, 1))}};
 }

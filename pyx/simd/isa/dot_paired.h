@@ -1,10 +1,10 @@
-/* dot.h for AVX2 on cells of one byte: see paired.c. */
-typedef uint8_t cell;
+/* dot.h for AVX2 on activations of one byte: see paired.c. */
+typedef uint8_t packed_code;
 typedef ivec weights, activations;
-enum { CELL_OFFSET = 0, RUN = 1 };
+enum { PACKED_OFFSET = 0, RUN = 1 };
 #define SPEED 1.8f
 INLINE weights w_load(const int8_t *p) { return _mm256_loadu_si256((const __m256i_u *)p); }
-INLINE activations a_one(const cell *p) { return v_bits(_mm256_broadcast_ss((const void *)p)); }
+INLINE activations a_one(const packed_code *p) { return v_bits(_mm256_broadcast_ss((const void *)p)); }
 /* No register is left for the ones. */
 INLINE ivec i_dot(ivec sum, activations a, int word, weights w) {
     static const __v16hi ones = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};

@@ -68,19 +68,19 @@ enum { HALVED = 1, NEEDS_NARROW = 1 };
 
 /* Spelled out, so that they keep their order: left to itself, GCC starts more products than it has registers for. */
 #if defined(__aarch64__)
-#define LOAD_PAIR(x, p) __asm__ volatile("ld1r {%0.4h}, [%1], #2" : "=w"(x), "+r"(p) : "m"(*(const cell(*)[2])p))
+#define LOAD_PAIR(x, p) __asm__ volatile("ld1r {%0.4h}, [%1], #2" : "=w"(x), "+r"(p) : "m"(*(const packed_code(*)[2])p))
 #define MULTIPLY(y, a, b) __asm__ volatile("smull %0.8h, %1.8b, %2.8b" : "=w"(y) : "w"(a), "w"(b))
 #define MULTIPLY_ADD(y, a, b) __asm__ volatile("smlal %0.8h, %1.8b, %2.8b" : "+w"(y) : "w"(a), "w"(b))
 #define ADD_PAIRS(y, x) __asm__ volatile("sadalp %0.4s, %1.8h" : "+w"(y) : "w"(x))
 #else
-#define LOAD_PAIR(x, p) __asm__ volatile("vld1.16 {%P0[]}, [%1]!" : "=w"(x), "+r"(p) : "m"(*(const cell(*)[2])p))
+#define LOAD_PAIR(x, p) __asm__ volatile("vld1.16 {%P0[]}, [%1]!" : "=w"(x), "+r"(p) : "m"(*(const packed_code(*)[2])p))
 #define MULTIPLY(y, a, b) __asm__ volatile("vmull.s8 %q0, %P1, %P2" : "=w"(y) : "w"(a), "w"(b))
 #define MULTIPLY_ADD(y, a, b) __asm__ volatile("vmlal.s8 %q0, %P1, %P2" : "+w"(y) : "w"(a), "w"(b))
 #define ADD_PAIRS(y, x) __asm__ volatile("vpadal.s16 %q0, %q1" : "+w"(y) : "w"(x))
 #endif
 
 /* It moves the rows on by itself, and so has no use for k. */
-INLINE void add_word(ivec *sum, const cell **a, ptrdiff_t k, const activations *run, int word, const int8_t *b,
+INLINE void add_word(ivec *sum, const packed_code **a, ptrdiff_t k, const activations *run, int word, const int8_t *b,
                      const int mr, const int nv, const int narrow) {
     const int together = VREGS == 32 ? mr : 2; /* rows whose products are under way */
     int8x8_t x[2][ROWS];
@@ -105,7 +105,7 @@ INLINE void add_word(ivec *sum, const cell **a, ptrdiff_t k, const activations *
 #else
 enum { HALVED = 0, NEEDS_NARROW = 0 };
 
-INLINE void add_word(ivec *sum, const cell **a, ptrdiff_t k, const activations *run, int word, const int8_t *b,
+INLINE void add_word(ivec *sum, const packed_code **a, ptrdiff_t k, const activations *run, int word, const int8_t *b,
                      const int mr, const int nv, const int narrow) {
     weights w[VECTORS];
     UNROLL for (int v = 0; v < nv; v++) w[v] = w_load(b + v * VL * GROUP);

@@ -1,11 +1,11 @@
 /* dot.h for VNNI, on 512 bits or on 256. */
-typedef uint8_t cell;
+typedef uint8_t packed_code;
 typedef ivec weights, activations;
-enum { CELL_OFFSET = 0, RUN = 1 };
+enum { PACKED_OFFSET = 0, RUN = 1 };
 #define SPEED 4
 
 INLINE weights w_load(const int8_t *p) { return i_load(p); }
-INLINE activations a_one(const cell *p) { return v_bits(v_splat(wb_float(word_at(p)))); }
+INLINE activations a_one(const packed_code *p) { return v_bits(v_splat(wb_float(word_at(p)))); }
 INLINE ivec i_dot(ivec sum, activations a, int word, weights w) {
     VNNI(dpbusd, sum, a, w);
     return (void)word, sum;

@@ -143,10 +143,10 @@ class DequantizeLinear(Linear):
         return y if self.dtype is None else y.astype(self.dtype, copy=False)
 
 
-class DynamicGrid(Operator):
+class DynamicParameters(Operator):
     """The scale and the zero point that DynamicQuantizeLinear finds."""
 
-    names: ClassVar[tuple[str, ...]] = ("weebill.DynamicGrid",)
+    names: ClassVar[tuple[str, ...]] = ("weebill.DynamicParameters",)
     output_types: tuple[DType, ...] = (FLOAT, UINT8)
 
     def infer(self, x: Tensor) -> list[Type]:
@@ -160,11 +160,11 @@ class DynamicGrid(Operator):
         return [scale, saturated(np.asarray(-low / scale), 0, UINT8)]
 
     def plan(self, builder: Builder, x: Tensor) -> list[Tensor]:
-        DynamicGrid.infer(self, x)
+        DynamicParameters.infer(self, x)
         return fit_range(builder, x)
 
 
-class DynamicQuantizeLinear(DynamicGrid):
+class DynamicQuantizeLinear(DynamicParameters):
     names = ("DynamicQuantizeLinear",)
     stable_since = 13
     since = 11
@@ -178,5 +178,5 @@ class DynamicQuantizeLinear(DynamicGrid):
         return [saturated(np.asarray(x / scale), zero_point.astype(FLOAT), UINT8), scale, zero_point]
 
     def plan(self, builder: Builder, x: Tensor) -> list[Tensor]:
-        grid = super().plan(builder, x)
-        return [convert(builder, x, UINT8, *grid), *grid]
+        parameters = super().plan(builder, x)
+        return [convert(builder, x, UINT8, *parameters), *parameters]

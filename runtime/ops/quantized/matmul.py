@@ -6,7 +6,7 @@ import numpy as np
 
 from ...errors import InputError, show_shape
 from ...graph import Array, Shape
-from ...lowering.integer_matmul import DeferredIntegerMatMul, cells
+from ...lowering.integer_matmul import DeferredIntegerMatMul, pack_activations
 from ...lowering.quantize import convert
 from ...steps.builder import Builder
 from ...steps.tensor import FLOAT, INT32, Tensor, known
@@ -15,14 +15,14 @@ from ..matmul import MatMul
 from .operands import centred, check_codes, with_factors
 
 
-class Cells(Operator):
+class PackActivations(Operator):
     """Quantizes the input of one or more `IntegerMatMul`. Inputs: floats, scale, zero point, and their factors.
 
-    `on_grid` says that the floats lie on the grid already, and `traits` are the weights', as in pyx/simd/integer.h.
+    `already_quantized` says that the floats are whole steps. `traits` are the weights', as in pyx/simd/integer.h.
     """
 
-    names = ("weebill.Cells",)
-    attributes = {"depth": REQUIRED, "on_grid": False, "traits": 0}
+    names = ("weebill.PackActivations",)
+    attributes = {"depth": REQUIRED, "already_quantized": False, "traits": 0}
     arity = (3, 4)
     output_types = (INT32,)
 
@@ -30,11 +30,11 @@ class Cells(Operator):
         x, factors = with_factors(builder, x, factors, x.ndim - 1)
         if x.shape[-1:] != (self.attrs["depth"],):
             raise InputError(f"cannot multiply {show_shape(x.shape)} by weights of {self.attrs['depth']} rows")
-        return cells(builder, x, scale, zero, factors, self.attrs["on_grid"], self.attrs["traits"])
+        return pack_activations(builder, x, scale, zero, factors, self.attrs["already_quantized"], self.attrs["traits"])
 
 
 class IntegerMatMul(Operator):
-    """Inputs: cells, their scale and zero point, a constant matrix of codes, and each column's scale and zero point."""
+    """Inputs: packed activations and constant weights, each with scale and zero point: the weights' for each column."""
 
     names = ("weebill.IntegerMatMul",)
     attributes = {"transposed": False, "traits": 0}
@@ -86,5 +86,5 @@ class MatMulInteger(MatMul):
         if by_row or by_matrix or b.ndim < 2 or 0 in a.shape + b.shape:
             return self.plan_numpy(builder, a, b, a_zero, b_zero)
         zero = a_zero or known(np.zeros((), a.dtype))
-        a = cells(builder, convert(builder, a, FLOAT, None, zero), None, zero, None, True, 0)
+        a = pack_activations(builder, convert(builder, a, FLOAT, None, zero), None, zero, None, True, 0)
         return DeferredIntegerMatMul(builder, a, b, False, (None, None), (b_zero, zero)).emit(builder, y, None)

@@ -16,7 +16,7 @@ class Requantize(Operator):
     """
 
     names = ("weebill.Requantize",)
-    attributes = {"grid": REQUIRED, "rank": 0, "result": None}
+    attributes = {"parameters": REQUIRED, "rank": 0, "result": None}
     arity = (1, 2)
     takes_deferred = True
     output_types = (FLOAT,)
@@ -25,12 +25,12 @@ class Requantize(Operator):
         return FLOAT, (1,) * (self.attrs["rank"] - x.ndim) + x.shape
 
     def evaluate(self, x: Array, table: "Array | None" = None) -> Array:
-        scale, low, high = self.attrs["grid"]
+        scale, low, high = self.attrs["parameters"]
         x = x.astype(FLOAT).reshape((1,) * (self.attrs["rank"] - x.ndim) + x.shape)
         steps = np.fmin(np.fmax(np.rint(x / np.float32(scale)), low), high)
         return np.asarray(steps * np.float32(scale) + 0 if table is None else table[(steps - low).astype(np.intp)])
 
     def plan(self, builder: Builder, x: Tensor, table: Tensor | None = None) -> Tensor:
         _, shape = self.infer(x)
-        y = requantize(builder, x, self.attrs["grid"], table)
+        y = requantize(builder, x, self.attrs["parameters"], table)
         return y if y.shape == shape else builder.stored(y).broadcast(shape)

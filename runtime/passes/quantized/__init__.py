@@ -31,7 +31,7 @@ def fuse_quantized(graph: Rewriter) -> None:
         from . import integer_layers, requantize
 
         requantize.dequantize_early(graph)
-        requantize.drop_repeated_grids(graph)
+        requantize.drop_repeated_roundings(graph)
         integer_layers.fuse_dynamic_layers(graph)
         integer_layers.fuse_static_layers(graph)
         dequantize_weights(graph)

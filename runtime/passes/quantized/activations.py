@@ -18,7 +18,7 @@ from ...ops.activation import activation_of
 from ...ops.quantized.linear import code_range
 from ...ops.resize import Resize
 from ..rewrite import Rewriter
-from .grids import keeps_values
+from .parameters import keeps_values
 
 LAYERS = ("weebill.IntegerConv", "weebill.IntegerConvTranspose")
 MOST_MOVES = 16
@@ -112,7 +112,7 @@ class Twins:
             if name in self.made or node is None:
                 return name in self.made
             if node.op == "weebill.Requantize":
-                _, low, high = node.attrs["grid"]
+                _, low, high = node.attrs["parameters"]
                 return high - low == 255 and (len(node.inputs) == 1 or node.attrs.get("result") is not None)
             if not _moves(self.graph, node):
                 break
@@ -125,7 +125,7 @@ class Twins:
         if name in self.made or node is None or not self.can_find(name):
             return self.made.get(name)
         if node.op == "weebill.Requantize":
-            scale, low, _ = node.attrs["grid"]
+            scale, low, _ = node.attrs["parameters"]
             quantization, table = Quantization(scale, -low), _SAME
             codes = self.quantized(node, node.inputs[0], quantization)
             if len(node.inputs) > 1:

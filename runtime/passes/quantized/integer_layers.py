@@ -11,7 +11,7 @@ from ..._kernels.integer import WEIGHTS_NARROW, WEIGHTS_PAIRED
 from ...graph import Array, Node
 from ...steps.tensor import FLOAT
 from ..rewrite import Rewriter
-from .grids import Grid, grid_of, grid_of_node
+from .parameters import QuantizationParameters, parameters_of, parameters_of_node
 from .requantize import functions_of_codes
 
 LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
@@ -28,23 +28,23 @@ class Codes(NamedTuple):
 
 
 class Input(NamedTuple):
-    """The floats that a layer quantizes, after multiplying them by `factors`; `on_grid` if they lie on the grid."""
+    """The floats that a layer quantizes, after multiplying them by `factors`."""
 
     x: str
     scale: str
     zero: str
     factors: str = ""
-    on_grid: bool = False
+    already_quantized: bool = False
 
 
-def static_layer(graph: Rewriter, node: Node) -> tuple[Grid, Codes] | None:
-    """The grid of a layer's input and its weights, if it is to run in integers."""
+def static_layer(graph: Rewriter, node: Node) -> tuple[QuantizationParameters, Codes] | None:
+    """The parameters of a layer's input, and its weights, if it is to run in integers."""
     source = graph.producer(node.inputs[1], "DequantizeLinear") if node.op in LAYERS else None
-    grid = source and grid_of(graph, node.inputs[0])
+    parameters = source and parameters_of(graph, node.inputs[0])
     if (
         not source
-        or not grid
-        or not grid.is_8bit
+        or not parameters
+        or not parameters.is_8bit
         or source.attrs.get("block_size")
         or source.attrs.get("output_dtype", 0) > 1
     ):
@@ -64,11 +64,9 @@ def static_layer(graph: Rewriter, node: Node) -> tuple[Grid, Codes] | None:
     codes = _codes(graph, node, source.inputs[0], graph.constants.get(scale), zero, axis)
     if codes is None or weights.size > MOST_TERMS * len(codes.scales):
         return None
-    parameters = [graph.constants[name] for name in (scale, zero) if name]
-    fitting = all(x.size == 1 for x in parameters) or (
-        by_axis and all(x.shape == (weights.shape[axis],) for x in parameters)
-    )
-    return (grid, codes) if fitting else None
+    own = [graph.constants[name] for name in (scale, zero) if name]
+    fitting = all(x.size == 1 for x in own) or (by_axis and all(x.shape == (weights.shape[axis],) for x in own))
+    return (parameters, codes) if fitting else None
 
 
 def _codes(graph: Rewriter, node: Node, name: str, scale: "Array | None", zero_name: str, axis: int) -> Codes | None:
@@ -94,22 +92,27 @@ def fuse_static_layers(graph: Rewriter) -> None:
     layers = {node: layer for node in graph.nodes(*LAYERS) if (layer := static_layer(graph, node))}
     roots = functions_of_codes(graph) if layers else {}
     inputs: dict[str, Input] = {}
-    for node, (grid, _) in layers.items():
+    for node, (parameters, _) in layers.items():
         name = node.inputs[0]
         if name not in inputs:
-            scale, zero = np.array(grid.scale, FLOAT), np.array(grid.zero, grid.dtype)
+            scale, zero = np.array(parameters.scale, FLOAT), np.array(parameters.zero, parameters.dtype)
             inputs[name] = Input(name, graph.constant(scale, "scale"), graph.constant(zero, "zero"), "", True)
-            # Unless something else needs the values on the grid, the layers do the work of the QuantizeLinear too.
+            # Unless something else needs the rounded values, the layers do the work of the QuantizeLinear too.
             pair = graph.producer(name, "DequantizeLinear")
             source = pair and graph.sole_producer(pair.inputs[0], "QuantizeLinear")
             only_layers = not graph.is_output(name) and all(reader in layers for reader in graph.readers(name))
-            if source and only_layers and roots.get(source) is source and grid_of_node(graph, source) == grid:
+            if (
+                source
+                and only_layers
+                and roots.get(source) is source
+                and parameters_of_node(graph, source) == parameters
+            ):
                 product = graph.sole_producer(source.inputs[0], "Mul")
                 x, factors = _factored(graph, product) or (source.inputs[0], "")
-                inputs[name] = inputs[name]._replace(x=x, factors=factors, on_grid=False)
-    cells: dict[Any, str] = {}
+                inputs[name] = inputs[name]._replace(x=x, factors=factors, already_quantized=False)
+    packings: dict[Any, str] = {}
     for node, (_, codes) in layers.items():
-        _replace(graph, node, node, inputs[node.inputs[0]], codes, "".join(node.inputs[2:3]), cells)
+        _replace(graph, node, node, inputs[node.inputs[0]], codes, "".join(node.inputs[2:3]), packings)
 
 
 def _factored(graph: Rewriter, product: Node | None) -> tuple[str, str] | None:
@@ -122,7 +125,7 @@ def _factored(graph: Rewriter, product: Node | None) -> tuple[str, str] | None:
 
 def fuse_dynamic_layers(graph: Rewriter) -> None:
     """DynamicQuantizeLinear, an integer operator, a Cast and the product with both scales."""
-    cells: dict[Any, str] = {}
+    packings: dict[Any, str] = {}
     for node in graph.nodes("MatMulInteger", "ConvInteger"):
         source = graph.producer(node.inputs[0], "DynamicQuantizeLinear")
         cast = graph.sole_reader(node.outputs[0], "Cast") if node.outputs else None
@@ -140,16 +143,18 @@ def fuse_dynamic_layers(graph: Rewriter) -> None:
         aligned = (1,) * (len(shape) - scale.ndim) + scale.shape == shape
         codes = _codes(graph, node, node.inputs[1], scale, zero, axis) if aligned else None
         if codes is not None:
-            _replace(graph, node, last, Input(source.inputs[0], source.outputs[1], source.outputs[2]), codes, "", cells)
+            _replace(
+                graph, node, last, Input(source.inputs[0], source.outputs[1], source.outputs[2]), codes, "", packings
+            )
     for node in graph.nodes("DynamicQuantizeLinear"):
         if len(node.outputs) == 3 and not graph.is_used(node.outputs[0]):
-            graph.replace(node, Node("weebill.DynamicGrid", node.inputs, node.outputs[1:], {}, node.name))
+            graph.replace(node, Node("weebill.DynamicParameters", node.inputs, node.outputs[1:], {}, node.name))
 
 
 def _replace(
-    graph: Rewriter, layer: Node, last: Node, x: Input, codes: Codes, bias: str, cells: dict[Any, str]
+    graph: Rewriter, layer: Node, last: Node, x: Input, codes: Codes, bias: str, packings: dict[Any, str]
 ) -> None:
-    """Put the integer form of `layer` in the place of `last`. Products that have one input share its `cells`."""
+    """Put the integer form of `layer` in the place of `last`. Products that have one input share its `packings`."""
     zeros = "" if codes.zeros is None else graph.constant(codes.zeros, "zeros")
     operands = [x.scale, x.zero, codes.name, graph.constant(codes.scales, "scales"), zeros]
     if layer.op.startswith("Conv"):
@@ -161,16 +166,16 @@ def _replace(
     transposed, weights = bool(layer.attrs.get("transB")), graph.constants[codes.name]
     form = {
         "depth": weights.shape[transposed],
-        "on_grid": x.on_grid,
+        "already_quantized": x.already_quantized,
         "traits": _traits(weights.T if transposed else weights),
     }
     key = (x, form["depth"], form["traits"] & WEIGHTS_PAIRED, graph.home(last))
-    if key not in cells:
-        cells[key] = graph.name(x.x)
-        graph.insert(layer, Node("weebill.Cells", [*x[:4]], [cells[key]], form, layer.name))
+    if key not in packings:
+        packings[key] = graph.name(x.x)
+        graph.insert(layer, Node("weebill.PackActivations", [*x[:4]], [packings[key]], form, layer.name))
     outputs = [graph.name(last.outputs[0])] if bias else last.outputs
     attrs = {"transposed": transposed, "traits": form["traits"]}
-    nodes = [Node("weebill.IntegerMatMul", [cells[key], *operands], outputs, attrs, layer.name)]
+    nodes = [Node("weebill.IntegerMatMul", [packings[key], *operands], outputs, attrs, layer.name)]
     if bias:
         nodes.append(Node("Add", [outputs[0], bias], last.outputs, {}, layer.name))
     graph.replace(last, *nodes)

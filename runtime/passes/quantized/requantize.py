@@ -1,7 +1,7 @@
 """Rounds quantized activations as floats. activations.py then finds those that are better kept in codes.
 
 A QuantizeLinear and its DequantizeLinear become one weebill.Requantize. Whatever follows that depends on the code
-alone, such as an activation with a grid after each of its operators, becomes a table of 256 floats in that node.
+alone, such as an activation that is rounded after each of its operators, becomes a table of 256 floats in that node.
 """
 
 import numpy as np
@@ -12,7 +12,7 @@ from ...graph import Array, Node
 from ...ops.activation import Unary
 from ...steps.tensor import FLOAT, known
 from ..rewrite import Rewriter
-from .grids import Grid, grid_of, grid_of_node, keeps_values, origin
+from .parameters import QuantizationParameters, keeps_values, origin, parameters_of, parameters_of_node
 
 _ELEMENTWISE = ("QuantizeLinear", "DequantizeLinear", "Add", "Sub", "Mul", "Div", "Min", "Max")
 
@@ -20,7 +20,7 @@ _ELEMENTWISE = ("QuantizeLinear", "DequantizeLinear", "Add", "Sub", "Mul", "Div"
 def dequantize_early(graph: Rewriter) -> None:
     """Nodes that only move or pool codes between their making and their use do so with floats."""
     for node in graph.nodes("DequantizeLinear"):
-        if grid_of_node(graph, node) is None or origin(graph, node.inputs[0], "QuantizeLinear") is None:
+        if parameters_of_node(graph, node) is None or origin(graph, node.inputs[0], "QuantizeLinear") is None:
             continue
         while (mover := graph.sole_producer(node.inputs[0])) is not None and keeps_values(mover):
             early = Node(node.op, [mover.inputs[0], *node.inputs[1:]], [graph.name(mover.inputs[0])], {}, node.name)
@@ -29,12 +29,16 @@ def dequantize_early(graph: Rewriter) -> None:
             node = early
 
 
-def drop_repeated_grids(graph: Rewriter) -> None:
-    """Quantizing what lies on the same grid already changes nothing."""
+def drop_repeated_roundings(graph: Rewriter) -> None:
+    """Quantizing again by the same parameters changes nothing."""
     for node in graph.nodes("DequantizeLinear"):
         source = graph.producer(node.inputs[0], "QuantizeLinear")
-        grid = grid_of_node(graph, source)
-        if source and grid and grid == grid_of_node(graph, node) == grid_of(graph, source.inputs[0]):
+        parameters = parameters_of_node(graph, source)
+        if (
+            source
+            and parameters
+            and parameters == parameters_of_node(graph, node) == parameters_of(graph, source.inputs[0])
+        ):
             graph.bypass(node, source.inputs[0])
 
 
@@ -52,7 +56,7 @@ def functions_of_codes(graph: Rewriter) -> dict[Node, Node]:
         first_only = len(makers) == 1 and node.inputs[0] not in graph.constants
         if root and graph.home(root) is graph.home(node) and (first_only or node.op in _ELEMENTWISE[2:]):
             roots[node] = root
-        elif node.op == "QuantizeLinear" and (grid := grid_of_node(graph, node)) and grid.is_8bit:
+        elif node.op == "QuantizeLinear" and (parameters := parameters_of_node(graph, node)) and parameters.is_8bit:
             roots[node] = node
     return roots
 
@@ -61,12 +65,14 @@ def fuse_requantizations(graph: Rewriter) -> None:
     roots = functions_of_codes(graph)
     tables: dict[str, Array] = {}
     ranks: dict[str, int] = {}
-    grids: dict[Node, Grid] = {}
+    parameters_by_root: dict[Node, QuantizationParameters] = {}
     for node, root in roots.items():
         name = node.outputs[0]
-        if node is root and (grid := grid_of_node(graph, node)):
-            grids[node], ranks[name] = grid, 0
-            tables[name] = np.arange(grid.low + grid.zero, grid.high + grid.zero + 1).astype(grid.dtype)
+        if node is root and (parameters := parameters_of_node(graph, node)):
+            parameters_by_root[node], ranks[name] = parameters, 0
+            tables[name] = np.arange(parameters.low + parameters.zero, parameters.high + parameters.zero + 1).astype(
+                parameters.dtype
+            )
         else:
             tables[name] = _evaluate(graph, node, tables)
             broadcast = node.inputs if node.op in _ELEMENTWISE[2:] else node.inputs[:1]
@@ -75,19 +81,24 @@ def fuse_requantizations(graph: Rewriter) -> None:
     for node, root in reversed(roots.items()):
         name = node.outputs[0]
         if tables[name].dtype == FLOAT and graph.producer(name) is node:
-            scale, low, high, *_ = grids[root]
+            scale, low, high, *_ = parameters_by_root[root]
             plain = np.array_equal(tables[name], np.arange(low, high + 1, dtype=FLOAT) * np.float32(scale))
             inputs = root.inputs[:1] if plain else [root.inputs[0], graph.constant(tables[name], "table")]
-            attrs = {"grid": (scale, low, high), "rank": ranks[name], "result": None}
-            if not plain and (result := grid_of(graph, name)) and result.is_8bit:
+            attrs = {"parameters": (scale, low, high), "rank": ranks[name], "result": None}
+            if not plain and (result := parameters_of(graph, name)) and result.is_8bit:
                 attrs["result"] = result.scale, -result.low
             graph.replace(node, Node("weebill.Requantize", inputs, node.outputs, attrs, node.name))
     # What is left has codes of 4 or 16 bits.
     for node in graph.nodes("DequantizeLinear"):
         source = graph.producer(node.inputs[0], "QuantizeLinear")
-        if source and (grid := grid_of_node(graph, source)) and grid == grid_of_node(graph, node):
+        if (
+            source
+            and (parameters := parameters_of_node(graph, source))
+            and parameters == parameters_of_node(graph, node)
+        ):
             graph.replace(
-                node, Node("weebill.Requantize", source.inputs[:1], node.outputs, {"grid": grid[:3]}, node.name)
+                node,
+                Node("weebill.Requantize", source.inputs[:1], node.outputs, {"parameters": parameters[:3]}, node.name),
             )
 
 

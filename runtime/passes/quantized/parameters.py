@@ -1,4 +1,4 @@
-"""Tells which grid a tensor of a quantized graph lies on."""
+"""Tells by which parameters a tensor of a quantized graph has been rounded."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from ..rewrite import Rewriter
 _MOVERS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand", "DepthToSpace", "SpaceToDepth")
 
 
-class Grid(NamedTuple):
+class QuantizationParameters(NamedTuple):
     """One constant scale for a whole tensor. `low` and `high` are the extreme codes, less the zero point."""
 
     scale: float
@@ -27,8 +27,8 @@ class Grid(NamedTuple):
         return self.high - self.low == 255
 
 
-def grid_of_node(graph: Rewriter, node: Node | None) -> Grid | None:
-    """That of a QuantizeLinear or a DequantizeLinear, if it works in float32 with one ordinary scale."""
+def parameters_of_node(graph: Rewriter, node: Node | None) -> QuantizationParameters | None:
+    """Those of a QuantizeLinear or a DequantizeLinear, if it works in float32 with one ordinary scale."""
     if node is None or node.attrs.get("block_size") or node.attrs.get("precision", 0) not in (0, 1):
         return None
     _, scale_name, zero_name, *_ = *node.inputs, ""
@@ -43,12 +43,12 @@ def grid_of_node(graph: Rewriter, node: Node | None) -> Grid | None:
         dtype = next(kind for kind in (dtype, declared, UINT8) if kind is not None)
     elif declared is not None and declared != FLOAT:
         return None
-    elif source := grid_of_node(graph, graph.producer(node.inputs[0], "QuantizeLinear")):
+    elif source := parameters_of_node(graph, graph.producer(node.inputs[0], "QuantizeLinear")):
         dtype = source.dtype if dtype is None or dtype == source.dtype else None
     if dtype is None or dtype.kind not in "iu" or dtype.itemsize > 2 or len(node.outputs) != 1:
         return None
     low, high = code_range(np.dtype(dtype))
-    return Grid(scale, low - int(zero), high - int(zero), int(zero), dtype)
+    return QuantizationParameters(scale, low - int(zero), high - int(zero), int(zero), dtype)
 
 
 def keeps_values(node: Node) -> bool:
@@ -69,6 +69,6 @@ def origin(graph: Rewriter, name: str, op: str) -> Node | None:
     return None
 
 
-def grid_of(graph: Rewriter, name: str) -> Grid | None:
-    """The grid on which a float tensor is known to lie."""
-    return grid_of_node(graph, origin(graph, name, "DequantizeLinear"))
+def parameters_of(graph: Rewriter, name: str) -> QuantizationParameters | None:
+    """Those by which a float tensor is known to be rounded."""
+    return parameters_of_node(graph, origin(graph, name, "DequantizeLinear"))

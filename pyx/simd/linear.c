@@ -1,6 +1,6 @@
 #include "dot.h"
 
-#include "grid.h"
+#include "linear.h"
 
 /* The greater or the lesser, and `bound` if x is NaN. */
 #if defined(WB_AVX2) || defined(WB_AVX512)
@@ -23,14 +23,14 @@ struct steps {
     int divides;
 };
 
-INLINE struct steps steps_of(const struct grid *g) {
+INLINE struct steps steps_of(const struct quantization *g) {
     int ordinary = g->scale > 0x1p-100f && g->scale < 0x1p100f, power_of_two = !(wb_bits(g->scale) << 9);
     return (struct steps){v_splat(g->scale),
                           v_splat(1 / g->scale),
                           v_splat(g->low),
                           v_splat(g->high),
                           i_splat(-(int32_t)wb_bits(ROUNDER + g->low)),
-                          !(ordinary && (g->on_grid || power_of_two))};
+                          !(ordinary && (g->already_quantized || power_of_two))};
 }
 
 /* The steps of up to `count` floats from x[at] on, plus ROUNDER. */
@@ -56,12 +56,12 @@ INLINE void store_bytes(uint8_t *y, const ivec codes[4], ptrdiff_t count, int is
     b_store(y, is_signed ? i_xor(b_narrow(codes), i_splat((int32_t)0x80808080)) : b_narrow(codes), count);
 }
 
-/* `count` cells and those that fill up their last word; or, unless `as_cells`, so many bytes. */
-INLINE void store_some(void *row, ptrdiff_t at, const ivec codes[4], ptrdiff_t count, int is_signed, const int as_cells) {
-    if (as_cells) count = (count + GROUP - 1) & -GROUP;
+/* `count` activations and those that fill up their last word; or, unless `packs`, so many bytes. */
+INLINE void store_some(void *row, ptrdiff_t at, const ivec codes[4], ptrdiff_t count, int is_signed, const int packs) {
+    if (packs) count = (count + GROUP - 1) & -GROUP;
 #if !defined(WB_VNNI) && !defined(WB_NEON) && !defined(WB_PAIRED)
-    if (as_cells) {
-        cell *y = (cell *)row + at;
+    if (packs) {
+        packed_code *y = (packed_code *)row + at;
         b_store((uint8_t *)y, h_narrow(codes[0], codes[1]), count < 2 * VL ? 2 * count : 4 * VL);
         if (count > 2 * VL) b_store((uint8_t *)(y + 2 * VL), h_narrow(codes[2], codes[3]), 2 * count - 4 * VL);
         return;
@@ -71,47 +71,48 @@ INLINE void store_some(void *row, ptrdiff_t at, const ivec codes[4], ptrdiff_t c
 }
 
 /* `y_stride` counts bytes. */
-INLINE void round_rows(const struct steps *s, struct grid_rows r, uint8_t *y, ptrdiff_t y_stride, int is_signed,
-                       const int as_cells, const enum scaling scaling) {
+INLINE void round_rows(const struct steps *s, struct scaled_rows r, uint8_t *y, ptrdiff_t y_stride, int is_signed,
+                       const int packs, const enum scaling scaling) {
     ivec codes[4];
     for (; r.rows > 0; r.rows--, r.x += r.x_stride, y += y_stride) {
         ptrdiff_t i = 0;
         ROLLED for (; i + 4 * VL <= r.count; i += 4 * VL) {
             four_codes(s, codes, r.x, r.factors, i, 4 * VL, scaling);
-            store_some(y, i, codes, 4 * VL, is_signed, as_cells);
+            store_some(y, i, codes, 4 * VL, is_signed, packs);
         }
-        if (scaling == UNIT && !as_cells && i + 2 * VL <= r.count) {
+        if (scaling == UNIT && !packs && i + 2 * VL <= r.count) {
             four_codes(s, codes, r.x, r.factors, i, 2 * VL, scaling);
-            store_some(y, i, codes, 2 * VL, is_signed, as_cells);
+            store_some(y, i, codes, 2 * VL, is_signed, packs);
             i += 2 * VL;
         }
         if (i < r.count) {
             four_codes(s, codes, r.x, r.factors, i, r.count - i, scaling);
-            store_some(y, i, codes, r.count - i, is_signed, as_cells);
+            store_some(y, i, codes, r.count - i, is_signed, packs);
         }
     }
 }
 
-INLINE void round_all(const struct grid *grid, struct grid_rows r, uint8_t *y, ptrdiff_t y_stride, int is_signed,
-                      const int as_cells) {
-    const struct steps s = steps_of(grid);
-    const ptrdiff_t size = as_cells ? sizeof(cell) : 1;
+INLINE void round_all(const struct quantization *q, struct scaled_rows r, uint8_t *y, ptrdiff_t y_stride, int is_signed,
+                      const int packs) {
+    const struct steps s = steps_of(q);
+    const ptrdiff_t size = packs ? sizeof(packed_code) : 1;
     if (!r.factors && r.x_stride == r.count && y_stride == r.count * size) r.count *= r.rows, r.rows = 1;
-    if (r.factors && grid->scale == 1) round_rows(&s, r, y, y_stride, is_signed, as_cells, UNIT);
-    else round_rows(&s, r, y, y_stride, is_signed, as_cells, ANY);
+    if (r.factors && q->scale == 1) round_rows(&s, r, y, y_stride, is_signed, packs, UNIT);
+    else round_rows(&s, r, y, y_stride, is_signed, packs, ANY);
 }
 
-static void cells(const struct grid *grid, const struct grid_rows *x, int32_t *y, ptrdiff_t y_stride) {
-    round_all(grid, *x, (uint8_t *)y, 4 * y_stride, CELL_OFFSET, 1);
+static void pack(const struct quantization *q, const struct scaled_rows *x, int32_t *y, ptrdiff_t y_stride) {
+    round_all(q, *x, (uint8_t *)y, 4 * y_stride, PACKED_OFFSET, 1);
 }
 
-static void quantize(const struct grid *grid, const struct grid_rows *x, uint8_t *y, ptrdiff_t y_stride, int is_signed) {
-    round_all(grid, *x, y, y_stride, is_signed, 0);
+static void quantize(const struct quantization *q, const struct scaled_rows *x, uint8_t *y, ptrdiff_t y_stride,
+                     int is_signed) {
+    round_all(q, *x, y, y_stride, is_signed, 0);
 }
 
-static void dequantize(const struct grid *grid, float *y, const uint8_t *x, ptrdiff_t count, int is_signed) {
-    const int32_t flip = is_signed ? 0x80 : 0, low = grid->low;
-    const float scale = grid->scale;
+static void dequantize(const struct quantization *q, float *y, const uint8_t *x, ptrdiff_t count, int is_signed) {
+    const int32_t flip = is_signed ? 0x80 : 0, low = q->low;
+    const float scale = q->scale;
     ptrdiff_t i = 0;
     for (; i + VL <= count && !is_flushed(scale); i += VL) {
         ivec steps = i_add(i_xor(u_load_codes(x + i, VL, 8), i_splat(flip)), i_splat(low));
@@ -130,14 +131,14 @@ INLINE vec look_up(const float *table, ivec index) {
 #endif
 }
 
-INLINE void requantize_part(const struct steps *s, const struct grid_rows *r, float *y, ptrdiff_t at, ptrdiff_t count,
+INLINE void requantize_part(const struct steps *s, const struct scaled_rows *r, float *y, ptrdiff_t at, ptrdiff_t count,
                             const float *table, const enum scaling scaling) {
     vec step = rounded(s, r->x, r->factors, at, count, scaling), value = v_sub(step, v_splat(ROUNDER));
     if (scaling == ANY) value = table ? look_up(table, i_add(v_bits(step), s->origin)) : v_mul(value, s->scale);
     v_store_upto(y + at, value, count);
 }
 
-INLINE void requantize_as(const struct steps *s, struct grid_rows r, float *y, const float *table,
+INLINE void requantize_as(const struct steps *s, struct scaled_rows r, float *y, const float *table,
                           const enum scaling scaling) {
     for (; r.rows > 0; r.rows--, r.x += r.x_stride, y += r.x_stride) {
         ptrdiff_t i = 0;
@@ -148,11 +149,11 @@ INLINE void requantize_as(const struct steps *s, struct grid_rows r, float *y, c
     }
 }
 
-static void requantize(const struct grid *grid, const struct grid_rows *x, float *y, const float *table) {
-    const struct steps s = steps_of(grid);
-    struct grid_rows r = *x;
+static void requantize(const struct quantization *q, const struct scaled_rows *x, float *y, const float *table) {
+    const struct steps s = steps_of(q);
+    struct scaled_rows r = *x;
     if (!r.factors && r.x_stride == r.count) r.count *= r.rows, r.rows = 1;
-    r.factors && grid->scale == 1 && !table ? requantize_as(&s, r, y, NULL, UNIT) : requantize_as(&s, r, y, table, ANY);
+    r.factors && q->scale == 1 && !table ? requantize_as(&s, r, y, NULL, UNIT) : requantize_as(&s, r, y, table, ANY);
 }
 
 static void extent(float y[2], const float *x, ptrdiff_t count) {
@@ -178,4 +179,4 @@ static void extent(float y[2], const float *x, ptrdiff_t count) {
     y[0] = least, y[1] = greatest;
 }
 
-TILES(grid) = {cells, quantize, dequantize, requantize, extent, PAIRED(grid)};
+TILES(linear) = {pack, quantize, dequantize, requantize, extent, PAIRED(linear)};
