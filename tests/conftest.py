@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import tools  # noqa: F401 (it turns off the telemetry of peers)
-from weebill._kernels.stream import BUILT_ISAS, ISAS
+from weebill._kernels import chain
+from weebill._kernels.stream import BUILT_ISAS, ISAS, Isa
 from weebill.engine.history import History
 
 
@@ -45,6 +46,20 @@ def isa(request, monkeypatch):
     """Repeats a test on each instruction set of the build."""
     monkeypatch.setenv("WEEBILL_ISA", request.param)
     return request.param
+
+
+@pytest.fixture
+def strips(monkeypatch):
+    """Makes chains block for a tiny cache, and lists the strips that each is cut into."""
+    counts, kind = [], chain.Chain
+
+    def cramped(isa, *geometry):
+        kernel = kind(Isa(isa.name, 64 << 10), *geometry)
+        counts.append(kernel.strips)
+        return kernel
+
+    monkeypatch.setattr(chain, "Chain", cramped)
+    return counts
 
 
 @pytest.fixture

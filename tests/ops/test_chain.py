@@ -13,10 +13,10 @@ from weebill.passes.canonical import normalize
 class Network:
     """Adds random layers to one tensor, and tracks its channels and size."""
 
-    def __init__(self, rng, shape):
+    def __init__(self, rng, shape, largest=600):
         self.rng, self.nodes, self.constants = rng, [], {}
         self.name, self.channels, self.size = "x", shape[1], shape[2:]
-        self.earlier = []
+        self.earlier, self.largest = [], largest
 
     def add(self, op, *inputs, **attrs):
         names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
@@ -49,7 +49,7 @@ class Network:
         self.size = tuple(-(-n // stride) for n in self.size)
 
     def grow(self):
-        if np.prod(self.size) > 600:
+        if np.prod(self.size) > self.largest:
             return
         kernel, count, given = self.pick(0, 2, 2, 4), len(self.size), self.pick(1, 2, 8, 17)
         if kernel:
@@ -91,17 +91,21 @@ class Network:
         self.pick(*[self.window] * 4, *[self.activate] * 2, self.affine, self.grow, self.excite, self.join, self.join)()
 
 
-def check(rng, shape, layers):
-    network, feed = Network(rng, shape), {"x": normal(rng, *shape)}
+def in_float64(network, feed, output):
+    wide = {name: x.astype(np.float64) if x.dtype == np.float32 else x for name, x in network.constants.items()}
+    wide_feed = {"x": feed["x"].astype(np.float64)}
+    plain = optimize(normalize(read_model(build(network.nodes, wide_feed, [output], wide))), REQUIRED)
+    return Model(plain).run(wide_feed)[output]
+
+
+def check(rng, shape, layers, largest=600):
+    network, feed = Network(rng, shape, largest), {"x": normal(rng, *shape)}
     network.window()
     for _ in range(layers):
         network.extend()
     model = build(network.nodes, feed, [network.name], network.constants)
-    wide = {name: x.astype(np.float64) if x.dtype == np.float32 else x for name, x in network.constants.items()}
-    wide_feed = {"x": feed["x"].astype(np.float64)}
-    plain = optimize(normalize(read_model(build(network.nodes, wide_feed, [network.name], wide))), REQUIRED)
     results = [run(model, feed, threads=threads)[0] for threads in (1, 2, 5)]
-    assert_close(results[0], Model(plain).run(wide_feed)[network.name], 1e-4)
+    assert_close(results[0], in_float64(network, feed, network.name), 1e-4)
     np.testing.assert_array_equal(results[1], results[0])
     np.testing.assert_array_equal(results[2], results[0])
     assert "numpy" not in kernels_of(model, feed)
@@ -120,6 +124,24 @@ def test_networks_of_many_bands(seed):
     check(
         np.random.default_rng(seed), [(1, 16, 150, 131), (2, 3, 61, 300), (1, 8, 9000), (1, 4, 30, 9, 11)][seed % 4], 8
     )
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("first", range(0, 30, 6))
+def test_networks_in_strips(first, strips):
+    for seed in range(first, first + 6):
+        check(np.random.default_rng(seed), [(1, 16, 7, 403), (2, 24, 5, 250), (1, 16, 3, 2, 300)][seed % 3], 10, 3000)
+    assert max(strips) > 2
+
+
+@pytest.mark.parametrize("pads", [[1, 1, 1, 1], [0, 150, 2, 0], [2, 0, 0, 170]])
+def test_strips_of_upsampled_pixels_for_winograds_tiles(pads, rng, strips):
+    network, feed = Network(rng, (1, 16, 3, 141)), {"x": normal(rng, 1, 16, 3, 141)}
+    y = network.add("Resize", "x", "", "", np.int64([1, 16, 6, 423]))
+    y = network.convolution(network.convolution(y, 16, 24, 3, pads=pads), 24, 8)
+    model = build(network.nodes, feed, [y], network.constants)
+    assert_close(run(model, feed, threads=1)[0], in_float64(network, feed, y), 1e-4)
+    assert max(strips) > 1
 
 
 @pytest.mark.parametrize("size", [(5, 1), (5, 1, 1)])

@@ -131,6 +131,19 @@ def test_a_pyramid_splits_pools_upsamples_and_joins_codes(isa, rng, channels):
     assert "int8 max pool" in stages
 
 
+def test_codes_in_strips(isa, rng, strips):
+    net = Coded(rng)
+    source = net.pointwise(net.codes("x"), 24, 4)
+    y = net.codes(
+        net.layer(net.add("Resize", source, "", F([1, 1, 1, 2])), (24, 24, 3, 3), strides=[1, 2], pads=[1] * 4)
+    )
+    y = net.codes(net.layer(net.codes(net.add("Add", y, source)), (24, 1, 3, 3), group=24, pads=[1] * 4))
+    y = net.codes(net.add("MaxPool", net.codes(net.add("Abs", y)), kernel_shape=[2, 3], strides=[1, 2]))
+    net.codes(net.layer(y, (24, 9, 3, 3), "ConvTranspose", strides=[1, 2]))
+    assert stays_in_codes(net.stages(normal(rng, 1, 4, 4, 401)))
+    assert max(strips) > 1
+
+
 def test_an_average_pool_keeps_its_floats_in_the_chain(isa, rng):
     net = Coded(rng)
     y = net.add("AveragePool", net.pointwise(net.codes("x"), 12, 4), kernel_shape=[2, 2], strides=[2, 2])

@@ -5,7 +5,7 @@ import pytest
 
 import weebill
 from tests.quantizer.models import assert_portable, draws, float_model, operators, relative_error, result
-from tests.support import node, normal
+from tests.support import kernels_of, node, normal
 from weebill import quantize_model
 from weebill.dtypes import is_4bit
 from weebill.graph import Graph, ValueInfo
@@ -64,6 +64,22 @@ def test_every_channel_of_a_layer_matches_float(name, mode, rng, output):
     assert (codes.dtype, is_4bit(codes.dtype)) == (np.int8, four)
     assert (file.opsets, file.ir_version) == (({"": 21}, 10) if four else ({"": 13}, 7))
     assert_portable(output, x, result(model, x), tolerance)
+
+
+def test_codes_pass_through_a_depthwise_layer_where_the_error_allows(rng, output):
+    shape, ranges = (1, 64, 12, 12), np.float32(rng.uniform(0.1, 4, (128, 1, 1, 1)))
+    constants = {"a": normal(rng, 128, 64, 1, 1) * ranges / 8, "b": normal(rng, 128, 1, 3, 3) / ranges / 3}
+    constants["c"] = normal(rng, 64, 128, 1, 1) / 11
+    nodes = [node("Conv", "x a", "wide"), node("HardSwish", "wide", "t"), node("Conv", "t b", "mixed", group=128)]
+    nodes += [node("Relu", "mixed", "u"), node("Conv", "u c", "y")]
+    model, samples = float_model(nodes, shape, constants, opset=14), draws(rng, shape)
+    loose = quantize_model(model, samples, output, max_error=0.2)
+    assert [layer.form for layer in loose.layers] == ["int8"] * 3
+    assert any("int8 depthwise" in kernel for kernel in kernels_of(output, {"x": samples[0]}))
+    assert_portable(output, samples[0], result(model, samples[0]), 0.05)
+    tight = quantize_model(model, samples, output, max_error=loose.error / 3)
+    assert tight.error <= loose.error / 3
+    assert tight.layers[1].form != "int8"
 
 
 def test_a_bias_far_above_the_products_survives(rng, output):
