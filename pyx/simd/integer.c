@@ -14,6 +14,16 @@ enum { ROWS = 4, VECTORS = 2 };
 #endif
 enum { LINE = 64, FEW_ROWS = 2 };
 
+/* A Cortex-A76 loads a vector for nothing, copies one in a slot, and converts one in two. So there a sum of so few
+ * products that it stays below 2^22 starts from the bits of ROUNDER, and a subtraction converts it. */
+#if defined(WB_DOT)
+enum { SHORT_SUM = (1 << 22) / (255 * 128) };
+#define START(columns, v) (*(const volatile ivec *)&(columns)->start[v])
+#else
+enum { SHORT_SUM = 0 };
+#define START(columns, v) (columns)->start[v]
+#endif
+
 #include "dot_tile.h"
 
 /* What each vector of columns starts from, and how it ends. */
@@ -22,6 +32,7 @@ struct columns {
     vec scale[VECTORS], bias[VECTORS], factor[VECTORS];
     struct limits limits;
     int only_rounds; /* there is no function before the rounding, so the scale and the bias hold the factor */
+    int is_short;
     int8_t zero_taps[VECTORS * VL * TAP_GROUP]; /* depthwise weights that are all the zero point */
 };
 
@@ -31,6 +42,7 @@ INLINE vec load_columns(const struct integer_call *g, const void *p, int v) {
 
 NOINLINE void prepare(const struct integer_call *g, struct columns *c) {
     c->only_rounds = g->rounding && !g->epilogue.kind && !g->epilogue.affine;
+    c->is_short = SHORT_SUM && g->b_scales && !g->b_zeros && g->tap_count * (g->depthwise ? 1 : g->depth) <= SHORT_SUM;
     if (g->rounding) c->limits = limits_of(g->rounding);
     const int32_t offset = (g->depthwise ? TAP_OFFSET : PACKED_OFFSET) - g->a_zero;
     ROLLED for (int v = 0; v * VL < g->columns; v++) {
@@ -44,7 +56,8 @@ NOINLINE void prepare(const struct integer_call *g, struct columns *c) {
             c->factor[v] = factor = g->c_factors ? v_mul(factor, load_columns(g, g->c_factors, v)) : factor;
             if (c->only_rounds) scale = v_mul(scale, factor), bias = v_mul(bias, factor);
         }
-        c->start[v] = u_mul(sums, i_splat(offset)), c->scale[v] = scale, c->bias[v] = bias;
+        c->start[v] = i_add(u_mul(sums, i_splat(offset)), i_splat(c->is_short ? wb_bits(ROUNDER) : 0));
+        c->scale[v] = scale, c->bias[v] = bias;
     }
     if (g->b_zeros && g->depthwise) {
         memset(c->zero_taps, 0, sizeof c->zero_taps);
@@ -109,17 +122,22 @@ INLINE void multiply_rows(const struct integer_call *g, ivec *sum, const void *c
 /* Weights with a zero point take two passes: the products with the zero point, negated, and then their own. */
 INLINE void multiply_channels(const struct integer_call *g, const struct columns *columns, ivec *sum,
                               const void *const *rows, const int mr, const int nv) {
-    const ptrdiff_t *tap = g->taps, *const end = tap + g->tap_count;
+    ptrdiff_t left = g->tap_count;
+    const ptrdiff_t *const end = g->taps + left;
     const int8_t *b = g->b;
     if (__builtin_expect(g->b_zeros != NULL, 0)) {
         UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = i_xor(sum[i], i_splat(-1));
-        ROLLED for (ptrdiff_t i = 0; i < g->tap_count; i++) add_taps(sum, rows, tap + i, columns->zero_taps, 0, mr, nv, 1);
+        ROLLED for (ptrdiff_t i = 0; i < left; i++) add_taps(sum, rows, g->taps + i, columns->zero_taps, 0, mr, nv, 1);
         UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = i_xor(sum[i], i_splat(-1));
     }
     if (!NEEDS_NARROW_TAPS || g->b_traits & WEIGHTS_NARROW) {
-        ROLLED for (; end - tap >= 2; tap += 2, b += 2 * g->width) add_taps(sum, rows, tap, b, g->width, mr, nv, 2);
+        ROLLED for (; left > (TAP_STEP == 2); left -= TAP_STEP, b += TAP_STEP * g->width) {
+            ptrdiff_t taps[TAP_STEP]; /* past the last, they meet weights of 0 */
+            UNROLL for (int i = 0; i < TAP_STEP; i++) taps[i] = end[i < left ? i - left : -left];
+            add_taps(sum, rows, taps, b, g->width, mr, nv, TAP_STEP);
+        }
     }
-    ROLLED for (; tap < end; tap++, b += g->width) add_taps(sum, rows, tap, b, 0, mr, nv, 1);
+    ROLLED for (; left > 0; left--, b += g->width) add_taps(sum, rows, end - left, b, 0, mr, nv, 1);
 }
 
 NOINLINE void copy_codes(void *y, const ivec *codes, ptrdiff_t first, ptrdiff_t count) {
@@ -178,23 +196,23 @@ INLINE void tile(const struct integer_call *g, const struct columns *columns, pt
         UNROLL for (int i = 0; i < mr * nv; i++)
             sum[i] = i_add(columns->start[i % nv], u_mul(i_splat(corrections[i / nv]), columns->zero[i % nv]));
     } else {
-        UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = columns->start[i % nv];
+        UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = START(columns, i % nv);
     }
     if (HAS_TAPS && g->depthwise) multiply_channels(g, columns, sum, a, mr, nv);
     else if (NEEDS_NARROW && !(g->b_traits & WEIGHTS_NARROW)) multiply_rows(g, sum, a, next, mr, nv, 0);
     else multiply_rows(g, sum, a, next, mr, nv, 1);
 
     vec y[ROWS * VECTORS];
+    UNROLL for (int i = 0; i < mr * nv; i++) y[i] = i_as_float(sum[i]);
+    if (SHORT_SUM && columns->is_short) UNROLL for (int i = 0; i < mr * nv; i++) y[i] = v_sub(y[i], v_splat(ROUNDER));
+    else if (g->b_scales) UNROLL for (int i = 0; i < mr * nv; i++) y[i] = i_to_float(sum[i]);
     if (columns->only_rounds) {
         /* Not fused, so that sets without that instruction give the same codes. */
-        UNROLL for (int i = 0; i < mr * nv; i++) y[i] = i_to_float(sum[i]);
         UNROLL for (int i = 0; i < mr * nv; i++) y[i] = v_mul(y[i], columns->scale[i % nv]);
         UNROLL for (int i = 0; i < mr * nv; i++) y[i] = v_add(y[i], columns->bias[i % nv]);
     } else {
-        UNROLL for (int i = 0; i < mr * nv; i++) y[i] = i_as_float(sum[i]);
         if (g->b_scales) {
-            UNROLL for (int i = 0; i < mr * nv; i++)
-                y[i] = v_fma(i_to_float(v_bits(y[i])), columns->scale[i % nv], columns->bias[i % nv]);
+            UNROLL for (int i = 0; i < mr * nv; i++) y[i] = v_fma(y[i], columns->scale[i % nv], columns->bias[i % nv]);
         }
         if (g->addend) {
             UNROLL for (int r = 0; r < mr; r++) {

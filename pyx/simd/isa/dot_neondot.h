@@ -5,10 +5,18 @@ enum { PACKED_OFFSET = 128, RUN = 4 };
 #define SPEED 4
 INLINE weights w_load(const int8_t *p) { return vld1q_s8(p); }
 INLINE activations a_run(const packed_code *p) { return vld1q_s8(p); }
-INLINE activations a_one(const packed_code *p) { return vreinterpretq_s8_s32(i_splat(word_at(p))); }
+INLINE activations a_one(const packed_code *p) {
+    activations x;
+    __asm__("ldr %s0, %1" : "=w"(x) : "m"(*(const packed_code(*)[4])p));
+    return x;
+}
+
+/* With the intrinsic, GCC copies sums from register to register. */
+#define DOT_WORD(n) __asm__ volatile("sdot %0.4s, %1.16b, %2.4b[" #n "]" : "+w"(sum) : "w"(w), "w"(a))
 INLINE ivec i_dot(ivec sum, activations a, int word, weights w) {
-    return word == 0   ? vdotq_laneq_s32(sum, w, a, 0)
-           : word == 1 ? vdotq_laneq_s32(sum, w, a, 1)
-           : word == 2 ? vdotq_laneq_s32(sum, w, a, 2)
-                       : vdotq_laneq_s32(sum, w, a, 3);
+    if (word == 0) DOT_WORD(0);
+    else if (word == 1) DOT_WORD(1);
+    else if (word == 2) DOT_WORD(2);
+    else DOT_WORD(3);
+    return sum;
 }

@@ -3,13 +3,32 @@
  *   add_word(sum, a, k, run, word, b, ...)     adds the products of a word of each row with the weights at b. The word is
  *                                              at a[r] + k, or is number `word` of run[r].
  *   add_taps(sum, a, taps, b, width, ..., n)   adds the products of the codes at a[r] + taps[i] with each channel's
- *                                              weights, for n = 1 or 2 taps. A code counts as TAP_OFFSET less.
+ *                                              weights, for n = 1 or TAP_STEP taps. A code counts as TAP_OFFSET less.
  *
- * NEON adds two products in 16 bits before it widens them. That is exact unless both are -128 * -128, so it needs weights
- * that are `narrow`.
+ * Without dot products, NEON adds two products in 16 bits before it widens them. That is exact unless both are
+ * -128 * -128, so it needs weights that are `narrow`.
  */
-#if defined(WB_NEON)
-enum { HAS_TAPS = 1, TAP_GROUP = 1, TAP_OFFSET = CODE_OFFSET, NEEDS_NARROW_TAPS = 1 };
+#if defined(WB_DOT)
+enum { HAS_TAPS = 1, TAP_GROUP = 4, TAP_STEP = 4, TAP_OFFSET = CODE_OFFSET, NEEDS_NARROW_TAPS = 0 };
+
+/* Each channel's codes are zipped into a word. A lone tap fills it, and meets weights of 0 in the other places. */
+INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, const int8_t *b, ptrdiff_t width,
+                     const int mr, const int nv, const int count) {
+    int8x16_t w[VECTORS], x[TAP_GROUP];
+    UNROLL for (int v = 0; v < nv; v++) w[v] = w_load(b + v * VL * TAP_GROUP);
+    UNROLL for (int r = 0; r < mr; r++) {
+        UNROLL for (int i = 0; i < TAP_GROUP; i++) x[i] = vld1q_s8((const code *)a[r] + taps[i < count ? i : 0]);
+        const int8x16x2_t even = vzipq_s8(x[0], x[2]), odd = vzipq_s8(x[1], x[3]);
+        UNROLL for (int v = 0; v < nv; v++) {
+            const int8x16_t words = vzipq_s8(even.val[v / 2], odd.val[v / 2]).val[v % 2];
+            __asm__ volatile("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum[r * nv + v]) : "w"(w[v]), "w"(words));
+        }
+    }
+    (void)width;
+}
+
+#elif defined(WB_NEON)
+enum { HAS_TAPS = 1, TAP_GROUP = 1, TAP_STEP = 2, TAP_OFFSET = CODE_OFFSET, NEEDS_NARROW_TAPS = 1 };
 
 /* Eight channels, in two vectors of sums. Each step runs over all the rows, so that an in-order core need not wait. */
 INLINE void add_eight(ivec *sum, const int16x8_t *products, int v, const int mr, const int nv) {
@@ -43,11 +62,11 @@ INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, con
 }
 
 #elif defined(WB_PAIRED)
-enum { HAS_TAPS = 0, TAP_GROUP = 2, TAP_OFFSET = 0, NEEDS_NARROW_TAPS = 0 };
+enum { HAS_TAPS = 0, TAP_GROUP = 2, TAP_STEP = 2, TAP_OFFSET = 0, NEEDS_NARROW_TAPS = 0 };
 #define add_taps(...) (void)0
 
 #else
-enum { HAS_TAPS = 1, TAP_GROUP = 2, TAP_OFFSET = 0, NEEDS_NARROW_TAPS = 0 };
+enum { HAS_TAPS = 1, TAP_GROUP = 2, TAP_STEP = 2, TAP_OFFSET = 0, NEEDS_NARROW_TAPS = 0 };
 
 INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, const int8_t *b, ptrdiff_t width,
                      const int mr, const int nv, const int count) {
@@ -85,9 +104,9 @@ INLINE void add_word(ivec *sum, const packed_code **a, ptrdiff_t k, const activa
     const int together = VREGS == 32 ? mr : 2; /* rows whose products are under way */
     int8x8_t x[2][ROWS];
     int16x8_t products[ROWS];
+    weights w = w_load(b); /* each some steps before its use, which an in-order core would wait for */
     UNROLL for (int i = 0; i < 2 * mr; i++) LOAD_PAIR(x[i / mr][i % mr], a[i % mr]);
     UNROLL for (int v = 0; v < nv; v++) {
-        const weights w = w_load(b + v * VL * GROUP);
         UNROLL for (int first = 0; first < mr; first += together) {
             UNROLL for (int half = 0; half < 2; half++) {
                 UNROLL for (int r = first; r < first + together; r++) {
@@ -95,6 +114,7 @@ INLINE void add_word(ivec *sum, const packed_code **a, ptrdiff_t k, const activa
                     else MULTIPLY(products[r], x[half][r], w.val[half]);
                 }
                 if (narrow && !half) continue;
+                if (half && first + together == mr && v + 1 < nv) w = w_load(b + (v + 1) * VL * GROUP);
                 UNROLL for (int r = first; r < first + together; r++) ADD_PAIRS(sum[r * nv + v], products[r]);
             }
         }
