@@ -29,6 +29,9 @@ cdef extern from "winograd.h" nogil:
     struct WinogradTiles "winograd_tiles":
         Transform small, large
 
+cpdef enum:
+    SLICED_BLOCK = 24  # tiles
+
 cdef enum:
     TAPS = 9
     LINE = 64  # bytes
@@ -66,6 +69,9 @@ cdef class Winograd(Stage):
     Tiles of `spec.side` pixels lie on a fixed grid from the image's corner, so a pixel's value does not depend on the
     bands. They are taken a block at a time: transformed, multiplied by each panel at each point, and transformed back.
 
+    Where few channels are made from many, a block would overflow a small cache. With `spec.slice`, so many input
+    channels are transformed at a time, and each slice resumes the sums of all the panels.
+
     Channels that were upsampled are zero at many points, and those products are left out. `spec.edges` holds four
     channel numbers: outside the middle two, pixels repeat twice along each axis, and outside all, four times.
     """
@@ -74,7 +80,7 @@ cdef class Winograd(Stage):
     cdef const GemmTiles* gemm
     cdef bint transformed
     cdef Py_ssize_t side, span, points  # the pixels and the points along each axis of a tile, and all its points
-    cdef Py_ssize_t width, fold, l2_bytes, block, unit, pitch, output_pitch
+    cdef Py_ssize_t width, fold, slice, l2_bytes, block, unit, pitch, output_pitch
     cdef Py_ssize_t input_plane, output_plane, weight_plane  # the scratch holds these in turn
     cdef Py_ssize_t[6] edges
 
@@ -87,7 +93,7 @@ cdef class Winograd(Stage):
         for axis in range(0, 3, 2):
             self.reach[axis] = Reach(1, -spec.window.pads[axis], 2 - spec.window.pads[axis], 1, self.side)
         self.width = self.column_unit = spec.width
-        self.fold = spec.fold
+        self.fold, self.slice = spec.fold, spec.slice
         self.edges = (0, *spec.edges, 0)
         self.weight_bytes, self.l2_bytes = spec.weight_bytes, isa.l2_bytes
         self.name = "winograd"
@@ -97,7 +103,7 @@ cdef class Winograd(Stage):
 
     cdef inline bint is_heavy(self) noexcept:
         """Whether each block pays for the weights again, to fetch or to transform them. Blocks are then long."""
-        return self.weight_bytes > self.l2_bytes // 2 or not self.transformed
+        return not self.slice and (self.weight_bytes > self.l2_bytes // 2 or not self.transformed)
 
     cdef inline Py_ssize_t plane(self, Py_ssize_t count) noexcept:
         """An odd number of cache lines apart, the points fall into different sets."""
@@ -106,13 +112,14 @@ cdef class Winograd(Stage):
     cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
         cdef Py_ssize_t size = self.gemm.itemsize
         self.edges[5] = self.x.channels
-        self.pitch = round_up(self.x.channels, self.gemm.lanes)
+        self.pitch = round_up(self.slice or self.x.channels, self.gemm.lanes)
         self.pitch += LINE // size if self.pitch * size % 1024 == 0 else 0
-        self.output_pitch = round_up(self.width, self.gemm.lanes)
+        self.output_pitch = round_up(round_up(self.y.channels if self.slice else 1, self.width), self.gemm.lanes)
         # A block is a whole number of the product's tiles.
         self.unit = round_up(8, self.gemm.rows[ceil_div(self.width * self.fold, self.gemm.lanes) - 1])
         self.block = self.l2_bytes // 8 // (self.points * size * (self.pitch + self.width)) // self.unit * self.unit
         self.block = round_up(60 if self.is_heavy() else min(max(self.block, 16), 48), self.unit)
+        self.block = SLICED_BLOCK if self.slice else self.block
         self.block = min(self.block, ceil_div(most_rows, self.side) * ceil_div(self.y.size[2], self.side))
         self.input_plane = self.plane(self.block * self.pitch)
         self.output_plane = self.plane(self.block * self.output_pitch)
@@ -127,38 +134,49 @@ cdef class Winograd(Stage):
     cdef void run(self, const Band* band) noexcept nogil:
         cdef Py_ssize_t count = ceil_div(band.stop - band.start, self.side) * self.across(band)
         cdef Py_ssize_t block = min(self.block, round_up(ceil_div(count, ceil_div(count, self.block)), self.unit))
-        cdef Py_ssize_t first = 0, column
+        cdef Py_ssize_t first = 0, column, start, stop
         while first < count:
-            block = min(block, count - first)
-            self.transform_input(band, first, block)
-            column = band.first
-            while column < band.last:
-                self.multiply(band, column, block)
-                self.transform_output(band, column, first, block)
-                column += self.width
+            block, stop = min(block, count - first), 0
+            while stop < self.x.channels:
+                start, stop = stop, min(stop + (self.slice or self.x.channels), self.x.channels)
+                self.transform_input(band, first, block, start, stop)
+                column = band.first
+                while column < band.last:
+                    self.multiply(band, column, block, start, stop)
+                    if stop == self.x.channels:
+                        self.transform_output(band, column, first, block)
+                    column += self.width
             first += block
 
-    cdef void transform_input(self, const Band* band, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
-        cdef Py_ssize_t tile, row, pixel, channel, corner, across = self.across(band)
+    cdef inline float* sums(self, const Band* band, Py_ssize_t column, Py_ssize_t offset) noexcept nogil:
+        offset += self.points * self.input_plane + (column if self.slice else 0)
+        return element(band.scratch, offset, self.y.itemsize)
+
+    cdef void transform_input(
+        self, const Band* band, Py_ssize_t first, Py_ssize_t count, Py_ssize_t start, Py_ssize_t stop
+    ) noexcept nogil:
+        cdef Py_ssize_t tile, row, pixel, channel, end, corner, across = self.across(band)
         cdef int part
         for tile in range(count):
             row = band.start + (first + tile) // across * self.side + self.reach[0].low
             pixel = band.left + (first + tile) % across * self.side + self.reach[2].low
             corner = band.x.origin + row * self.x.pitch[0] + pixel * self.x.pitch[2]
             for part in range(5):
-                channel = self.edges[part]
-                if channel < self.edges[part + 1]:
+                channel, end = max(self.edges[part], start), min(self.edges[part + 1], stop)
+                if channel < end:
                     self.transform.input(
-                        element(band.scratch, tile * self.pitch + channel, self.x.itemsize),
+                        element(band.scratch, tile * self.pitch + channel - start, self.x.itemsize),
                         self.input_plane,
                         element(band.x.memory, corner + channel, self.x.itemsize),
                         self.x.pitch[0],
                         self.x.pitch[2],
-                        self.edges[part + 1] - channel,
+                        end - channel,
                         1 << max(2 - part, part - 2),
                     )
 
-    cdef void multiply(self, const Band* band, Py_ssize_t column, Py_ssize_t count) noexcept nogil:
+    cdef void multiply(
+        self, const Band* band, Py_ssize_t column, Py_ssize_t count, Py_ssize_t start, Py_ssize_t stop
+    ) noexcept nogil:
         cdef Py_ssize_t size = self.x.itemsize, slab = self.x.channels * self.width, point = 0, first
         cdef Py_ssize_t slabs = self.points if self.transformed else TAPS
         cdef const float* panel = element(band.operands[0], column * self.x.channels * slabs, size)
@@ -166,26 +184,27 @@ cdef class Winograd(Stage):
         cdef int row, across, level
         cdef GemmCall call
         memset(&call, 0, sizeof(call))
-        call.rows = count
+        call.rows, call.resume = count, start > 0
         call.columns = round_up(min(self.width, band.last - column), self.gemm.lanes)
         call.a_stride, call.b_stride, call.c_stride, call.fold = self.pitch, self.width, self.output_pitch, self.fold
-        call.ahead_bytes = slab * size * slabs // self.points
+        call.ahead_bytes = (stop - start) * self.width * size * slabs // self.points
         for row in range(self.span):
             if not self.transformed:
                 self.transform.weights(made, self.weight_plane, panel, slab, row)
             for across in range(self.span):
                 level = min(most_repeat(row, self.side), most_repeat(across, self.side)) // 2
-                first = self.edges[2 - level]
-                call.depth = self.edges[3 + level] - first
-                call.a = element(band.scratch, point * self.input_plane + first, size)
-                call.c = element(band.scratch, self.points * self.input_plane + point * self.output_plane, size)
+                first = min(max(self.edges[2 - level], start), stop)
+                call.depth = max(0, min(self.edges[3 + level], stop) - first)
+                call.a = element(band.scratch, point * self.input_plane + first - start, size)
+                call.c = self.sums(band, column, point * self.output_plane)
                 if self.transformed:
                     call.b = skip(panel, point * slab + first * self.width, size)
                     call.ahead = skip(call.b, slab, size)
                 else:
                     call.b = skip(made, across * self.weight_plane + first * self.width, size)
                     call.ahead = <char*>skip(panel, TAPS * slab, size) + point * call.ahead_bytes
-                self.gemm.panel(&call)
+                if call.depth or not call.resume:
+                    self.gemm.panel(&call)
                 point += 1
 
     cdef void transform_output(
@@ -201,7 +220,7 @@ cdef class Winograd(Stage):
                 self.y.pitch[2],
                 band.stop - row,
                 band.right - pixel,
-                element(band.scratch, self.points * self.input_plane + tile * self.output_pitch, size),
+                self.sums(band, column, tile * self.output_pitch),
                 self.output_plane,
                 min(self.width, band.last - column),
                 element(band.operands[1], column, size),

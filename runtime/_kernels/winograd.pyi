@@ -1,6 +1,8 @@
 from .chain import Stage
 from .stream import Isa, Kernel
 
+SLICED_BLOCK: int
+
 class Winograd(Stage): ...
 
 class WinogradWeights(Kernel):

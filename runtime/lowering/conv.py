@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from .._kernels.deconv import Planar
 from .._kernels.window import WINDOW_SUM, WINDOW_WEIGHTED, Depthwise, GemmConv, Spread
-from .._kernels.winograd import Winograd, WinogradWeights
+from .._kernels.winograd import SLICED_BLOCK, Winograd, WinogradWeights
 from .._kernels.winograd_1d import Winograd1d
 from ..graph import DType, Shape
 from ..steps.builder import Builder
@@ -23,6 +23,8 @@ MOST_HALF_TAPS = 256
 """A depthwise window with more is a long sum, and stays in float32."""
 MOST_TRANSFORMED_BYTES = 1 << 20
 """Larger weights are never whole at Winograd's points."""
+SLICE = 16
+"""Input channels of float32: a cache line."""
 
 
 class GemmConvSpec(NamedTuple):
@@ -41,6 +43,7 @@ class WinogradSpec(NamedTuple):
     weight_bytes: int
     side: int
     transformed: bool
+    slice: int
     edges: Shape = ()
 
 
@@ -148,6 +151,11 @@ def _fills_tiles(shape: Shape, side: int) -> bool:
     return tiles >= LEAST_TILES and (8 if side == 4 else 3) * tiles <= shape[2] * shape[3]
 
 
+def suits_slices(cache: int, points: int, taken: int, given: int) -> bool:
+    """Whether Winograd's weights overflow the cache, while a block's sums fit beside a slice of inputs and weights."""
+    return SLICED_BLOCK * (given + SLICE) + SLICE * given < cache / (points * FLOAT.itemsize) < taken * given
+
+
 def winograd(builder: Builder, plain: ConvMethod, side: int) -> ConvMethod:
     """It starts from the weights of the direct method, so the model holds them once, whichever a size calls for."""
     weights, points = plain.packed, (side + 2) ** 2
@@ -157,7 +165,9 @@ def winograd(builder: Builder, plain: ConvMethod, side: int) -> ConvMethod:
         weights = builder.new(weights.dtype, (panels, points, count))
         kernel = builder.descriptor(WinogradWeights, side, panels, count, weights.dtype.itemsize)
         builder.step(kernel, weights, plain.packed)
-    spec = WinogradSpec(plain.spec.window, width, plain.spec.fold, nbytes, side, transformed)
+    resumes = transformed and plain.spec.fold == 1 and weights.dtype == FLOAT
+    sliced = resumes and suits_slices(builder.isa.l2_bytes, points, depth // 9, panels * width)
+    spec = WinogradSpec(plain.spec.window, width, plain.spec.fold, nbytes, side, transformed, SLICE * sliced)
     return ConvMethod(
         Winograd, spec, weights, nbytes, side + 1, 1 / ((6 + 3 * side) * lanes_of(builder.isa, weights.dtype))
     )

@@ -137,8 +137,10 @@ def test_the_direct_method_serves_where_winograd_would_pass_the_memory_limit(rng
     [[(24, 8), (24, 4), (24, 2), (24, 1)], [(20, 2)], [(17, 4)], [(5, 1), (40, 2), (3, 1)], [(33, 3), (36, 12)]],
 )
 @pytest.mark.parametrize("pads", [[1, 1, 1, 1], [1, 1, 0, 2], [0, 1, 1, 1]])
-def test_winograd_after_upsampling(isa, rng, parts, pads):
+@pytest.mark.parametrize("sliced", [False, True])
+def test_winograd_after_upsampling(isa, rng, parts, pads, sliced, monkeypatch):
     """Each part is its channels and its factor. The tile leaves out the products that the repeats make zero."""
+    monkeypatch.setattr("weebill.lowering.conv.suits_slices", lambda *_: sliced)
     size = np.lcm.reduce([factor for _, factor in parts])
     height, width = size * (1 + 13 // size), size * (1 + 17 // size)
     feed = {f"x{i}": normal(rng, 1, c, height // f, width // f) for i, (c, f) in enumerate(parts)}
