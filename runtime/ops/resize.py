@@ -213,8 +213,16 @@ class Resize(Operator):
             chain.repeat(shape, tuple([size // length for size, length in zip(shape[2:], x.shape[2:], strict=True)]))
             chain.nodes.append(self.node)
             return chain.tensor(shape)
+        if x.dtype == CODE and self.mode == "nearest" and self.transform != "tf_crop_and_resize" and 0 not in shape:
+            from ..lowering.quantize import convert
+
+            floats = self._resampled(builder, convert(builder, x, FLOAT, None, None), axes)
+            return convert(builder, floats, CODE, None, None)
         if x.dtype != FLOAT or 0 in shape:
             return self.plan_numpy(builder, x, *arguments)
+        return self._resampled(builder, x, axes)
+
+    def _resampled(self, builder: Builder, x: Tensor, axes: list[Axis]) -> Tensor:
         order = builder.stored(x).order()
         x = builder.dense(x, order)
         # Shrinking comes first, and inner axes, which are the slower, grow while the tensor is small.

@@ -131,6 +131,19 @@ def test_a_pyramid_splits_pools_upsamples_and_joins_codes(isa, rng, channels):
     assert "int8 max pool" in stages
 
 
+@pytest.mark.parametrize("size", [(3, 5), (4, 7)])
+def test_codes_are_resized_to_the_shape_of_others(isa, rng, size):
+    net = Coded(rng)
+    large = net.pointwise(net.codes("x"), 8, 4)
+    small = net.codes(net.add("MaxPool", large, kernel_shape=[7 - size[0], 11 - size[1]]))
+    y = net.codes(net.add("Add", large, net.add("Resize", small, "", "", net.add("Shape", large))))
+    net.pointwise(y, 5, 8)
+    stages = net.stages(normal(rng, 1, 4, 6, 10))
+    assert "int8 add" in stages
+    assert "numpy" not in stages
+    assert stays_in_codes(stages) == (size == (3, 5))
+
+
 def test_codes_in_strips(isa, rng, strips):
     net = Coded(rng)
     source = net.pointwise(net.codes("x"), 24, 4)

@@ -10,13 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ... import ops
 from ...graph import Array, Node
 from ...lowering.codes import Quantization
 from ...lowering.functions import CLAMP
 from ...ops.activation import activation_of
 from ...ops.quantized.linear import code_range
-from ...ops.resize import Resize
 from ..rewrite import Rewriter
 from .parameters import keeps_values
 
@@ -45,7 +43,7 @@ def keep_activations_quantized(graph: Rewriter) -> None:
         elif node.op == "weebill.Requantize":
             if twins.follows_codes(x):
                 twins.find(node.outputs[0])
-        elif x in twins.made and _moves(graph, node):
+        elif x in twins.made and _moves(node):
             twins.find(node.outputs[0])
     for node, codes in changes.items():
         graph.set_input(node, 0, codes)
@@ -67,12 +65,8 @@ def _static_input(graph: Rewriter, layer: Node) -> tuple[str, Quantization, str]
     return x, Quantization(graph.constants[scale].item(), zero_point.item() - code_range(zero_point.dtype)[0]), factors
 
 
-def _moves(graph: Rewriter, node: Node) -> bool:
-    """Whether a node only picks among the elements of its first input, and has a kernel that does so with codes."""
-    if node.op == "Resize" and keeps_values(node):
-        scales = graph.constants.get("".join(node.inputs[2:3]))
-        whole = scales is not None and scales.size > 2 and (scales[:2] == 1).all() and (scales % 1 == 0).all()
-        return bool(whole) and isinstance(resize := ops.create(node), Resize) and resize.repeats
+def _moves(node: Node) -> bool:
+    """Whether a node only picks among the elements of its first input."""
     return node.op == "Split" or keeps_values(node)
 
 
@@ -80,6 +74,9 @@ def _dequantize_for_readers(graph: Rewriter, name: str, twin: Twin) -> None:
     """Each has a node of its own, so that the floats can stay in its chain. A graph's output keeps its producer."""
     attrs = {"quantization": tuple(twin.quantization)}
     for reader in graph.readers(name):
+        if reader.op in ("Shape", "Size"):
+            graph.set_input(reader, 0, twin.codes)
+            continue
         if reader.op == "GlobalAveragePool":
             pool = Node("weebill.QuantizedGlobalAveragePool", [twin.codes], reader.outputs, attrs, reader.name)
             graph.replace(reader, pool)
@@ -114,7 +111,7 @@ class Twins:
             if node.op == "weebill.Requantize":
                 _, low, high = node.attrs["parameters"]
                 return high - low == 255 and (len(node.inputs) == 1 or node.attrs.get("result") is not None)
-            if not _moves(self.graph, node):
+            if not _moves(node):
                 break
             name = node.inputs[0]
         return False
