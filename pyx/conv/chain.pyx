@@ -30,7 +30,8 @@ cdef enum:
     TASKS_PER_THREAD = 4
     LEAST_ROWS = 3  # in a band: with fewer, moving the rows that are kept costs more than missing the cache
     LEAST_COLUMNS = 16  # of each link in a strip, and at least WIDTH_PER_REPEAT for each that is made twice
-    WIDTH_PER_REPEAT = 12
+    WIDTH_PER_REPEAT = 5
+    SMALL_CACHE = 256 << 10  # a core with more has a third level too, whose hits cost less than narrow strips do
 
 cdef struct Link:
     Image image
@@ -216,7 +217,7 @@ cdef class Chain(Kernel):
         self.unit = round_up(self.unit, stage.reach[0].granule)
         self.units = ceil_div(rows, self.unit)
         cdef double room = isa.l2_bytes / 2.0 - min(weight_bytes, isa.l2_bytes / 4.0)
-        self.strips = self.count_strips(room + isa.l2_bytes / 4.0, least)
+        self.strips = self.count_strips(room + isa.l2_bytes * (0.25 if isa.l2_bytes <= SMALL_CACHE else 4), least)
         batch *= self.strips
         cdef double fitting = room * self.strips / row_bytes
         cdef Py_ssize_t most = max(1, <Py_ssize_t>(rows / least / self.strips))

@@ -14,14 +14,12 @@ enum { ROWS = 4, VECTORS = 2 };
 #endif
 enum { LINE = 64, FEW_ROWS = 2 };
 
-/* A Cortex-A76 loads a vector for nothing, copies one in a slot, and converts one in two. So there a sum of so few
- * products that it stays below 2^22 starts from the bits of ROUNDER, and a subtraction converts it. */
+/* A Cortex-A76 takes four times as long to convert a vector as to subtract. So there a sum of so few products that it
+ * stays below 2^22 starts from the bits of ROUNDER, and a subtraction converts it. */
 #if defined(WB_DOT)
 enum { SHORT_SUM = (1 << 22) / (255 * 128) };
-#define START(columns, v) (*(const volatile ivec *)&(columns)->start[v])
 #else
 enum { SHORT_SUM = 0 };
-#define START(columns, v) (columns)->start[v]
 #endif
 
 #include "dot_tile.h"
@@ -196,7 +194,7 @@ INLINE void tile(const struct integer_call *g, const struct columns *columns, pt
         UNROLL for (int i = 0; i < mr * nv; i++)
             sum[i] = i_add(columns->start[i % nv], u_mul(i_splat(corrections[i / nv]), columns->zero[i % nv]));
     } else {
-        UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = START(columns, i % nv);
+        UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = columns->start[i % nv];
     }
     if (HAS_TAPS && g->depthwise) multiply_channels(g, columns, sum, a, mr, nv);
     else if (NEEDS_NARROW && !(g->b_traits & WEIGHTS_NARROW)) multiply_rows(g, sum, a, next, mr, nv, 0);

@@ -2,7 +2,7 @@
 
 from .._kernels.pixelwise import COMBINE_ADD, COMBINE_MULTIPLY
 from ..steps.builder import Builder
-from ..steps.tensor import Tensor, derive
+from ..steps.tensor import Tensor, coarse, derive
 from .chain import MOST_STAGES, DeferredChain, has_adjacent_channels
 from .concat import DeferredConcat
 from .elementwise import DeferredElementwise
@@ -93,12 +93,3 @@ def is_worth_extending(
 
 def _strips_per_column(column_bytes: float, width: int, room: int) -> float:
     return column_bytes / room if column_bytes * width > room else 0.0
-
-
-def coarse(size: int) -> int:
-    """The nearest power of two. Choices that rest on it change together, so few families of plans serve all sizes."""
-    return derive(_nearest_power, size)
-
-
-def _nearest_power(size: int) -> int:
-    return 1 << (size * size).bit_length() // 2

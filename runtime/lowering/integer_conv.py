@@ -7,9 +7,9 @@ from .._kernels import integer
 from .._kernels.stream import Isa
 from ..graph import Shape
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, Tensor
+from ..steps.tensor import FLOAT, Tensor, coarse
 from .chain import StageSpec
-from .chain_policy import chain_to_extend, coarse
+from .chain_policy import chain_to_extend
 from .codes import Rounding
 from .conv import suits_winograd
 from .integer_layouts import CodePanels, weight_operands

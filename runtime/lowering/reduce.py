@@ -13,7 +13,7 @@ from .._kernels.reduce import REDUCE_SQUARES as REDUCE_SQUARES
 from .._kernels.reduce import REDUCE_SUM as REDUCE_SUM
 from ..graph import Shape
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, Tensor
+from ..steps.tensor import FLOAT, Tensor, coarse
 from .elementwise import apply, combine
 from .functions import ADD, AFFINE, MUL, RECIPROCAL, SQRT, SUB, Activation
 
@@ -41,7 +41,9 @@ def reduced(
     order = x.order()
     long = [axis for axis in order if axis in axes and x.shape[axis] > 1]
     count = prod([x.shape[axis] for axis in long])
-    if len(long) > 1 and count >= 256 and x.size > 1 << 15 and (x.strides[long[-1]] > 1 or x.size < 8 * count):
+    results = prod(reduced_shape(x.shape, axes))
+    is_large = len(long) > 1 and coarse(count) >= max(256, (1 << 15) / results)
+    if is_large and (x.strides[long[-1]] > 1 or results < 8):
         # Threads share out results, so the outermost axis waits for a second step: each then reads its own part.
         x = reduced(builder, kind, x, long[1:], centre=centre, root=root)
         kind, centre = kind if root or kind >= REDUCE_PRODUCT else REDUCE_SUM, None

@@ -25,3 +25,12 @@ BOOL = np.dtype(np.bool_)
 def channels_last(ndim: int) -> Shape:
     """The order of axes that images have inside a plan."""
     return (0, *range(2, ndim), 1)
+
+
+def coarse(size: int) -> int:
+    """The nearest power of two. Choices that rest on it change together, so few families of plans serve all sizes."""
+    return derive(_nearest_power, size)
+
+
+def _nearest_power(size: int) -> int:
+    return 1 << (size * size).bit_length() // 2
