@@ -123,7 +123,7 @@ class ConvTranspose(Conv):
                 before.append(pads[axis])
         if 0 in shape[2:]:
             raise InputError(f"input of shape {show_shape(shape)} has no pixels")
-        if min(sizes) < 1:
+        if any(size < 1 for size in sizes):
             raise InputError(f"input of shape {show_shape(shape)} leaves an output of size {show_shape(sizes)}")
         # One pixel has no stride. Taking the kernel's span for it spares the products with the border.
         axes = zip(strides, window.spans((1,) * count), shape[2:], sizes, before, strict=True)
