@@ -228,6 +228,7 @@ def test_factors_with_a_unit_scale_as_our_quantizer_writes_them(isa, arithmetic,
     [
         (8, (8, 2, 2), 1.5, {"3x3", "wide 3x3", "narrow"}),  # avx2
         (16, (8, 2, 2), 1.5, {"1x1", "3x3", "wide 3x3", "narrow"}),  # avx512
+        (8, (8, 4, 2), 4, set()),  # avxvnni
         (16, (16, 4, 3), 4, {"narrow"}),  # avx512vnni
         (4, (4, 4, 4), 2, {"3x3", "wide 3x3"}),  # neon
         (4, (4, 4, 4), 4, set()),  # neondot
@@ -240,7 +241,7 @@ def test_which_layers_each_kind_of_cpu_runs_in_float(lanes, tile, speed, in_floa
     for name, (given, taken, kernel, side) in (layers | {"few pixels": (512, 512, 3, 3)}).items():
         conv, x = Conv(node("Conv", "x w", "y", pads=[kernel // 2] * 4)), (1, taken, side, side)
         weights = Tensor(np.dtype(np.int8), (given, taken, kernel, kernel))
-        weights.weights = Weights(WeightStore(), np.zeros(weights.shape, np.int8))
+        weights.weights = Weights(WeightStore(), np.zeros(weights.shape, np.int8), weights.shape)
         window, y = conv.geometry(x, weights.shape, None)
         layer = integer_conv.Layer(Tensor(CODE, x), None, None, weights, None)
         if integer_conv.float_is_faster(SimpleNamespace(lanes=lanes), window, 1, layer, y):
