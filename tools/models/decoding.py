@@ -24,6 +24,7 @@ def first_feed(inputs: Sequence[Any], tokens: Sequence[int], past: int = 0) -> F
     known = {
         "input_ids": np.array([tokens], np.int64),
         "attention_mask": np.ones((1, past + len(tokens)), np.int64),
+        "token_type_ids": np.zeros((1, len(tokens)), np.int64),
         "position_ids": positions[None],
         "cache_position": positions,
         "use_cache_branch": np.array([past > 0]),
@@ -34,6 +35,8 @@ def first_feed(inputs: Sequence[Any], tokens: Sequence[int], past: int = 0) -> F
             known[name] = random.standard_normal((1, shape[1], length, shape[3]), np.float32).astype(dtype)
         elif name == "encoder_hidden_states":
             known[name] = random.standard_normal((1, AUDIO_FRAMES, shape[2]), np.float32).astype(dtype)
+        elif name == "encoder_attention_mask":
+            known[name] = np.ones((1, AUDIO_FRAMES), dtype)
     return {name: known[name] for name, *_ in inputs}
 
 

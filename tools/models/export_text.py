@@ -1,4 +1,4 @@
-"""Exports one model of `text.EXPORTS`: `python export_text.py NAME SOURCE FOLDER`, in the exporters' environment.
+"""Exports one model of `exports.py`: `python export_text.py NAME [SOURCE] FOLDER`, in the exporters' environment.
 
 SOURCE is the folder of its checkpoint, or of the export that it is quantized from.
 """
@@ -8,6 +8,25 @@ import subprocess
 import sys
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+DECODER, ENCODER, BOTH = "text-generation-with-past", "feature-extraction", "text2text-generation-with-past"
+
+TINY = {"vocab_size": 100, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "pad_token_id": 0}
+TINY |= {"num_attention_heads": 4, "max_position_embeddings": 256, "initializer_range": 0.1}
+
+# Each family's task, its own settings, and its forms besides Optimum's plain one.
+FAMILIES = {
+    "gpt2": (DECODER, {}, ["O3", "int8"]),
+    "qwen2": (DECODER, {"num_key_value_heads": 2}, ["genai", "int8", "float16"]),
+    "gemma2": (DECODER, {"num_key_value_heads": 1, "head_dim": 16, "sliding_window": 24}, ["genai"]),
+    "phi": (DECODER, {}, []),
+    "opt": (DECODER, {"ffn_dim": 96}, []),
+    "t5": (BOTH, {"d_kv": 16, "d_ff": 96, "num_decoder_layers": 2, "decoder_start_token_id": 0}, ["int8"]),
+    "distilbert": (ENCODER, {"hidden_dim": 96}, ["O3", "float16"]),
+    "roberta": (ENCODER, {}, ["O3"]),
+    "mpnet": (ENCODER, {}, []),
+}
 
 
 def optimum(source: Path, folder: Path, task: str, optimize: str | None = None) -> None:
@@ -33,14 +52,14 @@ def opset_23(source: Path, folder: Path) -> None:
     torch.onnx.export(model, example, folder / "model.onnx", input_names=["x"], opset_version=23, external_data=False)
 
 
-def int8(source: Path, folder: Path, operators: list[str]) -> None:
+def int8(source: Path, folder: Path, operators: list[str], reduce_range: bool = False) -> None:
     from onnx import TensorProto
     from onnxruntime.quantization import quantize_dynamic
 
     copy_settings(source, folder)
     options = {"EnableSubgraph": True, "DefaultTensorType": TensorProto.FLOAT}
     for file in source.glob("*.onnx"):
-        quantize_dynamic(file, folder / file.name, operators, extra_options=options)
+        quantize_dynamic(file, folder / file.name, operators, reduce_range=reduce_range, extra_options=options)
 
 
 def q4(source: Path, folder: Path) -> None:
@@ -54,22 +73,64 @@ def q4(source: Path, folder: Path) -> None:
     quantizer.model.save_model_to_file(str(folder / "model.onnx"))
 
 
+def float16(source: Path, folder: Path) -> None:
+    """Its inputs and outputs become float16 too."""
+    import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    onnx.save(convert_float_to_float16(onnx.load(source / "model.onnx")), folder / "model.onnx")
+
+
+def random_checkpoint(family: str, folder: Path) -> None:
+    import tokenizers
+    import torch
+    import transformers as hf
+
+    task, settings, _ = FAMILIES[family]
+    kind = {DECODER: hf.AutoModelForCausalLM, ENCODER: hf.AutoModel, BOTH: hf.AutoModelForSeq2SeqLM}[task]
+    torch.manual_seed(0)
+    kind.from_config(hf.AutoConfig.for_model(family, **TINY, **settings)).save_pretrained(folder)
+    if "genai" in FAMILIES[family][2]:  # The model builder copies a tokenizer.
+        words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0}, "?"))
+        hf.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
+
+
+def families(folder: Path) -> None:
+    """A folder for each form of each family, such as `gpt2` and `gpt2.int8`."""
+    for family, (task, _, forms) in FAMILIES.items():
+        with TemporaryDirectory() as scratch:
+            checkpoint, plain = Path(scratch), folder / family
+            random_checkpoint(family, checkpoint)
+            optimum(checkpoint, plain, task)
+            recipes = {
+                "O3": partial(optimum, checkpoint, task=task, optimize="O3"),
+                "genai": partial(genai, checkpoint, precision="fp32"),
+                # With 7-bit weights, ONNX Runtime's sums cannot saturate on any CPU.
+                "int8": partial(int8, plain, operators=["MatMul", "Gather"], reduce_range=True),
+                "float16": partial(float16, plain),
+            }
+            for form in forms:
+                plain.with_suffix(f".{form}").mkdir()
+                recipes[form](plain.with_suffix(f".{form}"))
+
+
 def copy_settings(source: Path, folder: Path) -> None:
     for file in source.glob("*.json"):
         shutil.copy(file, folder)
 
 
 RECIPES = {
-    "smol": partial(optimum, task="text-generation-with-past"),
+    "smol": partial(optimum, task=DECODER),
     "smol_int8": partial(int8, operators=["MatMul", "Gather"]),
     "smol_q4": q4,
     "smol_genai": partial(genai, precision="fp32"),
     "smol_genai_int4": partial(genai, precision="int4"),
     "whisper": partial(optimum, task="automatic-speech-recognition-with-past"),
     "whisper_int8": partial(int8, operators=["MatMul", "Gather"]),
-    "minilm_O3": partial(optimum, task="feature-extraction", optimize="O3"),
+    "minilm_O3": partial(optimum, task=ENCODER, optimize="O3"),
     "minilm_O3_int8": partial(int8, operators=["MatMul", "Gather", "Attention"]),
     "vit": opset_23,
+    "families": families,
 }
 
 if __name__ == "__main__":

@@ -29,22 +29,25 @@ EXPORTS: dict[str, Hub | str] = {
     "vit": Hub("google/vit-base-patch16-224", "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3"),
 }
 
+FAMILIES = "families"
+"""Tiny transformers of other families, in a folder for each form."""
+
 # These have random weights. The recipes are in export_vision.py.
 VISION = ("yolo11n", "yolo11n_nms", "rtdetr", "dfine", "efficientnet_lite0", "deeplab", "ssdlite", "fasterrcnn")
 
 
 def export(name: str) -> Path:
-    """Return the folder of a model in `EXPORTS` or `VISION`."""
+    """Return the folder of a model in `EXPORTS` or `VISION`, or of the `FAMILIES`."""
     folder = CACHE / "models" / name
     if not folder.exists():
-        family, sources = "vision", []
-        if name not in VISION:
+        field, sources = "vision" if name in VISION else "text", []
+        if name not in (*VISION, FAMILIES):
             origin = EXPORTS[name]
-            family, sources = "text", [export(origin) if isinstance(origin, str) else _checkpoint(origin)]
+            sources = [export(origin) if isinstance(origin, str) else _checkpoint(origin)]
         with _scratch(folder.parent) as scratch:
             (scratch / name).mkdir()
-            recipes = Path(__file__).with_name(f"export_{family}.py")
-            _run(environment(f"{family}_exporters"), "-P", recipes, name, *sources, scratch / name)
+            recipes = Path(__file__).with_name(f"export_{field}.py")
+            _run(environment(f"{field}_exporters"), "-P", recipes, name, *sources, scratch / name)
             (scratch / name).replace(folder)
     return folder
 
@@ -87,5 +90,5 @@ def _run(*command: str | Path) -> None:
 
 
 if __name__ == "__main__":
-    for wanted in sys.argv[1:] or [*EXPORTS, *VISION]:
+    for wanted in sys.argv[1:] or [*EXPORTS, FAMILIES, *VISION]:
         print(export(wanted), flush=True)

@@ -26,6 +26,7 @@ _TIME = "--no-footprint"
 _ONE_THREAD = f"{_TIME} --threads 1"
 _AS_USED = "--peers onnxruntime"  # OpenVINO is far slower where shapes change, and takes long to compile.
 _SHORT = f"--lengths 5:32 {_AS_USED} {_TIME}"
+_PROMPT = f"--lengths 63:65 {_AS_USED} {_TIME} --rounds 3"
 
 TABLES = {
     "Vision": {
@@ -57,7 +58,10 @@ TABLES = {
         "smol": Row("SmolLM2-135M, a token", f"smol {_AS_USED} {_TIME}"),
         "smol_int8": Row("SmolLM2-135M in int8, a token", f"smol_int8 {_AS_USED} {_TIME}"),
         "smol_q4": Row("SmolLM2-135M in 4 bits, a token", f"smol_q4 {_AS_USED}"),
+        "smol_q4_prompt": Row("SmolLM2-135M in 4 bits, a prompt of 64 tokens", f"smol_q4 {_PROMPT}"),
         "smol_genai_int4": Row("The same from the genai builder, a token", f"smol_genai_int4 {_AS_USED} {_TIME}"),
+        "smol_genai_int4_late": Row("Its token after 2,000", f"smol_genai_int4 --past 2000 {_AS_USED} {_TIME}"),
+        "smol_genai_int4_prompt": Row("Its prompt of 64 tokens", f"smol_genai_int4 {_PROMPT}"),
     },
     "Small work": {
         "tiny": Row("Two Gemms of 8: the cost of a call", f"tiny {_ONE_THREAD}"),
