@@ -62,6 +62,12 @@ def test_a_decoder_goes_on_token_by_token(tmp_path):
     need("onnxruntime")
     (tmp_path / "llama.onnx").write_bytes(decoders.llama(genai=True))
     options = SimpleNamespace(tolerance=None, past=5, peers=["onnxruntime"], static=False, rounds=2, seconds=0)
+    options.lengths = range(7, 9)
+    prompts = compare.find_work(str(tmp_path / "llama.onnx"), options)
+    assert not prompts.outputs
+    assert [prompts.feed_of(7)[name].shape for name in ("input_ids", "attention_mask")] == [(1, 7), (1, 12)]
+
+    options.lengths = None
     work = compare.find_work(str(tmp_path / "llama.onnx"), options)
     with compare.started(work, 1, options) as (processes, _):
         compare.check_outputs(work, processes)
