@@ -21,7 +21,7 @@ from ..model import Model
 from ..onnx.reader import read_model
 from ..passes import optimize
 from ..passes.canonical import normalize
-from . import common, inputs
+from . import common, inputs, made_up
 
 Tensors = dict[str, Any]
 
@@ -118,7 +118,7 @@ def main(options: argparse.Namespace) -> int:
     tolerance = TOLERANCES[model.precision] if options.tolerance is None else options.tolerance
     producers = _producers(options.model)
     given, expected = _saved(model, options) if options.reference else ({}, {})
-    feed = inputs.make_feed(model.inputs, options, given)
+    feed = made_up.make_feed(model.inputs, options, given)
     with inputs.size_hint(model.inputs, feed, options):
         found = model.run(feed)
     outputs = [*found]

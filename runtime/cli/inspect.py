@@ -12,7 +12,7 @@ from ..graph import ValueInfo
 from ..model import Model
 from ..onnx.reader import read_model
 from ..passes.canonical import refusal, unsupported
-from . import common, inputs
+from . import common, inputs, made_up
 from .forecast import Forecast, forecast, guess
 
 
@@ -73,10 +73,10 @@ def _shape(shape: tuple[int | str | None, ...] | None) -> str:
 
 def _foresee(model: Model, options: argparse.Namespace) -> Forecast:
     given = inputs.read_feed(model.inputs, options)
-    free = [info for info in model.inputs if info.name not in given and not inputs.is_fixed(info)]
+    free = [info for info in model.inputs if info.name not in given and not made_up.is_fixed(info)]
     if free and not options.shape:
         return guess(model, given)
-    return forecast(model, inputs.input_shapes(model.inputs, options.shape, given), given)
+    return forecast(model, made_up.input_shapes(model.inputs, options.shape, given), given)
 
 
 def main(options: argparse.Namespace) -> None:

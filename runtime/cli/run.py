@@ -14,7 +14,7 @@ from ..files import pictures, samples
 from ..files.containers import flattened, show_size
 from ..graph import Array
 from ..model import Model
-from . import answers, common, inputs
+from . import answers, common, inputs, made_up
 
 TOP = 5
 _LISTED = 32
@@ -119,7 +119,7 @@ def main(options: argparse.Namespace) -> None:
     inputs.check_outputs(options, files)
     labels = answers.read_labels(options.labels) if options.labels else None
     feed = inputs.read_feed(model.inputs, options)
-    if missing := [info.name for info in model.inputs if info.name not in feed and not inputs.is_optional(info)]:
+    if missing := [info.name for info in model.inputs if info.name not in feed and not made_up.is_optional(info)]:
         raise InputError(f"missing input {quoted(missing)}: give it with --input NAME=FILE")
     start = perf_counter()
     with inputs.size_hint(model.inputs, feed, options):

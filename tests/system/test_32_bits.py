@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import weebill
+from tests.ops.checking import ints
 from tests.support import build, node, one_node, run
 
 pytestmark = pytest.mark.every_cpu
@@ -20,10 +21,6 @@ ONES = np.ones((8, 8, 1, 1), np.float32)
 DEPTHWISE = np.ones((8, 1, 1, 1), np.float32)
 SUMS = np.broadcast_to(X.sum(1, keepdims=True), X.shape)
 ROW = np.arange(1, 6, dtype=np.float32)
-
-
-def ints(*values):
-    return np.array(values, np.int64)
 
 
 def single(op, x, *weights, **attrs):

@@ -9,104 +9,27 @@ A decoder is timed token by token, through one conversation with its cache fed b
 import argparse
 import json
 import os
-import pickle
 import random
-import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import mean, median
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import weebill
 from weebill.cli import inputs
 
-from ..models import catalog, decoding, exports
-from ..models.catalog import Feed
+from ..models import catalog
 from . import machine, workloads
+from .turns import Figures, Process, Request, started, take_turns
+from .work import NAMES, PROMPT_TOKENS, SENTENCES, Work, find_work, tokens
 
 PEERS = ("onnxruntime", "openvino")
-PAUSE = 0.1  # ONNX Runtime's workers spin for 60 ms after a run.
-SENTENCES = "piper_sentences"
-NAMES = (*catalog.SHAPES, SENTENCES, *exports.EXPORTS, *workloads.NAMES)
 MOST_TOKENS = 400  # of a conversation, after its prompt. Whisper has 448 positions.
-PROMPT_TOKENS, WARM_TOKENS = 16, 4
-Figures = dict[str, Any]
-Request = tuple[Any, ...]
-"""A method of `Contestant` that returns seconds, and its arguments."""
-
-
-class Work(NamedTuple):
-    name: str
-    path: Path
-    feed: Feed
-    tolerance: float
-    outputs: tuple[str, ...] = ()
-    """The names of a decoder's."""
-    feed_of: Callable[[int], Feed] | None = None
-    """The feed of a length, where each call has a new one."""
-
-    def varies(self) -> bool:
-        return bool(self.outputs or self.feed_of) or self.name == SENTENCES
-
-
-class Process:
-    """A runtime that has loaded a model and run it. `first` is what `Contestant.start` returned."""
-
-    def __init__(self, stack: ExitStack, runtime: str, work: Work, threads: int, static: bool) -> None:
-        command = [sys.executable, "-m", "tools.speed.contestant"]
-        pipe = subprocess.PIPE
-        self.process = stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=catalog.ROOT))
-        stack.callback(self.process.kill)
-        self.first = self.ask("start", runtime, str(work.path), threads, work.feed, static)
-        self.pause = PAUSE if threads > 1 else 0
-
-    def ask(self, method: str, *arguments: Any) -> Any:
-        try:
-            pickle.dump((method, arguments), self.process.stdin)
-            self.process.stdin.flush()
-            reply = pickle.load(self.process.stdout)
-        except (EOFError, BrokenPipeError):
-            raise RuntimeError(f"its process ended with the status {self.process.wait()}") from None
-        if isinstance(reply, Exception):
-            raise reply
-        return reply
-
-
-@contextmanager
-def started(work: Work, threads: int, options: argparse.Namespace) -> Iterator[tuple[dict[str, Process], Figures]]:
-    """Yield the runtimes that can run the model, Weebill first, and why any other peer cannot."""
-    with ExitStack() as stack:
-        processes, failures = {}, {}
-        for runtime in ("weebill", *options.peers):
-            try:
-                static = options.static and not work.varies()
-                processes[runtime] = Process(stack, runtime, work, threads, static)
-            except RuntimeError as error:
-                if runtime == "weebill":
-                    raise
-                failures[runtime] = str(error)
-            time.sleep(PAUSE)
-        if len(processes) == 1:
-            raise RuntimeError(f"no peer can run it: {failures}")
-        yield processes, failures
-
-
-def take_turns(processes: dict[str, Process], rounds: int, request_of: Callable[[int], Request]) -> Figures:
-    """Return, for each runtime, the seconds of each call of each round. The order of the turns rotates."""
-    names = list(processes)
-    seconds: Figures = {name: [] for name in names}
-    for index in range(rounds):
-        request = request_of(index)
-        for name in names[index % len(names) :] + names[: index % len(names)]:
-            seconds[name].append(processes[name].ask(*request))
-            time.sleep(processes[name].pause)
-    return seconds
+WARM_TOKENS = 4
 
 
 def difference(found: Any, expected: Any) -> float:
@@ -156,11 +79,6 @@ def turns_of(work: Work, processes: dict[str, Process], options: argparse.Namesp
         return "time", [catalog.feed("piper", (1, 61 + 2 * (seed * 17 % 41)), seed) for seed in seeds]
 
     return sentences
-
-
-def tokens(count: int, seed: int) -> list[int]:
-    """Every runtime is fed the same, whatever it would have chosen."""
-    return random.Random(seed).choices(range(3, 100), k=count)
 
 
 def speed(work: Work, threads: int, options: argparse.Namespace) -> Figures:
@@ -215,40 +133,6 @@ def new_sizes(work: Work, threads: int, options: argparse.Namespace) -> dict[str
     with started(work, threads, options) as (processes, _):
         turns = take_turns(processes, len(sizes), request_of)
     return {runtime: median(first / median(warm) for _, first, *warm in rounds) for runtime, rounds in turns.items()}
-
-
-def find_work(name: str, options: argparse.Namespace) -> Work:
-    model = "piper" if name == SENTENCES else name
-    tolerance = options.tolerance or catalog.TOLERANCES.get(model, 2e-3)
-    if name in workloads.NAMES:
-        return Work(name, *workloads.workload(name), tolerance)
-    if model in catalog.SHAPES or model.startswith("minilm_O3"):
-        path = exports.model_file(model) if model in exports.EXPORTS else catalog.fetch(model)
-        shape = inputs.parse_shape(options.shape[-1].rpartition("=")[2]) if options.shape else None
-        work = Work(name, path, catalog.feed("minilm" if model.startswith("minilm") else model, shape), tolerance)
-    else:
-        path = exports.model_file(name) if name in exports.EXPORTS else Path(name).resolve()
-        name, loaded = name if name in exports.EXPORTS else path.stem, weebill.load(path)
-        if decoding.is_decoder(info.name for info in loaded.inputs):
-            return _decoder(name, path, loaded, tolerance, options)
-        work = Work(name, path, inputs.make_feed(loaded.inputs, options), tolerance)
-    if not options.lengths:
-        return work
-    if not model.startswith(("minilm", "piper")):
-        raise RuntimeError("--lengths is for decoders, minilm and piper; `weebill bench` takes any range of sizes")
-    return work._replace(feed_of=lambda length: catalog.feed(model, (1, length), length))
-
-
-def _decoder(name: str, path: Path, model: weebill.Model, tolerance: float, options: argparse.Namespace) -> Work:
-    infos = model.inputs
-
-    def prompt(length: int) -> Feed:
-        return decoding.first_feed(infos, tokens(length, 0), options.past)
-
-    work = Work(name, path, prompt(PROMPT_TOKENS), tolerance)
-    if options.lengths:
-        return work._replace(feed_of=prompt)
-    return work._replace(outputs=tuple(info.name for info in model.outputs))
 
 
 def _each(figures: dict[str, float], unit: str = "") -> str:

@@ -15,7 +15,9 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from ..models import catalog
-from .compare import PAUSE, Process, Work, find_work, parse
+from .compare import parse
+from .turns import PAUSE, Process
+from .work import Work, find_work
 
 WORKERS = 4
 
