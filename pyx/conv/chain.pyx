@@ -178,8 +178,10 @@ cdef class Chain(Kernel):
             link.after[axis] = max(0, stop_input(&reader.reach[axis], output.size[axis]) - link.image.size[axis])
         if reader.reads_vectors and pitch > lanes and link.image.element != CODE:
             pitch = round_up(pitch, lanes)
-        # Pixels a multiple of 1 kB apart would fight over a few cache sets.
-        link.image.pitch[2] = pitch + LINE // itemsize if pitch * itemsize % 1024 == 0 else pitch
+        # Pixels a multiple of 1 kB apart would fight over a few cache sets. A reader that takes one vector from each of
+        # many pixels needs more sets than one that takes a few pixels whole.
+        cdef Py_ssize_t period = 256 if reader.reads_vectors and pitch * itemsize > 256 else 1024
+        link.image.pitch[2] = pitch + LINE // itemsize if pitch * itemsize % period == 0 else pitch
         return 0
 
     cdef int set_pitches(self, Link* link, Py_ssize_t columns) except -1:
