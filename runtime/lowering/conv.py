@@ -3,14 +3,11 @@
 from math import prod
 from typing import Any, NamedTuple
 
-from .._kernels.deconv import Planar
 from .._kernels.window import WINDOW_SUM, WINDOW_WEIGHTED, Depthwise, GemmConv, Spread
 from .._kernels.winograd import SLICED_BLOCK, Winograd, WinogradWeights
-from .._kernels.winograd_1d import Winograd1d
 from ..graph import DType, Shape
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, HALF, Tensor
-from . import winograd_1d
 from .chain import PASS_COST, DeferredChain, StageSpec, is_image
 from .chain_policy import chain_to_extend
 from .layouts import Folded, Panels, Phased, choose_panels, lanes_of
@@ -97,7 +94,10 @@ def convolve(
     transforms = not builder.frugal and suits_winograd(window, groups, weights, shape)
     transforms = transforms and not (builder.half and len(window.kernel) == 1)
     if transforms and len(window.kernel) == 1:
-        line, packed = winograd_1d.prepare(builder, window, weights)
+        from .._kernels.winograd_1d import Winograd1d
+        from .winograd_1d import prepare
+
+        line, packed = prepare(builder, window, weights)
         method = ConvMethod(Winograd1d, line, packed, line.weight_bytes, window.overlap(), 1 / (12 * builder.isa.lanes))
     else:
         method = direct(builder, window, weights, groups, HALF if builder.half else FLOAT)
@@ -139,11 +139,18 @@ def suits_winograd(window: Window, groups: int, weights: Tensor, shape: Shape) -
     if window.transposed or groups > 1 or weights.weights is None:
         return False
     if window[:3] != ((3, 3), (1, 1), (1, 1)):
-        return window.strides == (1,) and winograd_1d.suits(weights.shape, window.dilations[0], shape[2])
+        return window.strides == (1,) and _suits_signal(weights.shape, window.dilations[0], shape[2])
     given, taken = weights.shape[:2]
     return (
         taken >= 16 and given >= 8 and (_fills_tiles(shape, 4) or (min(taken, given) >= 64 and _fills_tiles(shape, 2)))
     )
+
+
+def _suits_signal(weights: Shape, dilation: int, length: int) -> bool:
+    """The signal must be long enough to pay for a second, larger copy of the weights."""
+    given, taken, taps = weights
+    long = length >= max(4 * (given + taken), 16 * taps * dilation)
+    return long and min(given, taken) >= 16 and 3 <= taps <= 64 and dilation <= 64
 
 
 def _fills_tiles(shape: Shape, side: int) -> bool:
@@ -185,6 +192,8 @@ def in_blocks(
     dtype = HALF if builder.half else FLOAT
     lanes = lanes_of(builder.isa, dtype)
     if dtype == FLOAT and x.deferred is None and x.weights is None and pixels >= 64 and x.is_dense():
+        from .._kernels.deconv import Planar
+
         packed = builder.packed(weights, Panels(taken, given * taps, taken, (taken, given * taps), (1, 0)))
         y, ones = builder.new(x.dtype, shape), (1,) * (5 - x.ndim)
         kernel = builder.descriptor(Planar, shape[0], taken, given, ones + x.shape[2:], ones + window.kernel)

@@ -59,13 +59,6 @@ class Transformed1d(NamedTuple):
         self._panels(source.shape).pack(np.concatenate(matrices), packed)
 
 
-def suits(weights: Shape, dilation: int, length: int) -> bool:
-    """The signal must be long enough to pay for a second, larger copy of the weights."""
-    given, taken, taps = weights
-    long = length >= max(4 * (given + taken), 16 * taps * dilation)
-    return long and min(given, taken) >= 16 and 3 <= taps <= 64 and dilation <= 64
-
-
 def prepare(builder: Builder, window: Window, weights: Tensor) -> tuple[Spec, Tensor]:
     """The stage's spec, and its weights."""
     shift, pieces = _cut(weights.shape[2])
