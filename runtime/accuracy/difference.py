@@ -68,7 +68,8 @@ class Difference:
     def describe(self, tolerance: float) -> str:
         """What follows the tensor's name. It names the worst channel, and all that are over `tolerance`."""
         if not self.amount:
-            return "is equal"
+            blank = self._channels is not None and not self._channels.peaks.any()
+            return "is equal, but holds no finite value other than 0: try another input" if blank else "is equal"
         if self._channels is None:
             return self._fault
         worst = self._channels.name([int(self._shares.argmax())])

@@ -68,6 +68,11 @@ def test_difference(found, expected, error):
     assert Difference(np.array(found), np.array(expected)).amount == error
 
 
+@pytest.mark.parametrize("value", [0.0, np.nan, 1.0])
+def test_a_match_of_nothing_says_so(value):
+    assert ("another input" in Difference(np.full(3, value), np.full(3, value)).describe(0)) == (value != 1)
+
+
 def detections(rng, scores, anchors):
     boxes = rng.random((1, 4, anchors), np.float32) * 640
     return np.concatenate([boxes, rng.random((1, scores, anchors), np.float32) ** 8], 1)
