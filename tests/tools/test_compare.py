@@ -80,13 +80,19 @@ def test_a_decoder_goes_on_token_by_token(tmp_path):
     assert contestant.feed["past_key_values.0.key"].shape[2] + 1 == contestant.feed["attention_mask"].size == 24
 
 
+def answering(value, exactly=None):
+    return SimpleNamespace(first={"outputs": [np.array([value])]}, ask=lambda _: [np.array([exactly or value])])
+
+
 def test_a_wrong_answer_is_not_timed():
-    processes = {
-        name: SimpleNamespace(first={"outputs": [np.array([value])]})
-        for name, value in {"weebill": 1.01, "onnxruntime": 1.0}.items()
-    }
+    processes = {"weebill": answering(1.01), "onnxruntime": answering(1.0)}
     with pytest.raises(RuntimeError, match=r"differs from onnxruntime's by 0\.01"):
         compare.check_outputs(compare.Work("model", DETECTOR, {}, 2e-3), processes)
+
+
+def test_the_peers_saturated_sums_do_not_count_against_ours():
+    processes = {"weebill": answering(1.0), "onnxruntime": answering(0.7, exactly=1.0)}
+    assert compare.check_outputs(compare.Work("model", DETECTOR, {}, 2e-3), processes) == {"weebill": 0}
 
 
 @pytest.mark.native

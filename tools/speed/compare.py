@@ -44,13 +44,14 @@ def check_outputs(work: Work, processes: dict[str, Process]) -> dict[str, float]
     """Return each runtime's distance from the first peer. A wrong answer from Weebill is not worth timing."""
     judge = list(processes)[1]
     outputs = {name: process.first["outputs"] for name, process in processes.items()}
-    if work.name in workloads.RANKED:
-        outputs = {name: list(map(workloads.in_order, arrays)) for name, arrays in outputs.items()}
-    errors = {
-        name: max(difference(*pair) for pair in zip(outputs[name], outputs[judge], strict=True))
-        for name in processes
-        if name != judge
-    }
+    order = workloads.in_order if work.name in workloads.RANKED else np.asarray
+
+    def distance(name: str) -> float:
+        return max(difference(*map(order, pair)) for pair in zip(outputs[name], outputs[judge], strict=True))
+
+    if judge == "onnxruntime" and distance("weebill") > work.tolerance:
+        outputs[judge] = processes[judge].ask("exact_outputs")
+    errors = {name: distance(name) for name in processes if name != judge}
     if not errors["weebill"] <= work.tolerance:
         raise RuntimeError(f"Weebill's output differs from {judge}'s by {errors['weebill']:.2g} of its largest value")
     return errors

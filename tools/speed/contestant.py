@@ -25,12 +25,15 @@ def load_weebill(path: str, threads: int, shapes: dict[str, tuple[int, ...]] | N
     return weebill.load(path, threads=threads).run
 
 
-def load_onnxruntime(path: str, threads: int, shapes: dict[str, tuple[int, ...]] | None = None) -> Run:
+def load_onnxruntime(
+    path: str, threads: int, shapes: dict[str, tuple[int, ...]] | None = None, exact: bool = False
+) -> Run:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads, options.log_severity_level = threads, 1, 3
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return lambda feed: session.run(None, feed)
 
@@ -89,6 +92,10 @@ class Contestant:
             "memory": peak and before and peak - before,
             "outputs": [_numbers(y) for y in arrays(result)],
         }
+
+    def exact_outputs(self) -> list[Any]:
+        """ONNX Runtime's, by its slower 8-bit products. Without VNNI, the sums of those that are timed saturate."""
+        return [_numbers(y) for y in self.load(exact=True)(self.feed)]
 
     def time(self, feeds: list[Feed]) -> list[float]:
         """Return the seconds that each feed takes."""

@@ -24,7 +24,7 @@ class Row(NamedTuple):
 
 _TIME = "--no-footprint"
 _ONE_THREAD = f"{_TIME} --threads 1"
-_AS_USED = "--peers onnxruntime"  # OpenVINO is far slower where shapes change, and takes long to compile.
+_AS_USED = "--peers onnxruntime"  # OpenVINO takes long to compile a model whose shapes change.
 _SHORT = f"--lengths 5:32 {_AS_USED} {_TIME}"
 _PROMPT = f"--lengths 63:65 {_AS_USED} {_TIME} --rounds 3"
 
