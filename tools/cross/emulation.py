@@ -27,7 +27,7 @@ SAMPLE = (*KERNELS, "--best", "--cases=1")
 EVERYTHING = ("--scope=all",)
 EVERY_TEST_ONCE = (*EVERYTHING, "--best", "--cases=2")
 MORE_KERNELS = (*KERNELS, "--best", "--cases=6")
-EMULATED_SETS = (*KERNELS, "--sets=avxvnni,avx512,avx512vnni", "--cases=30")
+EMULATED_SETS = (*EVERYTHING, "--sets=avxvnni,avx512,avx512vnni", "--cases=9")
 # The dot product set differs from plain NEON in the integer and float16 tiles only.
 INTEGER_KERNELS = (*BEST_KERNELS, "-k", "every_cpu or int8 or integer or quantized or float16")
 
@@ -44,7 +44,7 @@ class Machine(NamedTuple):
 
 HOST = builds.HOST or X86_64
 BUILDS = {name: Build(name, architecture) for name, architecture in builds.ARCHITECTURES.items()}
-SIMDE = Build("simde", X86_64, options=("-Dsimde=true",))
+SIMDE = Build("simde", X86_64, options=("-Dsimde=true",)).quick
 # Debian has no OpenMP library for musl, so this is also the build without one.
 MUSL = Build("musl", HOST, options=("-Dopenmp=disabled", "-Doptimization=0"), musl=True)
 MACHINES = {
