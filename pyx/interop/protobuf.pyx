@@ -11,7 +11,6 @@ from sys import intern
 
 from weebill import limits
 from weebill.errors import ModelError, UnsupportedError, pass_on
-from weebill.system.memory import require
 
 
 # What a field holds. BYTES decodes to a bytes-like object, and NUMBERS to a list of such pieces in packed form.
@@ -79,13 +78,14 @@ cdef class Decoder:
     """Reads messages through a small window, and large fields straight into memory of their own.
 
     `read(offset, size)` returns exactly that part of the source, as a new array of bytes.
+    `require` is that of system/memory.py.
     """
 
-    cdef object read
+    cdef object read, require
     cdef int64_t fields, checked_fields, most_fields, most_depth, entries, list_share
 
-    def __init__(self, read):
-        self.read, self.most_fields = read, limits.FIELDS
+    def __init__(self, read, require):
+        self.read, self.require, self.most_fields = read, require, limits.FIELDS
         self.list_share = limits.LIST_SHARE
         self.most_depth = 3 * limits.NESTING + 8  # a subgraph is a graph in an attribute in a node
 
@@ -110,7 +110,7 @@ cdef class Decoder:
         """Stop early at a graph that would be refused later, or that the system has no room for."""
         if len(message.get("node", ())) > limits.NODES:
             raise UnsupportedError(f"the model has more than {limits.NODES:,} nodes")
-        require(FIELD_BYTES * self.fields, "the graph", FIELD_BYTES * (self.fields - self.checked_fields))
+        self.require(FIELD_BYTES * self.fields, "the graph", FIELD_BYTES * (self.fields - self.checked_fields))
         self.checked_fields = self.fields
         return 0
 

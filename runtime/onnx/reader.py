@@ -10,6 +10,7 @@ from ..dtypes import container_type, opaque, read_type
 from ..errors import InputError, ModelError, UnsupportedError, WeebillError, blame, printable
 from ..graph import Array, Graph, Node, ValueInfo
 from ..system.huge_pages import Slabs
+from ..system.memory import require
 from . import schema
 from .file import Function, ModelFile, Reference, Unreadable
 from .protobuf import Message
@@ -60,7 +61,7 @@ def read_model(source: ModelSource, memory_limit: int | None = None, paired: boo
 def read_header(source: ModelSource) -> Message:
     """The fields that describe a model. Its nodes and its weights are passed over."""
     with closing(Source(source)) as opened:
-        return Decoder(opened.read).message(schema.HEADER, 0, opened.size)
+        return Decoder(opened.read, require).message(schema.HEADER, 0, opened.size)
 
 
 class _Reader:
@@ -103,7 +104,7 @@ class _Reader:
                 raise ModelError(f"expected an ONNX model, got {what}")
         self._tensors.reserve(source.size)
         try:
-            model = Decoder(source.read).message(schema.MODEL, 0, source.size)
+            model = Decoder(source.read, require).message(schema.MODEL, 0, source.size)
             if "graph" not in model:
                 raise ModelError("it has no graph")
             if "opset_import" not in model:

@@ -1,16 +1,18 @@
 """Each folder of the package imports only from those below it, and no modules import each other."""
 
 import ast
+import re
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
 import weebill
+from tools.models.catalog import ROOT
 
 PACKAGE = Path(weebill.__file__).parent
 LAYERS = """
     __main__ cli ort weebill backend quantizer accuracy arrays loading model cache_dir files pickles engine
-    passes ops lowering steps cache onnx about system dtypes graph errors limits _source _kernels
+    passes ops lowering steps cache onnx about system dtypes graph _kernels errors limits _source
 """.split()  # noqa: SIM905
 
 
@@ -41,6 +43,12 @@ def depth(module):
 
 def test_imports_point_down():
     assert not [(name, other) for name, others in IMPORTS.items() for other in others if depth(other) < depth(name)]
+
+
+def test_compiled_modules_import_only_what_lies_below_them():
+    source = "".join(path.read_text() for path in ROOT.glob("pyx/*/*.p[xy][xid]"))
+    imported = re.findall(r"^\s*from (weebill(?:\.| import )\w+)", source, re.MULTILINE)
+    assert min(depth(name.replace(" import ", ".")) for name in imported) == LAYERS.index("_kernels")
 
 
 def test_operators_leave_kernels_to_the_lowering():
