@@ -66,7 +66,8 @@ cdef class MatMul(Kernel):
         cdef Py_ssize_t tile = self.tiles.gemm.rows[self.width // self.tiles.gemm.lanes - 1]
         cdef Py_ssize_t slab_floats = min(SLAB_BYTES // self.itemsize, cached_floats // 2)
         self.slab = ceil_div(self.depth, ceil_div(self.depth, slab_floats // self.width))
-        self.slab = min(round_up(self.slab, 16), self.depth)
+        # The float16 tile cuts a deep product up by itself, and adds the parts in float32.
+        self.slab = self.depth if self.itemsize == 2 else min(round_up(self.slab, 16), self.depth)
         # A block of rows is as long as it may be if the panels cannot stay in the cache.
         cdef bint cached = self.packed and <double>self.depth * self.columns <= cached_floats
         cdef Py_ssize_t cached_rows = 0 if cached else min(256, cached_floats // self.depth)
