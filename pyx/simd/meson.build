@@ -35,6 +35,10 @@ elif cpu == 'aarch64'
 elif cpu == 'arm'
   sets += {'neon': [neon + ['-march=armv7-a', '-mfpu=neon'], ['float', 'integer'], 'NEON']}
 endif
+# On ARM, the generic tiles take longer to unroll than all else takes to compile, and hardly any core runs them.
+if cpu in ['aarch64', 'arm'] and get_option('glue_optimization') == '0'
+  sets += {'generic': [['-Og'], ['float', 'integer'], '0']}
+endif
 
 libm = cc.find_library('m', required: false)
 tiles = []
