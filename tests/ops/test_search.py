@@ -52,7 +52,8 @@ def test_errors(rng):
 def test_the_top_k_kernel_on_ties_zeros_and_nan(rng, isa, largest):
     for size, k in [(1, 1), (15, 4), (33, 32), (33, 33), (64, 40), (65, 65), (1000, 1), (1000, 33), (3001, 300)]:
         x = np.stack([normal(rng, size), np.arange(size), -np.arange(size), rng.choice(ODD, size)]).astype(np.float32)
-        ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+        wide = x.astype(np.float64)  # On 32-bit ARM, NumPy compares float32's subnormals as zeros.
+        ranks = np.unique(wide, return_inverse=True)[1].reshape(x.shape)
         best = np.argsort(-ranks if largest else ranks, kind="stable")[:, :k]
         values, positions = run_op("TopK", x, ints(k), outputs=2, largest=largest)
         np.testing.assert_array_equal(positions, best)
