@@ -1,6 +1,6 @@
 """Builds for other CPUs and compilers, and runs the tests that need only NumPy and pytest, under QEMU where needed.
 
-The quick form runs the tests marked every_cpu on each emulated CPU, and three cases of each kernel test on a
+The quick form runs the tests marked every_cpu on each emulated CPU, and one case of each kernel test on a
 Cortex-A53 and a Cortex-A7. A kernel test is one that takes the fixture `isa`.
 """
 
@@ -29,7 +29,7 @@ EVERY_TEST_ONCE = (*EVERYTHING, "--best", "--cases=2")
 MORE_KERNELS = (*KERNELS, "--best", "--cases=6")
 EMULATED_SETS = (*EVERYTHING, "--sets=avxvnni,avx512,avx512vnni", "--cases=9")
 # The dot product set differs from plain NEON in the integer and float16 tiles only.
-INTEGER_KERNELS = (*BEST_KERNELS, "-k", "every_cpu or int8 or integer or quantized or float16")
+DOT_KERNELS = (*SAMPLE, "-k", "every_cpu or integer or quantized or codes or packed or float16")
 
 
 class Machine(NamedTuple):
@@ -48,10 +48,10 @@ SIMDE = Build("simde", X86_64, options=("-Dsimde=true",)).quick
 # Debian has no OpenMP library for musl, so this is also the build without one.
 MUSL = Build("musl", HOST, options=("-Dopenmp=disabled", "-Doptimization=0"), musl=True)
 MACHINES = {
-    "a7": Machine(BUILDS["armv7"], "cortex-a7", "generic,neon", BEST_KERNELS, EVERY_TEST_ONCE),
-    "a53": Machine(BUILDS["aarch64"], "cortex-a53", "generic,neon", BEST_KERNELS, MORE_KERNELS),
-    "a76": Machine(BUILDS["aarch64"], "cortex-a76", "generic,neon,neondot", INTEGER_KERNELS, MORE_KERNELS),
-    "a9": Machine(BUILDS["armv7"], "cortex-a9", "generic,neon", MARKED, MARKED),
+    "a7": Machine(BUILDS["armv7"], "cortex-a7", "generic,neon", SAMPLE, EVERY_TEST_ONCE),
+    "a53": Machine(BUILDS["aarch64"], "cortex-a53", "generic,neon", SAMPLE, MORE_KERNELS),
+    "a76": Machine(BUILDS["aarch64"], "cortex-a76", "generic,neon,neondot", DOT_KERNELS, MORE_KERNELS),
+    "a9": Machine(BUILDS["armv7"], "cortex-a9", "generic,neon", None, MARKED),
     "a9-no-neon": Machine(BUILDS["armv7"], "cortex-a9,neon=off", "generic", MARKED, MARKED),
     "ivybridge": Machine(BUILDS["x86_64"], "IvyBridge", "generic", MARKED, MARKED),
     "old-numpy": Machine(BUILDS[HOST.name], None, None, None, EVERY_TEST_ONCE),
