@@ -13,6 +13,7 @@ import pytest
 
 import weebill
 from tests.support import assert_close, need
+from tools.cross import builds, emulation
 from tools.models import catalog
 
 need("build")
@@ -101,3 +102,19 @@ def test_a_git_url(repository, tmp_path):
     options = ["--no-deps", "--no-build-isolation", "--no-cache-dir", *(f"--config-settings={s}" for s in settings)]
     must(sys.executable, "-m", "pip", "wheel", *options, f"git+{repository.as_uri()}", cwd=tmp_path)
     assert_runs_with_numpy_alone(next(tmp_path.glob("*.whl")), tmp_path)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("package", ["python", "python-freethreading"])
+def test_pip_installs_on_the_newest_python(package, repository, tmp_path):
+    """With the newest NumPy and build tools too."""
+    if not shutil.which("micromamba") and not os.environ.get("CI"):
+        pytest.skip("micromamba, which fetches that Python, is not installed")
+    must("micromamba", "create", "-y", "-p", tmp_path / "env", "-c", "conda-forge", package, "pip", cwd=tmp_path)
+    python = tmp_path / "env/bin/python"
+    must(python, "-m", "pip", "install", f"-C{BUILD}", "-Csetup-args=-Dglue_optimization=0", ".", cwd=repository)
+    shutil.rmtree(repository / "build")
+
+    path = builds.lend(emulation.PYTEST, tmp_path / "pytest")
+    tests = [python, "-m", "pytest", "-q", "-p", "tools.cross.selection", "-p", "no:cacheprovider"]
+    must("env", "-u", "CI", f"PYTHONPATH={path}", *tests, *emulation.SAMPLE, cwd=catalog.ROOT)
