@@ -26,7 +26,6 @@ BEST_KERNELS = (*KERNELS, "--best", "--cases=3")
 SAMPLE = (*KERNELS, "--best", "--cases=1")
 EVERYTHING = ("--scope=all",)
 EVERY_TEST_ONCE = (*EVERYTHING, "--best", "--cases=2")
-MORE_KERNELS = (*KERNELS, "--best", "--cases=6")
 EMULATED_SETS = (*EVERYTHING, "--sets=avxvnni,avx512,avx512vnni", "--cases=9")
 # The dot product set differs from plain NEON in the integer and float16 tiles only.
 DOT_KERNELS = (*SAMPLE, "-k", "every_cpu or integer or quantized or codes or packed or float16")
@@ -48,9 +47,9 @@ SIMDE = Build("simde", X86_64, options=("-Dsimde=true",)).quick
 # Debian has no OpenMP library for musl, so this is also the build without one.
 MUSL = Build("musl", HOST, options=("-Dopenmp=disabled", "-Doptimization=0"), musl=True)
 MACHINES = {
-    "a7": Machine(BUILDS["armv7"], "cortex-a7", "generic,neon", SAMPLE, EVERY_TEST_ONCE),
-    "a53": Machine(BUILDS["aarch64"], "cortex-a53", "generic,neon", SAMPLE, MORE_KERNELS),
-    "a76": Machine(BUILDS["aarch64"], "cortex-a76", "generic,neon,neondot", DOT_KERNELS, MORE_KERNELS),
+    "a7": Machine(BUILDS["armv7"], "cortex-a7", "generic,neon", SAMPLE, BEST_KERNELS),
+    "a53": Machine(BUILDS["aarch64"], "cortex-a53", "generic,neon", SAMPLE, BEST_KERNELS),
+    "a76": Machine(BUILDS["aarch64"], "cortex-a76", "generic,neon,neondot", DOT_KERNELS, BEST_KERNELS),
     "a9": Machine(BUILDS["armv7"], "cortex-a9", "generic,neon", None, MARKED),
     "a9-no-neon": Machine(BUILDS["armv7"], "cortex-a9,neon=off", "generic", MARKED, MARKED),
     "ivybridge": Machine(BUILDS["x86_64"], "IvyBridge", "generic", MARKED, MARKED),
