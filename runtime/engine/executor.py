@@ -73,7 +73,11 @@ class Executor:
     ) -> list[Array]:
         self._cost = self._trips = 0
         with self.budget, np.errstate(all="ignore"):
-            return self._run_segments(schedule, plan, arrays, out)
+            results = self._run_segments(schedule, plan, arrays, out)
+        for index, name in schedule.declared_numbers.items():
+            if results[index].dtype.hasobject:
+                raise ModelError(f'output "{printable(name)}" is declared as a tensor of numbers, but is none')
+        return results
 
     def plan(self, schedule: Schedule, start: SegmentStart, arrays: list[Array]) -> Plan:
         if True in start.by_value:

@@ -39,6 +39,9 @@ class Schedule:
 
             self.presenter = presenter = Presenter(graph)
             graph = presenter.graph
+        self.declared_numbers = {
+            index: x.name for index, x in enumerate(graph.outputs) if x.dtype is not None and not x.dtype.hasobject
+        }
         captured = captured or ()
         self.weights = weights
         self.instructions: list[Instruction] = []

@@ -144,3 +144,11 @@ def test_scan_reads_and_writes_along_any_axis_in_either_direction():
         total, sums = weebill.load(model).run({"start": start, "x": x}).values()
         np.testing.assert_array_equal(total, start + x.sum(1))
         np.testing.assert_array_equal(sums, (start[:, None] + x[:, ::-1].cumsum(1)[:, ::-1]) * start[:, None])
+
+
+@pytest.mark.parametrize("last", ["SplitToSequence(x)", "Cast<to = 8>(x)", "Identity(parts)"])
+@pytest.mark.parametrize("beside", ["", ", seq(float[1]) parts"])
+def test_an_output_that_is_wrongly_declared_as_numbers_is_refused(last, beside):
+    model = parsed(f"(float[2] x) => (float[2] y{beside}) {{ parts = SplitToSequence(x) y = {last} }}")
+    with pytest.raises(weebill.ModelError, match='"y" is declared as a tensor of numbers'):
+        weebill.load(model).run({"x": np.ones(2, np.float32)})
