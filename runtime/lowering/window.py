@@ -37,7 +37,10 @@ class Window(NamedTuple):
 
     def positions(self, x: Shape, y: Shape) -> int:
         """How often each weight is used, from an input of shape `x` to an output of shape `y`."""
-        return y[0] * prod((x if self.transposed else y)[2:])
+        if not self.transposed:
+            return y[0] * prod(y[2:])
+        # A phase multiplies the zeros around its input too, which under a large kernel are nearly all of it.
+        return y[0] * max(prod(x[2:]), prod(y[2:]) // prod(self.strides))
 
     def weight_axes(self, weights: Shape, groups: int) -> tuple[Shape, Shape]:
         """How to reshape and transpose weights, so that their axes run over groups, taps, inputs and outputs."""

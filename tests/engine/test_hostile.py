@@ -125,6 +125,13 @@ def test_much_work_on_little_data_is_neither_folded_nor_run(op, dtype, monkeypat
         model.run({})
 
 
+def test_the_borders_of_a_deconvolution_count_as_work(monkeypatch):
+    monkeypatch.setattr(limits, "RUN_SECONDS", 0.05)
+    x, weights = np.ones((1, 8, 2, 2), np.float32), np.ones((8, 1, 300, 300), np.float32)
+    with pytest.raises(InputError, match=r"ConvTranspose.*would take"):
+        run(*one_node("ConvTranspose", x, weights, constant=[1], strides=[2, 2]))
+
+
 @pytest.mark.parametrize("op", ["Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"])
 @pytest.mark.parametrize("index", [3, -4, 1 << 32, -1 << 63])
 def test_indices_out_of_range(op, index):
