@@ -57,6 +57,7 @@ families = {
     'winograd',
     'winograd_1d',
     'concat',
+    'convert',
     'expand',
     'gemm',
     'reduce',

@@ -1,4 +1,4 @@
-# Changes of type: between float32 and float16, where a model computes in float16; and of masks and positions.
+# Changes of type: between float32 and float16, and of masks and positions.
 
 cdef extern from "convert.h" nogil:
     ctypedef void (*Conversion "conversion")(void* y, const void* x, ptrdiff_t count) noexcept nogil
@@ -12,7 +12,7 @@ cdef enum:
 def has_float16(Isa isa):
     """Whether the set has tiles that compute in float16."""
     try:
-        isa.tiles("convert_float16")
+        isa.tiles("gemm_float16")
     except UnsupportedError:
         return False
     return True
@@ -26,7 +26,7 @@ cdef class Convert(Kernel):
     cdef Py_ssize_t count, y_size, x_size
 
     def __init__(self, Isa isa, Py_ssize_t count, bint narrows):
-        cdef const ConvertTiles* tiles = <const ConvertTiles*>isa.tiles("convert_float16")
+        cdef const ConvertTiles* tiles = <const ConvertTiles*>isa.tiles("convert")
         self.convert = tiles.narrow if narrows else tiles.widen
         self.count, self.y_size, self.x_size = count, 2 if narrows else 4, 4 if narrows else 2
         self.name = "to float16" if narrows else "to float32"

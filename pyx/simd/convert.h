@@ -1,4 +1,4 @@
-/* Between float32 and float16, on sets that compute in both. Narrowing rounds to nearest, and can overflow. */
+/* Between float32 and float16. Narrowing rounds to nearest, and can overflow. */
 #ifndef WB_CONVERT_H
 #define WB_CONVERT_H
 

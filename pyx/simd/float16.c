@@ -1,4 +1,4 @@
-/* The float16 families that have no float32 source: conversions, and functions, which mostly go through float32. */
+/* Functions of float16, which mostly go through float32. */
 #include "vec.h"
 
 #include "convert.h"
@@ -6,20 +6,6 @@
 
 enum { ABREAST = 4, PIECE = 256 };
 #define EACH(i, n) UNROLL for (int i = 0; i < (n); i++)
-
-static void narrow(void *to, const void *from, ptrdiff_t count) {
-    real *y = to;
-    const float *x = from;
-    for (; count >= 2 * VL; count -= 2 * VL) EACH(i, 2) v_store(y, v_load_floats(x)), x += VL, y += VL;
-    ROLLED for (; count; count--) *y++ = *x++;
-}
-
-static void widen(void *to, const void *from, ptrdiff_t count) {
-    float *y = to;
-    const real *x = from;
-    for (; count >= 2 * VL; count -= 2 * VL) EACH(i, 2) v_store_floats(y, v_load(x)), x += VL, y += VL;
-    ROLLED for (; count; count--) *y++ = *x++;
-}
 
 /* 1 / (1 + 2^t). The power is 0 at t = -15, and infinite at 16. */
 INLINE void logistic(vec *t, const int n) {
@@ -50,6 +36,7 @@ INLINE void sigmoid_row(real *y, const real *x, ptrdiff_t count, float alpha, co
     ROLLED for (; i < count; i += VL) sigmoids(y + i, x + i, count - i, slope, swish, 1);
 }
 
+extern const struct convert_tiles wb_convert_neon;
 extern const struct unary_tiles wb_unary_neon;
 
 static void row(int kind, float *to, const float *from, ptrdiff_t count, float alpha, float beta) {
@@ -60,11 +47,10 @@ static void row(int kind, float *to, const float *from, ptrdiff_t count, float a
     for (ptrdiff_t i = 0; i < count; i += PIECE) {
         const ptrdiff_t length = count - i < PIECE ? count - i : PIECE;
         float wide[PIECE];
-        widen(wide, x + i, length);
+        wb_convert_neon.widen(wide, x + i, length);
         wb_unary_neon.row(kind, wide, wide, length, alpha, beta);
-        narrow(y + i, wide, length);
+        wb_convert_neon.narrow(y + i, wide, length);
     }
 }
 
-TILES(convert) = {narrow, widen};
 TILES(unary) = {row};

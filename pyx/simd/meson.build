@@ -72,7 +72,7 @@ if cpu == 'aarch64'
     include_directories: 'isa',
     gnu_symbol_visibility: 'hidden',
   )
-  foreach family : ['convert', 'gemm', 'pixels', 'unary', 'winograd']
+  foreach family : ['gemm', 'pixels', 'unary', 'winograd']
     tables += ' X(@0@_float16,neondot)'.format(family)
   endforeach
 endif

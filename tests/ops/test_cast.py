@@ -24,6 +24,20 @@ def test_masks_and_positions_have_a_kernel(rng, target):
     np.testing.assert_array_equal(run(model, feed, threads=2)[0], x.astype(target), strict=True)
 
 
+@pytest.mark.every_cpu
+def test_halves_have_a_kernel_that_rounds_to_even(isa):
+    halves = np.arange(2**16 - 1).astype(np.uint16).view(np.float16)
+    floats = np.float32(halves)
+    ties = (floats[:0x7BFF] + floats[1:0x7C00]) / 2
+    edges = np.float32([65519.996, 65520, -1e10, 1e-40, np.nan])
+    floats = np.concatenate([floats, ties, np.nextafter(ties, 0), -np.nextafter(ties, np.inf), edges])
+    for x, target in (halves, np.dtype(np.float32)), (floats, np.dtype(np.float16)):
+        model, feed = one_node("Cast", x, to=type_code(target))
+        assert "numpy" not in kernels_of(model, feed)
+        with np.errstate(all="ignore"):
+            np.testing.assert_array_equal(run(model, feed, threads=2)[0], x.astype(target), strict=True)
+
+
 def test_floats_truncate_and_integers_wrap():
     check(np.int32([-1, 0, 1, 2]), "Cast", np.float32([-1.9, -0.5, 1.9, 2]), to=6)
     check(np.int8([-56, 1]), "Cast", np.int64([200, 257]), to=3)

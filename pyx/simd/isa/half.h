@@ -34,10 +34,10 @@ static inline float wb_from_half(uint16_t half) {
 #endif
 }
 
-/* Rounds to nearest, ties to even. NaN becomes an infinity. */
+/* Rounds to nearest, ties to even. */
 static inline uint16_t wb_to_half(float x) {
     uint32_t sign = wb_bits(x) >> 16 & 0x8000, size = wb_bits(x) & INT32_MAX;
-    if (size >= wb_bits(65520.0f)) return sign | 0x7c00;
+    if (size >= wb_bits(65520.0f)) return sign | (size > 0x7f800000 ? 0x7e00 : 0x7c00);
     /* Floats next to 0.5 are 2^-24 apart, as subnormal halves are. */
     if (size < wb_bits(0x1p-14f)) return sign | (wb_bits(wb_float(size) + 0.5f) - wb_bits(0.5f));
     return sign | (size - ((127 - 15) << 23) + 0xfff + (size >> 13 & 1)) >> 13;
