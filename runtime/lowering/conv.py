@@ -90,6 +90,8 @@ def convolve(
     bias = bias and builder.dense(bias)
     if window.transposed and groups == 1 and (y := in_blocks(builder, window, x, weights, bias, shape)):
         return y
+    if weights.weights is not None and weights.weights.expanded is not None and weights.size > builder.isa.l2_bytes:
+        x = builder.stored(x)  # The layer before is then done with its own expanded weights, and their room is free.
     # Float16 has too few digits for any of Winograd's transforms but the smallest.
     transforms = not builder.frugal and suits_winograd(window, groups, weights, shape)
     transforms = transforms and not (builder.half and len(window.kernel) == 1)

@@ -284,6 +284,15 @@ def test_large_convolutions_expand_their_weights_in_each_run(isa, rng, shape, si
         assert model._schedule.weights.nbytes < (0.75 if kind == "float16" else 0.4) * w.nbytes
 
 
+def test_only_one_large_layer_is_expanded_at_a_time(rng):
+    feed, half = {"x": normal(rng, 1, 704, 2, 2)}, np.float16(normal(rng, 704, 704, 3, 3))
+    nodes = [node("Cast", f"half{index}", f"w{index}", to=1) for index in range(2)]
+    nodes += [node("Conv", "x w0", "t", pads=[1] * 4), node("Conv", "t w1", "y", pads=[1] * 4)]
+    model = weebill.load(build(nodes, feed, "y", {"half0": half, "half1": half[::-1]}), threads=1)
+    model.run(feed)
+    assert 2 * half.nbytes < model.stats().arena_bytes < 3 * half.nbytes
+
+
 def test_a_wrong_input_is_refused(rng):
     parts, attrs, _ = blockwise(rng, 32, 8, 4, 32)
     for level in (0, 4):
