@@ -88,7 +88,7 @@ enum { HALVED = 1, NEEDS_NARROW = 1 };
 /* Spelled out, so that they keep their order: left to itself, GCC starts more products than it has registers for. */
 #if defined(__aarch64__)
 #define LOAD_PAIR(x, p) __asm__ volatile("ld1r {%0.4h}, [%1], #2" : "=w"(x), "+r"(p) : "m"(*(const packed_code(*)[2])p))
-#define MULTIPLY(y, a, b) __asm__ volatile("smull %0.8h, %1.8b, %2.8b" : "=w"(y) : "w"(a), "w"(b))
+#define MULTIPLY(y, a, b) __asm__ volatile("smull %0.8h, %1.8b, %2.8b" : "=&w"(y) : "w"(a), "w"(b))
 #define MULTIPLY_ADD(y, a, b) __asm__ volatile("smlal %0.8h, %1.8b, %2.8b" : "+w"(y) : "w"(a), "w"(b))
 #define ADD_PAIRS(y, x) __asm__ volatile("sadalp %0.4s, %1.8h" : "+w"(y) : "w"(x))
 #else
