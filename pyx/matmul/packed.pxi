@@ -69,7 +69,7 @@ cdef class PackedMatMul(MatMul):
     ) noexcept nogil:
         cdef PackedPanel b = self.packed_panel(call, at, column)
         cdef GemmCall g
-        cdef Py_ssize_t done = 0
+        cdef Py_ssize_t done = 0, row_bytes = b.width * b.bits // 8
         self.start_call(&g, call, at, rows, column)
         if self.rounded:
             self.take_slab(&g, call, at, 0, self.depth)
@@ -79,6 +79,8 @@ cdef class PackedMatMul(MatMul):
         while done < self.depth:
             self.take_slab(&g, call, at, done, self.slab)
             self.expand.rows(&b, done, g.depth, <float*>call.scratch.data)
+            # The codes of the next slab, or of the next panel, arrive while this one is multiplied.
+            g.ahead, g.ahead_bytes = b.codes + (done + g.depth) * row_bytes, self.slab * row_bytes
             self.tiles.gemm.panel(&g)
             done += g.depth
 
