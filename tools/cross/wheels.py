@@ -34,7 +34,10 @@ def install(wheel: Path, architecture: Architecture) -> Path:
     folder = WORK / "wheels" / architecture.name
     shutil.rmtree(folder, ignore_errors=True)
     python = builds.make_python(architecture, architecture.oldest_cpu, folder / "python")
-    command = [python, "-m", "pip", "install", "--isolated", "--no-index", "--no-deps", "--no-compile"]
+    # On armv7, pip reads the float ABI from the header of `sys.executable`, which here would be a script.
+    binary = architecture.root / "usr/bin/python3"
+    pip = f"import runpy, sys; sys.executable = {str(binary)!r}; runpy.run_module('pip', run_name='__main__')"
+    command = [python, "-c", pip, "install", "--isolated", "--no-index", "--no-deps", "--no-compile"]
     builds.run(
         [*command, f"--target={folder / 'site'}", wheel], {"PYTHONPATH": str(builds.lend(["pip"], folder / "pip"))}
     )
