@@ -97,10 +97,17 @@ if glue == 'auto' and get_option('optimization') == '3'
 endif
 c_args = glue == 'auto' ? [] : ['-O' + glue]
 c_args += ['-DCYTHON_CLINE_IN_TRACEBACK=0', '-DCYTHON_COMPRESS_STRINGS=0', '-Wno-unused-function']
-symbols = get_option('symbols') or get_option('debug') or get_option('b_sanitize') not in ['none', '']
-# An installation must stay under 4 MB. The linker would pad each module to whole pages, which are 64 kB on aarch64.
-small = ['-s', '-Wl,-z,noseparate-code', '-Wl,-z,norelro', '-Wl,-T,' + meson.current_source_dir() / 'no_unwinding.ld']
-link_args = symbols ? [] : cc.get_supported_link_arguments(small)
+link_args = []
+if not (get_option('symbols') or get_option('debug') or get_option('b_sanitize') not in ['none', ''])
+  # An installation must stay under 4 MB, and each of the many modules pays for its own tables and padding.
+  cython_args += '--no-docstrings'
+  c_args += cc.get_supported_arguments('-fno-plt')
+  link_args = cc.get_supported_link_arguments(
+    '-s',
+    '-Wl,-z,noseparate-code,-z,norelro,-z,common-page-size=64',
+    '-Wl,-T,' + meson.current_source_dir() / 'no_unwinding.ld',
+  )
+endif
 extension = {
   'c_args': c_args,
   'link_args': link_args,
