@@ -58,7 +58,7 @@ class Model:
         entry: "FolderEntry | None" = None,
     ) -> None:
         """Take over a normalized graph, whose constants may be in `weights`. This is not public: use `load`."""
-        self.inputs, self.outputs, self.metadata = tuple(graph.inputs), tuple(graph.outputs), graph.metadata
+        self.inputs, self.outputs, self.metadata = tuple(graph.inputs), tuple(graph.outputs), dict(graph.metadata)
         self._names = [info.name for info in graph.outputs]
         self._nodes, self._dropped = graph.nodes, graph.dropped
         self._settings = settings or Settings()

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 from .._kernels.stream import ISAS, current_isa
 from .._source import DIGEST
 from ..about import __version__
-from ..errors import InputError, ignoring, pass_on
+from ..errors import InputError, ModelError, ignoring, pass_on
 from ..graph import Graph
 from ..ops import CUSTOM
 from ..steps.weights import WeightStore
 from .codec import DIGEST_BYTES, Encoded, decode
 from .folder import Folder, open_regular, signature
 
-DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, ImportError, RecursionError)
+DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, ImportError, RecursionError, ModelError)
 """What reading an entry raises if it is missing, or not what Weebill wrote."""
 
 
@@ -37,14 +37,13 @@ class FolderEntry:
         self.problem: str | None = None
         """Why it could not be written."""
         self._path = os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
-        self._beside = getattr(source, "folder", "") if self._path is None else os.path.dirname(self._path)
+        self._beside = getattr(source, "folder", None) if self._path is None else os.path.dirname(self._path)
         if self._path is None:
             from hashlib import sha256
 
             digest, self._signature = sha256(source).hexdigest(), ""
         else:
             digest, self._signature = folder.digest_of(self._path)
-        self._can_find_data = self._path is not None or hasattr(source, "folder")
         build = __version__, DIGEST, ISAS, current_isa().name, sys.byteorder, sys.maxsize, sorted(CUSTOM)
         self._key = ascii((digest, build, options))
         self.name = f"{digest[:24]}-{zlib.crc32(self._key.encode()):08x}"
@@ -59,7 +58,7 @@ class FolderEntry:
             if memory[-DIGEST_BYTES:].hex() != digest:
                 return None
             facts, held = decode(memory)
-            if facts["key"] != self._key or (facts["data"] and not self._can_find_data):
+            if facts["key"] != self._key:
                 return None
             if any(self._data(location)[0] != wanted for location, wanted in facts["data"].items()):
                 return None
@@ -69,12 +68,14 @@ class FolderEntry:
         return None
 
     def _data(self, location: str) -> tuple[str, str]:
-        return self.folder.digest_of(os.path.join(self._beside, location))
+        from ..onnx.source import resolve
+
+        return self.folder.digest_of(resolve(location, self._beside, self._path))
 
     def start(self, graph: Graph, data: Mapping[str, os.stat_result]) -> None:
         """Take over the graph that was just made from the model, and from external `data` as it was then."""
         self.problem = "the model changed while it was being loaded"
-        with ignoring(OSError):
+        with ignoring(OSError, ModelError):
             digests = {location: self._data(location) for location in data}
             unchanged = all(digests[location][1] == signature(status) for location, status in data.items())
             if unchanged and (self._path is None or signature(os.stat(self._path)) == self._signature):

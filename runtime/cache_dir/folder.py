@@ -42,6 +42,18 @@ def open_regular(path: str) -> BinaryIO:
     return file
 
 
+def _hash(file: BinaryIO, status: os.stat_result, trailer: int = 0) -> str:
+    from hashlib import sha256
+
+    hashed, left = sha256(), status.st_size - trailer
+    while left > 0 and (data := file.read(min(left, 1 << 18))):
+        hashed.update(data)
+        left -= len(data)
+    if signature(os.fstat(file.fileno())) != signature(status):
+        raise OSError("the file changed while it was being read")
+    return hashed.hexdigest()
+
+
 class Folder:
     def __init__(self, path: str) -> None:
         self.path = os.path.abspath(path)
@@ -57,7 +69,10 @@ class Folder:
         """The SHA-256 of a model's file, and the signature that the file had."""
         with open_regular(path) as file:
             name = f"{zlib.crc32(os.fsencode(os.path.abspath(path))):08x}"
-            return self.digest(file, name), signature(os.fstat(file.fileno()))
+            status = os.fstat(file.fileno())
+            # Two firmware images can give different files the same inode and times, which are then whole seconds.
+            is_image = status.st_ctime_ns % 10**9 == 0 and os.fstatvfs(file.fileno()).f_flag & os.ST_RDONLY
+            return _hash(file, status) if is_image else self.digest(file, name), signature(status)
 
     def digest(self, file: BinaryIO, name: str, trailer: int = 0) -> str:
         """Of an open file without its last `trailer` bytes: from the stamp of this `name`, or else by reading it."""
@@ -66,19 +81,12 @@ class Folder:
             digest, _, stamped = stamp.read(200).decode("latin-1").partition(" ")
             if stamped == signature(status) and len(digest) == 64:
                 return digest
-        from hashlib import sha256
-
-        hashed, left = sha256(), status.st_size - trailer
-        while left > 0 and (data := file.read(min(left, 1 << 18))):
-            hashed.update(data)
-            left -= len(data)
-        if signature(os.fstat(file.fileno())) != signature(status):
-            raise OSError("the file changed while it was being read")
+        digest = _hash(file, status, trailer)
         # A change within the same tick of the file system's clock would leave no trace. FAT's ticks are seconds.
         tick = 2e9 if status.st_mtime_ns % 10**7 == 0 else 2e7
         if min(abs(began - status.st_mtime_ns), abs(began - status.st_ctime_ns)) > tick:
-            self._stamp(name, hashed.hexdigest(), status)
-        return hashed.hexdigest()
+            self._stamp(name, digest, status)
+        return digest
 
     def _stamp(self, name: str, digest: str, status: os.stat_result) -> None:
         with ignoring(InputError), self._replacing(f"{name}.stamp") as file:
@@ -129,16 +137,18 @@ class Folder:
         used = {name: found.get(name.replace(".entry", ".stamp"), status).st_mtime for name, status in found.items()}
         return sorted([Listed(used[name], name, status.st_size) for name, status in found.items()])
 
-    def shrink(self, nbytes: int, spared: str = "", stamps: int = MOST_STAMPS) -> None:
+    def shrink(self, nbytes: int, spared: str) -> None:
         """Remove what dead writers have left, and the oldest entries until the others take at most `nbytes`."""
         import fcntl
 
-        for _, name, size in reversed(self.files()):
-            with ignoring(FileNotFoundError, BlockingIOError):
+        stamps = MOST_STAMPS
+        for used, name, size in reversed(self.files()):
+            with ignoring(OSError):
                 if name.endswith(".part"):
-                    with open_regular(self / name) as part:
-                        fcntl.flock(part, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                        os.unlink(self / name)
+                    if size or time.time() - used > 1:  # A new one is not locked yet.
+                        with open_regular(self / name) as part:
+                            fcntl.flock(part, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                            os.unlink(self / name)
                 elif name.endswith(".stamp"):
                     if (stamps := stamps - 1) < 0:
                         os.unlink(self / name)

@@ -7,7 +7,7 @@ import time
 
 from ..cache_dir.entry import model_of
 from ..cache_dir.folder import Folder
-from ..errors import InputError, printable
+from ..errors import InputError, ignoring, printable
 from . import common, inputs
 from .series import Series
 
@@ -33,7 +33,9 @@ def main(options: argparse.Namespace) -> None:
     if options.action == "fill":
         _fill(options)
     elif options.action == "clear":
-        folder.shrink(0, stamps=0)
+        for file in folder.files():
+            with ignoring(FileNotFoundError):
+                os.unlink(folder / file.name)
     _show(folder, options.json)
 
 

@@ -25,7 +25,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            os.replace(partial, target)
+                os.replace(partial, target)  # while it is open, and so holds any lock on it
         finally:
             with ignoring(OSError):
                 os.unlink(partial)

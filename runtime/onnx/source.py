@@ -83,6 +83,20 @@ def _open_without_waiting(path: str, flags: int) -> int:
     return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
 
 
+def resolve(location: str, folder: str | None, model_path: str | None) -> str:
+    """The file of external data that a model in `folder` means."""
+    if folder is None:
+        raise ModelError("a model that keeps its weights in other files must be loaded from its path")
+    path = os.path.realpath(os.path.join(folder, location))
+    # In a Hugging Face cache or a tree of links, the model and its data both lead into one other folder.
+    homes = [os.path.realpath(folder)]
+    homes += [os.path.dirname(os.path.realpath(model_path))] if model_path else []
+    inside = path.startswith(tuple([os.path.join(home, "") for home in homes]))
+    if not inside or os.path.isabs(location) or os.path.normpath(location).split(os.sep)[0] == os.pardir:
+        raise ModelError("it must be a relative path that stays inside the model's folder")
+    return path
+
+
 class ExternalData:
     """The files beside a model that hold its tensors."""
 
@@ -107,21 +121,8 @@ class ExternalData:
         """The model's file, if it has one, and those read so far."""
         return tuple(self._used) if self._model_path is None else (self._model_path, *self._used)
 
-    def _resolve(self, location: str) -> str:
-        folder = self._folder
-        if folder is None:
-            raise ModelError("a model that keeps its weights in other files must be loaded from its path")
-        path = os.path.realpath(os.path.join(folder, location))
-        # In a Hugging Face cache or a tree of links, the model and its data both lead into one other folder.
-        homes = [os.path.realpath(folder)]
-        homes += [os.path.dirname(os.path.realpath(self._model_path))] if self._model_path else []
-        inside = path.startswith(tuple([os.path.join(home, "") for home in homes]))
-        if not inside or os.path.isabs(location) or os.path.normpath(location).split(os.sep)[0] == os.pardir:
-            raise ModelError("it must be a relative path that stays inside the model's folder")
-        return path
-
     def _read(self, location: str, offset: int, length: str | None, size: int) -> Array:
-        path = self._resolve(location)
+        path = resolve(location, self._folder, self._model_path)
         if length and int(length) not in (0, size):
             raise ModelError(f"the tensor's shape needs {size:,} bytes, but its length is {int(length):,}")
         key = (path, offset, size)

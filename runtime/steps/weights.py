@@ -1,6 +1,7 @@
 """A model's weights, packed once per layout and shared by all its plans and clones."""
 
 from collections.abc import Callable, Mapping
+from math import prod
 from typing import Any, NamedTuple, Protocol
 from weakref import ref
 
@@ -43,6 +44,8 @@ class WeightStore:
         self.slabs = Slabs()
         self.unsaved = False
         """A packing has been added since a cache folder last took what is `held`."""
+        self.idle: dict[int, int] = {}
+        """The bytes of restored packings, by their id. Like any other, one counts only once a plan needs it."""
         self._constants = constants or {}
         self._plain: dict[str, Tensor] = {}
         self._packed: dict[str, Tensor] = {}
@@ -58,15 +61,16 @@ class WeightStore:
         tensors, given = self._packed if packed else self._plain, self._constants[name]
         if name not in tensors:
             source = given.source if isinstance(given, Held) else given
+            nbytes = given.dtype.itemsize * prod(given.shape)
             if packed:
-                weights = Weights(self, source, given.shape)
+                weights = Weights(self, source, given.shape, nbytes)
                 if isinstance(given, Held):
-                    self.nbytes += weights.restore(given.packings)
+                    weights.restore(given.packings)
                 tensors[name] = weights.tensor(given.dtype)
             else:
                 assert source is not None
                 tensors[name] = known(source, shared=True)
-            self.nbytes += 0 if source is None else source.nbytes
+            self.nbytes += nbytes
         return tensors[name]
 
     def seal(self, memory_limit: int | None) -> None:
@@ -92,15 +96,18 @@ class WeightStore:
 class Weights:
     """One constant and its packings. Its source is dropped as soon as a packing exists that can give it back."""
 
-    __slots__ = ("_derived", "_packed", "_source", "_store", "shape")
+    __slots__ = ("_derived", "_packed", "_source", "_source_bytes", "_store", "shape")
 
     expanded: "Callable[[Any], Tensor] | None" = None
     """For a convolution's that are held in fewer bits: given a builder, it adds the step that makes their panels."""
 
-    def __init__(self, store: WeightStore, source: "Array | Callable[[], Array] | None", shape: Shape) -> None:
+    def __init__(
+        self, store: WeightStore, source: Array | Callable[[], Array] | None, shape: Shape, source_bytes: int = 0
+    ) -> None:
         """`source` is the array, or a function that makes it whenever it is needed; None if a packing will give it."""
         self._store = ref(store)  # tensors are not collected, so a cycle through one would never be freed
         self._source: Array | Callable[[], Array] | None = source
+        self._source_bytes = source_bytes
         self.shape = shape
         self._packed: dict[tuple[type, Layout], Array] = {}
         self._derived: dict[str, dict[tuple[type, Layout], Array]] = {}
@@ -140,27 +147,31 @@ class Weights:
         packings = {name: [(key[1], array) for key, array in dict(part).items()] for name, part in parts.items()}
         return Held(dtype, self.shape, source, packings)
 
-    def restore(self, packings: dict[str, list[tuple[Layout, Array]]]) -> int:
-        """Take the packings that were `held`, and return their bytes."""
+    def restore(self, packings: dict[str, list[tuple[Layout, Array]]]) -> None:
+        """Take the packings that were `held`."""
         for name, part in packings.items():
             self._derived[name] = {(type(layout), layout): array for layout, array in part}
+            self.store.idle.update({id(array): array.nbytes for _, array in part})
         self._packed = self._derived.pop("")
-        return sum([array.nbytes for part in packings.values() for _, array in part])
 
-    def find(self, layout: Layout) -> "Array | None":
-        return self._packed.get((type(layout), layout))
+    def find(self, layout: Layout) -> Array | None:
+        packed = self._packed.get((type(layout), layout))
+        return None if id(packed) in self.store.idle else packed
 
     def pack(self, layout: Layout) -> Array:
         """Add a packing. Clones may race here without a lock: both pack, and both get the one that was stored first."""
-        packed = pack(self.source(), layout, self.store.slabs)
-        first = self._packed.setdefault((type(layout), layout), packed)
-        if first is packed:
-            self.store.nbytes += packed.nbytes
-            self.store.unsaved = True
-        if hasattr(layout, "unpack") and isinstance(source := self._source, np.ndarray):
-            self._source = None
-            self.store.nbytes -= source.nbytes
-        return first
+        key, store = (type(layout), layout), self.store
+        if key not in self._packed:
+            made = pack(self.source(), layout, store.slabs)
+            if self._packed.setdefault(key, made) is made:
+                store.nbytes += made.nbytes
+                store.unsaved = True
+        packed = self._packed[key]
+        nbytes = store.idle.pop(id(packed), 0)
+        if hasattr(layout, "unpack") and not callable(self._source):
+            self._source, self._source_bytes, nbytes = None, 0, nbytes - self._source_bytes
+        store.nbytes += nbytes
+        return packed
 
 
 def pack(source: Array, layout: Layout, slabs: Slabs | None = None) -> Array:
@@ -171,8 +182,5 @@ def pack(source: Array, layout: Layout, slabs: Slabs | None = None) -> Array:
 
 def aligned_empty(dtype: DType, shape: Shape, slabs: Slabs) -> Array:
     """An array that starts on a cache line, so that no vector load straddles two."""
-    nbytes = dtype.itemsize
-    for size in shape:
-        nbytes *= size
-    raw = slabs.empty(nbytes + ALIGNMENT)
+    raw = slabs.empty(dtype.itemsize * prod(shape) + ALIGNMENT)
     return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % ALIGNMENT)

@@ -4,6 +4,7 @@ import os
 import pickle
 import shutil
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from tests.support.processes import python
 from tools.fuzz.random_graphs import random_model, resized
 from tools.models.catalog import DETECTOR
 from weebill import InputError, ModelError
-from weebill.cache_dir import entry
+from weebill.cache_dir import entry, folder
 from weebill.onnx.writer import model_bytes
 
 IMAGE = {"x": normal(np.random.default_rng(0), 1, 3, 64, 96)}
@@ -43,20 +44,25 @@ def test_random_graphs_give_the_same_bits(first, cached):
             assert cached.hit == (turn > 0), seed
             np.testing.assert_equal(outcome(model, given), outcome(plain, given), f"seed {seed}")
             assert model._entry.problem is None, seed
+            fresh = weebill.load(source)
+            outcome(fresh, given)
+            assert model._schedule.weights.nbytes == fresh._schedule.weights.nbytes, seed
 
 
-def test_what_a_run_has_packed_is_not_packed_or_saved_again(cached, isa):
+def test_what_a_run_has_packed_is_not_packed_or_saved_again(cached, isa, monkeypatch):
     want = cached(DETECTOR).run(IMAGE)
     (path,) = cached.entries()
     before, model = path.stat(), cached(DETECTOR)
-    held = model._schedule.weights.nbytes
+    monkeypatch.delattr("weebill.steps.weights.pack")
     np.testing.assert_equal(model.clone().run(IMAGE), want)
-    assert model._schedule.weights.nbytes == held < before.st_size
     assert (path.stat().st_ino, path.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
 
 
 def test_names_types_and_metadata_are_kept(cached):
-    plain, _, model = weebill.load(DETECTOR), cached(DETECTOR), cached(DETECTOR)
+    first = cached(DETECTOR)
+    first.metadata["edited"] = "by the caller"
+    first.run(IMAGE)
+    plain, model = weebill.load(DETECTOR), cached(DETECTOR)
     assert cached.hit
     assert (model.inputs, model.outputs, model.metadata) == (plain.inputs, plain.outputs, plain.metadata)
 
@@ -105,6 +111,23 @@ def test_a_changed_model_misses_even_with_the_same_size_and_date(age, cached, tm
             assert cached(path).run(ROW)["y0"].max() == 64 * value and cached.hit == hit
 
 
+def test_no_stamp_is_trusted_for_a_model_in_a_firmware_image(cached, tmp_path, monkeypatch):
+    """There, files of one size can differ in nothing but their contents."""
+    monkeypatch.setattr(folder, "signature", lambda status: str(status.st_size))
+    monkeypatch.setattr(entry, "signature", folder.signature)
+    monkeypatch.setattr(os, "fstatvfs", lambda _: SimpleNamespace(f_flag=os.ST_RDONLY))
+    path, fstat = tmp_path / "model.onnx", os.fstat
+
+    def dated(descriptor):
+        status = fstat(descriptor)
+        return os.stat_result(status, {"st_mtime_ns": 0, "st_ctime_ns": 0}) if status[1] == path.stat()[1] else status
+
+    monkeypatch.setattr(os, "fstat", dated)
+    for value, hit in (1, False), (1, True), (2, False):
+        path.write_bytes(filled(value))
+        assert cached(path).run(ROW)["y0"].max() == 64 * value and cached.hit == hit
+
+
 def test_a_copy_and_the_bytes_hit(cached, tmp_path):
     cached(DETECTOR)
     for source in (shutil.copy(DETECTOR, tmp_path), DETECTOR.read_bytes()):
@@ -128,6 +151,9 @@ def test_external_data_is_part_of_the_model(cached, tmp_path):
     assert cached(path).run(ROW)["y0"].max() == 128
     (tmp_path / "1/data").unlink()
     with pytest.raises(ModelError, match='external data "data"'):
+        cached(path)
+    (tmp_path / "1/data").symlink_to(tmp_path / "2/data")
+    with pytest.raises(ModelError, match="inside the model's folder"):
         cached(path)
 
 
