@@ -256,7 +256,7 @@ def test_large_4_bit_matrices_serve_other_readers_too(rng, kind):
     assert model.outputs[0].shape == w.shape
     np.testing.assert_array_equal(model.run({})["twin"], constants["codes"])
 
-    feed = {"a": normal(rng, 2, 300), "scale": 2 * constants["scale"]}
+    feed = {"a": normal(rng, 2, 300), "scale": np.float32(2) * constants["scale"]}
     data = build([dequantize, node("MatMul", "a w", "y")], feed, "y", constants)
     assert_close(run(data, feed)[0], 2 * feed["a"] @ w)
 
