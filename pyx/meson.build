@@ -117,12 +117,12 @@ extension = {
   'subdir': 'weebill/_kernels',
 }
 
-# Cython's memoryview support, once for all modules.
+# Cython's memoryview support, once for all modules. No kernel's loop calls it.
 shared = custom_target(
   output: '_shared.c',
   command: [meson.get_compiler('cython').cmd_array(), '-3', '--generate-shared=@OUTPUT@'],
 )
-py.extension_module('_shared', shared, kwargs: extension)
+py.extension_module('_shared', shared, kwargs: extension + {'c_args': c_args + ['-Os']})
 
 py.extension_module(
   'stream',
