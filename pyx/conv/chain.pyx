@@ -25,13 +25,15 @@ from weebill.errors import MemoryLimitError
 cdef extern from "half.h" nogil:
     uint16_t wb_to_half(float value)
 
+cpdef enum:
+    SMALL_CACHE = 256 << 10  # a core with more has a third level too, whose hits cost less than strips and slices do
+
 cdef enum:
     LINE = 64  # bytes
     TASKS_PER_THREAD = 4
     LEAST_ROWS = 3  # in a band: with fewer, moving the rows that are kept costs more than missing the cache
     LEAST_COLUMNS = 16  # of each link in a strip, and at least WIDTH_PER_REPEAT for each that is made twice
     WIDTH_PER_REPEAT = 5
-    SMALL_CACHE = 256 << 10  # a core with more has a third level too, whose hits cost less than narrow strips do
 
 cdef struct Link:
     Image image

@@ -3,6 +3,7 @@ from typing import Any
 from ..graph import Shape
 from .stream import Isa, Kernel
 
+SMALL_CACHE: int
 FLOAT32: int
 FLOAT16: int
 CODE: int

@@ -3,6 +3,7 @@
 from math import prod
 from typing import Any, NamedTuple
 
+from .._kernels.chain import SMALL_CACHE
 from .._kernels.window import WINDOW_SUM, WINDOW_WEIGHTED, Depthwise, GemmConv, Spread
 from .._kernels.winograd import SLICED_BLOCK, Winograd, WinogradWeights
 from ..graph import DType, Shape
@@ -161,8 +162,9 @@ def _fills_tiles(shape: Shape, side: int) -> bool:
 
 
 def suits_slices(cache: int, points: int, taken: int, given: int) -> bool:
-    """Whether Winograd's weights overflow the cache, while a block's sums fit beside a slice of inputs and weights."""
-    return SLICED_BLOCK * (given + SLICE) + SLICE * given < cache / (points * FLOAT.itemsize) < taken * given
+    """Whether Winograd's weights overflow a small cache, which holds a block's sums and a slice of what it takes."""
+    held = SLICED_BLOCK * (given + SLICE) + SLICE * given
+    return cache <= SMALL_CACHE and held < cache / (points * FLOAT.itemsize) < taken * given
 
 
 def winograd(builder: Builder, plain: ConvMethod, side: int) -> ConvMethod:
