@@ -45,6 +45,11 @@ def _bars(x: float, y: float, group: Group) -> list[str]:
     return parts
 
 
+def _estimated(row: dict[str, Any]) -> Group:
+    precision = " in float16" if row["precision"] == "float16" else ""
+    return Group(f"{row['model']}{precision}, {row['board']}", row["cycles"], "M cycles", True)
+
+
 def sections(report: dict[str, Any], estimates: list[dict[str, Any]]) -> dict[str, list[Group]]:
     models = report["models"]
     found = {
@@ -58,10 +63,7 @@ def sections(report: dict[str, Any], estimates: list[dict[str, Any]]) -> dict[st
         for names in SHOWN.values()
         for name in [name for name in names if "memory_mb" in models[name]][:1]
     ]
-    found["ARM: estimated under emulation, not measured on a board"] = [
-        Group(f"{row['model']}, {row['precision']}, one core of a {row['board']}", row["cycles"], "M cycles", True)
-        for row in estimates
-    ]
+    found["ARM: one core, estimated under emulation, not measured on a board"] = list(map(_estimated, estimates))
     return {heading: groups for heading, groups in found.items() if groups}
 
 
