@@ -43,9 +43,9 @@ def picture(name, size):
     return need("tools.models.pages").to_input(need("PIL.Image").fromarray(pixels), size)
 
 
-@pytest.mark.parametrize(("name", "size"), [("page", (384, 192)), ("text", (448, 160))])
-def test_det4_marks_the_same_text(both, name, size):
-    got, want = (y > 0.3 for y in both("det4", {"x": picture(name, size)}))
+@pytest.mark.parametrize("size", [(384, 192), (256, 128)])
+def test_det4_marks_the_same_text(both, size):
+    got, want = (y > 0.3 for y in both("det4", {"x": picture("page", size)}))
     print("IoU", iou := (got & want).sum() / (got | want).sum(), "of", want.sum(), "pixels")
     assert iou >= 0.98
 
