@@ -96,7 +96,9 @@ def faults(architecture: Architecture, hot: list[Loop]) -> Iterator[str]:
     for loop in products:
         if loop.by_lane < loop.multiplies:
             yield f"{loop.tile} does not multiply by lane"
-    widest = max(products, key=lambda loop: (loop.multiplies, -loop.share))
+    # The in-order loop loads each vector by three instructions, which issue beside others.
+    usual = [loop for loop in products if "in_order" not in loop.tile]
+    widest = max(usual, key=lambda loop: (loop.multiplies, -loop.share))
     if architecture == AARCH64 and widest.share < LEAST_FMA_SHARE:
         yield f"{widest.tile} is only {widest.share:.0%} multiply-adds"
 
