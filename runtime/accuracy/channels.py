@@ -27,6 +27,8 @@ class Channels:
         """None where the tensor is one channel."""
         if shape and all(x.ndim == len(shape) for x in values):
             usual = _usual_axis(shape)
+            if usual == len(shape) - 2 and all(map(_are_distributions, values)):
+                usual = None
             axes = dict.fromkeys([usual, *range(len(shape))])
             self.axis = next((axis for axis in axes if _has_gap(_peaks(values, axis))), usual)
         self.peaks = _peaks(values, self.axis)
@@ -89,6 +91,11 @@ def _usual_axis(shape: Shape) -> int | None:
     if len(shape) > 3:
         return len(shape) - 1 if 1 < columns <= rows / 4 else 1
     return len(shape) - 1 if columns < rows else len(shape) - 2
+
+
+def _are_distributions(x: Array) -> bool:
+    """Rows that each sum to 1 are like things, such as the steps of a recogniser."""
+    return bool(x.min(initial=0) >= 0 and (np.abs(x.sum(-1, np.float64) - 1) < 1e-3).all())
 
 
 def _has_gap(peaks: Array) -> bool:
