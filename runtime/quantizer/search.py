@@ -10,6 +10,8 @@ from .survey import Progress, Survey
 
 DEGRADED = 2.0
 """Degraded pictures may show this many times the error that is allowed."""
+SPARE = 0.4
+"""Layers that gain little are quantized only while the error is under this share of what is allowed."""
 _RUINED = 1000.0
 
 
@@ -30,9 +32,9 @@ class Search:
         self._rounds = count(1)
 
     def hold(self, ladders: Sequence[Ladder], max_error: float) -> None:
-        """Move the ladders down, no further than it takes. If the error holds as they are, first move them up."""
+        """Move the ladders down, no further than it takes. With error to spare, first move them up."""
         excess = self._excess(ladders, max_error)
-        if excess <= 1 and any(ladder.bolder for ladder in ladders):
+        if excess <= SPARE and any(ladder.bolder for ladder in ladders):
             for ladder in ladders:
                 ladder.step_up()
             excess = self._excess(ladders, max_error)
