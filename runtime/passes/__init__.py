@@ -1,68 +1,68 @@
 """Rewrites of a normalized graph, one a file. A pass is a function that takes a `Rewriter`."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
+from importlib import import_module
 
 from ..errors import ModelError, WeebillError, blame
 from ..graph import Graph
 from ..system.huge_pages import Slabs
-from .activations import fuse_activations
-from .attention import fuse_attention
-from .branches import sink_into_branches
-from .casts import simplify_casts
-from .conv_affine import fold_conv_affines
-from .conv_functions import attach_functions
-from .conv_pads import fold_conv_pads
-from .duplicates import merge_duplicates
-from .float16 import keep_halves, widen_float16
-from .folding import fold_constants, unpair_the_rest
-from .identity import remove_identities
-from .normalizations import fuse_normalizations, fuse_softmax
-from .pointwise import factor_gates, merge_pointwise, pool_before_pointwise
-from .quantized import dequantize_weights, fuse_quantized, keep_activations_quantized, keep_codes
+from .quantized import DEQUANTIZING
 from .rewrite import Rewriter
-from .rotary import fuse_rotary
-from .searches import lower_searches
 
-Pass: TypeAlias = Callable[[Rewriter], None]
+Pass = tuple[str, ...]
+"""A function's place in this folder, and the operators that it looks for. Without any of those, it is not imported."""
 
-REQUIRED: tuple[Pass, ...] = (widen_float16,)
+_CONVS = ("Conv", "ConvTranspose")
+_INTEGER_CONVS = ("weebill.IntegerConv", "weebill.IntegerConvTranspose")
+_TREES = tuple([f"ai.onnx.ml.TreeEnsemble{kind}" for kind in ("", "Classifier", "Regressor")])
+SEARCHES = ("NonMaxSuppression", *_TREES)
+
+_KEEP_HALVES = ("float16.keep_halves",)
+_KEEP_CODES = ("quantized.packed.keep_codes", *DEQUANTIZING, "com.microsoft.GatherBlockQuantized")
+_DEQUANTIZE_WEIGHTS = ("quantized.weights.dequantize_weights", *DEQUANTIZING)
+
+REQUIRED: tuple[Pass, ...] = (("float16.widen_float16",),)
 """What a graph needs in order to run at all."""
 
 SIMPLIFYING: tuple[Pass, ...] = (
-    simplify_casts,
-    keep_halves,
+    ("casts.simplify_casts", "Cast", "CastLike"),
+    _KEEP_HALVES,
     *REQUIRED,
-    remove_identities,
-    fold_constants,
-    keep_codes,
-    unpair_the_rest,
-    dequantize_weights,
-    merge_duplicates,
-    fold_conv_pads,
-    fold_conv_affines,
-    factor_gates,
-    pool_before_pointwise,
-    merge_pointwise,
+    ("identity.remove_identities", "Identity", "Dropout"),
+    ("folding.fold_constants",),
+    _KEEP_CODES,
+    ("folding.unpair_the_rest",),
+    _DEQUANTIZE_WEIGHTS,
+    ("duplicates.merge_duplicates",),
+    ("conv_pads.fold_conv_pads", "Pad"),
+    ("conv_affine.fold_conv_affines", *_CONVS),
+    ("pointwise.factor_gates", "Conv"),
+    ("pointwise.pool_before_pointwise", "Conv"),
+    ("pointwise.merge_pointwise", "Conv"),
 )
 """Weights that can stay packed are taken before the pass that would expand them."""
 
-PORTABLE = tuple([rewrite for rewrite in SIMPLIFYING if rewrite not in (keep_halves, keep_codes)])
+PORTABLE = tuple([rewrite for rewrite in SIMPLIFYING if rewrite not in (_KEEP_HALVES, _KEEP_CODES)])
 """These add only standard operators, in forms that hold from opset 13 on, so their result can be written to a file."""
 
 FUSING: tuple[Pass, ...] = (
-    lower_searches,
+    ("searches.lower_searches", *SEARCHES),
     # Quantized layers.
-    fuse_quantized,
+    ("quantized.requantize.dequantize_early", "DequantizeLinear"),
+    ("quantized.requantize.drop_repeated_roundings", "DequantizeLinear"),
+    ("quantized.integer_layers.fuse_dynamic_layers", "DynamicQuantizeLinear"),
+    ("quantized.integer_layers.fuse_static_layers", "DequantizeLinear"),
+    _DEQUANTIZE_WEIGHTS,
+    ("quantized.requantize.fuse_requantizations", "DequantizeLinear", "QuantizeLinear"),
     # Spelled-out activations and normalizations.
-    fuse_activations,
-    fuse_normalizations,
-    fuse_softmax,
-    fuse_rotary,
-    fuse_attention,
-    attach_functions,
-    keep_activations_quantized,
-    sink_into_branches,
+    ("activations.fuse_activations", "Clip", "HardSigmoid", "Sigmoid", "Erf", "Tanh"),
+    ("normalizations.fuse_normalizations", "Sqrt"),
+    ("normalizations.fuse_softmax", "Flatten", "Exp"),
+    ("rotary.fuse_rotary", "Neg"),
+    ("attention.fuse_attention", "Softmax", "weebill.FlatSoftmax", "Where", "Attention"),
+    ("conv_functions.attach_functions", *_CONVS, *_INTEGER_CONVS),
+    ("quantized.activations.keep_activations_quantized", *_INTEGER_CONVS),
+    ("branches.sink_into_branches", "If"),
 )
 """These may add the runtime's own forms, in the domain "weebill"."""
 
@@ -70,12 +70,16 @@ FUSING: tuple[Pass, ...] = (
 def optimize(graph: Graph, passes: Sequence[Pass] = SIMPLIFYING + FUSING, slabs: Slabs | None = None) -> Graph:
     """Run the passes in order. The graph is changed in place, and returned."""
     rewriter = Rewriter(graph, slabs)
-    for rewrite in passes:
+    for place, *operators in passes:
+        if operators and not rewriter.has(*operators):
+            continue
+        module, _, name = place.rpartition(".")
+        rewrite = getattr(import_module(f".{module}", __name__), name)
         try:
             rewrite(rewriter)
         except WeebillError:
             raise
         except Exception as error:
             # Passes meet weights before any operator has checked them against its input.
-            raise blame(f"the model is inconsistent ({rewrite.__name__})", error, ModelError) from error
+            raise blame(f"the model is inconsistent ({name})", error, ModelError) from error
     return rewriter.finish()

@@ -10,7 +10,7 @@ from .rewrite import Rewriter
 
 def sink_into_branches(graph: Rewriter) -> None:
     outer = {side: graph.home(node) for node in graph.nodes("If") for side in node.subgraphs()}
-    for node in reversed([*graph.nodes()]) if outer else ():
+    for node in reversed([*graph.nodes()]):
         readers = [reader for name in node.outputs for reader in graph.readers(name)]
         homes = {graph.home(reader) for reader in readers}
         if len(homes) != 1 or outer.get(homes.pop()) is not graph.home(node):

@@ -7,8 +7,6 @@ from .types import tensor_types
 
 
 def simplify_casts(graph: Rewriter) -> None:
-    if not graph.has("Cast", "CastLike"):
-        return
     types = tensor_types(graph.graph, graph.members)
     for node in graph.nodes("Cast", "CastLike"):
         dtype = types.get(node.outputs[0])

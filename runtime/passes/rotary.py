@@ -8,7 +8,7 @@ _PATTERN = ("Add", ("Mul", "x", "cosines"), ("Mul", ("Concat", ("Neg", "second")
 
 
 def fuse_rotary(graph: Rewriter) -> None:
-    for last in graph.nodes("Add") if graph.has("Neg") else ():
+    for last in graph.nodes("Add"):
         found = graph.match(last, _PATTERN)
         half = graph.producer(found["first"], "Slice", "Split") if found else None
         if found and half and half.inputs[0] in (found["x"], found["cosines"]):

@@ -2,17 +2,14 @@
 
 from ..errors import ModelError, blame
 from ..ops import create
+from . import SEARCHES
 from .rewrite import Rewriter
 from .types import tensor_types
 
-_SEARCHES = ("NonMaxSuppression", *[f"ai.onnx.ml.TreeEnsemble{kind}" for kind in ("", "Classifier", "Regressor")])
-
 
 def lower_searches(graph: Rewriter) -> None:
-    if not graph.has(*_SEARCHES):
-        return
     types = tensor_types(graph.graph, graph.members)
-    for node in graph.nodes(*_SEARCHES):
+    for node in graph.nodes(*SEARCHES):
         try:
             graph.replace(node, *create(node).own_form(types.get(node.inputs[0]), graph))
         except Exception as error:

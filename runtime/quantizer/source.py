@@ -53,7 +53,10 @@ class FloatModel:
         )
 
     def to_bytes(self, graph: Graph) -> bytes:
-        graph = optimize(graph, [_merge_codes, merge_duplicates])
+        editor = Rewriter(graph)
+        _merge_codes(editor)
+        merge_duplicates(editor)
+        graph = editor.finish()
         opset = lower(graph, self._file.opsets[""])
         return model_bytes(self._file._replace(graph=graph, opsets={"": opset}))
 

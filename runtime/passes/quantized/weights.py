@@ -8,11 +8,12 @@ from ...graph import Node
 from ...steps.tensor import known
 from ..folding import fold_constants
 from ..rewrite import Rewriter
+from . import DEQUANTIZING
 from .integer_layers import static_layer
 
 
-def dequantize_weights(graph: Rewriter, dequantizing: tuple[str, ...]) -> None:
-    for node in graph.nodes(*dequantizing):
+def dequantize_weights(graph: Rewriter) -> None:
+    for node in graph.nodes(*DEQUANTIZING):
         if not all(name in graph.constants for name in node.inputs if name) or len(node.outputs) != 1:
             continue
         readers = [reader for reader in graph.readers(node.outputs[0]) if reader.inputs[1:2] == node.outputs]
