@@ -1,4 +1,4 @@
-"""A 1-D convolution by Winograd's F(4, 5), as a stage of a chain. ops/winograd_1d.py says how a kernel is cut up."""
+"""A 1-D convolution by Winograd's F(4, 5), as a stage of a chain. lowering/winograd_1d.py cuts a kernel up."""
 
 cimport cython
 from libc.string cimport memset
