@@ -53,7 +53,7 @@ cdef class MatMul(Kernel):
         self.flops = 2.0 * self.outer.size * depth * columns
         self.rows = take_rows(&self.outer, B)
         # With few rows, the time goes into reading B.
-        self.cost = <double>self.outer.size * (self.rows.size + 3) * depth * round_up(columns, isa.lanes) / isa.lanes / 4
+        self.cost = <double>self.outer.size * (self.rows.size + 3) * depth * ceil_div(columns, isa.lanes) / 4
         self.choose_blocks(isa.l2_bytes // 2 // self.itemsize)
         self.name = "matmul"
         cdef bint one_row = self.packed and not half and self.rows.size == 1
