@@ -30,7 +30,7 @@ _PROMPT = f"--lengths 63:65 {_AS_USED} {_TIME} --rounds 3"
 
 TABLES = {
     "Vision": {
-        "det4": Row("PP-OCRv4 text detector, 640x640", "det4 --new-sizes 15"),
+        "det4": Row("PP-OCRv4 text detector, 640x640", "det4 --new-sizes"),
         "det6": Row("PP-OCRv6 small text detector, 640x640", f"det6 {_TIME}"),
         "rec4": Row("PP-OCRv4 recogniser, 48x320", f"rec4 {_TIME}"),
         "cls": Row("PP-OCR direction classifier, 48x192", f"cls {_TIME}"),
@@ -60,8 +60,10 @@ TABLES = {
         "smol_q4": Row("SmolLM2-135M in 4 bits, a token", f"smol_q4 {_AS_USED}"),
         "smol_q4_prompt": Row("SmolLM2-135M in 4 bits, a prompt of 64 tokens", f"smol_q4 {_PROMPT}"),
         "smol_genai_int4": Row("The same from the genai builder, a token", f"smol_genai_int4 {_AS_USED} {_TIME}"),
-        "smol_genai_int4_late": Row("Its token after 2,000", f"smol_genai_int4 --past 2000 {_AS_USED} {_TIME}"),
         "smol_genai_int4_prompt": Row("Its prompt of 64 tokens", f"smol_genai_int4 {_PROMPT}"),
+        "smol_genai_late": Row(
+            "The builder's float file, a token after 2,000", f"smol_genai --past 2000 {_AS_USED} {_TIME}"
+        ),
     },
     "Small work": {
         "tiny": Row("Two Gemms of 8: the cost of a call", f"tiny {_ONE_THREAD}"),
