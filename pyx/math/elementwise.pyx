@@ -31,6 +31,7 @@ cpdef enum:
 
 cdef enum:
     BLOCK = 2048  # floats: a few blocks fit in the first-level cache
+    SHORT = 4  # floats of a row that is quicker to move one by one than as a part of a vector
 
 cdef struct Opcode:
     int code, kind
@@ -53,9 +54,10 @@ cdef class Elementwise(Kernel):
     cdef Nest outer
     cdef Axis rows, columns
     cdef Py_ssize_t length, block_rows, block_columns, across, down, level_floats
+    cdef bint is_turned
 
     def __init__(self, Isa isa, tuple program, tuple shape, tuple strides):
-        cdef Py_ssize_t index, operand, depth = 0, deepest = 0, crossing = -1
+        cdef Py_ssize_t index, depth = 0, deepest = 0
         cdef Opcode* instruction
         cdef double cost = 0
         self.unary = <const UnaryTiles*>isa.tiles("unary")
@@ -74,15 +76,7 @@ cdef class Elementwise(Kernel):
         self.outer = make_nest(self, shape, strides, 0)
         self.cost = cost * self.outer.size
         self.flops = <double>self.outer.size * (self.length - len(strides) + 1)
-        self.columns = take_axis(&self.outer, 0)
-        # An operand that is dense along another axis is transposed, in blocks that use whole cache lines of it.
-        for operand in range(1, self.outer.operands):
-            for index in range(self.outer.count):
-                if self.columns.strides[operand] > 1 == self.outer.axes[index].strides[operand]:
-                    crossing = index
-        self.rows = take_axis(&self.outer, max(crossing, 0))
-        index = BLOCK if crossing < 0 else BLOCK // min(self.rows.size, 16) // 16 * 16
-        self.block_columns = min(self.columns.size, index)
+        self.choose_axes(isa.lanes)
         self.block_rows = min(self.rows.size, BLOCK // self.block_columns)
         self.across = ceil_div(self.columns.size, self.block_columns)
         self.down = ceil_div(self.rows.size, self.block_rows)
@@ -90,6 +84,25 @@ cdef class Elementwise(Kernel):
         self.level_floats = round_up(self.block_rows * self.block_columns, 16)
         self.scratch_bytes = deepest * self.level_floats * sizeof(float)
         self.name = "elementwise"
+
+    cdef void choose_axes(self, Py_ssize_t lanes) noexcept:
+        """The columns are the result's innermost axis, unless that is as short as a pixel's colours."""
+        cdef Py_ssize_t index, operand, crossing = -1, most = BLOCK
+        self.columns = take_axis(&self.outer, 0)
+        for index in range(self.outer.count if self.columns.size <= min(SHORT, lanes - 1) else 0):
+            if self.outer.axes[index].size >= 4 * lanes:
+                self.rows, self.columns = self.columns, take_axis(&self.outer, index)
+                self.block_columns, self.is_turned = min(self.columns.size, BLOCK // SHORT // (1 + index)), True
+                return
+        # An operand that is dense along another axis is transposed, in blocks that use whole cache lines of it.
+        for operand in range(1, self.outer.operands):
+            for index in range(self.outer.count):
+                if self.columns.strides[operand] > 1 == self.outer.axes[index].strides[operand]:
+                    crossing = index
+        self.rows = take_axis(&self.outer, max(crossing, 0))
+        if crossing >= 0:
+            most = BLOCK // min(self.rows.size, 16) // 16 * 16
+        self.block_columns = min(self.columns.size, most)
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef float[::1] scratch = floats(call.scratch), operand
@@ -99,7 +112,9 @@ cdef class Elementwise(Kernel):
         cdef Block result, target
         cdef const Opcode* instruction
         cdef Py_ssize_t row = 0, column = 0, leaf, top = -1
-        if index:
+        if self.is_turned:  # The tasks that share cache lines follow one another.
+            column, index = index // self.outer.size * self.block_columns, index % self.outer.size
+        elif index:
             column, index = index % self.across * self.block_columns, index // self.across
             row, index = index % self.down * self.block_rows, index // self.down
         cdef Py_ssize_t rows = min(self.block_rows, self.rows.size - row)
@@ -136,14 +151,16 @@ cdef class Elementwise(Kernel):
                 condition = octets(call.operands[leaf])
                 self.select(&target, &stack[top], &condition[0] + at[leaf], leaf, rows, columns)
             stack[top] = target
-        if result.step != 1:
+        if result.stride == 1 and 1 < result.step == rows < SHORT:
+            self.transpose.block(result.data, rows, target.data, target.stride, rows, columns)
+        elif result.step != 1:
             copy_block(&result, &target, rows, columns)
         return 0
 
     cdef void gather(self, Block* block, float* room, Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
         """Move a block to `room`, without gaps."""
         cdef Block dense = Block(room, columns, 1)
-        if block.stride == 1 and block.step:
+        if block.stride == 1 and block.step and rows > SHORT:
             self.transpose.block(room, columns, block.data, block.step, columns, rows)
         else:
             copy_block(&dense, block, rows, columns)

@@ -39,6 +39,18 @@ def test_random_graphs_on_any_layout(isa, seed):
         assert_close(got, values[name])
 
 
+@pytest.mark.parametrize("shape", [(1100, 2), (2, 700, 3), (600, 4), (3, 300, 5, 2), (70, 2, 3, 3)])
+@pytest.mark.parametrize("seed", range(3))
+def test_short_rows(isa, shape, seed):
+    rng = np.random.default_rng(seed)
+    feed = {"x": normal(rng, *shape), "mean": normal(rng, shape[-1]), "c": normal(rng, *shape[:-1], 1) > 0}
+    nodes, constants = [], {}
+    name, other = strided_input(rng, "other", shape, nodes, feed, constants)
+    nodes += [node("Sub", "x mean", "d"), node("Tanh", "d", "t"), node("Where", ["c", "t", name], "y")]
+    (got,) = run(build(nodes, feed, "y", constants), feed, threads=2)
+    assert_close(got, np.where(feed["c"], np.tanh(feed["x"] - feed["mean"]), other))
+
+
 def test_a_tree_is_one_step(rng):
     feed = {"a": normal(rng, 4, 50), "b": normal(rng, 4, 50), "c": normal(rng, 50) > 0}
     nodes = [node("Tanh", "a", "t"), node("Sigmoid", "b", "s"), node("Mul", "t s", "g"), node("Where", "c g a", "y")]
