@@ -9,6 +9,8 @@ from libc.string cimport memcpy
 from array import array
 from sys import intern
 
+import numpy as np
+
 from weebill import limits
 from weebill.errors import ModelError, UnsupportedError, pass_on
 
@@ -202,4 +204,25 @@ cdef list unpack(ReadBuffer window, bint floats):
     cdef list numbers = []
     while window.at < window.held:
         numbers.append(window.float32() if floats else <object>window.varint())
+    return numbers
+
+
+def varints(const uint8_t[::1] packed, int itemsize):
+    """The bytes of a run of varints, as little-endian integers of `itemsize` bytes."""
+    cdef ReadBuffer window = ReadBuffer(b"", 0)
+    cdef Py_ssize_t count = 0, index, place
+    cdef uint64_t value
+    window.held = packed.shape[0]
+    for index in range(window.held):
+        count += packed[index] < 128
+    if window.held:
+        window.first = &packed[0]
+        if packed[window.held - 1] >= 128:
+            raise ModelError("a packed number is cut short")
+    numbers = np.empty(count * itemsize, np.uint8)
+    cdef uint8_t[::1] out = numbers
+    for index in range(count):
+        value = window.varint()
+        for place in range(itemsize):
+            out[index * itemsize + place] = <uint8_t>(value >> 8 * place)
     return numbers

@@ -144,7 +144,7 @@ def look_up(builder: Builder, x: Tensor, table: Array) -> Tensor:
 
 def _look_up(builder: Builder, x: Tensor, table: Array) -> Tensor:
     chain = chain_to_change(builder, x)
-    held = np.roll(table ^ np.uint8(CODE_OFFSET), CODE_OFFSET)
+    held = np.concatenate([table[-CODE_OFFSET:], table[:-CODE_OFFSET]]) ^ np.uint8(CODE_OFFSET)
     chain.append(StageSpec(pixelwise.LookUp, ChannelsSpec(0, x.shape[1]), known(held)))
     return chain.tensor(x.shape)
 

@@ -5,12 +5,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._kernels.protobuf import FIXED32, FLOAT, INT, MESSAGE, NUMBERS, PACKED, SIZED, TEXT, VARINT
-from ..errors import ModelError
-from ..graph import Array
 
 Message: TypeAlias = dict[str, Any]
-
-_WINDOW = 1 << 16
 
 
 class Schema:
@@ -31,24 +27,6 @@ class Schema:
         self.by_tag[number << 3 | wire] = (name, kind, repeated, inner)
         if kind in (INT, FLOAT, NUMBERS) and repeated:
             self.by_tag[number << 3 | SIZED] = (name, NUMBERS if kind == NUMBERS else PACKED, True, kind)
-
-
-def varints(packed: Any, dtype: Any = np.int64) -> Array:
-    """Decode a run of varints, a window at a time, so that the temporaries stay small."""
-    data = np.frombuffer(packed, np.uint8)
-    pieces = [np.empty(0, dtype)]
-    while data.size:
-        ends = np.flatnonzero(data[:_WINDOW] < 128)
-        lengths = np.diff(ends, prepend=-1)
-        if not ends.size or lengths.max() > 10:
-            raise ModelError("a packed number is cut short, or longer than ten bytes")
-        values = data[ends].astype(np.int64)
-        for back in range(1, int(lengths.max())):
-            longer = np.flatnonzero(lengths > back)
-            values[longer] = values[longer] << 7 | data[ends[longer] - back] & 127
-        pieces.append(values.astype(dtype))
-        data = data[ends[-1] + 1 :]
-    return np.concatenate(pieces)
 
 
 def encode(schema: Schema, message: Message) -> list[Any]:

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from .. import limits
+from .._kernels.protobuf import varints
 from ..dtypes import STRING, is_4bit, read_type
 from ..errors import MemoryLimitError, ModelError, UnsupportedError, WeebillError, blame, printable, show_shape
 from ..graph import SMALL_ARRAY_BYTES, Array, DType, Shape
 from .pairs import left_paired, unpack
-from .protobuf import Message, varints
+from .protobuf import Message
 from .source import ExternalData, Source
 
 _EXTERNAL = 1
@@ -71,7 +72,7 @@ class TensorReader:
         else:
             wide = "uint64_data" if dtype.kind == "u" else "int64_data"
             field = wide if dtype.itemsize == 8 or dtype == np.uint32 else "int32_data"
-            data = varints(_join(message.pop(field, [])), f"<u{dtype.itemsize}").view(np.uint8)
+            data = varints(_join(message.pop(field, [])), dtype.itemsize)
         if len(data) != size:
             raise ModelError(f"{dtype} of shape {show_shape(shape)} needs {size:,} bytes, but it has {len(data):,}")
         array: Array = np.ndarray(shape, dtype, data)

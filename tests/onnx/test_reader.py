@@ -120,6 +120,14 @@ def test_sizes_must_match_the_data(dims):
         read_model(holding({"name": "w", "dims": dims, "data_type": 1, "raw_data": WEIGHTS.tobytes()}))
 
 
+@pytest.mark.parametrize(
+    ("data", "message"), [(b"\x01\x80", "cut short"), (b"\x80" * 10 + b"\x01", "ten bytes"), (b"\x01\x02", "has 16")]
+)
+def test_packed_numbers_must_be_whole(data, message):
+    with pytest.raises(weebill.ModelError, match=f'tensor "w".*{message}'):
+        read_model(holding({"name": "w", "dims": [1], "data_type": 7, "int64_data": [data]}))
+
+
 def test_limits(monkeypatch):
     inner = graph([], {}, "y")
     for _ in range(limits.NESTING + 8):
