@@ -40,7 +40,8 @@ INLINE vec load_columns(const struct integer_call *g, const void *p, int v) {
 
 NOINLINE void prepare(const struct integer_call *g, struct columns *c) {
     c->only_rounds = g->rounding && !g->epilogue.kind && !g->epilogue.affine;
-    c->is_short = SHORT_SUM && g->b_scales && !g->b_zeros && g->tap_count * (g->depthwise ? 1 : g->depth) <= SHORT_SUM;
+    const ptrdiff_t terms = g->tap_count * (g->depthwise ? 1 : g->depth);
+    c->is_short = SHORT_SUM > 0 && g->b_scales && !g->b_zeros && terms <= SHORT_SUM;
     if (g->rounding) c->limits = limits_of(g->rounding);
     const int32_t offset = (g->depthwise ? TAP_OFFSET : PACKED_OFFSET) - g->a_zero;
     ROLLED for (int v = 0; v * VL < g->columns; v++) {
@@ -202,7 +203,8 @@ INLINE void tile(const struct integer_call *g, const struct columns *columns, pt
 
     vec y[ROWS * VECTORS];
     UNROLL for (int i = 0; i < mr * nv; i++) y[i] = i_as_float(sum[i]);
-    if (SHORT_SUM && columns->is_short) UNROLL for (int i = 0; i < mr * nv; i++) y[i] = v_sub(y[i], v_splat(ROUNDER));
+    if (SHORT_SUM > 0 && columns->is_short)
+        UNROLL for (int i = 0; i < mr * nv; i++) y[i] = v_sub(y[i], v_splat(ROUNDER));
     else if (g->b_scales) UNROLL for (int i = 0; i < mr * nv; i++) y[i] = i_to_float(sum[i]);
     if (columns->only_rounds) {
         /* Not fused, so that sets without that instruction give the same codes. */

@@ -53,8 +53,12 @@ INLINE vec v_add_pairs(vec a, vec b) { return vpaddq_f16(a, b); }
 #define V_LANES
 typedef float16x4_t quad;
 INLINE quad q_load(const real *p) { return vld1_f16(p); }
+#if defined(__clang__)
+#define FMA_LANE(lane) c = vfmaq_lane_f16(c, a, q, lane)
+#else
 /* The lane must be in one of the first 16 registers. Given the intrinsic, GCC 12 keeps the sums there too, and spills. */
 #define FMA_LANE(lane) __asm__("fmla %0.8h, %1.8h, %2.h[" #lane "]" : "+w"(c) : "w"(a), "x"(q))
+#endif
 INLINE vec v_fma_lane(vec a, quad q, int lane, vec c) {
     if (lane == 0) FMA_LANE(0);
     if (lane == 1) FMA_LANE(1);
