@@ -42,7 +42,7 @@ cdef class MeanOfCodes(Kernel):
         cdef uint8_t[::1] x = octets(call.operands[1])
         cdef Py_ssize_t image = index // self.blocks * self.channels, first = index % self.blocks * MEAN_CHANNELS
         cdef CodeRows rows = CodeRows(
-            &x[image * self.pixels + first], &y[image + first], self.channels, 0, self.pixels,
+            <int8_t*>&x[image * self.pixels + first], &y[image + first], self.channels, 0, self.pixels,
             min(MEAN_CHANNELS, self.channels - first)
         )
         self.tiles.total(&rows, self.zero, self.scale)

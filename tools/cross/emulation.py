@@ -46,6 +46,8 @@ BUILDS = {name: Build(name, architecture) for name, architecture in builds.ARCHI
 SIMDE = Build("simde", X86_64, options=("-Dsimde=true",)).quick
 # Debian has no OpenMP library for musl, so this is also the build without one.
 MUSL = Build("musl", HOST, options=("-Dopenmp=disabled", "-Doptimization=0"), musl=True)
+# Clang comes with an OpenMP library for this machine alone.
+CLANG_AARCH64 = Build("clang-aarch64", AARCH64, clang=True, options=("-Dopenmp=disabled",)).quick
 MACHINES = {
     "a7": Machine(BUILDS["armv7"], "cortex-a7", "generic,neon", SAMPLE, BEST_KERNELS),
     "a53": Machine(BUILDS["aarch64"], "cortex-a53", "generic,neon", SAMPLE, BEST_KERNELS),
@@ -57,9 +59,7 @@ MACHINES = {
     "simde": Machine(SIMDE, None, "generic,avx2,avxvnni,avx512,avx512vnni", None, EMULATED_SETS),
     "musl": Machine(MUSL, None, None, None, SAMPLE),
     "clang": Machine(Build("clang", HOST, clang=True).quick, None, None, None, BEST_KERNELS),
-    "clang-a76": Machine(
-        Build("clang-aarch64", AARCH64, True).quick, "cortex-a76", "generic,neon,neondot", None, SAMPLE
-    ),
+    "clang-a76": Machine(CLANG_AARCH64, "cortex-a76", "generic,neon,neondot", None, SAMPLE),
 }
 
 
