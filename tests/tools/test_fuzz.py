@@ -23,3 +23,13 @@ def test_the_fuzzer_reports_errors_crashes_and_hangs():
         assert fuzz.fuzz([], 0, 3, 60) == 3
     """)
     assert all(part in printed for part in ("seed 0: it hangs", "seed 1: exit status 9", "IndexError"))
+
+
+def test_the_fuzzer_gathers_the_models_of_tests(tmp_path):
+    printed = python(f"""
+        from pathlib import Path
+        from tools.fuzz import fuzzer as fuzz
+        fuzz.FOLDER, fuzz.GATHERED_TESTS = Path({str(tmp_path)!r}), ["tests/ops/test_lrn.py"]
+        print(sum(b"LRN" in source for group in fuzz.load_corpus() for source, feed in group))
+    """)
+    assert int(printed.split()[-1]) > 0

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pytest
 
-import weebill.model
+import weebill
+from weebill.onnx import reader
 
 LARGEST = 100_000
 """Bytes of a model and its feed."""
@@ -22,10 +23,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure() -> None:
-    read, run, latest = weebill.model.read_model, weebill.Model.run, []
+    read, run, latest = reader.read_model, weebill.Model.run, []
 
-    def reading(source: Any, *arguments: Any) -> Any:
-        file = read(source, *arguments)
+    def reading(source: Any, *arguments: Any, **options: Any) -> Any:
+        file = read(source, *arguments, **options)
         nodes = [node for graph in file.graph.walk() for node in graph.nodes]
         latest[:] = [(source, frozenset(n.op for n in nodes), frozenset(name for n in nodes for name in n.attrs))]
         return file
@@ -44,7 +45,7 @@ def pytest_configure() -> None:
                     )
         return results
 
-    weebill.model.read_model, weebill.Model.run = reading, running
+    reader.read_model, weebill.Model.run = reading, running
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
