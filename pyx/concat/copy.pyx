@@ -13,6 +13,7 @@ from weebill._kernels.transpose cimport TransposeTiles
 
 cdef enum:
     TASK_BYTES = 32768
+    SHORT = 3  # items of a row that is not worth a loop of its own
 
 cdef struct Axis:
     Py_ssize_t size, y, x  # strides in bytes
@@ -45,7 +46,8 @@ cdef class Copy(Kernel):
     """Operands: destination, source. Strides count elements, and the source's may be zero or negative.
 
     A task copies a block of the two innermost axes. Where the source is dense along another axis than the
-    destination, that axis is moved to be the second of them, so that both sides use whole cache lines.
+    destination, that axis is moved to be the second of them, so that both sides use whole cache lines. A block of
+    short rows is copied column by column.
     """
 
     cdef const TransposeTiles* transpose  # or NULL
@@ -61,12 +63,15 @@ cdef class Copy(Kernel):
         self.rows.size, self.rows.y, self.rows.x = axes.pop(index)
         if crossed and itemsize == 4 == self.columns.y:
             self.transpose = <const TransposeTiles*>isa.tiles("transpose")
+        cdef bint turned = not self.transpose and self.columns.size <= SHORT < self.rows.size
+        if turned:
+            self.rows, self.columns = self.columns, self.rows
 
         self.itemsize, self.outer_count = itemsize, len(axes)
         self.outer = <Axis*>self.table(self.outer_count, sizeof(Axis))
         for index in range(self.outer_count):
             self.outer[index].size, self.outer[index].y, self.outer[index].x = axes.pop()
-        self.divide(bool(crossed))
+        self.divide(turned or crossed)
         self.name, self.exact = "transpose" if crossed else "copy", True
 
     cdef void divide(self, bint crossed) noexcept:

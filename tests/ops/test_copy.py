@@ -34,3 +34,11 @@ def test_a_transposition_that_is_shared_out_keeps_every_bit(isa, rng):
     for _ in range(3):
         copy(source, destination)
     np.testing.assert_array_equal(destination, source)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64])
+def test_short_rows_that_are_shared_out(isa, rng, dtype):
+    source = guarded(rng.integers(0, 256, (2, 30_000, 3), dtype))[..., ::-1]
+    destination = guarded(np.zeros(source.shape, dtype))
+    copy(source, destination)
+    np.testing.assert_array_equal(destination, source)
