@@ -55,11 +55,11 @@ class Conv(Windowed):
         return window, (x[0], given, *size)
 
     def infer(self, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Type:
-        self._check_types(x, weights, bias)
+        self.check_types(x, weights, bias)
         return x.dtype, self.geometry(x.shape, weights.shape, bias.shape if bias else None)[1]
 
     @staticmethod
-    def _check_types(x: Tensor, *others: Tensor | None) -> None:
+    def check_types(x: Tensor, *others: Tensor | None) -> None:
         for other in others:
             if other is not None and (other.dtype != x.dtype or x.dtype.kind != "f"):
                 raise InputError(f"input and weights must be floats of one type, but are {x.dtype} and {other.dtype}")
@@ -85,7 +85,7 @@ class Conv(Windowed):
         return array.reshape(*shape[:axis], self.groups, shape[axis] // self.groups, *shape[axis + 1 :])
 
     def plan(self, builder: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
-        self._check_types(x, weights, bias)
+        self.check_types(x, weights, bias)
         window, shape = self.geometry(x.shape, weights.shape, bias.shape if bias else None)
         if not fits_kernel(x, window, shape):
             return self.plan_numpy(builder, x, weights, bias)[0]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import weebill
 from tests.ops.checking import check, refuses
 from tests.ops.test_conv import convolve, random_case
 from tests.support import assert_close, build, kernels_of, node, normal, one_node, run, run_op
@@ -119,3 +120,14 @@ def test_operands_that_do_not_fit():
     refuses("zero point is int8", "MatMulInteger", a, a.T, np.int8(0))
     refuses("zero point of shape 5", "MatMulInteger", a, a.T, None, np.zeros(5, np.uint8))
     refuses("zero point of shape 3", "ConvInteger", a[None], a[None], None, np.zeros(3, np.uint8))
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.float64])
+def test_the_bias_of_a_quantized_layer_must_be_float32(rng, op, dtype):
+    feed = {"x": normal(rng, 1, 64, 8, 8)}
+    nodes = [node("QuantizeLinear", "x step zero", "q"), node("DequantizeLinear", "q step zero", "a")]
+    nodes += [node("DequantizeLinear", "codes step", "w"), node(op, "a w bias", "y")]
+    constants = {"step": np.float32(0.03), "zero": np.uint8(121), "codes": codes(rng, (64, 64, 1, 1), np.int8)}
+    with pytest.raises(weebill.InputError, match=f"float32 and {np.dtype(dtype)}"):
+        run(build(nodes, feed, "y", constants | {"bias": np.ones(64, dtype)}), feed)

@@ -55,6 +55,7 @@ class IntegerConv(FusedConv):
 
     def convolve(self, builder: Builder, *inputs: Any) -> Tensor:
         layer, groups = Layer(*inputs), self.plain.groups
+        self.plain.check_types(Tensor(FLOAT, ()), layer.bias)
         if not self.attrs["already_quantized"]:
             x, factors = with_factors(builder, layer.x, layer.factors, 1)
             layer = layer._replace(x=x, factors=factors)
