@@ -117,6 +117,7 @@ def _released(dtype: "DType | None", value: Any) -> Any:
     value = unboxed(value) if isinstance(value, np.ndarray) else value
     if isinstance(value, list):
         return [_released(parts[1] if parts else None, item) for item in value]
-    if isinstance(value, np.ndarray):
-        return value.astype(dtype if dtype == np.float16 else value.dtype, "C")
-    return value
+    if isinstance(value, np.ndarray) and dtype == np.float16:
+        with np.errstate(all="ignore"):
+            return value.astype(dtype, "C")
+    return value.copy() if isinstance(value, np.ndarray) else value

@@ -152,3 +152,12 @@ def test_an_output_that_is_wrongly_declared_as_numbers_is_refused(last, beside):
     model = parsed(f"(float[2] x) => (float[2] y{beside}) {{ parts = SplitToSequence(x) y = {last} }}")
     with pytest.raises(weebill.ModelError, match='"y" is declared as a tensor of numbers'):
         weebill.load(model).run({"x": np.ones(2, np.float32)})
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_sequence_of_halves_overflows_without_a_warning():
+    model = parsed("""(float16[1] x) => (seq(float16[?]) y) {
+        square = Mul(x, x)
+        y = SequenceConstruct(square)
+    }""")
+    assert weebill.load(model).run({"x": np.float16([1000])})["y"][0].tolist() == [np.inf]
