@@ -154,15 +154,17 @@ def test_no_temporary_has_the_size_of_the_input(rng, function, prepare):
 
 @pytest.mark.native
 def test_the_caches_are_bounded():
+    """They are emptied when full, so only their peaks can be compared."""
     x = np.ones(9000, np.float32)
     tracemalloc.start()
-    levels = []
+    peaks = []
     for start in (1, 3000, 6000):
+        tracemalloc.reset_peak()
         for columns in range(start, start + 3000):
             weebill.quantize_rowwise(x[:columns])
-        levels.append(tracemalloc.get_traced_memory()[0])
+        peaks.append(tracemalloc.get_traced_memory()[1])
     tracemalloc.stop()
-    assert levels[2] < min(levels[1] + 50_000, 1 << 20)
+    assert peaks[2] < min(peaks[1] + 50_000, 1 << 20)
 
 
 @pytest.mark.native

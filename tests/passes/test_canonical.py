@@ -1,3 +1,4 @@
+import gc
 import pickle
 import time
 
@@ -162,7 +163,10 @@ def test_the_file_is_left_as_it_was():
     assert model_bytes(file) == data
 
 
-def test_load_time_is_linear_also_for_a_graph_in_reverse():
+def test_load_time_is_linear_also_for_a_graph_in_reverse(request):
+    gc.disable()  # A full collection takes as long as other tests' objects make it.
+    request.addfinalizer(gc.enable)
+
     def seconds(count):
         nodes = [node("Reshape", f"t{i} shape", f"t{i + 1}") for i in reversed(range(count))]
         data = build(nodes, {"t0": X}, f"t{count}", {"shape": np.int64([-1])})
