@@ -97,16 +97,13 @@ if glue == 'auto' and get_option('optimization') == '3'
 endif
 c_args = glue == 'auto' ? [] : ['-O' + glue]
 c_args += ['-DCYTHON_CLINE_IN_TRACEBACK=0', '-DCYTHON_COMPRESS_STRINGS=0', '-Wno-unused-function']
-link_args = []
-if not (get_option('symbols') or get_option('debug') or get_option('b_sanitize') not in ['none', ''])
-  # An installation must stay under 4 MB, and each of the many modules pays for its own tables and padding.
-  cython_args += '--no-docstrings'
-  c_args += cc.get_supported_arguments('-fno-plt')
-  link_args = cc.get_supported_link_arguments(
-    '-s',
-    '-Wl,-z,noseparate-code,-z,norelro,-z,common-page-size=64',
-    '-Wl,-T,' + meson.current_source_dir() / 'no_unwinding.ld',
-  )
+keeps_symbols = get_option('symbols') or get_option('debug') or get_option('b_sanitize') not in ['none', '']
+link_args = keeps_symbols ? [] : cc.get_supported_link_arguments('-s')
+# The dynamic linker's tables become read-only once it has filled them (full RELRO).
+link_args += cc.get_supported_link_arguments('-Wl,-z,relro,-z,now')
+if host_machine.cpu_family() in ['aarch64', 'arm']
+  # ARM kernels have pages of up to 64 kB, and refuse a library whose segments are aligned to less.
+  link_args += cc.get_supported_link_arguments('-Wl,-z,max-page-size=65536')
 endif
 extension = {
   'c_args': c_args,

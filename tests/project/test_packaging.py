@@ -88,7 +88,7 @@ def test_what_the_wheel_holds(wheel):
     with zipfile.ZipFile(wheel) as archive:
         sizes = {member.filename: member.file_size for member in archive.infolist()}
         metadata = archive.read(f"weebill-{weebill.__version__}.dist-info/METADATA").decode()
-    assert sum(sizes.values()) <= 4_000_000
+    assert sum(sizes.values()) <= 5_000_000
     assert "-abi3-" in wheel.name
     assert "weebill/py.typed" in sizes
     assert not [name for name in sizes if name.endswith((".pyc", ".c", ".h", ".a")) or not name.startswith("weebill")]

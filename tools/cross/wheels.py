@@ -13,7 +13,7 @@ from .builds import ROOT, WORK, Architecture, SetupError
 
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183, "armv7": 40}
 TRIED_ON = {"x86_64": "ivybridge", "aarch64": "a53", "armv7": "a7"}
-LARGEST = 4_000_000
+LARGEST = 5_000_000
 """Bytes of an installation, without bytecode."""
 LIBRARIES = re.compile(r"lib(c|m|gcc_s)\.so\.\d|ld-linux.*|libgomp-\w+\.so[.\d]*")
 """All that a wheel may ask of the system, and its own copy of OpenMP."""
