@@ -1,4 +1,4 @@
-# Cython modules, one a kernel family. The stream is built apart, because it carries the tiles.
+# Cython modules, one a kernel family. The stream is built apart, because it carries the microkernels.
 modules = [
   'concat/concat',
   'concat/copy',
@@ -37,7 +37,7 @@ declarations = [
   'simd/gemm',
   'simd/packed',
   'simd/pixels',
-  'simd/reduce_tiles',
+  'simd/reductions',
   'simd/transpose',
   'simd/unary',
   'stream/nest',
@@ -46,7 +46,7 @@ declarations = [
   'stream/views',
 ]
 
-# Families of tiles: simd/NAME.c is compiled once for each instruction set of its kind.
+# Families of microkernels: simd/NAME.c is compiled once for each instruction set of its kind.
 families = {
   'float': [
     'attention',
@@ -90,7 +90,7 @@ cython_args = [
   '-Xboundscheck=@0@,wraparound=False,initializedcheck=False,cdivision=True'.format(checks),
   '-Xbinding=False,auto_pickle=False',
 ]
-# The loops that matter are in the tiles; the rest is built for size and a quick compile.
+# The loops that matter are in the microkernels; the rest is built for size and a quick compile.
 glue = get_option('glue_optimization')
 if glue == 'auto' and get_option('optimization') == '3'
   glue = '2'
@@ -126,7 +126,7 @@ py.extension_module(
   'stream/stream.pyx',
   cython_args: cython_args + ['--module-name=weebill._kernels.stream'],
   dependencies: [dependency('openmp', required: get_option('openmp')), dependency('threads'), libm],
-  link_with: tiles,
+  link_with: microkernels,
   kwargs: extension,
 )
 foreach path : modules

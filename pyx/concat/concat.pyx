@@ -14,7 +14,7 @@ from weebill._kernels.views cimport octet_rows
 
 
 cdef extern from "concat.h" nogil:
-    struct ConcatTiles "concat_tiles":
+    struct ConcatMicrokernels "concat_microkernels":
         void (*copy)(uint8_t*, Py_ssize_t, const uint8_t*, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
         void (*zip)(uint8_t*, Py_ssize_t, const uint8_t**, int, Py_ssize_t, int) noexcept nogil
 
@@ -91,7 +91,7 @@ cdef inline int columns_to_zip(const Block* block, const Part* parts, Py_ssize_t
 cdef class Joining(Kernel):
     """A task fills a block of rows and bytes of the result, the first operand, from each part that meets it."""
 
-    cdef const ConcatTiles* tiles
+    cdef const ConcatMicrokernels* microkernels
     cdef Part* parts  # or NULL, if the result is not rows
     cdef Py_ssize_t count, rows, stride, span, block_rows, block_bytes
     cdef readonly list others  # (index, start) of each input that is left to the caller, for its layout or its type
@@ -100,7 +100,7 @@ cdef class Joining(Kernel):
         """Take the result's layout from its strides in bytes. The frame has its shape, axis, itemsize and capacity."""
         cdef int place, axis
         self.name, self.exact, self.others = "concat", True, []
-        self.tiles = <const ConcatTiles*>isa.tiles("concat")
+        self.microkernels = <const ConcatMicrokernels*>isa.microkernels("concat")
         order_axes(frame, strides)
         self.rows, frame.inner, frame.place = 1, frame.itemsize, frame.ndim
         for place in range(frame.ndim):
@@ -182,7 +182,7 @@ cdef class Joining(Kernel):
         cdef uint8_t[:, ::1] y = octet_rows(call.operands[0], self.rows, self.span, self.stride)
         cdef Py_ssize_t begin = max(block.first, part.start), end = min(block.stop, part.start + part.width)
         cdef const uint8_t* x = self.source(call, part, block.row, begin - part.start)
-        self.tiles.copy(&y[block.row, begin], self.stride, x, part.stride, block.rows, end - begin)
+        self.microkernels.copy(&y[block.row, begin], self.stride, x, part.stride, block.rows, end - begin)
 
     @cython.final
     cdef void zip(self, const Call* call, Block block, const Part* parts, int count) noexcept nogil:
@@ -192,7 +192,7 @@ cdef class Joining(Kernel):
         cdef Py_ssize_t index, rest = block.rows % (SQUARE_BYTES // parts.width)
         for index in range(count):
             columns[index] = self.source(call, &parts[index], block.row, 0)
-        self.tiles.zip(&y[block.row, parts.start], self.stride, columns, count, block.rows - rest, parts.width)
+        self.microkernels.zip(&y[block.row, parts.start], self.stride, columns, count, block.rows - rest, parts.width)
         block.row, block.rows = block.row + block.rows - rest, rest
         for index in range(count if rest else 0):
             self.copy(call, &block, &parts[index])

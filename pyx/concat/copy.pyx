@@ -8,7 +8,7 @@ from libc.stdint cimport uint8_t
 from libc.string cimport memcpy
 
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, octets
-from weebill._kernels.transpose cimport TransposeTiles
+from weebill._kernels.transpose cimport TransposeMicrokernels
 
 
 cdef enum:
@@ -50,7 +50,7 @@ cdef class Copy(Kernel):
     short rows is copied column by column.
     """
 
-    cdef const TransposeTiles* transpose  # or NULL
+    cdef const TransposeMicrokernels* transpose  # or NULL
     cdef Axis* outer
     cdef Axis rows, columns
     cdef Py_ssize_t itemsize, outer_count, block_rows, block_columns, down, across
@@ -62,7 +62,7 @@ cdef class Copy(Kernel):
         cdef Py_ssize_t index = axes.index(crossed[0]) if crossed else len(axes) - 1
         self.rows.size, self.rows.y, self.rows.x = axes.pop(index)
         if crossed and itemsize == 4 == self.columns.y:
-            self.transpose = <const TransposeTiles*>isa.tiles("transpose")
+            self.transpose = <const TransposeMicrokernels*>isa.microkernels("transpose")
         cdef bint turned = not self.transpose and self.columns.size <= SHORT < self.rows.size
         if turned:
             self.rows, self.columns = self.columns, self.rows

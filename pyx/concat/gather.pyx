@@ -7,7 +7,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 
-from weebill._kernels.packed cimport ExpandTiles, PackedPanel, Storage, make_storage, panel_at
+from weebill._kernels.packed cimport ExpandMicrokernels, PackedPanel, Storage, make_storage, panel_at
 from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, ints, longs
 from weebill._kernels.views cimport float_rows, octet_cube, octet_rows
 
@@ -80,7 +80,7 @@ cdef class GatherPacked(Lookup):
     The table's rows are the columns of panels, as simd/packed.h has them. Panels of width 1 are plain rows.
     """
 
-    cdef const ExpandTiles* tiles
+    cdef const ExpandMicrokernels* microkernels
     cdef Storage storage
     cdef Py_ssize_t depth
     cdef int flip
@@ -90,7 +90,8 @@ cdef class GatherPacked(Lookup):
         bint is_signed, bint wide
     ):
         Lookup.__init__(self, size, count, depth * sizeof(float), wide)
-        self.tiles, self.storage = <const ExpandTiles*>isa.tiles("expand"), make_storage(storage, depth, width)
+        self.microkernels = <const ExpandMicrokernels*>isa.microkernels("expand")
+        self.storage = make_storage(storage, depth, width)
         self.name, self.depth, self.flip = "packed gather", depth, 0x80 if is_signed else 0
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
@@ -103,5 +104,5 @@ cdef class GatherPacked(Lookup):
             if wanted < 0:
                 return 1 + position
             column = panel_at(&self.storage, wanted, operands[1].data, operands[3].data, operands[4].data)
-            self.tiles.column(&column, self.depth, self.flip, &y[position, 0])
+            self.microkernels.column(&column, self.depth, self.flip, &y[position, 0])
         return 0

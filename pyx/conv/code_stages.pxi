@@ -1,14 +1,14 @@
 # The stages that make, change and read links of codes, pixel by pixel. simd/rounding.h says how a code is held.
 
-from weebill._kernels.code_pixels cimport CodeArithmetic, CodePixelsTiles, CodeRows
+from weebill._kernels.code_pixels cimport CodeArithmetic, CodePixelsMicrokernels, CodeRows
 from weebill._kernels.linear cimport read_quantization
 
 
 cdef class CodeLines(Lines):
-    cdef const CodePixelsTiles* tiles
+    cdef const CodePixelsMicrokernels* microkernels
 
     def __cinit__(self, Isa isa, spec, epilogue):
-        self.tiles = <const CodePixelsTiles*>isa.tiles("code_pixels")
+        self.microkernels = <const CodePixelsMicrokernels*>isa.microkernels("code_pixels")
 
     cdef inline const void* before(self, const Band* band, const Line* line) noexcept nogil:
         """The same line of the link before."""
@@ -24,11 +24,11 @@ cdef class CodeLines(Lines):
 cdef class QuantizeStage(CodeLines):
     """Makes codes of a link of floats. Operands: the scale, the zero point, and a factor for each channel or none."""
 
-    cdef const LinearTiles* linear
+    cdef const LinearMicrokernels* linear
     cdef bint is_signed
 
     def __init__(self, Isa isa, spec, epilogue):
-        self.linear = <const LinearTiles*>isa.tiles("linear")
+        self.linear = <const LinearMicrokernels*>isa.microkernels("linear")
         self.is_signed = spec.is_signed
         self.name, self.operand_count = "quantize", 3
 
@@ -54,7 +54,7 @@ cdef class DequantizeStage(CodeLines):
 
     cdef void visit(self, const Band* band, const Line* line) noexcept nogil:
         cdef CodeRows rows = self.rows(line, self.before(band, line), self.x.pitch[line.axis])
-        self.tiles.dequantize(&rows, self.zero, self.scale)
+        self.microkernels.dequantize(&rows, self.zero, self.scale)
 
 
 @cython.final
@@ -66,7 +66,7 @@ cdef class LookUp(CodeLines):
 
     cdef void visit(self, const Band* band, const Line* line) noexcept nogil:
         cdef CodeRows rows = self.rows(line, line.y, self.y.pitch[line.axis])
-        self.tiles.look_up(&rows, &octets(band.operands[0])[0])
+        self.microkernels.look_up(&rows, &octets(band.operands[0])[0])
 
 
 @cython.final
@@ -89,4 +89,4 @@ cdef class CombineCodes(CodeLines):
         cdef Py_ssize_t at = band.image * self.strides[0] + line.row * self.strides[1] + line.depth * self.strides[2]
         cdef const void* x = &octets(band.operands[0])[at + line.column * self.strides[3] + line.channel - self.first]
         cdef CodeRows rows = self.rows(line, x, self.strides[1 + line.axis])
-        self.tiles.combine(&rows, &self.arithmetic)
+        self.microkernels.combine(&rows, &self.arithmetic)

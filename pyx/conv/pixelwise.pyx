@@ -5,11 +5,11 @@ from libc.stdint cimport uint8_t, uint16_t
 from libc.string cimport memcpy
 
 from weebill._kernels.chain cimport CODE, FLOAT16, Band, Stage, address
-from weebill._kernels.gemm cimport element, float_tiles, skip
-from weebill._kernels.pixels cimport CombineCall, PixelsTiles
+from weebill._kernels.gemm cimport element, float_microkernels, skip
+from weebill._kernels.pixels cimport CombineCall, PixelsMicrokernels
 from weebill._kernels.stream cimport Isa, floats, octets
-from weebill._kernels.transpose cimport TransposeTiles
-from weebill._kernels.unary cimport UnaryTiles
+from weebill._kernels.transpose cimport TransposeMicrokernels
+from weebill._kernels.unary cimport UnaryMicrokernels
 
 
 cdef extern from "pixels.h":
@@ -29,13 +29,13 @@ cdef struct Line:
 
 
 cdef void transpose(
-    const TransposeTiles* tiles, Py_ssize_t itemsize, void* y, Py_ssize_t y_stride, const void* x, Py_ssize_t x_stride,
-    Py_ssize_t rows, Py_ssize_t columns
+    const TransposeMicrokernels* microkernels, Py_ssize_t itemsize, void* y, Py_ssize_t y_stride,
+    const void* x, Py_ssize_t x_stride, Py_ssize_t rows, Py_ssize_t columns
 ) noexcept nogil:
     """As simd/transpose.h has it, for elements of any size."""
     cdef Py_ssize_t row, column
     if itemsize == sizeof(float):
-        tiles.block(<float*>y, y_stride, <const float*>x, x_stride, rows, columns)
+        microkernels.block(<float*>y, y_stride, <const float*>x, x_stride, rows, columns)
         return
     for column in range(columns):
         if itemsize == 1:
@@ -105,15 +105,15 @@ cdef class Load(Lines):
     link's element type, and codes are only assigned.
     """
 
-    cdef const PixelsTiles* tiles
-    cdef const TransposeTiles* transpose
+    cdef const PixelsMicrokernels* microkernels
+    cdef const TransposeMicrokernels* transpose
     cdef Py_ssize_t[5] strides
     cdef Py_ssize_t[3] repeat
     cdef Py_ssize_t gate_stride
     cdef int combination
 
     def __init__(self, Isa isa, spec, epilogue):
-        self.tiles = <const PixelsTiles*>float_tiles(isa, "pixels", self.y.element == FLOAT16)
+        self.microkernels = <const PixelsMicrokernels*>float_microkernels(isa, "pixels", self.y.element == FLOAT16)
         self.strides = spec.strides
         self.repeat = spec.repeat
         self.combination = spec.combination
@@ -122,7 +122,7 @@ cdef class Load(Lines):
         self.operand_count = 2
         self.by_pixel, self.reach[2].granule = self.repeat[0] > 1, self.repeat[2]
         if self.strides[4] != 1:
-            self.transpose = <const TransposeTiles*>isa.tiles("transpose")
+            self.transpose = <const TransposeMicrokernels*>isa.microkernels("transpose")
         elif spec.repeat == (1, 1, 1) and spec.gate is None and not (self.epilogue.kind or self.epilogue.affine):
             self.source = spec.strides[:4]
 
@@ -155,21 +155,21 @@ cdef class Load(Lines):
             self.epilogue,
             element(band.operands[1], band.image * self.gate_stride + line.channel - self.first, size),
         )
-        self.tiles.combine(&call)
+        self.microkernels.combine(&call)
 
 
 @cython.final
 cdef class Map(Lines):
     """Applies a function of the unary tile, if `spec.kind` is not 0, and then the epilogue."""
 
-    cdef const PixelsTiles* tiles
-    cdef const UnaryTiles* unary
+    cdef const PixelsMicrokernels* microkernels
+    cdef const UnaryMicrokernels* unary
     cdef int kind
     cdef float alpha, beta
 
     def __init__(self, Isa isa, spec, epilogue):
-        self.tiles = <const PixelsTiles*>float_tiles(isa, "pixels", self.y.element == FLOAT16)
-        self.unary = <const UnaryTiles*>float_tiles(isa, "unary", self.y.element == FLOAT16)
+        self.microkernels = <const PixelsMicrokernels*>float_microkernels(isa, "pixels", self.y.element == FLOAT16)
+        self.unary = <const UnaryMicrokernels*>float_microkernels(isa, "unary", self.y.element == FLOAT16)
         self.kind, self.alpha, self.beta = spec.kind, spec.alpha, spec.beta
         self.name = "unary"
 
@@ -191,18 +191,18 @@ cdef class Map(Lines):
                 self.unary.row(self.kind, y, y, line.channels, self.alpha, self.beta)
                 y = skip(y, pitch, self.y.itemsize)
         if self.epilogue.kind or self.epilogue.affine:
-            self.tiles.combine(&call)
+            self.microkernels.combine(&call)
 
 
 @cython.final
 cdef class Store(Lines):
     """Operand: the destination, with five strides like a Load's, and adjacent pixels."""
 
-    cdef const TransposeTiles* transpose
+    cdef const TransposeMicrokernels* transpose
     cdef Py_ssize_t[5] strides
 
     def __init__(self, Isa isa, spec, epilogue):
-        self.transpose = <const TransposeTiles*>isa.tiles("transpose")
+        self.transpose = <const TransposeMicrokernels*>isa.microkernels("transpose")
         self.strides = spec.strides
         self.name = "store"
         self.operand_count = 1

@@ -1,4 +1,4 @@
-from weebill._kernels.linear cimport LinearTiles, Quantization, ScaledRows
+from weebill._kernels.linear cimport LinearMicrokernels, Quantization, ScaledRows
 
 
 @cython.final
@@ -8,13 +8,13 @@ cdef class RequantizeStage(Lines):
     Either may be omitted; simd/linear.h says what they do.
     """
 
-    cdef const LinearTiles* tiles
-    cdef const PixelsTiles* pixels
+    cdef const LinearMicrokernels* microkernels
+    cdef const PixelsMicrokernels* pixels
     cdef Quantization parameters
 
     def __init__(self, Isa isa, spec, epilogue):
-        self.tiles = <const LinearTiles*>isa.tiles("linear")
-        self.pixels = <const PixelsTiles*>isa.tiles("pixels")
+        self.microkernels = <const LinearMicrokernels*>isa.microkernels("linear")
+        self.pixels = <const PixelsMicrokernels*>isa.microkernels("pixels")
         self.parameters.scale, self.parameters.low, self.parameters.high = spec.parameters
         self.name, self.operand_count = "requantize", 2
 
@@ -28,6 +28,6 @@ cdef class RequantizeStage(Lines):
         )
         if band.operands[1].data:
             rows.factors = &factors[line.channel - self.first]
-        self.tiles.requantize(&self.parameters, &rows, y, <const float*>band.operands[0].data)
+        self.microkernels.requantize(&self.parameters, &rows, y, <const float*>band.operands[0].data)
         if self.epilogue.kind or self.epilogue.affine:
             self.pixels.combine(&call)

@@ -6,9 +6,9 @@ from libc.stdint cimport uint16_t
 from libc.string cimport memset
 
 from weebill._kernels.chain cimport FLOAT16, Reach
-from weebill._kernels.gemm cimport GemmCall, GemmTiles, element, float_tiles, multiply_part, skip
+from weebill._kernels.gemm cimport GemmCall, GemmMicrokernels, element, float_microkernels, multiply_part, skip
 from weebill._kernels.phases cimport phase_series
-from weebill._kernels.pixels cimport PixelsTiles, WindowCall
+from weebill._kernels.pixels cimport PixelsMicrokernels, WindowCall
 from weebill._kernels.stream cimport Isa, Kernel, ceil_div, round_up
 
 
@@ -115,13 +115,13 @@ cdef class GemmConv(WindowStage):
     The last two may be omitted. `spec.addend` holds the addend's strides from image to image and from pixel to pixel.
     """
 
-    cdef const GemmTiles* tiles
+    cdef const GemmMicrokernels* microkernels
     cdef Py_ssize_t groups, width, fold, addend_image, addend_pixel
     cdef bint is_light
     cdef Py_ssize_t joined  # neighbouring taps that are one piece of x, and go to the tile as one
 
     def __init__(self, Isa isa, spec, epilogue):
-        self.tiles = <const GemmTiles*>float_tiles(isa, "gemm", self.y.element == FLOAT16)
+        self.microkernels = <const GemmMicrokernels*>float_microkernels(isa, "gemm", self.y.element == FLOAT16)
         self.groups, self.width, self.fold, self.weight_bytes = spec.groups, spec.width, spec.fold, spec.weight_bytes
         self.addend_image, self.addend_pixel = spec.addend
         self.name = "deconvolution" if self.transposed else "gemm"
@@ -184,20 +184,20 @@ cdef class GemmConv(WindowStage):
             call.c = element(band.y.memory, sweep.y + group * columns, size)
             call.bias = element(band.operands[1], group * columns, size)
             call.addend = element(band.operands[2], first_addend + group * columns, size)
-            multiply_part(self.tiles, &call, band.first, min(band.last, columns), panel_depth)
+            multiply_part(self.microkernels, &call, band.first, min(band.last, columns), panel_depth)
 
 
 @cython.final
 cdef class Depthwise(WindowStage):
     """Depthwise convolution and pooling. Operands: the weights, as one panel, and the bias; either may be omitted."""
 
-    cdef const PixelsTiles* tiles
+    cdef const PixelsMicrokernels* microkernels
     cdef int reduction
     cdef Py_ssize_t vector_bytes
     cdef bint is_low  # a picture of so few rows that many taps meet its border
 
     def __init__(self, Isa isa, spec, epilogue):
-        self.tiles = <const PixelsTiles*>float_tiles(isa, "pixels", self.y.element == FLOAT16)
+        self.microkernels = <const PixelsMicrokernels*>float_microkernels(isa, "pixels", self.y.element == FLOAT16)
         self.reduction, self.vector_bytes = spec.reduction, isa.lanes * sizeof(float)
         self.name = ("depthwise", "average pool", "max pool")[self.reduction]
         self.operand_count = 2
@@ -232,8 +232,9 @@ cdef class Depthwise(WindowStage):
         if self.is_low:
             call.row = sweep.index // self.y.size[2] * self.strides[0] - self.pads[0]
             call.row_step, call.rows = self.strides[0], self.x.size[0]
-        if not (self.reads_vectors and self.y.size[2] > 1 and self.tiles.slide(&call, self.kernel[2], self.strides[2])):
-            self.tiles.window(&call)
+        cdef bint may_slide = self.reads_vectors and self.y.size[2] > 1
+        if not (may_slide and self.microkernels.slide(&call, self.kernel[2], self.strides[2])):
+            self.microkernels.window(&call)
 
 
 @cython.final

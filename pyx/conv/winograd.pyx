@@ -10,7 +10,7 @@ cimport cython
 from libc.string cimport memset
 
 from weebill._kernels.chain cimport FLOAT16, Band, Reach, Stage
-from weebill._kernels.gemm cimport Epilogue, GemmCall, GemmTiles, element, float_tiles, skip
+from weebill._kernels.gemm cimport Epilogue, GemmCall, GemmMicrokernels, element, float_microkernels, skip
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, round_up
 
 
@@ -26,7 +26,7 @@ cdef extern from "winograd.h" nogil:
             const float* m, Py_ssize_t plane, Py_ssize_t channels, const float* bias, const Epilogue* epilogue,
         ) noexcept nogil
         void (*weights)(float* u, Py_ssize_t plane, const float* taps, Py_ssize_t count, int row) noexcept nogil
-    struct WinogradTiles "winograd_tiles":
+    struct WinogradMicrokernels "winograd_microkernels":
         Transform small, large
 
 cpdef enum:
@@ -38,8 +38,8 @@ cdef enum:
 
 
 cdef const Transform* find_transform(Isa isa, int side, bint half) except NULL:
-    cdef const WinogradTiles* tiles = <const WinogradTiles*>float_tiles(isa, "winograd", half)
-    return &tiles.large if side == 4 else &tiles.small
+    cdef const WinogradMicrokernels* table = <const WinogradMicrokernels*>float_microkernels(isa, "winograd", half)
+    return &table.large if side == 4 else &table.small
 
 
 @cython.final
@@ -77,7 +77,7 @@ cdef class Winograd(Stage):
     """
 
     cdef const Transform* transform
-    cdef const GemmTiles* gemm
+    cdef const GemmMicrokernels* gemm
     cdef bint transformed
     cdef Py_ssize_t side, span, points  # the pixels and the points along each axis of a tile, and all its points
     cdef Py_ssize_t width, fold, slice, l2_bytes, block, unit, pitch, output_pitch
@@ -89,7 +89,7 @@ cdef class Winograd(Stage):
         self.side, self.transformed = spec.side, spec.transformed
         self.span, self.points = self.side + 2, (self.side + 2) * (self.side + 2)
         self.transform = find_transform(isa, self.side, self.y.element == FLOAT16)
-        self.gemm = <const GemmTiles*>float_tiles(isa, "gemm", self.y.element == FLOAT16)
+        self.gemm = <const GemmMicrokernels*>float_microkernels(isa, "gemm", self.y.element == FLOAT16)
         for axis in range(0, 3, 2):
             self.reach[axis] = Reach(1, -spec.window.pads[axis], 2 - spec.window.pads[axis], 1, self.side)
         self.width = self.column_unit = spec.width

@@ -4,12 +4,12 @@ cimport cython
 from libc.string cimport memset
 
 from weebill._kernels.chain cimport Band, Reach, Stage
-from weebill._kernels.gemm cimport Epilogue, GemmCall, GemmTiles
+from weebill._kernels.gemm cimport Epilogue, GemmCall, GemmMicrokernels
 from weebill._kernels.stream cimport Isa, Kernel, ceil_div, floats, round_up
 
 
 cdef extern from "winograd_1d.h" nogil:
-    struct Tiles "winograd_1d_tiles":
+    struct Microkernels "winograd_1d_microkernels":
         void (*input)(float* v, Py_ssize_t plane, const float* x, Py_ssize_t stride, Py_ssize_t channels) noexcept nogil
         void (*output)(
             float* y, Py_ssize_t stride, Py_ssize_t pixels, const float* m, Py_ssize_t plane, int first, int last,
@@ -35,16 +35,16 @@ cdef class Winograd1d(Stage):
     group further on than the piece before: to the GEMM tile, the pieces are taps.
     """
 
-    cdef const Tiles* tiles
-    cdef const GemmTiles* gemm
+    cdef const Microkernels* microkernels
+    cdef const GemmMicrokernels* gemm
     cdef ptrdiff_t* taps
     cdef Pieces[POINTS] pieces
     cdef Py_ssize_t width, dilation, products, overhang, block, pitch, input_plane, output_plane
     cdef bint fetches_rows
 
     def __init__(self, Isa isa, spec, epilogue):
-        self.tiles = <const Tiles*>isa.tiles("winograd_1d")
-        self.gemm = <const GemmTiles*>isa.tiles("gemm")
+        self.microkernels = <const Microkernels*>isa.microkernels("winograd_1d")
+        self.gemm = <const GemmMicrokernels*>isa.microkernels("gemm")
         for point, (first, count) in enumerate(spec.pieces):
             self.pieces[point] = Pieces(first, count)
             self.products += count
@@ -92,7 +92,7 @@ cdef class Winograd1d(Stage):
         cdef Py_ssize_t tile, dilation = self.dilation, pitch = self.x.pitch[0], phase = first % dilation
         cdef Py_ssize_t group = band.start + self.reach[0].low + 4 * (first - phase)
         for tile in range(count):
-            self.tiles.input(
+            self.microkernels.input(
                 &scratch[tile * self.pitch],
                 self.input_plane,
                 &x[band.x.origin + (group + phase) * pitch],
@@ -136,7 +136,7 @@ cdef class Winograd1d(Stage):
         for tile in range(count):
             left = band.stop - group - phase
             if left > 0:
-                self.tiles.output(
+                self.microkernels.output(
                     &y[band.y.origin + (group + phase) * pitch + column],
                     dilation * pitch,
                     4 if left > 3 * dilation else ceil_div(left, dilation),

@@ -10,9 +10,9 @@ the same pixel of y, so nothing is summed across threads, and no result depends 
 cimport cython
 from libc.string cimport memcpy, memset
 
-from weebill._kernels.gemm cimport GemmCall, GemmTiles
+from weebill._kernels.gemm cimport GemmCall, GemmMicrokernels
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, round_up
-from weebill._kernels.transpose cimport TransposeTiles
+from weebill._kernels.transpose cimport TransposeMicrokernels
 from weebill._kernels.views cimport float_cube, float_rows
 
 
@@ -42,14 +42,14 @@ cdef class Planar(Kernel):
     channels. `size` and `kernel` have three axes, the last the innermost.
     """
 
-    cdef const GemmTiles* gemm
-    cdef const TransposeTiles* transpose
+    cdef const GemmMicrokernels* gemm
+    cdef const TransposeMicrokernels* transpose
     cdef Py_ssize_t[3] size, kernel
     cdef Py_ssize_t batch, taken, given, pixels, taps, width, block, pitch, rows
 
     def __init__(self, Isa isa, Py_ssize_t batch, Py_ssize_t taken, Py_ssize_t given, tuple size, tuple kernel):
-        self.gemm = <const GemmTiles*>isa.tiles("gemm")
-        self.transpose = <const TransposeTiles*>isa.tiles("transpose")
+        self.gemm = <const GemmMicrokernels*>isa.microkernels("gemm")
+        self.transpose = <const TransposeMicrokernels*>isa.microkernels("transpose")
         self.size = size
         self.kernel = kernel
         self.batch, self.taken, self.given, self.width = batch, taken, given, 3 * isa.lanes

@@ -5,12 +5,12 @@ from libc.stdint cimport int8_t, int32_t, uint8_t
 from libc.string cimport memset
 
 from weebill._kernels.chain cimport CODE, Band, Held, Image, Reach, address, first_input, stop_input
-from weebill._kernels.code_pixels cimport CodePixelsTiles, CodeRows, Rounding
+from weebill._kernels.code_pixels cimport CodePixelsMicrokernels, CodeRows, Rounding
 from weebill._kernels.gemm cimport Epilogue
 from weebill._kernels.linear cimport Quantization, read_quantization
 from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Blocking, Nest, choose_blocking, locate, make_nest, take_rows
 from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, floats, ints, octets, round_up
-from weebill._kernels.unary cimport UnaryTiles
+from weebill._kernels.unary cimport UnaryMicrokernels
 from weebill._kernels.window cimport Sweep, WindowStage
 
 
@@ -42,12 +42,12 @@ cdef extern from "integer.h" nogil:
         const Rounding* rounding
         const float* c_factors
 
-    struct IntegerTiles "integer_tiles":
+    struct IntegerMicrokernels "integer_microkernels":
         int lanes, group, rows, vectors, tap_group, halved
         float speed
         void (*panel)(const IntegerCall* call) noexcept nogil
         void (*widen)(void* y, const void* x, Py_ssize_t count) noexcept nogil
-        const IntegerTiles* paired
+        const IntegerMicrokernels* paired
         void (*row)(const IntegerCall* call, Py_ssize_t apart) noexcept nogil
 
 cdef extern from "unary.h":
@@ -59,27 +59,27 @@ cdef enum:
     WEIGHTS, SUMS, ZEROS, SCALES, BIAS, A_SCALE, A_ZERO, LAYER_OPERANDS
 
 
-cdef const IntegerTiles* tiles_for(Isa isa, int traits) except NULL:
+cdef const IntegerMicrokernels* microkernels_for(Isa isa, int traits) except NULL:
     """For weights that have these of simd/integer.h's traits."""
-    cdef const IntegerTiles* tiles = <const IntegerTiles*>isa.tiles("integer")
-    return tiles.paired if traits & WEIGHTS_PAIRED and tiles.paired else tiles
+    cdef const IntegerMicrokernels* microkernels = <const IntegerMicrokernels*>isa.microkernels("integer")
+    return microkernels.paired if traits & WEIGHTS_PAIRED and microkernels.paired else microkernels
 
 
 def tile_shape(Isa isa, int traits=0):
     """The columns in a vector, the activations in a word, and the vectors in the widest panel."""
-    cdef const IntegerTiles* tiles = tiles_for(isa, traits)
-    return tiles.lanes, tiles.group, tiles.vectors
+    cdef const IntegerMicrokernels* microkernels = microkernels_for(isa, traits)
+    return microkernels.lanes, microkernels.group, microkernels.vectors
 
 
 def weight_order(Isa isa):
     """The taps of a depthwise column that lie together, and whether the vectors of other weights are halved."""
-    cdef const IntegerTiles* tiles = tiles_for(isa, 0)
-    return tiles.tap_group, bool(tiles.halved)
+    cdef const IntegerMicrokernels* microkernels = microkernels_for(isa, 0)
+    return microkernels.tap_group, bool(microkernels.halved)
 
 
 def tile_speed(Isa isa):
     """The products that a lane takes in the time of one float multiply-add."""
-    return tiles_for(isa, 0).speed
+    return microkernels_for(isa, 0).speed
 
 
 cdef void start_call(IntegerCall* call, const Operand* layer, bint is_signed) noexcept nogil:

@@ -14,7 +14,7 @@ cdef class IntegerConv(WindowStage):
     scratch. `x` then describes those, so that the window's taps and sweeps lead through them.
     """
 
-    cdef const IntegerTiles* tiles
+    cdef const IntegerMicrokernels* microkernels
     cdef Image source  # the codes
     cdef Py_ssize_t groups, width  # a depthwise convolution is one group
     cdef Py_ssize_t joined  # neighbouring taps that are one piece of x, and go to the tile as one
@@ -24,14 +24,14 @@ cdef class IntegerConv(WindowStage):
 
     def __init__(self, Isa isa, spec, epilogue):
         self.depthwise, self.is_signed, self.traits = spec.depthwise, spec.is_signed, spec.traits
-        self.tiles = tiles_for(isa, 0 if self.depthwise else self.traits)
+        self.microkernels = microkernels_for(isa, 0 if self.depthwise else self.traits)
         self.groups, self.width, self.joined = spec.groups, spec.width, spec.joined
         if self.y.element == CODE:
             self.rounding.reciprocal, self.rounding.zero, self.rounding.least, self.rounding.most = spec.rounding
         self.name = "int8 depthwise" if self.depthwise else "int8 deconvolution" if self.transposed else "int8 gemm"
         self.operand_count = LAYER_OPERANDS + 1
-        self.widens = self.tiles.widen != NULL and not self.depthwise
-        self.reads_vectors = self.depthwise or not self.widens and spec.depth % self.tiles.group
+        self.widens = self.microkernels.widen != NULL and not self.depthwise
+        self.reads_vectors = self.depthwise or not self.widens and spec.depth % self.microkernels.group
         self.column_unit = self.width if self.groups == 1 and not self.depthwise else 0
         self.weight_bytes = spec.weight_bytes
         self.least_pixels = self.phase_count * (192 if self.weight_bytes > isa.l2_bytes // 2 else 32)
@@ -46,7 +46,7 @@ cdef class IntegerConv(WindowStage):
             self.lay_out_widened(most_rows)
         WindowStage.bind(self, owner, most_rows)
         # Taps of whole words lie alike in the weights, whether they are joined or not.
-        if not (self.transposed or self.depthwise or depth % self.tiles.group):
+        if not (self.transposed or self.depthwise or depth % self.microkernels.group):
             self.joined = self.adjacent_taps(depth)
         for tap in range(self.tap_count // self.joined):
             self.taps[tap] = self.taps[tap * self.joined]
@@ -73,7 +73,7 @@ cdef class IntegerConv(WindowStage):
         self.x.pitch[0] = pitch
         # At most twice the codes, whose size the chain has checked; and the rest of the last word.
         pitch *= max(1, ceil_div((most_rows - 1) * reach.step + reach.high - reach.low, reach.divisor) + 1)
-        self.x.itemsize = 4 // self.tiles.group
+        self.x.itemsize = 4 // self.microkernels.group
         self.scratch_bytes = pitch * self.x.itemsize + 4
 
     cdef void run(self, const Band* band) noexcept nogil:
@@ -98,7 +98,7 @@ cdef class IntegerConv(WindowStage):
         for row in range(first[0], first[0] + count[0]):
             for depth in range(first[1], first[1] + count[1]):
                 for column in range(first[2], first[2] + count[2]):
-                    self.tiles.widen(
+                    self.microkernels.widen(
                         address(&widened, &self.x, widened.origin + offset_of(target, row, depth, column)),
                         address(&band.x, &self.source, band.x.origin + offset_of(source, row, depth, column)),
                         piece,
@@ -138,15 +138,15 @@ cdef class IntegerConv(WindowStage):
         cdef uint8_t[::1] weights = octets(band.operands[WEIGHTS])
         cdef float[::1] factors = floats(band.operands[LAYER_OPERANDS])
         cdef Py_ssize_t columns = self.y.channels // self.groups, padded = round_up(columns, self.width)
-        cdef Py_ssize_t tap_bytes = round_up(call.depth, self.tiles.group), taps = self.tap_count // self.joined
+        cdef Py_ssize_t tap_bytes = round_up(call.depth, self.microkernels.group), taps = self.tap_count // self.joined
         cdef Py_ssize_t sum_rows = self.tap_count if self.transposed else 1, column = band.first, at
-        cdef Py_ssize_t width = self.tiles.vectors * self.tiles.lanes if self.depthwise else self.width
+        cdef Py_ssize_t width = self.microkernels.vectors * self.microkernels.lanes if self.depthwise else self.width
         call.a = address(&band.x, &self.x, x + group * (self.x.channels // self.groups))
         if self.weight_bytes >= NEAR_BYTES // 2 and not self.depthwise:
             call.ahead_bytes = call.tap_count * tap_bytes * width
         while column < min(band.last, columns):
             if self.depthwise:
-                call.a, at = address(&band.x, &self.x, x + column), column * self.tiles.tap_group
+                call.a, at = address(&band.x, &self.x, x + column), column * self.microkernels.tap_group
             else:
                 at = ((group * padded + column) * taps + first_tap * width) * tap_bytes
             call.b, call.b_sums = <const int8_t*>&weights[at], &sums[(group * sum_rows + first_tap) * padded + column]
@@ -155,7 +155,7 @@ cdef class IntegerConv(WindowStage):
             point_at_column(call, band.operands, group * columns + column)
             if band.operands[LAYER_OPERANDS].data:
                 call.c_factors = &factors[group * columns + column]
-            self.tiles.panel(call)
+            self.microkernels.panel(call)
             column += width
 
 

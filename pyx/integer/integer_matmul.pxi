@@ -13,8 +13,8 @@ cdef class IntegerMatMul(Kernel):
     of B in matrices. Whichever axis is longest of those along which B repeats serves as the rows of a product.
     """
 
-    cdef const IntegerTiles* tiles
-    cdef const UnaryTiles* unary
+    cdef const IntegerMicrokernels* microkernels
+    cdef const UnaryMicrokernels* unary
     cdef Nest outer
     cdef Axis rows
     cdef Blocking blocks
@@ -30,9 +30,9 @@ cdef class IntegerMatMul(Kernel):
         self, Isa isa, tuple shape, tuple strides, Py_ssize_t depth, Py_ssize_t columns, Py_ssize_t width,
         bint is_signed, int traits, function, affine
     ):
-        self.tiles, self.traits = tiles_for(isa, traits), traits
-        self.unary = <const UnaryTiles*>isa.tiles("unary")
-        self.words, self.columns, self.width = ceil_div(depth, self.tiles.group), columns, width
+        self.microkernels, self.traits = microkernels_for(isa, traits), traits
+        self.unary = <const UnaryMicrokernels*>isa.microkernels("unary")
+        self.words, self.columns, self.width = ceil_div(depth, self.microkernels.group), columns, width
         self.is_signed = is_signed
         if function[0] > UNARY_LEAKY:
             self.function, self.alpha, self.beta = function
@@ -46,12 +46,13 @@ cdef class IntegerMatMul(Kernel):
         self.flops = 2.0 * self.outer.size * depth * columns
         self.rows = take_rows(&self.outer, MATRIX)
         # With few rows, the time goes into reading B.
-        self.cost = (self.rows.size + 8.0) * self.outer.size * self.words * ceil_div(columns, self.tiles.lanes) / 4
+        cdef Py_ssize_t vectors = ceil_div(columns, self.microkernels.lanes)
+        self.cost = (self.rows.size + 8.0) * self.outer.size * self.words * vectors / 4
         self.part = columns
-        if self.rows.size == 1 and width == self.tiles.vectors * self.tiles.lanes and columns > 3 * width:
+        if self.rows.size == 1 and width == self.microkernels.vectors * self.microkernels.lanes and columns > 3 * width:
             self.part = ceil_div(columns, ROW_STREAMS * width) * width
         self.blocks = choose_blocking(
-            self.outer.size, self.rows.size, self.part, self.tiles.rows, width,
+            self.outer.size, self.rows.size, self.part, self.microkernels.rows, width,
             min(256, isa.l2_bytes // 8 // self.words), 8, LEAST_TASK / (4.0 * self.words), self.function
         )
         self.name, self.tasks = "int8 matmul", self.outer.size * self.blocks.down * self.blocks.across
@@ -76,20 +77,20 @@ cdef class IntegerMatMul(Kernel):
         g.b_traits = self.traits
         g.a_stride, g.c_stride, g.addend_stride = self.rows.strides[A], self.rows.strides[Y], self.rows.strides[ADDEND]
         g.rows, g.epilogue = min(self.blocks.rows, self.rows.size - row), self.epilogue
-        g.depth, g.a_stride = g.depth * self.tiles.group, g.a_stride * self.tiles.group
+        g.depth, g.a_stride = g.depth * self.microkernels.group, g.a_stride * self.microkernels.group
         g.ahead_bytes = g.depth * self.width
         while column < stop:
             packed = at[MATRIX] * round_up(self.columns, self.width) + column
-            g.b, g.b_sums = <const int8_t*>&weights[packed * self.words * self.tiles.group], &sums[packed]
+            g.b, g.b_sums = <const int8_t*>&weights[packed * self.words * self.microkernels.group], &sums[packed]
             g.c, g.columns = &y[at[Y] + column], min(self.width, stop - column)
             if call.operands[ADDEND].data:
                 g.addend = &addend[at[ADDEND] + column]
             point_at_column(&g, layer, column)
             if self.part < self.columns:
                 g.columns = self.columns - column
-                self.tiles.row(&g, self.part)
+                self.microkernels.row(&g, self.part)
             else:
-                self.tiles.panel(&g)
+                self.microkernels.panel(&g)
             column += self.width
         cdef float* line
         while self.function and start < self.columns:

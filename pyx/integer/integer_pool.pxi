@@ -2,10 +2,10 @@
 cdef class MaxOfCodes(WindowStage):
     """Max pooling of a link of codes. It has no epilogue."""
 
-    cdef const CodePixelsTiles* tiles
+    cdef const CodePixelsMicrokernels* microkernels
 
     def __init__(self, Isa isa, spec, epilogue):
-        self.tiles = <const CodePixelsTiles*>isa.tiles("code_pixels")
+        self.microkernels = <const CodePixelsMicrokernels*>isa.microkernels("code_pixels")
         self.name, self.column_unit, self.fill, self.reads_vectors = "int8 max pool", 0, -CODE_OFFSET, True
 
     cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil:
@@ -14,7 +14,7 @@ cdef class MaxOfCodes(WindowStage):
         for line in range(sweep.lines):
             rows.x = address(&band.x, &self.x, sweep.x + line * sweep.x_line_stride)
             rows.y = address(&band.y, &self.y, sweep.y + line * sweep.y_line_stride)
-            self.tiles.largest(&rows, self.taps, self.tap_count)
+            self.microkernels.largest(&rows, self.taps, self.tap_count)
 
 
 cdef enum:
@@ -25,13 +25,13 @@ cdef enum:
 cdef class MeanOfCodes(Kernel):
     """Each channel's mean over an image. Operands: the floats, and dense channels-last codes."""
 
-    cdef const CodePixelsTiles* tiles
+    cdef const CodePixelsMicrokernels* microkernels
     cdef Py_ssize_t pixels, channels, blocks
     cdef int zero
     cdef float scale
 
     def __init__(self, Isa isa, Py_ssize_t batch, Py_ssize_t pixels, Py_ssize_t channels, double scale, int zero):
-        self.tiles = <const CodePixelsTiles*>isa.tiles("code_pixels")
+        self.microkernels = <const CodePixelsMicrokernels*>isa.microkernels("code_pixels")
         self.pixels, self.channels, self.zero, self.scale = pixels, channels, zero, scale / pixels
         self.blocks = ceil_div(channels, MEAN_CHANNELS)
         self.name, self.tasks, self.flops = "int8 mean", batch * self.blocks, <double>batch * pixels * channels
@@ -45,5 +45,5 @@ cdef class MeanOfCodes(Kernel):
             <int8_t*>&x[image * self.pixels + first], &y[image + first], self.channels, 0, self.pixels,
             min(MEAN_CHANNELS, self.channels - first)
         )
-        self.tiles.total(&rows, self.zero, self.scale)
+        self.microkernels.total(&rows, self.zero, self.scale)
         return 0

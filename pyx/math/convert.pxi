@@ -2,7 +2,7 @@
 
 cdef extern from "convert.h" nogil:
     ctypedef void (*Conversion "conversion")(void* y, const void* x, ptrdiff_t count) noexcept nogil
-    struct ConvertTiles "convert_tiles":
+    struct ConvertMicrokernels "convert_microkernels":
         Conversion narrow, widen
 
 cdef enum:
@@ -10,9 +10,9 @@ cdef enum:
 
 
 def has_float16(Isa isa):
-    """Whether the set has tiles that compute in float16."""
+    """Whether the set has microkernels that compute in float16."""
     try:
-        isa.tiles("gemm_float16")
+        isa.microkernels("gemm_float16")
     except UnsupportedError:
         return False
     return True
@@ -26,8 +26,8 @@ cdef class Convert(Kernel):
     cdef Py_ssize_t count, y_size, x_size
 
     def __init__(self, Isa isa, Py_ssize_t count, bint narrows):
-        cdef const ConvertTiles* tiles = <const ConvertTiles*>isa.tiles("convert")
-        self.convert = tiles.narrow if narrows else tiles.widen
+        cdef const ConvertMicrokernels* microkernels = <const ConvertMicrokernels*>isa.microkernels("convert")
+        self.convert = microkernels.narrow if narrows else microkernels.widen
         self.count, self.y_size, self.x_size = count, 2 if narrows else 4, 4 if narrows else 2
         self.name = "to float16" if narrows else "to float32"
         self.tasks, self.cost = ceil_div(count, CONVERTED_AT_ONCE), 0.2 * count

@@ -3,11 +3,11 @@
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
-from weebill._kernels.binary cimport BinaryTiles, Block
+from weebill._kernels.binary cimport BinaryMicrokernels, Block
 from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Nest, locate, make_nest, take_axis
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, longs, octets, round_up
-from weebill._kernels.transpose cimport TransposeTiles
-from weebill._kernels.unary cimport UnaryTiles
+from weebill._kernels.transpose cimport TransposeMicrokernels
+from weebill._kernels.unary cimport UnaryMicrokernels
 
 from weebill.errors import UnsupportedError
 
@@ -44,12 +44,12 @@ cdef class Elementwise(Kernel):
 
     The program is postfix, of (code, kind, alpha, beta). LOAD pushes the next leaf; SELECT reads the next as its
     condition, of bools. A task runs the program on a block of two axes. Each level of the stack has a block of scratch,
-    but a leaf stays where it is if the tiles can read it there.
+    but a leaf stays where it is if the microkernels can read it there.
     """
 
-    cdef const UnaryTiles* unary
-    cdef const BinaryTiles* binary
-    cdef const TransposeTiles* transpose
+    cdef const UnaryMicrokernels* unary
+    cdef const BinaryMicrokernels* binary
+    cdef const TransposeMicrokernels* transpose
     cdef Opcode* program
     cdef Nest outer
     cdef Axis rows, columns
@@ -60,9 +60,9 @@ cdef class Elementwise(Kernel):
         cdef Py_ssize_t index, depth = 0, deepest = 0
         cdef Opcode* instruction
         cdef double cost = 0
-        self.unary = <const UnaryTiles*>isa.tiles("unary")
-        self.binary = <const BinaryTiles*>isa.tiles("binary")
-        self.transpose = <const TransposeTiles*>isa.tiles("transpose")
+        self.unary = <const UnaryMicrokernels*>isa.microkernels("unary")
+        self.binary = <const BinaryMicrokernels*>isa.microkernels("binary")
+        self.transpose = <const TransposeMicrokernels*>isa.microkernels("transpose")
         self.length = len(program)
         self.program = <Opcode*>self.table(self.length, sizeof(Opcode))
         for index in range(self.length):

@@ -4,7 +4,7 @@ cimport cython
 from libc.math cimport INFINITY, sqrt
 
 from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Nest, locate, make_nest, take_axis
-from weebill._kernels.reduce_tiles cimport ReduceBlock, ReduceTiles, Standard
+from weebill._kernels.reductions cimport ReduceBlock, ReduceMicrokernels, Standard
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, round_up
 
 
@@ -27,7 +27,7 @@ cdef class Reduce(Kernel):
     With `root`, it is the square root of a sum of squares.
     """
 
-    cdef const ReduceTiles* tiles
+    cdef const ReduceMicrokernels* microkernels
     cdef Nest kept, reduced  # each without the axes below
     cdef Axis results  # a task computes `span` results along this axis
     cdef Axis rows
@@ -40,7 +40,7 @@ cdef class Reduce(Kernel):
     def __init__(
         self, Isa isa, int kind, float divisor, bint root, tuple shape, tuple y_shape, tuple y_strides, tuple x_strides
     ):
-        self.tiles = <const ReduceTiles*>isa.tiles("reduce")
+        self.microkernels = <const ReduceMicrokernels*>isa.microkernels("reduce")
         self.kind, self.divisor, self.root = kind, divisor, root
         self.kept = make_nest(self, y_shape, (y_strides, x_strides), 1)
         self.reduced = make_nest(self, tuple([size // y for size, y in zip(shape, y_shape)]), (x_strides,), 0)
@@ -81,9 +81,9 @@ cdef class Reduce(Kernel):
                     block.count = min(BLOCK_COLUMNS, columns - column)
                     block.x = &x[start + at[0] + row * block.stride + column]
                     if self.run:
-                        self.tiles.whole(&y[to], &block)
+                        self.microkernels.whole(&y[to], &block)
                     else:
-                        self.tiles.columns(&y[to], &block)
+                        self.microkernels.columns(&y[to], &block)
                     block.fresh = False
                     column += block.count
                 row += block.rows
@@ -114,13 +114,13 @@ cdef class Reduce(Kernel):
 cdef class Rows(Kernel):
     """Maps each dense row of `count` floats to another. `shape` and `strides` give where the rows start."""
 
-    cdef const ReduceTiles* tiles
+    cdef const ReduceMicrokernels* microkernels
     cdef Nest outer
     cdef Axis rows
     cdef Py_ssize_t count, span, spans
 
     def __init__(self, Isa isa, Py_ssize_t count, tuple shape, tuple strides):
-        self.tiles = <const ReduceTiles*>isa.tiles("reduce")
+        self.microkernels = <const ReduceMicrokernels*>isa.microkernels("reduce")
         self.count = count
         self.outer = make_nest(self, shape, strides, 0)
         self.flops = 6.0 * self.outer.size * count
@@ -154,9 +154,9 @@ cdef class Softmax(Rows):
 
     cdef void map(self, const Call* call, float* y, const float* x, Py_ssize_t rows) noexcept nogil:
         if self.logarithm:
-            self.tiles.log_softmax(y, self.rows.strides[0], x, self.rows.strides[1], rows, self.count)
+            self.microkernels.log_softmax(y, self.rows.strides[0], x, self.rows.strides[1], rows, self.count)
         else:
-            self.tiles.softmax(y, self.rows.strides[0], x, self.rows.strides[1], rows, self.count)
+            self.microkernels.softmax(y, self.rows.strides[0], x, self.rows.strides[1], rows, self.count)
 
 
 @cython.final
@@ -174,4 +174,4 @@ cdef class Normalize(Rows):
         cdef Standard how = Standard(
             self.centred, self.epsilon, <float*>call.operands[2].data, <float*>call.operands[3].data
         )
-        self.tiles.normalize(y, self.rows.strides[0], x, self.rows.strides[1], rows, self.count, &how)
+        self.microkernels.normalize(y, self.rows.strides[0], x, self.rows.strides[1], rows, self.count, &how)

@@ -8,7 +8,7 @@ from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, longs
 
 
 cdef extern from "resample.h" nogil:
-    struct ResampleTiles "resample_tiles":
+    struct ResampleMicrokernels "resample_microkernels":
         void (*blend)(
             float* y, const float* x, const int64_t* indices, const float* weights, Py_ssize_t taps,
             float offset, Py_ssize_t count,
@@ -25,13 +25,13 @@ cdef class Resample(Kernel):
     Operands: y, x, indices, weights, offsets, all dense. The indices are within x. A tap of weight 0 is left out.
     """
 
-    cdef const ResampleTiles* tiles
+    cdef const ResampleMicrokernels* microkernels
     cdef Py_ssize_t lines, length, size, inner, taps, task_lines
 
     def __init__(
         self, Isa isa, Py_ssize_t outer, Py_ssize_t length, Py_ssize_t size, Py_ssize_t inner, Py_ssize_t taps
     ):
-        self.tiles = <const ResampleTiles*>isa.tiles("resample")
+        self.microkernels = <const ResampleMicrokernels*>isa.microkernels("resample")
         self.lines, self.length, self.size, self.inner, self.taps = outer * size, length, size, inner, taps
         self.task_lines = ceil_div(TASK_FLOATS, inner)
         self.tasks = ceil_div(self.lines, self.task_lines)
@@ -55,7 +55,7 @@ cdef class Resample(Kernel):
                         total += weights[tap] * x[plane + indices[tap]]
                 y[line] = total
             else:
-                self.tiles.blend(
+                self.microkernels.blend(
                     &y[line * self.inner],
                     &x[plane],
                     &indices[j * self.taps],
@@ -78,13 +78,13 @@ cpdef enum:
 cdef class GridSample(Kernel):
     """Operands, all dense: y [image, point, channel], x [image, row, column, channel], and a grid [image, point, 2]."""
 
-    cdef const ResampleTiles* tiles
+    cdef const ResampleMicrokernels* microkernels
     cdef Py_ssize_t images, points, height, width, channels, block
     cdef int padding
     cdef bint nearest, aligned
 
     def __init__(self, Isa isa, tuple shape, Py_ssize_t points, bint nearest, int padding, bint aligned):
-        self.tiles = <const ResampleTiles*>isa.tiles("resample")
+        self.microkernels = <const ResampleMicrokernels*>isa.microkernels("resample")
         self.images, self.channels, self.height, self.width = shape
         self.points, self.nearest, self.padding, self.aligned = points, nearest, padding, aligned
         self.block = ceil_div(TASK_FLOATS, self.channels + 32)
@@ -106,7 +106,7 @@ cdef class GridSample(Kernel):
             for tap in range(4):
                 pixels[tap] = (image * <int64_t>self.height + row + (tap >> 1)) * self.width + column + (tap & 1)
                 weights[tap] = down[tap >> 1] * across[tap & 1]
-            self.tiles.blend(&y[point * self.channels], &x[0], pixels, weights, 4, 0, self.channels)
+            self.microkernels.blend(&y[point * self.channels], &x[0], pixels, weights, 4, 0, self.channels)
         return 0
 
     cdef inline Py_ssize_t locate(self, float at, Py_ssize_t size, float* weights) noexcept nogil:

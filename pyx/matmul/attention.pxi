@@ -5,7 +5,7 @@ cdef extern from "attention.h" nogil:
         const float* cache
         Py_ssize_t y_stride, x_stride, cache_stride, rows, count, size
 
-    struct AttentionTiles "attention_tiles":
+    struct AttentionMicrokernels "attention_microkernels":
         void (*score)(const AttentionCall* call, float scale) noexcept nogil
         void (*mix)(const AttentionCall* call) noexcept nogil
 
@@ -56,8 +56,8 @@ cdef class Attention(Kernel):
     The scratch holds a head's K and V in panels, for as long as a thread stays with that head, and then the scores.
     """
 
-    cdef Tiles tiles
-    cdef const AttentionTiles* streaming
+    cdef Microkernels microkernels
+    cdef const AttentionMicrokernels* streaming
     cdef Nest heads
     cdef Py_ssize_t queries, rows, depth, length, columns, block_rows, down
     cdef Py_ssize_t y_stride, q_stride, key_width, value_width, values_at, scores_at, score_stride, mask_count
@@ -73,7 +73,8 @@ cdef class Attention(Kernel):
         int clearing, int lengths
     ):
         cdef Py_ssize_t index
-        self.tiles, self.streaming = find_tiles(isa), <const AttentionTiles*>isa.tiles("attention")
+        self.microkernels = find_microkernels(isa)
+        self.streaming = <const AttentionMicrokernels*>isa.microkernels("attention")
         self.heads = make_nest(self, shape, strides, ATTENDED)
         self.queries, self.depth, self.length, self.columns = sizes
         self.rows, self.advance = self.queries, 1
@@ -113,8 +114,8 @@ cdef class Attention(Kernel):
 
     cdef int choose_blocks(self, Isa isa) except -1:
         self.key_width, self.value_width = panel_width(isa.lanes, self.length), panel_width(isa.lanes, self.columns)
-        cdef Py_ssize_t tile = self.tiles.gemm.rows[self.value_width // isa.lanes - 1]
-        tile *= 1 if tile % self.tiles.gemm.rows[self.key_width // isa.lanes - 1] == 0 else 2
+        cdef Py_ssize_t tile = self.microkernels.gemm.rows[self.value_width // isa.lanes - 1]
+        tile *= 1 if tile % self.microkernels.gemm.rows[self.key_width // isa.lanes - 1] == 0 else 2
         # Keys and values that do not stay in the cache are read once a task, so their tasks are longer.
         cdef Py_ssize_t tiles = 6 if 8.0 * self.length * (self.depth + self.columns) > isa.l2_bytes else 2
         self.down = ceil_div(self.rows, max(tiles * tile, SCORE_FLOATS // self.length // tile * tile))
@@ -180,7 +181,7 @@ cdef class Attention(Kernel):
         cdef float* first = b.data
         for panel in range(ceil_div(columns, width)):
             g.depth, g.columns, b.data = depth, min(width, columns - panel * width), first + panel * width * b.step
-            pack_panel(&self.tiles, &g, &b, room + panel * width * depth, width)
+            pack_panel(&self.microkernels, &g, &b, room + panel * width * depth, width)
 
     cdef void multiply(
         self, GemmCall g, Block b, Py_ssize_t columns, Py_ssize_t width, float* room, Py_ssize_t pitch
@@ -193,10 +194,10 @@ cdef class Attention(Kernel):
             g.c, g.columns = c + panel * width, min(width, columns - panel * width)
             if self.down == 1:
                 b.data = first + panel * width * b.step
-                multiply_once(&self.tiles, g, &b, room, width)
+                multiply_once(&self.microkernels, g, &b, room, width)
             else:
                 g.b, g.b_stride = room + panel * pitch, width
-                self.tiles.gemm.panel(&g)
+                self.microkernels.gemm.panel(&g)
 
     cdef void score(self, const Part* part, const Block* scores, const float* q, Block k, float* room) noexcept nogil:
         """Set the scores, whose column 0 is that of key `start`."""
@@ -226,13 +227,13 @@ cdef class Attention(Kernel):
         cdef const Mask* mask
         for i in range(part.rows if self.softcap else 0):
             line = scores.data + i * scores.stride
-            self.tiles.unary.row(UNARY_TANH, line, line, count, 0, 0)
-            self.tiles.unary.row(UNARY_AFFINE, line, line, count, self.softcap, 0)
+            self.microkernels.unary.row(UNARY_TANH, line, line, count, 0, 0)
+            self.microkernels.unary.row(UNARY_AFFINE, line, line, count, self.softcap, 0)
         for i in range(self.mask_count):
             operand, mask = floats(call.operands[MASKS + i]), &self.masks[i]
             line = &operand[at[MASKS + i] + part.row * mask.stride + part.start * mask.step]
             block = Block(line, mask.stride, mask.step)
-            self.tiles.binary.block(mask.kind, scores, scores, &block, part.rows, count)
+            self.microkernels.binary.block(mask.kind, scores, scores, &block, part.rows, count)
         for i in range(part.rows):
             line, own = scores.data + i * scores.stride, part.position + i * self.advance - part.start
             for key in range(min(count, own - self.before)):
@@ -243,7 +244,7 @@ cdef class Attention(Kernel):
             while self.clearing == CLEAR_MASKED and key < count and line[key] == -INFINITY:
                 key += 1
             line[count] = key == count
-        self.tiles.reduce.softmax(scores.data, scores.stride, scores.data, scores.stride, part.rows, count)
+        self.microkernels.reduce.softmax(scores.data, scores.stride, scores.data, scores.stride, part.rows, count)
         for i in range(part.rows if self.clearing else 0):
             line = scores.data + i * scores.stride
             if line[count] or (self.clearing == CLEAR_NAN and line[0] != line[0]):

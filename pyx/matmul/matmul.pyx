@@ -5,19 +5,19 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int8_t, int32_t, int64_t
 from libc.string cimport memcpy, memset
 
-from weebill._kernels.binary cimport BINARY_ADD, BINARY_MUL, BINARY_SUB, BinaryTiles, Block
-from weebill._kernels.gemm cimport Epilogue, GemmCall, GemmTiles, element, float_tiles, multiply, skip
+from weebill._kernels.binary cimport BINARY_ADD, BINARY_MUL, BINARY_SUB, BinaryMicrokernels, Block
+from weebill._kernels.gemm cimport Epilogue, GemmCall, GemmMicrokernels, element, float_microkernels, multiply, skip
 from weebill._kernels.nest cimport (
     MOST_OPERANDS, Axis, Blocking, Nest, choose_blocking, locate, make_nest, take_axis, take_rows
 )
 from weebill._kernels.packed cimport (
-    EXPAND_VECTORS, MOST_STREAMS, ExpandTiles, PackedPanel, RoundedTiles, RowTile, Storage, chunk_codes,
+    EXPAND_VECTORS, MOST_STREAMS, ExpandMicrokernels, PackedPanel, RoundedMicrokernels, RowTile, Storage, chunk_codes,
     make_storage, panel_at
 )
-from weebill._kernels.reduce_tiles cimport ReduceTiles
+from weebill._kernels.reductions cimport ReduceMicrokernels
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, longs, round_up
-from weebill._kernels.transpose cimport TransposeTiles
-from weebill._kernels.unary cimport UnaryTiles
+from weebill._kernels.transpose cimport TransposeMicrokernels
+from weebill._kernels.unary cimport UnaryMicrokernels
 
 from weebill.errors import InputError
 
@@ -33,47 +33,51 @@ cdef struct Activation:
     int kind
     float alpha, beta
 
-cdef struct Tiles:
-    const GemmTiles* gemm
-    const UnaryTiles* unary
-    const BinaryTiles* binary
-    const ReduceTiles* reduce
-    const TransposeTiles* transpose
+cdef struct Microkernels:
+    const GemmMicrokernels* gemm
+    const UnaryMicrokernels* unary
+    const BinaryMicrokernels* binary
+    const ReduceMicrokernels* reduce
+    const TransposeMicrokernels* transpose
 
 
-cdef Tiles find_tiles(Isa isa) except *:
-    return Tiles(
-        <const GemmTiles*>isa.tiles("gemm"),
-        <const UnaryTiles*>isa.tiles("unary"),
-        <const BinaryTiles*>isa.tiles("binary"),
-        <const ReduceTiles*>isa.tiles("reduce"),
-        <const TransposeTiles*>isa.tiles("transpose"),
+cdef Microkernels find_microkernels(Isa isa) except *:
+    return Microkernels(
+        <const GemmMicrokernels*>isa.microkernels("gemm"),
+        <const UnaryMicrokernels*>isa.microkernels("unary"),
+        <const BinaryMicrokernels*>isa.microkernels("binary"),
+        <const ReduceMicrokernels*>isa.microkernels("reduce"),
+        <const TransposeMicrokernels*>isa.microkernels("transpose"),
     )
 
 
-cdef void pack_panel(const Tiles* tiles, GemmCall* g, const Block* b, float* room, Py_ssize_t width) noexcept nogil:
+cdef void pack_panel(
+    const Microkernels* microkernels, GemmCall* g, const Block* b, float* room, Py_ssize_t width
+) noexcept nogil:
     """Give a call a copy of its panel of B, whose rows or columns are dense."""
     cdef Py_ssize_t row
     g.b, g.b_stride = room, width
     if b.step != 1:
-        tiles.transpose.block(room, width, b.data, b.step, g.columns, g.depth)
+        microkernels.transpose.block(room, width, b.data, b.step, g.columns, g.depth)
         return
     for row in range(g.depth):
         memcpy(room + row * width, b.data + row * b.stride, g.columns * sizeof(float))
 
 
-cdef void multiply_once(const Tiles* tiles, GemmCall g, const Block* b, float* room, Py_ssize_t width) noexcept nogil:
+cdef void multiply_once(
+    const Microkernels* microkernels, GemmCall g, const Block* b, float* room, Py_ssize_t width
+) noexcept nogil:
     """Multiply by a panel of B that nothing else will want, and that is packed only if that pays."""
     cdef float one = 1
-    if b.step == 1 and g.columns % tiles.gemm.lanes == 0 and (g.rows <= 16 or g.depth <= 64):
+    if b.step == 1 and g.columns % microkernels.gemm.lanes == 0 and (g.rows <= 16 or g.depth <= 64):
         g.b, g.b_stride = b.data, b.stride
     elif b.step != 1 and g.rows == 1:
         # The GEMM tile only finishes these sums, as their product with 1.
-        tiles.reduce.dots(room, b.data, b.step, g.columns, g.a, g.depth)
+        microkernels.reduce.dots(room, b.data, b.step, g.columns, g.a, g.depth)
         g.a, g.depth, g.b = &one, 1, room
     else:
-        pack_panel(tiles, &g, b, room, width)
-    tiles.gemm.panel(&g)
+        pack_panel(microkernels, &g, b, room, width)
+    microkernels.gemm.panel(&g)
 
 
 include "attention.pxi"

@@ -6,12 +6,13 @@ cdef enum:
 
 def packed_width(Isa isa, bint rounded):
     """The columns in a panel."""
-    return (<const RoundedTiles*>isa.tiles("rounded")).width if rounded else EXPAND_VECTORS * isa.lanes
+    return (<const RoundedMicrokernels*>isa.microkernels("rounded")).width if rounded else EXPAND_VECTORS * isa.lanes
 
 
 cpdef Py_ssize_t rounded_words(Isa isa, Py_ssize_t depth, Py_ssize_t block):
     """The length of a rounded row."""
-    cdef Py_ssize_t chunk = chunk_codes(block), end_bytes = (<const RoundedTiles*>isa.tiles("rounded")).end_bytes
+    cdef Py_ssize_t chunk = chunk_codes(block)
+    cdef Py_ssize_t end_bytes = (<const RoundedMicrokernels*>isa.microkernels("rounded")).end_bytes
     return ceil_div(depth, chunk) * (chunk + end_bytes) // sizeof(float)
 
 
@@ -19,12 +20,12 @@ cpdef Py_ssize_t rounded_words(Isa isa, Py_ssize_t depth, Py_ssize_t block):
 cdef class RoundRows(Kernel):
     """Operands, both dense: the rounded rows, and the floats."""
 
-    cdef const RoundedTiles* tiles
+    cdef const RoundedMicrokernels* microkernels
     cdef Py_ssize_t rows, depth, block, words, task_rows
     cdef int bits
 
     def __init__(self, Isa isa, Py_ssize_t rows, Py_ssize_t depth, int bits, Py_ssize_t block):
-        self.tiles = <const RoundedTiles*>isa.tiles("rounded")
+        self.microkernels = <const RoundedMicrokernels*>isa.microkernels("rounded")
         self.rows, self.depth, self.bits, self.block = rows, depth, bits, block
         self.words, self.task_rows = rounded_words(isa, depth, block), ceil_div(ROUNDING_TASK, depth)
         self.name, self.tasks, self.cost = "round rows", ceil_div(rows, self.task_rows), 0.4 * rows * depth
@@ -33,7 +34,9 @@ cdef class RoundRows(Kernel):
         cdef float[::1] y = floats(call.operands[0]), a = floats(call.operands[1])
         cdef Py_ssize_t row
         for row in range(index * self.task_rows, min((index + 1) * self.task_rows, self.rows)):
-            self.tiles.round(&a[row * self.depth], self.depth, self.block, self.bits, <int8_t*>&y[row * self.words])
+            self.microkernels.round(
+                &a[row * self.depth], self.depth, self.block, self.bits, <int8_t*>&y[row * self.words]
+            )
         return 0
 
 
@@ -45,19 +48,19 @@ cdef class PackedMatMul(MatMul):
     a slab at a time, in the scratch.
     """
 
-    cdef const ExpandTiles* expand
-    cdef const RoundedTiles* rounded
+    cdef const ExpandMicrokernels* expand
+    cdef const RoundedMicrokernels* rounded
 
     def __init__(
         self, Isa isa, tuple shape, tuple strides, Py_ssize_t depth, Py_ssize_t columns, tuple storage, bint rounded,
         function, affine
     ):
         MatMul.__init__(self, isa, shape, strides, depth, columns, EXPAND_VECTORS * isa.lanes, (0, 0), function, affine)
-        self.expand, self.width = <const ExpandTiles*>isa.tiles("expand"), packed_width(isa, rounded)
+        self.expand, self.width = <const ExpandMicrokernels*>isa.microkernels("expand"), packed_width(isa, rounded)
         self.storage = make_storage(storage, depth, self.width)
         self.name = "float16 matmul" if self.storage.form.bits == 16 else f"{self.storage.form.bits}-bit matmul"
         if rounded:
-            self.rounded = <const RoundedTiles*>isa.tiles("rounded")
+            self.rounded = <const RoundedMicrokernels*>isa.microkernels("rounded")
             self.choose_blocks(isa.l2_bytes // 2)
             self.scratch_bytes = 0
             self.cost /= 3
@@ -81,7 +84,7 @@ cdef class PackedMatMul(MatMul):
             self.expand.rows(&b, done, g.depth, <float*>call.scratch.data)
             # The codes of the next slab, or of the next panel, arrive while this one is multiplied.
             g.ahead, g.ahead_bytes = b.codes + (done + g.depth) * row_bytes, self.slab * row_bytes
-            self.tiles.gemm.panel(&g)
+            self.microkernels.gemm.panel(&g)
             done += g.depth
 
 
@@ -89,12 +92,12 @@ cdef class PackedMatMul(MatMul):
 cdef class ExpandPanels(Kernel):
     """Operands: panels of floats, and the codes, the scales and the zero points that they come from."""
 
-    cdef const ExpandTiles* tiles
+    cdef const ExpandMicrokernels* microkernels
     cdef Storage storage
     cdef Py_ssize_t depth
 
     def __init__(self, Isa isa, Py_ssize_t panels, Py_ssize_t depth, tuple storage):
-        self.tiles, self.depth = <const ExpandTiles*>isa.tiles("expand"), depth
+        self.microkernels, self.depth = <const ExpandMicrokernels*>isa.microkernels("expand"), depth
         self.storage = make_storage(storage, depth, packed_width(isa, False))
         self.name, self.tasks, self.cost = "expand weights", panels, 0.2 * panels * depth * self.storage.form.width
 
@@ -104,5 +107,5 @@ cdef class ExpandPanels(Kernel):
         cdef PackedPanel b = panel_at(
             &self.storage, column, call.operands[1].data, call.operands[2].data, call.operands[3].data
         )
-        self.tiles.rows(&b, 0, self.depth, &y[column * self.depth])
+        self.microkernels.rows(&b, 0, self.depth, &y[column * self.depth])
         return 0

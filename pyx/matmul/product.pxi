@@ -16,7 +16,7 @@ cdef class MatMul(Kernel):
     With `half`, all the operands are float16, and B is in panels.
     """
 
-    cdef Tiles tiles
+    cdef Microkernels microkernels
     cdef Nest outer
     cdef Axis rows
     cdef Blocking blocks
@@ -34,10 +34,10 @@ cdef class MatMul(Kernel):
         self, Isa isa, tuple shape, tuple strides, Py_ssize_t depth, Py_ssize_t columns, Py_ssize_t width,
         tuple b_strides, function, affine, bint half=False
     ):
-        self.tiles = find_tiles(isa)
-        self.tiles.gemm = <const GemmTiles*>float_tiles(isa, "gemm", half)
-        self.tiles.unary = <const UnaryTiles*>float_tiles(isa, "unary", half)
-        self.itemsize = self.tiles.gemm.itemsize
+        self.microkernels = find_microkernels(isa)
+        self.microkernels.gemm = <const GemmMicrokernels*>float_microkernels(isa, "gemm", half)
+        self.microkernels.unary = <const UnaryMicrokernels*>float_microkernels(isa, "unary", half)
+        self.itemsize = self.microkernels.gemm.itemsize
         self.depth, self.columns, self.width, self.packed = depth, columns, width, b_strides is None
         if not self.packed:
             self.b_down, self.b_across = b_strides
@@ -59,11 +59,11 @@ cdef class MatMul(Kernel):
         cdef bint one_row = self.packed and not half and self.rows.size == 1
         if one_row and 3 * width < columns and width == EXPAND_VECTORS * isa.lanes:
             self.storage = make_storage((32, depth, depth * width * sizeof(float), 0), depth, width)
-            self.choose_streams(&(<const ExpandTiles*>isa.tiles("expand")).row)
+            self.choose_streams(&(<const ExpandMicrokernels*>isa.microkernels("expand")).row)
 
     cdef void choose_blocks(self, Py_ssize_t cached_floats) noexcept:
         cdef Py_ssize_t rows = self.rows.size, panels = ceil_div(self.columns, self.width)
-        cdef Py_ssize_t tile = self.tiles.gemm.rows[self.width // self.tiles.gemm.lanes - 1]
+        cdef Py_ssize_t tile = self.microkernels.gemm.rows[self.width // self.microkernels.gemm.lanes - 1]
         cdef Py_ssize_t slab_floats = min(SLAB_BYTES // self.itemsize, cached_floats // 2)
         self.slab = ceil_div(self.depth, ceil_div(self.depth, slab_floats // self.width))
         # The float16 tile cuts a deep product up by itself, and adds the parts in float32.
@@ -123,7 +123,7 @@ cdef class MatMul(Kernel):
         """To some columns of the row of Y at this offset."""
         cdef float* y = element(call.operands[Y], row + start, self.itemsize)
         cdef Activation f = self.function
-        self.tiles.unary.row(f.kind, y, y, stop - start, f.alpha, f.beta)
+        self.microkernels.unary.row(f.kind, y, y, stop - start, f.alpha, f.beta)
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         if self.row_tile:
@@ -193,8 +193,8 @@ cdef class MatMul(Kernel):
                 g.ahead, g.ahead_bytes = skip(g.b, g.depth * self.width, size), self.slab * self.width * size
                 if next_rows:
                     g.ahead, g.ahead_bytes = skip(next_rows, column // self.width * self.share, size), self.share * size
-                self.tiles.gemm.panel(&g)
+                self.microkernels.gemm.panel(&g)
             else:
                 slab = Block(&b[at[B] + done * self.b_down + column * self.b_across], self.b_down, self.b_across)
-                multiply_once(&self.tiles, g, &slab, <float*>call.scratch.data, self.width)
+                multiply_once(&self.microkernels, g, &slab, <float*>call.scratch.data, self.width)
             done += g.depth

@@ -20,7 +20,7 @@ cdef class Recurrence(Kernel):
     A task takes some sequences through all the steps of one direction.
     """
 
-    cdef Tiles tiles
+    cdef Microkernels microkernels
     cdef Py_ssize_t gates, steps, directions, batch, size, width, blocks
     cdef bint reverse, resets_product
     cdef float clip
@@ -30,7 +30,7 @@ cdef class Recurrence(Kernel):
         self, Isa isa, tuple sizes, Py_ssize_t width, bint reverse, bint resets_product, float clip, tuple functions
     ):
         cdef Activation* function
-        self.tiles = find_tiles(isa)
+        self.microkernels = find_microkernels(isa)
         self.gates, self.steps, self.directions, self.batch, self.size = sizes
         self.width, self.reverse, self.resets_product, self.clip = width, reverse, resets_product, clip
         for index in range(self.directions * (self.gates - 1)):
@@ -103,7 +103,7 @@ cdef class Recurrence(Kernel):
             g.bias = &biases[(direction * 2 * self.gates + gate) * size]
         if x:
             g.addend, g.addend_stride = x + gate * size, g.c_stride
-        multiply(self.tiles.gemm, &g, 0, size)
+        multiply(self.microkernels.gemm, &g, 0, size)
 
     cdef void lstm_update(self, const Activation* functions, float* h, float* c, float* sums) noexcept nogil:
         """The sums are the input, output and forget gates', then the candidate's."""
@@ -114,7 +114,7 @@ cdef class Recurrence(Kernel):
         self.combine(BINARY_MUL, candidate, candidate, sums)
         self.combine(BINARY_MUL, c, c, sums + 2 * size)
         self.combine(BINARY_ADD, c, c, candidate)
-        self.tiles.unary.row(functions[2].kind, h, c, size, functions[2].alpha, functions[2].beta)
+        self.microkernels.unary.row(functions[2].kind, h, c, size, functions[2].alpha, functions[2].beta)
         self.combine(BINARY_MUL, h, h, sums + size)
 
     cdef void gru_gates(
@@ -148,9 +148,9 @@ cdef class Recurrence(Kernel):
 
     cdef void activate(self, const Activation* function, float* x, Py_ssize_t count) noexcept nogil:
         if self.clip:
-            self.tiles.unary.row(UNARY_CLAMP, x, x, count, -self.clip, self.clip)
-        self.tiles.unary.row(function.kind, x, x, count, function.alpha, function.beta)
+            self.microkernels.unary.row(UNARY_CLAMP, x, x, count, -self.clip, self.clip)
+        self.microkernels.unary.row(function.kind, x, x, count, function.alpha, function.beta)
 
     cdef void combine(self, int kind, float* y, float* a, float* b) noexcept nogil:
         cdef Block result = Block(y, 0, 1), left = Block(a, 0, 1), right = Block(b, 0, 1)
-        self.tiles.binary.block(kind, &result, &left, &right, 1, self.size)
+        self.microkernels.binary.block(kind, &result, &left, &right, 1, self.size)

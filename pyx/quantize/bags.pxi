@@ -11,7 +11,7 @@ cdef class EmbeddingBag(Kernel):
     `offset_count` is the number of bags, or one more if the last offset ends the last bag.
     """
 
-    cdef const RowwiseTiles* tiles
+    cdef const RowwiseMicrokernels* microkernels
     cdef Lookups lookups
     cdef Py_ssize_t bags, task_bags, offset_count, offset_bytes
     cdef bint mean
@@ -30,7 +30,7 @@ cdef class EmbeddingBag(Kernel):
         Py_ssize_t offset_count,
         int offset_bytes,
     ):
-        self.tiles = <const RowwiseTiles*>isa.tiles("rowwise")
+        self.microkernels = <const RowwiseMicrokernels*>isa.microkernels("rowwise")
         # Rows that cannot stay in the caches from one call to the next need more requests under way.
         cdef bint far = min(rows, count) * (stride + 64.0) > 16 * isa.l2_bytes
         self.lookups = Lookups(
@@ -64,7 +64,7 @@ cdef class EmbeddingBag(Kernel):
             if not first <= stop <= lookups.count:
                 return 3 + 2 * bag
             if first < stop and columns:
-                done = self.tiles.bag(&y[bag, 0], &lookups, first, stop, stop - first if self.mean else 1)
+                done = self.microkernels.bag(&y[bag, 0], &lookups, first, stop, stop - first if self.mean else 1)
                 if done < stop:
                     return 2 + 2 * done
             elif columns:

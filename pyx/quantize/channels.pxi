@@ -18,13 +18,13 @@ cdef class ChannelKernel(Kernel):
     each with a copy of its channel's scale and zero point.
     """
 
-    cdef const ChannelsTiles* tiles
+    cdef const ChannelsMicrokernels* microkernels
     cdef Py_ssize_t outer, channels, inner, stride, block, blocks, band
     cdef readonly Py_ssize_t bands
     cdef bint strips
 
     def __init__(self, Isa isa, Py_ssize_t outer, Py_ssize_t channels, Py_ssize_t inner, Py_ssize_t threads):
-        self.tiles = <const ChannelsTiles*>isa.tiles("channels")
+        self.microkernels = <const ChannelsMicrokernels*>isa.microkernels("channels")
         self.outer, self.channels, self.inner, self.stride = outer, channels, inner, channels * inner
         self.strips = inner < LONG_RUN or (outer > 1 and inner <= BLOCK_COLUMNS // 4)
         self.block = BLOCK_COLUMNS // inner if self.strips else max(1, TASK_ELEMENTS // (outer * inner))
@@ -49,7 +49,7 @@ cdef class ChannelKernel(Kernel):
         cdef Py_ssize_t column
         for column in range(width):
             lows[column], highs[column] = -0.0, 0
-        self.tiles.bounds(lows, highs, x, self.stride, rows, width, self.ahead(width))
+        self.microkernels.bounds(lows, highs, x, self.stride, rows, width, self.ahead(width))
 
     cdef size_t ahead(self, Py_ssize_t width) noexcept nogil:
         return <size_t>4 * self.stride * max(4, 2048 // width)
@@ -78,13 +78,13 @@ cdef class QuantizePerChannel(ChannelKernel):
     Scales map onto least..most, and codes are clipped to floor..ceiling.
     """
 
-    cdef const RowwiseTiles* rows
+    cdef const RowwiseMicrokernels* rows
     cdef int least, most, floor, ceiling
     cdef bint symmetric
 
     def __init__(self, Isa isa, outer, channels, inner, threads, tuple mapped, tuple clipped, bint symmetric):
         ChannelKernel.__init__(self, isa, outer, channels, inner, threads)
-        self.rows = <const RowwiseTiles*>isa.tiles("rowwise")
+        self.rows = <const RowwiseMicrokernels*>isa.microkernels("rowwise")
         self.least, self.most = mapped
         self.floor, self.ceiling = clipped
         self.symmetric = symmetric
@@ -112,7 +112,7 @@ cdef class QuantizePerChannel(ChannelKernel):
             low, high = min(low, run_low), max(high, run_high)
         self.choose(low, high, &scale, &zero)
         store(call, channel, scale, zero)
-        self.tiles.encode(
+        self.microkernels.encode(
             &codes[0, channel, 0], &w[0, channel, 0], self.stride, self.outer, self.inner, &scale, &zero, False,
             self.floor, self.ceiling, 4 * max(self.inner, 2048),
         )
@@ -140,7 +140,7 @@ cdef class QuantizePerChannel(ChannelKernel):
                 store(call, block.first + channel, scale, zero)
             for column in range(channel * self.inner, (channel + 1) * self.inner):
                 scales[column], zeros[column] = scale, zero
-        self.tiles.encode(
+        self.microkernels.encode(
             &codes[block.row, block.first, 0], &w[block.row, block.first, 0], self.stride, block.rows, block.width,
             scales, zeros, True, self.floor, self.ceiling, self.ahead(block.width),
         )
@@ -200,7 +200,7 @@ cdef class DequantizePerChannel(ChannelKernel):
     cdef inline void decode(self, const Call* call, Block block, float* scales, float* zeros) noexcept nogil:
         cdef float[:, :, ::1] y = float_cube(call.operands[0], self.outer, self.channels, self.inner)
         cdef const uint8_t[:, :, ::1] codes = octet_cube(call.operands[1], self.outer, self.channels, self.inner)
-        self.tiles.decode(
+        self.microkernels.decode(
             &y[block.row, block.first, 0], &codes[block.row, block.first, 0], self.stride, block.rows, block.width,
             scales, zeros, self.strips, self.flip,
         )

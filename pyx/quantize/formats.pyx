@@ -27,7 +27,7 @@ cdef extern from "formats.h" nogil:
         Py_ssize_t count
         int bits, index_bytes, maximum, ahead
 
-    struct RowwiseTiles "rowwise_tiles":
+    struct RowwiseMicrokernels "rowwise_microkernels":
         void (*widen)(float*, const uint16_t*, Py_ssize_t) noexcept nogil
         int (*bounds)(float*, float*, const float*, Py_ssize_t, Py_ssize_t, Py_ssize_t, int) noexcept nogil
         Py_ssize_t (*encode)(
@@ -36,13 +36,13 @@ cdef extern from "formats.h" nogil:
         Py_ssize_t (*decode)(float*, const uint8_t*, Py_ssize_t, Py_ssize_t, Py_ssize_t, int) noexcept nogil
         Py_ssize_t (*bag)(float*, const Lookups*, Py_ssize_t, Py_ssize_t, float) noexcept nogil
 
-    struct StochasticTiles "stochastic_tiles":
+    struct StochasticMicrokernels "stochastic_microkernels":
         void (*encode)(
             uint8_t*, Py_ssize_t, const float*, Py_ssize_t, int, float, float, const uint64_t*, Py_ssize_t
         ) noexcept nogil
         void (*decode)(float*, const uint8_t*, Py_ssize_t, Py_ssize_t, int, float, float) noexcept nogil
 
-    struct ChannelsTiles "channels_tiles":
+    struct ChannelsMicrokernels "channels_microkernels":
         void (*bounds)(float*, float*, const float*, Py_ssize_t, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
         void (*encode)(
             uint8_t*, const float*, Py_ssize_t, Py_ssize_t, Py_ssize_t, float*, float*, int, int, int, Py_ssize_t

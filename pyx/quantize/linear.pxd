@@ -15,7 +15,7 @@ cdef extern from "linear.h" nogil:
         const float* factors
         Py_ssize_t x_stride, rows, count
 
-    struct LinearTiles "linear_tiles":
+    struct LinearMicrokernels "linear_microkernels":
         void (*pack)(const Quantization* q, const ScaledRows* x, int32_t* y, Py_ssize_t y_stride) noexcept nogil
         void (*quantize)(
             const Quantization* q, const ScaledRows* x, uint8_t* y, Py_ssize_t y_stride, int is_signed
@@ -25,7 +25,7 @@ cdef extern from "linear.h" nogil:
         ) noexcept nogil
         void (*requantize)(const Quantization* q, const ScaledRows* x, float* y, const float* table) noexcept nogil
         void (*extent)(float* y, const float* x, Py_ssize_t count) noexcept nogil
-        const LinearTiles* paired
+        const LinearMicrokernels* paired
 
 
 cdef inline Quantization read_quantization(

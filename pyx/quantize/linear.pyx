@@ -22,11 +22,11 @@ cdef enum:
 cdef class Pieces(Kernel):
     """A kernel on `count` adjacent elements, whose subclass gives `piece`."""
 
-    cdef const LinearTiles* tiles
+    cdef const LinearMicrokernels* microkernels
     cdef Py_ssize_t count
 
     def __cinit__(self, Isa isa, Py_ssize_t count, *_):
-        self.tiles = <const LinearTiles*>isa.tiles("linear")
+        self.microkernels = <const LinearMicrokernels*>isa.microkernels("linear")
         self.count, self.tasks, self.exact = count, ceil_div(count, PIECE), True
         self.cost, self.flops = 0.25 * count, count
 
@@ -54,9 +54,9 @@ cdef class Coding(Pieces):
         cdef Quantization parameters = read_quantization(operands + 2, self.is_signed, False)
         cdef ScaledRows row = ScaledRows(&values[start], NULL, count, 1, count)
         if self.to_codes:
-            self.tiles.quantize(&parameters, &row, &codes[start], count, self.is_signed)
+            self.microkernels.quantize(&parameters, &row, &codes[start], count, self.is_signed)
         else:
-            self.tiles.dequantize(&parameters, &values[start], &codes[start], count, self.is_signed)
+            self.microkernels.dequantize(&parameters, &values[start], &codes[start], count, self.is_signed)
 
 
 @cython.final
@@ -73,7 +73,7 @@ cdef class RequantizeKernel(Pieces):
         cdef float[::1] y = floats(operands[0])
         cdef const float[::1] x = floats(operands[1])
         cdef ScaledRows row = ScaledRows(&x[start], NULL, count, 1, count)
-        self.tiles.requantize(&self.parameters, &row, &y[start], <const float*>operands[2].data)
+        self.microkernels.requantize(&self.parameters, &row, &y[start], <const float*>operands[2].data)
 
 
 @cython.final
@@ -86,18 +86,18 @@ cdef class Extents(Pieces):
     cdef void piece(self, const Operand* operands, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
         cdef float[:, ::1] y = float_rows(operands[0], self.tasks, 2, 2)
         cdef const float[::1] x = floats(operands[1])
-        self.tiles.extent(&y[start // PIECE, 0], &x[start], count)
+        self.microkernels.extent(&y[start // PIECE, 0], &x[start], count)
 
 
 @cython.final
 cdef class FitRange(Kernel):
     """The scale and the zero point of uint8 that just hold `count` floats. Operands: those two, and the floats."""
 
-    cdef const LinearTiles* tiles
+    cdef const LinearMicrokernels* microkernels
     cdef Py_ssize_t count
 
     def __init__(self, Isa isa, Py_ssize_t count):
-        self.tiles = <const LinearTiles*>isa.tiles("linear")
+        self.microkernels = <const LinearMicrokernels*>isa.microkernels("linear")
         self.name, self.count, self.tasks, self.exact, self.cost = "fit range", count, 1, True, 0.1 * count
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
@@ -105,7 +105,7 @@ cdef class FitRange(Kernel):
         cdef const float[::1] x = floats(call.operands[2])
         cdef uint8_t[::1] zero_point = octets(call.operands[1])
         cdef float[2] extent
-        self.tiles.extent(extent, &x[0], self.count)
+        self.microkernels.extent(extent, &x[0], self.count)
         scale[0] = (extent[1] - extent[0]) / <float>255
         if scale[0] == 0:
             scale[0] = 1
@@ -116,12 +116,12 @@ cdef class FitRange(Kernel):
 
 @cython.final
 cdef class PackActivations(Kernel):
-    """Quantizes the rows of a matrix for the integer tiles, `words` to a row.
+    """Quantizes the rows of a matrix for the integer microkernels, `words` to a row.
 
     Operands: the packed activations, the floats, the scale, the zero point, and a factor for each column or None.
     """
 
-    cdef const LinearTiles* tiles
+    cdef const LinearMicrokernels* microkernels
     cdef Py_ssize_t rows, count, words, block
     cdef bint is_signed, already_quantized
 
@@ -129,9 +129,9 @@ cdef class PackActivations(Kernel):
         self, Isa isa, Py_ssize_t rows, Py_ssize_t count, Py_ssize_t words, bint is_signed, bint already_quantized,
         int traits
     ):
-        self.tiles = <const LinearTiles*>isa.tiles("linear")
-        if traits & WEIGHTS_PAIRED and self.tiles.paired:
-            self.tiles = self.tiles.paired
+        self.microkernels = <const LinearMicrokernels*>isa.microkernels("linear")
+        if traits & WEIGHTS_PAIRED and self.microkernels.paired:
+            self.microkernels = self.microkernels.paired
         self.rows, self.count, self.words = rows, count, words
         self.is_signed, self.already_quantized = is_signed, already_quantized
         self.block = ceil_div(PIECE // 2, count)
@@ -146,5 +146,5 @@ cdef class PackActivations(Kernel):
         cdef Quantization parameters = read_quantization(call.operands + 2, self.is_signed, self.already_quantized)
         cdef const float* factors = <const float*>call.operands[4].data
         cdef ScaledRows rows = ScaledRows(&x[first, 0], factors, self.count, count, self.count)
-        self.tiles.pack(&parameters, &rows, &y[first, 0], self.words)
+        self.microkernels.pack(&parameters, &rows, &y[first, 0], self.words)
         return 0

@@ -23,12 +23,12 @@ cdef inline int fault_of(float low, float high) noexcept nogil:
 cdef class RowKernel(Kernel):
     """Operands: the result, dense; the source, whose rows lie `stride` elements apart."""
 
-    cdef const RowwiseTiles* tiles
+    cdef const RowwiseMicrokernels* microkernels
     cdef Py_ssize_t rows, columns, stride, task_rows
     cdef int bits
 
     def __init__(self, Isa isa, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t stride, int bits):
-        self.tiles = <const RowwiseTiles*>isa.tiles("rowwise")
+        self.microkernels = <const RowwiseMicrokernels*>isa.microkernels("rowwise")
         self.rows, self.columns, self.stride, self.bits = rows, columns, stride, bits
         self.task_rows = max(1, TASK_ELEMENTS // max(16, columns))
         self.tasks = ceil_div(rows, self.task_rows)
@@ -80,7 +80,7 @@ cdef class RowQuantizer(RowKernel):
             self.widen(call, group)
         else:
             group.x, group.stride = &x[group.first, 0], self.stride
-        group.mixed = self.tiles.bounds(
+        group.mixed = self.microkernels.bounds(
             group.low, group.high, group.x, group.stride, group.count, self.columns, group.mixed
         )
 
@@ -90,7 +90,7 @@ cdef class RowQuantizer(RowKernel):
         cdef float[:, ::1] widened = float_rows(call.scratch, group.count, self.columns, self.columns)
         cdef Py_ssize_t row
         for row in range(group.count):
-            self.tiles.widen(&widened[row, 0], &x[group.first + row, 0], self.columns)
+            self.microkernels.widen(&widened[row, 0], &x[group.first + row, 0], self.columns)
         group.x, group.stride = &widened[0, 0], self.columns
 
     cdef Py_ssize_t pack(self, const Call* call, Group* group) noexcept nogil:

@@ -9,7 +9,7 @@ cdef class QuantizeRowwise(RowQuantizer):
     cdef Py_ssize_t pack(self, const Call* call, Group* group) noexcept nogil:
         cdef Py_ssize_t size = packed_row_bytes(self.columns, self.bits)
         cdef uint8_t[:, ::1] packed = octet_rows(call.operands[0], self.rows, size, size)
-        return self.tiles.encode(
+        return self.microkernels.encode(
             &packed[group.first, 0], size, group.x, group.stride, group.count, self.columns, self.bits,
             group.low, group.high, group.ahead,
         )
@@ -26,7 +26,7 @@ cdef class DequantizeRowwise(RowKernel):
         cdef const uint8_t[:, ::1] packed = octet_rows(call.operands[1], self.rows, size, self.stride)
         cdef Py_ssize_t first = index * self.task_rows, count = min(self.task_rows, self.rows - first)
         cdef float nothing
-        cdef Py_ssize_t done = self.tiles.decode(
+        cdef Py_ssize_t done = self.microkernels.decode(
             &y[first, 0] if self.columns else &nothing, &packed[first, 0], self.stride, count, self.columns, self.bits
         )
         return 0 if done == count else 1 + first + done

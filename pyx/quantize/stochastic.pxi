@@ -21,11 +21,11 @@ cdef inline double step_of(float low, float high, int bits) noexcept nogil:
 cdef class QuantizeStochastic(RowQuantizer):
     """The third operand is the seed's 8 bytes, or None to round to nearest."""
 
-    cdef const StochasticTiles* planes
+    cdef const StochasticMicrokernels* planes
 
     def __init__(self, Isa isa, *geometry):
         RowQuantizer.__init__(self, isa, *geometry)
-        self.planes = <const StochasticTiles*>isa.tiles("stochastic")
+        self.planes = <const StochasticMicrokernels*>isa.microkernels("stochastic")
         self.cost *= 2
 
     cdef Py_ssize_t pack(self, const Call* call, Group* group) noexcept nogil:
@@ -54,11 +54,11 @@ cdef class QuantizeStochastic(RowQuantizer):
 
 @cython.final
 cdef class DequantizeStochastic(RowKernel):
-    cdef const StochasticTiles* planes
+    cdef const StochasticMicrokernels* planes
 
     def __init__(self, Isa isa, *geometry):
         RowKernel.__init__(self, isa, *geometry)
-        self.planes = <const StochasticTiles*>isa.tiles("stochastic")
+        self.planes = <const StochasticMicrokernels*>isa.microkernels("stochastic")
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef Py_ssize_t row, size = ceil_div(self.columns, 8 // self.bits), width = sizeof(Header) + size

@@ -52,8 +52,8 @@ cdef inline Py_ssize_t room_for(Py_ssize_t size, Py_ssize_t wanted) noexcept nog
 
 
 cdef Py_ssize_t select(
-    const SearchTiles* tiles, const float* x, Py_ssize_t size, Py_ssize_t wanted, float sign, const float* least,
-    uint64_t* entries,
+    const SearchMicrokernels* microkernels, const float* x, Py_ssize_t size, Py_ssize_t wanted, float sign,
+    const float* least, uint64_t* entries,
 ) noexcept nogil:
     """Find up to `wanted` of the largest, or with `sign` -1 the smallest, that beat `least` if it is given.
 
@@ -63,7 +63,7 @@ cdef Py_ssize_t select(
     cdef float limit = least[0] if least else -INFINITY
     cdef Py_ssize_t at, group = 0, count = 0, room = room_for(size, wanted)
     while group * GROUP < size:
-        group = tiles.reaching(x, group, size // GROUP, sign, limit)
+        group = microkernels.reaching(x, group, size // GROUP, sign, limit)
         for at in range(group * GROUP, min(size, (group + 1) * GROUP)):
             entry = entry_of(x[at], sign) | at
             if entry >= bar:
@@ -91,12 +91,12 @@ cdef Py_ssize_t select(
 cdef class TopK(Kernel):
     """Operands, all dense rows: the values, their positions, and x. `wanted` is from 1 to `size`."""
 
-    cdef const SearchTiles* tiles
+    cdef const SearchMicrokernels* microkernels
     cdef Py_ssize_t rows, size, wanted, block
     cdef float sign
 
     def __init__(self, Isa isa, Py_ssize_t rows, Py_ssize_t size, Py_ssize_t wanted, bint largest):
-        self.tiles = <const SearchTiles*>isa.tiles("search")
+        self.microkernels = <const SearchMicrokernels*>isa.microkernels("search")
         self.rows, self.size, self.wanted, self.sign = rows, size, wanted, 1 if largest else -1
         self.block = ceil_div(TASK_FLOATS, size)
         self.name = "top k"
@@ -111,7 +111,8 @@ cdef class TopK(Kernel):
         cdef uint64_t* entries = <uint64_t*>call.scratch.data
         cdef Py_ssize_t row, at
         for row in range(index * self.block, min(self.rows, (index + 1) * self.block)):
-            for at in range(select(self.tiles, &x[row * self.size], self.size, self.wanted, self.sign, NULL, entries)):
+            found = select(self.microkernels, &x[row * self.size], self.size, self.wanted, self.sign, NULL, entries)
+            for at in range(found):
                 positions[row * self.wanted + at] = <uint32_t>entries[at]
                 values[row * self.wanted + at] = x[row * self.size + <uint32_t>entries[at]]
         return 0

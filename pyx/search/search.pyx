@@ -16,7 +16,7 @@ cdef extern from "search.h" nogil:
     enum:
         GROUP "SEARCH_GROUP"
 
-    struct SearchTiles "search_tiles":
+    struct SearchMicrokernels "search_microkernels":
         Py_ssize_t (*reaching)(const float* x, Py_ssize_t, Py_ssize_t, float sign, float limit) noexcept nogil
         Py_ssize_t (*overlapping)(const float* boxes, Py_ssize_t, Py_ssize_t, const float* box) noexcept nogil
 

@@ -4,7 +4,7 @@ cdef enum:
     GROUP_FLOATS = 5 * GROUP
 
 cdef struct Winners:
-    const SearchTiles* tiles
+    const SearchMicrokernels* microkernels
     float* groups  # as the tile reads them
     Py_ssize_t count
     float overlap
@@ -27,7 +27,7 @@ cdef bint admit(Winners* winners, const float* given, bint centred) noexcept nog
     # The tile needs no division, and errs towards an overlap. The quotient decides.
     box[4] = area * (<float>0.999 * winners.overlap / (1 + winners.overlap))
     while True:
-        at = winners.tiles.overlapping(winners.groups, at, winners.count, box)
+        at = winners.microkernels.overlapping(winners.groups, at, winners.count, box)
         if at >= winners.count:
             break
         if covers(winners.groups + at // GROUP * GROUP_FLOATS + at % GROUP, box, area, winners.overlap):
@@ -56,12 +56,12 @@ cdef class Suppression(Kernel):
     The thresholds of the overlap and of the score may be omitted.
     """
 
-    cdef const SearchTiles* tiles
+    cdef const SearchMicrokernels* microkernels
     cdef Py_ssize_t classes, size, most
     cdef bint centred
 
     def __init__(self, Isa isa, tuple shape, Py_ssize_t most, bint centred):
-        self.tiles = <const SearchTiles*>isa.tiles("search")
+        self.microkernels = <const SearchMicrokernels*>isa.microkernels("search")
         _, self.classes, self.size = shape
         self.most, self.centred = most, centred
         self.name = "suppression"
@@ -78,14 +78,14 @@ cdef class Suppression(Kernel):
         cdef uint64_t* entries = <uint64_t*>call.scratch.data
         cdef Py_ssize_t size = self.size, first_box = index // self.classes * size, row = index * (1 + self.most)
         cdef Py_ssize_t at = 0, count = 0, wanted = 0, found = 0, box
-        cdef Winners winners = Winners(self.tiles, <float*>(entries + 2 * size), 0, overlap)
+        cdef Winners winners = Winners(self.microkernels, <float*>(entries + 2 * size), 0, overlap)
         if not 0 <= overlap <= 1:
             return 1
         while count < self.most and (at < found or found == wanted < size):
             if at == found:
                 # Mostly a few times `most` candidates will do, and the rest need no sorting.
                 wanted = min(size, 8 * wanted if wanted else 4 * self.most + 64)
-                found = select(self.tiles, &scores[index * size], size, wanted, 1, least, entries)
+                found = select(self.microkernels, &scores[index * size], size, wanted, 1, least, entries)
                 continue
             box = <uint32_t>entries[at]
             # NaN has rank 0, and is never kept.

@@ -73,4 +73,4 @@ static void mix(const struct attention_call *call) {
     for (ptrdiff_t i = STREAMS * quarter; i < a.count; i++) include(&a, &i, 1);
 }
 
-TILES(attention) = {score, mix};
+MICROKERNELS(attention) = {score, mix};

@@ -11,7 +11,7 @@ struct attention_call {
     ptrdiff_t y_stride, x_stride, cache_stride, rows, count, size;
 };
 
-struct attention_tiles {
+struct attention_microkernels {
     void (*score)(const struct attention_call *call, float scale); /* y = scale x cache' */
     void (*mix)(const struct attention_call *call);                /* y = x cache */
 };

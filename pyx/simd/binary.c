@@ -56,4 +56,4 @@ static void block(int kind, const struct block *y, const struct block *a, const 
     }
 }
 
-TILES(binary) = {block};
+MICROKERNELS(binary) = {block};

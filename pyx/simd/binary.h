@@ -21,7 +21,7 @@ struct block {
     ptrdiff_t stride, step;
 };
 
-struct binary_tiles {
+struct binary_microkernels {
     /* y's step is 1, and so is a's or b's; the other's may be 0. y may be a or b. */
     void (*block)(int kind, const struct block *y, const struct block *a, const struct block *b, ptrdiff_t rows,
                   ptrdiff_t columns);

@@ -8,7 +8,7 @@ cdef extern from "binary.h" nogil:
         float* data
         Py_ssize_t stride, step
 
-    struct BinaryTiles "binary_tiles":
+    struct BinaryMicrokernels "binary_microkernels":
         void (*block)(
             int kind, const Block* y, const Block* a, const Block* b, Py_ssize_t rows, Py_ssize_t columns
         ) noexcept nogil

@@ -83,4 +83,4 @@ static void decode(float *restrict y, const uint8_t *x, ptrdiff_t stride, ptrdif
     }
 }
 
-TILES(channels) = {bounds, encode, decode};
+MICROKERNELS(channels) = {bounds, encode, decode};

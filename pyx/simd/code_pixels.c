@@ -199,4 +199,4 @@ static void total(const struct code_rows *r, int zero, float scale) {
     if (i < r->channels) total_some(r, i, (r->channels - i) % CODES, zero, scale);
 }
 
-TILES(code_pixels) = {look_up, combine, largest, dequantize, total};
+MICROKERNELS(code_pixels) = {look_up, combine, largest, dequantize, total};

@@ -1,4 +1,4 @@
-/* Tiles that treat each channel of a channels-last image of codes by itself. Strides count elements. */
+/* Microkernels that treat each channel of a channels-last image of codes by itself. Strides count elements. */
 #ifndef WB_CODE_PIXELS_H
 #define WB_CODE_PIXELS_H
 
@@ -20,7 +20,7 @@ struct code_arithmetic {
     struct rounding rounding;
 };
 
-struct code_pixels_tiles {
+struct code_pixels_microkernels {
     /* y = table[x], where a code's byte is its index. x may be y. */
     void (*look_up)(const struct code_rows *rows, const uint8_t table[256]);
     void (*combine)(const struct code_rows *rows, const struct code_arithmetic *arithmetic);

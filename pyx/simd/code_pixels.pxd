@@ -18,7 +18,7 @@ cdef extern from "code_pixels.h" nogil:
         float y_factor, x_factor
         Rounding rounding
 
-    struct CodePixelsTiles "code_pixels_tiles":
+    struct CodePixelsMicrokernels "code_pixels_microkernels":
         void (*look_up)(const CodeRows* rows, const uint8_t* table) noexcept nogil
         void (*combine)(const CodeRows* rows, const CodeArithmetic* arithmetic) noexcept nogil
         void (*largest)(const CodeRows* rows, const ptrdiff_t* taps, Py_ssize_t tap_count) noexcept nogil

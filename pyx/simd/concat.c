@@ -113,4 +113,4 @@ static void zip(uint8_t *y, ptrdiff_t y_stride, const uint8_t *const *columns, i
     else squares(y, y_stride, columns, count, rows, 8);
 }
 
-TILES(concat) = {copy, zip};
+MICROKERNELS(concat) = {copy, zip};

@@ -20,4 +20,4 @@ static void widen(void *to, const void *from, ptrdiff_t count) {
     ROLLED for (; count; count--) *y++ = wb_from_half(*x++);
 }
 
-TILES(convert) = {narrow, widen};
+MICROKERNELS(convert) = {narrow, widen};

@@ -6,7 +6,7 @@
 
 typedef void (*conversion)(void *y, const void *x, ptrdiff_t count);
 
-struct convert_tiles {
+struct convert_microkernels {
     conversion narrow, widen;
 };
 

@@ -114,4 +114,4 @@ static void column(const struct packed_panel *b, ptrdiff_t depth, int flip, floa
     }
 }
 
-TILES(expand) = {rows, column, {STREAMS, row_product}};
+MICROKERNELS(expand) = {rows, column, {STREAMS, row_product}};

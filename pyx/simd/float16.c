@@ -36,8 +36,8 @@ INLINE void sigmoid_row(real *y, const real *x, ptrdiff_t count, float alpha, co
     ROLLED for (; i < count; i += VL) sigmoids(y + i, x + i, count - i, slope, swish, 1);
 }
 
-extern const struct convert_tiles wb_convert_neon;
-extern const struct unary_tiles wb_unary_neon;
+extern const struct convert_microkernels wb_convert_neon;
+extern const struct unary_microkernels wb_unary_neon;
 
 static void row(int kind, float *to, const float *from, ptrdiff_t count, float alpha, float beta) {
     real *y = (real *)to;
@@ -53,4 +53,4 @@ static void row(int kind, float *to, const float *from, ptrdiff_t count, float a
     }
 }
 
-TILES(unary) = {row};
+MICROKERNELS(unary) = {row};

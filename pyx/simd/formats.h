@@ -1,4 +1,4 @@
-/* The tiles of the packed formats in docs/formats.md. Each works on a few rows of n elements, which lie `stride`
+/* The microkernels of the packed formats in docs/formats.md. Each works on a few rows of n elements, which lie `stride`
  * elements apart. `ahead` is the distance in bytes to the input that will be needed next, or 0 if it is cached.
  */
 #ifndef WB_FORMATS_H
@@ -20,7 +20,7 @@ struct lookups {
     int ahead; /* how many lookups ahead rows are fetched */
 };
 
-struct rowwise_tiles {
+struct rowwise_microkernels {
     void (*widen)(float *y, const uint16_t *halves, ptrdiff_t n);
     /* Each row's least and greatest element, with -0 below +0. A NaN ends up in one of the two. n > 0. A row is read
      * once if it is like the one before in having both signs or not, else twice: `mixed` and the result carry that on. */
@@ -36,7 +36,7 @@ struct rowwise_tiles {
 };
 
 /* One row, whose codes lie in planes of `size` bytes. */
-struct stochastic_tiles {
+struct stochastic_microkernels {
     /* The codes of (x - low) * factor. They are rounded by the noise that `key` selects, or to nearest if it is NULL. */
     void (*encode)(uint8_t *y, ptrdiff_t size, const float *x, ptrdiff_t n, int bits, float low, float factor,
                    const uint64_t *key, ptrdiff_t ahead);
@@ -44,7 +44,7 @@ struct stochastic_tiles {
 };
 
 /* A block of a tensor. With `each`, every column has its own scale and zero point; otherwise all share the first. */
-struct channels_tiles {
+struct channels_microkernels {
     /* Widens each column's low <= -0 and high >= +0 to hold the block. A NaN ends up in one of the two. */
     void (*bounds)(float *low, float *high, const float *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n,
                    ptrdiff_t ahead);

@@ -209,4 +209,4 @@ static void panel(const struct gemm_call *g) {
 #define panel panel_in_runs
 #endif
 
-TILES(gemm) = {VL, sizeof(real), {ROWS_1, ROWS_2, ROWS_3}, panel};
+MICROKERNELS(gemm) = {VL, sizeof(real), {ROWS_1, ROWS_2, ROWS_3}, panel};

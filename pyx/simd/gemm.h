@@ -36,7 +36,7 @@ struct gemm_call {
 
 #define GEMM_VECTORS 3
 
-struct gemm_tiles {
+struct gemm_microkernels {
     int lanes, itemsize;
     int rows[GEMM_VECTORS]; /* of a tile that is 1, 2 and 3 vectors wide */
     void (*panel)(const struct gemm_call *call);

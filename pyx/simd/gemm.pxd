@@ -1,6 +1,6 @@
 # The GEMM tile, and the loop over panels that its users share. simd/gemm.h documents the fields.
 #
-# The tiles of float16 take the same calls. Their pointers are typed as floats here, and are moved only by `skip`.
+# Float16 microkernels take the same calls. Their pointers are typed as floats here, and are moved only by `skip`.
 
 from weebill._kernels.stream cimport Isa, Operand, octets
 
@@ -26,7 +26,7 @@ cdef extern from "gemm.h" nogil:
         Py_ssize_t ahead_bytes
         Epilogue epilogue
 
-    struct GemmTiles "gemm_tiles":
+    struct GemmMicrokernels "gemm_microkernels":
         int lanes, itemsize
         int[3] rows
         void (*panel)(const GemmCall* call) noexcept nogil
@@ -36,8 +36,8 @@ cdef enum:
     BLOCK_BYTES = 32768
 
 
-cdef inline const void* float_tiles(Isa isa, str family, bint half) except NULL:
-    return isa.tiles(family + "_float16" if half else family)
+cdef inline const void* float_microkernels(Isa isa, str family, bint half) except NULL:
+    return isa.microkernels(family + "_float16" if half else family)
 
 
 cdef inline float* skip(const float* pointer, Py_ssize_t count, Py_ssize_t itemsize) noexcept nogil:
@@ -49,7 +49,7 @@ cdef inline float* element(Operand memory, Py_ssize_t index, Py_ssize_t itemsize
     return <float*>&octets(memory)[index * itemsize] if memory.data else NULL
 
 
-cdef inline void multiply_in_blocks(const GemmTiles* tiles, GemmCall whole) noexcept nogil:
+cdef inline void multiply_in_blocks(const GemmMicrokernels* microkernels, GemmCall whole) noexcept nogil:
     """A deep panel of float32, some rows of B at a time, so that they and those fetched ahead stay in the cache.
 
     Each block resumes the sums where the last one left them, so the result is that of one call.
@@ -71,19 +71,19 @@ cdef inline void multiply_in_blocks(const GemmTiles* tiles, GemmCall whole) noex
         call.ahead = whole.ahead if last else <const void*>(<const char*>call.b + call.ahead_bytes)
         if last:
             call.addend, call.epilogue = whole.addend, whole.epilogue
-        tiles.panel(&call)
+        microkernels.panel(&call)
         call.b, call.resume = <const float*>call.ahead, True
 
 
 cdef inline void multiply(
-    const GemmTiles* tiles, const GemmCall* whole, Py_ssize_t start, Py_ssize_t stop
+    const GemmMicrokernels* microkernels, const GemmCall* whole, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
     """`multiply_part`, for all of each panel's rows."""
-    multiply_part(tiles, whole, start, stop, whole.depth * (whole.tap_count if whole.taps else 1))
+    multiply_part(microkernels, whole, start, stop, whole.depth * (whole.tap_count if whole.taps else 1))
 
 
 cdef inline void multiply_part(
-    const GemmTiles* tiles, const GemmCall* whole, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t depth
+    const GemmMicrokernels* microkernels, const GemmCall* whole, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t depth
 ) noexcept nogil:
     """Compute columns `start` to `stop` of a product whose B is in panels `depth` by `b_stride`.
 
@@ -91,7 +91,7 @@ cdef inline void multiply_part(
     names something to fetch, its share of that.
     """
     cdef GemmCall call = whole[0]
-    cdef Py_ssize_t width = call.b_stride, size = tiles.itemsize
+    cdef Py_ssize_t width = call.b_stride, size = microkernels.itemsize
     cdef Py_ssize_t panel_bytes = call.depth * (call.tap_count if call.taps else 1) * width * size
     cdef const char* ahead = <const char*>whole.ahead
     call.ahead_bytes = whole.ahead_bytes // max(1, (stop - start + width - 1) // width) if ahead else panel_bytes
@@ -106,7 +106,7 @@ cdef inline void multiply_part(
         else:
             call.ahead = skip(call.b, depth * width, size)
         if panel_bytes > 3 * BLOCK_BYTES and call.rows > 1 and call.fold < 2 and call.addend != call.c and size == 4:
-            multiply_in_blocks(tiles, call)
+            multiply_in_blocks(microkernels, call)
         else:
-            tiles.panel(&call)
+            microkernels.panel(&call)
         start += width

@@ -46,7 +46,7 @@ struct integer_call {
 
 #define ROW_STREAMS 4
 
-struct integer_tiles {
+struct integer_microkernels {
     int lanes, group;  /* columns in a vector, and activations in a word */
     int rows, vectors; /* of the largest tile */
     int tap_group;     /* the taps of a depthwise column that lie together */
@@ -55,7 +55,7 @@ struct integer_tiles {
     void (*panel)(const struct integer_call *call);
     /* Makes packed activations of codes; NULL where they are the same. */
     void (*widen)(void *y, const code *x, ptrdiff_t count);
-    const struct integer_tiles *paired; /* those of paired.c, which do no `depthwise`; or NULL */
+    const struct integer_microkernels *paired; /* those of paired.c, which do no `depthwise`; or NULL */
     /* One row, without taps or rounding, by ROW_STREAMS of the widest panels, whose columns are `apart`. The call's
      * `columns` run on to the end of the row. */
     void (*row)(const struct integer_call *call, ptrdiff_t apart);

@@ -179,4 +179,4 @@ static void extent(float y[2], const float *x, ptrdiff_t count) {
     y[0] = least, y[1] = greatest;
 }
 
-TILES(linear) = {pack, quantize, dequantize, requantize, extent, PAIRED(linear)};
+MICROKERNELS(linear) = {pack, quantize, dequantize, requantize, extent, PAIRED(linear)};

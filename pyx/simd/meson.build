@@ -1,4 +1,4 @@
-# Compiles each family of tiles once per instruction set, and tells dispatch.c which tables exist.
+# Compiles each family of microkernels once per instruction set, and tells dispatch.c which tables exist.
 
 # set: [compiler flags, kinds of family that are built for it, features of dispatch.c that it needs]. Slowest first.
 sets = {'generic': [[], ['float', 'integer'], '0']}
@@ -35,13 +35,13 @@ elif cpu == 'aarch64'
 elif cpu == 'arm'
   sets += {'neon': [neon + ['-march=armv7-a', '-mfpu=neon'], ['float', 'integer'], 'NEON']}
 endif
-# On ARM, the generic tiles take longer to unroll than all else takes to compile, and hardly any core runs them.
+# On ARM, the generic microkernels take longer to unroll than all else takes to compile, and hardly any core runs them.
 if cpu in ['aarch64', 'arm'] and get_option('glue_optimization') == '0'
   sets += {'generic': [['-Og'], ['float', 'integer'], '0']}
 endif
 
 libm = cc.find_library('m', required: false)
-tiles = []
+microkernels = []
 tables = ''
 needs = ''
 foreach set, build : sets
@@ -54,7 +54,7 @@ foreach set, build : sets
     endforeach
   endforeach
   if sources.length() > 0
-    tiles += static_library(
+    microkernels += static_library(
       set,
       sources,
       c_args: build[0] + ['-DWB_SET=' + set],
@@ -65,7 +65,7 @@ foreach set, build : sets
 endforeach
 if cpu == 'aarch64'
   # The cores that have dot products also compute in float16. For that, FAMILY is compiled again as FAMILY_float16.
-  tiles += static_library(
+  microkernels += static_library(
     'float16',
     ['float16.c', 'gemm.c', 'pixels.c', 'winograd.c'],
     c_args: neon + dot + ['-march=armv8.2-a+fp16', '-DWB_FLOAT16', '-DWB_SET=float16_neondot'],
@@ -76,10 +76,10 @@ if cpu == 'aarch64'
     tables += ' X(@0@_float16,neondot)'.format(family)
   endforeach
 endif
-tiles = static_library(
+microkernels = static_library(
   'dispatch',
   'isa/dispatch.c',
   c_args: ['-DWB_SETS(X)=' + needs, '-DWB_TABLES(X)=' + tables] + (get_option('simde') ? ['-DWB_EMULATED'] : []),
-  link_with: tiles,
+  link_with: microkernels,
   gnu_symbol_visibility: 'hidden',
 )

@@ -31,7 +31,7 @@ struct row_tile {
 
 /* In floats. A panel is EXPAND_VECTORS wide, but `column` takes any width. */
 #define EXPAND_VECTORS 3
-struct expand_tiles {
+struct expand_microkernels {
     /* `count` rows from `first` on, as the GEMM tile reads them. */
     void (*rows)(const struct packed_panel *b, ptrdiff_t first, ptrdiff_t count, float *to);
     /* The first column. Each of its bytes is taken xor `flip`, which makes signed codes unsigned. */
@@ -46,7 +46,7 @@ struct expand_tiles {
  */
 static inline ptrdiff_t chunk_codes(ptrdiff_t block) { return block % 32 ? 16 : 32; }
 
-struct rounded_tiles {
+struct rounded_microkernels {
     int width, rows; /* of a panel, and of the largest tile */
     int end_bytes;
     void (*round)(const float *a, ptrdiff_t depth, ptrdiff_t block, int bits, int8_t *chunks);

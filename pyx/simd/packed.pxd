@@ -1,4 +1,4 @@
-# The tiles for packed weights, and the way to a panel of those. simd/packed.h documents the fields.
+# The microkernels for packed weights, and the way to a panel of those. simd/packed.h documents the fields.
 
 from libc.stdint cimport int8_t, uint8_t
 
@@ -21,14 +21,14 @@ cdef extern from "packed.h" nogil:
         int streams
         void (*product)(const GemmCall* call, const PackedPanel* b, Py_ssize_t apart) noexcept nogil
 
-    struct ExpandTiles "expand_tiles":
+    struct ExpandMicrokernels "expand_microkernels":
         void (*rows)(const PackedPanel* b, Py_ssize_t first, Py_ssize_t count, float* to) noexcept nogil
         void (*column)(const PackedPanel* b, Py_ssize_t depth, int flip, float* to) noexcept nogil
         RowTile row
 
     Py_ssize_t chunk_codes(Py_ssize_t block)
 
-    struct RoundedTiles "rounded_tiles":
+    struct RoundedMicrokernels "rounded_microkernels":
         int width, rows, end_bytes
         void (*round)(const float* a, Py_ssize_t depth, Py_ssize_t block, int bits, int8_t* chunks) noexcept nogil
         void (*panel)(const GemmCall* call, const PackedPanel* b) noexcept nogil

@@ -222,4 +222,4 @@ static int slide(const struct window_call *c, int width, int step) {
     return 1;
 }
 
-TILES(pixels) = {combine, window, slide};
+MICROKERNELS(pixels) = {combine, window, slide};

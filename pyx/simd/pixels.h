@@ -1,4 +1,4 @@
-/* Tiles that treat each channel of a channels-last image by itself. Strides count elements. */
+/* Microkernels that treat each channel of a channels-last image by itself. Strides count elements. */
 #ifndef WB_PIXELS_H
 #define WB_PIXELS_H
 
@@ -36,7 +36,7 @@ struct window_call {
     ptrdiff_t row, row_step, rows;
 };
 
-struct pixels_tiles {
+struct pixels_microkernels {
     void (*combine)(const struct combine_call *call);
     void (*window)(const struct window_call *call);
     /* WINDOW_WEIGHTED for windows whose taps come in rows of `width` adjacent pixels, `step` pixels from one window to

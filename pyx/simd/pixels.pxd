@@ -24,7 +24,7 @@ cdef extern from "pixels.h" nogil:
         Epilogue epilogue
         Py_ssize_t row, row_step, rows
 
-    struct PixelsTiles "pixels_tiles":
+    struct PixelsMicrokernels "pixels_microkernels":
         void (*combine)(const CombineCall* call) noexcept nogil
         void (*window)(const WindowCall* call) noexcept nogil
         bint (*slide)(const WindowCall* call, int width, int step) noexcept nogil

@@ -248,4 +248,4 @@ static void normalize(ROWS_TO_ROWS, const struct standard *standard) {
     }
 }
 
-TILES(reduce) = {whole, columns, dots, softmax, log_softmax, normalize};
+MICROKERNELS(reduce) = {whole, columns, dots, softmax, log_softmax, normalize};

@@ -32,7 +32,7 @@ struct standard {
 /* From `rows` rows of `count` floats to as many. y may be x. */
 #define ROWS_TO_ROWS float *y, ptrdiff_t y_stride, const float *x, ptrdiff_t x_stride, ptrdiff_t rows, ptrdiff_t count
 
-struct reduce_tiles {
+struct reduce_microkernels {
     void (*whole)(float *y, const struct reduce_block *block);   /* each block to one float */
     void (*columns)(float *y, const struct reduce_block *block); /* to `count` floats */
     /* The product of each of `rows` rows with one vector. */

@@ -22,4 +22,4 @@ static void blend(float *y, const float *x, const int64_t *indices, const float 
     for (; i < count; i += VL) blend_vectors(y + i, x + i, indices, weights, taps, offset, count, count - i, 1);
 }
 
-TILES(resample) = {blend};
+MICROKERNELS(resample) = {blend};

@@ -176,4 +176,4 @@ static void row_product(const struct gemm_call *g, const struct packed_panel *b,
     store_sums(g, sums, STREAMS, 0, 0, apart);
 }
 
-TILES(rounded) = {WIDTH, ROWS, sizeof(struct chunk_end), round_row, panel, {STREAMS, row_product}};
+MICROKERNELS(rounded) = {WIDTH, ROWS, sizeof(struct chunk_end), round_row, panel, {STREAMS, row_product}};

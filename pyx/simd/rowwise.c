@@ -2,7 +2,7 @@
 
 #include "formats.h"
 
-extern const struct rowwise_tiles wb_rowwise_generic;
+extern const struct rowwise_microkernels wb_rowwise_generic;
 
 static void widen(float *y, const uint16_t *halves, ptrdiff_t n) {
     ptrdiff_t i = 0;
@@ -260,4 +260,4 @@ static ptrdiff_t bag(float *y, const struct lookups *lookups, ptrdiff_t first, p
     return stop;
 }
 
-TILES(rowwise) = {widen, bounds, encode, decode, bag};
+MICROKERNELS(rowwise) = {widen, bounds, encode, decode, bag};

@@ -46,4 +46,4 @@ static ptrdiff_t overlapping(const float *boxes, ptrdiff_t at, ptrdiff_t count, 
     return count;
 }
 
-TILES(search) = {reaching, overlapping};
+MICROKERNELS(search) = {reaching, overlapping};

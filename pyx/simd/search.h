@@ -5,7 +5,7 @@
 
 enum { SEARCH_GROUP = 16 };
 
-struct search_tiles {
+struct search_microkernels {
     /* The first group of x, from `group` on, in which sign * x is not everywhere below `limit`; or else `groups`. */
     ptrdiff_t (*reaching)(const float *x, ptrdiff_t group, ptrdiff_t groups, float sign, float limit);
     /* The first of `count` boxes, from `at` on, whose intersection with `box` exceeds their two allowances; or `count`.

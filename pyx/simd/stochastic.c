@@ -2,7 +2,7 @@
 
 #include "formats.h"
 
-extern const struct stochastic_tiles wb_stochastic_generic;
+extern const struct stochastic_microkernels wb_stochastic_generic;
 
 /* The noise is a hash of the row's key and of a counter, so it depends on neither the threads nor the vector length.
  * One hash gives 16 bits each to bytes j and j + 16 of a plane, where j % 32 < 16. Its counter is
@@ -104,4 +104,4 @@ static void decode(float *y, const uint8_t *x, ptrdiff_t size, ptrdiff_t n, int 
     }
 }
 
-TILES(stochastic) = {encode, decode};
+MICROKERNELS(stochastic) = {encode, decode};

@@ -33,4 +33,4 @@ static void block(float *y, ptrdiff_t y_stride, const float *x, ptrdiff_t x_stri
         }
 }
 
-TILES(transpose) = {block};
+MICROKERNELS(transpose) = {block};

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-struct transpose_tiles {
+struct transpose_microkernels {
     /* y[c * y_stride + r] = x[r * x_stride + c] */
     void (*block)(float *y, ptrdiff_t y_stride, const float *x, ptrdiff_t x_stride, ptrdiff_t rows, ptrdiff_t columns);
 };

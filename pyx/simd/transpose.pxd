@@ -1,5 +1,5 @@
 cdef extern from "transpose.h" nogil:
-    struct TransposeTiles "transpose_tiles":
+    struct TransposeMicrokernels "transpose_microkernels":
         void (*block)(
             float* y, Py_ssize_t y_stride, const float* x, Py_ssize_t x_stride, Py_ssize_t rows, Py_ssize_t columns
         ) noexcept nogil

@@ -123,4 +123,4 @@ static void row(int kind, float *y, const float *from, ptrdiff_t count, float fi
     }
 }
 
-TILES(unary) = {row};
+MICROKERNELS(unary) = {row};

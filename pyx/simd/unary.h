@@ -35,7 +35,7 @@ enum unary_kind {
     UNARY_COS,
 };
 
-struct unary_tiles {
+struct unary_microkernels {
     /* y may be x. */
     void (*row)(int kind, float *y, const float *x, ptrdiff_t count, float alpha, float beta);
 };

@@ -135,8 +135,8 @@ INLINE void weights_as(real *u, ptrdiff_t plane, const real *taps, ptrdiff_t cou
 
 TRANSFORM(2)
 #ifdef WB_FLOAT16
-TILES(winograd) = {{input_2, output_2, weights_2}};
+MICROKERNELS(winograd) = {{input_2, output_2, weights_2}};
 #else
 TRANSFORM(4)
-TILES(winograd) = {{input_2, output_2, weights_2}, {input_4, output_4, weights_4}};
+MICROKERNELS(winograd) = {{input_2, output_2, weights_2}, {input_4, output_4, weights_4}};
 #endif

@@ -25,7 +25,7 @@ struct winograd_transform {
 };
 
 /* Float16 has no large transform, which would multiply its rounding errors by ten. */
-struct winograd_tiles {
+struct winograd_microkernels {
     struct winograd_transform small, large;
 };
 

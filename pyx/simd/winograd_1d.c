@@ -45,4 +45,4 @@ static void output(float *y, ptrdiff_t stride, ptrdiff_t pixels, const float *m,
     }
 }
 
-TILES(winograd_1d) = {input, output};
+MICROKERNELS(winograd_1d) = {input, output};

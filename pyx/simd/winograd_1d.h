@@ -7,7 +7,7 @@
 #include "epilogue.h"
 
 /* A tile in the transformed domain is 8 pixels, `plane` apart, each of whole vectors. */
-struct winograd_1d_tiles {
+struct winograd_1d_microkernels {
     /* Transforms the 8 pixels at x, which it reads in whole vectors. */
     void (*input)(float *v, ptrdiff_t plane, const float *x, ptrdiff_t stride, ptrdiff_t channels);
     /* Transforms back, and writes epilogue(bias + result) to the first `pixels` of the 4 at y. The points 0 and

@@ -1,30 +1,30 @@
-# The instruction sets that this CPU runs, and their tiles.
+# The instruction sets that this CPU runs, and their microkernels.
 
-from weebill._kernels.gemm cimport GemmTiles
+from weebill._kernels.gemm cimport GemmMicrokernels
 
 
 cdef extern from "dispatch.h" nogil:
     int wb_set_count()
     const char* wb_set_name(int index)
     bint wb_runs_set(int index)
-    const void* wb_find_tiles(const char* family, const char* set)
+    const void* wb_find_microkernels(const char* family, const char* set)
 
 
 @cython.final
 cdef class Isa:
-    """An instruction set, the way to its tiles, and the size of the cache that kernels block for."""
+    """An instruction set, the way to its microkernels, and the size of the cache that kernels block for."""
 
     def __init__(self, str name, Py_ssize_t l2_bytes):
         self.name = name
         self.tables = {}
-        self.lanes = (<const GemmTiles*>self.tiles("gemm")).lanes
+        self.lanes = (<const GemmMicrokernels*>self.microkernels("gemm")).lanes
         self.l2_bytes = l2_bytes
 
-    cdef const void* tiles(self, str family) except NULL:
+    cdef const void* microkernels(self, str family) except NULL:
         if family not in self.tables:
-            self.tables[family] = <size_t>wb_find_tiles(family.encode(), self.name.encode())
+            self.tables[family] = <size_t>wb_find_microkernels(family.encode(), self.name.encode())
         if not self.tables[family]:
-            raise UnsupportedError(f"this build has no {family} tiles")
+            raise UnsupportedError(f"this build has no {family} microkernels")
         return <const void*><size_t>self.tables[family]
 
 

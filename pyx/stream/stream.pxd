@@ -24,7 +24,7 @@ cdef class Isa:
     cdef readonly int lanes
     cdef readonly Py_ssize_t l2_bytes
     cdef dict tables
-    cdef const void* tiles(self, str family) except NULL
+    cdef const void* microkernels(self, str family) except NULL
 
 
 cdef class Kernel:

@@ -1,4 +1,4 @@
-"""The functions that the elementwise tiles compute. Their numbers come from pyx/simd/unary.h and binary.h."""
+"""The functions that the elementwise microkernels compute. Their numbers come from pyx/simd/unary.h and binary.h."""
 
 from typing import NamedTuple
 

@@ -95,7 +95,7 @@ def _joined_taps(isa: Isa, window: Window, depth: int, groups: int) -> int:
 
 
 def _integer_slots(isa: Isa, window: Window, x: Shape, y: Shape, groups: int, weights: int) -> float:
-    """The tiles fill up words and vectors, and scale each vector of sums."""
+    """The microkernels fill up words and vectors, and scale each vector of sums."""
     (lanes, group, _), taps = integer.tile_shape(isa), prod(window.kernel)
     if is_depthwise(window, groups, x, y):
         return prod(y) / lanes * (SCALING_SLOTS + taps)

@@ -1,4 +1,4 @@
-"""The layouts in which the integer tiles read weights."""
+"""The layouts in which the integer microkernels read weights."""
 
 from typing import NamedTuple
 

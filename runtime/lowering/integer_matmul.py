@@ -18,7 +18,7 @@ def pack_activations(
     already_quantized: bool,
     traits: int,
 ) -> Tensor:
-    """Plan the step that quantizes rows of floats into the words that the integer tiles read."""
+    """Plan the step that quantizes rows of floats into the words that the integer microkernels read."""
     x, (*rows, depth) = builder.dense(x), x.shape
     words = -(-depth // integer.tile_shape(builder.isa, traits)[1])
     y = builder.new(INT32, (*rows, words))

@@ -1,4 +1,4 @@
-"""The layouts in which the float tiles read weights."""
+"""The layouts in which the float microkernels read weights."""
 
 from itertools import product
 from math import prod

@@ -99,7 +99,7 @@ def _storage(form: Format, codes: Tensor | None, zeros: Tensor | None) -> Shape:
 
 
 def round_rows(builder: Builder, a: Tensor, bits: int, block: int) -> Tensor:
-    """The rows of A as the integer tiles of a packed product read them, in 32-bit words."""
+    """The rows of A as the integer microkernels of a packed product read them, in 32-bit words."""
     a, (*rows, depth) = builder.dense(a), a.shape
     y = builder.new(FLOAT, (*rows, kernels.rounded_words(builder.isa, depth, block)))
     if y.size:

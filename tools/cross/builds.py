@@ -220,7 +220,7 @@ class Build(NamedTuple):
 
     @property
     def quick(self) -> "Build":
-        """The same tiles, with the rest of the C unoptimised."""
+        """The same microkernels, with the rest of the C unoptimised."""
         return self._replace(name=f"{self.name}-quick", options=(*self.options, "-Dglue_optimization=0"))
 
     def wheel(self) -> Path:

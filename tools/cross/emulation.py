@@ -27,7 +27,7 @@ SAMPLE = (*KERNELS, "--best", "--cases=1")
 EVERYTHING = ("--scope=all",)
 EVERY_TEST_ONCE = (*EVERYTHING, "--best", "--cases=2")
 EMULATED_SETS = (*EVERYTHING, "--sets=avxvnni,avx512,avx512vnni", "--cases=9")
-# The dot product set differs from plain NEON in the integer and float16 tiles only.
+# The dot product set differs from plain NEON in the integer and float16 microkernels only.
 DOT_KERNELS = (*SAMPLE, "-k", "every_cpu or integer or quantized or codes or packed or float16")
 
 
@@ -112,7 +112,7 @@ def only_det4(folder: Path) -> Path:
 
 
 def main() -> int:
-    epilog = "Other arguments go to pytest. With --loops first, it checks the inner loops of the NEON tiles instead."
+    epilog = "Other arguments go to pytest. With --loops first, it checks the NEON microkernels' inner loops instead."
     parser = argparse.ArgumentParser("tools/test-arm", description=__doc__, epilog=epilog)
     parser.add_argument("--full", action="store_true", help="more tests, and also AVX-512, Clang and musl")
     parser.add_argument("--every-test", action="store_true", help="all cases of all tests, on every set; takes hours")

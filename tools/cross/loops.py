@@ -1,4 +1,4 @@
-"""Reads the inner loops of the compiled NEON tiles, and checks them. tools/arm-speed estimates their speed."""
+"""Reads the inner loops of the compiled NEON microkernels, and checks them. tools/arm-speed estimates their speed."""
 
 import argparse
 import re
@@ -11,7 +11,7 @@ from . import builds
 from .builds import AARCH64, ARMV7, Architecture, Build, SetupError
 
 HOT = re.compile("gemm|integer|slide")
-"""The tiles whose loops are checked. Those that slide are the float depthwise ones."""
+"""The microkernels whose loops are checked. Those that slide are the float depthwise ones."""
 LEAST_FMA_SHARE = 0.7
 
 BRANCH = re.compile(r"(b\.?(eq|ne|cs|cc|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)?(\.[nw])?|[ct]bn?z) (.*, )?(?P<to>[0-9a-f]+) <")
@@ -68,7 +68,7 @@ def inner_loops(code: dict[int, str]) -> Iterator[list[str]]:
 
 
 def loops(build: Build) -> Iterator[Loop]:
-    """The inner loops that use vectors, in the tiles of each NEON set."""
+    """The inner loops that use vectors, in the microkernels of each NEON set."""
     for path in sorted(build.folder.glob("meson/pyx/simd/libneon*.a.p/*.o")):
         family = f"{path.parent.name[3:-4]} {path.name.removesuffix('.c.o')}"
         for name, code in functions(build.architecture, path).items():

@@ -1,4 +1,4 @@
-/* What the tiles of the packed formats need beyond vec.h: lanes as unsigned words (u_), and an ivec as 4 * VL bytes
+/* What the microkernels of the packed formats need beyond vec.h: lanes as unsigned words (u_), and an ivec as 4 * VL bytes
  * (b_). codes_generic.h documents the primitives. They give the same bits on every set, except for v_fused on armv7.
  */
 #ifndef WB_CODES_H

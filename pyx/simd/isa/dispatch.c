@@ -47,12 +47,12 @@ static const struct {
     unsigned needs;
 } sets[] = {WB_SETS(SET)};
 
-#define DECLARE(family, set) extern const struct family##_tiles wb_##family##_##set;
+#define DECLARE(family, set) extern const struct family##_microkernels wb_##family##_##set;
 #define ENTRY(family, set) {#family, #set, &wb_##family##_##set},
 WB_TABLES(DECLARE)
 static const struct {
     const char *family, *set;
-    const void *tiles;
+    const void *microkernels;
 } tables[] = {WB_TABLES(ENTRY)};
 
 #define COUNT(array) (int)(sizeof array / sizeof *array)
@@ -73,8 +73,8 @@ int wb_runs_set(int index) {
     return !(sets[index].needs & ~found);
 }
 
-const void *wb_find_tiles(const char *family, const char *set) {
+const void *wb_find_microkernels(const char *family, const char *set) {
     for (int t = COUNT(tables) - 1; t >= 0; t--)
-        if (!strcmp(tables[t].family, family) && !(needs(tables[t].set) & ~needs(set))) return tables[t].tiles;
+        if (!strcmp(tables[t].family, family) && !(needs(tables[t].set) & ~needs(set))) return tables[t].microkernels;
     return NULL;
 }

@@ -1,4 +1,4 @@
-/* Which instruction sets this CPU runs, and the tiles of each. */
+/* Which instruction sets this CPU runs, and the microkernels of each. */
 #ifndef WB_DISPATCH_H
 #define WB_DISPATCH_H
 
@@ -8,6 +8,6 @@ const char *wb_set_name(int index);
 int wb_runs_set(int index);
 
 /* The last table of `family` that needs no feature beyond those of `set`; NULL if there is none. */
-const void *wb_find_tiles(const char *family, const char *set);
+const void *wb_find_microkernels(const char *family, const char *set);
 
 #endif

@@ -75,8 +75,8 @@ enum { GROUP = 4 / sizeof(packed_code) };
 
 /* A family's table in paired.c, where this set has one. */
 #if defined(WB_AVX2) && !defined(WB_VNNI)
-extern const struct linear_tiles wb_linear_paired;
-extern const struct integer_tiles wb_integer_paired;
+extern const struct linear_microkernels wb_linear_paired;
+extern const struct integer_microkernels wb_integer_paired;
 #define PAIRED(family) &wb_##family##_paired
 #else
 #define PAIRED(family) NULL

@@ -1,4 +1,4 @@
-/* For tests only. With -Dsimde=true this comes before the AVX-512 and VNNI tiles, which then run on any CPU with AVX2. */
+/* For tests only. With -Dsimde=true this comes before the AVX-512 and VNNI microkernels, which then run on any CPU with AVX2. */
 #define WB_EMULATED
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <math.h>

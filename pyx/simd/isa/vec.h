@@ -1,7 +1,7 @@
 /* A thin layer over each instruction set's vectors, so that a tile is written once.
  *
  * A set's header gives `vec` (VL floats), `ivec` (VL 32-bit integers), VREGS (how many vector registers there are) and
- * the primitives that vec_generic.h documents. Tiles do arithmetic through these only: on armv7, GCC turns + and * on
+ * the primitives that vec_generic.h documents. Microkernels do arithmetic through these only: on armv7, GCC turns + and * on
  * float vectors into scalar code. Nothing here needs alignment beyond the element's, or touches memory past a count.
  */
 #ifndef WB_VEC_H
@@ -23,10 +23,10 @@
 /* Makes a pointer that steps through a loop stay one register, where the compiler would spill a table of offsets. */
 #define KEEP_IN_REGISTER(pointer) __asm__("" : "+r"(pointer))
 
-/* Defines this set's table of a family: TILES(gemm) = {...} is a `struct gemm_tiles`. */
-#define TILES(family) TILES_OF(family, WB_SET)
-#define TILES_OF(family, set) TILES_NAMED(family, set)
-#define TILES_NAMED(family, set) const struct family##_tiles wb_##family##_##set
+/* Defines this set's table of a family: MICROKERNELS(gemm) = {...} is a `struct gemm_microkernels`. */
+#define MICROKERNELS(family) TABLE_OF(family, WB_SET)
+#define TABLE_OF(family, set) TABLE_NAMED(family, set)
+#define TABLE_NAMED(family, set) const struct family##_microkernels wb_##family##_##set
 
 #include "real.h"
 #if defined(WB_FLOAT16)

@@ -11,7 +11,7 @@ cdef extern from "reduce.h" nogil:
         const float* scale
         const float* bias
 
-    struct ReduceTiles "reduce_tiles":
+    struct ReduceMicrokernels "reduce_microkernels":
         void (*whole)(float* y, const ReduceBlock* block) noexcept nogil
         void (*columns)(float* y, const ReduceBlock* block) noexcept nogil
         void (*dots)(
