@@ -1,8 +1,8 @@
 """The errors that Weebill raises."""
 
-import sys
 from collections.abc import Iterable
-from types import FrameType
+from contextlib import suppress
+from typing import Any
 
 
 class WeebillError(Exception):
@@ -29,67 +29,56 @@ class MemoryLimitError(WeebillError, MemoryError):
 
 
 def pass_on(error: BaseException) -> None:
-    """Raise `error` again if it is the caller's own. Any `except` that would change or swallow it calls this first.
+    """Raise `error` again if it is a deadline of the caller's, from a signal handler. Call this in `except OSError`.
 
-    A signal handler can raise any class at any point, so the traceback tells: it has come through the handler. What
-    another thread injects has no such frame, and is told by a class that neither Weebill nor its libraries raise.
+    `TimeoutError` is a subclass of `OSError`, but one that the system has raised carries an error number.
     """
-    foreign, trace = [], error.__traceback__
-    while trace is not None:
-        frame = trace.tb_frame
-        compiled = frame.f_code.co_filename.endswith((".pyx", ".pxi", ".pxd"))  # its frame names no module
-        if not compiled and _is_foreign(frame.f_globals.get("__name__")):
-            foreign.append(frame)
-        trace = trace.tb_next
-    injected = _is_foreign(type(error).__module__) or (type(error) is TimeoutError and error.errno is None)
-    if any(map(_is_handler, foreign)) if foreign else injected:
+    if isinstance(error, TimeoutError) and error.errno is None:
         raise error
 
 
-def _is_foreign(module: object) -> bool:
-    package = str(module).partition(".")[0]
-    return package not in ("weebill", "numpy") and package not in sys.stdlib_module_names
+class ignoring(suppress):
+    """Like `contextlib.suppress`, but a deadline of the caller's gets through: see `pass_on`."""
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
+        if error is not None:
+            pass_on(error)
+        return super().__exit__(kind, error, traceback)
 
 
-def _is_handler(frame: FrameType) -> bool:
-    """Whether it is installed for a signal, or has been handed the frame that it interrupted."""
-    import signal
+def blame(culprit: object, error: WeebillError | MemoryError) -> WeebillError:
+    """Return an error of the same kind whose message starts with `culprit`, usually a node."""
+    if not isinstance(error, WeebillError):
+        error = MemoryLimitError(f"out of memory. {error}".rstrip())
+    blamed = type(error)(f"{culprit}: {error}")
+    blamed.culprit = str(culprit)
+    return blamed
 
-    installed = [getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()]
-    values = list(frame.f_locals.values())
-    values += [item for value in values if type(value) is tuple for item in value[:3]]
-    return frame.f_code in installed or any(type(value) is FrameType for value in values)
 
+class blaming:
+    """Names `culprit`, usually a node, in any error that leaves the `with` block.
 
-class ignoring:
-    """Like `contextlib.suppress`, but for the caller's own errors."""
+    Bad input raises a `WeebillError` or exhausts memory, and gets the name at the start of its message. Any other
+    error is a bug, or comes from the caller's own code. It goes on as itself, with the name in a note.
 
-    def __init__(self, *kinds: type[Exception]) -> None:
-        self._kinds = kinds
+    Code that runs for every node enters the block only once it has failed: `except Exception: with blaming(x): raise`.
+    """
+
+    def __init__(self, culprit: object) -> None:
+        self._culprit = culprit
 
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if isinstance(error, self._kinds):
-            pass_on(error)
-        return isinstance(error, self._kinds)
-
-
-def blame(culprit: object, error: Exception, default: type[WeebillError] = InputError) -> WeebillError:
-    """Return `error` as a WeebillError whose message starts with `culprit`, usually a node."""
-    pass_on(error)
-    if isinstance(error, WeebillError):
-        kind, text = type(error), str(error)
-    elif isinstance(error, MemoryError):
-        kind, text = MemoryLimitError, f"out of memory. {error}".rstrip()
-    elif isinstance(error, OverflowError) and "ssize_t" in str(error):
-        kind, text = MemoryLimitError, "a size or a stride is more than this system can address"
-    else:
-        kind, text = default, printable(str(error), 400) or type(error).__name__
-    blamed = kind(f"{culprit}: {text}")
-    blamed.culprit = str(culprit)
-    return blamed
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, WeebillError | MemoryError):
+            raise blame(self._culprit, error) from error
+        # Kernels take their geometry as C integers, and that conversion is the check of its range.
+        if isinstance(error, OverflowError) and "ssize_t" in str(error):
+            too_large = MemoryLimitError("a size or a stride is more than this system can address")
+            raise blame(self._culprit, too_large) from error
+        if isinstance(error, Exception):
+            error.add_note(f"Weebill was working on {self._culprit}.")
 
 
 def printable(text: str, limit: int = 200) -> str:

@@ -12,7 +12,7 @@ from ._kernels.elementwise import has_float16
 from .engine.executor import PLANNING, Executor, StepTime
 from .engine.feed import Feeder, targets
 from .engine.schedule import Schedule
-from .errors import InputError, MemoryLimitError, pass_on
+from .errors import InputError, MemoryLimitError
 from .graph import KEPT, Array, Graph, Shape, ValueInfo
 from .pickles import Stamp
 from .steps.budget import Budget
@@ -105,7 +105,6 @@ class Model:
             except MemoryLimitError:
                 raise
             except MemoryError as error:
-                pass_on(error)
                 raise MemoryLimitError(f"out of memory. {error}".rstrip()) from error
             finally:
                 self._running = False

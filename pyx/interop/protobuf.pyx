@@ -12,7 +12,7 @@ from sys import intern
 import numpy as np
 
 from weebill import limits
-from weebill.errors import ModelError, UnsupportedError, pass_on
+from weebill.errors import ModelError, UnsupportedError
 
 
 # What a field holds. BYTES decodes to a bytes-like object, and NUMBERS to a list of such pieces in packed form.
@@ -101,8 +101,7 @@ cdef class Decoder:
             try:
                 stop = window.held if start + window.held == end else window.held - HEADER
                 self.decode(schema.by_tag, message, window, stop, end - start, depth)
-            except IndexError as error:
-                pass_on(error)
+            except IndexError:
                 raise ModelError(f"it stops in the middle of a field, before byte {end:,}") from None
             start += window.at
             self.check(message)

@@ -11,7 +11,7 @@ from .. import limits
 from .._kernels.stream import Program, Stream, overlap
 from ..cache import Cache
 from ..dtypes import unboxed
-from ..errors import InputError, ModelError, blame, printable, show_shape
+from ..errors import InputError, ModelError, blaming, printable, show_shape
 from ..graph import Array, DType, Node, Shape
 from ..ops.control import Repeating
 from ..steps.budget import Budget
@@ -179,7 +179,7 @@ class Executor:
         """Run a dynamic operator."""
         op, body = instruction.op, instruction.body
         start = clock()
-        try:
+        with blaming(op.node):
             if isinstance(op, Repeating) and body is not None:
                 results = op.iterate(self._trips_of(body), *arguments)
             elif op.dynamic:
@@ -190,8 +190,6 @@ class Executor:
                 results = evaluate(op, arguments)
             if len(results) < len(instruction.outputs):
                 raise ModelError(f"it gave {len(results)} outputs, but the model expects {len(instruction.outputs)}")
-        except Exception as error:
-            raise blame(op.node, error) from error
         results = [np.asarray(result, order="C") for result in results[: len(instruction.outputs)]]
         for array in arguments + results:
             if array is not None:

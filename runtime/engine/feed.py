@@ -7,7 +7,7 @@ import numpy as np
 
 from .._kernels.stream import overlap
 from ..dtypes import is_boxed, type_name
-from ..errors import InputError, pass_on, printable, show_shape
+from ..errors import InputError, printable, show_shape
 from ..graph import Array, DType, Shape, ValueInfo
 
 C_ALIGNED = 0x101
@@ -113,7 +113,6 @@ def _convert(info: ValueInfo, value: Any) -> Array:
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
-        pass_on(error)
         raise InputError(f"{label} is not a regular array: {printable(str(error))}") from error
     have: DType = array.dtype
     want = have.newbyteorder("=") if info.dtype is None else info.dtype

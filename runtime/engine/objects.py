@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import STRING, boxed, container, is_boxed, type_name, unboxed
-from ..errors import InputError, blame, printable
+from ..errors import InputError, blaming, printable
 from ..graph import Array, DType, Graph, Node, ValueInfo
 from ..ops import create
 from ..ops.base import Operator
@@ -104,8 +104,9 @@ class Presenter:
         for index, function, node in self.functions:
             try:
                 results[index] = function(results[index])
-            except Exception as error:
-                raise blame(node or "an output", error) from error
+            except Exception:
+                with blaming(node or "an output"):
+                    raise
         return results
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from .. import limits
 from .._kernels.planning import Tape, Template, Walk
 from ..cache import ARRAY_BYTES
-from ..errors import InputError, blame
+from ..errors import InputError, blaming
 from ..graph import DType, Shape
 from ..steps.builder import Builder
 from ..steps.tensor import ARENA, Tensor
@@ -51,8 +51,9 @@ class Planner:
                 values = tape.close(wanted)
             family = Family(tape, template, arrays, handover, builder.threads)
             return family, family.plan(values)
-        except Exception as error:
-            raise blame(builder.node or "the model", error) from error
+        except Exception:
+            with blaming(builder.node or "the model"):
+                raise
 
     def _arrays(self) -> Arrays:
         held = {*self.builder.constants, *[x.buffer for x in self.constants]}

@@ -1,6 +1,8 @@
 """Finds the plan for a segment and its arrays: in the cache, by replaying a family, or by planning."""
 
 import sys
+import warnings
+from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -10,7 +12,7 @@ from .. import limits
 from .._kernels.planning import Tape
 from .._kernels.stream import Program, Stream
 from ..cache import Cache, Entry, Key
-from ..errors import InputError, MemoryLimitError, WeebillError, blame, ignoring, printable, show_shape
+from ..errors import InputError, MemoryLimitError, WeebillError, blame, printable, show_shape
 from ..graph import Array
 from ..steps.budget import Budget
 from ..steps.builder import Builder
@@ -51,10 +53,15 @@ class PlanSource:
             with self._budget:
                 return self._plan(schedule, start, history, arrays, pattern, key, frugal)
 
+        failure = None
         if entry is None and self._cache.limit != 0 and history.learn(arrays):
-            # Whatever fails here, the plain planning below fails in its own words, or else it will do.
-            with ignoring(WeebillError):
+            try:
                 entry = planned(history.pattern(arrays))
+            except MemoryLimitError:
+                pass  # a plan that takes less memory may still fit
+            except (WeebillError, TypeError) as error:
+                # Plain planning meets bad input again. If it succeeds, an operator has mishandled a symbol.
+                failure = " ".join([repr(error), *getattr(error, "__notes__", ())])
         if entry is None:
             try:
                 entry = planned(history.plain(arrays))
@@ -63,6 +70,9 @@ class PlanSource:
                     raise
         if entry is None or not self._budget.fits(entry.value.arena_bytes + entry.value.fresh_bytes):
             entry = planned(history.plain(arrays), frugal=True)
+        if failure is not None:
+            message = f"a bug in Weebill keeps this model from replaying its plans at new shapes: {failure}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
         plan: Plan = entry.value
         check_work(plan.program.cost, plan.program)
         _check_arrays(plan)
@@ -75,10 +85,7 @@ class PlanSource:
             if own == facts and (entry := self._cache.entry(family_key)):
                 family: Family = entry.value
                 # Planning meets the same error, and can name the node.
-                with (
-                    ignoring(WeebillError, ArithmeticError, LookupError, MemoryError, ValueError),
-                    np.errstate(all="ignore"),
-                ):
+                with suppress(WeebillError, MemoryError, OverflowError), np.errstate(all="ignore"):
                     if (values := family.tape.replay(inputs)) is not None:
                         plan = family.plan(values)
                         history.served(position)

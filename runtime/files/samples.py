@@ -2,7 +2,9 @@
 
 import io
 import os
+import tokenize
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
@@ -61,12 +63,24 @@ def _opened(path: FilePath) -> Iterator[tuple[BinaryIO, bytes]]:
     except OSError as error:
         pass_on(error)
         raise InputError(f"{os.fspath(path)}: {error.strerror or error}") from error
-    except Exception as error:  # NumPy, zipfile and zlib each have their own for a damaged file.
+    except (WeebillError, MemoryError) as error:
         raise blame(os.fspath(path), error) from error
 
 
+@contextmanager
+def _decoding() -> Iterator[None]:
+    """Turn what NumPy, zipfile and zlib raise for a damaged, encrypted or oddly compressed file into an InputError."""
+    try:
+        yield
+    except (
+        *(ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError),  # the header of an array
+        *(EOFError, RuntimeError, zipfile.BadZipFile, zlib.error),
+    ) as error:
+        raise InputError(printable(str(error), 400) or type(error).__name__) from error
+
+
 def _arrays(file: BinaryIO) -> dict[str, Array]:
-    with np.load(file, allow_pickle=False) as archive:
+    with _decoding(), np.load(file, allow_pickle=False) as archive:
         arrays = {name: archive[name] for name in archive.files}
     if strays := [name for name, array in arrays.items() if not isinstance(array, np.ndarray)]:
         raise InputError(f"expected only arrays in the archive, but it holds {quoted(strays)}")
@@ -126,7 +140,8 @@ def is_picture(path: FilePath) -> bool:
 def _array(file: BinaryIO, start: bytes, info: ValueInfo, options: PictureOptions | None) -> Array:
     if start != _NPY:
         return pictures.to_input(file, info, options or PictureOptions())
-    array: Array = np.load(file, allow_pickle=False)
+    with _decoding():
+        array: Array = np.load(file, allow_pickle=False)
     return array
 
 

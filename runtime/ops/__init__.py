@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from ..errors import ModelError, UnsupportedError, blame
+from ..errors import UnsupportedError, blaming
 from ..graph import Node
 from ._index import FAMILIES
 from .base import REGISTRY, Operator
@@ -31,5 +31,6 @@ def create(node: Node) -> Operator:
         if kind is None:
             raise UnsupportedError("the operator is not supported")
         return kind(node)
-    except Exception as error:
-        raise blame(node, error, ModelError) from error
+    except Exception:
+        with blaming(node):
+            raise

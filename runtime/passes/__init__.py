@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from importlib import import_module
 
-from ..errors import ModelError, WeebillError, blame
+from ..errors import WeebillError, blaming
 from ..graph import Graph
 from ..system.huge_pages import Slabs
 from .quantized import DEQUANTIZING
@@ -79,7 +79,7 @@ def optimize(graph: Graph, passes: Sequence[Pass] = SIMPLIFYING + FUSING, slabs:
             rewrite(rewriter)
         except WeebillError:
             raise
-        except Exception as error:
-            # Passes meet weights before any operator has checked them against its input.
-            raise blame(f"the model is inconsistent ({name})", error, ModelError) from error
+        except Exception:
+            with blaming(f"the pass {name}"):
+                raise
     return rewriter.finish()

@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import ops
 from ..dtypes import type_name
-from ..errors import InputError, ModelError, UnsupportedError, blame, printable
+from ..errors import InputError, ModelError, UnsupportedError, blaming, printable
 from ..graph import Graph, Node, ValueInfo
 from ..onnx.file import CURRENT, ModelFile, Unreadable
 from ..ops.checks import check_types
@@ -151,8 +151,9 @@ def _upgrade(node: Node, flat: Flattener, target: int, problems: dict[str, None]
     except UnsupportedError as error:
         problems[f"{op} ({error})"] = None
         return [node]
-    except Exception as error:
-        raise blame(node, error, ModelError) from error
+    except Exception:
+        with blaming(node):
+            raise
     return nodes
 
 

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from .. import limits, ops
-from ..errors import pass_on
+from ..errors import WeebillError, blaming
 from ..graph import Array, Node
 from ..onnx.pairs import is_paired, unpair
 from ..steps.numpy_step import as_list
@@ -57,10 +57,12 @@ def _evaluate(node: Node, inputs: "list[Array | None]", room: int, time: float) 
         with np.errstate(all="ignore"):
             results = as_list(operator.evaluate(*inputs))
             return [_own(result, dtype) for result, (dtype, _) in zip(results, types, strict=False)], cost
-    except Exception as error:
-        pass_on(error)
+    except (WeebillError, MemoryError):
         # The node may be in a branch that never runs. If it does run, it fails then, under its name.
         return None
+    except Exception:
+        with blaming(node):
+            raise
 
 
 def _own(result: Array, dtype: "np.dtype[np.generic]") -> Array:

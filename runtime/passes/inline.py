@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import limits
-from ..errors import ModelError, UnsupportedError, pass_on, printable
+from ..errors import ModelError, UnsupportedError, printable
 from ..graph import SMALL_ARRAY_BYTES, Array, Graph, Node, ValueInfo
 from ..onnx.file import Function, ModelFile, Reference
 from ..system.memory import require
@@ -204,6 +204,5 @@ def _constant_value(node: Node, attrs: dict[str, Any]) -> "Array | None":
         if "string" in kind:
             "".join(value)  # It raises for anything but strings.
         return np.array(value, _LITERALS[kind])
-    except (TypeError, ValueError, OverflowError) as error:
-        pass_on(error)
+    except (TypeError, ValueError, OverflowError):
         raise ModelError(f'{node}: attribute "{kind}" has the wrong type') from None

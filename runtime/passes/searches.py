@@ -1,6 +1,6 @@
 """Give decision trees and non-maximum suppression the forms that their kernels take. They run in no other."""
 
-from ..errors import ModelError, blame
+from ..errors import blaming
 from ..ops import create
 from . import SEARCHES
 from .rewrite import Rewriter
@@ -10,7 +10,5 @@ from .types import tensor_types
 def lower_searches(graph: Rewriter) -> None:
     types = tensor_types(graph.graph, graph.members)
     for node in graph.nodes(*SEARCHES):
-        try:
+        with blaming(node):
             graph.replace(node, *create(node).own_form(types.get(node.inputs[0]), graph))
-        except Exception as error:
-            raise blame(node, error, ModelError) from error

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..errors import ModelError, blame, show_shape
+from ..errors import blaming, show_shape
 from ..graph import Array, DType, Node, Shape
 from .tensor import Tensor
 
@@ -47,10 +47,12 @@ class NumpyStep:
             results = self.function(*arrays[self.outputs :])
             for array, result in zip(arrays[: self.outputs], as_list(results), strict=False):
                 if np.shape(result) != array.shape:
-                    raise ModelError(f"it gave shape {show_shape(np.shape(result))}, not {show_shape(array.shape)}")
+                    gave, inferred = show_shape(np.shape(result)), show_shape(array.shape)
+                    raise AssertionError(f"`evaluate` gave shape {gave}, but `infer` {inferred}")
                 array[...] = result
-        except Exception as error:
-            raise blame(self.node, error) from error
+        except Exception:
+            with blaming(self.node):
+                raise
 
 
 def as_list(results: "Array | list[Array]") -> list[Array]:

@@ -39,8 +39,6 @@ def test_it_replaces_a_built_in_operator_in_the_passes_too():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: 1 / 0, "division by zero"),
-        (lambda x: x.fill(0), "read-only"),
         (lambda x: None, "must return arrays"),
         (lambda x: (), "gave 0 outputs"),
     ],
@@ -49,6 +47,16 @@ def test_failures_name_the_node(function, message):
     weebill.register_op("Faulty", function)
     with pytest.raises(weebill.WeebillError, match=f'Faulty "y0".*{message}'):
         run_op("Faulty", X)
+
+
+@pytest.mark.parametrize(
+    ("function", "kind"), [(lambda x: 1 / 0, ZeroDivisionError), (lambda x: x.fill(0), ValueError)]
+)
+def test_an_exception_of_the_function_comes_out_as_itself(function, kind):
+    weebill.register_op("Faulty", function)
+    with pytest.raises(kind, match='Faulty "y0"') as caught:
+        run_op("Faulty", X)
+    assert type(caught.value) is kind
 
 
 def test_arguments_are_checked():

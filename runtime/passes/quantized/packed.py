@@ -4,7 +4,7 @@ import numpy as np
 
 from ... import ops
 from ...dtypes import is_4bit
-from ...errors import blame
+from ...errors import blaming
 from ...graph import Array, Node, Shape
 from ...lowering.packed import Format
 from ...onnx.pairs import unpair
@@ -42,10 +42,9 @@ def _check(graph: Rewriter, node: Node) -> None:
     """Kernels will trust the shapes of the node's constants. Any other input is a look-up's indices."""
     constants = graph.constants
     inputs = [known(constants[name]) if name in constants else Tensor(INT64, ()) for name in node.inputs if name]
-    try:
-        ops.create(node).infer(*inputs)
-    except Exception as error:
-        raise blame(node, error) from error
+    operator = ops.create(node)
+    with blaming(node):
+        operator.infer(*inputs)
 
 
 def _matmul_bits(packer: Packer, node: Node, codes: Array, scale: Array, zero: "Array | None") -> None:

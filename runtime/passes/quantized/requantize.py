@@ -7,7 +7,7 @@ alone, such as an activation that is rounded after each of its operators, become
 import numpy as np
 
 from ... import ops
-from ...errors import blame
+from ...errors import blaming
 from ...graph import Array, Node
 from ...ops.activation import Unary
 from ...steps.tensor import FLOAT, known
@@ -107,9 +107,6 @@ def _evaluate(graph: Rewriter, node: Node, tables: dict[str, Array]) -> Array:
         tables[name] if name in tables else graph.constants[name].reshape(()) if name else None for name in node.inputs
     ]
     operator = ops.create(node)
-    try:
+    with blaming(node), np.errstate(all="ignore"):
         operator.infer(*[None if value is None else known(value) for value in inputs])
-        with np.errstate(all="ignore"):
-            return np.asarray(operator.evaluate(*inputs))
-    except Exception as error:
-        raise blame(node, error) from error
+        return np.asarray(operator.evaluate(*inputs))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ... import ops
-from ...errors import blame
+from ...errors import blaming
 from ...graph import Node
 from ...steps.tensor import known
 from ..folding import fold_constants
@@ -21,11 +21,8 @@ def dequantize_weights(graph: Rewriter) -> None:
             continue
         inputs = [graph.constants.get(name) for name in node.inputs]
         operator = ops.create(node)
-        try:
+        with blaming(node), np.errstate(all="ignore"):
             operator.infer(*[None if value is None else known(value) for value in inputs])
-        except Exception as error:
-            raise blame(node, error) from error
-        with np.errstate(all="ignore"):
             graph.constants[node.outputs[0]] = np.asarray(operator.evaluate(*inputs), order="C")
         graph.replace(node)
     fold_constants(graph)
