@@ -99,7 +99,7 @@ cdef class Joining(Kernel):
     cdef int begin(self, Isa isa, Frame* frame, const Py_ssize_t* strides) except -1:
         """Take the result's layout from its strides in bytes. The frame has its shape, axis, itemsize and capacity."""
         cdef int place, axis
-        self.name, self.exact, self.others = "concat", True, []
+        self.name, self.others = "concat", []
         self.microkernels = <const ConcatMicrokernels*>isa.microkernels("concat")
         order_axes(frame, strides)
         self.rows, frame.inner, frame.place = 1, frame.itemsize, frame.ndim

@@ -72,7 +72,7 @@ cdef class Copy(Kernel):
         for index in range(self.outer_count):
             self.outer[index].size, self.outer[index].y, self.outer[index].x = axes.pop()
         self.divide(turned or crossed)
-        self.name, self.exact = "transpose" if crossed else "copy", True
+        self.name = "transpose" if crossed else "copy"
 
     cdef void divide(self, bint crossed) noexcept:
         cdef Py_ssize_t index, matrices = 1, longest = TASK_BYTES

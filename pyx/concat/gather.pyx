@@ -30,7 +30,6 @@ cdef class Lookup(Kernel):
         self.name = "gather"
         self.tasks = ceil_div(rows, self.block)
         self.cost = rows * (2 + 0.1 * row_bytes)
-        self.exact = True
 
     @cython.final
     cdef inline Py_ssize_t index_at(self, const Call* call, Py_ssize_t position) noexcept nogil:

@@ -44,6 +44,7 @@ cdef class Stage:
     cdef Py_ssize_t weight_bytes
     cdef Py_ssize_t least_pixels  # of y in a band, for the stage to run well
     cdef float fill  # of x's borders
+    cdef bint flushes_subnormals  # it computes sums of float products
     cdef bint reads_vectors  # it reads whole vectors, past x's last channel
     # Set by the chain, before `bind`. The constructor already finds the element type of y.
     cdef Image x, y

@@ -25,6 +25,9 @@ from weebill.errors import MemoryLimitError
 cdef extern from "half.h" nogil:
     uint16_t wb_to_half(float value)
 
+cdef extern from "machine.h" nogil:
+    void wb_flush_subnormals(bint flushes)
+
 cpdef enum:
     SMALL_CACHE = 256 << 10  # a core with more has a third level too, whose hits cost less than strips and slices do
 
@@ -365,6 +368,7 @@ cdef class Chain(Kernel):
                 band.last = min(band.last, units * (part + 1) // self.parts * self.column_unit)
             for stage in range(self.links[link].first_stage, self.links[link].stop_stage):
                 if band.start < band.stop and band.left < band.right:
+                    wb_flush_subnormals((<Stage>self.stages[stage]).flushes_subnormals)
                     (<Stage>self.stages[stage]).run(&band)
                 band.operands += (<Stage>self.stages[stage]).operand_count
         return 0

@@ -125,6 +125,7 @@ cdef class GemmConv(WindowStage):
         self.groups, self.width, self.fold, self.weight_bytes = spec.groups, spec.width, spec.fold, spec.weight_bytes
         self.addend_image, self.addend_pixel = spec.addend
         self.name = "deconvolution" if self.transposed else "gemm"
+        self.flushes_subnormals = True
         self.operand_count = 3
         self.is_light = self.groups == 1 and self.weight_bytes < isa.l2_bytes // 6
         self.column_unit = self.width if self.groups == 1 else 0
@@ -200,6 +201,7 @@ cdef class Depthwise(WindowStage):
         self.microkernels = <const PixelsMicrokernels*>float_microkernels(isa, "pixels", self.y.element == FLOAT16)
         self.reduction, self.vector_bytes = spec.reduction, isa.lanes * sizeof(float)
         self.name = ("depthwise", "average pool", "max pool")[self.reduction]
+        self.flushes_subnormals = self.name == "depthwise"
         self.operand_count = 2
         self.column_unit = 0
         self.fill = -INFINITY if self.reduction == WINDOW_MAX else 0

@@ -97,6 +97,7 @@ cdef class Winograd(Stage):
         self.edges = (0, *spec.edges, 0)
         self.weight_bytes, self.l2_bytes = spec.weight_bytes, isa.l2_bytes
         self.name = "winograd"
+        self.flushes_subnormals = True
         self.operand_count = 2
         self.reads_vectors = True
         self.least_pixels = self.side * self.side * (48 if self.is_heavy() else 16)

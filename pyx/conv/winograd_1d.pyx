@@ -56,6 +56,7 @@ cdef class Winograd1d(Stage):
         self.least_pixels = 4 * self.block
         self.fetches_rows = self.weight_bytes <= isa.l2_bytes // 2
         self.name = "1-D winograd"
+        self.flushes_subnormals = True
         self.operand_count = 2
         self.reads_vectors = True
 

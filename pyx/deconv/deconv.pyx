@@ -62,6 +62,7 @@ cdef class Planar(Kernel):
         self.scratch_bytes = 4 * (<object>taken + 2 * self.rows) * self.pitch  # rows of x, of sums, and of biases
         self.tasks = batch * ceil_div(self.pixels, self.block)
         self.name = "planar deconvolution"
+        self.flushes_subnormals = True
         self.flops = 2.0 * batch * self.pixels * self.taps * taken * given
         self.cost = self.flops / (7 * isa.lanes) + 0.2 * batch * self.pixels * (<double>self.taps * given + taken)
 

@@ -114,7 +114,7 @@ cdef bint run_here(Shortcut shortcut, threads, result, tuple inputs) except -1:
     cdef Operand[MOST_OPERANDS] operands
     cdef Call call = Call(&operands[0], 1, Operand(NULL, 0), False)
     cdef bint done
-    if kernel.scratch_bytes or not kernel.exact or wb_float_flags() & WB_FLUSH:
+    if kernel.scratch_bytes or kernel.flushes_subnormals or wb_float_flags() & WB_FLUSH:
         return False
     if threads is not None and (type(threads) is not int or threads < 1):
         return False

@@ -71,7 +71,6 @@ cdef class Elementwise(Kernel):
             depth += 1 if instruction.code == LOAD else 0 if instruction.code == UNARY else -1
             deepest = max(deepest, depth)
             cost += 0.25 if instruction.code == UNARY and instruction.kind >= SIGMOID else 0.06
-            self.exact |= instruction.code == UNARY and instruction.kind >= LOG
 
         self.outer = make_nest(self, shape, strides, 0)
         self.cost = cost * self.outer.size

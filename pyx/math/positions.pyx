@@ -116,7 +116,7 @@ cdef class WriteCache(Kernel):
         self.spans = ceil_div(self.capacity, self.span)
         self.tasks = self.stacks.size * self.spans
         self.cost = 0.1 * self.stacks.size * self.capacity * self.row
-        self.name, self.exact = "cache", True
+        self.name = "cache"
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef uint8_t[::1] present = octets(call.operands[PRESENT]), past = octets(call.operands[PAST])

@@ -38,7 +38,6 @@ cdef class Resample(Kernel):
         self.name = "resample"
         self.flops = 2.0 * self.lines * inner * taps
         self.cost = self.lines * taps * (1 + 0.1 * inner)
-        self.exact = taps == 1
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef float[::1] y = floats(call.operands[0]), x = floats(call.operands[1])

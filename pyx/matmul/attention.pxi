@@ -96,6 +96,7 @@ cdef class Attention(Kernel):
         self.flops = 2.0 * self.heads.size * self.rows * self.length * (self.depth + self.columns)
         self.cost = self.flops / self.rows * (self.rows + 3) / isa.lanes / 4
         self.name = "attention"
+        self.flushes_subnormals = True
 
     cdef void share_keys(self) noexcept:
         """Take the heads of a group as the rows, so that their keys and values are read once."""

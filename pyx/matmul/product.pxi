@@ -56,6 +56,7 @@ cdef class MatMul(Kernel):
         self.cost = <double>self.outer.size * (self.rows.size + 3) * depth * ceil_div(columns, isa.lanes) / 4
         self.choose_blocks(isa.l2_bytes // 2 // self.itemsize)
         self.name = "matmul"
+        self.flushes_subnormals = True
         cdef bint one_row = self.packed and not half and self.rows.size == 1
         if one_row and 3 * width < columns and width == EXPAND_VECTORS * isa.lanes:
             self.storage = make_storage((32, depth, depth * width * sizeof(float), 0), depth, width)

@@ -42,6 +42,7 @@ cdef class Recurrence(Kernel):
         self.flops = 2.0 * self.gates * self.steps * self.directions * self.batch * self.size * self.size
         self.cost = self.flops / self.batch * (self.batch + 3) / isa.lanes / 8
         self.name = "lstm" if self.gates == 4 else "gru"
+        self.flushes_subnormals = True
 
     def error(self, code):
         return InputError(f"the length of sequence {code - 1} is not from 0 to {self.steps}")

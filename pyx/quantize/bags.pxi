@@ -40,7 +40,6 @@ cdef class EmbeddingBag(Kernel):
         self.cost = (<double>count + bags) * (3 + 0.1 * columns)
         self.task_bags = <Py_ssize_t>max(1.0, min(bags, 5e3 * bags / (self.cost + 1)))
         self.tasks = ceil_div(bags, self.task_bags)
-        self.exact = True
 
     cdef int64_t offset(self, const Call* call, Py_ssize_t bag) noexcept nogil:
         if not self.offset_count:

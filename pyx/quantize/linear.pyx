@@ -27,7 +27,7 @@ cdef class Pieces(Kernel):
 
     def __cinit__(self, Isa isa, Py_ssize_t count, *_):
         self.microkernels = <const LinearMicrokernels*>isa.microkernels("linear")
-        self.count, self.tasks, self.exact = count, ceil_div(count, PIECE), True
+        self.count, self.tasks = count, ceil_div(count, PIECE)
         self.cost, self.flops = 0.25 * count, count
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
@@ -98,7 +98,7 @@ cdef class FitRange(Kernel):
 
     def __init__(self, Isa isa, Py_ssize_t count):
         self.microkernels = <const LinearMicrokernels*>isa.microkernels("linear")
-        self.name, self.count, self.tasks, self.exact, self.cost = "fit range", count, 1, True, 0.1 * count
+        self.name, self.count, self.tasks, self.cost = "fit range", count, 1, 0.1 * count
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef float[::1] scale = floats(call.operands[0])
@@ -135,7 +135,7 @@ cdef class PackActivations(Kernel):
         self.rows, self.count, self.words = rows, count, words
         self.is_signed, self.already_quantized = is_signed, already_quantized
         self.block = ceil_div(PIECE // 2, count)
-        self.name, self.tasks, self.exact = "quantize", ceil_div(rows, self.block), True
+        self.name, self.tasks = "quantize", ceil_div(rows, self.block)
         self.flops = <double>rows * count
         self.cost = 0.25 * self.flops
 

@@ -33,7 +33,6 @@ cdef class RowKernel(Kernel):
         self.task_rows = max(1, TASK_ELEMENTS // max(16, columns))
         self.tasks = ceil_div(rows, self.task_rows)
         self.cost = rows * (5 + 0.1 * columns)
-        self.exact = True
 
 
 cdef class RowQuantizer(RowKernel):

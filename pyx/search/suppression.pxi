@@ -68,7 +68,6 @@ cdef class Suppression(Kernel):
         self.tasks = shape[0] * shape[1]
         self.scratch_bytes = 16 * <object>self.size + 4 * GROUP_FLOATS * <object>ceil_div(most, GROUP)
         self.cost = self.tasks * (self.size * (1 + 0.02 * most))
-        self.exact = True
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef int32_t[::1] kept = ints(call.operands[0])

@@ -132,7 +132,7 @@ BY_KIND(columns)
 
 /* exp(x - top), where no x is above top. */
 INLINE void exp_below(vec *x, const int n, vec top) {
-    EACH(v, n) x[v] = v_max(v_splat(-127.0f), v_mul(v_sub(x[v], top), v_splat(LOG2_E)));
+    EACH(v, n) x[v] = v_max(v_splat(LEAST_POWER), v_mul(v_sub(x[v], top), v_splat(LOG2_E)));
     exp2_within(x, n);
 }
 

@@ -68,7 +68,7 @@ static void sines(float *y, const float *from, ptrdiff_t count, int cosine) {
 /* What v_gated gives, on four vectors in step. */
 INLINE void swish_of_4(float *y, const float *from, vec factor) {
     vec powers[4];
-    EACH(v, 4) powers[v] = v_clamp(v_mul(v_load(from + v * VL), factor), v_splat(-127.0f), v_splat(128.0f));
+    EACH(v, 4) powers[v] = v_clamp(v_mul(v_load(from + v * VL), factor), v_splat(LEAST_POWER), v_splat(128.0f));
     EACH(v, 4 / ABREAST) exp2_within(powers + v * ABREAST, ABREAST);
     EACH(v, 4) v_store(y + v * VL, v_ratio(v_load(from + v * VL), v_add(v_splat(1.0f), powers[v])));
 }

@@ -101,6 +101,7 @@ static inline uint32_t wb_float_flags(void) {
     return flags;
 }
 static inline void wb_set_float_flags(uint32_t flags) { WB_SET_FLAGS(flags); }
+static inline void wb_flush_subnormals(int flushes) { wb_set_float_flags(WB_USUAL_FLAGS | (flushes ? WB_FLUSH : 0)); }
 
 /* The level 2 cache that an x86 core says it has, or 0. */
 static inline long wb_reported_l2_bytes(void) {

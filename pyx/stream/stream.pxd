@@ -31,7 +31,7 @@ cdef class Kernel:
     cdef readonly str name
     cdef readonly Py_ssize_t tasks, scratch_bytes, table_bytes
     cdef readonly double flops, cost
-    cdef readonly bint exact
+    cdef readonly bint flushes_subnormals
     cdef void** tables
     cdef void* table(self, Py_ssize_t count, Py_ssize_t itemsize) except NULL
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil

@@ -19,7 +19,6 @@ from weebill.errors import InputError, MemoryLimitError, UnsupportedError, blame
 
 cdef extern from "machine.h" nogil:
     const int WB_OPENMP, WB_LINUX, WB_GUARD
-    const uint32_t WB_USUAL_FLAGS, WB_FLUSH
     bint wb_was_forked()
     bint wb_is_first_thread()
     bint wb_is_placed()
@@ -34,6 +33,7 @@ cdef extern from "machine.h" nogil:
     void wb_relax(unsigned turn)
     uint32_t wb_float_flags()
     void wb_set_float_flags(uint32_t flags)
+    void wb_flush_subnormals(bint flushes)
     double wb_seconds()
     int wb_openmp_cpus(int* cpus, int room)
 
@@ -82,7 +82,8 @@ cdef class Kernel:
 
     A subclass sets `name` and `tasks`, and gives `task`, which does one of the independent parts of the work. It sets
     `cost`, in nanoseconds on one fast core; `flops` for the profile; `scratch_bytes` if it needs memory for each
-    thread; and `exact` if subnormals must not be flushed. A task returns 0, or a code that `error` explains.
+    thread; and `flushes_subnormals` if it computes sums of float products. A task returns 0, or a code that `error`
+    explains.
     """
 
     def __dealloc__(self):

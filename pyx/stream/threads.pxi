@@ -32,7 +32,7 @@ cdef inline Py_ssize_t smaller_failure(Py_ssize_t a, Py_ssize_t b) noexcept nogi
 cdef Py_ssize_t run_tasks(PyObject* kernel, Call* call, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
     cdef Py_ssize_t index, failure = 0
     cdef uint32_t flags = wb_float_flags()
-    wb_set_float_flags(WB_USUAL_FLAGS if (<Kernel>kernel).exact else WB_USUAL_FLAGS | WB_FLUSH)
+    wb_flush_subnormals((<Kernel>kernel).flushes_subnormals)
     for index in range(start, stop):
         failure = smaller_failure(failure, (<Kernel>kernel).task(call, index))
         call.resumes = True

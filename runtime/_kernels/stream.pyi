@@ -32,7 +32,7 @@ class Kernel:
     table_bytes: int
     flops: float
     cost: float
-    exact: bool
+    flushes_subnormals: bool
     def error(self, code: int) -> Exception: ...
 
 @final

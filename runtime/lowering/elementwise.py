@@ -3,6 +3,8 @@
 from math import frexp
 from typing import TypeAlias
 
+from numpy import ndarray
+
 from .._kernels.elementwise import Elementwise
 from ..graph import Node, Shape
 from ..steps.builder import Builder
@@ -19,6 +21,8 @@ from .functions import (
     SUB,
     UNARY,
     Activation,
+    is_tiny,
+    needs_subnormals,
 )
 
 MOST_LEAVES = 7
@@ -66,7 +70,7 @@ def new_like(builder: Builder, shape: Shape, *examples: Tensor) -> Tensor:
 
 def apply(builder: Builder, x: Tensor, function: Activation) -> Tensor:
     """A function of each element."""
-    if x.deferred is not None and x.deferred.then(function):
+    if x.deferred is not None and not needs_subnormals(function) and x.deferred.then(function):
         return x
     program, leaves = _operand(builder, x, x.shape, MOST_LEAVES)
     return _deferred(builder, x.shape, (*program, (UNARY, *function)), leaves)
@@ -78,13 +82,19 @@ def combine(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
     if kind in (ADD, MUL):
         for x, other in (b, a), (a, b):
             work = x.deferred
-            if work is None or x.shape != shape:
+            if work is None or x.shape != shape or _is_epsilon(other):
                 continue
             if (work.plus if kind == ADD else work.times)(builder, shape, other):
                 return x
     first, leaves = _operand(builder, a, shape, MOST_LEAVES - 1)
     second, more = _operand(builder, b, shape, MOST_LEAVES - len(leaves))
     return _deferred(builder, shape, (*first, *second, (BINARY, kind, 0.0, 0.0)), leaves + more)
+
+
+def _is_epsilon(x: Tensor) -> bool:
+    """Whether a tensor is a constant that a sum of products would flush to zero. Its first element stands for all."""
+    array = x.buffer.array
+    return type(array) is ndarray and array.size > 0 and is_tiny(array.item(0))
 
 
 def select(builder: Builder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:

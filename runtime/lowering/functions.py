@@ -17,3 +17,14 @@ class Activation(NamedTuple):
 def fits_epilogue(kind: int) -> bool:
     """Whether a tile can apply this function while its results are in registers."""
     return kind <= elementwise.LEAKY
+
+
+def is_tiny(value: float) -> bool:
+    """Whether a constant is subnormal, or so small that its product with an ordinary number may be."""
+    return 0 < abs(value) < 2**-64
+
+
+def needs_subnormals(function: Activation) -> bool:
+    """Whether a function must stay out of the kernels for sums of products, which flush subnormal numbers to zero."""
+    underflows = function.kind in (elementwise.EXP, elementwise.SQUARE, elementwise.RECIPROCAL)
+    return underflows or is_tiny(function.alpha) or is_tiny(function.beta)

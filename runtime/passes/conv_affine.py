@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..graph import Array, Node
+from ..lowering.functions import is_tiny
 from ..ops.arithmetic import is_bounded
 from .rewrite import Rewriter
 
@@ -22,7 +23,7 @@ def _fold(graph: Rewriter, conv: Node, weights: Array, bias: Array) -> None:
         if affine is None:
             break
         scale, shift, last = scale * affine[0], shift * affine[0] + affine[1], reader
-        if not is_bounded(scale, *affine):
+        if not is_bounded(scale, *affine) or is_tiny(np.abs(affine[1]).max()):
             return
         # Training has seen to it that nothing depends on the last bits after a batch normalization.
         if reader.op != "BatchNormalization" and not (_is_learned(weights) and np.abs(scale).max() > 1e-12):

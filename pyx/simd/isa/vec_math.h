@@ -46,7 +46,14 @@ INLINE vec v_minimum(vec a, vec b) { return i_as_float(i_or(v_bits(v_min(a, b)),
 /* `size`, which is not negative, with the sign of x. */
 INLINE vec v_signed_like(vec size, vec x) { return i_as_float(i_or(v_bits(size), i_and(v_bits(x), i_splat(INT32_MIN)))); }
 
-/* 2^x for x from -127, which gives 0, to 128, which gives infinity. */
+/* The power of two that `exp2_within` turns into 0. */
+#if defined(WB_AVX512)
+#define LEAST_POWER -160.0f
+#else
+#define LEAST_POWER -127.0f
+#endif
+
+/* 2^x for x from LEAST_POWER to 128, which gives infinity. */
 INLINE void exp2_within(vec *x, const int n) {
     vec fraction[ABREAST], y[ABREAST];
 #if defined(WB_AVX512)
@@ -65,20 +72,26 @@ INLINE void exp2_within(vec *x, const int n) {
 }
 
 INLINE vec v_exp2(vec x) {
-    x = v_clamp(x, v_splat(-127.0f), v_splat(128.0f));
+    x = v_clamp(x, v_splat(LEAST_POWER), v_splat(128.0f));
     exp2_within(&x, 1);
     return x;
 }
 
-/* Unlike v_exp2(x * LOG2_E), this keeps its relative accuracy for large x. Results under 2^-125.5 are 0. */
+/* Unlike v_exp2(x * LOG2_E), this keeps its relative accuracy for large x, and reaches the subnormal numbers. */
 INLINE vec v_exp(vec x) {
-    x = v_clamp(x, v_splat(-87.5f), v_splat(89.5f));
-    vec whole = v_fma(x, v_splat(LOG2_E), v_splat(ROUNDER + 126));
-    vec n = v_sub(whole, v_splat(ROUNDER + 126));
+    x = v_clamp(x, v_splat(-110.0f), v_splat(89.5f));
+    vec whole = v_fma(x, v_splat(LOG2_E), v_splat(ROUNDER));
+    vec n = v_sub(whole, v_splat(ROUNDER));
     vec rest = v_fnma(n, v_splat(1.42860677e-6f), v_fnma(n, v_splat(0.693145752f), x)); /* ln 2, in two parts */
     vec y = POLYNOMIAL(rest, 0.00138436584f, 0.00837416481f, 0.0416680016f, 0.166664317f, 0.49999994f, 1.0f, 1.0f);
-    /* 2y * 2^(n - 1), because 2^128 is no float. */
-    return v_mul(v_add(y, y), i_as_float(i_shift_left(v_bits(whole), 23)));
+#if defined(WB_AVX512)
+    return _mm512_scalef_ps(y, n);
+#else
+    /* 2^n may be out of range, so it is applied as two factors. Each has its biased exponent in its low bits. */
+    vec first = v_fma(n, v_splat(0.5f), v_splat(ROUNDER + 127));
+    vec second = v_add(v_sub(whole, first), v_splat(ROUNDER + 2 * 127));
+    return v_mul(v_mul(y, i_as_float(i_shift_left(v_bits(first), 23))), i_as_float(i_shift_left(v_bits(second), 23)));
+#endif
 }
 
 /* x * sigmoid(t / LOG2_E), given -t. */
@@ -108,6 +121,9 @@ INLINE void gelu(vec *x, const int n) {
     EACH(i, n) size[i] = v_min(v_splat(14.0f), v_abs(x[i])); /* where the polynomial reaches -127 */
     horner(tail, size, n, TERMS(2.74714264e-05f, -0.000713609401f, 0.00787879714f, -0.0530743989f,
                                 -0.459035292f, -1.15111679f, -1.0f));
+#if defined(WB_AVX512)
+    EACH(i, n) tail[i] = v_if_less(size[i], v_splat(13.0f), tail[i], v_splat(LEAST_POWER));
+#endif
     exp2_within(tail, n);
     EACH(i, n) x[i] = v_fnma(size[i], tail[i], v_max(v_zero(), x[i]));
 }

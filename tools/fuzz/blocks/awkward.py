@@ -58,11 +58,9 @@ def extremes(g: Grower, x: Value) -> Value:
     y = g.add("Relu", y) if g.chance(0.3) else y
     for _ in range(g.number(1, 5)):
         op, function = g.pick(("Add", np.add), ("Sub", np.subtract), *2 * [("Mul", np.multiply)], ("Div", np.divide))
-        constant = np.float32(g.pick(level, level, 1e9, 1e30, 1e-9, 1e-30, np.inf, 0, 1, 3) * g.pick(1, 1, -1))
+        constant = np.float32(g.pick(level, level, 1e9, 1e30, 1e-9, 1e-30, 1e-38, np.inf, 0, 1, 3) * g.pick(1, 1, -1))
         with np.errstate(all="ignore"):
-            result = function(level, constant)
-        if not any(0 < abs(value) < 1e-37 for value in (result, constant)):  # kernels flush subnormal numbers
-            y, level = g.add(op, y, constant.reshape(g.pick((), (1,)))), result
+            y, level = g.add(op, y, constant.reshape(g.pick((), (1,)))), function(level, constant)
     return x
 
 
