@@ -1,7 +1,8 @@
 import numpy as np
+import pytest
 
 import weebill
-from tests.support import build, graph, node, run
+from tests.support import build, graph, node, run, run_peer
 from weebill.graph import ValueInfo
 from weebill.onnx.file import ModelFile
 from weebill.onnx.writer import model_bytes
@@ -27,6 +28,23 @@ def test_sums_are_kept_in_float32():
 def test_a_cast_to_float16_still_rounds():
     nodes = [node("Cast", "x", "half", to=10), node("Cast", "half", "y", to=1)]
     assert run_declared(nodes, {"x": np.float32([2049, 1e6])}, {"y": np.float32}) == [[2048, np.inf]]
+
+
+def test_a_resize_to_fit_reaches_its_size():
+    nodes = [node("Cast", "scale", "a", to=10), node("Cast", "side", "b", to=10), node("Mul", "a b", "m")]
+    feed = {"scale": np.float32([64 / 3]), "side": np.int64([3])}
+    assert run_declared([*nodes, node("Cast", "m", "y", to=7)], feed, {"y": np.int64}) == [[64]]
+
+
+@pytest.mark.parametrize(
+    "between",
+    ["", "Sqrt", "Sqrt Floor", "Transpose", "Transpose Sqrt", "Sqrt Transpose", "Sqrt Transpose Sqrt", "Exp IsInf"],
+)
+def test_values_are_rounded_where_onnx_runtime_rounds_them(between):
+    ops, feed = between.split(), {"x": np.float32([64 / 3, 2049, 1e6, 0.1, 15.9999])}
+    nodes = [node("Cast", "x", "t0", to=10), *[node(op, f"t{i}", f"t{i + 1}") for i, op in enumerate(ops)]]
+    model = build([*nodes, node("Cast", f"t{len(ops)}", "y", to=1)], feed, "y")
+    np.testing.assert_allclose(run(model, feed)[0], run_peer(model, feed)[0], rtol=1e-6)
 
 
 def test_inputs_constants_and_branches_as_outputs():
