@@ -125,3 +125,36 @@ def test_a_table_quantized_in_blocks(rng, indices, dtype, low, symmetric):
     inputs = codes, np.array(indices), normal(rng, 9, 3), None if symmetric else zero
     model, feed = one_node("com.microsoft.GatherBlockQuantized", *inputs, constant=(0, 2, 3), block_size=16)
     assert_close(run(model, feed)[0], run_peer(model, feed)[0])
+
+
+@pytest.mark.parametrize("bias", [(), (1,), (5,), (1, 1), (1, 5), (3, 1), (3, 5)])
+@pytest.mark.parametrize("scales", [(), (1,), (5,)])
+def test_the_bias_of_a_quantized_gemm_broadcasts(rng, bias, scales):
+    a, b = rng.integers(0, 256, (3, 8), np.uint8), rng.integers(-60, 60, (8, 5), np.int8)
+    b_scale, c = np.float32(rng.uniform(0.01, 0.02, scales)), np.int32(rng.integers(-9000, 9000, bias))
+    inputs = a, np.float32(0.1), np.uint8(7), b, b_scale, np.zeros(scales, np.int8), c
+    model, feed = one_node("com.microsoft.QGemm", *inputs, constant=range(1, 7), alpha=0.5 if bias == (5,) else 1.0)
+    assert_close(run(model, feed)[0], run_peer(model, feed)[0])
+
+
+@pytest.mark.parametrize(("scales", "zeros"), [((4,), ()), ((), (4,)), ((1,), ())])
+def test_a_convolution_may_list_only_its_scales_or_its_zero_points(rng, scales, zeros):
+    x, w = rng.integers(0, 256, (1, 6, 5, 5), np.uint8), rng.integers(90, 160, (4, 6, 3, 3), np.uint8)
+    weights = w, np.float32(2.0 ** -rng.integers(7, 9, scales)), np.full(zeros, 120, np.uint8)
+    inputs = x, np.float32(0.125), np.uint8(128), *weights, np.float32(0.5), np.uint8(100), np.int32([9, -900, 70, 0])
+    model, feed = one_node("QLinearConv", *inputs, constant=range(1, 9))
+    np.testing.assert_array_equal(run(model, feed)[0], run_peer(model, feed)[0])
+
+
+@pytest.mark.parametrize("segments", [False, True])
+def test_quantized_embeddings_with_their_norm(rng, segments):
+    tokens, mask = rng.integers(0, 2, (2, 5), np.int32), np.int32([[1, 1, 1, 0, 0], [1] * 5])
+    tables = [rng.integers(0, 256, shape, np.uint8) for shape in ((9, 8), (7, 8), (2, 8), 8, 8)]
+    scales, zeros = [*np.float32(rng.uniform(0.01, 0.02, 5))], [*np.uint8(rng.integers(100, 150, 5))]
+    if not segments:
+        tables[2] = scales[2] = zeros[2] = None
+    inputs = tokens * 7, tokens if segments else None, *tables, mask, *scales, *zeros
+    constant = [*range(2, 7), *range(8, 18)]
+    model, feed = one_node("com.microsoft.QEmbedLayerNormalization", *inputs, constant=constant, outputs=2)
+    for got, want in zip(run(model, feed), run_peer(model, feed), strict=True):
+        assert_close(got, want)

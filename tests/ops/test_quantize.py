@@ -74,7 +74,7 @@ def test_scales_must_fit_their_axis():  # Q8
     codes = np.uint8([[1, 2, 3]])
     refuses("scale has shape 2.* calls for 3", "DequantizeLinear", codes, F([1, 2]))
     refuses("scale has shape 2.* calls for 3", "QuantizeLinear", F(codes), F([1, 2]))
-    refuses("one shape", "DequantizeLinear", codes, F([1, 2, 3]), np.uint8([1, 2]))
+    refuses("zero point has shape 2", "DequantizeLinear", codes, F([1, 2, 3]), np.uint8([1, 2]))
     refuses("zero point is int8", "DequantizeLinear", codes, F(1), np.int8(0))
     refuses("axis 2 is out of range", "DequantizeLinear", codes, F([1, 2, 3]), axis=2)
 

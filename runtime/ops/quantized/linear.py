@@ -49,21 +49,24 @@ class Linear(Operator):
     def check(self, shape: Shape, scale: Tensor, zero_point: Tensor | None) -> None:
         if scale.dtype.kind != "f":
             raise InputError(f"the scale must be a float, but is {type_name(scale.dtype)}")
-        if zero_point is not None and zero_point.shape != scale.shape and (zero_point.size, scale.size) != (1, 1):
-            shapes = f"{show_shape(scale.shape)} and {show_shape(zero_point.shape)}"
-            raise InputError(f"the scale and the zero point must have one shape, but have {shapes}")
-        if scale.size == 1 and (scale.ndim <= 1 or not self.block):
+        self._check_shape("scale", scale, shape)
+        if zero_point is not None:
+            self._check_shape("zero point", zero_point, shape)
+
+    def _check_shape(self, role: str, parameter: Tensor, shape: Shape) -> None:
+        """The scale and the zero point are checked apart, since QLinearConv may have a list of just one of them."""
+        if parameter.size == 1 and (parameter.ndim <= 1 or not self.block):
             return
         axis = axis_index(self.attrs["axis"], len(shape))
         if self.block:
             wanted = (*shape[:axis], -(-shape[axis] // self.block), *shape[axis + 1 :])
-        elif scale.ndim == len(shape) > 1:  # as QLinearMatMul allows
-            wanted = tuple([n if own != 1 else 1 for n, own in zip(shape, scale.shape, strict=True)])
+        elif parameter.ndim == len(shape) > 1:  # as QLinearMatMul allows
+            wanted = tuple([n if own != 1 else 1 for n, own in zip(shape, parameter.shape, strict=True)])
         else:
             wanted = (shape[axis],)
-        if scale.shape != wanted:
+        if parameter.shape != wanted:
             raise InputError(
-                f"the scale has shape {show_shape(scale.shape)}, but axis {axis} of an input of shape "
+                f"the {role} has shape {show_shape(parameter.shape)}, but axis {axis} of an input of shape "
                 f"{show_shape(shape)} calls for {show_shape(wanted)}"
             )
 
@@ -72,11 +75,9 @@ class Linear(Operator):
     ) -> "Tensor | list[Tensor]":
         dtype, _ = self.infer(x, scale, zero_point)
         codes, values = (dtype, x.dtype) if self.node.op == "QuantizeLinear" else (x.dtype, dtype)
-        if (
-            scale.size == 1 == codes.itemsize
-            and values == scale.dtype == self.precision == FLOAT
-            and not is_4bit(codes)
-        ):
+        per_tensor = scale.size == 1 and (zero_point is None or zero_point.size == 1)
+        is_8bit = codes.itemsize == 1 and not is_4bit(codes)
+        if per_tensor and is_8bit and values == scale.dtype == self.precision == FLOAT:
             return convert(builder, x, dtype, scale, zero_point)
         return self.plan_numpy(builder, x, scale, zero_point)
 

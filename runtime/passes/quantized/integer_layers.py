@@ -65,7 +65,7 @@ def static_layer(graph: Rewriter, node: Node) -> tuple[QuantizationParameters, C
     if codes is None or weights.size > MOST_TERMS * len(codes.scales):
         return None
     own = [graph.constants[name] for name in (scale, zero) if name]
-    fitting = all(x.size == 1 for x in own) or (by_axis and all(x.shape == (weights.shape[axis],) for x in own))
+    fitting = all(x.size == 1 or (by_axis and x.shape == (weights.shape[axis],)) for x in own)
     return (parameters, codes) if fitting else None
 
 

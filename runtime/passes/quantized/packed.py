@@ -72,7 +72,7 @@ def _block_table(packer: Packer, node: Node, codes: Array, scale: Array, zero: "
 
 def _dequantize_linear(packer: Packer, node: Node, codes: Array, scale: Array, zero: "Array | None") -> None:
     graph, block = packer.graph, node.attrs.get("block_size", 0)
-    if node.attrs.get("output_dtype", 0) > 1:
+    if node.attrs.get("output_dtype", 0) > 1 or (zero is not None and zero.size > 1 and zero.shape != scale.shape):
         return
     conv = large_conv(graph, node.outputs[0], codes)
     if conv and not block and not is_4bit(codes.dtype) and not static_layer(graph, conv):
