@@ -5,18 +5,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..errors import InputError, ModelError, UnsupportedError
-from ..graph import Array, Node
-from ..lowering.attention import LAST_KEYS, Scoring
-from ..lowering.elementwise import combine
-from ..lowering.functions import ADD
-from ..lowering.positions import FIRST_POSITIONS, LAST_POSITIONS, rotate_by_position, write_cache
-from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, INT32, Tensor
-from .base import REQUIRED, Operator
-from .checks import number
-from .contrib import Contrib, scaled_product
-from .decompose import Decomposition
+from ...errors import InputError, ModelError, UnsupportedError
+from ...graph import Array, Node
+from ...lowering.attention import LAST_KEYS, Scoring
+from ...lowering.elementwise import combine
+from ...lowering.functions import ADD
+from ...lowering.positions import FIRST_POSITIONS, LAST_POSITIONS, rotate_by_position, write_cache
+from ...steps.builder import Builder
+from ...steps.tensor import FLOAT, INT32, Tensor
+from ..base import REQUIRED, Operator
+from ..checks import number
+from ..contrib import Contrib, scaled_product
+from ..decompose import Decomposition
 from .heads import (
     appended,
     attend_heads,

@@ -2,14 +2,14 @@
 
 from typing import Any, ClassVar
 
-from ..errors import InputError
-from ..graph import Node
-from ..lowering.attention import fits
-from ..lowering.positions import FIRST_POSITIONS, rotate, rotate_by_position
-from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, INT64, Tensor
-from .base import Operator
-from .fused import Fused
+from ...errors import InputError
+from ...graph import Node
+from ...lowering.attention import fits
+from ...lowering.positions import FIRST_POSITIONS, rotate, rotate_by_position
+from ...steps.builder import Builder
+from ...steps.tensor import FLOAT, INT64, Tensor
+from ..base import Operator
+from ..fused import Fused
 from .heads import join_heads, padded, refuse_options, require, split_heads
 
 

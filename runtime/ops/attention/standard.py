@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, ModelError, show_shape
-from ..graph import Array, Node
-from ..lowering.attention import ALL_KEYS, CLEAR_MASKED, KEY_COUNTS, Scoring, distinct, unrepeated
-from ..lowering.elementwise import select
-from ..lowering.positions import AT_ZERO, FIRST_POSITIONS, write_cache
-from ..steps.builder import Builder
-from ..steps.tensor import BOOL, FLOAT, INT64, Tensor, known
-from .base import Operator, axis_index
-from .checks import choice
+from ...errors import InputError, ModelError, show_shape
+from ...graph import Array, Node
+from ...lowering.attention import ALL_KEYS, CLEAR_MASKED, KEY_COUNTS, Scoring, distinct, unrepeated
+from ...lowering.elementwise import select
+from ...lowering.positions import AT_ZERO, FIRST_POSITIONS, write_cache
+from ...steps.builder import Builder
+from ...steps.tensor import BOOL, FLOAT, INT64, Tensor, known
+from ..base import Operator, axis_index
+from ..checks import choice
 from .heads import appended, attend_heads, check_heads, check_past, join_heads, padded, require, split_heads
 
 

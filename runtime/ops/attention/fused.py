@@ -4,7 +4,7 @@ from math import inf
 
 import numpy as np
 
-from ..lowering.attention import (
+from ...lowering.attention import (
     CLEAR_NAN,
     CLEAR_NOTHING,
     DeferredRepeat,
@@ -15,13 +15,13 @@ from ..lowering.attention import (
     unrepeated,
     unscaled,
 )
-from ..lowering.elementwise import select
-from ..lowering.functions import ADD, DIV, MUL, OVERRIDE, SUB
-from ..steps.builder import Builder
-from ..steps.tensor import BOOL, FLOAT, Tensor, broadcast_shape, dense_strides, known
-from .base import REQUIRED
-from .fused import Fused
-from .shape import Reshape, Transpose, reshaped_view
+from ...lowering.elementwise import select
+from ...lowering.functions import ADD, DIV, MUL, OVERRIDE, SUB
+from ...steps.builder import Builder
+from ...steps.tensor import BOOL, FLOAT, Tensor, broadcast_shape, dense_strides, known
+from ..base import REQUIRED
+from ..fused import Fused
+from ..shape import Reshape, Transpose, reshaped_view
 
 _KINDS = {"Add": ADD, "Sub": SUB, "Mul": MUL, "Div": DIV}
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, ModelError, UnsupportedError, show_shape
-from ..graph import Array, Node
-from ..lowering.attention import CLEAR_MASKED, LAST_KEYS, Scoring, attend, fits
-from ..lowering.concat import DeferredConcat
-from ..lowering.functions import ADD
-from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, Tensor
-from .shape import reshaped
+from ...errors import InputError, ModelError, UnsupportedError, show_shape
+from ...graph import Array, Node
+from ...lowering.attention import CLEAR_MASKED, LAST_KEYS, Scoring, attend, fits
+from ...lowering.concat import DeferredConcat
+from ...lowering.functions import ADD
+from ...steps.builder import Builder
+from ...steps.tensor import FLOAT, Tensor
+from ..shape import reshaped
 
 SWAPPED = (0, 2, 1, 3)
 """From [batch, tokens, heads, size] to [batch, heads, tokens, size], and back."""
