@@ -9,6 +9,7 @@ import sys
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 DECODER, ENCODER, BOTH = "text-generation-with-past", "feature-extraction", "text2text-generation-with-past"
 
@@ -26,6 +27,17 @@ FAMILIES = {
     "distilbert": (ENCODER, {"hidden_dim": 96}, ["O3", "float16"]),
     "roberta": (ENCODER, {}, ["O3"]),
     "mpnet": (ENCODER, {}, []),
+}
+
+# The settings of the families that only the current model builder writes.
+_HYBRID_QWEN = {"linear_key_head_dim": 16, "linear_value_head_dim": 8}
+_HYBRID_QWEN |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "head_dim": 64}
+_HYBRID_QWEN["rope_parameters"] = {"rope_theta": 1e4, "mrope_section": [3, 3, 2], "mrope_interleaved": True}
+BUILDER_FAMILIES = {
+    "gemma3_text": {"head_dim": 16, "sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]},
+    "qwen3": {"head_dim": 32},
+    "lfm2": {"layer_types": ["conv", "full_attention"], "block_multiple_of": 32},
+    "qwen3_5": {**_HYBRID_QWEN, "layer_types": ["linear_attention", "full_attention"]},
 }
 
 
@@ -82,7 +94,6 @@ def float16(source: Path, folder: Path) -> None:
 
 
 def random_checkpoint(family: str, folder: Path) -> None:
-    import tokenizers
     import torch
     import transformers as hf
 
@@ -90,9 +101,47 @@ def random_checkpoint(family: str, folder: Path) -> None:
     kind = {DECODER: hf.AutoModelForCausalLM, ENCODER: hf.AutoModel, BOTH: hf.AutoModelForSeq2SeqLM}[task]
     torch.manual_seed(0)
     kind.from_config(hf.AutoConfig.for_model(family, **TINY, **settings)).save_pretrained(folder)
-    if "genai" in FAMILIES[family][2]:  # The model builder copies a tokenizer.
-        words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0}, "?"))
-        hf.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
+    save_tokenizer(folder)
+
+
+def save_tokenizer(folder: Path) -> None:
+    """Save a tokenizer of one word, because the model builder copies one."""
+    import tokenizers
+    import transformers as hf
+
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0}, "?"))
+    hf.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
+
+
+def builder_families(folder: Path) -> None:
+    """Write each of the `BUILDER_FAMILIES` in float32 and in 4 bits, in folders such as `lfm2` and `lfm2.int4`."""
+    import torch
+    import transformers as hf
+    from onnxruntime_genai.models import builder
+
+    def gemma3(config: Any, *arguments: Any, original: Any = builder.Gemma3Model) -> Any:
+        """The builder reads Gemma 3's rotary settings where transformers 4 kept them, but imports only with 5."""
+        config.rope_local_base_freq = config.rope_parameters["sliding_attention"]["rope_theta"]
+        config.rope_parameters = config.rope_parameters["full_attention"]
+        return original(config, *arguments)
+
+    builder.Gemma3Model = gemma3
+    for family, own in BUILDER_FAMILIES.items():
+        settings = TINY | own | {"num_key_value_heads": 2, "bos_token_id": 1, "eos_token_id": 2}
+        torch.manual_seed(0)
+        if family == "qwen3_5":  # Its checkpoints hold a vision model too.
+            vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 64}
+            config = hf.AutoConfig.for_model(family, text_config=settings, vision_config=vision)
+            model = hf.AutoModelForImageTextToText.from_config(config)
+        else:
+            model = hf.AutoModelForCausalLM.from_config(hf.AutoConfig.for_model(family, **settings))
+        with TemporaryDirectory() as scratch:
+            model.save_pretrained(scratch)
+            save_tokenizer(Path(scratch))
+            for precision, name in ("fp32", family), ("int4", f"{family}.int4"):
+                job = None, scratch, str(folder / name), precision, "cpu", scratch
+                options = builder.parse_extra_options(*job, ["hf_token=false", "exclude_embeds=false"])
+                builder.create_model(*job, **options)
 
 
 def families(folder: Path) -> None:
@@ -131,6 +180,7 @@ RECIPES = {
     "minilm_O3_int8": partial(int8, operators=["MatMul", "Gather", "Attention"]),
     "vit": opset_23,
     "families": families,
+    "builder_families": builder_families,
 }
 
 if __name__ == "__main__":

@@ -32,22 +32,26 @@ EXPORTS: dict[str, Hub | str] = {
 FAMILIES = "families"
 """Tiny transformers of other families, in a folder for each form."""
 
+BUILDER_FAMILIES = "builder_families"
+"""Tiny decoders as the current model builder of ONNX Runtime writes them, in a folder for each."""
+
 # These have random weights. The recipes are in export_vision.py.
 VISION = ("yolo11n", "yolo11n_nms", "rtdetr", "dfine", "efficientnet_lite0", "deeplab", "ssdlite", "fasterrcnn")
 
 
 def export(name: str) -> Path:
-    """Return the folder of a model in `EXPORTS` or `VISION`, or of the `FAMILIES`."""
+    """Return the folder of a model in `EXPORTS` or `VISION`, or of the `FAMILIES` or `BUILDER_FAMILIES`."""
     folder = CACHE / "models" / name
     if not folder.exists():
         field, sources = "vision" if name in VISION else "text", []
-        if name not in (*VISION, FAMILIES):
+        if name not in (*VISION, FAMILIES, BUILDER_FAMILIES):
             origin = EXPORTS[name]
             sources = [export(origin) if isinstance(origin, str) else _checkpoint(origin)]
         with _scratch(folder.parent) as scratch:
             (scratch / name).mkdir()
             recipes = Path(__file__).with_name(f"export_{field}.py")
-            _run(environment(f"{field}_exporters"), "-P", recipes, name, *sources, scratch / name)
+            python = environment("builder_exporters" if name == BUILDER_FAMILIES else f"{field}_exporters")
+            _run(python, "-P", recipes, name, *sources, scratch / name)
             (scratch / name).replace(folder)
     return folder
 
@@ -90,5 +94,5 @@ def _run(*command: str | Path) -> None:
 
 
 if __name__ == "__main__":
-    for wanted in sys.argv[1:] or [*EXPORTS, FAMILIES, *VISION]:
+    for wanted in sys.argv[1:] or [*EXPORTS, FAMILIES, BUILDER_FAMILIES, *VISION]:
         print(export(wanted), flush=True)
