@@ -14,7 +14,7 @@ modules = [
   'interop/meter',
   'interop/protobuf',
   'math/elementwise',
-  'math/positions',
+  'math/rotary_kv_cache',
   'math/reduce',
   'math/resample',
   'matmul/matmul',

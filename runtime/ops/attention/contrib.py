@@ -10,7 +10,8 @@ from ...graph import Array, Node
 from ...lowering.attention import LAST_KEYS, Scoring
 from ...lowering.elementwise import combine
 from ...lowering.functions import ADD
-from ...lowering.positions import FIRST_POSITIONS, LAST_POSITIONS, rotate_by_position, write_cache
+from ...lowering.kv_cache import FIRST_POSITIONS, LAST_POSITIONS, write_cache
+from ...lowering.rotary import rotate_by_position
 from ...steps.builder import Builder
 from ...steps.tensor import FLOAT, INT32, Tensor
 from ..base import REQUIRED, Operator

@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 from ...errors import InputError
 from ...graph import Node
 from ...lowering.attention import fits
-from ...lowering.positions import FIRST_POSITIONS, rotate, rotate_by_position
+from ...lowering.kv_cache import FIRST_POSITIONS
+from ...lowering.rotary import rotate, rotate_by_position
 from ...steps.builder import Builder
 from ...steps.tensor import FLOAT, INT64, Tensor
 from ..base import Operator

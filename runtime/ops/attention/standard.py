@@ -9,7 +9,7 @@ from ...errors import InputError, ModelError, show_shape
 from ...graph import Array, Node
 from ...lowering.attention import ALL_KEYS, CLEAR_MASKED, KEY_COUNTS, Scoring, distinct, unrepeated
 from ...lowering.elementwise import select
-from ...lowering.positions import AT_ZERO, FIRST_POSITIONS, write_cache
+from ...lowering.kv_cache import AT_ZERO, FIRST_POSITIONS, write_cache
 from ...steps.builder import Builder
 from ...steps.tensor import BOOL, FLOAT, INT64, Tensor, known
 from ..base import Operator, axis_index

@@ -1,11 +1,7 @@
-"""Rotary embedding, and writing into a cache of keys or values. Their kernels read positions, and check them."""
+"""Rotary position embedding (RoPE). The kernel reads the positions at run time, and checks them."""
 
-from math import prod
-
-from .._kernels import positions as kernels
-from .._kernels.positions import AT_ZERO as AT_ZERO
-from .._kernels.positions import FIRST_POSITIONS as FIRST_POSITIONS
-from .._kernels.positions import LAST_POSITIONS as LAST_POSITIONS
+from .._kernels import rotary_kv_cache as kernels
+from .._kernels.rotary_kv_cache import AT_ZERO
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor
 from .matmul import has_dense_rows, new_product
@@ -51,29 +47,3 @@ def _rotate(
     kernel = builder.descriptor(kernels.Rotate, x.shape[:-1], strides, (x.shape[-1], *sizes), interleaved, starts)
     builder.step(kernel, *operands)
     return operands[0]
-
-
-def write_cache(
-    builder: Builder,
-    past: Tensor,
-    new: Tensor,
-    axis: int,
-    capacity: int,
-    kind: int,
-    starts: Tensor | None,
-    appends: bool = False,
-    circular: bool = False,
-) -> Tensor:
-    """A copy of `past` that is `capacity` long, with `new` written along `axis`. `starts` has one for each batch."""
-    y = builder.new(past.dtype, (*past.shape[:axis], capacity, *past.shape[axis + 1 :]))
-    if 0 in y.shape:
-        return y
-    past, size = builder.dense(past), past.dtype.itemsize
-    if not new.is_dense(range(axis + 1, new.ndim)) or min(new.strides) < 0:
-        new = builder.dense(new)
-    strides = [tuple([stride * size for stride in x.strides[:axis]]) for x in (y, past, new)]
-    strides.append((1, *[0] * (axis - 1)))
-    sizes = (prod(y.shape[axis + 1 :]) * size, past.shape[axis], capacity, new.shape[axis], new.strides[axis] * size)
-    kernel = builder.descriptor(kernels.WriteCache, y.shape[:axis], tuple(strides), sizes, appends, circular, kind)
-    builder.step(kernel, y, past, new, starts and builder.dense(starts))
-    return y
