@@ -19,7 +19,9 @@ from .tensors import TensorReader
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview"
 
-_IMPOSTORS = (
+_IR_VERSION_TAG, _PRODUCER_TAG = b"\x08", b"\x12"
+"""The first two fields of a model, as writers order them."""
+_SIGNATURES = (
     (b"version https://git-lfs", "a Git LFS pointer: fetch the file itself with `git lfs pull`"),
     ((b"<!doctype", b"<html", b"<?xml", b"<head"), "an HTML or XML page: download the file itself, not its page"),
     (b"pk\x03\x04", "a zip archive, such as a PyTorch checkpoint: unpack it, or use torch.onnx.export"),
@@ -31,7 +33,7 @@ _IMPOSTORS = (
     ((b"\x89png", b"\xff\xd8\xff"), "a picture"),
     (b"{", "JSON"),
 )
-_MARKED = {
+_SIGNATURES_AT_4 = {
     b"TFL3": "a TFLite model: convert it with tf2onnx",
     b"ORTM": "ONNX Runtime's own .ort format: use the .onnx file that it was made from",
     b'\0\0\0\0{"': "a safetensors checkpoint: export its model to ONNX",
@@ -95,23 +97,20 @@ class _Reader:
         source = self._source
         if not source.size:
             raise ModelError("expected an ONNX model, but it is empty")
-        head = source.read(0, min(source.size, 64)).tobytes()
-        for mark, what in _MARKED.items():
-            if head.startswith(mark, 4):
-                raise ModelError(f"expected an ONNX model, got {what}")
-        for start, what in _IMPOSTORS:
-            if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith(start):
-                raise ModelError(f"expected an ONNX model, got {what}")
-        self._tensors.reserve(source.size)
         try:
+            self._tensors.reserve(source.size)
             model = Decoder(source.read, require).message(schema.MODEL, 0, source.size)
             if "graph" not in model:
                 raise ModelError("it has no graph")
             if "opset_import" not in model:
                 raise ModelError("it names no opset")
-        except ModelError as error:
-            # Every writer starts with field 1, the IR version.
-            if head[0] == 8:
+        except WeebillError as error:
+            head = source.read(0, min(source.size, 64)).tobytes()
+            if what := _other_format(head):
+                raise ModelError(f"expected an ONNX model, got {what}") from None
+            if not isinstance(error, ModelError):
+                raise
+            if head.startswith(_IR_VERSION_TAG):
                 raise ModelError(f"expected a whole ONNX model, but it is truncated or damaged: {error}") from None
             raise ModelError(f"expected an ONNX model, got {source.size:,} bytes that start {head[:16]!r}") from None
         source.check_unchanged()
@@ -169,6 +168,17 @@ class _Reader:
         inputs, outputs = ([ValueInfo(name, None, None) for name in message.get(s, ())] for s in ("input", "output"))
         defaults = dict.fromkeys(message.get("attribute", ())) | self._attributes(message.get("attribute_proto", []))
         return Function(Graph(self._nodes(message), inputs, outputs), defaults, _opsets(message))
+
+
+def _other_format(head: bytes) -> str | None:
+    """What a file that could not be decoded is, by its first bytes."""
+    if head[:1] == _IR_VERSION_TAG and head[2:3] == _PRODUCER_TAG:  # A producer's name may look like a signature.
+        return None
+    for signature, what in _SIGNATURES_AT_4.items():
+        if head.startswith(signature, 4):
+            return what
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    return next((what for signature, what in _SIGNATURES if text.startswith(signature)), None)
 
 
 def _op(message: Message, field: str) -> str:

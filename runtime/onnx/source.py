@@ -1,6 +1,7 @@
 """Where a model's bytes come from. Files are read and never mapped: a mapping kills the process if its file shrinks."""
 
 import os
+import re
 import stat
 from typing import Any
 
@@ -87,14 +88,28 @@ def resolve(location: str, folder: str | None, model_path: str | None) -> str:
     """The file of external data that a model in `folder` means."""
     if folder is None:
         raise ModelError("a model that keeps its weights in other files must be loaded from its path")
+    if "\0" in location:
+        raise ModelError("its name holds a null character")
     path = os.path.realpath(os.path.join(folder, location))
-    # In a Hugging Face cache or a tree of links, the model and its data both lead into one other folder.
     homes = [os.path.realpath(folder)]
-    homes += [os.path.dirname(os.path.realpath(model_path))] if model_path else []
+    if model_path:  # In a tree of links, the model and its data both lead into one other folder.
+        homes.append(os.path.dirname(os.path.realpath(model_path)))
+    homes += [blobs for home in homes for blobs in _hub_blobs(home)]
     inside = path.startswith(tuple([os.path.join(home, "") for home in homes]))
     if not inside or os.path.isabs(location) or os.path.normpath(location).split(os.sep)[0] == os.pardir:
         raise ModelError("it must be a relative path that stays inside the model's folder")
     return path
+
+
+def _hub_blobs(folder: str) -> list[str]:
+    """For a folder in a Hugging Face cache, the folders that the files of its repository are links into.
+
+    Those are the repository's `blobs`, and the cache's own `blobs`, which newer clients share among repositories.
+    """
+    posix = folder.replace(os.sep, "/")
+    if found := re.fullmatch(r"((.*)/\w+--[^/]+)/(blobs|snapshots/.+)", posix):
+        return [os.path.normpath(f"{parent}/blobs") for parent in (found[1], found[2])]
+    return [os.path.dirname(folder)] if re.fullmatch(r".*/blobs/[0-9a-f]{2}", posix) else []
 
 
 class ExternalData:
@@ -112,19 +127,18 @@ class ExternalData:
     def read(self, entries: dict[str, str], size: int) -> Array:
         location = entries.get("location", "")
         try:
-            return self._read(location, int(entries.get("offset") or 0), entries.get("length"), size)
-        except (ModelError, ValueError) as error:
-            pass_on(error)
+            return self._read(location, _number(entries, "offset"), _number(entries, "length"), size)
+        except ModelError as error:
             raise ModelError(f'external data "{printable(location)}": {printable(str(error))}') from None
 
     def paths(self) -> tuple[str, ...]:
         """The model's file, if it has one, and those read so far."""
         return tuple(self._used) if self._model_path is None else (self._model_path, *self._used)
 
-    def _read(self, location: str, offset: int, length: str | None, size: int) -> Array:
+    def _read(self, location: str, offset: int, length: int, size: int) -> Array:
         path = resolve(location, self._folder, self._model_path)
-        if length and int(length) not in (0, size):
-            raise ModelError(f"the tensor's shape needs {size:,} bytes, but its length is {int(length):,}")
+        if length not in (0, size):
+            raise ModelError(f"the tensor's shape needs {size:,} bytes, but its length is {length:,}")
         key = (path, offset, size)
         source = Source(path)
         self.statuses.setdefault(location, source.status)
@@ -141,3 +155,10 @@ class ExternalData:
         finally:
             source.close()
         return self._parts[key]
+
+
+def _number(entries: dict[str, str], key: str) -> int:
+    text = entries.get(key, "").strip() or "0"
+    if not re.fullmatch(r"[-+]?[0-9]{1,20}", text):
+        raise ModelError(f'its {key} "{printable(text, 40)}" is invalid')
+    return int(text)

@@ -96,9 +96,10 @@ class TensorReader:
         if values.size:
             flat = indices.ndim == 1
             fits = indices.dtype.kind == "i" and indices.shape == (values.size, *(() if flat else (len(shape),)))
-            if not fits or indices.min() < 0 or (indices >= (size if flat else shape)).any():
+            if not fits or (indices < 0).any() or (indices >= (size if flat else shape)).any():
                 raise ModelError(f"a sparse tensor's indices do not fit its values and its shape {show_shape(shape)}")
-            array.reshape(-1)[indices if flat else np.ravel_multi_index(tuple(indices.T), shape)] = values.reshape(-1)
+            places = indices if flat else indices @ (np.array(array.strides, np.int64) // array.itemsize)
+            array.reshape(-1)[places] = values.reshape(-1)
         return array
 
 

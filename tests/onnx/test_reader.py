@@ -1,3 +1,4 @@
+import hashlib
 import os
 import tracemalloc
 
@@ -61,6 +62,7 @@ def test_sparse_initializers():
         return read_model(holding(message, field="sparse_initializer")).graph.constants["w"].tolist()
 
     assert sparse([1, 2]) == sparse([[0, 1], [1, 0]]) == [[0, 1], [2, 0]]
+    assert sparse([[], []], ()) == 2
     for indices in ([1, 4], [-1, 0], [[0, 2], [0, 0]], [1]):
         with pytest.raises(weebill.ModelError, match="do not fit"):
             sparse(indices)
@@ -182,6 +184,38 @@ def test_external_data_and_a_hugging_face_cache(tmp_path):
         read_model((blobs / "a").read_bytes())
 
 
+@pytest.mark.parametrize("shared", [(), ("m.data",), ("m.onnx",), ("m.onnx", "m.data")])
+def test_a_hugging_face_cache_whose_repositories_share_blobs(tmp_path, shared):
+    repository = tmp_path / "models--some--model"
+    folder = repository / "snapshots/0/onnx"
+    for made in folder, repository / "blobs", tmp_path / "models--other--model/blobs":
+        made.mkdir(parents=True)
+    for name, content in ("m.onnx", holding(external("m.data"))), ("m.data", WEIGHTS.tobytes()):
+        digest = hashlib.sha256(content).hexdigest()
+        (repository / "blobs" / digest).write_bytes(content)
+        (folder / name).symlink_to(f"../../../blobs/{digest}")
+        if name in shared:
+            publish = need("huggingface_hub.utils._shared_blobs").publish_blob_to_shared_store
+            blob = repository / "blobs" / digest
+            publish(blob_path=blob, xet_hash=digest, cache_dir=tmp_path, expected_size=len(content))
+            assert blob.is_symlink()
+    np.testing.assert_array_equal(read_model(folder / "m.onnx").graph.constants["w"], WEIGHTS)
+    for outside in tmp_path / "token", tmp_path / "models--other--model/blobs/0":
+        outside.write_bytes(WEIGHTS.tobytes())
+        (repository / "blobs" / digest).unlink()
+        (repository / "blobs" / digest).symlink_to(outside)
+        with pytest.raises(weebill.ModelError, match="inside the model's folder"):
+            read_model(folder / "m.onnx")
+
+
+@pytest.mark.parametrize("producer", ["ORTModule", "TFL3 converter", '\0\0\0\0{"'])
+def test_a_producer_that_looks_like_the_signature_of_another_format(producer):
+    whole = b"".join(encode(schema.MODEL, {"ir_version": 8, "producer_name": producer})) + small_model()
+    assert read_model(whole).producer == producer
+    with pytest.raises(weebill.ModelError, match="truncated"):
+        read_model(whole[:-20])
+
+
 def test_a_tree_of_links_with_data_in_a_subfolder(tmp_path):
     for folder in "real/data", "tree/data":
         (tmp_path / folder).mkdir(parents=True)
@@ -223,6 +257,8 @@ def test_external_data_is_checked(tmp_path):
         ([external("inside", offset=5)], "the file has 28"),
         ([external("inside", offset=-1)], "the file has 28"),
         ([external("inside", offset="x")], "invalid"),
+        ([external("inside", length="9" * 5000)], "invalid"),
+        ([external("in\0side")], "null"),
         ([external("inside", length=20)], "needs 24 bytes"),
         ([external("inside", str(i), offset=i) for i in range(5)], "overlap"),
     ]:
