@@ -46,26 +46,37 @@ class FolderEntry:
             digest, self._signature = folder.digest_of(self._path)
         build = __version__, DIGEST, ISAS, current_isa().name, sys.byteorder, sys.maxsize, sorted(CUSTOM)
         self._key = ascii((digest, build, options))
-        self.name = f"{digest[:24]}-{zlib.crc32(self._key.encode()):08x}"
+        self._stem = f"{digest[:24]}-{zlib.crc32(self._key.encode()):08x}"
         self._facts: dict[str, Any] = {}
         self._writing = allocate_lock()
 
     def read(self) -> Saved | None:
-        """None unless it is whole and current."""
-        with ignoring(*DAMAGE), open_regular(self.folder / f"{self.name}.entry") as file:
-            digest = self.folder.digest(file, self.name, DIGEST_BYTES)
-            memory = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-            if memory[-DIGEST_BYTES:].hex() != digest:
+        """Return the saved model, if there is an entry for it that is whole and current."""
+        with ignoring(*DAMAGE):
+            # An entry for the same ONNX file with other external data tells where the data lies, and so our name.
+            name, found = next(filter(None, map(self._open, self.folder.entries(self._stem))), (None, None))
+            if found is None:
                 return None
-            facts, held = decode(memory)
-            if facts["key"] != self._key:
-                return None
-            if any(self._data(location)[0] != wanted for location, wanted in facts["data"].items()):
-                return None
-            self._facts = facts
-            self.folder.note_use(self.name)
-            return Saved(facts["graph"], WeightStore(held))
+            data = {location: self._data(location)[0] for location in found[0]["data"]}
+            if name != self._name(data):
+                name, found = self._open(self._name(data)) or (None, None)
+            if name is not None and found is not None and found[0]["data"] == data:
+                self._facts, held = found
+                self.folder.note_use(name)
+                return Saved(self._facts["graph"], WeightStore(held))
         return None
+
+    def _open(self, name: str) -> tuple[str, Any] | None:
+        with ignoring(*DAMAGE), open_regular(self.folder / f"{name}.entry") as file:
+            digest = self.folder.digest(file, name, DIGEST_BYTES)
+            memory = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+            if memory[-DIGEST_BYTES:].hex() == digest and (found := decode(memory))[0]["key"] == self._key:
+                return name, found
+        return None
+
+    def _name(self, data: Mapping[str, str]) -> str:
+        """`data` holds the digest of each file of external data."""
+        return f"{self._stem}-{zlib.crc32(ascii(sorted(data.items())).encode()):08x}" if data else self._stem
 
     def _data(self, location: str) -> tuple[str, str]:
         from ..onnx.source import resolve
@@ -91,7 +102,7 @@ class FolderEntry:
             try:
                 weights.unsaved = False
                 if self.problem is None:
-                    self.folder.write(self.name, Encoded([self._facts, weights.held()]))
+                    self.folder.write(self._name(self._facts["data"]), Encoded([self._facts, weights.held()]))
             except (InputError, MemoryError, TypeError, ValueError) as error:
                 pass_on(error)
                 self.problem = str(error) or "out of memory"

@@ -14,11 +14,12 @@ from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
 
 from ..errors import InputError, ignoring
+from ..system.memory import read
 from .codec import Encoded
 
 DEFAULT_BYTES = 2 << 30
 MOST_STAMPS = 256
-_OURS = r"[0-9a-f]{24}-[0-9a-f]{8}\.(entry|stamp)|[0-9a-f]{8}\.stamp|\.weebill-[0-9a-f]{12}\.part"
+_OURS = r"[0-9a-f]{24}(-[0-9a-f]{8}){1,2}\.(entry|stamp)|[0-9a-f]{8}\.stamp|\.weebill-[0-9a-f]{12}\.part"
 
 
 class Listed(NamedTuple):
@@ -54,6 +55,22 @@ def _hash(file: BinaryIO, status: os.stat_result, trailer: int = 0) -> str:
     return hashed.hexdigest()
 
 
+def _watch_mappings(file: BinaryIO, status: os.stat_result) -> bool:
+    """See to it that the next write through a mapping of this file moves its times, and return whether it will.
+
+    Only a write to a clean page does so. Syncing cleans the pages, but not in a file system that lies in memory.
+    """
+    device = f"{os.major(status.st_dev)}:{os.minor(status.st_dev)}"
+    for mount in read("/proc/self/mountinfo").splitlines():
+        if mount.split()[2] == device and mount.partition(" - ")[2].startswith(("tmpfs", "ramfs")):
+            return False
+    try:
+        os.fsync(file.fileno())
+    except OSError:
+        return bool(os.fstatvfs(file.fileno()).f_flag & os.ST_RDONLY)
+    return True
+
+
 class Folder:
     def __init__(self, path: str) -> None:
         self.path = os.path.abspath(path)
@@ -81,10 +98,11 @@ class Folder:
             digest, _, stamped = stamp.read(200).decode("latin-1").partition(" ")
             if stamped == signature(status) and len(digest) == 64:
                 return digest
+        is_watched = _watch_mappings(file, status)
         digest = _hash(file, status, trailer)
         # A change within the same tick of the file system's clock would leave no trace. FAT's ticks are seconds.
         tick = 2e9 if status.st_mtime_ns % 10**7 == 0 else 2e7
-        if min(abs(began - status.st_mtime_ns), abs(began - status.st_ctime_ns)) > tick:
+        if is_watched and min(abs(began - status.st_mtime_ns), abs(began - status.st_ctime_ns)) > tick:
             self._stamp(name, digest, status)
         return digest
 
@@ -106,6 +124,11 @@ class Folder:
             with ignoring(OSError):
                 fcntl.flock(file, fcntl.LOCK_EX)  # which tells others that its writer lives
             yield file
+
+    def entries(self, prefix: str) -> list[str]:
+        """The names of the entries that start with `prefix`, without their suffix."""
+        names = os.listdir(self.path) if os.path.isdir(self.path) else []
+        return [name.removesuffix(".entry") for name in names if name.startswith(prefix) and name.endswith(".entry")]
 
     def note_use(self, name: str) -> None:
         with ignoring(OSError):

@@ -4,6 +4,8 @@ import os
 import pickle
 import shutil
 import sys
+import tempfile
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -143,8 +145,9 @@ def test_external_data_is_part_of_the_model(cached, tmp_path):
         onnx.save(onnx.load_from_string(filled(value)), tmp_path / f"{value}/m.onnx", **options)
     path = tmp_path / "1/m.onnx"
     assert path.read_bytes() == (tmp_path / "2/m.onnx").read_bytes()
-    assert [cached(tmp_path / f"{n}/m.onnx").run(ROW)["y0"].max() for n in (1, 2, 1, 1)] == [64, 128, 64, 64]
-    assert cached.hit
+    for number, hit in (1, False), (2, False), (1, True), (2, True):
+        assert cached(tmp_path / f"{number}/m.onnx").run(ROW)["y0"].max() == 64 * number and cached.hit == hit
+    assert len(cached.entries()) == 2
     with pytest.raises(ModelError, match="loaded from its path"):
         cached(path.read_bytes())
     shutil.copyfile(tmp_path / "2/data", tmp_path / "1/data")
@@ -155,6 +158,24 @@ def test_external_data_is_part_of_the_model(cached, tmp_path):
     (tmp_path / "1/data").symlink_to(tmp_path / "2/data")
     with pytest.raises(ModelError, match="inside the model's folder"):
         cached(path)
+
+
+@pytest.mark.parametrize("parent", [None, "/dev/shm"])
+@pytest.mark.parametrize("is_external", [False, True])
+def test_weights_that_are_edited_through_a_mapping(cached, parent, is_external):
+    onnx = need("onnx")
+    if parent and not os.access(parent, os.W_OK):
+        pytest.skip("there is no file system in memory")
+    with tempfile.TemporaryDirectory(dir=parent) as place:
+        path = f"{place}/m.onnx"
+        onnx.save(onnx.load_from_string(filled(1)), path, save_as_external_data=is_external, location="data")
+        mapped = np.memmap(f"{place}/data" if is_external else path, mode="r+")
+        weights = np.ndarray(64 * 64, np.float32, mapped, mapped.tobytes().index(np.ones(64, np.float32).tobytes()))
+        for value in (2, 3, 4):
+            weights[:] = value
+            time.sleep(0.03)  # A file that has only just changed gets no stamp.
+            for hit in (False, True):
+                assert cached(path).run(ROW)["y0"].max() == 64 * value and cached.hit == hit
 
 
 def test_a_model_that_changes_while_it_loads_is_not_saved(cached, tmp_path, monkeypatch):
