@@ -34,7 +34,7 @@ def available_bytes(root: str = "") -> int:
     """The least of the machine's available memory and the room in each cgroup, by /sys and /proc under `root`."""
     machine = _table(f"{root}/proc/meminfo")
     if "MemAvailable:" in machine:
-        least = 1024 * (machine["MemAvailable:"] + machine.get("SwapFree:", 0))
+        least = 1024 * (machine["MemAvailable:"] + max(0, machine.get("SwapFree:", 0) - _free_zram(root)))
     else:
         least = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     for folder, unified in cgroups("memory", root):
@@ -47,6 +47,12 @@ def available_bytes(root: str = "") -> int:
         used = number(read(f"{folder}/memory.{'current' if unified else 'usage_in_bytes'}"))
         least = min(least, limit - used + sum([kinds.get(kind, 0) for kind in _RECLAIMABLE[unified]]))
     return min(least, sys.maxsize // 2, 1 << 46)
+
+
+def _free_zram(root: str) -> int:
+    """The kB of free swap that lie in memory itself. Weights hardly compress, so that swap makes no room for them."""
+    rows = map(str.split, read(f"{root}/proc/swaps").splitlines())
+    return sum([number(row[2]) - number(row[3]) for row in rows if len(row) > 3 and "/zram" in row[0]])
 
 
 def cgroups(controller: str, root: str = "") -> Iterator[tuple[str, bool]]:
