@@ -1,6 +1,6 @@
 """Outputs as a person reads them: the top classes, and a map of classes in colours."""
 
-import json
+from collections.abc import Mapping
 from colorsys import hsv_to_rgb
 
 import numpy as np
@@ -9,24 +9,6 @@ from ..errors import InputError, show_shape
 from ..graph import Array
 
 Rows = list[tuple[str, ...]]
-
-
-def read_labels(path: str) -> list[str]:
-    """One a line, a JSON list, or a JSON object by number, which may be a Hugging Face configuration's `id2label`."""
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            text = file.read()
-        if not path.lower().endswith(".json"):
-            return [line.strip() for line in text.rstrip().split("\n")]
-        labels = json.loads(text)
-        if isinstance(labels, dict):
-            numbered = labels.get("id2label", labels)
-            labels = [numbered[str(index)] for index in range(len(numbered))]
-        return [str(label) for label in labels]
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except (ValueError, LookupError, TypeError, RecursionError):
-        raise InputError(f"{path}: expected a label on each line, or in JSON a list or labels by number") from None
 
 
 def class_scores(y: Array) -> "Array | None":
@@ -39,7 +21,7 @@ def class_scores(y: Array) -> "Array | None":
     return np.atleast_2d(y) if fits else None
 
 
-def top_classes(scores: Array, count: int, labels: list[str] | None) -> Rows:
+def top_classes(scores: Array, count: int, names: Mapping[int, str]) -> Rows:
     """The number, label and score of the best classes of one item. Logits also get their softmax."""
     values = scores.astype(np.float64)
     shares = np.exp(values - values.max())
@@ -47,7 +29,7 @@ def top_classes(scores: Array, count: int, labels: list[str] | None) -> Rows:
     return [
         (
             str(index),
-            labels[index] if labels else "",
+            names.get(index, ""),
             f"{values[index]:.4g}",
             f"{shares[index] / shares.sum():.1%}" * logits,
         )
@@ -74,14 +56,14 @@ def class_map(y: Array, always: bool) -> "Array | None":
     return None
 
 
-def coloured(classes: Array, labels: list[str] | None) -> tuple[Array, Rows]:
+def coloured(classes: Array, names: Mapping[int, str]) -> tuple[Array, Rows]:
     """RGB pixels, and their legend: each class's number, label, colour and share."""
     present, places, counts = np.unique(classes, return_inverse=True, return_counts=True)
     colours = np.array([_colour(index) for index in present.tolist()], np.uint8)
     legend: Rows = [
         (
             str(index),
-            labels[index] if labels and 0 <= index < len(labels) else "",
+            names.get(index, ""),
             f"#{rgb.tobytes().hex()}",
             f"{share:.1%}",
         )

@@ -15,6 +15,7 @@ from ..files.containers import flattened, show_size
 from ..graph import Array
 from ..model import Model
 from . import answers, common, inputs, made_up
+from .labels import Labels, labels_in_metadata, read_labels
 
 TOP = 5
 _LISTED = 32
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", action="append", default=[], metavar="[NAME=]FILE", help=explanation)
     add = parser.add_argument_group("answers").add_argument
     add("--top", type=common.count, metavar="N", help=f"list the N best classes (default: {TOP} with --labels)")
-    add("--labels", metavar="FILE", help="the names of the classes: one a line, or JSON")
+    add("--labels", metavar="FILE", help="the names of the classes: lines, CSV, JSON or YAML (default: the model's)")
     add("--class-map", action="store_true", help="colour a picture by class, even if the output could be an image")
 
 
@@ -70,7 +71,7 @@ def _rows(name: str, value: Any) -> answers.Rows:
     return rows if 0 < len(parts) <= _LISTED else [(name, "", show_size(value), ""), *rows]
 
 
-def _write(path: str, name: str, y: Array, labels: list[str] | None, options: argparse.Namespace) -> answers.Rows:
+def _write(path: str, name: str, y: Array, labels: Labels | None, options: argparse.Namespace) -> answers.Rows:
     """Write one output, and return the legend if it is a map of classes."""
     if y.dtype.kind == "U" and samples.suffix(path) != ".npy":
         raise InputError(f"output {quoted([name])} holds strings, which a picture cannot show; save it as .npy")
@@ -78,27 +79,34 @@ def _write(path: str, name: str, y: Array, labels: list[str] | None, options: ar
         classes = None if samples.suffix(path) == ".npy" else answers.class_map(y, options.class_map)
     except InputError as error:
         raise blame(f"output {quoted([name])}", error) from None
-    pixels, legend = (y, []) if classes is None else answers.coloured(classes, labels)
+    pixels, legend = (y, []) if classes is None else answers.coloured(classes, labels.names if labels else {})
     samples.write_array(path, name, pixels.transpose(2, 0, 1) if legend else y, options.bgr and not legend)
     return legend
 
 
-def _top(results: dict[str, Array], labels: list[str] | None, count: int) -> dict[str, answers.Rows]:
-    """A table for each item of each output that holds scores of classes, as many as there are labels."""
+def _top(results: dict[str, Array], labels: Labels | None, options: argparse.Namespace) -> dict[str, answers.Rows]:
+    """A table for each item of each output that holds scores of classes. --labels skips those that it does not fit."""
     found = {name: scores for name, y in results.items() if (scores := answers.class_scores(y)) is not None}
-    keys = {name: results[f"{name}.keys"].astype(str).tolist() for name in found if f"{name}.keys" in results}
     if not found:
         shapes = ", ".join(f"{quoted([name])} is {y.dtype} {show_shape(y.shape)}" for name, y in results.items())
         raise InputError(f"--top and --labels need an output with one score for each class, but {shapes}")
-    if labels and all(scores.shape[1] != len(labels) for scores in found.values()):
+    tables = {}
+    for name, scores in found.items():
+        if labels and labels.fit(scores.shape[1]):
+            names = labels.names
+        elif options.labels:
+            continue
+        else:
+            keys = results.get(f"{name}.keys")
+            names = {} if keys is None else dict(enumerate(keys.astype(str).tolist()))
+        for index, item in enumerate(scores[:_LISTED]):
+            title = f"{name}[{index}]" if len(scores) > 1 else name
+            tables[title] = answers.top_classes(item, options.top or TOP, names)
+    if labels and options.labels and not any(labels.fit(scores.shape[1]) for scores in found.values()):
         counts = ", ".join(f"{quoted([name])} has {scores.shape[1]:,}" for name, scores in found.items())
-        raise InputError(f"--labels gives {len(labels):,} classes, but {counts}")
-    return {
-        name + f"[{index}]" * (len(scores) > 1): answers.top_classes(item, count, labels or keys.get(name))
-        for name, scores in found.items()
-        if not labels or scores.shape[1] == len(labels)
-        for index, item in enumerate(scores[:_LISTED])
-    }
+        advice = ", counted from 0; labels that start with a number go in a JSON list" if labels.has_ids else ""
+        raise InputError(f"--labels gives {labels}, but {counts}{advice}")
+    return tables
 
 
 def _show_letterboxes(model: Model, feed: dict[str, Array], options: argparse.Namespace) -> None:
@@ -117,7 +125,7 @@ def main(options: argparse.Namespace) -> None:
     model = common.load_model(options)
     files = _destinations(options.output, [info.name for info in model.outputs])
     inputs.check_outputs(options, files)
-    labels = answers.read_labels(options.labels) if options.labels else None
+    labels = read_labels(options.labels) if options.labels else labels_in_metadata(model.metadata)
     feed = inputs.read_feed(model.inputs, options)
     if missing := [info.name for info in model.inputs if info.name not in feed and not made_up.is_optional(info)]:
         raise InputError(f"missing input {quoted(missing)}: give it with --input NAME=FILE")
@@ -128,7 +136,7 @@ def main(options: argparse.Namespace) -> None:
     arrays = flattened(results)
     draws = any(samples.suffix(path) in pictures.SUFFIXES for path in files)
     with np.errstate(all="ignore"):
-        tables = _top(arrays, labels, options.top or TOP) if options.top or (labels and not draws) else {}
+        tables = _top(arrays, labels, options) if options.top or (options.labels and not draws) else {}
         for path, names in files.items():
             if samples.suffix(path) == ".npz":
                 samples.write_arrays(path, {name: results[name] for name in names})

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from tests.support import build, need, node
+from weebill.onnx.reader import read_model
+from weebill.onnx.writer import model_bytes
 
 NAMES = ["wren", "weebill", "emu", "galah", "noisy miner", "owl"]
 
@@ -29,6 +31,59 @@ def test_top_classes(weebill, shape):
     for labels in ("names.txt", "config.json"):
         shown = rows(weebill.ok(f"run same.onnx -i x.npy --labels {labels}"))
         assert (len(shown), shown[1]) == (5, "4 noisy miner 3.401 30.0%")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("l.txt", "2 bird\n0 cat\n1 big dog\n"),
+        ("l.txt", "\ufeff2: bird\r\n\r\n0: cat\r\n1:\tbig dog"),
+        ("l.txt", "{2: 'bird',\n 0: 'cat',\n 1: 'big dog'}"),
+        ("l.txt", '["cat", "big dog", "bird"]'),
+        ("l.csv", 'index,mid,display_name\n2,/m/0,bird\n0,/m/1,cat\n1,/m/2,"big dog"\n,,\n'),
+        ("l.csv", "2;bird\n0;cat\n1;big dog\n"),
+        ("l.json", '{"2": "bird", "0": "cat", "1": "big dog"}'),
+        ("l.json", '{"bird": 2, "cat": 0, "big dog": 1}'),
+        ("l.json", '{"2": ["n02", "bird"], "0": ["n00", "cat"], "1": ["n01", "big dog"]}'),
+        ("l.json", '[{"id": 2, "name": "bird"}, {"id": 0, "name": "cat"}, {"id": 1, "name": "big dog"}]'),
+        ("l.yaml", "nc: 3\nnames:\n  2: bird # last\n\n  0: 'cat'\n  1: big dog\ndownload: none\n"),
+        ("l.yaml", "nc: 3\nnames: ['cat', \"big dog\",\n  bird]  # class names\n"),
+        ("l.yml", "names:\n- cat\n- big dog\n- bird\nnc: 3\n"),
+        ("l.yml", "names: {2: bird, 0: cat, 1: big dog}"),
+    ],
+)
+def test_labels_go_by_their_ids(weebill, name, text):
+    identity(np.float32([[0.5, 0.3, 0.2]]))
+    Path(name).write_text(text, "utf-8")
+    assert rows(weebill.ok(f"run same.onnx -i x.npy --labels {name}")) == ["0 cat 0.5", "1 big dog 0.3", "2 bird 0.2"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("l.txt", "1 cat\n2 dog\n3 bird", 'the ids 1 to 3, but "y" has 3, counted from 0'),
+        ("l.txt", "0 cat\n2 dog\n2 bird", "the id 2 comes twice"),
+        ("l.txt", "\n", "no labels"),
+        ("l.json", '["cat",', "not valid JSON"),
+        ("l.json", '{"model_type": "vit"}', "'model_type' is no whole number"),
+        ("l.yaml", "nc: 3\ntrain: a\nval: b", "the key `names`"),
+    ],
+)
+def test_a_refusal_of_labels_names_its_cause(weebill, name, text, cause):
+    identity(np.float32([[0.5, 0.3, 0.2]]))
+    Path(name).write_text(text)
+    assert cause in weebill.refuses(f"run same.onnx -i x.npy --labels {name}")
+
+
+@pytest.mark.parametrize(
+    ("names", "best"), [("{1: 'dog', 0: 'cat'}", "1 dog 0.75"), ("['cat']", "1 0.75"), ("the authors", "1 0.75")]
+)
+def test_names_in_the_metadata_are_used_if_they_fit(weebill, names, best):
+    identity(np.float32([[0.25, 0.75]]))
+    file = read_model("same.onnx")
+    file.graph.metadata["names"] = names
+    Path("same.onnx").write_bytes(model_bytes(file))
+    assert rows(weebill.ok("run same.onnx -i x.npy --top 1")) == [best]
 
 
 def test_probabilities_of_a_batch_are_shown_as_they_are(weebill):
