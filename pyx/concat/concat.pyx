@@ -12,6 +12,11 @@ from weebill._kernels.ndarray cimport Array, fields
 from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div
 from weebill._kernels.views cimport octet_rows
 
+from weebill import costs
+
+# They are looked up once, because the array function makes a kernel for each call.
+cdef double COPY_BYTE = costs.COPY_BYTE, SCAN = costs.SCAN
+
 
 cdef extern from "concat.h" nogil:
     struct ConcatMicrokernels "concat_microkernels":
@@ -148,7 +153,7 @@ cdef class Joining(Kernel):
         if self.block_rows > 16:
             self.block_rows -= self.block_rows % 16
         self.tasks = ceil_div(self.rows, self.block_rows) * ceil_div(self.span, self.block_bytes)
-        self.cost = self.rows * (0.05 * nbytes + 0.1 * self.count)
+        self.cost = self.rows * (COPY_BYTE * nbytes + SCAN * self.count)
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef Py_ssize_t down = ceil_div(self.rows, self.block_rows)

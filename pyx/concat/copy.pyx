@@ -10,6 +10,8 @@ from libc.string cimport memcpy
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, octets
 from weebill._kernels.transpose cimport TransposeMicrokernels
 
+from weebill import costs
+
 
 cdef enum:
     TASK_BYTES = 32768
@@ -85,7 +87,7 @@ cdef class Copy(Kernel):
         for index in range(self.outer_count):
             matrices *= self.outer[index].size
         self.tasks = matrices * self.down * self.across
-        self.cost = 0.05 * matrices * self.rows.size * self.columns.size * self.itemsize
+        self.cost = costs.COPY_BYTE * matrices * self.rows.size * self.columns.size * self.itemsize
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef uint8_t[::1] destination = octets(call.operands[0])

@@ -11,6 +11,7 @@ from weebill._kernels.packed cimport ExpandMicrokernels, PackedPanel, Storage, m
 from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, ints, longs
 from weebill._kernels.views cimport float_rows, octet_cube, octet_rows
 
+from weebill import costs
 from weebill.errors import InputError
 
 
@@ -29,7 +30,7 @@ cdef class Lookup(Kernel):
         self.block = ceil_div(TASK_BYTES, row_bytes)
         self.name = "gather"
         self.tasks = ceil_div(rows, self.block)
-        self.cost = rows * (2 + 0.1 * row_bytes)
+        self.cost = rows * (costs.INDEX + costs.SCATTERED_BYTE * row_bytes)
 
     @cython.final
     cdef inline Py_ssize_t index_at(self, const Call* call, Py_ssize_t position) noexcept nogil:

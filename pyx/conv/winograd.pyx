@@ -13,6 +13,8 @@ from weebill._kernels.chain cimport FLOAT16, Band, Reach, Stage
 from weebill._kernels.gemm cimport Epilogue, GemmCall, GemmMicrokernels, element, float_microkernels, skip
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, round_up
 
+from weebill import costs
+
 
 cdef extern from "winograd.h" nogil:
     int most_repeat(int point, int side)
@@ -53,7 +55,7 @@ cdef class WinogradWeights(Kernel):
         self.transform = find_transform(isa, side, itemsize == 2)
         self.count, self.itemsize, self.span = count, itemsize, side + 2
         self.name, self.tasks = "winograd weights", panels * self.span
-        self.cost = 0.7 * self.tasks * self.span * count / isa.lanes
+        self.cost = costs.WINOGRAD_WEIGHT_VECTOR * self.tasks * self.span * count / isa.lanes
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef float* points = element(call.operands[0], index * self.span * self.count, self.itemsize)

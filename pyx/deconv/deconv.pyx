@@ -15,6 +15,8 @@ from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, round_
 from weebill._kernels.transpose cimport TransposeMicrokernels
 from weebill._kernels.views cimport float_cube, float_rows
 
+from weebill import costs
+
 
 cdef enum:
     LINE = 16  # floats
@@ -64,7 +66,8 @@ cdef class Planar(Kernel):
         self.name = "planar deconvolution"
         self.flushes_subnormals = True
         self.flops = 2.0 * batch * self.pixels * self.taps * taken * given
-        self.cost = self.flops / (7 * isa.lanes) + 0.2 * batch * self.pixels * (<double>self.taps * given + taken)
+        self.cost = costs.CONVOLUTION_MULTIPLY_ADD * self.flops / (2 * isa.lanes)
+        self.cost += 4 * costs.COPY_BYTE * batch * self.pixels * (<double>self.taps * given + taken)
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef Py_ssize_t blocks = ceil_div(self.pixels, self.block), first = index % blocks * self.block

@@ -13,6 +13,8 @@ from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, float
 from weebill._kernels.unary cimport UnaryMicrokernels
 from weebill._kernels.window cimport Sweep, WindowStage
 
+from weebill import costs
+
 
 cdef extern from "integer.h" nogil:
     enum:
@@ -44,7 +46,6 @@ cdef extern from "integer.h" nogil:
 
     struct IntegerMicrokernels "integer_microkernels":
         int lanes, group, rows, vectors, tap_group, halved
-        float speed
         void (*panel)(const IntegerCall* call) noexcept nogil
         void (*widen)(void* y, const void* x, Py_ssize_t count) noexcept nogil
         const IntegerMicrokernels* paired
@@ -75,11 +76,6 @@ def weight_order(Isa isa):
     """The taps of a depthwise column that lie together, and whether the vectors of other weights are halved."""
     cdef const IntegerMicrokernels* microkernels = microkernels_for(isa, 0)
     return microkernels.tap_group, bool(microkernels.halved)
-
-
-def tile_speed(Isa isa):
-    """The products that a lane takes in the time of one float multiply-add."""
-    return microkernels_for(isa, 0).speed
 
 
 cdef void start_call(IntegerCall* call, const Operand* layer, bint is_signed) noexcept nogil:

@@ -45,9 +45,8 @@ cdef class IntegerMatMul(Kernel):
         self.outer = make_nest(self, shape, strides, Y)
         self.flops = 2.0 * self.outer.size * depth * columns
         self.rows = take_rows(&self.outer, MATRIX)
-        # With few rows, the time goes into reading B.
         cdef Py_ssize_t vectors = ceil_div(columns, self.microkernels.lanes)
-        self.cost = (self.rows.size + 8.0) * self.outer.size * self.words * vectors / 4
+        self.cost = self.outer.size * costs.int8_product(isa.target, self.rows.size, depth, columns)
         self.part = columns
         if self.rows.size == 1 and width == self.microkernels.vectors * self.microkernels.lanes and columns > 3 * width:
             self.part = ceil_div(columns, ROW_STREAMS * width) * width

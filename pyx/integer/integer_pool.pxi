@@ -35,7 +35,7 @@ cdef class MeanOfCodes(Kernel):
         self.pixels, self.channels, self.zero, self.scale = pixels, channels, zero, scale / pixels
         self.blocks = ceil_div(channels, MEAN_CHANNELS)
         self.name, self.tasks, self.flops = "int8 mean", batch * self.blocks, <double>batch * pixels * channels
-        self.cost = 0.05 * self.flops
+        self.cost = costs.COPY_BYTE * self.flops
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef float[::1] y = floats(call.operands[0])

@@ -11,6 +11,7 @@ from weebill._kernels.stream cimport Call, Kernel, Operand
 import numpy
 
 from weebill._kernels import stream as streams
+from weebill import costs
 from weebill.errors import InputError
 
 
@@ -41,9 +42,8 @@ cdef class Shortcut:
     cdef Py_ssize_t[MOST_OPERANDS] spans
 
 
-cdef double WORTH_THREADS = 25e3  # below this cost, to find the default thread count would be a waste
-cdef double WORTH_RELEASING = 2e3  # the GIL
-cdef double WORTH_A_STREAM = 1e5
+cdef double WORTH_THREADS = costs.WORTH_THREADS, WORTH_A_STREAM = costs.WORTH_A_STREAM
+cdef double WORTH_RELEASING = costs.WORTH_RELEASING
 cdef object empty = numpy.empty, current_isa = streams.current_isa
 cdef object thread_count = None
 

@@ -30,7 +30,7 @@ cdef class Convert(Kernel):
         self.convert = microkernels.narrow if narrows else microkernels.widen
         self.count, self.y_size, self.x_size = count, 2 if narrows else 4, 4 if narrows else 2
         self.name = "to float16" if narrows else "to float32"
-        self.tasks, self.cost = ceil_div(count, CONVERTED_AT_ONCE), 0.2 * count
+        self.tasks, self.cost = ceil_div(count, CONVERTED_AT_ONCE), costs.CONVERT * count
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef Py_ssize_t start = index * CONVERTED_AT_ONCE
@@ -51,7 +51,7 @@ cdef class CastLongs(Kernel):
 
     def __init__(self, Isa isa, Py_ssize_t count, str kind):
         self.count, self.to_float, self.to_bool = count, kind == "f", kind == "b"
-        self.name, self.tasks, self.cost = "cast", ceil_div(count, CONVERTED_AT_ONCE), 0.5 * count
+        self.name, self.tasks, self.cost = "cast", ceil_div(count, CONVERTED_AT_ONCE), costs.SCALAR * count
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef const int64_t[::1] x = longs(call.operands[1])

@@ -9,6 +9,7 @@ from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, 
 from weebill._kernels.transpose cimport TransposeMicrokernels
 from weebill._kernels.unary cimport UnaryMicrokernels
 
+from weebill import costs
 from weebill.errors import UnsupportedError
 
 
@@ -70,7 +71,8 @@ cdef class Elementwise(Kernel):
             instruction.code, instruction.kind, instruction.alpha, instruction.beta = program[index]
             depth += 1 if instruction.code == LOAD else 0 if instruction.code == UNARY else -1
             deepest = max(deepest, depth)
-            cost += 0.25 if instruction.code == UNARY and instruction.kind >= SIGMOID else 0.06
+            is_slow = instruction.code == UNARY and instruction.kind >= SIGMOID
+            cost += costs.TRANSCENDENTAL if is_slow else costs.ARITHMETIC
 
         self.outer = make_nest(self, shape, strides, 0)
         self.cost = cost * self.outer.size

@@ -7,6 +7,8 @@ from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Nest, locate, make_nest,
 from weebill._kernels.reductions cimport ReduceBlock, ReduceMicrokernels, Standard
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, round_up
 
+from weebill import costs
+
 
 cdef extern from "reduce.h":
     cpdef enum:
@@ -46,7 +48,7 @@ cdef class Reduce(Kernel):
         self.reduced = make_nest(self, tuple([size // y for size, y in zip(shape, y_shape)]), (x_strides,), 0)
         cdef Py_ssize_t each = self.reduced.size
         self.flops = <double>self.kept.size * each
-        self.cost = 0.1 * self.flops
+        self.cost = costs.SCAN * self.flops
         self.results = take_axis(&self.kept, 0)
         if self.reduced.axes[0].strides[0] == 1:
             self.run = take_axis(&self.reduced, 0).size
@@ -124,7 +126,7 @@ cdef class Rows(Kernel):
         self.count = count
         self.outer = make_nest(self, shape, strides, 0)
         self.flops = 6.0 * self.outer.size * count
-        self.cost = (20 + 0.3 * count) * self.outer.size
+        self.cost = (costs.ROW_STATISTIC + costs.NORMALIZE * count) * self.outer.size
         self.rows = take_axis(&self.outer, 0)
         self.span = round_up(TASK_FLOATS // count, 16) if count <= 256 else max(1, TASK_FLOATS // count)
         self.spans = ceil_div(self.rows.size, self.span)

@@ -6,6 +6,8 @@ from libc.stdint cimport int64_t
 
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, longs
 
+from weebill import costs
+
 
 cdef extern from "resample.h" nogil:
     struct ResampleMicrokernels "resample_microkernels":
@@ -37,7 +39,7 @@ cdef class Resample(Kernel):
         self.tasks = ceil_div(self.lines, self.task_lines)
         self.name = "resample"
         self.flops = 2.0 * self.lines * inner * taps
-        self.cost = self.lines * taps * (1 + 0.1 * inner)
+        self.cost = self.lines * taps * (2 * costs.SCALAR + costs.SCAN * inner)
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef float[::1] y = floats(call.operands[0]), x = floats(call.operands[1])
@@ -90,7 +92,7 @@ cdef class GridSample(Kernel):
         self.tasks = ceil_div(self.images * points, self.block)
         self.name = "grid sample"
         self.flops = 8.0 * self.images * points * self.channels
-        self.cost = self.images * points * (10 + 0.3 * self.channels)
+        self.cost = self.images * points * (2 * costs.ROW + 3 * costs.SCAN * self.channels)
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef float[::1] y = floats(call.operands[0]), x = floats(call.operands[1]), grid = floats(call.operands[2])

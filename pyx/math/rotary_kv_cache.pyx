@@ -7,6 +7,7 @@ from libc.string cimport memcpy, memset
 from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Nest, locate, make_nest, take_axis
 from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, floats, ints, longs, octets
 
+from weebill import costs
 from weebill.errors import InputError
 
 # What an operand says about where each sequence of new tokens starts.
@@ -52,7 +53,7 @@ cdef class Rotate(Kernel):
         self.interleaved, self.starts = interleaved, starts
         self.outer = make_nest(self, shape, strides, ROTATED)
         self.flops = 6.0 * self.outer.size * self.pairs
-        self.cost = (5 + 0.5 * self.size) * self.outer.size
+        self.cost = (costs.ROW + costs.SCALAR * self.size) * self.outer.size
         self.rows = take_axis(&self.outer, 0)
         self.span = ceil_div(TASK_BYTES // sizeof(float), self.size)
         self.spans = ceil_div(self.rows.size, self.span)
@@ -115,7 +116,7 @@ cdef class WriteCache(Kernel):
         self.span = ceil_div(TASK_BYTES, self.row)
         self.spans = ceil_div(self.capacity, self.span)
         self.tasks = self.stacks.size * self.spans
-        self.cost = 0.1 * self.stacks.size * self.capacity * self.row
+        self.cost = costs.SCAN * self.stacks.size * self.capacity * self.row
         self.name = "cache"
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:

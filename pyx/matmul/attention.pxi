@@ -94,7 +94,8 @@ cdef class Attention(Kernel):
             self.share_keys()
         self.choose_blocks(isa)
         self.flops = 2.0 * self.heads.size * self.rows * self.length * (self.depth + self.columns)
-        self.cost = self.flops / self.rows * (self.rows + 3) / isa.lanes / 4
+        self.cost = costs.float_product(isa.target, self.rows, self.depth + self.columns, self.length)
+        self.cost *= 2.0 * self.heads.size  # the softmax and the packing take as long as the products
         self.name = "attention"
         self.flushes_subnormals = True
 

@@ -19,6 +19,7 @@ from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, 
 from weebill._kernels.transpose cimport TransposeMicrokernels
 from weebill._kernels.unary cimport UnaryMicrokernels
 
+from weebill import costs
 from weebill.errors import InputError
 
 

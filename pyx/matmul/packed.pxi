@@ -28,7 +28,8 @@ cdef class RoundRows(Kernel):
         self.microkernels = <const RoundedMicrokernels*>isa.microkernels("rounded")
         self.rows, self.depth, self.bits, self.block = rows, depth, bits, block
         self.words, self.task_rows = rounded_words(isa, depth, block), ceil_div(ROUNDING_TASK, depth)
-        self.name, self.tasks, self.cost = "round rows", ceil_div(rows, self.task_rows), 0.4 * rows * depth
+        self.name, self.tasks = "round rows", ceil_div(rows, self.task_rows)
+        self.cost = (costs.SCAN + costs.CONVERT) * rows * depth
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef float[::1] y = floats(call.operands[0]), a = floats(call.operands[1])
@@ -63,7 +64,7 @@ cdef class PackedMatMul(MatMul):
             self.rounded = <const RoundedMicrokernels*>isa.microkernels("rounded")
             self.choose_blocks(isa.l2_bytes // 2)
             self.scratch_bytes = 0
-            self.cost /= 3
+            self.cost = self.outer.size * costs.int8_product(isa.target, self.rows.size, depth, columns)
         if self.rows.size == 1:
             self.choose_streams(&self.rounded.row if rounded else &self.expand.row)
 
@@ -99,7 +100,8 @@ cdef class ExpandPanels(Kernel):
     def __init__(self, Isa isa, Py_ssize_t panels, Py_ssize_t depth, tuple storage):
         self.microkernels, self.depth = <const ExpandMicrokernels*>isa.microkernels("expand"), depth
         self.storage = make_storage(storage, depth, packed_width(isa, False))
-        self.name, self.tasks, self.cost = "expand weights", panels, 0.2 * panels * depth * self.storage.form.width
+        self.name, self.tasks = "expand weights", panels
+        self.cost = costs.CONVERT * panels * depth * self.storage.form.width
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef float[::1] y = floats(call.operands[0])

@@ -52,8 +52,7 @@ cdef class MatMul(Kernel):
         self.outer = make_nest(self, shape, strides, Y)
         self.flops = 2.0 * self.outer.size * depth * columns
         self.rows = take_rows(&self.outer, B)
-        # With few rows, the time goes into reading B.
-        self.cost = <double>self.outer.size * (self.rows.size + 3) * depth * ceil_div(columns, isa.lanes) / 4
+        self.cost = self.outer.size * costs.float_product(isa.target, self.rows.size, depth, columns, self.itemsize)
         self.choose_blocks(isa.l2_bytes // 2 // self.itemsize)
         self.name = "matmul"
         self.flushes_subnormals = True

@@ -40,7 +40,8 @@ cdef class Recurrence(Kernel):
         self.tasks = self.directions * self.blocks
         self.scratch_bytes = min(self.batch, BATCH_ROWS) * self.gates * self.size * sizeof(float)
         self.flops = 2.0 * self.gates * self.steps * self.directions * self.batch * self.size * self.size
-        self.cost = self.flops / self.batch * (self.batch + 3) / isa.lanes / 8
+        self.cost = costs.float_product(isa.target, self.batch, self.size, self.size)
+        self.cost *= <double>self.gates * self.steps * self.directions
         self.name = "lstm" if self.gates == 4 else "gru"
         self.flushes_subnormals = True
 

@@ -17,6 +17,7 @@ from operator import getitem, index as index_of
 from numpy import asarray, bool_, ndarray
 
 from weebill._kernels.stream import GUARD_BYTES, Kernel, Program, address
+from weebill import costs
 from weebill.errors import InputError, ModelError, show_shape
 
 include "terms.pxi"

@@ -2,7 +2,6 @@
 
 cdef enum:
     MOST_FOLDED = 4096  # elements that a node may yield while planning: a larger result is computed by a step
-    MOST_FOLDING_COST = 100000
     MOST_MERGED_BYTES = 128
     SMALL_TABLE = 256  # elements of a constant matrix whose parts may still decide a shape
     MOST_SIZES = 32  # in a tensor whose elements are followed one by one
@@ -186,7 +185,7 @@ cdef class Walk:
         for _, shape in types:
             if product(shape) > MOST_FOLDED:
                 return None
-        if op.cost(*inputs) > MOST_FOLDING_COST:
+        if op.cost(*inputs) > costs.WORTH_FOLDING:
             return None
         cdef tuple values = tuple([None if x is None else x.value for x in inputs])
         cdef Symbol symbol = first_symbol(values)

@@ -37,8 +37,8 @@ cdef class EmbeddingBag(Kernel):
             NULL, rows, stride, columns, NULL, NULL, count, bits, index_bytes, mode == "max", 48 if far else 24
         )
         self.bags, self.offset_count, self.offset_bytes, self.mean = bags, offset_count, offset_bytes, mode == "mean"
-        self.cost = (<double>count + bags) * (3 + 0.1 * columns)
-        self.task_bags = <Py_ssize_t>max(1.0, min(bags, 5e3 * bags / (self.cost + 1)))
+        self.cost = (<double>count + bags) * (costs.INDEX + costs.SCAN * columns)
+        self.task_bags = <Py_ssize_t>max(1.0, min(bags, <double>costs.TASK * bags / (self.cost + 1)))
         self.tasks = ceil_div(bags, self.task_bags)
 
     cdef int64_t offset(self, const Call* call, Py_ssize_t bag) noexcept nogil:

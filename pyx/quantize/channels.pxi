@@ -32,7 +32,7 @@ cdef class ChannelKernel(Kernel):
         self.block = ceil_div(channels, self.blocks)
         # Bands cost a step of their own for the bounds, so they are for where the threads have too few blocks.
         self.divide(ceil_div(outer, threads) if self.blocks < 4 * threads else outer)
-        self.cost = 0.25 * outer * self.stride
+        self.cost = costs.CONVERT * outer * self.stride
 
     cdef void divide(self, Py_ssize_t band) noexcept:
         self.band = max(LEAST_BAND, band) if self.strips else self.outer

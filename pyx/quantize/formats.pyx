@@ -13,6 +13,7 @@ from libc.string cimport memcpy, memset
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, longs, octets
 from weebill._kernels.views cimport float_cube, float_rows, half_rows, octet_cube, octet_rows
 
+from weebill import costs
 from weebill.errors import InputError
 
 

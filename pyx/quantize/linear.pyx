@@ -10,6 +10,8 @@ from libc.math cimport rintf
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, octets
 from weebill._kernels.views cimport float_rows, int_rows
 
+from weebill import costs
+
 
 cdef extern from "integer.h":
     enum:
@@ -28,7 +30,7 @@ cdef class Pieces(Kernel):
     def __cinit__(self, Isa isa, Py_ssize_t count, *_):
         self.microkernels = <const LinearMicrokernels*>isa.microkernels("linear")
         self.count, self.tasks = count, ceil_div(count, PIECE)
-        self.cost, self.flops = 0.25 * count, count
+        self.cost, self.flops = costs.CONVERT * count, count
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         self.piece(call.operands, index * PIECE, min(PIECE, self.count - index * PIECE))
@@ -81,7 +83,7 @@ cdef class Extents(Pieces):
     """Operands: room for the least and the greatest float of each task, and the floats."""
 
     def __init__(self, isa, count):
-        self.name, self.cost = "extents", 0.1 * self.count
+        self.name, self.cost = "extents", costs.SCAN * self.count
 
     cdef void piece(self, const Operand* operands, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
         cdef float[:, ::1] y = float_rows(operands[0], self.tasks, 2, 2)
@@ -98,7 +100,7 @@ cdef class FitRange(Kernel):
 
     def __init__(self, Isa isa, Py_ssize_t count):
         self.microkernels = <const LinearMicrokernels*>isa.microkernels("linear")
-        self.name, self.count, self.tasks, self.cost = "fit range", count, 1, 0.1 * count
+        self.name, self.count, self.tasks, self.cost = "fit range", count, 1, costs.SCAN * count
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef float[::1] scale = floats(call.operands[0])
@@ -137,7 +139,7 @@ cdef class PackActivations(Kernel):
         self.block = ceil_div(PIECE // 2, count)
         self.name, self.tasks = "quantize", ceil_div(rows, self.block)
         self.flops = <double>rows * count
-        self.cost = 0.25 * self.flops
+        self.cost = costs.CONVERT * self.flops
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef int32_t[:, ::1] y = int_rows(call.operands[0], self.rows, self.words, self.words)

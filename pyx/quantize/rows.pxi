@@ -32,7 +32,7 @@ cdef class RowKernel(Kernel):
         self.rows, self.columns, self.stride, self.bits = rows, columns, stride, bits
         self.task_rows = max(1, TASK_ELEMENTS // max(16, columns))
         self.tasks = ceil_div(rows, self.task_rows)
-        self.cost = rows * (5 + 0.1 * columns)
+        self.cost = rows * (costs.ROW + costs.SCAN * columns)
 
 
 cdef class RowQuantizer(RowKernel):

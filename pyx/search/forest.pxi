@@ -42,7 +42,7 @@ cdef class Forest(Kernel):
         self.name = "forest"
         self.tasks = ceil_div(rows, self.block)
         self.scratch_bytes = self.block * row_bytes
-        self.cost = rows * (0.7 * steps + features + targets)
+        self.cost = rows * (costs.TREE_NODE * steps + 2 * costs.SCALAR * (features + targets))
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef Py_ssize_t first = index * self.block, count = min(self.block, self.rows - first)

@@ -102,7 +102,7 @@ cdef class TopK(Kernel):
         self.name = "top k"
         self.tasks = ceil_div(rows, self.block)
         self.scratch_bytes = 16 * <object>room_for(size, wanted)
-        self.cost = rows * (0.5 * size + 20.0 * wanted)
+        self.cost = rows * (costs.SCALAR * size + costs.ROW_STATISTIC * wanted)
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef float[::1] values = floats(call.operands[0]), x = floats(call.operands[2])

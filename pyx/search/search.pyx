@@ -9,6 +9,7 @@ from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, 
 
 from numpy import dtype, empty
 
+from weebill import costs
 from weebill.errors import InputError
 
 

@@ -67,7 +67,7 @@ cdef class Suppression(Kernel):
         self.name = "suppression"
         self.tasks = shape[0] * shape[1]
         self.scratch_bytes = 16 * <object>self.size + 4 * GROUP_FLOATS * <object>ceil_div(most, GROUP)
-        self.cost = self.tasks * (self.size * (1 + 0.02 * most))
+        self.cost = self.tasks * (self.size * (2 * costs.SCALAR + costs.OVERLAP * most))
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef int32_t[::1] kept = ints(call.operands[0])

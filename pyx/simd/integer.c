@@ -276,5 +276,5 @@ static void widen(void *restrict y, const code *restrict x, ptrdiff_t count) {
 
 #include "integer_row.h"
 
-MICROKERNELS(integer) = {VL, GROUP, ROWS, VECTORS, TAP_GROUP, HALVED, SPEED, panel, GROUP == 2 ? widen : NULL, PAIRED(integer),
+MICROKERNELS(integer) = {VL, GROUP, ROWS, VECTORS, TAP_GROUP, HALVED, panel, GROUP == 2 ? widen : NULL, PAIRED(integer),
                   row_product};

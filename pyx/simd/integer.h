@@ -51,7 +51,6 @@ struct integer_microkernels {
     int rows, vectors; /* of the largest tile */
     int tap_group;     /* the taps of a depthwise column that lie together */
     int halved;        /* a vector of B holds the first two rows of each column, and then the other two */
-    float speed;       /* as dot.h has it */
     void (*panel)(const struct integer_call *call);
     /* Makes packed activations of codes; NULL where they are the same. */
     void (*widen)(void *y, const code *x, ptrdiff_t count);

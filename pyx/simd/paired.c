@@ -12,5 +12,5 @@
 #include "integer.c"
 
 const struct linear_microkernels wb_linear_paired = {.pack = pack};
-const struct integer_microkernels wb_integer_paired = {VL, GROUP, ROWS, VECTORS, .speed = SPEED, .panel = panel,
+const struct integer_microkernels wb_integer_paired = {VL, GROUP, ROWS, VECTORS, .panel = panel,
                                                 .row = row_product};

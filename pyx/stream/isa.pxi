@@ -19,6 +19,7 @@ cdef class Isa:
         self.tables = {}
         self.lanes = (<const GemmMicrokernels*>self.microkernels("gemm")).lanes
         self.l2_bytes = l2_bytes
+        self.target = costs.target_of(name, "avx2" in BUILT_ISAS)
 
     cdef const void* microkernels(self, str family) except NULL:
         if family not in self.tables:

@@ -23,6 +23,7 @@ cdef class Isa:
     cdef readonly str name
     cdef readonly int lanes
     cdef readonly Py_ssize_t l2_bytes
+    cdef readonly object target
     cdef dict tables
     cdef const void* microkernels(self, str family) except NULL
 

@@ -14,6 +14,7 @@ from weebill._kernels.meter cimport charge
 import mmap
 import sys
 
+from weebill import costs
 from weebill.errors import InputError, MemoryLimitError, UnsupportedError, blame, printable
 
 
@@ -47,10 +48,7 @@ cdef enum:
     LINE = 64
     SETTLING_RUNS = 16
 
-# Costs are estimated nanoseconds on one fast core.
-cdef double STEP_COST = 30
-cdef double SHARED_STEP = 3e3  # a smaller step stays on the calling thread
-cdef double LONG_STEP = 25e6  # a longer one runs in parts, with a look at the clock after each
+cdef double STEP_COST = costs.STEP, SHARED_STEP = costs.WORTH_SHARING, LONG_STEP = costs.LONG_STEP
 cdef double SIGNAL_GAP = 0.05  # seconds between checks for Ctrl-C
 
 OPENMP = WB_OPENMP

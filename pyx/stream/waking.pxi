@@ -3,8 +3,7 @@
 # Idle OpenMP workers spin for milliseconds before they sleep, which a light or rare run would never repay. So they are
 # woken only once a burst of runs has had enough work to share. Costs are estimated nanoseconds; times are seconds.
 
-cdef double SHARED_PROGRAM = 25e3  # a program with less than this to share stays on the calling thread
-cdef double WAKING_BURST = 3e6
+cdef double SHARED_PROGRAM = costs.WORTH_THREADS, WAKING_BURST = costs.WORTH_WAKING
 cdef double BURST_GAP = 2e-3  # between the programs of a burst, at most
 cdef double LONG_WAIT = 2e-3  # lost in opening and closing a region, which means that a worker lacks a core
 

@@ -1,5 +1,6 @@
 from typing import Any, final
 
+from ..costs import Target
 from ..graph import Array, Node
 from ..steps.numpy_step import NumpyStep
 
@@ -16,6 +17,7 @@ class Isa:
     name: str
     lanes: int
     l2_bytes: int
+    target: Target
     def __init__(self, name: str, l2_bytes: int) -> None: ...
 
 def thread_variables() -> tuple[str, str]: ...

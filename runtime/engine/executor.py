@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import limits
+from .. import costs, limits
 from .._kernels.stream import Program, Stream, overlap
 from ..cache import Cache
 from ..dtypes import unboxed
@@ -24,8 +24,6 @@ from .schedule import Instruction, Schedule, SegmentStart
 Targets = dict[int, tuple[str, Array]]
 """The caller's arrays for some outputs, by position, each with its name."""
 
-# Nanoseconds in Python: to launch a segment, and for each array that it takes or makes.
-SEGMENT_COST, SLOT_COST = 5e3, 1e3
 TELLING_TRIPS = 5
 PLANNING = "planning"
 """In place of a kernel's name, where a profile gives the time that it took to make a plan."""
@@ -91,7 +89,7 @@ class Executor:
             plan, cost = self.plans.make(schedule, start, arrays, key)
             following = plan.handover and plan.handover.start
             stop = following.position if following else len(schedule.instructions)
-            self._cost += cost * (stop - start.position) + 3 * SLOT_COST * len(arrays)
+            self._cost += cost * (stop - start.position) + 3 * costs.SLOT * len(arrays)
             self.planning_seconds += clock() - began
             if self.profile is not None:
                 self.profile.append(StepTime("plan", "Plan", PLANNING, clock() - began, 0.0, began))
@@ -99,7 +97,7 @@ class Executor:
 
     def _run_segments(self, schedule: Schedule, plan: Plan, arrays: list[Array], out: Targets | None) -> list[Array]:
         while True:
-            self._cost += plan.program.cost + SEGMENT_COST + SLOT_COST * (len(arrays) + len(plan.fresh))
+            self._cost += plan.program.cost + costs.SEGMENT + costs.SLOT * (len(arrays) + len(plan.fresh))
             check_work(self._cost, plan.program)
             if plan.handover is None:
                 return self._finish_into(plan, arrays, out) if out else self._run_segment(plan, arrays)
@@ -199,10 +197,10 @@ class Executor:
         return results
 
 
-def _object_cost(array: Array) -> int:
+def _object_cost(array: Array) -> float:
     """A sequence is copied whenever it changes, so a loop that builds one takes ever longer."""
     content = unboxed(array)
-    return 5 * len(content) if type(content) is list else 50 * array.size
+    return costs.REFERENCE * len(content) if type(content) is list else costs.OBJECT * array.size
 
 
 def _check_target(name: str, target: Array, dtype: DType, shape: Shape) -> None:

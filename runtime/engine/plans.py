@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import limits
+from .. import costs, limits
 from .._kernels.planning import Tape
 from .._kernels.stream import Program, Stream
 from ..cache import Cache, Entry, Key
@@ -22,8 +22,6 @@ from .planner import Planner
 from .schedule import Schedule, SegmentStart
 
 MOST_HISTORIES = 4096
-PLANNING_COST, REPLAY_COST = 2e4, 1e2
-"""Nanoseconds for a node."""
 
 
 class PlanSource:
@@ -47,7 +45,7 @@ class PlanSource:
         history = self._histories.get(kinds) or self._histories.setdefault(kinds, History(start.by_value, arrays))
         with self._budget:
             entry = self._replay(history, arrays, key)
-        cost = PLANNING_COST if entry is None else REPLAY_COST
+        cost = costs.PLAN_NODE if entry is None else costs.REPLAY_NODE
 
         def planned(pattern: Pattern, frugal: bool = False) -> Entry:
             with self._budget:

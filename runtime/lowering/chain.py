@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from .. import costs
 from .._kernels import chain as kernel
 from .._kernels.pixelwise import (
     CODE_OFFSET,
@@ -35,8 +36,6 @@ _ELEMENTS = {4: kernel.FLOAT32, 2: kernel.FLOAT16, 1: kernel.CODE}
 """By their size in bytes."""
 
 MOST_STAGES = 48
-PASS_COST = 0.12
-"""Nanoseconds for a float to pass through a cheap stage in the cache."""
 
 
 class LoadSpec(NamedTuple):
@@ -198,7 +197,7 @@ class DeferredChain(Deferred):
     def append(self, stage: StageSpec) -> None:
         self.stages.append(stage)
         self.stage_count += 1
-        self.cost += PASS_COST * self.size
+        self.cost += costs.STAGE * self.size
 
     def extend(
         self, node: Node | None, stage: StageSpec, shape: Shape, cost: float, flops: float, dtype: "DType | None" = None

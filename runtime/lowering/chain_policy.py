@@ -1,5 +1,6 @@
 """How an image operator gets a chain for its input, whatever work is deferred there."""
 
+from .. import costs
 from .._kernels.pixelwise import COMBINE_ADD, COMBINE_MULTIPLY
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor, coarse, derive
@@ -8,8 +9,6 @@ from .concat import DeferredConcat
 from .elementwise import DeferredElementwise
 from .functions import ADD, BINARY, LOAD, MUL, UNARY, Activation
 
-SPILL_COST = 0.125
-"""Nanoseconds for a byte to go out to memory and come back."""
 _COMBINATIONS = {ADD: COMBINE_ADD, MUL: COMBINE_MULTIPLY}
 
 
@@ -88,7 +87,7 @@ def is_worth_extending(
     # Threads idle where rows are few. A lone layer can split its channels.
     if 0 < chain.batch * rows < 4 * threads:
         lost += (chain.cost + cost) * (-chain.batch * rows % threads) / (chain.batch * rows)
-    return lost < SPILL_COST * chain.nbytes
+    return lost < costs.SPILL_BYTE * chain.nbytes
 
 
 def _strips_per_column(column_bytes: float, width: int, room: int) -> float:

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import costs
 from .._kernels import integer, pixelwise
 from .._kernels.pixelwise import CODE_OFFSET, COMBINE_ADD, COMBINE_MULTIPLY
 from ..graph import Array, Shape
 from ..steps.builder import Builder
 from ..steps.deferred import order_of
 from ..steps.tensor import FLOAT, Tensor, broadcast_shape, channels_last, known
-from .chain import CODE, PASS_COST, PLAIN, DeferredChain, StageSpec, has_adjacent_channels, image_strides, is_image
+from .chain import CODE, PLAIN, DeferredChain, StageSpec, has_adjacent_channels, image_strides, is_image
 from .chain_policy import chain_to_change, chain_to_extend
 from .elementwise import apply, arithmetic
 from .functions import CLAMP, MUL, Activation
@@ -115,7 +116,7 @@ def quantize_image(builder: Builder, x: Tensor, scale: Tensor | None, zero: Tens
     chain = chain_to_extend(builder, x)
     spec = QuantizeSpec(0, x.shape[1], zero.dtype.kind == "i")
     stage = StageSpec(pixelwise.QuantizeStage, spec, scale, zero, factors)
-    chain.extend(None, stage, x.shape, 2 * PASS_COST * x.size, 0, CODE)
+    chain.extend(None, stage, x.shape, 2 * costs.STAGE * x.size, 0, CODE)
     return chain.tensor(x.shape)
 
 
@@ -127,7 +128,7 @@ def dequantize(builder: Builder, x: Tensor, quantization: Quantization, overlap:
         return convert(builder, x, FLOAT, *quantization.operands())
     chain = chain_to_extend(builder, x, overlap, weights)
     stage = StageSpec(pixelwise.DequantizeStage, DequantizeSpec(0, x.shape[1], *quantization))
-    chain.extend(None, stage, x.shape, PASS_COST * x.size, 0, FLOAT)
+    chain.extend(None, stage, x.shape, costs.STAGE * x.size, 0, FLOAT)
     return chain.tensor(x.shape)
 
 

@@ -3,13 +3,14 @@
 from math import prod
 from typing import Any, NamedTuple
 
+from .. import costs
 from .._kernels.chain import SMALL_CACHE
 from .._kernels.window import WINDOW_SUM, WINDOW_WEIGHTED, Depthwise, GemmConv, Spread
 from .._kernels.winograd import SLICED_BLOCK, Winograd, WinogradWeights
 from ..graph import DType, Shape
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, HALF, Tensor
-from .chain import PASS_COST, DeferredChain, StageSpec, is_image
+from .chain import DeferredChain, StageSpec, is_image
 from .chain_policy import chain_to_extend
 from .layouts import Folded, Panels, Phased, choose_panels, lanes_of
 from .window import Window
@@ -51,19 +52,19 @@ class DepthwiseSpec(NamedTuple):
 
 
 class ConvMethod(NamedTuple):
-    """A stage, as far as the size of its input does not matter. `flop_cost` is in nanoseconds."""
+    """A stage, as far as the size of its input does not matter. `product_cost` is that of one multiply-add."""
 
     kind: Any
     spec: Any
     packed: Tensor
     weight_bytes: int
     overlap: int
-    flop_cost: float
+    product_cost: float
 
     def add(self, builder: Builder, x: Tensor, bias: Tensor | None, shape: Shape, flops: float) -> Tensor:
         """Plan the convolution of `x`, as the next link of a chain."""
-        kind, spec, packed, weight_bytes, overlap, flop_cost = self
-        cost = flops * flop_cost + PASS_COST * prod(shape) + weight_bytes / 40
+        kind, spec, packed, weight_bytes, overlap, product_cost = self
+        cost = flops / 2 * product_cost + costs.STAGE * prod(shape) + costs.WEIGHT_BYTE * weight_bytes
         chain = float_chain(builder, x, packed.dtype, overlap, weight_bytes, shape[2], cost)
         if kind is Winograd:
             lanes = lanes_of(builder.isa, packed.dtype)
@@ -101,7 +102,8 @@ def convolve(
         from .winograd_1d import prepare
 
         line, packed = prepare(builder, window, weights)
-        method = ConvMethod(Winograd1d, line, packed, line.weight_bytes, window.overlap(), 1 / (12 * builder.isa.lanes))
+        product_cost = costs.WINOGRAD_MULTIPLY_ADD[1, 4] / builder.isa.lanes
+        method = ConvMethod(Winograd1d, line, packed, line.weight_bytes, window.overlap(), product_cost)
     else:
         method = direct(builder, window, weights, groups, HALF if builder.half else FLOAT)
         if transforms:
@@ -123,7 +125,12 @@ def direct(builder: Builder, window: Window, weights: Tensor, groups: int, dtype
         panels = Panels(groups + -groups % lanes, taps, groups, (groups, taps), (1, 0), dtype)
         packed = _packed(builder, window, weights, panels)
         return ConvMethod(
-            Depthwise, DepthwiseSpec(window.for_chain(), WINDOW_WEIGHTED), packed, 0, window.overlap(), 0.3 / lanes
+            Depthwise,
+            DepthwiseSpec(window.for_chain(), WINDOW_WEIGHTED),
+            packed,
+            0,
+            window.overlap(),
+            costs.DEPTHWISE_MULTIPLY_ADD / lanes,
         )
     view, order = window.weight_axes(weights.shape, groups)
     depth, columns = view[order[2]], view[order[3]]
@@ -134,7 +141,14 @@ def direct(builder: Builder, window: Window, weights: Tensor, groups: int, dtype
         width, fold = choose_panels(lanes, columns, depth)
         packed = _packed(builder, window, weights, Panels(width, taps * depth, columns, view, order, dtype), fold)
     spec = GemmConvSpec(window.for_chain(), groups, width, fold, packed.buffer.nbytes)
-    return ConvMethod(GemmConv, spec, packed, spec.weight_bytes, window.overlap(), 1 / (7 * min(lanes, columns)))
+    return ConvMethod(
+        GemmConv,
+        spec,
+        packed,
+        spec.weight_bytes,
+        window.overlap(),
+        costs.CONVOLUTION_MULTIPLY_ADD / min(lanes, columns),
+    )
 
 
 def suits_winograd(window: Window, groups: int, weights: Tensor, shape: Shape) -> bool:
@@ -180,7 +194,12 @@ def winograd(builder: Builder, plain: ConvMethod, side: int) -> ConvMethod:
     sliced = resumes and suits_slices(builder.isa.l2_bytes, points, depth // 9, panels * width)
     spec = WinogradSpec(plain.spec.window, width, plain.spec.fold, nbytes, side, transformed, SLICE * sliced)
     return ConvMethod(
-        Winograd, spec, weights, nbytes, side + 1, 1 / ((6 + 3 * side) * lanes_of(builder.isa, weights.dtype))
+        Winograd,
+        spec,
+        weights,
+        nbytes,
+        side + 1,
+        costs.WINOGRAD_MULTIPLY_ADD[2, side] / lanes_of(builder.isa, weights.dtype),
     )
 
 
@@ -213,8 +232,11 @@ def in_blocks(
     bias = bias and builder.dense(bias.broadcast((taps, given)))
     stage = StageSpec(GemmConv, GemmConvSpec(POINTWISE, 1, width, fold, packed.buffer.nbytes), packed, bias, None)
     chain, flops = float_chain(builder, x, dtype), 2.0 * shape[0] * pixels * weights.size
-    chain.extend(builder.node, stage, (shape[0], taps * given, *x.shape[2:]), flops / (7 * min(width, 16)), flops)
-    chain.extend(None, StageSpec(Spread, DepthwiseSpec(window.for_chain(), WINDOW_SUM)), shape, prod(shape) / 2, 0)
+    cost = costs.CONVOLUTION_MULTIPLY_ADD * flops / (2 * min(width, 16))
+    chain.extend(builder.node, stage, (shape[0], taps * given, *x.shape[2:]), cost, flops)
+    chain.extend(
+        None, StageSpec(Spread, DepthwiseSpec(window.for_chain(), WINDOW_SUM)), shape, costs.SCALAR * prod(shape), 0
+    )
     return float_result(builder, chain, shape)
 
 

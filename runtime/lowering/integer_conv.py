@@ -3,8 +3,8 @@
 from math import prod
 from typing import NamedTuple
 
+from .. import costs
 from .._kernels import integer
-from .._kernels.stream import Isa
 from ..graph import Shape
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor, coarse
@@ -14,19 +14,6 @@ from .codes import Rounding
 from .conv import suits_winograd
 from .integer_layouts import CodePanels, weight_operands
 from .window import Window
-
-# Time is estimated in slots. A slot is one float multiply-add of whole vectors.
-SLOT_COST = 0.2
-"""In nanoseconds."""
-SLOT_BYTES = 6
-"""The weights that arrive from memory in a slot."""
-SCALING_SLOTS = 3
-THIN_PIXEL_SLOTS = 16
-"""Channels that do not fill a vector of codes are still quantized pixel by pixel, if each has its factor."""
-CONVERSION_SLOTS = 2
-"""For a vector of floats to be made from codes, or the other way."""
-WINOGRAD_GAINS = {1: 1.4, 2: 2.5}
-"""Over direct products, for signals and for pictures."""
 
 
 class IntegerSpec(NamedTuple):
@@ -66,11 +53,11 @@ def convolve(builder: Builder, layer: Layer, window: Window, shape: Shape, group
     """`layer.x` is codes. The result is floats, until `codes.quantize` asks the layer for codes."""
     x, weights, isa = layer.x, layer.weights, builder.isa
     depthwise, depth = is_depthwise(window, groups, x.shape, shape), x.shape[1] // groups
-    slots = _integer_slots(isa, window, x.shape, shape, groups, weights.size)
+    cost = int8_cost(isa.target, window, x.shape, shape, groups, weights.size)
     if depthwise:
         panels, groups = CodePanels.depthwise(isa, weights), 1
     else:
-        joined = _joined_taps(isa, window, depth, groups)
+        joined = _joined_taps(isa.target, window, depth, groups)
         # Joining an odd number of rows makes other pairs than those that were checked.
         traits &= ~integer.WEIGHTS_PAIRED if joined > 1 and depth % 2 else -1
         panels = CodePanels.choose(isa, weights, *window.weight_axes(weights.shape, groups), traits)
@@ -82,30 +69,31 @@ def convolve(builder: Builder, layer: Layer, window: Window, shape: Shape, group
     )
     bias = layer.bias and builder.dense(layer.bias)
     stage = StageSpec(integer.IntegerConv, spec, *packed, layer.scales, bias, layer.scale, layer.zero, None)
-    cost = slots * SLOT_COST
     chain = chain_to_extend(builder, x, window.overlap(), nbytes, shape[2], cost)
     chain.extend(builder.node, stage, shape, cost, 2.0 * window.positions(x.shape, shape) * weights.size, FLOAT)
     return chain.tensor(shape)
 
 
-def _joined_taps(isa: Isa, window: Window, depth: int, groups: int) -> int:
+def _joined_taps(target: costs.Target, window: Window, depth: int, groups: int) -> int:
     """Where channels would leave words part empty, as a picture's three do, a row of taps is read as one piece."""
     adjacent = groups == 1 and len(window.kernel) > 1 and window.dilations[-1] == 1 and not window.transposed
-    return window.kernel[-1] if adjacent and depth % integer.tile_shape(isa)[1] else 1
+    return window.kernel[-1] if adjacent and depth % target.int8_kr else 1
 
 
-def _integer_slots(isa: Isa, window: Window, x: Shape, y: Shape, groups: int, weights: int) -> float:
-    """The microkernels fill up words and vectors, and scale each vector of sums."""
-    (lanes, group, _), taps = integer.tile_shape(isa), prod(window.kernel)
+def int8_cost(target: costs.Target, window: Window, x: Shape, y: Shape, groups: int, weights: int) -> float:
+    """Return the cost of an int8 convolution, whose microkernels fill up words and vectors."""
+    lanes, taps = target.int8_lanes, prod(window.kernel)
     if is_depthwise(window, groups, x, y):
-        return prod(y) / lanes * (SCALING_SLOTS + taps)
+        return prod(y) / lanes * (costs.SCALE_VECTOR + taps * costs.MULTIPLY_ADD)
     depth, vectors = x[1] // groups, groups * -(-y[1] // groups // lanes)
-    joined = _joined_taps(isa, window, depth, groups)
-    products = window.positions(x, y) * (taps // joined) * (depth * joined + -(depth * joined) % group) * vectors
-    return SCALING_SLOTS * prod(y) // y[1] * vectors + weights / SLOT_BYTES + products / integer.tile_speed(isa)
+    joined = _joined_taps(target, window, depth, groups)
+    padded_depth = depth * joined + -(depth * joined) % target.int8_kr
+    products = window.positions(x, y) * (taps // joined) * padded_depth * vectors
+    scaling = costs.SCALE_VECTOR * (prod(y) // y[1] * vectors)
+    return scaling + weights * costs.WEIGHT_BYTE + products * costs.MULTIPLY_ADD / target.int8_speed
 
 
-def float_is_faster(isa: Isa, window: Window, groups: int, layer: Layer, y: Shape) -> bool:
+def float_is_faster(target: costs.Target, window: Window, groups: int, layer: Layer, y: Shape) -> bool:
     """Floats have Winograd, forms that fill the lanes of narrow layers, and on some CPUs the wider vectors.
 
     Either way the input is rounded first. Integers win a near tie, since their weights take less memory.
@@ -115,12 +103,13 @@ def float_is_faster(isa: Isa, window: Window, groups: int, layer: Layer, y: Shap
         return False
     transforms = suits_winograd(window, groups, weights, y)
     x, y = [(*shape[:2], *map(coarse, shape[2:])) for shape in (x, y)]
-    products, nbytes = window.positions(x, y) * weights.size / isa.lanes, 4 * weights.size
+    products, nbytes = window.positions(x, y) * weights.size / target.lanes, 4 * weights.size
     if transforms:
-        products, nbytes = products / WINOGRAD_GAINS[len(window.kernel)], 4 * nbytes
-    floats, integers = products + nbytes / SLOT_BYTES, _integer_slots(isa, window, x, y, groups, weights.size)
+        products, nbytes = products / costs.WINOGRAD_GAIN[len(window.kernel)], 4 * nbytes
+    floats = products * costs.MULTIPLY_ADD + nbytes * costs.WEIGHT_BYTE
+    integers = int8_cost(target, window, x, y, groups, weights.size)
     if layer.x.dtype != FLOAT:
-        floats += CONVERSION_SLOTS * prod(x) / isa.lanes
-    elif layer.factors is not None and x[1] < 2 * isa.lanes:
-        integers += THIN_PIXEL_SLOTS * prod(x) // x[1]
-    return 1.1 * (floats + CONVERSION_SLOTS * prod(y) / isa.lanes) < integers
+        floats += costs.CONVERT_VECTOR * prod(x) / target.lanes
+    elif layer.factors is not None and x[1] < 2 * target.lanes:
+        integers += costs.THIN_PIXEL * (prod(x) // x[1])
+    return 1.1 * (floats + costs.CONVERT_VECTOR * prod(y) / target.lanes) < integers

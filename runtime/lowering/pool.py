@@ -4,13 +4,14 @@ from math import prod
 
 import numpy as np
 
+from .. import costs
 from .._kernels.chain import Stage
 from .._kernels.pixelwise import COMBINE_DIVIDE
 from .._kernels.window import WINDOW_MAX, WINDOW_SUM, Depthwise
 from ..graph import Array, Shape
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, HALF, Tensor, derive, known
-from .chain import PASS_COST, DeferredChain, StageSpec
+from .chain import DeferredChain, StageSpec
 from .conv import DepthwiseSpec, float_chain, float_result
 from .functions import AFFINE, Activation
 from .window import Window
@@ -57,5 +58,5 @@ def _pool(
     no_weights = (None, None) if kind is Depthwise else ()
     stage = StageSpec(kind, DepthwiseSpec(window.for_chain(), reduction), *no_weights)
     count = 1.0 * prod(shape) * prod(window.kernel)
-    chain.extend(builder.node, stage, shape, PASS_COST * count / 2, count)
+    chain.extend(builder.node, stage, shape, costs.STAGE * count / 2, count)
     return chain

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from .. import costs
 from ..errors import InputError, ModelError, show_shape
 from ..graph import Array, Node, Shape
 from ..lowering.conv import convolve, fits_kernel
@@ -66,7 +67,8 @@ class Conv(Windowed):
 
     def cost(self, x: Tensor, weights: Tensor, *others: Tensor | None) -> float:
         window, shape = self.geometry(x.shape, weights.shape, None)
-        return 1e4 * prod(window.kernel) + window.positions(x.shape, shape) * weights.size
+        products = window.positions(x.shape, shape) * weights.size
+        return 2 * costs.NUMPY_CALL * prod(window.kernel) + costs.NUMPY_ELEMENT * products
 
     def evaluate(self, x: Array, weights: Array, bias: "Array | None" = None) -> Array:
         window, shape = self.geometry(x.shape, weights.shape, None)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import costs
 from ..errors import InputError, ModelError, UnsupportedError, printable, show_shape
 from ..graph import Array, Node, Shape
 from ..lowering.matmul import multiply
@@ -71,10 +72,11 @@ class Einsum(Operator):
     def cost(self, *operands: Tensor) -> float:
         inputs, output, sizes = self._resolve([x.shape for x in operands])
         if len(operands) < 3:
-            return prod(sizes) * 0.1
+            return prod(sizes) * 2 * costs.BLAS_MULTIPLY_ADD
         arrays = [np.broadcast_to(False, x.shape) for x in operands]
         arguments: list[Any] = [item for pair in zip(arrays, inputs, strict=True) for item in pair]
-        return float(np.einsum_path(*arguments, output)[1].partition("Optimized FLOP count:")[2].split()[0]) * 0.1
+        report = np.einsum_path(*arguments, output)[1]
+        return float(report.partition("Optimized FLOP count:")[2].split()[0]) * 2 * costs.BLAS_MULTIPLY_ADD
 
     def evaluate(self, *operands: Array) -> Array:
         inputs, output, _ = self._resolve([x.shape for x in operands])

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .. import costs
 from ..errors import InputError, show_shape
 from ..graph import Array
 from ..steps.tensor import Tensor
@@ -22,7 +23,7 @@ class LRN(Operator):
 
     def cost(self, x: Tensor) -> float:
         taps: int = min(self.attrs["size"], 2 * x.shape[1])
-        return taps * (2e3 + x.size)
+        return taps * (costs.NUMPY_CALL + costs.NUMPY_ELEMENT * x.size)
 
     def evaluate(self, x: Array) -> Array:
         size, channels = self.attrs["size"], x.shape[1]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import costs
 from ..errors import InputError, show_shape
 from ..graph import Array
 from ..lowering.elementwise import apply, combine
@@ -23,7 +24,7 @@ def _check_types(a: Tensor, *others: Tensor | None) -> None:
 
 def _product_cost(a: Tensor) -> float:
     """Of one multiply-add in NumPy, whose BLAS takes only floats."""
-    return 0.05 if a.dtype.char in "fd" else 1.0
+    return costs.BLAS_MULTIPLY_ADD if a.dtype.char in "fd" else costs.NUMPY_ELEMENT
 
 
 def _mismatch(a: Tensor, b: Tensor) -> InputError:

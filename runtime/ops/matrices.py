@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import costs
 from ..dtypes import element_type
 from ..errors import InputError, show_shape
 from ..graph import Array, Node
@@ -40,7 +41,7 @@ class Det(Operator):
         return x.dtype, x.shape[:-2]
 
     def cost(self, x: Tensor) -> float:
-        return 0.05 * x.size * x.shape[-1]
+        return costs.BLAS_MULTIPLY_ADD * x.size * x.shape[-1]
 
     def evaluate(self, x: Array) -> Any:
         return np.linalg.det(x)
@@ -62,7 +63,9 @@ class GroupedMatMul(Operator):
         raise InputError(f"inputs of shapes {shapes} do not fit one another")
 
     def cost(self, x: Tensor, weights: Tensor, choices: Tensor, bias: Tensor | None = None) -> float:
-        return choices.size * (0.05 * weights.shape[1] * weights.shape[2] + weights.shape[0])
+        return choices.size * (
+            costs.BLAS_MULTIPLY_ADD * weights.shape[1] * weights.shape[2] + costs.NUMPY_ELEMENT * weights.shape[0]
+        )
 
     def evaluate(self, x: Array, weights: Array, choices: Array, bias: "Array | None" = None) -> Array:
         weights = weights.swapaxes(1, 2) if self.attrs["transB"] else weights

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import costs
 from ..errors import InputError, ModelError, show_shape
 from ..graph import Array, Node, Shape
 from ..lowering.window import Window
@@ -105,7 +106,7 @@ class Col2Im(Windowed):
         return x.dtype, self._geometry(x.shape, image, block)[2]
 
     def cost(self, x: Tensor, image: Tensor, block: Tensor) -> float:
-        return 5e3 * prod(integers(block, "block_shape"))
+        return costs.NUMPY_CALL * prod(integers(block, "block_shape"))
 
     def evaluate(self, x: Array, image: Array, block: Array) -> Array:
         window, count, shape = self._geometry(x.shape, image, block)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import costs
 from ..errors import InputError, UnsupportedError, show_shape
 from ..graph import Array, Node, Shape
 from ..lowering.chain import CODE, is_image
@@ -35,7 +36,7 @@ class Pool(Windowed):
 
     def cost(self, x: Tensor) -> float:
         window, size, _ = self.place(x)
-        return prod(window.kernel) * (5e3 + prod(x.shape[:2]) * prod(size))
+        return prod(window.kernel) * (costs.NUMPY_CALL + costs.NUMPY_ELEMENT * prod(x.shape[:2]) * prod(size))
 
 
 class MaxPool(Pool):

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from .. import costs
 from ..errors import InputError, ModelError, UnsupportedError, printable, show_shape
 from ..graph import Array, Node
 from ..lowering import functions
@@ -100,7 +101,9 @@ class Recurrent(Operator):
 
     def cost(self, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | None) -> float:
         steps, batch = x.shape[1::-1] if self.attrs["layout"] else x.shape[:2]
-        return steps * (5e4 * self.directions + 0.1 * batch * (w.size + r.size))
+        return steps * (
+            10 * costs.NUMPY_CALL * self.directions + 2 * costs.BLAS_MULTIPLY_ADD * batch * (w.size + r.size)
+        )
 
     def step(self, f: list[Any], x: Array, r: Array, bias: Array, peepholes: Any, *states: Array) -> list[Array]:
         """The next states, from the projected input. `x`, `r` and `bias` have the gates on their first axis."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import costs
 from ..errors import InputError, ModelError, show_shape
 from ..graph import Array, Node
 from ..steps.tensor import Tensor
@@ -63,7 +64,7 @@ class RoiAlign(Operator):
 
     def cost(self, x: Tensor, boxes: Tensor, images: Tensor) -> float:
         samples: int = prod(self.bins) * self.attrs["sampling_ratio"] ** 2 or prod(self.bins) + prod(x.shape[2:])
-        return boxes.shape[0] * (1e5 + 4 * x.shape[1] * samples)
+        return boxes.shape[0] * (20 * costs.NUMPY_CALL + 4 * costs.NUMPY_ELEMENT * x.shape[1] * samples)
 
     def evaluate(self, x: Array, boxes: Array, images: Array) -> Array:
         pixels, channels = np.ascontiguousarray(x.transpose(0, 2, 3, 1)), x.shape[1]
@@ -114,7 +115,7 @@ class MaxRoiPool(Operator):
         return x.dtype, checked_shape((boxes.shape[0], x.shape[1], *self.bins))
 
     def cost(self, x: Tensor, boxes: Tensor) -> float:
-        return boxes.shape[0] * (5e3 * prod(self.bins) + prod(x.shape[1:]))
+        return boxes.shape[0] * (costs.NUMPY_CALL * prod(self.bins) + costs.NUMPY_ELEMENT * prod(x.shape[1:]))
 
     def evaluate(self, x: Array, boxes: Array) -> Array:
         y = np.zeros((len(boxes), x.shape[1], *self.bins), x.dtype)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .. import costs
 from ..errors import InputError, ModelError, show_shape
 from ..graph import Array, Node, Shape
 from ..steps.tensor import Tensor
@@ -31,7 +32,7 @@ class CausalConvWithState(Operator):
         return [(x.dtype, x.shape), (x.dtype, state)]
 
     def cost(self, x: Tensor, weights: Tensor, *optional: Tensor | None) -> float:
-        return weights.shape[2] * (5e3 + x.size)
+        return weights.shape[2] * (costs.NUMPY_CALL + costs.NUMPY_ELEMENT * x.size)
 
     def evaluate(
         self, x: Array, weights: Array, bias: "Array | None" = None, past: "Array | None" = None
@@ -84,7 +85,7 @@ class LinearAttention(Operator):
         return [(q.dtype, shape) for shape in shapes[: len(self.node.outputs)]]
 
     def cost(self, q: Tensor, k: Tensor, v: Tensor, *optional: Tensor | None) -> float:
-        return 2e4 * q.shape[1] + 2 * v.size * q.shape[2] / self.heads[1]
+        return 4 * costs.NUMPY_CALL * q.shape[1] + 2 * costs.NUMPY_ELEMENT * v.size * q.shape[2] / self.heads[1]
 
     def evaluate(self, q: Array, k: Array, v: Array, *optional: "Array | None") -> list[Array]:
         past, decay, beta = (*optional, None, None, None)[:3]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from .. import costs
 from .._kernels.copy import Copy
 from .._kernels.planning import LARGE_TENSOR, Steps
 from .._kernels.stream import Stream
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
     from ..lowering.float16 import HalfBuilder
 
 K = TypeVar("K")
-
-NUMPY_CALL_COST = 5e3
 
 
 class Builder(Steps):
@@ -70,11 +69,11 @@ class Builder(Steps):
         inputs = [None if x is None else self.stored(x) for x in inputs]
         if any(y.size for y in outputs):
             for x in filter(None, inputs):
-                cost += x.size
+                cost += costs.NUMPY_ELEMENT * x.size
                 # A broadcast takes no memory, so nothing else would bound the time that NumPy spends on it.
                 if x.size > LARGE_TENSOR and 0 in x.strides:
                     derive(self.check_size, x.dtype, x.shape)
-            cost += NUMPY_CALL_COST + sum([y.size for y in outputs])
+            cost += costs.NUMPY_CALL + costs.NUMPY_ELEMENT * sum([y.size for y in outputs])
             views = tuple([view_of(x) for x in (*outputs, *inputs)])
             self.step(derive(NumpyStep, function, views, len(outputs), self.node, cost), *outputs, *inputs)
 

@@ -1,7 +1,6 @@
 """Quantized graphs after their passes, against the same graphs node by node."""
 
 import pickle
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from tests.ops.test_chain import Network
 from tests.ops.test_conv import random_case
 from tests.quantizer.models import relative_error
 from tests.support import assert_close, build, kernels_of, node, normal, run
+from weebill.costs import TARGETS
 from weebill.dtypes import INT4
 from weebill.lowering import integer_conv
 from weebill.lowering.chain import CODE
@@ -224,18 +224,17 @@ def test_factors_with_a_unit_scale_as_our_quantizer_writes_them(isa, arithmetic,
 
 
 @pytest.mark.parametrize(
-    ("lanes", "tile", "speed", "in_float"),
+    ("target", "in_float"),
     [
-        (8, (8, 2, 2), 1.5, {"3x3", "wide 3x3", "narrow"}),  # avx2
-        (16, (8, 2, 2), 1.5, {"1x1", "3x3", "wide 3x3", "narrow"}),  # avx512
-        (8, (8, 4, 2), 4, set()),  # avxvnni
-        (16, (16, 4, 3), 4, {"narrow"}),  # avx512vnni
-        (4, (4, 4, 4), 2, {"3x3", "wide 3x3"}),  # neon
-        (4, (4, 4, 4), 4, set()),  # neondot
+        ("avx2", {"3x3", "wide 3x3", "narrow"}),
+        ("avx512", {"1x1", "3x3", "wide 3x3", "narrow"}),
+        ("avxvnni", set()),
+        ("vnni", {"narrow"}),
+        ("pi4", {"3x3", "wide 3x3"}),
+        ("pi5", set()),
     ],
 )
-def test_which_layers_each_kind_of_cpu_runs_in_float(lanes, tile, speed, in_float, monkeypatch):
-    monkeypatch.setattr(integer_conv, "integer", SimpleNamespace(tile_shape=lambda _: tile, tile_speed=lambda _: speed))
+def test_which_layers_each_kind_of_cpu_runs_in_float(target, in_float):
     layers = {"1x1": (192, 192, 1, 40), "3x3": (24, 96, 3, 80), "wide 3x3": (128, 128, 3, 28), "narrow": (2, 96, 1, 80)}
     found = set()
     for name, (given, taken, kernel, side) in (layers | {"few pixels": (512, 512, 3, 3)}).items():
@@ -244,7 +243,7 @@ def test_which_layers_each_kind_of_cpu_runs_in_float(lanes, tile, speed, in_floa
         weights.weights = Weights(WeightStore(), np.zeros(weights.shape, np.int8), weights.shape)
         window, y = conv.geometry(x, weights.shape, None)
         layer = integer_conv.Layer(Tensor(CODE, x), None, None, weights, None)
-        if integer_conv.float_is_faster(SimpleNamespace(lanes=lanes), window, 1, layer, y):
+        if integer_conv.float_is_faster(TARGETS[target], window, 1, layer, y):
             found.add(name)
     assert found == in_float
 

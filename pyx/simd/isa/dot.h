@@ -7,7 +7,6 @@
  *   w_load(p)               VL columns of GROUP weights
  *   a_run(p), a_one(p)      RUN words of activations, or one
  *   i_dot(sum, a, word, w)  sum + the products of one word of `a` with each column of `w`
- *   SPEED                   its products in the time of one float multiply-add, lane for lane, on typical cores
  *   h_narrow(a, b)          the lanes of two vectors as 16-bit numbers, where activations are packed so
  *
  * All but NEON take the taps of a depthwise convolution in pairs of 16-bit numbers:

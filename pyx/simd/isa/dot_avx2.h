@@ -2,7 +2,6 @@
 typedef int16_t packed_code;
 typedef ivec weights, activations;
 enum { PACKED_OFFSET = 0, RUN = 1 };
-#define SPEED 1.5f
 INLINE weights w_load(const int8_t *p) { return w_pairs(p); }
 /* As a float: on AMD CPUs that is only a load, where the integer broadcast also takes a vector unit. */
 INLINE activations a_one(const packed_code *p) { return v_bits(_mm256_broadcast_ss((const void *)p)); }

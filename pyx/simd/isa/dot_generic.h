@@ -8,7 +8,6 @@ INLINE ivec h_narrow(ivec a, ivec b) { return (ivec)(weights){a[0], a[1], a[2], 
 
 #if defined(__x86_64__)
 /* Compilers do not find SSE2's instructions for these. */
-#define SPEED 1.8f
 INLINE weights w_load(const int8_t *p) { return (weights)_mm_unpacklo_epi8(_mm_setzero_si128(), _mm_loadu_si64(p)) >> 8; }
 INLINE ivec i_dot(ivec sum, activations a, int word, weights w) {
     return (void)word, i_add(sum, (ivec)_mm_madd_epi16((__m128i)a, (__m128i)w));
@@ -21,7 +20,6 @@ INLINE ivec c_pairs(const code *p, const code *q) {
     return spread_pairs(_mm_cvtsi32_si128(word_at(p)), _mm_cvtsi32_si128(word_at(q)));
 }
 #else
-#define SPEED 0.8f
 INLINE weights w_load(const int8_t *p) {
     int8_t __attribute__((vector_size(8))) bytes;
     memcpy(&bytes, p, sizeof bytes);

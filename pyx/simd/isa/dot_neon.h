@@ -6,7 +6,6 @@
 typedef int8_t packed_code;
 typedef int8x8x2_t weights, activations;
 enum { PACKED_OFFSET = 128, RUN = 1 };
-#define SPEED (VREGS == 32 ? 2 : 3) /* 32-bit cores take floats at half the rate */
 INLINE weights w_load(const int8_t *p) { return (weights){{vld1_s8(p), vld1_s8(p + 8)}}; }
 INLINE activations a_one(const packed_code *p) {
     const int16x4_t word = vreinterpret_s16_s32(vdup_n_s32(word_at(p)));

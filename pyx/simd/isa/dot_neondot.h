@@ -2,7 +2,6 @@
 typedef int8_t packed_code;
 typedef int8x16_t weights, activations;
 enum { PACKED_OFFSET = 128, RUN = 4 };
-#define SPEED 4
 INLINE weights w_load(const int8_t *p) { return vld1q_s8(p); }
 INLINE activations a_run(const packed_code *p) { return vld1q_s8(p); }
 INLINE activations a_one(const packed_code *p) {

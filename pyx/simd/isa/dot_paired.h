@@ -2,7 +2,6 @@
 typedef uint8_t packed_code;
 typedef ivec weights, activations;
 enum { PACKED_OFFSET = 0, RUN = 1 };
-#define SPEED 1.8f
 INLINE weights w_load(const int8_t *p) { return _mm256_loadu_si256((const __m256i_u *)p); }
 INLINE activations a_one(const packed_code *p) { return v_bits(_mm256_broadcast_ss((const void *)p)); }
 /* No register is left for the ones. */

@@ -2,7 +2,6 @@
 typedef uint8_t packed_code;
 typedef ivec weights, activations;
 enum { PACKED_OFFSET = 0, RUN = 1 };
-#define SPEED 4
 
 INLINE weights w_load(const int8_t *p) { return i_load(p); }
 INLINE activations a_one(const packed_code *p) { return v_bits(v_splat(wb_float(word_at(p)))); }

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ... import costs
 from ...errors import ModelError
 from ...graph import Array, Node
 from ...steps.tensor import FLOAT, INT64, Tensor
@@ -30,7 +31,7 @@ class _Linear(Tabular):
         self.bias = self.listed("intercepts", count=outputs) if len(self.attrs["intercepts"]) else 0
 
     def cost(self, x: Tensor) -> float:
-        return 0.05 * x.size * len(self.weights)
+        return costs.BLAS_MULTIPLY_ADD * x.size * len(self.weights)
 
     def scores(self, x: Array) -> Any:
         return np.atleast_2d(x).astype(FLOAT, copy=False) @ self.weights.T + self.bias
@@ -87,7 +88,7 @@ class _Machine(Tabular):
         self.parameters = self.listed("kernel_params", count=3).tolist()
 
     def cost(self, x: Tensor) -> float:
-        return len(self.vectors) * (0.1 * x.size + 20 * table_shape(x)[0])
+        return len(self.vectors) * (2 * costs.BLAS_MULTIPLY_ADD * x.size + 20 * costs.NUMPY_ELEMENT * table_shape(x)[0])
 
     def similarities(self, x: Array) -> Any:
         """Of each row to each vector. They are doubles, because the distances are differences of large squares."""

@@ -62,7 +62,7 @@ class IntegerConv(FusedConv):
         x, weights, quantization = layer.x, layer.weights, _static_quantization(layer)
         window, shape = self.plain.geometry(x.shape, weights.shape, layer.bias.shape if layer.bias else None)
         if not fits_kernel(Tensor(FLOAT, x.shape), window, shape) or (
-            quantization and float_is_faster(builder.isa, window, groups, layer, shape)
+            quantization and float_is_faster(builder.isa.target, window, groups, layer, shape)
         ):
             x = _rounded_floats(builder, layer, window)
             return self.plain.plan(builder, x, self._dequantized(layer, window), layer.bias)

@@ -1,0 +1,159 @@
+"""What work is estimated to cost, in nanoseconds on one core of a fast desktop CPU.
+
+The planner chooses between methods by these figures, the stream decides by them whether a step is worth threads, and
+the limit on a run's work is held against their sum. They are rough, and only their ratios choose a method. A kernel or
+an operator counts what it does, and takes every rate from here.
+"""
+
+import sys
+from typing import NamedTuple
+
+# Matrix products and convolutions.
+
+MULTIPLY_ADD = 0.2
+"""One multiply-add of whole float32 vectors, at the peak rate of a GEMM microkernel."""
+CONVOLUTION_MULTIPLY_ADD = 2 / 7
+"""The same in a direct convolution, whose short rows of pixels keep it below the peak."""
+DEPTHWISE_MULTIPLY_ADD = 0.6
+"""The same in a depthwise convolution, which loads an operand for every product."""
+WINOGRAD_MULTIPLY_ADD = {(1, 4): 2 / 12, (2, 2): 2 / 12, (2, 4): 2 / 18}
+"""What takes the place of one under Winograd's method, by the number of spatial axes and the side of the tile."""
+WINOGRAD_GAIN = {1: 1.4, 2: 2.5}
+"""How many times faster a typical layer runs by Winograd's method, transforms included, by its spatial axes."""
+WINOGRAD_WEIGHT_VECTOR = 0.7
+"""To transform the weights of one vector of Winograd's points."""
+WEIGHT_BYTE = MULTIPLY_ADD / 6
+"""For a byte of weights to arrive from memory. With few rows, this is most of a product's time."""
+SCALE_VECTOR = 3 * MULTIPLY_ADD
+"""To turn a vector of int32 accumulators into floats or into quantized values."""
+CONVERT_VECTOR = 2 * MULTIPLY_ADD
+"""To quantize or to dequantize a vector inside a chain."""
+THIN_PIXEL = 16 * MULTIPLY_ADD
+"""To quantize a pixel with a factor for each channel, where its channels do not fill a vector."""
+
+# Other compiled kernels.
+
+COPY_BYTE = 0.05
+"""To copy a byte in a long run, or to add it to a sum."""
+SCATTERED_BYTE = 0.1
+"""To copy a byte in short runs that lie apart."""
+SPILL_BYTE = 0.125
+"""For a byte to go out to memory and come back, because a chain has ended."""
+ARITHMETIC = 0.06
+"""One cheap vector operation, such as a load or a sum, for each element."""
+SCAN = 0.1
+"""To read an element once with a little arithmetic, as a reduction or an interpolation does."""
+STAGE = 0.12
+"""For an element to pass through a cheap stage of a chain, in the cache."""
+CONVERT = 0.25
+"""To convert an element to another type, with scaling and rounding."""
+TRANSCENDENTAL = 0.25
+"""An exponential, or a function that is built on one, for each element."""
+NORMALIZE = 0.3
+"""For an element of a row that is read several times, as in a softmax or a layer norm."""
+SCALAR = 0.5
+"""To handle an element without vectors."""
+TREE_NODE = 0.7
+"""One comparison in a decision tree, of which several are walked at once."""
+OVERLAP = 0.02
+"""To test one box against another, a vector of them at a time."""
+INDEX = 2.0
+"""To check an index and to find its row."""
+ROW = 5.0
+"""To start on a row: a call of a microkernel, and its tail."""
+ROW_STATISTIC = 20.0
+"""To finish a row's reduction across the lanes and wait for the result, or to sort an element into a heap."""
+
+# The stream.
+
+STEP = 30.0
+"""To start a step."""
+WORTH_RELEASING = 2e3
+"""The least work for which an array function releases the GIL."""
+WORTH_SHARING = 3e3
+"""The least work in a step that is offered to other threads."""
+TASK = 5e3
+"""The work in a task beside which handing it out does not count."""
+WORTH_THREADS = 25e3
+"""The least work in a program, or in an array function, for which workers are woken."""
+WORTH_A_STREAM = 1e5
+"""The least work for which an array function on one thread takes a stream, which can be interrupted."""
+WORTH_WAKING = 3e6
+"""The work in a burst of runs that repays idle OpenMP workers' spinning, which lasts for milliseconds."""
+LONG_STEP = 25e6
+"""A longer step runs in parts, with a look at the clock after each."""
+
+# Python and NumPy.
+
+NUMPY_CALL = 5e3
+"""One small piece of NumPy code: a step, or a turn of a loop over taps or boxes."""
+NUMPY_ELEMENT = 1.0
+"""For NumPy to read or write an element, or to take a product without BLAS."""
+BLAS_MULTIPLY_ADD = 0.05
+"""One multiply-add of floats in NumPy's BLAS."""
+REFERENCE = 5.0
+"""To copy a reference in a list."""
+OBJECT = 50.0
+"""To handle a string or another Python object in an array."""
+SEGMENT = 5e3
+"""To launch a segment of a run."""
+SLOT = 1e3
+"""For each array that a segment takes or makes."""
+PLAN_NODE = 2e4
+"""To plan a node."""
+REPLAY_NODE = 1e2
+"""To replay a node from a symbolic plan."""
+WORTH_FOLDING = 1e5
+"""The most work that the planner does on the spot for a node whose inputs are known."""
+
+
+class Target(NamedTuple):
+    """How a kind of CPU multiplies. A speed counts the products that a lane takes in the time of one in float32."""
+
+    lanes: int
+    """The float32 numbers in a vector."""
+    int8_lanes: int
+    """The int32 accumulators in a vector of the int8 microkernel."""
+    int8_kr: int
+    """The products that an accumulator takes at once. A product's depth is padded to a multiple of it."""
+    int8_speed: float
+    float16_speed: float = 0.0
+    """It is 0 without float16 arithmetic."""
+
+
+TARGETS = {
+    "generic": Target(4, 4, 2, 0.8),
+    "sse2": Target(4, 4, 2, 1.8),
+    "avx2": Target(8, 8, 2, 1.5),
+    "avxvnni": Target(8, 8, 4, 4),
+    "avx512": Target(16, 8, 2, 1.5),
+    "vnni": Target(16, 16, 4, 4),
+    # A 32-bit core takes floats at half the rate.
+    "armv7": Target(4, 4, 4, 3),
+    # The in-order Cortex-A53 issues its widening products one at a time.
+    "pi3": Target(4, 4, 4, 1.3),
+    "pi4": Target(4, 4, 4, 2),
+    "pi5": Target(4, 4, 4, 4, 2),
+}
+"""The kinds of CPU for which a layer can be priced, on any host."""
+
+
+def target_of(isa: str, is_x86: bool) -> Target:
+    """Return the kind of CPU that runs the instruction set of this name in this process."""
+    if isa == "generic" and is_x86:
+        return TARGETS["sse2"]
+    if isa == "neon":
+        return TARGETS["pi4" if sys.maxsize > 1 << 32 else "armv7"]
+    return TARGETS[{"avx512vnni": "vnni", "neondot": "pi5"}.get(isa, isa)]
+
+
+def float_product(target: Target, rows: float, depth: int, columns: int, itemsize: int = 4) -> float:
+    """Return the cost of `rows` x `depth` times `depth` x `columns`, in float32, or in float16 for an itemsize of 2."""
+    lanes = target.lanes * (max(1.0, target.float16_speed) if itemsize == 2 else 1.0)
+    return depth * (rows * -(-columns // lanes) * MULTIPLY_ADD + columns * itemsize * WEIGHT_BYTE)
+
+
+def int8_product(target: Target, rows: float, depth: int, columns: int) -> float:
+    """Return the cost of such a product in int8, with the scaling of its accumulators but without quantizing."""
+    products = (depth + -depth % target.int8_kr) * MULTIPLY_ADD / target.int8_speed
+    return rows * -(-columns // target.int8_lanes) * (products + SCALE_VECTOR) + depth * columns * WEIGHT_BYTE
