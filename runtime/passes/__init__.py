@@ -30,6 +30,7 @@ SIMPLIFYING: tuple[Pass, ...] = (
     *REQUIRED,
     ("identity.remove_identities", "Identity", "Dropout"),
     ("folding.fold_constants",),
+    ("quantized.tiny_scales.enlarge_tiny_scales", "DequantizeLinear"),
     _KEEP_CODES,
     ("folding.unpair_the_rest",),
     _DEQUANTIZE_WEIGHTS,

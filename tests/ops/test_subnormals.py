@@ -87,3 +87,14 @@ def test_a_subnormal_quantization_scale(rng, isa, producer, scale):
     model = build(PRODUCERS[producer] + nodes, feed, "y", constants)
     np.testing.assert_array_equal(run(model, feed)[0], feed["x"])
     np.testing.assert_array_equal(run(build(PRODUCERS[producer] + nodes[:1], feed, "q", constants), feed)[0], values)
+
+
+@pytest.mark.parametrize("scale", [TINY, np.float32(1e-41)])
+@pytest.mark.parametrize("op", ["QLinearConv", "QLinearMatMul"])
+@pytest.mark.parametrize("tiny_operand", [0, 1])
+def test_an_integer_layer_with_subnormal_scales(rng, isa, op, scale, tiny_operand):
+    x, zero = rng.integers(-100, 100, SHAPE).astype(np.int8), np.int8(0)
+    weights = np.eye(CHANNELS, dtype=np.int8).reshape(CHANNELS, CHANNELS, *[1, 1] * (op == "QLinearConv"))
+    x_scale, w_scale = np.roll([scale, np.float32(1)], tiny_operand)
+    got = run_op(op, x, x_scale, zero, weights, w_scale, zero, scale, zero, constant=range(1, 8))
+    np.testing.assert_array_equal(got, x)
