@@ -129,3 +129,27 @@ def test_a_forest_with_named_classes_is_one_kernel():
         (0,),
         [],
     ]
+
+
+@pytest.mark.parametrize("kind", ["tree.DecisionTreeClassifier", "ensemble.ExtraTreesClassifier"])
+def test_the_leaves_that_rows_reach(kind):
+    x, y = table("iris")
+    options = {"n_estimators": 3} if "ensemble" in kind else {}
+    estimator = make((kind, options)).fit(x, y)
+    model = need("skl2onnx").to_onnx(estimator, x[:1], options={"decision_leaf": True, "zipmap": False})
+    leaves = weebill.load(model.SerializeToString()).run({"X": x})["decision_leaf"]
+    np.testing.assert_array_equal(leaves, estimator.apply(x).reshape(len(x), -1))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [("lightgbm.LGBMClassifier", {"verbose": -1}), ("xgboost.XGBClassifier", {})],
+    ids=["lightgbm", "xgboost"],
+)
+def test_one_boosted_tree_agrees_with_its_library(step):
+    """All its leaves may be positive. ONNX Runtime then gives labels that contradict its own probabilities."""
+    x, y = table("iris")
+    path, options = step
+    estimator = make((path, options | {"n_estimators": 1, "n_jobs": 1}))
+    labels, _ = weebill.load(export(estimator, x, (y > 0) + 0)).run({"X": x}).values()
+    np.testing.assert_array_equal(labels, estimator.predict(x))

@@ -141,3 +141,36 @@ def test_a_large_forest_is_within_the_limit_on_fields(rng, monkeypatch):
     model, feed = one_node(REGRESSOR, normal(rng, 20, 4), **attrs, n_targets=3)
     monkeypatch.setattr(limits, "FIELDS", sum(map(len, attrs.values())) // 3)
     np.testing.assert_allclose(run(model, feed)[0], run_peer(model, feed)[0], atol=1e-5)
+
+
+def test_one_target_counts_the_equal_votes_of_a_leaf_once():
+    votes = {"target_treeids": [0] * 6, "target_nodeids": [1, 2] * 3, "target_ids": [0] * 6}
+    weights = [3.0, 1.0, 3.0, 2.0, 3.0, 4.0]
+    got = run_op(REGRESSOR, np.float32([[0, 0], [0, 1]]), **STUMP | votes | {"target_weights": weights})
+    assert got.tolist() == [[3], [7]]
+
+
+def logistic(x):
+    return 1 / (1 + np.exp(-np.float64(x)))
+
+
+def test_one_target_takes_its_transform():
+    got = run_op(REGRESSOR, np.float32([[0, 0], [0, 1]]), **STUMP, post_transform="LOGISTIC")
+    np.testing.assert_allclose(got[:, 0], logistic([1, 2]), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("transform", "leaves", "probabilities"),
+    [
+        ("LOGISTIC", [0.3, 2.0], logistic([0.3, 2.0])),
+        ("LOGISTIC", [-0.3, 0.2], logistic([-0.3, 0.2])),
+        ("SOFTMAX", [0.3, 2.0], logistic([0.6, 4.0])),
+        ("NONE", [0.3, 0.8], np.array([0.3, 0.8])),
+    ],
+)
+def test_the_label_of_two_classes_is_the_more_probable(transform, leaves, probabilities):
+    attrs = {name.replace("target", "class"): values for name, values in STUMP.items() if name != "n_targets"}
+    attrs |= {"class_weights": leaves, "classlabels_int64s": [0, 1], "post_transform": transform}
+    labels, scores = run_op("ai.onnx.ml.TreeEnsembleClassifier", np.float32([[0, 0], [0, 1]]), outputs=2, **attrs)
+    np.testing.assert_allclose(scores, np.stack([1 - probabilities, probabilities], 1), rtol=1e-5)
+    np.testing.assert_array_equal(labels, probabilities > 0.5)

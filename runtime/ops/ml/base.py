@@ -36,10 +36,8 @@ class Tabular(Operator):
             raise ModelError(f"it needs exactly one of the attributes {', '.join(names)}")
         return given[0]
 
-    def transform(self, outputs: int) -> str:
-        """As in ONNX Runtime, only PROBIT applies to a single output."""
-        name = choice(self.attrs, "post_transform", *TRANSFORMS)
-        return name if outputs > 1 or name == "PROBIT" else "NONE"
+    def transform(self) -> str:
+        return choice(self.attrs, "post_transform", *TRANSFORMS)
 
 
 class Classifier(Tabular):

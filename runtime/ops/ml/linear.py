@@ -45,7 +45,7 @@ class LinearRegressor(_Linear):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self.read_weights(self.attrs["targets"])
-        self.after = self.transform(len(self.weights))
+        self.after = self.transform()
 
     def infer(self, x: Tensor) -> Type:
         return FLOAT, (table_shape(x, self.weights.shape[1])[0], len(self.weights))
@@ -62,7 +62,7 @@ class LinearClassifier(Classifier, _Linear):
         super().__init__(node)
         self.binary = len(self.attrs["intercepts"]) == 1 and len(self.labels) == 2
         self.read_weights(len(self.labels) - self.binary)
-        self.after = self.transform(len(self.labels))
+        self.after = self.transform()
 
     def infer(self, x: Tensor) -> list[Type]:
         rows = table_shape(x, self.weights.shape[1])[0]
@@ -112,7 +112,7 @@ class SVMRegressor(_Machine):
         count = self.attrs["n_supports"]
         self.read_vectors(count, 1)
         self.weights = self.listed("coefficients", count=count) if count else np.ones(1, FLOAT)
-        self.bias, self.after = self.listed("rho", count=1), self.transform(1)
+        self.bias, self.after = self.listed("rho", count=1), self.transform()
 
     def infer(self, x: Tensor) -> Type:
         return FLOAT, (table_shape(x, self.vectors.shape[1])[0], 1)
@@ -132,7 +132,7 @@ class SVMClassifier(Classifier, _Machine):
         super().__init__(node)
         classes, counts = len(self.labels), self.listed("vectors_per_class", INT64).tolist()
         self.read_vectors(sum(counts), classes)
-        self.after, self.width, self.paired = self.transform(classes), classes, any(counts)
+        self.after, self.width, self.paired = self.transform(), classes, any(counts)
         if not self.paired:
             self.bias = self.listed("rho")[0]
             return

@@ -151,11 +151,24 @@ class TreeEnsembleRegressor(_ListedEnsemble):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self.aggregate = AGGREGATES.index(choice(self.attrs, "aggregate_function", *AGGREGATES))
-        self.after = self.transform(self.attrs["n_targets"])
+        self.after = self.transform()
 
     def read(self) -> tuple[Branches, Votes, Array, dict[str, Any]]:
         attrs = {"targets": self.attrs["n_targets"], "aggregate": self.aggregate, "transform": self.after}
-        return *self.read_nodes("target"), attrs | {"base": self.listed("base_values", _DOUBLE)}
+        branches, votes, roots = self.read_nodes("target")
+        if self.attrs["n_targets"] == 1:
+            votes = _without_repeats(votes)
+        return branches, votes, roots, attrs | {"base": self.listed("base_values", _DOUBLE)}
+
+
+def _without_repeats(votes: Votes) -> Votes:
+    """Count a leaf's equal votes once. For `decision_leaf` and `decision_path`, skl2onnx lists one for each class."""
+    order = np.lexsort((votes.weights, votes.targets, votes.leaves))
+    columns = [column[order] for column in (votes.leaves, votes.targets, votes.weights)]
+    is_new = np.ones(order.size, bool)
+    is_new[1:] = np.any([column[1:] != column[:-1] for column in columns], 0)
+    kept = np.sort(order[is_new])
+    return Votes(votes.leaf_count, votes.leaves[kept], votes.targets[kept], votes.weights[kept])
 
 
 class TreeEnsembleClassifier(Classifier, _ListedEnsemble):
@@ -165,18 +178,18 @@ class TreeEnsembleClassifier(Classifier, _ListedEnsemble):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self.after = self.transform(len(self.labels))
+        self.after = self.transform()
 
     def read(self) -> tuple[Branches, Votes, Array, dict[str, Any]]:
         branches, votes, roots = self.read_nodes("class")
         base = self.listed("base_values", _DOUBLE)
         attrs = {"targets": len(self.labels), "transform": self.after, "base": base}
         if len(self.labels) == 2 and not votes.targets.any():
-            # Exporters give the votes for the second of two classes as the first's. As in ONNX Runtime, they are
-            # probabilities if none is negative.
-            shares, logistic = bool((votes.weights >= 0).all()), self.after == "LOGISTIC"
-            attrs |= {"targets": 1, "base": base[:1], "transform": "LOGISTIC" if logistic else "NONE"}
-            attrs["binary"] = (float(shares and not logistic), 0.5 * shares)
+            # Exporters give the votes for the second of two classes as the first's. They are probabilities if none is
+            # negative, unless a transform is to make probabilities of them. The class with the larger score wins.
+            are_probabilities = self.after in ("NONE", "PROBIT") and bool((votes.weights >= 0).all())
+            total = float(are_probabilities)
+            attrs |= {"targets": 1, "base": base[:1], "binary": (total, total / 2)}
         return branches, votes, roots, attrs
 
 
