@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..accuracy.close_calls import CloseCalls
+from ..accuracy.ties import CloseCalls
 from ..accuracy.difference import Difference
 from ..accuracy.overflow import LARGEST, first_overflow
 from ..accuracy.peer import peer_tensors
