@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..accuracy.channels import Channels, masked, pooled
+from .channels import Channels, masked, pooled
 from ..accuracy.difference import is_measured
 from ..engine.feed import quoted
 from ..errors import InputError

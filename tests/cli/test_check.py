@@ -8,7 +8,7 @@ from tests.support import build, need, node, normal, run
 from tests.support.fetching import model_path
 from tools.models import catalog
 from weebill import load
-from weebill.accuracy.difference import Difference
+from weebill.accuracy.difference import Difference, Figures
 from weebill.ops import find
 
 
@@ -20,6 +20,7 @@ def test_saved_results(weebill):
     status, out, _ = weebill("check one.onnx --reference bad.npz")
     assert status == 1
     assert '"inner", made by Exp "first/exp", differs by 0.091' in out
+    assert "all: largest error 0.27, SQNR 20.8 dB, cosine 1.000000" in out
     weebill.ok("check one.onnx --reference bad.npz --tolerance 0.1")
 
 
@@ -68,9 +69,60 @@ def test_difference(found, expected, error):
     assert Difference(np.array(found), np.array(expected)).amount == error
 
 
-@pytest.mark.parametrize("value", [0.0, np.nan, 1.0])
-def test_a_match_of_nothing_says_so(value):
-    assert ("another input" in Difference(np.full(3, value), np.full(3, value)).describe(0)) == (value != 1)
+def test_the_usual_figures():
+    figures = Figures.of(np.array([3.0, 4.0]) * 1e200, np.array([0.0, 4.0]) * 1e200)
+    assert figures == pytest.approx((3e200, 20 * np.log10(4 / 3), 0.8))
+
+
+@pytest.mark.parametrize(
+    ("x", "factor", "verdict"),
+    [
+        ([1e-6, 2e-6], 1, "agrees"),
+        ([1e-30, 2e-30], 1.0001, "agrees"),
+        ([1e-6, 2e-6], -1, "differs"),
+        ([1e-9, 2e-9], -1, "inconclusive"),
+        ([0, 0], 1, "inconclusive"),
+        ([np.nan, np.inf], 1, "inconclusive"),
+        ([], 1, "inconclusive"),
+    ],
+)
+def test_outputs_that_hold_little_or_nothing(weebill, x, factor, verdict):
+    x = np.float32(x)
+    Path("m.onnx").write_bytes(build([node("Abs", "x", "y")], {"x": x}, "y"))
+    np.savez("small.npz", x=x, y=x * np.float32(factor))
+    status, out, _ = weebill("check m.onnx --reference small.npz")
+    assert status == {"agrees": 0, "differs": 1, "inconclusive": 3}[verdict]
+    assert out.splitlines()[-1].startswith(verdict)
+
+
+def test_a_reference_that_lacks_an_output_settles_only_a_difference(weebill):
+    a = np.int64([[2, 3]])
+    np.savez("half.npz", a=a, b=a, sum=a + a)
+    status, out, _ = weebill("check two.onnx --reference half.npz")
+    assert (status, 'lacks the output "product"' in out) == (3, True)
+    np.savez("half.npz", a=a, b=a, sum=a)
+    assert weebill("check two.onnx --reference half.npz").status == 1
+
+
+@pytest.mark.parametrize(("names", "gain", "status"), [("x noise y", 1, 0), ("x noise y", 1.1, 1), ("x y", 1, 3)])
+def test_random_draws_are_taken_from_the_reference(weebill, rng, names, gain, status):
+    x, noise = normal(rng, 2, 50)
+    nodes = [node("RandomNormalLike", "x", "noise"), node("Add", "x noise", "y")]
+    Path("m.onnx").write_bytes(build(nodes, {"x": x}, "y"))
+    tensors = {"x": x, "noise": noise, "y": (x + noise) * np.float32(gain)}
+    np.savez("drawn.npz", **{name: tensors[name] for name in names.split()})
+    assert weebill("check m.onnx --reference drawn.npz").status == status
+
+
+def test_a_recurrent_layer_that_only_onnx_runtime_rounds_is_no_fault(weebill, rng):
+    need("onnxruntime")
+    constants = {name: rng.integers(-64, 64, (1, 8, 32), np.int8) for name in "wr"}
+    constants |= {"scale": np.float32([0.01]), "zero": np.int8([0])}
+    inputs = ["x", "w", "r", *[""] * 5, *["scale", "zero"] * 2]
+    nodes = [node("com.microsoft.DynamicQuantizeLSTM", inputs, "y", hidden_size=8)]
+    Path("m.onnx").write_bytes(build(nodes, {"x": ("f4", (9, 2, 8))}, "y", constants))
+    status, out, _ = weebill("check m.onnx")
+    assert status == 0 or (status == 3 and "only ONNX Runtime rounds" in out)
 
 
 def detections(rng, scores, anchors):
@@ -94,8 +146,8 @@ def test_the_worst_channel_is_named_and_a_silent_one_raises_no_alarm(rng):
     expected = normal(rng, 1, 8, 20, 20) * np.float32([30, 30, 1e-7, 0, 30, 2, 30, 30])[:, None, None]
     found = expected + normal(rng, 1, 8, 20, 20) * 1e-5
     assert Difference(found, expected).amount < 2e-3
-    found[0, 5] *= 1.01
-    assert Difference(found, expected).describe(2e-3) == "differs by 0.01 of the largest value in channel 5"
+    found[0, 5] = expected[0, 5] * 1.0099
+    assert Difference(found, expected).describe(2e-3) == "differs by 0.0099 of its scale; channel 5 is over the tolerance"
 
 
 @pytest.mark.parametrize("hidden", [-1e4, -1e9, np.finfo("f").min])
@@ -134,10 +186,14 @@ def rounded(rng):
     return dict(zip(names, run(build(nodes, {"x": x}, names, constants), {"x": beyond}), strict=True), x=x)
 
 
-@pytest.mark.parametrize("names", ["x codes a b more y", "x y", "x b y"])
-def test_a_code_that_rounds_the_other_way_is_no_fault(weebill, rounded, names):
+@pytest.mark.parametrize(
+    ("names", "status"), [("x codes a b more y", 0), ("x codes more y", 0), ("x y", 3), ("x b y", 3)]
+)
+def test_a_tie_that_rounds_the_other_way_agrees_where_the_reference_shows_it(weebill, rounded, names, status):
     np.savez("tie.npz", **{name: rounded[name] for name in names.split()})
-    assert "apart from the rounding of 8-bit codes" in weebill.ok("check q.onnx --reference tie.npz")
+    found, out, _ = weebill("check q.onnx --reference tie.npz")
+    assert found == status
+    assert ("with --save" if status else 'apart from rounding ties, first in "codes"') in out
 
 
 @pytest.mark.parametrize(
@@ -146,8 +202,9 @@ def test_a_code_that_rounds_the_other_way_is_no_fault(weebill, rounded, names):
         ("x codes a b more y", "b", lambda b: b * 1.01),
         ("x codes a b more y", "codes", lambda codes: codes + 1),
         ("x codes a b more y", "more", lambda codes: codes + 2 * (codes == codes.min()).astype(np.uint8)),
-        ("x y", "y", lambda y: y * 1.2),
-        ("x y", "y", lambda y: y + 0.5),
+        ("x codes a b more y", "y", lambda y: y * 1.01),
+        ("x y", "y", lambda y: -y),
+        ("x y", "y", lambda y: y + 5),
     ],
 )
 def test_rounding_excuses_no_fault(weebill, rounded, names, culprit, spoil):
@@ -177,9 +234,9 @@ def test_a_tie_may_fall_the_other_way_in_fused_steps_alone(weebill, monkeypatch,
     x = np.float32([30, 30, 20])
     nodes = [node("Sigmoid", "x", "gate"), node("Mul", "x gate", "a"), node("ArgMax", "a", "best")]
     Path("m.onnx").write_bytes(
-        build([*nodes, node("Gather", "names best", "y")], {"x": x}, "y", {"names": np.float32([0, 1, 2])})
+        build([*nodes, node("Gather", "names best", "y")], {"x": x}, "y", {"names": np.float32([5, 6, 7])})
     )
-    np.savez("first.npz", x=x, gate=np.ones(3, "f"), best=[0], y=np.float32([0]))
+    np.savez("first.npz", x=x, gate=np.ones(3, "f"), best=[0], y=np.float32([5]))
     monkeypatch.setattr(find("Swish"), "plan", find("Swish").plan_numpy)
     monkeypatch.setattr(find("Swish"), "evaluate", lambda self, x: x * (1 + wrong))
     found, out, _ = weebill("check m.onnx --reference first.npz")
@@ -197,14 +254,65 @@ def test_an_unsorted_top_may_come_in_any_order(weebill, top, status):
 
 @pytest.mark.full
 @pytest.mark.parametrize(("name", "shape"), [("mobilenetv2_qdq", None), ("minilm_q", (1, 64)), ("minilm_q", (2, 100))])
-def test_real_int8_models_pass_with_and_without_their_inner_tensors(weebill, name, shape):
+def test_real_int8_models_agree_and_spoilt_outputs_never_do(weebill, rng, name, shape):
     need("onnxruntime")
     feed = catalog.feed(name, shape)
     np.savez("feed.npz", **feed)
     weebill.ok("check -i feed.npz --save all.npz", model_path(name))
     with np.load("all.npz") as saved:
-        np.savez("outputs.npz", **{name: saved[name] for name in saved.files[: len(feed) + 1]})
-    weebill.ok("check --reference outputs.npz", model_path(name))
+        tensors = dict(saved)
+    name_of_output = [*tensors][len(feed)]
+    y = tensors[name_of_output]
+    for spoilt in y * np.float32(1.1), y + normal(rng, *y.shape) * np.float32(0.15 * y.std()):
+        for others, statuses in (tensors, [1]), (feed, [1, 3]):
+            np.savez("spoilt.npz", **others | {name_of_output: spoilt})
+            assert weebill("check --reference spoilt.npz", model_path(name)).status in statuses
+
+
+@pytest.fixture
+def embedders(weebill, rng):
+    """float.onnx, and files whose weights are rounded finely and coarsely."""
+    w = normal(rng, 32, 16)
+    for name, step in {"float": 1e-6, "fine": 0.005, "ruined": 2}.items():
+        model = build([node("MatMul", "x w", "embedding")], {"x": ("f4", (8, 32))}, "embedding", {"w": w // step * step})
+        Path(f"{name}.onnx").write_bytes(model)
+    Path("samples").mkdir()
+    for index in range(6):
+        np.save(f"samples/{index}.npy", normal(rng, 8, 32))
+    np.save("zeros.npy", np.zeros((8, 32), np.float32))
+
+
+@pytest.mark.usefixtures("embedders")
+@pytest.mark.parametrize(
+    ("line", "status", "words"),
+    [
+        ("fine.onnx --samples samples", 0, 'cosine (1 - cosine) in "embedding"'),
+        ("fine.onnx", 0, "on random inputs"),
+        ("ruined.onnx --samples samples", 1, "over its bound"),
+        ("ruined.onnx --samples samples --measure embedding=cosine --tolerance 0.9", 0, "at most 0.9"),
+        ("fine.onnx --samples samples --tolerance 0.0001", 1, "relative"),
+        ("ruined.onnx -i zeros.npy", 3, "finds nothing"),
+        ("one.onnx", 1, 'lacks "embedding"'),
+    ],
+)
+def test_what_a_quantized_file_costs(weebill, line, status, words):
+    found, out, _ = weebill(f"check {line} --against float.onnx")
+    assert (found, words in out) == (status, True), out
+
+
+@pytest.mark.usefixtures("embedders")
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--samples samples", "go with --against"),
+        ("--against float.onnx --measure psnr", "there is no measure 'psnr'"),
+        ("--against float.onnx --measure y=kl", 'no output "y"'),
+        ("--against float.onnx --measure boxes", "4 coordinates"),
+        ("--against float.onnx --samples samples -i zeros.npy", "not both"),
+    ],
+)
+def test_refusals_of_a_measure(weebill, line, message):
+    assert message in weebill.refuses(f"check fine.onnx {line}")
 
 
 @pytest.mark.every_cpu
