@@ -72,7 +72,7 @@ def default_measure(name: str, y: Array, takes_tokens: bool) -> str:
 
 def _is_mask(y: Array) -> bool:
     """A mask is from 0 to 1 and mostly decided, which a grey picture or a map of depths is not."""
-    return is_fraction(y) and np.count_nonzero((y > 0.1) & (y < 0.9)) < 0.2 * y.size
+    return is_fraction(y) and float(np.mean((y > 0.1) & (y < 0.9))) < 0.2
 
 
 def _is_smooth(y: Array) -> bool:
@@ -176,9 +176,9 @@ class Guard:
                 return RUINED
         elif np.array_equal(found, expected, equal_nan=expected.dtype.kind == "f"):
             return Score(0.0, 0.0)
-        if expected.dtype.kind == "f" and np.count_nonzero(np.isfinite(found)) < found.size:
-            if found.shape != expected.shape or (np.isfinite(expected) & ~np.isfinite(found)).any():
-                return RUINED
+        has_nonfinite = expected.dtype.kind == "f" and not np.isfinite(found).all()
+        if has_nonfinite and (found.shape != expected.shape or (np.isfinite(expected) & ~np.isfinite(found)).any()):
+            return RUINED
         try:
             with np.errstate(all="ignore"):
                 score = measure.score(found, expected)

@@ -164,14 +164,14 @@ def _iou(found: Array, expected: Array) -> Score:
     least, error = LEAST_MASK * expected.size, 0.0
     for threshold in MASK_THRESHOLDS:
         ours, theirs = found > threshold, expected > threshold
-        error = max(error, np.count_nonzero(ours ^ theirs) / max(np.count_nonzero(ours | theirs), least))
+        error = max(error, int((ours ^ theirs).sum()) / max(int((ours | theirs).sum()), least))
     return Score(error, float(np.square(found - expected).sum() / max(float(expected.sum()), least)))
 
 
 def _class_iou(found: Array, expected: Array, loss: float) -> Score:
     """Class 0 is the background, and the masks of the others count together."""
-    intersection = np.count_nonzero((found == expected) & (expected != 0))
-    union = np.count_nonzero(found) + np.count_nonzero(expected) - intersection
+    intersection = int(((found == expected) & (expected != 0)).sum())
+    union = int(np.count_nonzero(found) + np.count_nonzero(expected)) - intersection
     return Score((union - intersection) / max(union, LEAST_MASK * expected.size), loss)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from .. import load
 from ..accuracy.guard import Guard, check_choice, worst
 from ..accuracy.timing import seconds
 from ..dtypes import is_4bit
@@ -42,7 +41,7 @@ def compare(model: Model, options: argparse.Namespace) -> Verdict:
     """Compare with the model of --against, or without one, with this model in float32."""
     measure, path = chosen_measure(options), options.against or options.model
     check_choice(measure, options.tolerance)
-    original = load(path, **common.load_settings(options) | {"precision": "float32"})
+    original = common.load_model(argparse.Namespace(**vars(options) | {"model": path, "precision": "float32"}))
     names = [info.name for info in model.outputs]
     if missing := [info.name for info in original.outputs if info.name not in names]:
         return Verdict.DIFFERS.because(f"the model lacks {quoted(missing)}, which {printable(path)} gives")

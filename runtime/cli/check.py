@@ -13,7 +13,7 @@ from ..accuracy.peer import peer_tensors
 from ..accuracy.ties import Findings, Ties
 from ..dtypes import unboxed
 from ..engine.feed import Feeder, quoted
-from ..errors import InputError, printable
+from ..errors import InputError
 from ..files import samples
 from ..files.containers import gathered
 from ..graph import Node
@@ -149,7 +149,9 @@ class _Check:
         tensors = {name: y for name, y in self._expected.items() if type(y) is type(self._found[name]) is np.ndarray}
         findings = Findings()
         if tensors:
-            approximate = {name: APPROXIMATE[node.op] for name, node in self._producers.items() if node.op in APPROXIMATE}
+            approximate = {
+                name: APPROXIMATE[node.op] for name, node in self._producers.items() if node.op in APPROXIMATE
+            }
             ties = Ties(
                 lambda: normalize(read_model(self._options.model), [*tensors]),
                 lambda graph: Model(optimize(graph), self._model._settings),

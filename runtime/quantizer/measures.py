@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .channels import Channels, masked, pooled
 from ..accuracy.difference import is_measured
 from ..engine.feed import quoted
 from ..errors import InputError
 from ..graph import Array
 from ..model import Model
+from .channels import Channels, masked, pooled
 from .feeds import Feed
 
 

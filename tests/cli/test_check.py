@@ -147,7 +147,9 @@ def test_the_worst_channel_is_named_and_a_silent_one_raises_no_alarm(rng):
     found = expected + normal(rng, 1, 8, 20, 20) * 1e-5
     assert Difference(found, expected).amount < 2e-3
     found[0, 5] = expected[0, 5] * 1.0099
-    assert Difference(found, expected).describe(2e-3) == "differs by 0.0099 of its scale; channel 5 is over the tolerance"
+    assert (
+        Difference(found, expected).describe(2e-3) == "differs by 0.0099 of its scale; channel 5 is over the tolerance"
+    )
 
 
 @pytest.mark.parametrize("hidden", [-1e4, -1e9, np.finfo("f").min])
@@ -274,7 +276,9 @@ def embedders(weebill, rng):
     """float.onnx, and files whose weights are rounded finely and coarsely."""
     w = normal(rng, 32, 16)
     for name, step in {"float": 1e-6, "fine": 0.005, "ruined": 2}.items():
-        model = build([node("MatMul", "x w", "embedding")], {"x": ("f4", (8, 32))}, "embedding", {"w": w // step * step})
+        model = build(
+            [node("MatMul", "x w", "embedding")], {"x": ("f4", (8, 32))}, "embedding", {"w": w // step * step}
+        )
         Path(f"{name}.onnx").write_bytes(model)
     Path("samples").mkdir()
     for index in range(6):
