@@ -11,6 +11,8 @@ import pytest
 
 import weebill
 from tests.support import guarded, need
+from tools.fuzz.blocks.grower import DATA_KINDS
+from tools.fuzz.error_bound import check_values
 from tools.fuzz.random_graphs import random_model, resized
 from tools.fuzz.unoptimised import run_unoptimised
 from weebill.onnx.writer import model_bytes
@@ -67,6 +69,18 @@ def test_results_agree(first, reference, monkeypatch):
             errors, allowed = np.abs(got - want), TOLERANCE * max(1, np.abs(want).max())
             assert errors.max() <= allowed + steps.get(name, 0), label
             assert (errors > allowed).sum() <= 2 + want.size // 100, label
+
+
+@pytest.mark.parametrize("data_kind", ["sparse", "whole", "subnormal"])
+def test_awkward_data_stays_within_the_error_bound(data_kind, monkeypatch):
+    isas, judged = weebill.info()["isas"], 0
+    for seed in SEEDS[DATA_KINDS.index(data_kind) :: 12]:
+        file, feed, _ = random_model(seed, data_kind)
+        source = model_bytes(file)
+        monkeypatch.setenv("WEEBILL_ISA", isas[seed // 12 % len(isas)])
+        results = weebill.load(source, threads=1).run(feed)
+        judged += check_values(results, run_unoptimised(source, feed), source, feed)
+    assert judged >= len(SEEDS) // 24
 
 
 @pytest.mark.native

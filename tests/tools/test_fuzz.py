@@ -1,6 +1,11 @@
+import numpy as np
 import pytest
 
+import weebill
+from tests.support import build, node, normal
 from tests.support.processes import python
+from tools.fuzz.error_bound import check_values
+from tools.fuzz.unoptimised import run_unoptimised
 
 pytestmark = pytest.mark.native
 
@@ -33,3 +38,18 @@ def test_the_fuzzer_gathers_the_models_of_tests(tmp_path):
         print(sum(b"LRN" in source for group in fuzz.load_corpus() for source, feed in group))
     """)
     assert int(printed.split()[-1]) > 0
+
+
+def test_the_error_bound_finds_one_wrong_value_but_lets_a_tie_fall_either_way(rng):
+    feed = {"x": normal(rng, 40, 30)}
+    feed["x"][0, 0] = 0.5
+    nodes = [node("MatMul", "x w", "y"), node("Mul", "x three", "a"), node("Round", "a", "whole")]
+    source = build(nodes, feed, "y whole", {"w": normal(rng, 30, 20), "three": np.float32(3)})
+    wanted, results = run_unoptimised(source, feed), weebill.load(source).run(feed)
+    results["whole"][0, 0] = 1
+    assert check_values(results, wanted, source, feed) == 2
+    for name, error in ("y", 0.01), ("whole", 1):
+        spoiled = results[name].copy()
+        spoiled[3, 4] += error
+        with pytest.raises(AssertionError, match=rf"1 of .* values of {name} differ .* at \(3, 4\)"):
+            check_values({name: spoiled}, wanted, source, feed)

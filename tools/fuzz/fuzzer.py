@@ -1,5 +1,8 @@
 """Damages models and feeds, and checks that load and run end in a result or a WeebillError, and soon.
 
+Any other exception is a fault. So is a warning, such as that of a recording which fails where planning does not, and a
+value outside its error bound.
+
 It is meant for the sanitizer build: tools/sanitize -m tools.fuzz.fuzzer --minutes 20
 It starts from random graphs, and from the models that the tests run, which the first call gathers.
 """
@@ -27,6 +30,8 @@ from weebill.onnx.reader import read_model
 from weebill.onnx.writer import model_bytes
 
 from ..models.catalog import ROOT
+from .blocks.grower import DATA_KINDS
+from .error_bound import check_values
 from .mutations import MUTATIONS, Case, damage_bytes
 from .random_graphs import random_model, resized
 from .unoptimised import run_unoptimised
@@ -49,9 +54,9 @@ def make_case(corpus: Corpus, seed: int) -> tuple[bytes, dict[str, Any]]:
         source, feed = random.choice(random.choice(corpus))
         file = read_model(source)
     else:
-        file, feed, _ = random_model(seed)
+        file, feed, _ = random_model(seed, random.choice(DATA_KINDS))
     case, raw = Case(file, dict(feed), random), random.random() < 0.08
-    wanted = 0 if raw else random.choice((1, 1, 1, 2, 2, 3, 5))
+    wanted = 0 if raw else random.choice((0, 1, 1, 1, 2, 2, 3, 5))
     with warnings.catch_warnings(action="ignore"):
         for mutate in random.choices(MUTATIONS, k=4 * wanted):
             # A mutation may find nothing to work on.
@@ -108,20 +113,15 @@ def same(a: Any, b: Any) -> bool:
 
 
 def compare(results: dict[str, Any], source: bytes, feed: dict[str, Any]) -> None:
-    """Where all values are moderate, few may differ from the unoptimised ones: those rounded the other way."""
+    """Hold the results against the unoptimised ones."""
     try:
         wanted = run_unoptimised(source, feed, MEMORY_LIMIT)
     except weebill.WeebillError:
         return
-    sizes = [np.abs(x) for x in [*numbers(wanted).values(), *numbers(feed).values()] if x.dtype.kind == "f"]
-    # Kernels flush subnormal numbers, and an accuracy level lets a product round its input to 8 bits.
-    moderate = all(((x < 1e3) & ((x == 0) | (x > 1e-37))).all() for x in sizes) and b"accuracy_level" not in source
     for name, got in results.items():
         want = wanted[name]
         assert (got.dtype, got.shape) == (want.dtype, want.shape), f"{name} has another type or shape unoptimised"
-        if moderate:
-            wrong = np.abs(got.astype(float) - want) > 2e-3 * np.abs(want.astype(float)).max(initial=1)
-            assert wrong.sum() <= wrong.size // 30, f"{wrong.sum()} of {wrong.size} values of {name} differ unoptimised"
+    check_values(results, wanted, source, feed)
 
 
 def try_seed(corpus: Corpus, seed: int) -> str:
@@ -131,7 +131,7 @@ def try_seed(corpus: Corpus, seed: int) -> str:
     sys.unraisablehook = unraisable.append  # where a kernel's failed bounds check ends up
     signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
     try:
-        with warnings.catch_warnings(record=True) as caught:
+        with warnings.catch_warnings(record=True, action="always") as caught:
             outcome = check(source, feed, 1 + seed % 3)
         assert not unraisable, f"{unraisable[0].exc_value!r} in {unraisable[0].object}"
         assert not caught, f"it warned: {caught[0]}"

@@ -61,12 +61,12 @@ def size_series(feed: dict[str, Array], seed: int, count: int) -> list[dict[str,
     return feeds
 
 
-def random_model(seed: int) -> tuple[ModelFile, dict[str, Array], dict[str, float]]:
+def random_model(seed: int, data_kind: str = "normal") -> tuple[ModelFile, dict[str, Array], dict[str, float]]:
     """A model, its feed, and for each output that was rounded to codes the size of one."""
-    g = Grower(seed)
+    g = Grower(seed, data_kind)
     count, most = g.pick((2, 40), (2, 40), (2, 40), (2, 12), (1, 150), (3, 7))
     sizes = [g.number(1, 2 if g.chance(0.15) else most) for _ in range(count)]
-    x = g.input(g.normal(g.pick(1, 1, 1, 2, 3), g.pick(*CHANNELS[:14]), *sizes))
+    x = g.input(g.data(g.pick(1, 1, 1, 2, 3), g.pick(*CHANNELS[:14]), *sizes))
     g.values.append(x)
     blocks = g.pick(3, 3, 1) * IMAGE_BLOCKS + g.pick(1, 2) * OTHER_BLOCKS + RARE_BLOCKS + AWKWARD_BLOCKS
     for _ in range(g.number(1, 7)):

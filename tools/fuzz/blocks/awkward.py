@@ -16,7 +16,7 @@ from .tensors import concat, linear
 def segment_break(g: Grower, x: Value) -> Value:
     """A shape that depends on data ends a segment, whatever work is deferred. The next block reads x after it."""
     x = g.pick(pointwise, pool, concat, activation, linear)(g, x)
-    found = g.add("NonZero", g.add("Relu", g.input(g.normal(5))), shape=())
+    found = g.add("NonZero", g.add("Relu", g.input(g.data(5))), shape=())
     g.add("ReduceSum", g.add("Cast", found, to=1), shape=())
     return x
 
@@ -38,7 +38,7 @@ def branch(g: Grower, x: Value) -> Value:
         outer, g.nodes = g.nodes, []
         y = g.pick(activation, affine)(g, x)
         sides[name], g.nodes = Graph(g.nodes, [], [ValueInfo(y.name, FLOAT, None)]), outer
-    condition = g.add("Greater", g.input(g.normal()), 0.0)
+    condition = g.add("Greater", g.input(g.data()), 0.0)
     return g.add("If", condition, shape=x.shape, **sides)
 
 
@@ -67,7 +67,7 @@ def extremes(g: Grower, x: Value) -> Value:
 def scalar(g: Grower, x: Value) -> Value:
     """An activation of one number, which a constant of shape [1] makes a list."""
     first = len(g.constants)
-    y = g.input(g.normal())
+    y = g.input(g.data())
     g.pick(*SPELLED_OUT)(g, y)
     bounds = {name for node in g.nodes if node.op == "Clip" for name in node.inputs}
     for name in list(g.constants)[first:]:

@@ -28,7 +28,7 @@ def quantized(g: Grower, x: Value) -> Value:
         codes = g.rng.integers(-127, 128, shape, np.int8)
         return g.add("DequantizeLinear", codes, scales, np.zeros(np.shape(scales), np.int8), axis=axis, shape=shape)
 
-    y, kind = rounded(g.input(g.normal(*x.shape))), g.pick("Conv", "Conv", "depthwise", "ConvTranspose", "MatMul")
+    y, kind = rounded(g.input(g.data(*x.shape))), g.pick("Conv", "Conv", "depthwise", "ConvTranspose", "MatMul")
     if kind == "MatMul":
         y = g.add("MatMul", y, weights((x.shape[-1], channels), 1, x.shape[-1]), shape=[*x.shape[:-1], channels])
     elif kind == "ConvTranspose":
@@ -68,7 +68,7 @@ def coded(g: Grower, x: Value) -> Value:
     def pointwise(y: Value, channels: int) -> Value:
         return _exact_layer(g, "Conv", y, (channels, y.shape[1], *[1] * count))
 
-    y = _codes(g, pointwise(_codes(g, g.input(g.normal(*x.shape))), g.pick(*CHANNELS[2:14])))
+    y = _codes(g, pointwise(_codes(g, g.input(g.data(*x.shape))), g.pick(*CHANNELS[2:14])))
     for _ in range(g.number(3, 8)):
         channels, kind = (
             y.shape[1],
@@ -98,7 +98,7 @@ def coded(g: Grower, x: Value) -> Value:
 
 def dynamically_quantized(g: Grower, x: Value) -> Value:
     """A layer as ONNX Runtime's dynamic quantizer spells it. It too has an input of its own."""
-    codes = g.add("DynamicQuantizeLinear", g.input(g.normal(*x.shape)))
+    codes = g.add("DynamicQuantizeLinear", g.input(g.data(*x.shape)))
     scale, zero = Value(f"{codes.name}scale", ()), Value(f"{codes.name}zero", ())
     g.nodes[-1].outputs += [scale.name, zero.name]
     attrs, group, channels = window(g, x, 3), g.pick(1, x.shape[1]), g.pick(*CHANNELS)

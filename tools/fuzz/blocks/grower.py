@@ -13,6 +13,8 @@ from weebill.steps.tensor import FLOAT, Tensor, known
 CHANNELS = (1, 2, 3, 4, 7, 8, 12, 15, 16, 16, 17, 24, 24, 32, 33, 48, 64, 96)
 LARGEST = 60_000
 """Elements of a tensor that further blocks may read."""
+DATA_KINDS = ("normal", "sparse", "whole", "outlier", "subnormal")
+"""What a graph's inputs hold."""
 
 
 class Value(NamedTuple):
@@ -23,7 +25,8 @@ class Value(NamedTuple):
 class Grower:
     """A graph that grows block by block. Weights are scaled so that values stay near 1."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, data_kind: str = "normal") -> None:
+        self.data_kind = data_kind
         self.rng = np.random.default_rng(seed)
         self._numbers = itertools.count()
         self.nodes: list[Node] = []
@@ -46,6 +49,20 @@ class Grower:
     def normal(self, *shape: int, scale: float = 1.0) -> Array:
         return np.asarray(self.rng.standard_normal(shape) * scale, FLOAT)
 
+    def data(self, *shape: int) -> Array:
+        """Values for an input, of the graph's kind."""
+        x = self.normal(*shape)
+        if self.data_kind == "sparse":
+            kept = self.rng.random(shape) < self.pick(0.002, 0.02, 0.2)
+            x = np.where(kept, self.pick(x, np.abs(x), 1), 0)
+        elif self.data_kind == "whole":
+            x = np.rint(self.pick(x, 3 * x, 60 * np.abs(x)))
+        elif self.data_kind == "outlier":
+            x.flat[self.rng.integers(x.size, size=self.number(1, 3))] = self.pick(-9999, 3e4, 1e9, -1e9)
+        elif self.data_kind == "subnormal":
+            x = np.where(self.rng.random(shape) < self.pick(0.3, 1), x * self.pick(1e-37, 1e-39, 1e-43), x)
+        return np.asarray(x, FLOAT)
+
     def input(self, array: Array) -> Value:
         self.feed[name := f"x{len(self.feed)}"] = array
         return Value(name, array.shape)
@@ -53,7 +70,7 @@ class Grower:
     def like(self, x: Value, fits: Callable[[Shape], bool] | None = None) -> Value:
         """Another value of its shape, or of one that `fits`."""
         others = [v for v in self.values if v != x and (fits(v.shape) if fits else v.shape == x.shape)]
-        return self.pick(*others) if others and self.chance(0.85) else self.input(self.normal(*x.shape))
+        return self.pick(*others) if others and self.chance(0.85) else self.input(self.data(*x.shape))
 
     def add(self, op: str, *inputs: Any, shape: Sequence[int] | None = None, **attrs: Any) -> Value:
         """An input is a value or a constant. Without `shape`, the result has that of the inputs, broadcast."""

@@ -25,6 +25,8 @@ def window(g: Grower, x: Value, most: int) -> dict[str, Any]:
 def convolve(g: Grower, x: Value, channels: int, group: int = 1, **attrs: Any) -> Value:
     shape = channels, x.shape[1] // group, *attrs.get("kernel_shape", [1] * (len(x.shape) - 2))
     weights = g.normal(*shape, scale=prod(shape[1:]) ** -0.5)
+    if g.data_kind == "whole" and g.chance(0.3):
+        weights = g.pick(np.sign, np.ones_like)(weights)
     bias = [g.normal(channels, scale=0.3)] * g.chance(0.7)
     return g.inferred("Conv", x, g.input(weights) if g.chance(0.04) else weights, *bias, group=group, **attrs)
 

@@ -92,7 +92,7 @@ def attention(g: Grower, x: Value) -> Value:
     scores = g.add("MatMul", q, k, shape=[batch, heads, length, length])
     scores = g.add("Div", scores, sqrt(size)) if g.chance(0.5) else g.commuted("Mul", scores, size**-0.5)
     if g.chance(0.4):
-        scores = g.commuted("Add", scores, g.input(g.normal(*g.pick((batch, 1, 1, length), (length, length)))))
+        scores = g.commuted("Add", scores, g.input(g.data(*g.pick((batch, 1, 1, length), (length, length)))))
     if g.chance(0.3):
         scores = g.add("Where", np.tri(length, dtype=bool), scores, g.pick(-np.inf, -1e4))
     y = g.add("MatMul", g.add("Softmax", scores), v, shape=v.shape)
@@ -111,7 +111,7 @@ def recurrence(g: Grower, x: Value) -> Value:
 
 def vocoder(g: Grower, x: Value) -> Value:
     """Residual blocks on a long signal, which is an input of their own."""
-    y = g.input(g.normal(g.pick(1, 2), g.pick(16, 17, 32), g.number(300, 1500)))
+    y = g.input(g.data(g.pick(1, 2), g.pick(16, 17, 32), g.number(300, 1500)))
     for _ in range(g.number(1, 3)):
         size, dilation = g.number(3, 9), g.pick(1, 1, 3, 5)
         inner, span = activation(g, y), (size - 1) * dilation

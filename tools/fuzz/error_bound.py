@@ -1,0 +1,161 @@
+"""Judges each element of a result by how far rounding alone could have moved it.
+
+The bound comes from Monte Carlo arithmetic (Parker, 1997): the unoptimised model is run again with noise on the inputs
+of every node that rounds, and an element may differ by a few times the most that it moves. So the bound is tight where
+a graph is well conditioned, and wide only where it cancels, or where a value lies near a tie or a threshold.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import weebill
+from weebill.graph import Array, Graph
+from weebill.onnx.reader import read_model
+from weebill.ops.base import Operator
+
+from .unoptimised import run_unoptimised
+
+RELATIVE_NOISE = 2.0**-15
+"""It stands for the rounding of a long sum, and of Winograd's transforms."""
+MARGIN = 4
+"""An element may differ by this many times the most that noise has moved it."""
+MOST_TRIALS = 24
+LARGEST = 1e18
+"""The square of a larger number may overflow, and whether it does depends on the order of operations."""
+
+_EXACT = {
+    *("Abs", "ArgMax", "ArgMin", "Cast", "CastLike", "Ceil", "Clip", "Concat", "Equal", "Expand", "Flatten", "Floor"),
+    *("Gather", "Greater", "GreaterOrEqual", "Identity", "Less", "LessOrEqual", "Max", "MaxPool", "Min", "Neg"),
+    *("NonZero", "Pad", "ReduceMax", "ReduceMin", "Relu", "Reshape", "Round", "Sign", "Slice", "Split", "Squeeze"),
+    *("TopK", "Transpose", "Unsqueeze", "Where"),
+}
+"""These round nothing, and get no noise."""
+_APPROXIMATED = {"Cos", "Elu", "Erf", "Gelu", "GRU", "LogSoftmax", "LSTM", "Mish", "RNN", "Selu", "Sin", "Tanh"}
+_APPROXIMATION_ERROR = 3e-7
+"""The absolute error of those operators."""
+_FLUSHING = {"Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"}
+_SATURATING = {"Mish", "Sigmoid", "Softmax", "Softplus", "Swish"}
+_LEAST_NORMAL = float(np.finfo(np.float32).smallest_normal)
+_LEAST_SUBNORMAL = float(np.finfo(np.float32).smallest_subnormal)
+
+
+class _Noise:
+    """One trial's noise. An odd trial has the opposite of the one before, so that a tie falls both ways."""
+
+    def __init__(self, trial: int, relative: float, quantized_inputs: set[str]) -> None:
+        self._rng = np.random.default_rng(trial // 2)
+        self._sign = -1 if trial % 2 else 1
+        self._relative = relative
+        self._quantized_inputs = quantized_inputs
+
+    def wrap(self, op: Operator) -> Callable[..., Any]:
+        evaluate, name = op.evaluate, op.node.op
+        if name in _EXACT or not op.reads_data:
+            return evaluate
+
+        def with_noise(*inputs: Any) -> Any:
+            results = evaluate(*[self._input(op, position, x) for position, x in enumerate(inputs)])
+            return (
+                [self._output(name, y) for y in results] if isinstance(results, list) else self._output(name, results)
+            )
+
+        return with_noise
+
+    def _input(self, op: Operator, position: int, x: Any) -> Any:
+        if not _is_float(x) or position in op.shape_inputs:
+            return x
+        size = np.abs(x, dtype=np.float64)
+        error = self._relative * size
+        if op.node.op in _FLUSHING:
+            error = np.where(size < _LEAST_NORMAL, size, error)
+            if op.node.inputs[position] in self._quantized_inputs and x.ndim:
+                error = error + size.max(-1, keepdims=True, initial=0) / 254
+        return self._moved(x, error)
+
+    def _output(self, name: str, y: Any) -> Any:
+        if not _is_float(y):
+            return y
+        if name in _APPROXIMATED:
+            return self._moved(y, _APPROXIMATION_ERROR)
+        underflow = 64 * _LEAST_NORMAL if name in _FLUSHING | _SATURATING else 4 * _LEAST_SUBNORMAL
+        return self._moved(y, np.where(y == 0, 0, underflow) + _last_place(y))
+
+    def _moved(self, x: Array, error: Any) -> Array:
+        return np.asarray(x + self._sign * self._rng.choice([-1, 1], x.shape) * error, x.dtype)
+
+
+def _is_float(x: Any) -> bool:
+    return isinstance(x, np.ndarray | np.generic) and x.dtype.kind == "f"
+
+
+def check_values(
+    results: dict[str, Array],
+    wanted: dict[str, Any],
+    source: bytes,
+    feed: dict[str, Any],
+    relative: float = RELATIVE_NOISE,
+) -> int:
+    """Assert that every element is within its bound of the unoptimised one. Return how many results were judged.
+
+    `wanted` is what `run_unoptimised` gave. Left out is whatever depends on an infinity, a NaN or a huge number.
+    """
+    graph = read_model(source).graph
+    unbounded = _unbounded(graph, wanted | feed)
+    nodes = [node for inner in graph.walk() for node in inner.nodes]
+    quantized_inputs = {node.inputs[0] for node in nodes if node.attrs.get("accuracy_level") == 4 and node.inputs}
+    errors = {name: _distance(got, wanted[name]) for name, got in results.items() if name not in unbounded}
+    # A result may be rounded to a narrower type on its way out.
+    bounds = {name: _last_place(wanted[name]) for name in errors}
+    judged = len(errors)
+    for trial in range(MOST_TRIALS + 1):
+        errors = {name: error for name, error in errors.items() if not (error <= bounds[name]).all()}
+        if not errors or trial == MOST_TRIALS:
+            break
+        try:
+            noisy = run_unoptimised(source, feed, wrap=_Noise(trial, relative, quantized_inputs).wrap)
+        except weebill.InputError:
+            return 0  # An index or a size lies at a tie.
+        for name in errors:
+            same_shape = noisy[name].shape == wanted[name].shape
+            moved = _distance(noisy[name], wanted[name]) if same_shape else np.inf
+            bounds[name] = np.maximum(bounds[name], MARGIN * moved)
+    for name, error in errors.items():
+        wrong = error > bounds[name]
+        place = np.unravel_index(np.where(wrong, error, 0).argmax(), error.shape)
+        raise AssertionError(
+            f"{wrong.sum()} of {wrong.size} values of {name} differ unoptimised: {results[name][place]} at "
+            f"{tuple(map(int, place))} should be within {bounds[name][place]:.3g} of {wanted[name][place]}"
+        )
+    return judged
+
+
+def _distance(a: Array, b: Array) -> Array:
+    """The absolute difference, which is infinite where one side alone is NaN."""
+    with np.errstate(all="ignore"):
+        gap = np.abs(a.astype(np.float64) - b)
+    return np.where((a == b) | ((a != a) & (b != b)), 0, np.where(np.isnan(gap), np.inf, gap))
+
+
+def _last_place(x: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(np.spacing(np.abs(x)) if _is_float(x) else np.zeros(x.shape), np.float64)
+
+
+def _unbounded(graph: Graph, values: dict[str, Any]) -> set[str]:
+    """The tensors that hold a value beyond LARGEST, or that depend on one which does."""
+    for inner in graph.walk():
+        values = inner.constants | values
+    names = {name for name, x in values.items() if _is_huge(x)}
+    for _ in range(2):  # The nodes of a damaged model may be out of order.
+        for node in graph.nodes:
+            if names.intersection(node.reads()) or any(map(_is_huge, node.attrs.values())):
+                names.update(node.outputs)
+    return names
+
+
+def _is_huge(value: Any) -> bool:
+    if isinstance(value, float | tuple):
+        value = np.array([item for item in np.ravel(np.array(value, object)) if isinstance(item, float)])
+    return _is_float(value) and not (np.abs(value, dtype=np.float64) < LARGEST).all()
