@@ -6,7 +6,7 @@ from operator import index
 from typing import TYPE_CHECKING, Any
 
 from .errors import InputError, MemoryLimitError, ignoring, pass_on
-from .model import Model, Settings
+from .model import Model, Settings, engine_of
 from .steps.budget import Budget
 from .system.huge_pages import Slabs
 from .system.threads import thread_count
@@ -79,10 +79,10 @@ def _read(source: Any, settings: Settings, outputs: Sequence[str] | None, entry:
         slabs = Slabs(sum([value.nbytes for value in graph.constants.values()]), settings.memory_limit)
         graph = optimize_with_defaults(graph) if graph.overridable else optimize(graph, slabs=slabs)
     model = Model(graph, settings, entry=entry)
-    model._loading_bytes = budget.peak
+    engine_of(model).loading_bytes = budget.peak
     if entry is not None:
         entry.start(graph, external)
-        entry.save(model._schedule.weights)
+        entry.save(engine_of(model).weights)
     return model
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from .. import info
 from ..errors import WeebillError
 from ..graph import Array
+from ..model import engine_of
 from . import common, inputs
 from .series import Series
 
@@ -39,7 +40,7 @@ def _cold_start(options: argparse.Namespace, feed: dict[str, Array]) -> dict[str
 
 def main(options: argparse.Namespace) -> None:
     model = common.load_model(options)
-    series, executor = Series(model.inputs, options), model._executor
+    series, executor = Series(model.inputs, options), engine_of(model).executor
     feed = series.first
 
     def timed() -> tuple[float, float]:

@@ -8,6 +8,7 @@ import time
 from ..cache_dir.entry import model_of
 from ..cache_dir.folder import Folder
 from ..errors import InputError, ignoring, printable
+from ..model import engine_of
 from . import common, inputs
 from .series import Series
 
@@ -47,7 +48,8 @@ def _fill(options: argparse.Namespace) -> None:
         model.run(series.first)
     for _ in range(series.new_sizes):
         model.run(series.next())
-    problem = model._entry.problem if model._entry else "it changed while it was being read"
+    entry = engine_of(model).entry
+    problem = entry.problem if entry else "it changed while it was being read"
     if problem:
         raise InputError(f"{options.model} was not saved: {problem}")
 

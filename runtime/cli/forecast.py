@@ -10,7 +10,7 @@ from ..engine.feed import Feeder, check_shape
 from ..engine.schedule import Schedule
 from ..errors import InputError, MemoryLimitError, WeebillError, printable
 from ..graph import Array, Node, Shape, ValueInfo
-from ..model import Model
+from ..model import Model, engine_of
 from ..ops.base import Operator
 
 GUESSES = ((1, 64), (2, 224))
@@ -27,7 +27,8 @@ class Forecast(NamedTuple):
 
 def forecast(model: Model, shapes: Mapping[str, Shape], given: Mapping[str, Array]) -> Forecast:
     """Plan as far as these shapes and the `given` values allow."""
-    schedule, executor = model._schedule, model._executor
+    engine = engine_of(model)
+    schedule, executor = engine.schedule, engine.executor
     start = schedule.start
     for (name, dtype, _), by_value in zip(model.inputs, start.by_value, strict=True):
         if (by_value or (dtype is not None and dtype.hasobject)) and name not in given:
@@ -72,12 +73,12 @@ def _sized(info: ValueInfo, batch: int, size: int) -> Shape:
 
 
 def _unplanned(model: Model, cause: str) -> Forecast:
-    memory = _with_loading(model, {"weights": model._schedule.weights.nbytes})
-    return Forecast(memory, [*_without_kernel(model._schedule, 0)], cause)
+    memory = _with_loading(model, {"weights": engine_of(model).weights.nbytes})
+    return Forecast(memory, [*_without_kernel(engine_of(model).schedule, 0)], cause)
 
 
 def _with_loading(model: Model, parts: dict[str, int]) -> dict[str, int]:
-    more = max(model._loading_bytes, model._executor.budget.peak) - sum(parts.values())
+    more = max(engine_of(model).loading_bytes, engine_of(model).executor.budget.peak) - sum(parts.values())
     return parts | {"more while loading": more} if more > 0 else parts
 
 

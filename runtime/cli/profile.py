@@ -10,6 +10,7 @@ import numpy as np
 from ..engine.executor import PLANNING, StepTime
 from ..errors import printable
 from ..files.atomic import replacing
+from ..model import engine_of
 from . import common, inputs
 from .series import Series
 
@@ -72,7 +73,8 @@ def main(options: argparse.Namespace) -> None:
     feed = series.first
     with inputs.size_hint(model.inputs, feed, options):
         model.run(feed)
-    whole = common.repeat(lambda: model._profile(series.next(), True), options, min(series.new_sizes or 50, 50))
+    engine = engine_of(model)
+    whole = common.repeat(lambda: engine.profile(series.next(), True), options, min(series.new_sizes or 50, 50))
     planning = np.median([sum(step.seconds for step in run if step.kernel == PLANNING) for run in whole])
     runs = [[step for step in run if step.kernel != PLANNING] for run in whole]
     run, times = _typical(runs)

@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from ..model import Model
+from ..engine.core import Engine
 from ..system.threads import thread_count
 
 LEAST_STREAMS = 4
@@ -14,20 +14,20 @@ class Clones:
     There are at most as many streams as cores, or `LEAST_STREAMS`. Further calls wait for one.
     """
 
-    def __init__(self, model: Model) -> None:
-        self._models = [model]
+    def __init__(self, engine: Engine) -> None:
+        self._engines = [engine]
         self._turns = count(1)
 
-    def take(self) -> Model:
-        """Return a model whose lock is now held. The caller releases it."""
-        for model in self._models:
-            if model._lock.acquire(blocking=False):
-                return model
+    def take(self) -> Engine:
+        """Return an engine whose lock is now held. The caller releases it."""
+        for engine in self._engines:
+            if engine.lock.acquire(blocking=False):
+                return engine
         turn = next(self._turns)
         if turn < max(LEAST_STREAMS, thread_count(None)):
-            model = self._models[0]._clone(threads=1)
-            self._models.append(model)
+            engine = self._engines[0].clone(threads=1)
+            self._engines.append(engine)
         else:
-            model = self._models[turn % len(self._models)]
-        model._lock.acquire()
-        return model
+            engine = self._engines[turn % len(self._engines)]
+        engine.lock.acquire()
+        return engine

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import WeebillError, ignoring
 from ..graph import ValueInfo
-from ..model import Model
+from ..model import Model, engine_of
 from ..onnx.reader import ModelSource, read_header
 from .values import type_string
 
@@ -34,7 +34,7 @@ def output_args(model: Model, sizes: Mapping[str, int]) -> list[NodeArg]:
     planned: dict[str, Any] = {}
     if len(shapes) == len(model.inputs) and not all(_is_fixed(info, {}) for info in model.outputs):
         with ignoring(WeebillError):
-            planned = model._output_shapes(shapes)
+            planned = engine_of(model).output_shapes(shapes)
     return [
         node_arg(info if _holds_objects(info) else info._replace(shape=planned.get(info.name, info.shape)), sizes)
         for info in model.outputs

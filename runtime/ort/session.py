@@ -10,6 +10,7 @@ from typing import Any
 from .. import load
 from ..errors import ModelError, WeebillError
 from ..graph import Array
+from ..model import engine_of
 from ..onnx.reader import read_model
 from ..onnx.source import BytesInFolder
 from ..pickles import Stamped
@@ -70,13 +71,13 @@ class InferenceSession(Stamped, Partial):
         except WeebillError as error:
             raise errors.translated(error) from error
         self.__scalars = [info.name for info in self.__model.inputs if info.shape == ()]
-        self.__clones = Clones(self.__model)
+        self.__clones = Clones(engine_of(self.__model))
         self.__sizes = dict(options._free_sizes)
         self.__outputs = None
 
     @cached_property
     def __clones(self) -> Clones:
-        return Clones(self.__model)
+        return Clones(engine_of(self.__model))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if not isinstance(value, Clones)}
@@ -99,15 +100,15 @@ class InferenceSession(Stamped, Partial):
             value = feed.get(name)
             if (isinstance(value, list) and len(value) == 1) or getattr(value, "shape", ()) == (1,):
                 feed = {**feed, name: feed[name][0]}
-        model = self.__clones.take()
+        engine = self.__clones.take()
         try:
-            results = model.run(feed, out=out)
+            results = dict(zip(engine.output_names, engine.run(feed, out), strict=True))
         except WeebillError as error:
             raise errors.translated(error) from error
         finally:
-            model._lock.release()
+            engine.lock.release()
         try:
-            return [results[name] for name in names or model._names]
+            return [results[name] for name in names or engine.output_names]
         except KeyError as error:
             raise errors.InvalidArgument(f"the model has no output {error}; its outputs are {list(results)}") from None
 
@@ -164,7 +165,7 @@ class InferenceSession(Stamped, Partial):
         return [NodeArg(arg.name, arg.type, [*arg.shape]) for arg in self.__outputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return [node_arg(info, {}) for info in self.__model._overridable.values()]
+        return [node_arg(info, {}) for info in engine_of(self.__model).overridable.values()]
 
     def get_modelmeta(self) -> ModelMetadata:
         return self.__metadata

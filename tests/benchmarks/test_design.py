@@ -31,7 +31,7 @@ def test_stream(measure, subject, stream):
     """Both run one cached plan, so that the stream alone differs."""
     name, source, feed = subject
     model, inputs = weebill.load(source, threads=1), list(feed.values())
-    plan, kept = model._executor.plan(model._schedule, model._schedule.start, inputs), Stream(1)
+    plan, kept = model._engine.executor.plan(model._engine.schedule, model._engine.schedule.start, inputs), Stream(1)
     arrays = inputs + [np.empty(*kind) for kind in plan.fresh]
     measure(lambda: (kept if stream == "kept" else Stream(1)).run(plan.program, arrays), f"stream-{name}", "weebill", 1)
     np.testing.assert_array_equal(arrays[-1], [*model.run(feed).values()][-1])

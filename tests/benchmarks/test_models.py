@@ -18,7 +18,7 @@ def pytest_generate_tests(metafunc):
 
 def test_model(measure, quick, name, runtime, threads):
     path, feed = str(model_path(name)), catalog.feed(name, (1, 3, 256, 256) if quick else None)
-    flops = sum(step.flops for step in weebill.load(path, threads=threads)._profile(feed))
+    flops = sum(step.flops for step in weebill.load(path, threads=threads)._engine.profile(feed))
     try:
         call = partial(LOADERS[runtime](path, threads), feed)
         call()

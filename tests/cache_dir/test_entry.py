@@ -45,10 +45,10 @@ def test_random_graphs_give_the_same_bits(first, cached):
             model = cached(source)
             assert cached.hit == (turn > 0), seed
             np.testing.assert_equal(outcome(model, given), outcome(plain, given), f"seed {seed}")
-            assert model._entry.problem is None, seed
+            assert model._engine.entry.problem is None, seed
             fresh = weebill.load(source)
             outcome(fresh, given)
-            assert model._schedule.weights.nbytes == fresh._schedule.weights.nbytes, seed
+            assert model._engine.weights.nbytes == fresh._engine.weights.nbytes, seed
 
 
 def test_what_a_run_has_packed_is_not_packed_or_saved_again(cached, isa, monkeypatch):

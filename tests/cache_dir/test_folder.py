@@ -63,7 +63,7 @@ def test_a_folder_that_cannot_be_made(tmp_path):
     (tmp_path / "file").touch()
     model = weebill.load(DETECTOR, cache_dir=tmp_path / "file/cache")
     np.testing.assert_equal(model.run(IMAGE), weebill.load(DETECTOR).run(IMAGE))
-    assert "cannot write" in model._entry.problem
+    assert "cannot write" in model._engine.entry.problem
 
 
 def test_an_entry_names_nothing_outside_the_package():
@@ -84,7 +84,7 @@ def test_the_least_recently_used_entries_go_and_other_files_stay(cached, monkeyp
     assert len(cached.entries()) == 4 and (cached.folder / "notes.entry").exists()
     assert [cached(models[number]) and cached.hit for number in (0, 2, 3, 1)] == [True, True, True, False]
     monkeypatch.setenv("WEEBILL_CACHE_DIR_BYTES", "1000")
-    assert "WEEBILL_CACHE_DIR_BYTES is 1,000" in cached(DETECTOR)._entry.problem
+    assert "WEEBILL_CACHE_DIR_BYTES is 1,000" in cached(DETECTOR)._engine.entry.problem
     monkeypatch.setenv("WEEBILL_CACHE_DIR_BYTES", "lots")
     with pytest.raises(weebill.InputError, match="WEEBILL_CACHE_DIR_BYTES must be a number"):
         cached(DETECTOR)

@@ -89,10 +89,10 @@ def test_the_fast_paths_are_reached():
     for seed in range(300):
         file, feed, _ = random_model(seed)
         model = weebill.load(model_bytes(file), threads=1)
-        steps = model._profile(feed)
+        steps = model._engine.profile(feed)
         kernels |= {frozenset(step.kernel.split("+")) for step in steps}
         ops |= {frozenset(step.op.split("+")) for step in steps}
-        nodes |= {node.op for node in model._nodes}
+        nodes |= {node.op for node in model._engine.nodes}
     assert not KERNELS - set().union(*kernels)
     assert not [pair for pair in JOINED if not any(pair <= step for step in kernels)]
     assert any({"Resize", "Conv"} <= step for step in ops)

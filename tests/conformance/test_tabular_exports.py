@@ -124,7 +124,7 @@ def test_a_forest_of_doubles_and_one_with_long_lists():
 def test_a_forest_with_named_classes_is_one_kernel():
     x, y = table("iris")
     model = weebill.load(export(make(*CLASSIFIERS["forest"]), x, np.array(["a", "b", "c"])[y]))
-    assert [step.kernel for step in model._profile({"X": x})] == ["forest"]
+    assert [step.kernel for step in model._engine.profile({"X": x})] == ["forest"]
     assert [value.shape if isinstance(value, np.ndarray) else value for value in model.run({"X": x[:0]}).values()] == [
         (0,),
         [],

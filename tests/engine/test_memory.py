@@ -81,7 +81,7 @@ def test_the_cache_and_the_arena_give_way(rng):
     model, free = weebill.load(DETECTOR, memory_limit=(limit := needed + 400_000)), weebill.load(DETECTOR)
     for size in [*(32 * rng.integers(1, 8, (60, 2))), (640, 640), (32, 32), (640, 640)]:
         outputs, stats = model.run(image(*size))["text"].nbytes, model.stats()
-        assert model._schedule.weights.nbytes + outputs + stats.arena_bytes + stats.cache_bytes <= limit
+        assert model._engine.weights.nbytes + outputs + stats.arena_bytes + stats.cache_bytes <= limit
         free.run(image(*size))
     assert model.stats().cache_bytes < free.stats().cache_bytes
 
@@ -96,7 +96,7 @@ def test_inspect_predicts_the_need(name, shape, capsys):
     limited.run(feed)
     outputs = sum(y.nbytes for y in free.run(feed).values())
     assert limited.stats().arena_bytes == free.stats().arena_bytes  # it has not fallen back on slower methods
-    assert 0.95 * total < free._schedule.weights.nbytes + free.stats().arena_bytes + outputs <= total
+    assert 0.95 * total < free._engine.weights.nbytes + free.stats().arena_bytes + outputs <= total
 
 
 def test_the_arena_shrinks_after_one_huge_input():

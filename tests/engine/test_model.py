@@ -177,7 +177,7 @@ def test_a_warm_run_plans_nothing_allocates_nothing_and_runs_no_python_per_node(
     model, feed = weebill.load(model_path(name), threads=2), image(rng, 64, 192)
     out = model.run(feed)
     want, before = copy.deepcopy(model.run(feed, out=out)), model.stats()
-    arena = model._executor.stream.arena_bytes
+    arena = model._engine.executor.stream.arena_bytes
     tracemalloc.start()
     try:
         for _ in range(20):

@@ -90,7 +90,7 @@ def test_a_network_goes_on_with_kernels_after_a_sequence():
     for rows in (2, 3, 5, 0):
         x = np.arange(3.0 * rows, dtype=np.float32).reshape(rows, 3) - 4
         np.testing.assert_array_equal(model.run({"x": x, "at": 1})["y"], np.maximum(x[:, 1], 0))
-    assert model._profile({"x": np.ones((2, 3), np.float32), "at": 0})[-1].kernel != "numpy"
+    assert model._engine.profile({"x": np.ones((2, 3), np.float32), "at": 0})[-1].kernel != "numpy"
 
 
 def test_a_sequence_is_no_tensor():

@@ -83,7 +83,7 @@ MEASURE = """
     use(sys.argv[1])
     before = resident("VmRSS")
     model = use(sys.argv[2])
-    print(resident("VmHWM") - before, max(model._loading_bytes, model._executor.budget.peak))
+    print(resident("VmHWM") - before, max(model._engine.loading_bytes, model._engine.executor.budget.peak))
 """
 KINDS = [float_conv, qdq_conv, dynamic_conv, float_matmul, half_matmul, dynamic_matmul, four_bit_matmul]
 

@@ -119,8 +119,8 @@ def test_winograd_holds_its_weights_once_and_exactly(isa, rng, taken, given):
     model = weebill.load(one_node("Conv", normal(rng, 1, taken, 1, 1), w, constant=(1,), pads=[1] * 4)[0])
     for size in (20, 8, 2):
         model.run({"x0": normal(rng, 1, taken, size, size)})
-    assert model._schedule.weights.nbytes == w.nbytes
-    np.testing.assert_array_equal(model._schedule.weights.arrays()["x1"], w)
+    assert model._engine.weights.nbytes == w.nbytes
+    np.testing.assert_array_equal(model._engine.weights.arrays()["x1"], w)
 
 
 def test_the_direct_method_serves_where_winograd_would_pass_the_memory_limit(rng):
@@ -281,4 +281,4 @@ def test_taps_in_the_padding_are_left_out(rng, isa, size, dilations, pads):
     for constant in ((1, 2), ()):
         model, feed = one_node("Conv", x, weights, bias, constant=constant, dilations=dilations, pads=pads)
         assert_close(run(model, feed)[0], want)
-    assert sum(step.flops for step in weebill.load(model)._profile(feed)) < 0.6 * 2 * want.size * weights[0].size
+    assert sum(step.flops for step in weebill.load(model)._engine.profile(feed)) < 0.6 * 2 * want.size * weights[0].size

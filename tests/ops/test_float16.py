@@ -163,4 +163,4 @@ def test_weights_take_half_the_memory(isa, rng):
     model, feed = one_node("Conv", normal(rng, 1, 64, 3, 3), w, constant=(1,))
     loaded = weebill.load(model, precision="float16")
     loaded.run(feed)
-    assert loaded._schedule.weights.nbytes == w.nbytes // 2
+    assert loaded._engine.weights.nbytes == w.nbytes // 2

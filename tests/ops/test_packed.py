@@ -281,7 +281,7 @@ def test_large_convolutions_expand_their_weights_in_each_run(isa, rng, shape, si
     assert_close(pickle.loads(pickle.dumps(model)).run(feed)["y"], want)
     if len(shape) == 4:
         assert "expand weights" in kernels_of(model, feed)
-        assert model._schedule.weights.nbytes < (0.75 if kind == "float16" else 0.4) * w.nbytes
+        assert model._engine.weights.nbytes < (0.75 if kind == "float16" else 0.4) * w.nbytes
 
 
 def test_only_one_large_layer_is_expanded_at_a_time(rng):

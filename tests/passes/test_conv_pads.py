@@ -23,4 +23,4 @@ def test_only_zeros_around_the_picture_fold(rng, pads, value, mode, attrs, folds
     data = build([node("Pad", "x p v", "a", mode=mode), node("Conv", "a w", "y", **attrs)], feed, "y", constants)
     model = load(data)
     assert_close(model.run(feed)["y"], run_peer(data, feed)[0])
-    assert any(step.op == "Pad" for step in model._profile(feed)) != folds
+    assert any(step.op == "Pad" for step in model._engine.profile(feed)) != folds

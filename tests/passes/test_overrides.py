@@ -53,7 +53,7 @@ def test_the_unfed_model_runs_as_if_they_were_constants():
 
 
 def test_only_the_constants_that_were_used_up_are_held_twice():
-    held = [weebill.load(source)._schedule.weights.nbytes for source in (MODEL, FIXED)]
+    held = [weebill.load(source)._engine.weights.nbytes for source in (MODEL, FIXED)]
     assert 0 <= held[0] - held[1] - DEFAULTS["w"].nbytes < 32
 
 

@@ -239,5 +239,5 @@ def test_tied_embeddings_are_stored_and_held_once(head, bits, rng, output):
     ours = weebill.load(output)
     wanted, tolerance = result(model, samples[0]), MODES[f"{bits} bits"][1]
     assert relative_error(ours.run({"x": samples[0]})["y"], wanted) < tolerance
-    assert ours._schedule.weights.nbytes < 1.25 * report.size_after
+    assert ours._engine.weights.nbytes < 1.25 * report.size_after
     assert_portable(output, samples[0], wanted, tolerance)

@@ -91,4 +91,7 @@ def test_a_later_format_is_refused_before_its_classes_are_looked_for(release, na
 
 @pytest.mark.parametrize(("name", "layers"), [("static", 5), ("dynamic", 2)])
 def test_the_quantized_layers_of_version_1_still_run_in_integers(name, layers):
-    assert sum(node.op.startswith("weebill.Integer") for node in unpickled(HERE / "version1", name)._nodes) == layers
+    assert (
+        sum(node.op.startswith("weebill.Integer") for node in unpickled(HERE / "version1", name)._engine.nodes)
+        == layers
+    )

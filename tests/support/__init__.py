@@ -88,7 +88,7 @@ def run_peer(model, feed):
 def kernels_of(model, feed):
     """The name of the kernel of each step of a run, "numpy" for a step without one."""
     model = model if isinstance(model, weebill.Model) else weebill.load(model)
-    return [step.kernel for step in model._profile(feed)]
+    return [step.kernel for step in model._engine.profile(feed)]
 
 
 def normal(rng, *shape):

@@ -74,7 +74,7 @@ def test_clones_run_at_once_and_one_model_takes_turns():
         patience = 100
         list(pool.map(lambda own: own.run({"x": [1]}), [model, model.clone()]))
         patience = 0.2
-        with pytest.raises(weebill.InputError, match="BrokenBarrier"):
+        with pytest.raises(threading.BrokenBarrierError):
             list(pool.map(lambda own: own.run({"x": [1]}), [model, model]))
 
 
@@ -117,7 +117,7 @@ def test_a_fork_while_another_thread_is_running(cache_bytes):
         other = threading.Thread(target=work, daemon=True)
         other.start()
         for _ in range(4):
-            while not model._running:
+            while not model._engine.running:
                 time.sleep(0.001)
             forked(lambda: same(model.run(feed), want))()
         stop = True

@@ -78,7 +78,9 @@ def check(source: bytes, feed: dict[str, Any], threads: int) -> str:
         model = weebill.load(source, threads=threads, memory_limit=MEMORY_LIMIT)
         outcome = "refused in the run"
         feed = {
-            name: feed[name] for name in [*[info.name for info in model.inputs], *model._overridable] if name in feed
+            name: feed[name]
+            for name in [*[info.name for info in model.inputs], *model._engine.overridable]
+            if name in feed
         }
         # After other shapes, the plan for this one is replayed from a record.
         for other in range(3 if threads == 1 else 0):

@@ -29,7 +29,7 @@ def run_unoptimised(
     given = {name for node in file.graph.nodes for name in node.outputs}
     outputs = [info.name for info in file.graph.outputs] + [name for name in names if name in given]
     model = Model(optimize(normalize(file, outputs), REQUIRED), Settings(1, memory_limit))
-    _use_numpy(model._schedule, wrap)
+    _use_numpy(model._engine.schedule, wrap)
     return model.run({info.name: feed[info.name] for info in model.inputs if info.name in feed})
 
 

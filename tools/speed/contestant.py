@@ -123,7 +123,7 @@ class Contestant:
 
     def flops(self, feed: Feed) -> int:
         """Weebill's count of the model's arithmetic."""
-        return sum(step.flops for step in self.run.__self__._profile(feed))
+        return sum(step.flops for step in self.run.__self__._engine.profile(feed))
 
 
 def serve() -> None:

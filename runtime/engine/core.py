@@ -1,0 +1,188 @@
+"""What stands behind a `Model`. This is the one interface to it for the rest of the package: see `engine_of`."""
+
+import os
+from _thread import RLock
+from collections.abc import Mapping
+from copy import copy
+from typing import Any, NamedTuple, Protocol
+from weakref import WeakSet
+
+import numpy as np
+
+from .._kernels.elementwise import has_float16
+from ..errors import InputError, MemoryLimitError
+from ..graph import KEPT, Array, Graph, Shape
+from ..steps.budget import Budget
+from ..steps.weights import WeightStore
+from ..system.threads import thread_count
+from .executor import PLANNING, Executor, StepTime
+from .feed import Feeder, targets
+from .schedule import Schedule
+
+
+class Settings(NamedTuple):
+    """The arguments of `load` that last as long as the model."""
+
+    threads: int | None = None
+    memory_limit: int | None = None
+    cache_bytes: int | None = None
+    precision: str = "float32"
+
+
+class SavedEntry(Protocol):
+    """A model's entry in a cache folder, which is written again when a plan has prepacked more weights."""
+
+    problem: str | None
+
+    def save(self, weights: WeightStore) -> None: ...
+
+
+class Engine:
+    """A schedule and its weights, which clones share, with an executor and a lock that are this one's own."""
+
+    def __init__(
+        self, graph: Graph, settings: Settings, weights: WeightStore | None = None, entry: SavedEntry | None = None
+    ) -> None:
+        """Take over a normalized graph, whose constants may be in `weights`."""
+        self.inputs, self.outputs = tuple(graph.inputs), tuple(graph.outputs)
+        self.output_names = [info.name for info in graph.outputs]
+        self.nodes, self._dropped, self._original = graph.nodes, graph.dropped, graph.original
+        self.overridable = {info.name: info for info in graph.original.overridable} if graph.original else {}
+        """The initializers that a feed may hold too."""
+        self.settings = settings
+        self.entry = entry
+        self.loading_bytes = 0
+        """The least `memory_limit` under which the model would have loaded."""
+        self.weights = weights = weights or WeightStore(graph.constants)
+        self.schedule = Schedule(graph, weights)
+        for name in weights.names() if graph.original else ():
+            if name.endswith(KEPT):
+                weights.tensor(name, False)
+        weights.seal(settings.memory_limit)
+        self._open_stream(thread_count(settings.threads))
+        self.executor.budget.make_room(0, 0)
+
+    def _open_stream(self, threads: int) -> None:
+        _, memory_limit, cache_bytes, precision = self.settings
+        self.executor = Executor(self.weights, threads, cache_bytes, memory_limit)
+        self.precision = precision if precision == "float32" or has_float16(self.executor.stream.isa) else "float32"
+        if self.precision == "float16":
+            from ..lowering.float16 import HalfBuilder
+
+            self.executor.plans.builder_type = HalfBuilder
+        self.feeder = Feeder(self.inputs, self._dropped)
+        self.lock = RLock()
+        """Whoever holds it may use the executor."""
+        self.running = False
+        self._overridden: tuple[Engine, dict[str, Array]] | None = None
+        _engines.add(self)
+
+    def run(self, feed: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> list[Array]:
+        """Return the outputs in the order of `output_names`."""
+        with self.lock:
+            if self.running:
+                raise InputError("the model was called from inside its own run: use a clone() there")
+            if self.overridable and (results := self._run_overridden(feed, out)) is not None:
+                return results
+            executor = self.executor
+            try:
+                self.running = True
+                arrays = self.feeder.arrays(feed)
+                results = executor.run(self.schedule, arrays, None if out is None else targets(out, self.output_names))
+                executor.stream.settle()
+            except MemoryLimitError:
+                raise
+            except MemoryError as error:
+                raise MemoryLimitError(f"out of memory. {error}".rstrip()) from error
+            finally:
+                self.running = False
+        if self.entry is not None and self.weights.unsaved:
+            self.entry.save(self.weights)
+        return results
+
+    def _run_overridden(self, feed: Mapping[str, Any], out: Mapping[str, Array] | None) -> list[Array] | None:
+        """Run a feed that overrides initializers, on a second engine. Its inputs are all that have been fed so far."""
+        fed = {name for name in feed if name in self.overridable} if isinstance(feed, Mapping) else set()
+        limit = self.settings.memory_limit
+        if not fed:
+            if limit is not None:
+                self._overridden = None
+            return None
+        earlier = set(self._overridden[1] if self._overridden else ())
+        if self._overridden is None or fed - earlier:
+            from ..passes.overrides import optimize_for_feeds
+
+            assert self._original is not None
+            self._overridden = None
+            if limit is not None:
+                self.trim()
+                limit -= self.weights.nbytes
+            with Budget(limit):
+                graph, defaults = optimize_for_feeds(self._original, self.weights.arrays(), fed | earlier)
+            self._overridden = Engine(graph, self.settings._replace(memory_limit=limit)), defaults
+        engine, defaults = self._overridden
+        return engine.run({**defaults, **feed}, out)
+
+    def clone(self, threads: int | None = None) -> "Engine":
+        """Return an engine over the same weights that can run beside this one, by default on as many threads."""
+        other = copy(self)
+        other._open_stream(threads or self.executor.stream.threads)
+        return other
+
+    def trim(self) -> None:
+        """Give the arena and the cache back to the system."""
+        with self.lock:
+            if not self.running:
+                self.executor.plans.clear()
+                self.executor.stream.resize(0)
+                self._overridden = None
+
+    def graph(self, metadata: dict[str, str]) -> Graph:
+        """Return the optimised graph, with its weights in ONNX's layouts."""
+        graph = Graph(self.nodes, [*self.inputs], [*self.outputs], self.weights.arrays(), metadata, self._dropped)
+        graph.original = self._original
+        return graph
+
+    def profile(self, feed: Mapping[str, Any], planning: bool = False) -> list[StepTime]:
+        """Run once, and return the time of each step; with `planning`, also of each plan that had to be made."""
+        steps: list[StepTime] = []
+        with self.lock:
+            self.executor.profile = steps
+            try:
+                self.run(feed)
+            finally:
+                self.executor.profile = None
+        return [step for step in steps if planning or step.kernel != PLANNING]
+
+    def output_shapes(self, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
+        """Return the output shapes that follow from these input shapes, up to the first that depends on data."""
+        arrays: list[Array] = [np.broadcast_to(np.zeros((), info.dtype), shapes[info.name]) for info in self.inputs]
+        start = self.schedule.start
+        if any(start.by_value):
+            return {}
+        with self.lock:
+            plan = self.executor.plan(self.schedule, start, arrays)
+        # A segment gives the input of a node that is only presented, under that input's name.
+        pairs = zip(self.output_names, self.schedule.results, strict=True)
+        names = [source if isinstance(source, str) else name for name, source in pairs]
+        fresh = [shape for shape, _ in plan.fresh]
+        if plan.handover is None:
+            return dict(zip(names, fresh, strict=True))
+        following, carried, *_ = plan.handover
+        slots = [x.shape for x in arrays] + fresh + [x.shape for x in plan.constants]
+        return {name: slots[slot] for name, slot in zip(following.names if following else names, carried, strict=False)}
+
+
+_engines: "WeakSet[Engine]" = WeakSet()
+
+
+def _after_fork() -> None:
+    """A thread that was inside a run is gone, and has left its engine's lock taken and its stream in use."""
+    for engine in list(_engines):
+        if engine.lock.acquire(blocking=False):
+            engine.lock.release()
+        else:
+            engine._open_stream(engine.executor.stream.threads)
+
+
+os.register_at_fork(after_in_child=_after_fork)
