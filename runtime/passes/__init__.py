@@ -25,6 +25,7 @@ REQUIRED: tuple[Pass, ...] = (("float16.widen_float16",),)
 """What a graph needs in order to run at all."""
 
 SIMPLIFYING: tuple[Pass, ...] = (
+    ("linear_models.trim_coefficients", "ai.onnx.ml.LinearClassifier", "ai.onnx.ml.LinearRegressor"),
     ("casts.simplify_casts", "Cast", "CastLike"),
     _KEEP_HALVES,
     *REQUIRED,
@@ -70,7 +71,10 @@ FUSING: tuple[Pass, ...] = (
 
 def optimize(graph: Graph, passes: Sequence[Pass] = SIMPLIFYING + FUSING, slabs: Slabs | None = None) -> Graph:
     """Run the passes in order. The graph is changed in place, and returned."""
-    rewriter = Rewriter(graph, slabs)
+    return run_passes(Rewriter(graph, slabs), passes)
+
+
+def run_passes(rewriter: Rewriter, passes: Sequence[Pass] = SIMPLIFYING + FUSING) -> Graph:
     for place, *operators in passes:
         if operators and not rewriter.has(*operators):
             continue

@@ -32,7 +32,7 @@ def _fold(graph: Rewriter, conv: Node, weights: Array, bias: Array) -> None:
         return
     inputs = [*conv.inputs[:2], graph.constant(shift.astype(weights.dtype), "bias")]
     if (scale != 1).any():
-        inputs[1] = graph.constant(_scaled(conv, weights, scale.astype(weights.dtype)), conv.inputs[1])
+        inputs[1] = _scale_weights(graph, conv, weights, scale.astype(weights.dtype))
     graph.replace(last, Node(conv.op, inputs, last.outputs[:1], conv.attrs, conv.name))
 
 
@@ -51,18 +51,16 @@ def constant_parameters(graph: Rewriter, conv: Node) -> "tuple[Array, Array] | N
         return None
     channels = len(weights) if conv.op == "Conv" else weights.shape[1] * groups
     bias = graph.constants.get(bias_name) if bias_name else np.zeros(channels, weights.dtype)
-    return (weights, bias) if bias is not None and bias.shape == (channels,) else None
+    return (weights, bias) if bias is not None and (bias.dtype, bias.shape) == (weights.dtype, (channels,)) else None
 
 
 def _affine(graph: Rewriter, node: Node, x: str, channels: int, ndim: int) -> "tuple[Array, Array] | None":
     """The scale and shift for each channel that a node applies to `x`."""
     if node.op == "BatchNormalization":
-        values = [graph.constants[name].astype(np.float64) for name in node.inputs[1:] if name in graph.constants]
-        if [value.shape for value in values] != [(channels,)] * 4 or any(node.outputs[1:]):
+        values = [graph.constants[name] for name in node.inputs[1:] if name in graph.constants]
+        if [(value.dtype.kind, value.shape) for value in values] != [("f", (channels,))] * 4:
             return None
-        if node.attrs.get("training_mode") or node.attrs.keys() - {"epsilon", "momentum", "training_mode"}:
-            return None
-        gamma, beta, mean, variance = values
+        gamma, beta, mean, variance = (value.astype(np.float64) for value in values)
         scale = gamma / np.sqrt(variance + node.attrs.get("epsilon", 1e-5))
         return scale, beta - mean * scale
     split = graph.split_constant(node) if node.op in ("Add", "Sub", "Mul", "Div") and not node.attrs else None
@@ -77,10 +75,15 @@ def _affine(graph: Rewriter, node: Node, x: str, channels: int, ndim: int) -> "t
     return value if node.op == "Mul" else 1 / value, np.zeros(1)
 
 
-def _scaled(conv: Node, weights: Array, scale: Array) -> Array:
+def _scale_weights(graph: Rewriter, conv: Node, weights: Array, scale: Array) -> str:
+    """Add the weights with each output channel multiplied by its scale, and return their name."""
+    grouped: Array
     if conv.op == "Conv":
-        scaled = weights.reshape(len(scale), -1) * scale[:, None]
+        grouped, factors = weights.reshape(len(scale), -1), scale[:, None]
     else:
         groups = conv.attrs.get("group", 1)
-        scaled = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1) * scale.reshape(groups, 1, -1, 1)
-    return np.asarray(scaled).reshape(weights.shape)
+        grouped = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
+        factors = scale.reshape(groups, 1, -1, 1)
+    name = graph.constant(np.reshape(grouped * factors, weights.shape), conv.inputs[1])
+    graph.rescaled[conv.inputs[1]] = name, grouped.shape, factors
+    return name

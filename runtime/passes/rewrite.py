@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..graph import Array, Graph, Node
+from ..graph import Array, Graph, Node, Shape
 from ..system.huge_pages import Slabs
 
 Pattern: TypeAlias = "str | float | tuple[Any, ...]"
@@ -33,6 +33,8 @@ class Rewriter:
         self.constants = graph.constants
         self.slabs = slabs or Slabs()
         """For weights that a pass lays out anew. From the heap, they would leave a hole once they are packed."""
+        self.rescaled: dict[str, tuple[str, Shape, Array]] = {}
+        """For weights that a pass has multiplied by factors: the product's name, its shape then, and the factors."""
         self._producers: dict[str, Node] = {}
         self._uses: dict[str, dict[tuple[Node, int], None]] = {}
         self._returned: dict[str, int] = {}
@@ -102,7 +104,9 @@ class Rewriter:
     def scalar(self, name: str, max_ndim: int = 1) -> float | None:
         """The value of a constant with one element. One of many dimensions may raise a result's rank: `max_ndim`."""
         value = self.constants.get(name)
-        return value.item() if value is not None and value.size == 1 and value.ndim <= max_ndim else None
+        if value is None or value.size != 1 or value.ndim > max_ndim or value.dtype.hasobject:
+            return None
+        return value.item()  # type: ignore[no-any-return]
 
     def split_constant(self, node: Node) -> "tuple[str, Array] | None":
         """For a binary node, its other input and its constant: the second input, or either if they commute."""

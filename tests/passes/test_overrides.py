@@ -52,9 +52,34 @@ def test_the_unfed_model_runs_as_if_they_were_constants():
     np.testing.assert_array_equal(model.run(X)["y"], weebill.load(FIXED).run(X)["y"])
 
 
-def test_only_the_constants_that_were_used_up_are_held_twice():
-    held = [weebill.load(source)._engine.weights.nbytes for source in (MODEL, FIXED)]
-    assert 0 <= held[0] - held[1] - DEFAULTS["w"].nbytes < 32
+def weights_that_passes_change(kind):
+    """The nodes and the overridable constants of a layer whose large weights `w` are changed at load."""
+    w = normal(RNG, 32, 32, 3, 3)
+    gamma = normal(RNG, 32) * (np.arange(32) != 5)  # Folding loses the weights of one channel.
+    norm = {"gamma": gamma, "beta": normal(RNG, 32), "mean": normal(RNG, 32), "variance": gamma**2 + 1}
+    normalized = node("BatchNormalization", "c gamma beta mean variance", "y")
+    matrix, flat = w.reshape(-1, 6), {"shape": np.int64([6, -1])}
+    return {
+        "Conv": ([node("Conv", "x w", "c"), normalized], {"w": w, **norm}),
+        "ConvTranspose": ([node("ConvTranspose", "x w", "c", group=2), normalized], {"w": w[:, :16], **norm}),
+        "Transpose": ([node("Transpose", "w", "t"), node("MatMul", "x t", "y")], {"w": matrix}),
+        "Reshape": ([node("Reshape", "w shape", "t"), node("MatMul", "x t", "y")], {"w": matrix, **flat}),
+        "Cast": ([node("Cast", "w", "t", to=1), node("Conv", "x t", "c"), normalized], {"w": w.astype("e"), **norm}),
+    }[kind]
+
+
+@pytest.mark.parametrize("kind", ["Conv", "ConvTranspose", "Transpose", "Reshape", "Cast"])
+def test_weights_are_held_once_and_can_still_be_overridden(kind):
+    nodes, defaults = weights_that_passes_change(kind)
+    x = {"x": normal(RNG, 1, 32, 6, 6)}
+    data = build(nodes, x | defaults, "y", defaults)
+    model, fixed = weebill.load(data), weebill.load(build(nodes, x, "y", defaults))
+    np.testing.assert_array_equal(model.run(x)["y"], fixed.run(x)["y"])
+    assert model._engine.weights.nbytes - fixed._engine.weights.nbytes < defaults["w"].nbytes / 8
+    for each in model, pickle.loads(pickle.dumps(model)):
+        for name in ["gamma", "w", "gamma"] if "gamma" in defaults else ["w"]:
+            feed = x | {name: defaults[name] + 1}
+            assert_close(each.run(feed)["y"], run_peer(data, feed)[0])
 
 
 def test_a_wrong_feed_is_refused():
