@@ -14,7 +14,7 @@ INTRODUCTION = f"""\
 <!-- Written by `python -m tools.operator_docs`. Edit that tool, not this page. -->
 
 `weebill inspect MODEL` lists everything in a model that Weebill does not support, and loading such a model raises one
-`UnsupportedError` with the same list. An attribute that is not in the table below is refused, never ignored.
+`UnsupportedError` with the same list. Any other attribute than those in the table below is refused.
 [`register_op`](extending.md) supplies a missing operator.
 
 ## Opsets
@@ -22,6 +22,11 @@ INTRODUCTION = f"""\
 Weebill reads opsets 9 to {CURRENT}. An operator that has not changed since an older one also loads from there: the
 table gives the oldest. Attributes that later opsets turned into inputs, such as `axes`, are accepted at the opsets
 that have them. Model-local functions are inlined. Training mode is not supported.
+
+A later opset is refused, because it may have changed what an operator means: convert the model with
+`onnx.version_converter`. Of a domain that is imported twice, the higher version counts. Whatever no output needs is
+ignored, optional outputs that nothing reads among it. So are attributes whose names start with two underscores, and
+those that are at a value which changes nothing, such as `spatial=1` or `weight_prepacked=0`.
 
 Left out are the operators for training, text processing and image decoding, those in preview, and `DequantizePacked`.
 Of ONNX 1.24's 2,228 node tests, over 1,950 pass and the rest are refused. `tests/conformance/test_backend.py` lists
@@ -37,10 +42,6 @@ labels. `ZipMap` gives a list of dicts. Tree ensembles have a kernel, and their 
   the second is positive.
 - A linear model or an SVM is evaluated by NumPy, and an SVM's kernel function in float64.
 
-A later opset is read as the newest, without a warning. An operator or an attribute that it adds is refused by name, but
-a change of meaning alone goes unnoticed. Of a domain that is imported twice, the higher version counts. Attributes
-whose names start with two underscores are ignored, and so is whatever no output needs.
-
 ## Types
 
 | Type | Support |
@@ -48,7 +49,7 @@ whose names start with two underscores are ignored, and so is whatever no output
 | float32 | Every operator, and the type that the kernels are for. |
 | float16 | Computed in float32. Inputs and outputs stay float16, and a `Cast` to float16 rounds. |
 | float64, int8 to int64, uint8 to uint64, bool | Wherever ONNX allows them; arithmetic is mostly NumPy's. |
-| int4, uint4 | As quantized weights. They take a byte each in memory. |
+| int4, uint4 | As quantized weights. Products and look-ups keep them two to a byte. |
 | string | An array of `str` objects. The tabular operators, `Cast`, `Equal`, `Where` and `Unique` take it, \
 as do those that reshape, slice, join or gather. |
 | sequence, map, optional | A list, a dict, and the value itself or `None`. A feed may leave an optional out. |
@@ -67,6 +68,10 @@ A node that reads a string or one of these containers runs like a dynamic operat
 - A pool's window may be longer than its padded input by less than a stride. It then gives the one output that
   `ceil_mode` would, as in ONNX Runtime.
 - NaN wins in `ReduceMax`, `ReduceMin` and `ArgMax`, as in NumPy. `MaxPool` may keep it or pass over it.
+- `SplitToSequence` obeys `keepdims=0` also beside a scalar `split` of 1, as PyTorch's exports and ONNX Runtime expect.
+- `Cast` reads a string in plain or scientific notation, and raises `InputError` for any other text. An integer type
+  drops the fraction.
+- A mean of no elements is NaN.
 - The mask of `Dropout` is bool at every opset.
 - A `Loop` without a condition input ignores its body's condition, as ONNX says. ONNX Runtime obeys it.
 - `Resize` rounds interpolated integers to the nearest.

@@ -55,6 +55,8 @@ class Operator:
     arity: ClassVar[tuple[int, int | None]] = (1, 1)
     """The least and the most inputs; None for any number."""
 
+    optional_outputs: ClassVar[bool] = False
+    """The outputs after the first are optional and change no other, so those that nothing reads are omitted."""
     output_types: "tuple[int | DType | Callable[..., DType | None] | None, ...]" = (0,)
     """For each output, its type, the position of the input whose type it has, a function of the inputs' types, or None.
 

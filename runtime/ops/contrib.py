@@ -34,7 +34,10 @@ class SkipLayerNormalization(Contrib):
     def decompose(self, out: Decomposition, *inputs: str) -> list[str]:
         x, skip, scale, shift, bias = inputs
         total = out.plus(out.plus(x, bias), skip)
-        return [out.add("LayerNormalization", total, scale, shift, epsilon=self.attrs["epsilon"]), "", "", total]
+        y, mean, inverse_deviation = (out.editor.name() for _ in range(3))
+        outputs = [y, mean, inverse_deviation] if any(self.node.outputs[1:3]) else [y]
+        out.add("LayerNormalization", total, scale, shift, outputs=outputs, epsilon=self.attrs["epsilon"])
+        return [y, mean, inverse_deviation, total]
 
 
 class SkipSimplifiedLayerNormalization(Contrib):

@@ -49,6 +49,7 @@ class Decomposed(Operator):
 
     least_opset = 13
     """The oldest that has all the operators which it is spelled out in."""
+    optional_outputs = True
     decompose: Callable[..., str | Sequence[str]]
 
     def __init__(self, node: Node) -> None:

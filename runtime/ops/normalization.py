@@ -21,7 +21,7 @@ from ..lowering.reduce import (
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor, known
 from .arithmetic import common_type, is_bounded
-from .base import REQUIRED, Editor, Operator, Type, axis_index
+from .base import REQUIRED, Operator, Type, axis_index
 from .checks import check_floats
 from .shape import reshaped
 
@@ -43,6 +43,7 @@ class Normalize(Operator):
     names: ClassVar[tuple[str, ...]] = ("weebill.Normalize",)
     attributes: ClassVar[dict[str, Any]] = {"axes": REQUIRED, "epsilon": REQUIRED, "centred": 1}
     arity = (1, 3)
+    optional_outputs = True
     output_types = (0, FLOAT)
 
     def axes(self, ndim: int) -> Shape:
@@ -179,12 +180,6 @@ class BatchNormalization(Operator):
         super().__init__(node)
         if self.attrs["training_mode"] or any(node.outputs[1:]):
             raise UnsupportedError("training mode is not supported")
-
-    @classmethod
-    def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
-        if opset < 9 and node.attrs.get("spatial") == 1:
-            del node.attrs["spatial"]
-        return [node]
 
     def infer(self, x: Tensor, *parameters: Tensor) -> Type:
         _check_channels(x, parameters)

@@ -45,6 +45,7 @@ class MaxPool(Pool):
     added_in = {("ceil_mode", 1): 22}
     attributes = {**Pool.attributes, "storage_order": 0}
     kinds = "fiu"
+    optional_outputs = True
     output_types = (0, INT64)
 
     def evaluate(self, x: Array) -> list[Array]:

@@ -166,6 +166,7 @@ class Dropout(Operator):
     attributes = {"seed": 0}
     arity = (1, 3)
     shape_inputs = (1, 2)
+    optional_outputs = True
     output_types = (0, BOOL)
 
     @classmethod

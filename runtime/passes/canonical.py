@@ -9,11 +9,26 @@ from ..dtypes import type_name
 from ..errors import InputError, ModelError, UnsupportedError, blaming, printable
 from ..graph import Graph, Node, ValueInfo
 from ..onnx.file import CURRENT, ModelFile, Unreadable
+from ..ops.base import Operator
 from ..ops.checks import check_types
 from .inline import Flattener
 from .types import declare_outputs
 
 _LISTED = 50
+_NEWEST = {"": CURRENT, "ai.onnx.ml": 5, "com.microsoft": 1}
+"""The newest opset of each domain. A later one may have changed what an operator means."""
+_BLOCKED_LAYOUT = "com.microsoft.nchwc."
+"""The domain of the operators into which ONNX Runtime's optimizer rewrites convolutions for one CPU."""
+_ANY = object()
+_INERT_ATTRIBUTES = {
+    "consumed_inputs": _ANY,  # a hint about memory, from before opset 6
+    "spatial": 1,
+    "weight_prepacked": 0,
+    "kv_cache_bit_width": 0,
+    # These three concern only inputs that are refused, and the last only `do_rotary`.
+    **dict.fromkeys(["q_norm_epsilon", "k_norm_epsilon", "qk_norm_epsilon", "rotary_embedding_dim"], _ANY),
+}
+"""Where an operator does not read one of these attributes, it is accepted at the value that changes nothing."""
 
 
 def normalize(file: ModelFile, outputs: Sequence[str] | None = None, target: int = CURRENT) -> Graph:
@@ -41,6 +56,10 @@ def refusal(problems: Sequence[str]) -> UnsupportedError:
 def _next_step(problem: str) -> str:
     if problem.startswith("type ") or " (type " in problem:
         return "Export the model in float32 or float16."
+    if problem.startswith(_BLOCKED_LAYOUT):
+        return "ONNX Runtime optimised this file for one kind of CPU: load the file that it was optimised from."
+    if problem.startswith("opset "):
+        return "Upgrade Weebill, or bring the model to that opset with onnx.version_converter.convert_version."
     if problem.endswith("or later)"):
         return "Bring it to a later opset with onnx.version_converter."
     return "Supply an operator with weebill.register_op, or export the model without it."
@@ -66,8 +85,10 @@ def _normalize(file: ModelFile, outputs: Sequence[str] | None, target: int) -> t
     graph.dropped += tuple([info.name for info in graph.overridable if info.name not in needed])
     graph.overridable = tuple([info for info in graph.overridable if info.name in needed])
     problems: dict[str, None] = {}
+    used = {info.name for inner in graph.walk() for info in inner.outputs}
+    used.update(name for inner in graph.walk() for node in inner.nodes for name in node.inputs)
     for inner in list(graph.walk()):
-        inner.nodes = [new for node in inner.nodes for new in _upgrade(node, flat, target, problems)]
+        inner.nodes = [new for node in inner.nodes for new in _upgrade(node, flat, target, used, problems)]
     problems.update(dict.fromkeys(f"type {name}" for name in _opaque_types(graph)))
     return graph, list(problems)
 
@@ -124,7 +145,7 @@ def _keep_needed(graph: Graph) -> set[str]:
     return outside
 
 
-def _upgrade(node: Node, flat: Flattener, target: int, problems: dict[str, None]) -> list[Node]:
+def _upgrade(node: Node, flat: Flattener, target: int, used: set[str], problems: dict[str, None]) -> list[Node]:
     """Return the node in its current form, checked, so that passes can trust its attributes and its inputs' count."""
     op = node.op
     kind = None if op.startswith("weebill.") else ops.CUSTOM.get(op) or ops.find(op)
@@ -142,8 +163,14 @@ def _upgrade(node: Node, flat: Flattener, target: int, problems: dict[str, None]
     if opset < kind.since:
         problems[f"{op} at opset {opset} (it needs {kind.since} or later)"] = None
         return [node]
+    if op not in ops.CUSTOM and opset > (newest := _NEWEST.get(domain, opset)):
+        problems[f"opset {opset} of {domain or 'ONNX'} (the newest that it reads is {newest})"] = None
+        return [node]
+    if kind.optional_outputs:
+        _omit_unused_outputs(node, used)
     try:
         if node.attrs and op not in ops.CUSTOM:
+            _drop_inert_attributes(node, kind)
             check_types(node.attrs, kind.attributes)
         nodes = kind.upgrade(node, opset, target, flat)
         for new in nodes:
@@ -155,6 +182,20 @@ def _upgrade(node: Node, flat: Flattener, target: int, problems: dict[str, None]
         with blaming(node):
             raise
     return nodes
+
+
+def _omit_unused_outputs(node: Node, used: set[str]) -> None:
+    """Exporters name optional outputs that nothing reads. Those need not be supported, or computed."""
+    node.outputs[1:] = [name if name in used else "" for name in node.outputs[1:]]
+    while not node.outputs[-1]:
+        node.outputs.pop()
+
+
+def _drop_inert_attributes(node: Node, kind: type[Operator]) -> None:
+    for name in node.attrs.keys() & _INERT_ATTRIBUTES.keys() - kind.attributes.keys():
+        value, inert = node.attrs[name], _INERT_ATTRIBUTES[name]
+        if inert is _ANY or (type(value) is int and value == inert):
+            del node.attrs[name]
 
 
 def _opaque_types(graph: Graph) -> Iterator[str]:

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-import weebill
-from tests.support import assert_close, build, node, normal, one_node, run, run_op, run_peer
+from tests.support import assert_close, build, kernels_of, node, normal, one_node, run, run_op, run_peer
 
 CASES = [
     ("Gelu", [(2, 9)], {}),
@@ -12,6 +11,8 @@ CASES = [
     ("QuickGelu", [(2, 9)], {"alpha": 1.5}),
     ("SkipLayerNormalization", [(2, 3, 9), (2, 3, 9), (9,)], {}),
     ("FusedMatMul", [(2, 3, 4), (4, 5)], {"alpha": 0.125}),
+    ("FusedMatMul", [(4,), (4, 5)], {"transA": 1}),
+    ("FusedMatMul", [(2, 3, 4), (4,)], {"transB": 1}),
     ("FusedMatMul", [(2, 4, 3), (2, 5, 4)], {"transA": 1, "transB": 1}),
     ("FusedMatMul", [(3, 2, 6, 4), (5, 2, 6, 4)], {"transBatchA": 1, "transBatchB": 1, "transB": 1}),
 ]
@@ -23,14 +24,31 @@ def test_as_onnx_runtime(rng, op, shapes, attrs):
     assert_close(run(model, feed)[0], run_peer(model, feed)[0])
 
 
-def test_skip_layer_normalization_gives_its_sum_but_not_its_statistics(rng):
+def test_skip_layer_normalization_gives_its_sum_and_its_statistics(rng):
     op, feed = "com.microsoft.SkipLayerNormalization", {name: normal(rng, 2, 3, 9) for name in "ab"}
     nodes = [node(op, "a b c d e", ["y", "", "", "sum"], epsilon=0.1)]
     model = build(nodes, feed, "y sum", {name: normal(rng, 9) for name in "cde"})
     for got, want in zip(run(model, feed), run_peer(model, feed), strict=True):
         assert_close(got, want)
-    with pytest.raises(weebill.UnsupportedError, match="output 1"):
-        run_op(op, *feed.values(), normal(rng, 9), outputs=2)
+    _, mean, inverse_deviation, total = run_op(op, *feed.values(), normal(rng, 9), outputs=4)
+    assert_close(mean, total.mean(-1, keepdims=True))
+    assert_close(inverse_deviation, 1 / total.std(-1, keepdims=True))
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "outputs"),
+    [
+        ("com.microsoft.SkipLayerNormalization", "x x scale", "y mean inverse total"),
+        ("com.microsoft.SkipSimplifiedLayerNormalization", "x x scale", "y mean inverse total"),
+        ("SimplifiedLayerNormalization", "x scale", "y inverse"),
+        ("LayerNormalization", "x scale", "y mean inverse"),
+    ],
+)
+def test_outputs_that_are_named_but_never_read_cost_nothing(rng, op, inputs, outputs):
+    feed = {"x": normal(rng, 2, 3, 9)}
+    model = build([node(op, inputs, outputs)], feed, "y", {"scale": normal(rng, 9)})
+    assert_close(run(model, feed)[0], run_peer(model, feed)[0])
+    assert "numpy" not in kernels_of(model, feed)
 
 
 @pytest.mark.parametrize("plain", [False, True])

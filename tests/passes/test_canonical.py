@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import weebill
-from tests.support import build, graph, need, node, run
+from tests.support import build, graph, need, node, run, run_op
 from weebill import limits
 from weebill.dtypes import read_type
 from weebill.graph import ValueInfo
@@ -116,6 +116,29 @@ def test_outputs_select_inner_tensors_and_drop_the_rest():
     for wrong in ("inner", [], [1]):
         with pytest.raises(weebill.InputError, match="list of one or more names"):
             weebill.load(data, outputs=wrong)
+
+
+def test_a_later_opset_is_refused():
+    with pytest.raises(weebill.UnsupportedError, match=r"opset 99 of ONNX .* newest .* is 29.*version_converter"):
+        weebill.load(build([node("Neg", "x", "y")], FEED, "y", opset=99))
+    scaler = graph([node("ai.onnx.ml.Scaler", "x", "y", offset=[0.0], scale=[2.0])], FEED, "y")
+    with pytest.raises(weebill.UnsupportedError, match=r"opset 6 of ai\.onnx\.ml"):
+        weebill.load(model_bytes(ModelFile(scaler, {"": 21, "ai.onnx.ml": 6})))
+    unused_domain = model_bytes(ModelFile(scaler, {"": 99, "ai.onnx.ml": 5}))
+    np.testing.assert_array_equal(run(unused_domain, FEED)[0], 2 * X)
+
+
+def test_a_file_that_was_optimised_for_one_cpu_says_what_to_load():
+    with pytest.raises(weebill.UnsupportedError, match=r"nchwc\.ReorderInput\. .*load the file that it was optimised"):
+        weebill.load(build([node("com.microsoft.nchwc.ReorderInput", "x", "y")], FEED, "y"))
+
+
+def test_attributes_are_accepted_at_values_that_change_nothing():
+    np.testing.assert_array_equal(run_op("Neg", X, consumed_inputs=[0], opset=5), -X)
+    vectors = np.float32([[1, 1], [0, 0], [0, 0], [1, 1]])
+    np.testing.assert_array_equal(run_op("BatchNormalization", X, *vectors, spatial=1, epsilon=0.0), X)
+    with pytest.raises(weebill.UnsupportedError, match='"spatial"'):
+        run_op("BatchNormalization", X, *vectors, spatial=0, opset=7)
 
 
 def test_attributes_for_tools_are_ignored():
