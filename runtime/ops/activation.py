@@ -50,7 +50,7 @@ def activation_of(node: Node, constants: Mapping[str, Array]) -> Activation | No
     if kind is None or not issubclass(kind, Unary) or any(name and name not in constants for name in node.inputs[1:]):
         return None
     parameters = [constants[name] if name else None for name in node.inputs[1:]]
-    if any(value is not None and value.size != 1 for value in parameters):
+    if any(value is not None and (value.size != 1 or value.dtype.hasobject) for value in parameters):
         return None
     return kind(node).activation(*parameters)
 

@@ -10,7 +10,7 @@ from ..graph import Array, Node, Shape
 from ..steps.tensor import FLOAT, INT64, Tensor
 from .arithmetic import common_type
 from .base import REQUIRED, Operator, Type, axis_index
-from .checks import checked_shape, choice, number
+from .checks import checked_shape, choice, integer
 
 _BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.uint32)
 _BINARY: dict[str, Any] = {"BitwiseAnd": np.bitwise_and, "BitwiseOr": np.bitwise_or, "BitwiseXor": np.bitwise_xor}
@@ -131,18 +131,19 @@ class Unpack(_Packing):
     output_types = (_BYTE,)
 
     def infer(self, x: Tensor, count: Tensor) -> Type:
-        codes, words = int(number(count, "count")), x.shape[axis_index(self.attrs["axis"], x.ndim)]
+        codes, words = int(integer(count, "count")), x.shape[axis_index(self.attrs["axis"], x.ndim)]
         if x.dtype not in (_BYTE, _WORD) or words != self.words(codes, x.dtype.itemsize):
             raise InputError(f"{words} words of {x.dtype} are not the packed form of {codes} codes")
         return _BYTE, self.resized(x.shape, codes)
 
     def evaluate(self, x: Array, count: Array) -> Any:
         rows = np.ascontiguousarray(np.moveaxis(x, self.attrs["axis"], -1), f"<u{x.itemsize}")
-        outer, groups = rows.shape[:-1], self.groups(count.item())
+        length = integer(count, "count")
+        outer, groups = rows.shape[:-1], self.groups(length)
         bits = np.unpackbits(rows.view(_BYTE), -1, groups * self.width, "little")
         numbers = bits.reshape(*outer, groups, self.width) @ (1 << np.arange(self.width, dtype=INT64))
         codes = (numbers[..., None] // self.powers % self.radix).reshape(*outer, groups * self.digits)
-        return np.moveaxis(codes[..., : count.item()], -1, self.attrs["axis"])
+        return np.moveaxis(codes[..., :length], -1, self.attrs["axis"])
 
 
 def _lengthened(rows: Array, length: int) -> Array:

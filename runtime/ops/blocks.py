@@ -40,6 +40,7 @@ class Tile(Operator):
 
 class _Blocks(Operator):
     attributes = {"blocksize": REQUIRED, "mode": "DCR"}
+    takes_strings = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)

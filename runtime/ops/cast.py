@@ -1,9 +1,5 @@
 """Conversions between element types."""
 
-from typing import Any
-
-import numpy as np
-
 from ..dtypes import STRING, element_type, is_4bit, type_code, type_name
 from ..errors import UnsupportedError
 from ..graph import Array, Node
@@ -11,6 +7,7 @@ from ..lowering.cast import cast
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor
 from .base import REQUIRED, Operator, Type
+from .strings import format_numbers, holds_strings, parse_numbers
 
 # These two concern only the 8-bit float types.
 _FLOAT8 = {"saturate": 1, "round_mode": "up"}
@@ -37,17 +34,13 @@ class Cast(Operator):
 
     def evaluate(self, x: Array) -> Array:
         if self.dynamic:
-            return np.array([*map(_text, x.ravel().tolist())], STRING).reshape(x.shape)
+            return format_numbers(x)
+        if holds_strings(x):
+            return parse_numbers(x, self.dtype)
         return x if x.dtype == object and self.dtype.kind == "i" else x.astype(self.dtype)
 
     def plan(self, builder: Builder, x: Tensor) -> "Tensor | list[Tensor]":
         return x if x.dtype == self.dtype else cast(builder, x, self.dtype) or self.plan_numpy(builder, x)
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.8g}".replace("inf", "INF").replace("nan", "NaN")
-    return value if isinstance(value, str) else str(int(value))
 
 
 class CastLike(Operator):

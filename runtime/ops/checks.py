@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Iterable, Mapping
-from math import prod
+from math import isfinite, prod
 from typing import Any
 
 import numpy as np
 
 from .. import limits
-from ..errors import InputError, MemoryLimitError, ModelError, UnsupportedError, printable, show_shape
+from ..dtypes import is_boxed
+from ..errors import InputError, MemoryLimitError, ModelError, UnsupportedError, blaming, printable, show_shape
 from ..graph import Array, Node, Shape
 from ..steps.tensor import Tensor
 from .base import Editor, axis_index
@@ -28,9 +29,19 @@ def number(value: "Array | Tensor", what: str) -> Any:
     return elements(value)[0]
 
 
+def integer(value: "Array | Tensor", what: str) -> int:
+    """The only element of an array or of a shape input, as an integer. A float is rounded towards zero."""
+    item = number(value, what)
+    if value.dtype.kind == "f" and not isfinite(item):
+        raise InputError(f"{what} must be an integer, got {item}")
+    return item if value.dtype.kind in "iuO" else int(item)
+
+
 def elements(value: "Array | Tensor") -> list[Any]:
     """Those of an array or of a known tensor, in one flat list."""
     items: list[Any] = value.tolist() if isinstance(value, Tensor) else value.reshape(-1).tolist()
+    if items and type(items[0]) is str:
+        raise InputError("a size, an axis or a count must be a number, not a string")
     return items
 
 
@@ -72,8 +83,15 @@ def attributes_to_inputs(node: Node, editor: Editor, *names: str) -> None:
 def constant_axes(node: Node, constants: Mapping[str, Array]) -> Shape | None:
     """The axes that a Reduce node lists, as it writes them; None if it lists none, or they are computed."""
     if len(node.inputs) > 1 and node.inputs[1] in constants:
-        return tuple(integers(constants[node.inputs[1]], "axes")) or None
+        with blaming(node):
+            return tuple(integers(constants[node.inputs[1]], "axes")) or None
     return node.attrs.get("axes") or None
+
+
+def check_tensor(*inputs: Array) -> None:
+    """A dynamic operator gets its inputs unchecked, so one may be a boxed container."""
+    if any(map(is_boxed, inputs)):
+        raise InputError("it takes tensors, not a sequence, a map or an absent optional")
 
 
 def check_floats(x: Tensor) -> None:
@@ -107,13 +125,13 @@ def check_input_shape(name: str, given: Tensor | None, *shapes: Shape) -> None:
 # An attribute has the type of its default. Where that does not tell, ONNX gives a name the same type everywhere.
 _EXAMPLES: dict[str, Any] = {
     **dict.fromkeys(["axis", "block_size", "blocksize", "dtype", "end", "hidden_size", "k", "K", "N"], 0),
-    **dict.fromkeys(["ignore_index", "num_groups", "num_outputs", "size", "to"], 0),
+    **dict.fromkeys(["ignore_index", "num_groups", "n_targets", "num_outputs", "size", "to"], 0),
     **dict.fromkeys(["clip", "seed"], 0.0),
     **dict.fromkeys(["axes", "dilations", "ends", "kernel_shape", "output_padding", "output_shape", "pads"], (0,)),
     **dict.fromkeys(["perm", "shape", "split", "starts", "strides"], (0,)),
     **dict.fromkeys(["activation_alpha", "activation_beta", "scales"], (0.0,)),
     "activations": ("",),
-    "equation": "",
+    **dict.fromkeys(["direction", "equation"], ""),
 }
 _KINDS: dict[type, tuple[str, set[type]]] = {
     int: ("integer", {int}),

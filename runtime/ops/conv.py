@@ -123,9 +123,7 @@ class ConvTranspose(Conv):
             else:
                 sizes.append(whole - pads[axis] - pads[count + axis])
                 before.append(pads[axis])
-        if 0 in shape[2:]:
-            raise InputError(f"input of shape {show_shape(shape)} has no pixels")
-        if any(size < 1 for size in sizes):
+        if any(size < min(1, length) for size, length in zip(sizes, shape[2:], strict=True)):
             raise InputError(f"input of shape {show_shape(shape)} leaves an output of size {show_shape(sizes)}")
         # One pixel has no stride. Taking the kernel's span for it spares the products with the border.
         axes = zip(strides, window.spans((1,) * count), shape[2:], sizes, before, strict=True)
@@ -136,7 +134,7 @@ class ConvTranspose(Conv):
         kept: Any = [slice(pad, pad + size) for pad, size in zip(window.pads, shape[2:], strict=True)]
         sizes = [max(span, part.stop) for span, part in zip(window.spans(x.shape[2:]), kept, strict=True)]
         y = np.zeros((*shape[:2], *sizes), x.dtype)
-        for position, index in window.taps(x.shape[2:]):
+        for position, index in window.taps(x.shape[2:]) if x.size else ():
             terms = np.einsum("ngc...,gcm->ngm...", self.grouped(x, 1), self.grouped(weights, 0)[(..., *position)])
             y[index] += terms.reshape(*shape[:2], *x.shape[2:])
         return y[(..., *kept)]

@@ -5,7 +5,7 @@ import numpy as np
 from ..graph import Array
 from ..steps.tensor import Tensor
 from .base import Operator, Type, axis_index
-from .checks import number
+from .checks import integer
 
 
 class Cumulative(Operator):
@@ -19,7 +19,7 @@ class Cumulative(Operator):
         return x.dtype, x.shape
 
     def evaluate(self, x: Array, axis: Array) -> Array:
-        along = axis_index(int(number(axis, "axis")), x.ndim)
+        along = axis_index(integer(axis, "axis"), x.ndim)
         function = np.add if self.node.op == "CumSum" else np.multiply
         result = np.full(x.shape, function.identity, x.dtype)
         source, sums = x.swapaxes(0, along), result.swapaxes(0, along)

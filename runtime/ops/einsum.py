@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import costs
+from .. import costs, limits
 from ..errors import InputError, ModelError, UnsupportedError, printable, show_shape
 from ..graph import Array, Node, Shape
 from ..lowering.matmul import multiply
@@ -51,6 +51,8 @@ class Einsum(Operator):
         sizes: list[int] = []
         inputs, most = [], 0
         for term, shape in zip(self.terms, shapes, strict=True):
+            if len(shape) == 1 and self.attrs["equation"] == "...ij->...ji":
+                return [[0]], [0], [shape[0]]  # FusedMatMul is decomposed into this, and does not transpose a vector.
             extra = len(shape) - len(term.replace("*", ""))
             if extra < 0 or (extra and "*" not in term):
                 raise InputError(f'"{printable(term.replace("*", "..."))}" does not fit shape {show_shape(shape)}')
@@ -61,6 +63,10 @@ class Einsum(Operator):
                 if size != 1 and sizes[label] not in (1, size):
                     raise InputError(f"shapes {', '.join(map(show_shape, shapes))} do not fit the equation")
                 sizes[label] = sizes[label] if size == 1 else size
+            if any(size != shape[inputs[-1].index(label)] for label, size in zip(inputs[-1], shape, strict=True)):
+                raise InputError(f"a diagonal of shape {show_shape(shape)} has sides of different lengths")
+        if len(sizes) > limits.RANK:
+            raise UnsupportedError(f"it has {len(sizes)} distinct axes, and the limit is {limits.RANK}")
         return inputs, [numbers[key] for key in _expand(self.output, most)], sizes
 
     def infer(self, *operands: Tensor) -> Type:

@@ -10,7 +10,7 @@ from ..graph import Array, Node, Shape
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor, derive, known
 from .base import Operator, Type, axis_index
-from .checks import checked_shape, integers, number
+from .checks import check_numbers, checked_shape, integer, integers, number
 
 
 class ConstantOfShape(Operator):
@@ -60,6 +60,7 @@ class Range(Operator):
         return derive(_count, first, last, step)
 
     def infer(self, start: Tensor, limit: Tensor, delta: Tensor) -> Type:
+        check_numbers(start)
         if not start.dtype == limit.dtype == delta.dtype:
             raise InputError(f"expected three numbers of one type, got {start.dtype}, {limit.dtype} and {delta.dtype}")
         return start.dtype, checked_shape([self._count(start, limit, delta)])
@@ -77,12 +78,14 @@ class OneHot(Operator):
     arity = (3, 3)
     shape_inputs = (1,)
     output_types = (2,)
+    takes_strings = True
 
     def _shape(self, indices: Shape, depth: "Array | Tensor") -> tuple[int, Shape]:
         axis = axis_index(self.attrs["axis"], len(indices) + 1)
-        return axis, checked_shape((*indices[:axis], int(number(depth, "depth")), *indices[axis:]))
+        return axis, checked_shape((*indices[:axis], integer(depth, "depth"), *indices[axis:]))
 
     def infer(self, indices: Tensor, depth: Tensor, values: Tensor) -> Type:
+        check_numbers(indices)
         if values.shape != (2,):
             raise InputError(f"values must be two numbers, got shape {show_shape(values.shape)}")
         return values.dtype, self._shape(indices.shape, depth)[1]
@@ -109,5 +112,5 @@ class Trilu(Operator):
     def evaluate(self, x: Array, k: "Array | None" = None) -> Array:
         if not x.size:
             return x
-        diagonal = 0 if k is None else max(-x.shape[-2], min(int(number(k, "k")), x.shape[-1]))
+        diagonal = 0 if k is None else max(-x.shape[-2], min(integer(k, "k"), x.shape[-1]))
         return np.triu(x, diagonal) if self.attrs["upper"] else np.tril(x, diagonal)

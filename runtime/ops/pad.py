@@ -7,9 +7,9 @@ import numpy as np
 from ..errors import InputError, show_shape
 from ..graph import Array, Node, Shape
 from ..steps.builder import Builder
-from ..steps.tensor import Tensor, known
+from ..steps.tensor import INT64, Tensor, known
 from .base import Editor, Operator, Type
-from .checks import attributes_to_inputs, checked_shape, choice, distinct_axes, integers
+from .checks import attributes_to_inputs, checked_shape, choice, distinct_axes, elements, integers
 
 # For one axis: the first element kept, how many are, and what is added before and after them.
 Extent = tuple[int, int, int, int]
@@ -37,7 +37,8 @@ class Pad(Operator):
         return [node]
 
     def _extents(self, shape: Shape, pads: Any, axes: Any) -> list[Extent]:
-        pads = integers(pads, "pads")
+        # ONNX Runtime also takes them as a matrix of one row.
+        pads = elements(pads) if pads.shape[:-1] == (1,) and pads.dtype == INT64 else integers(pads, "pads")
         axes = range(len(shape)) if axes is None else distinct_axes(integers(axes, "axes"), len(shape))
         if len(pads) != 2 * len(axes):
             raise InputError(f"expected {2 * len(axes)} pads for shape {show_shape(shape)}, got {len(pads)}")

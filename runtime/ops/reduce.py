@@ -53,7 +53,8 @@ class Reduce(Operator):
     def _axes(self, ndim: int, axes: "Array | Tensor | None") -> Shape:
         listed = self.attrs["axes"] if axes is None else integers(axes, "axes")
         if listed:
-            return tuple({axis_index(axis, ndim) for axis in listed})
+            # As in PyTorch and ONNX Runtime, a scalar can be reduced along axis 0 or -1.
+            return tuple({axis_index(axis, max(ndim, 1)) for axis in listed})[:ndim]
         return () if self.attrs["noop_with_empty_axes"] else tuple(range(ndim))
 
     def infer(self, x: Tensor, axes: Tensor | None = None) -> Type:

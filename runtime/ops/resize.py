@@ -100,9 +100,9 @@ class Resize(Operator):
             self.shape_inputs = (2, 3)
 
     def _axes(self, shape: Shape, roi: Any = None, scales: Any = None, sizes: Any = None) -> list[Axis]:
-        axes = distinct_axes(range(len(shape)) if self.attrs["axes"] is None else self.attrs["axes"], len(shape))
+        axes = distinct_axes(self.attrs["axes"] or range(len(shape)), len(shape))
         given = [x for x in (scales, sizes) if x is not None and x.size]
-        if len(given) != 1 or given[0].shape != (len(axes),):
+        if len(given) != 1 or given[0].size != len(axes):
             raise InputError(f"it needs either scales or sizes, with {len(axes)} values for shape {show_shape(shape)}")
         lengths = [shape[axis] for axis in axes]
         factors: list[Any] = [None] * len(axes)
@@ -205,20 +205,22 @@ class Resize(Operator):
         shape = _resized(x.shape, axes)
         if not axes:
             return x
+        if 0 in shape:
+            return builder.new(x.dtype, shape)
         whole = [a.axis > 1 and a.size % a.length == 0 and a.scale in (None, a.size // a.length) for a in axes]
-        if self.repeats and (is_image(x) or is_image(x, CODE)) and all(whole) and 0 not in shape:
+        if self.repeats and (is_image(x) or is_image(x, CODE)) and all(whole):
             chain = loading_chain(builder, x)
             if not chain.only_loads():
                 chain = DeferredChain.load(builder, builder.dense(chain.tensor(x.shape), channels_last(x.ndim)))
             chain.repeat(shape, tuple([size // length for size, length in zip(shape[2:], x.shape[2:], strict=True)]))
             chain.nodes.append(self.node)
             return chain.tensor(shape)
-        if x.dtype == CODE and self.mode == "nearest" and self.transform != "tf_crop_and_resize" and 0 not in shape:
+        if x.dtype == CODE and self.mode == "nearest" and self.transform != "tf_crop_and_resize":
             from ..lowering.quantize import convert
 
             floats = self._resampled(builder, convert(builder, x, FLOAT, None, None), axes)
             return convert(builder, floats, CODE, None, None)
-        if x.dtype != FLOAT or 0 in shape:
+        if x.dtype != FLOAT:
             return self.plan_numpy(builder, x, *arguments)
         return self._resampled(builder, x, axes)
 

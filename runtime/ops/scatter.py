@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..dtypes import type_name
 from ..errors import InputError, show_shape
 from ..graph import Array, Node, Shape
 from ..steps.tensor import Tensor
@@ -16,6 +17,7 @@ _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np
 
 class _Scatter(Operator):
     arity = (3, 3)
+    takes_strings = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -27,8 +29,8 @@ class _Scatter(Operator):
                 f"updates must be {x.dtype} of shape {show_shape(shape)}, "
                 f"got {updates.dtype} of shape {show_shape(updates.shape)}"
             )
-        if self.reduction == "mean" and x.dtype.kind == "b":
-            raise InputError("bool has no mean")
+        if (self.reduction == "mean" and x.dtype.kind == "b") or (self.reduction != "none" and x.dtype.hasobject):
+            raise InputError(f"{type_name(x.dtype)} has no {self.reduction}")
         return x.dtype, x.shape
 
     def _scatter(self, x: Array, index: Any, updates: Array) -> Array:

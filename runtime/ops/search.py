@@ -10,7 +10,7 @@ from ..lowering.search import LONGEST_ROW, converted, list_kept, suppress, top_k
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, INT32, INT64, Tensor
 from .base import Editor, Operator, Type, axis_index
-from .checks import attributes_to_inputs, number
+from .checks import attributes_to_inputs, check_tensor, integer
 
 
 class ArgExtreme(Operator):
@@ -21,13 +21,15 @@ class ArgExtreme(Operator):
 
     def infer(self, x: Tensor) -> Type:
         axis = axis_index(self.attrs["axis"], x.ndim)
-        if not x.shape[axis]:
+        if not x.shape[axis] and x.shape.count(0) == 1:
             raise InputError(f"axis {axis} of {show_shape(x.shape)} is empty")
         return INT64, x.shape[:axis] + (1,) * bool(self.attrs["keepdims"]) + x.shape[axis + 1 :]
 
     def evaluate(self, x: Array) -> Array:
         find: Any = np.argmax if self.node.op == "ArgMax" else np.argmin
         axis, keep = self.attrs["axis"], bool(self.attrs["keepdims"])
+        if not x.size:
+            return np.zeros(self.infer(Tensor(x.dtype, x.shape))[1], INT64)
         if self.attrs["select_last_index"]:
             return np.asarray(x.shape[axis] - 1 - find(np.flip(x, axis), axis, keepdims=keep), INT64)
         return np.asarray(find(x, axis, keepdims=keep), INT64)
@@ -51,7 +53,7 @@ class TopK(Operator):
         return [node]
 
     def infer(self, x: Tensor, k: Tensor) -> list[Type]:
-        axis, count = axis_index(self.attrs["axis"], x.ndim), int(number(k, "k"))
+        axis, count = axis_index(self.attrs["axis"], x.ndim), int(integer(k, "k"))
         if not 0 <= count <= x.shape[axis]:
             raise InputError(f"k is {count}, but axis {axis} has {x.shape[axis]} elements")
         shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
@@ -100,6 +102,7 @@ class NonZero(Operator):
     output_types = (INT64,)
 
     def evaluate(self, x: Array) -> Array:
+        check_tensor(x)
         return np.array(x.nonzero(), INT64) if x.ndim else np.empty((0, int(x != 0)), INT64)
 
 
@@ -136,7 +139,7 @@ class Suppression(Operator):
         if any(bar is not None and bar.size != 1 for bar in bars):
             raise InputError("iou_threshold and score_threshold must each be one number")
         operands: list[Any] = [x and converted(builder, x, FLOAT) for x in (boxes, scores, *bars)]
-        count = 0 if most is None else number(most, "max_output_boxes_per_class")
+        count = 0 if most is None else integer(most, "max_output_boxes_per_class")
         return suppress(builder, count, bool(self.attrs["center_point_box"]), *operands)
 
 

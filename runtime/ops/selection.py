@@ -8,7 +8,7 @@ from ..errors import InputError, ModelError, show_shape
 from ..graph import Array, Node
 from ..steps.tensor import BOOL, INT64, Tensor
 from .base import Operator, Type, axis_index
-from .checks import check_index_type, check_range
+from .checks import check_index_type, check_range, check_tensor
 from .softmax import Softmax
 
 
@@ -19,12 +19,10 @@ class Compress(Operator):
     dynamic = True
 
     def evaluate(self, x: Array, condition: Array) -> Array:
-        if condition.dtype != BOOL or condition.ndim != 1:
-            raise InputError(
-                f"the condition must be a list of bool, got {condition.dtype} {show_shape(condition.shape)}"
-            )
+        if condition.dtype != BOOL:
+            raise InputError(f"the condition must be bool, not {condition.dtype}")
         x, axis = _along(x, self.attrs["axis"])
-        return x.compress(condition[: x.shape[axis]], axis)
+        return x.compress(condition.ravel()[: x.shape[axis]], axis)
 
 
 class Unique(Operator):
@@ -45,6 +43,7 @@ class Unique(Operator):
 
 
 def _along(x: Array, axis: int | None) -> tuple[Array, int]:
+    check_tensor(x)
     return (x.ravel(), 0) if axis is None else (x, axis_index(axis, x.ndim))
 
 
@@ -54,7 +53,8 @@ class Hardmax(Softmax):
 
     def evaluate(self, x: Array) -> Array:
         y, axis = np.zeros_like(x), self.attrs["axis"]
-        np.put_along_axis(y, x.argmax(axis, keepdims=True), 1, axis)
+        if x.size:
+            np.put_along_axis(y, x.argmax(axis, keepdims=True), 1, axis)
         return y
 
 
@@ -62,6 +62,7 @@ class ReverseSequence(Operator):
     names = ("ReverseSequence",)
     attributes = {"batch_axis": 1, "time_axis": 0}
     arity = (2, 2)
+    takes_strings = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)

@@ -10,10 +10,11 @@ from .. import limits
 from ..dtypes import boxed, container, container_type, is_boxed, unboxed
 from ..errors import InputError, printable
 from ..graph import Array, DType, Node
-from ..steps.tensor import BOOL, INT64
+from ..steps.tensor import BOOL, INT64, Tensor
 from ..system.memory import require
 from .base import REQUIRED, Operator, axis_index
-from .checks import integers, number
+from .checks import check_tensor, checked_shape, integer, integers
+from .concat import Concat
 from .control import Body, Repeating, subgraph
 
 
@@ -32,7 +33,7 @@ def _sequence(tensors: list[Any]) -> Array:
 
 
 def _position(position: "Array | None", count: int, last: int) -> int:
-    place = last if position is None else int(number(position, "the position"))
+    place = last if position is None else integer(position, "the position")
     if not -count <= place <= last:
         raise InputError(f"position {place} is out of range for a sequence of {count}")
     return place + count if place < 0 else place
@@ -114,16 +115,21 @@ class SplitToSequence(_OnContainers):
     output_types = (partial(_holding, "seq"),)
 
     def evaluate(self, x: Array, split: "Array | None" = None) -> Array:
+        check_tensor(x)
         axis = axis_index(self.attrs["axis"], x.ndim)
-        size, sizes = x.shape[axis], [1] if split is None else integers(split, "split")
-        even = split is None or not split.ndim
+        if split is None or not split.size:
+            split = np.ones((), INT64)
+        size, sizes, even = x.shape[axis], integers(split, "split"), not split.ndim
         if sizes[0] < 1 if even else (min(sizes, default=0) < 0 or sum(sizes) != size):
             raise InputError(f"cannot split {size} elements into parts of {printable(str(sizes))}")
         if even and size > limits.SEQUENCE_LENGTH * sizes[0]:
             raise InputError(f"the sequence would have more than {limits.SEQUENCE_LENGTH:,} tensors, the limit")
         bounds = [*range(0, size, sizes[0]), size] if even else [0, *accumulate(sizes)]
         parts = [x[(slice(None),) * axis + (slice(*pair),)] for pair in pairwise(bounds)]
-        return boxed([part.squeeze(axis) for part in parts] if split is None and not self.attrs["keepdims"] else parts)
+        # ONNX ignores keepdims beside any `split`. But PyTorch exports `unbind` with a scalar 1, and counts on it.
+        if even and sizes[0] == 1 and not self.attrs["keepdims"]:
+            parts = [part.squeeze(axis) for part in parts]
+        return boxed(parts)
 
 
 class ConcatFromSequence(_OnContainers):
@@ -133,9 +139,17 @@ class ConcatFromSequence(_OnContainers):
 
     def evaluate(self, sequence: Array) -> Any:
         items = _items(sequence)
+        if not items or type(items[0]) is dict:
+            raise InputError("the sequence holds no tensor")
         # One tensor may be in a sequence many times.
         require(sum([x.nbytes for x in items]), "the result", 0)
-        return (np.stack if self.attrs["new_axis"] else np.concatenate)(items, self.attrs["axis"])
+        axis = self.attrs["axis"]
+        if self.attrs["new_axis"]:
+            checked_shape((1, *items[0].shape))
+            items = [np.expand_dims(x, axis_index(axis, x.ndim + 1)) for x in items]
+        concat = Concat(Node("Concat", self.node.inputs, self.node.outputs, {"axis": axis}))
+        concat.infer(*[Tensor(x.dtype, x.shape) for x in items])
+        return concat.evaluate(*items)
 
 
 class SequenceMap(Repeating):

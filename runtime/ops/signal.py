@@ -7,9 +7,9 @@ import numpy as np
 from ..dtypes import element_type
 from ..errors import InputError, show_shape
 from ..graph import Array, Node, Shape
-from ..steps.tensor import Tensor
+from ..steps.tensor import Tensor, known
 from .base import Editor, Operator, Type, axis_index
-from .checks import checked_shape, number
+from .checks import checked_shape, integer, number
 from .stft import spectrum_parts
 
 
@@ -32,12 +32,12 @@ class DFT(Operator):
 
     def _signal(self, shape: Shape, length: Any, axis: Any) -> tuple[int, int]:
         """The axis of the signal, and its length."""
-        along = axis_index(self.attrs["axis"] if axis is None else int(number(axis, "axis")), len(shape))
+        along = axis_index(self.attrs["axis"] if axis is None else integer(axis, "axis"), len(shape))
         if along == len(shape) - 1:
             raise InputError("the last axis holds the real and imaginary parts, and cannot be transformed")
         size = 2 * (shape[along] - 1) if self.attrs["inverse"] and self.attrs["onesided"] else shape[along]
-        size = size if length is None else int(number(length, "dft_length"))
-        if size < 1:
+        size = size if length is None else integer(length, "dft_length")
+        if size < 0 or (size == 0 and shape[along]):
             raise InputError(f"a signal needs 1 sample or more, but has {size}")
         return along, size
 
@@ -51,6 +51,9 @@ class DFT(Operator):
 
     def evaluate(self, x: Array, length: "Array | None" = None, axis: "Array | None" = None) -> Array:
         along, size = self._signal(x.shape, length, axis)
+        if not x.size:
+            arguments = [None if each is None else known(each) for each in (length, axis)]
+            return np.zeros(self.infer(known(x), *arguments)[1])
         signal = x[..., 0] if x.shape[-1] == 1 else x[..., 0] + 1j * x[..., 1]
         if not self.attrs["onesided"]:
             y = (np.fft.ifft if self.attrs["inverse"] else np.fft.fft)(signal, size, along)
@@ -81,10 +84,12 @@ class CosineWindow(_Table):
         return (0.5, -0.5) if self.node.op == "HannWindow" else (0.42, -0.5, 0.08)
 
     def infer(self, size: Tensor) -> Type:
-        return self.dtype, checked_shape([int(number(size, "size"))])
+        return self.dtype, checked_shape([integer(size, "size")])
 
     def evaluate(self, size: Array) -> Any:
-        angles = 2 * np.pi * np.arange(size.item()) / (size.item() - (not self.attrs["periodic"]))
+        count = integer(size, "size")
+        period = count if self.attrs["periodic"] else count - 1
+        angles = 2 * np.pi * np.arange(count) / period
         return sum(factor * np.cos(k * angles) for k, factor in enumerate(self.coefficients()))
 
 
@@ -111,10 +116,11 @@ class MelWeightMatrix(_Table):
     shape_inputs = (0, 1)
 
     def infer(self, bands: Tensor, length: Tensor, *others: Tensor) -> Type:
-        return self.dtype, checked_shape([int(number(length, "dft_length")) // 2 + 1, int(number(bands, "bins"))])
+        return self.dtype, checked_shape([integer(length, "dft_length") // 2 + 1, integer(bands, "bins")])
 
     def evaluate(self, *inputs: Array) -> Array:
-        bands, length, rate, *hertz = (number(value, "each input") for value in inputs)
+        bands, length = integer(inputs[0], "bins"), integer(inputs[1], "dft_length")
+        rate, *hertz = (number(value, "each input") for value in inputs[2:])
         low, high = np.log1p(np.array(hertz) / 700)
         corners = (length + 1) * 700 * np.expm1(low + np.arange(bands + 2) * (high - low) / (bands + 2)) // rate
         if not 0 <= corners[0] <= corners[-1] <= length // 2 + 1:

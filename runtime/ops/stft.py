@@ -8,7 +8,7 @@ from ..errors import InputError, show_shape
 from ..graph import Array, Shape
 from ..steps.tensor import Tensor
 from .base import Operator, Type
-from .checks import number
+from .checks import integer
 
 
 class STFT(Operator):
@@ -19,8 +19,8 @@ class STFT(Operator):
 
     def _frames(self, shape: Shape, step: Any, window: Any, length: Any) -> tuple[int, int]:
         """The step between frames and their length."""
-        step = int(number(step, "frame_step"))
-        length = int(number(length, "frame_length")) if length is not None else None
+        step = integer(step, "frame_step")
+        length = integer(length, "frame_length") if length is not None else None
         if length is None:
             length = shape[1] if window is None else window.size
         if window is not None and window.shape != (length,):

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..graph import Array, Node
 from ..ops.arithmetic import is_bounded
+from ..ops.checks import constant_axes
 from .conv_affine import constant_parameters
 from .rewrite import Rewriter
 
@@ -79,7 +80,7 @@ def _pointwise(graph: Rewriter, conv: Node | None) -> "tuple[Array, Array] | Non
 
 
 def _is_global(graph: Rewriter, mean: Node, ndim: int) -> bool:
-    axes = graph.constants.get(mean.inputs[1]) if len(mean.inputs) > 1 else mean.attrs.get("axes")
+    axes = constant_axes(mean, graph.constants)
     if axes is None or mean.attrs.get("keepdims", 1) != 1:
         return False
-    return sorted(axis + ndim if axis < 0 else axis for axis in np.ravel(axes).tolist()) == list(range(2, ndim))
+    return sorted(axis + ndim if axis < 0 else axis for axis in axes) == list(range(2, ndim))

@@ -21,9 +21,12 @@ LIST_TYPES = {"strings": STRING, "int64s": INT64, "floats": FLOAT, "tensor": Non
 class Tabular(Operator):
     def listed(self, name: str, dtype: Any = FLOAT, count: int | None = None) -> Array:
         """A list attribute, or the tensor that stands in for it. With `count`, it has that many values."""
-        with np.errstate(all="ignore"):
-            values = np.asarray(self.attrs.get(f"{name}_as_tensor", self.attrs[name]), dtype)
-            values = values if values.size else np.asarray(self.attrs[name], dtype)
+        try:
+            with np.errstate(all="ignore"):
+                values = np.asarray(self.attrs.get(f"{name}_as_tensor", self.attrs[name]), dtype)
+                values = values if values.size else np.asarray(self.attrs[name], dtype)
+        except (OverflowError, TypeError, ValueError):
+            raise ModelError(f'attribute "{name}" holds values of the wrong type') from None
         if values.ndim != 1 or count not in (None, values.size):
             wanted = "values" if count is None else f"{count} values"
             raise ModelError(f'attribute "{name}" must be a list of {wanted}, but has shape {show_shape(values.shape)}')
