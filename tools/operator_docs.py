@@ -80,9 +80,11 @@ A node that reads a string or one of these containers runs like a dynamic operat
 - In `RNN`, `LSTM` and `GRU`, a sequence of length 0 keeps its initial state.
 - `Attention` computes its softmax in the type of its queries, float32 at least, whatever `softmax_precision` says. A
   length or a position that is out of range for a cache or a table of angles raises `InputError`.
-- Of ONNX Runtime's attention operators, these options are refused at load: packed keys and values in
+- Of ONNX Runtime's attention operators, these options are refused: packed keys and values, and more than one beam, in
   `MultiHeadAttention`; `do_rotary` in `Attention` and `QAttention`; `past_present_share_buffer`; the scores as an
-  output; and in `GroupQueryAttention` smooth softmax, sinks, quantized caches and the norms of queries and keys.
+  output; in `GroupQueryAttention` smooth softmax, sinks, quantized caches and the norms of queries and keys; and
+  `state_window` in the state space operators.
+- A past of no tokens may have any other sizes. A `sliding_window_cache` that is shorter than its window grows to it.
 - With a `seed`, a random operator gives the same series of results each time the model is loaded, but not the numbers
   of another runtime.
 

@@ -1,4 +1,4 @@
-"""Attention as one step, and the heads of keys and values that need not be repeated for it."""
+"""Plans attention as one step. Grouped heads of keys and values are read where they lie, and never repeated."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,12 +20,15 @@ from .matmul import has_dense_rows, new_product, right_operand
 
 
 class Scoring(NamedTuple):
-    """How products become probabilities. A query sees so many keys `before` and `after` its own, or all at -1."""
+    """How the products of queries and keys become probabilities."""
 
-    scale: float
+    scale: float | None
+    """None stands for the usual 1 / sqrt(head_size), until the heads are known."""
     softcap: float = 0.0
-    before: int = -1
-    after: int = -1
+    left_window: int = -1
+    """How many keys before its own a query sees, or -1 for all."""
+    right_window: int = -1
+    """How many keys after its own it sees, or -1 for all. Causal attention has 0."""
     clearing: int = CLEAR_NOTHING
     lengths: int = ALL_KEYS
 
@@ -46,49 +49,58 @@ def attend(
     A mask comes with the function that applies it. `position` is the first query's among the keys. `lengths` has the
     rank of the scores. Along axis 1, each head of K and V serves a `group` of Q's.
     """
-    (rows, depth), (length, columns) = q.shape[-2:], v.shape[-2:]
+    assert scoring.scale is not None
+    (queries, head_size), (keys, value_size) = q.shape[-2:], v.shape[-2:]
     heads = q.shape[:-2] if group > 1 else broadcast_shape(q.shape[:-2], k.shape[:-2])
     q, v = (x if has_dense_rows(x) else builder.dense(x) for x in (q, v))
     k = right_operand(builder, k)
-    y = new_product(builder, (*heads, rows, columns), q)
-    others = [*[_readable(builder, mask) for _, mask in masks], *filter(None, [lengths])]
-    operands = [y, *[x.broadcast(heads + x.shape[-2:]) for x in (q, k, v)]]
-    operands += [x.broadcast((*heads, rows, length)) for x in others]
-    strides = [x.strides for x in operands]
-    strides[2] = strides[2][:-2] + k.strides[-2:]
-    if group > 1:
-        heads = heads[0], heads[1] // group, group
-        for index, (batch, head, *own) in enumerate(strides):
-            strides[index] = (batch, head, 0, *own) if index in (2, 3) else (batch, head * group, head, *own)
+    y = new_product(builder, (*heads, queries, value_size), q)
+    by_score = [_readable(builder, mask) for _, mask in masks]
+    if lengths is not None:
+        by_score.append(lengths)
+
+    def strides(x: Tensor, matrix: Shape, is_shared: bool = False) -> Shape:
+        """Return the strides along the heads, and along a matrix. A group of heads is an axis of its own."""
+        *outer, row, column = x.broadcast((*heads, *matrix)).strides
+        if x is k:
+            row, column = k.strides[-2:]  # They tell how it is packed, even along an axis of one element.
+        if group == 1:
+            return (*outer, row, column)
+        batch, head = outer
+        return (batch, head, 0, row, column) if is_shared else (batch, head * group, head, row, column)
+
     kernel = builder.descriptor(
         kernels.Attention,
-        heads,
-        tuple(strides),
-        (rows, depth, length, columns),
-        (position, scoring.before, scoring.after),
+        heads if group == 1 else (heads[0], heads[1] // group, group),
+        (
+            *[strides(x, x.shape[-2:]) for x in (y, q)],
+            *[strides(x, x.shape[-2:], is_shared=True) for x in (k, v)],
+            *[strides(x, (queries, keys)) for x in by_score],
+        ),
+        (queries, head_size, keys, value_size),
+        (position, scoring.left_window, scoring.right_window),
         scoring.scale,
         scoring.softcap,
         tuple([kind for kind, _ in masks]),
         scoring.clearing,
         scoring.lengths,
     )
-    builder.step(kernel, *operands)
+    builder.step(kernel, y, q, k, v, *by_score)
     return y
 
 
 def _readable(builder: Builder, mask: Tensor) -> Tensor:
     if mask.shape and (min(mask.strides) < 0 or (mask.strides[-1] > 1 and mask.shape[-1] > 1)):
-        return builder.dense(distinct(mask))
+        return builder.dense(unbroadcast(mask))
     return mask
 
 
-def distinct(x: Tensor) -> Tensor:
-    """A view without the repeats of a broadcast."""
+def unbroadcast(x: Tensor) -> Tensor:
+    """Return a view without the repeats of a broadcast."""
     return x.view(tuple([size if stride else 1 for size, stride in zip(x.shape, x.strides, strict=True)]), x.strides)
 
 
-def fits(shape: Shape, whole: Shape) -> bool:
-    """Whether a shape broadcasts to another."""
+def broadcasts_to(shape: Shape, whole: Shape) -> bool:
     pairs = zip(reversed(shape), reversed(whole), strict=False)
     return len(shape) <= len(whole) and all(size == full or size == 1 for size, full in pairs)
 
@@ -99,17 +111,17 @@ def _is_factor(function: tuple[float, ...]) -> bool:
 
 
 def unscaled(builder: Builder, x: Tensor) -> tuple[Tensor, float]:
-    """A stored tensor, and a factor that is deferred on it. PyTorch scales the queries and the keys, not the scores."""
+    """Split a tensor into a stored one and a deferred factor. PyTorch scales the queries and keys, not the scores."""
     work = x.deferred
     if isinstance(work, DeferredElementwise) and len(work.program) == 2:
-        last = work.program[1]
-        if last[0] == UNARY and _is_factor(last[1:]):
-            return work.leaves[0], last[2]
+        _, (opcode, kind, factor, shift) = work.program
+        if opcode == UNARY and _is_factor((kind, factor, shift)):
+            return work.leaves[0], factor
     return builder.stored(x), 1.0
 
 
 class DeferredRepeat(Deferred):
-    """A dense copy of `source`, which is [batch, heads, group, length, depth] and only repeats along the group.
+    """A dense copy of `source`, which is [batch, heads, group, length, head_size] and only repeats along the group.
 
     The tensor is `factor` times a view of that copy with `strides`.
     """
@@ -133,24 +145,34 @@ class DeferredRepeat(Deferred):
         return copy.view(tensor.shape, self.strides)
 
     def heads(self, shape: Shape, transposed: bool) -> Tensor | None:
-        """The source with each head once, if the tensor is all its heads in order, as matrices `transposed` or not."""
-        batch, heads, group, length, depth = self.source.shape
-        whole, order = (batch, heads * group, length, depth), (0, 1, 3, 2) if transposed else (0, 1, 2, 3)
+        """Return the source with each head once, if the tensor is all its heads in order, `transposed` or not."""
+        batch, heads, group, length, head_size = self.source.shape
+        whole, order = (batch, heads * group, length, head_size), (0, 1, 3, 2) if transposed else (0, 1, 2, 3)
         wanted = Tensor(FLOAT, whole, dense_strides(whole)).transpose(order)
         if shape != wanted.shape:
             return None
         if not all(a == b or size == 1 for size, a, b in zip(shape, self.strides, wanted.strides, strict=True)):
             return None
         strides = self.source.strides
-        return self.source.view((batch, heads, length, depth), strides[:2] + strides[3:]).transpose(order)
+        return self.source.view((batch, heads, length, head_size), strides[:2] + strides[3:]).transpose(order)
 
 
-def unrepeated(k: Tensor, v: Tensor, transposed: bool) -> tuple[Tensor, Tensor, int, float] | None:
-    """Where K and V are deferred repeats: their heads once each, the size of a group, and a factor of the keys."""
-    a, b = k.deferred, v.deferred
-    if not isinstance(a, DeferredRepeat) or not isinstance(b, DeferredRepeat):
+class GroupedHeads(NamedTuple):
+    """Keys and values with each head once. It serves a `group` of query heads."""
+
+    keys: Tensor
+    values: Tensor
+    group: int
+    key_factor: float
+
+
+def grouped_heads(k: Tensor, v: Tensor, transposed: bool) -> GroupedHeads | None:
+    """Return the heads behind K and V, if both are deferred repeats of the same groups."""
+    key_repeat, value_repeat = k.deferred, v.deferred
+    if not isinstance(key_repeat, DeferredRepeat) or not isinstance(value_repeat, DeferredRepeat):
         return None
-    if b.factor != 1 or a.source.shape[:3] != b.source.shape[:3]:
+    batch, heads, group, *_ = key_repeat.source.shape
+    if value_repeat.factor != 1 or value_repeat.source.shape[:3] != (batch, heads, group):
         return None
-    keys, values = a.heads(k.shape, transposed), b.heads(v.shape, False)
-    return (keys, values, a.source.shape[2], a.factor) if keys and values else None
+    keys, values = key_repeat.heads(k.shape, transposed), value_repeat.heads(v.shape, False)
+    return GroupedHeads(keys, values, group, key_repeat.factor) if keys and values else None

@@ -8,6 +8,18 @@ from .._kernels.rotary_kv_cache import FIRST_POSITIONS as FIRST_POSITIONS
 from .._kernels.rotary_kv_cache import LAST_POSITIONS as LAST_POSITIONS
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor
+from .concat import DeferredConcat
+
+
+def append(builder: Builder, past: Tensor, new: Tensor) -> Tensor:
+    """Return the KV cache `past` followed by `new`. Both are [batch, heads, tokens, head_size]."""
+    batch, heads, tokens, head_size = new.shape
+    if not past.shape[2]:
+        return new
+    assert builder.node is not None
+    present = Tensor(new.dtype, (batch, heads, past.shape[2] + tokens, head_size))
+    present.deferred = DeferredConcat(builder.node, [builder.stored(x) for x in (past, new) if 0 not in x.shape], 2)
+    return builder.dense(present)
 
 
 def write_cache(
@@ -21,7 +33,7 @@ def write_cache(
     appends: bool = False,
     circular: bool = False,
 ) -> Tensor:
-    """A copy of `past` that is `capacity` long, with `new` written along `axis`. `starts` has one for each batch."""
+    """Return a copy of `past` that is `capacity` long, with `new` written along `axis` at each sequence's start."""
     y = builder.new(past.dtype, (*past.shape[:axis], capacity, *past.shape[axis + 1 :]))
     if 0 in y.shape:
         return y

@@ -1,5 +1,7 @@
 """Tiny transformers of several families, as their real exporters write them, at sizes that never repeat."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -62,3 +64,21 @@ def test_results_and_replays(form, rng, monkeypatch):
         for feed, outputs in [*done, (batch, model.run(batch))]:
             for got, want in zip(outputs.values(), peer(feed), strict=True):
                 assert_close(got, want, tolerance)
+
+
+@pytest.mark.parametrize("precision", ["", ".int4"])
+@pytest.mark.parametrize("family", ["gemma3_text", "qwen3", "lfm2", "qwen3_5"])
+def test_files_of_the_current_model_builder(family, precision, rng):
+    need("onnxruntime")
+    with or_skip():
+        folder = exports.export(exports.BUILDER_FAMILIES) / f"{family}{precision}"
+    head_size = json.loads((folder / "genai_config.json").read_text())["model"]["decoder"]["head_size"]
+    model, peer = weebill.load(folder / "model.onnx"), load_onnxruntime(str(folder / "model.onnx"), 1)
+    for length in 3, 19:
+        # Each runtime is fed its own cache, because the rows that a sliding window has freed are unspecified.
+        ours = theirs = first_feed(model.inputs, rng.integers(3, 100, length), head_size=head_size)
+        for token in rng.integers(3, 100, 15):
+            got = model.run(ours)
+            want = dict(zip(got, peer(theirs), strict=True))
+            assert_close(got["logits"], want["logits"], TOLERANCES["int8"] if precision else 1e-4)
+            ours, theirs = next_feed(ours, got, token), next_feed(theirs, want, token)

@@ -64,6 +64,23 @@ def test_a_masked_row_is_zero_but_nan_stays(rng):
     assert not y[:, :, 0].any() and np.isnan(y[:, :, 1]).all() and np.isfinite(y[:, :, 2:]).all()
 
 
+@pytest.mark.parametrize("mask", [np.array([[True], [False]]), np.float32([[1], [-2]]), np.True_], ids=str)
+@pytest.mark.parametrize("past", [0, 2])
+def test_a_mask_broadcasts_along_the_keys_only_at_opset_23(rng, mask, past):
+    q, k, v = heads(rng, 2, 3)
+    pasts = heads(rng, 0, past)[1:] if past else ()
+    whole = run_op("Attention", q, k, v, np.broadcast_to(mask, (2, 3 + past)), *pasts, opset=24)
+    assert_close(run_op("Attention", q, k, v, mask, *pasts, opset=23), whole)
+    if mask.ndim:
+        first = (pasts[1] if past else v).repeat(3, 1)[:, :, 0]
+        assert_close(run_op("Attention", q, k, v, mask, *pasts, opset=24)[:, :, 0], first)
+
+
+def test_a_scale_of_zero_is_a_scale(rng):
+    q, k, v = heads(rng, 5, 9, group=1)
+    assert_close(run_op("Attention", q, k, v, scale=0.0, opset=23), v.mean(2, keepdims=True).repeat(5, 2))
+
+
 def test_no_queries_or_no_keys(rng):
     assert run_op("Attention", *heads(rng, 0, 4), opset=23).shape == (2, 6, 0, 16)
     assert not run_op("Attention", *heads(rng, 3, 0), opset=23).any()

@@ -8,17 +8,20 @@ import numpy as np
 Feed = dict[str, Any]
 
 PAST = "past_key_values."
+RECURRENT_PAST = "past."
 AUDIO_FRAMES = 1500
+SLIDING_CAPACITY = 12
 
 
 def is_decoder(names: Iterable[str]) -> bool:
     return any(name.startswith(PAST) for name in names)
 
 
-def first_feed(inputs: Sequence[Any], tokens: Sequence[int], past: int = 0) -> Feed:
+def first_feed(inputs: Sequence[Any], tokens: Sequence[int], past: int = 0, head_size: int = 64) -> Feed:
     """The feed of a prompt, for a model with these `ValueInfo`s.
 
-    What an encoder would have given is made up, and so is the cache of any `past` tokens.
+    What an encoder would have given is made up, and so is the cache of any `past` tokens. The model builder leaves
+    the `head_size` of a cache free, and a cache for a sliding window has a fixed capacity.
     """
     random, positions = np.random.default_rng(0), np.arange(past, past + len(tokens), dtype=np.int64)
     known = {
@@ -32,7 +35,13 @@ def first_feed(inputs: Sequence[Any], tokens: Sequence[int], past: int = 0) -> F
     for name, dtype, shape in inputs:
         if name.startswith(PAST):
             length = AUDIO_FRAMES if past and ".encoder." in name else past
-            known[name] = random.standard_normal((1, shape[1], length, shape[3]), np.float32).astype(dtype)
+            length = SLIDING_CAPACITY if "sliding" in str(shape[2]) else length
+            size = shape[3] if isinstance(shape[3], int) else head_size
+            known[name] = random.standard_normal((1, shape[1], length, size), np.float32).astype(dtype)
+        elif name.startswith(RECURRENT_PAST):
+            known[name] = np.zeros((1, *shape[1:]), dtype)
+        elif name == "position_ids" and len(shape) == 3:
+            known[name] = np.tile(positions, (3, 1, 1))
         elif name == "encoder_hidden_states":
             known[name] = random.standard_normal((1, AUDIO_FRAMES, shape[2]), np.float32).astype(dtype)
         elif name == "encoder_attention_mask":
@@ -44,8 +53,8 @@ def next_feed(feed: Feed, outputs: Mapping[str, Any], token: int) -> Feed:
     """The feed that follows one which gave `outputs`. The keys and values of an encoder come only from the first."""
     feed = feed | {"input_ids": np.array([[token]], np.int64)}
     for name, x in feed.items():
-        if name.startswith(PAST) and not (".encoder." in name and x.size):
-            feed[name] = outputs["present." + name.removeprefix(PAST)]
+        if name.startswith((PAST, RECURRENT_PAST)) and not (".encoder." in name and x.size):
+            feed[name] = outputs["present." + name.partition(".")[2]]
         elif name == "attention_mask":
             feed[name] = np.ones((1, x.shape[1] + 1), x.dtype)
         elif name in ("position_ids", "cache_position"):

@@ -1,18 +1,19 @@
-"""Attention that an exporter has spelled out: the forms that passes/attention.py makes."""
+"""The operators that passes/attention.py makes of attention which an exporter has decomposed."""
 
 from math import inf
 
 import numpy as np
 
+from ...graph import Node
 from ...lowering.attention import (
     CLEAR_NAN,
     CLEAR_NOTHING,
     DeferredRepeat,
     Scoring,
     attend,
-    distinct,
-    fits,
-    unrepeated,
+    broadcasts_to,
+    grouped_heads,
+    unbroadcast,
     unscaled,
 )
 from ...lowering.elementwise import select
@@ -27,60 +28,70 @@ _KINDS = {"Add": ADD, "Sub": SUB, "Mul": MUL, "Div": DIV}
 
 
 class FusedAttention(Fused):
-    """A MatMul, `changes` of its scores, a softmax, perhaps a Where that clears NaN with its IsNaN, and a MatMul."""
+    """Its parts are a MatMul, `changes` to the scores, a softmax, perhaps an IsNaN and a Where, and a MatMul."""
 
     names = ("weebill.Attention",)
     attributes = {"nodes": REQUIRED, "changes": REQUIRED}
     arity = (3, None)
     takes_deferred = True
 
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        _, *rest, _ = self.parts
+        self.changes = rest[: self.attrs["changes"]]
+        (self.softmax, _), *clearing = rest[self.attrs["changes"] :]
+        self.clearing = CLEAR_NAN if clearing else CLEAR_NOTHING
+
     def plan(self, builder: Builder, *inputs: Tensor) -> Tensor:
         if not self._has_kernel(*inputs):
             return self.plan_parts(builder, *inputs)
-        (q, scale), k, v = unscaled(builder, inputs[0]), inputs[1], inputs[2]
-        if q.shape[:-2] == k.shape[:-2] and (once := unrepeated(k, v, True)):
-            k, v, group, factor = once
+        q, k, v, *_ = inputs
+        q, scale = unscaled(builder, q)
+        if q.shape[:-2] == k.shape[:-2] and (grouped := grouped_heads(k, v, transposed=True)):
+            k, v, group, key_factor = grouped
         else:
-            (k, factor), v, group = unscaled(builder, k), builder.stored(v), 1
-        scale *= factor
+            k, key_factor = unscaled(builder, k)
+            v, group = builder.stored(v), 1
+        scale *= key_factor
 
-        count = self.attrs["changes"]
         masks: list[tuple[int, Tensor]] = []
-        for op, sources in self.parts[1 : 1 + count]:
-            given = [builder.stored(inputs[source]) if source < len(inputs) else None for source in sources]
-            mask, kind = next(filter(None, given)), _KINDS.get(op.node.op, OVERRIDE)
+        for op, sources in self.changes:
+            # None stands for the scores.
+            operands = [builder.stored(inputs[source]) if source < len(inputs) else None for source in sources]
+            mask, kind = next(filter(None, operands)), _KINDS.get(op.node.op, OVERRIDE)
             is_scale = kind in (MUL, DIV) and not masks and mask.is_known and mask.size == 1
             if is_scale and 1e-4 < abs(mask.data.item()) < 1e4:  # Others could overflow together.
                 scale *= float((mask.data if kind == MUL else 1 / mask.data).item())
                 continue
             if kind == OVERRIDE:
+                _, if_true, if_false = operands
                 keep = known(np.array(inf, FLOAT))
-                mask = builder.stored(select(builder, distinct(mask), given[1] or keep, given[2] or keep))
+                mask = builder.stored(select(builder, unbroadcast(mask), if_true or keep, if_false or keep))
             masks.append((kind, mask))
-        scoring = Scoring(scale, clearing=CLEAR_NAN if len(self.parts) > count + 3 else CLEAR_NOTHING)
-        return attend(builder, q, k, v, scoring, masks, group=group)
+        return attend(builder, q, k, v, Scoring(scale, clearing=self.clearing), masks, group=group)
 
     def _has_kernel(self, *inputs: Tensor) -> bool:
-        q, k, v = inputs[:3]
+        q, k, v, *_ = inputs
         if any(x.dtype != FLOAT or x.ndim < 2 or 0 in x.shape for x in (q, k, v)):
             return False
-        (rows, depth), length = q.shape[-2:], v.shape[-2]
+        (queries, head_size), keys = q.shape[-2:], v.shape[-2]
         heads = broadcast_shape(q.shape[:-2], k.shape[:-2])
-        scores, count = (*heads, rows, length), self.attrs["changes"]
-        if k.shape[-2:] != (depth, length) or not fits(v.shape[:-2], heads):
+        scores = (*heads, queries, keys)
+        if k.shape[-2:] != (head_size, keys) or not broadcasts_to(v.shape[:-2], heads):
             return False
-        if self.parts[1 + count][0].attrs["axis"] not in (-1, len(scores) - 1):
+        if self.softmax.attrs["axis"] not in (-1, len(scores) - 1):
             return False
-        for op, sources in self.parts[1 : 1 + count]:
+        for op, sources in self.changes:
             for index, source in enumerate(sources):
-                dtype = BOOL if op.node.op == "Where" and not index else FLOAT
-                if source < len(inputs) and (inputs[source].dtype != dtype or not fits(inputs[source].shape, scores)):
-                    return False
+                if source < len(inputs):
+                    dtype = BOOL if op.node.op == "Where" and index == 0 else FLOAT
+                    if inputs[source].dtype != dtype or not broadcasts_to(inputs[source].shape, scores):
+                        return False
         return True
 
 
 class RepeatedReshape(Reshape):
-    """A Reshape on the way from the Expand of grouped heads to attention. It puts off the copy that it would need."""
+    """A Reshape on the way from the Expand of grouped heads to attention. It defers the copy that it would need."""
 
     names = ("weebill.Reshape",)
     views = False
@@ -97,7 +108,7 @@ class RepeatedReshape(Reshape):
 
 
 class RepeatedTranspose(Transpose):
-    """A Transpose on that way."""
+    """A Transpose on the way from the Expand of grouped heads to attention. It keeps their copy deferred."""
 
     names = ("weebill.Transpose",)
     views = False
