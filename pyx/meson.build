@@ -7,7 +7,6 @@ modules = [
   'conv/pixelwise',
   'conv/window',
   'conv/winograd',
-  'conv/winograd_1d',
   'deconv/deconv',
   'integer/integer',
   'interop/launch',

@@ -131,12 +131,16 @@ INLINE void weights_as(real *u, ptrdiff_t plane, const real *taps, ptrdiff_t cou
     static void weights_##side(real *u, ptrdiff_t plane, const real *taps, ptrdiff_t count, int row) {                \
         UNROLL for (int i = 0; i < side + 2; i++)                                                                     \
             if (i == row) weights_as(u, plane, taps, count, i, side);                                                 \
+    }                                                                                                                 \
+    static int is_level_##side(const real *x, const struct winograd_inputs *inputs) {                                 \
+        return is_level_as(x, inputs, side + 2, side + 2);                                                            \
     }
+#define ENTRY(side) {input_##side, output_##side, weights_##side, {is_level_##side, is_trained}}
 
 TRANSFORM(2)
 #ifdef WB_FLOAT16
-MICROKERNELS(winograd) = {{input_2, output_2, weights_2}};
+MICROKERNELS(winograd) = {ENTRY(2)};
 #else
 TRANSFORM(4)
-MICROKERNELS(winograd) = {{input_2, output_2, weights_2}, {input_4, output_4, weights_4}};
+MICROKERNELS(winograd) = {ENTRY(2), ENTRY(4)};
 #endif

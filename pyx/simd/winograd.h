@@ -6,6 +6,7 @@
 #include <stddef.h>
 
 #include "epilogue.h"
+#include "winograd_guard.h"
 
 /* Along one axis, the largest repeat at which a point is not zero. */
 static inline int most_repeat(int point, int side) { return point == 2 ? 1 : point > 2 && point <= side ? 2 : 4; }
@@ -22,6 +23,7 @@ struct winograd_transform {
                    const struct epilogue *epilogue);
     /* One row of the points of `count` kernels, a whole number of vectors, whose nine taps are `count` apart. */
     void (*weights)(real *u, ptrdiff_t plane, const real *taps, ptrdiff_t count, int row);
+    struct winograd_guard guard;
 };
 
 /* Float16 has no large transform, which would multiply its rounding errors by ten. */

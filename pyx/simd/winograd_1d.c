@@ -45,4 +45,6 @@ static void output(float *y, ptrdiff_t stride, ptrdiff_t pixels, const float *m,
     }
 }
 
-MICROKERNELS(winograd_1d) = {input, output};
+static int is_level(const float *x, const struct winograd_inputs *in) { return is_level_as(x, in, in->extent[0], 1); }
+
+MICROKERNELS(winograd_1d) = {input, output, {is_level, is_trained}};

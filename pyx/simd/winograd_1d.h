@@ -5,6 +5,7 @@
 #include <stddef.h>
 
 #include "epilogue.h"
+#include "winograd_guard.h"
 
 /* A tile in the transformed domain is 8 pixels, `plane` apart, each of whole vectors. */
 struct winograd_1d_microkernels {
@@ -14,6 +15,7 @@ struct winograd_1d_microkernels {
      * infinity count as zeros unless `first` and `last` are set. */
     void (*output)(float *y, ptrdiff_t stride, ptrdiff_t pixels, const float *m, ptrdiff_t plane, int first, int last,
                    ptrdiff_t channels, const float *bias, const struct epilogue *epilogue);
+    struct winograd_guard guard;
 };
 
 #endif

@@ -212,7 +212,7 @@ class DeferredChain(Deferred):
         self.weight_bytes += getattr(stage.spec, "weight_bytes", 0)
 
     def upsampled_channels(self, lanes: int, aligned: bool) -> Shape:
-        """The `edges` of pyx/conv/winograd.pyx, in whole vectors. They need tiles `aligned` with the repeats."""
+        """The `edges` of pyx/conv/winograd_2d.pxi, in whole vectors. They need tiles `aligned` with the repeats."""
         _, channels, stages, _ = self.links[-1]
         if len(self.links) > 1 or not aligned:
             return 0, 0, channels, channels

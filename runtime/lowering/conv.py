@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from .. import costs
 from .._kernels.chain import SMALL_CACHE
 from .._kernels.window import WINDOW_SUM, WINDOW_WEIGHTED, Depthwise, GemmConv, Spread
-from .._kernels.winograd import SLICED_BLOCK, Winograd, WinogradWeights
+from .._kernels.winograd import SLICED_BLOCK, Winograd, Winograd1d, WinogradWeights
 from ..graph import DType, Shape
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, HALF, Tensor
@@ -16,6 +16,7 @@ from .layouts import Folded, Panels, Phased, choose_panels, lanes_of
 from .window import Window
 
 POINTWISE = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0))
+NO_ADDEND = (None,)
 LEAST_TILES = 12
 """Of Winograd's method. With fewer, to transform the weights costs more than it saves."""
 MOST_HALF_TAPS = 256
@@ -36,14 +37,19 @@ class GemmConvSpec(NamedTuple):
 
 
 class WinogradSpec(NamedTuple):
-    window: Window
-    width: int
-    fold: int
+    direct: GemmConvSpec
     weight_bytes: int
     side: int
     transformed: bool
     slice: int
     edges: Shape = ()
+
+
+class Winograd1dSpec(NamedTuple):
+    direct: GemmConvSpec
+    pieces: tuple[tuple[int, int], ...]
+    width: int
+    weight_bytes: int
 
 
 class DepthwiseSpec(NamedTuple):
@@ -60,16 +66,18 @@ class ConvMethod(NamedTuple):
     weight_bytes: int
     overlap: int
     product_cost: float
+    more_operands: tuple[Tensor | None, ...] = ()
+    """Those that follow the weights and the bias."""
 
     def add(self, builder: Builder, x: Tensor, bias: Tensor | None, shape: Shape, flops: float) -> Tensor:
         """Plan the convolution of `x`, as the next link of a chain."""
-        kind, spec, packed, weight_bytes, overlap, product_cost = self
+        kind, spec, packed, weight_bytes, overlap, product_cost, more_operands = self
         cost = flops / 2 * product_cost + costs.STAGE * prod(shape) + costs.WEIGHT_BYTE * weight_bytes
         chain = float_chain(builder, x, packed.dtype, overlap, weight_bytes, shape[2], cost)
         if kind is Winograd:
             lanes = lanes_of(builder.isa, packed.dtype)
-            spec = spec._replace(edges=chain.upsampled_channels(lanes, spec.window.pads == (1, 0, 1)))
-        stage = StageSpec(kind, spec, packed, bias, None) if kind is GemmConv else StageSpec(kind, spec, packed, bias)
+            spec = spec._replace(edges=chain.upsampled_channels(lanes, spec.direct.window.pads == (1, 0, 1)))
+        stage = StageSpec(kind, spec, packed, bias, *more_operands)
         chain.extend(builder.node, stage, shape, cost, flops)
         return float_result(builder, chain, shape)
 
@@ -97,17 +105,11 @@ def convolve(
     # Float16 has too few digits for any of Winograd's transforms but the smallest.
     transforms = not builder.frugal and suits_winograd(window, groups, weights, shape)
     transforms = transforms and not (builder.half and len(window.kernel) == 1)
+    method = direct(builder, window, weights, groups, HALF if builder.half else FLOAT)
     if transforms and len(window.kernel) == 1:
-        from .._kernels.winograd_1d import Winograd1d
-        from .winograd_1d import prepare
-
-        line, packed = prepare(builder, window, weights)
-        product_cost = costs.WINOGRAD_MULTIPLY_ADD[1, 4] / builder.isa.lanes
-        method = ConvMethod(Winograd1d, line, packed, line.weight_bytes, window.overlap(), product_cost)
-    else:
-        method = direct(builder, window, weights, groups, HALF if builder.half else FLOAT)
-        if transforms:
-            method = winograd(builder, method, 4 if not builder.half and _fills_tiles(shape, 4) else 2)
+        method = winograd_1d(builder, method, weights)
+    elif transforms:
+        method = winograd(builder, method, 4 if not builder.half and _fills_tiles(shape, 4) else 2)
     return method.add(builder, x, bias, shape, window.positions(x.shape, shape) * (2.0 * weights.size))
 
 
@@ -148,6 +150,7 @@ def direct(builder: Builder, window: Window, weights: Tensor, groups: int, dtype
         spec.weight_bytes,
         window.overlap(),
         costs.CONVOLUTION_MULTIPLY_ADD / min(lanes, columns),
+        NO_ADDEND,
     )
 
 
@@ -192,7 +195,7 @@ def winograd(builder: Builder, plain: ConvMethod, side: int) -> ConvMethod:
         builder.step(kernel, weights, plain.packed)
     resumes = transformed and plain.spec.fold == 1 and weights.dtype == FLOAT
     sliced = resumes and suits_slices(builder.isa.l2_bytes, points, depth // 9, panels * width)
-    spec = WinogradSpec(plain.spec.window, width, plain.spec.fold, nbytes, side, transformed, SLICE * sliced)
+    spec = WinogradSpec(plain.spec, nbytes, side, transformed, SLICE * sliced)
     return ConvMethod(
         Winograd,
         spec,
@@ -200,7 +203,20 @@ def winograd(builder: Builder, plain: ConvMethod, side: int) -> ConvMethod:
         nbytes,
         side + 1,
         costs.WINOGRAD_MULTIPLY_ADD[2, side] / lanes_of(builder.isa, weights.dtype),
+        (plain.packed,),
     )
+
+
+def winograd_1d(builder: Builder, plain: ConvMethod, weights: Tensor) -> ConvMethod:
+    """It packs the weights a second time, in panels as wide as those of the direct method."""
+    from .winograd_1d import Transformed1d, cut
+
+    lanes = builder.isa.lanes
+    width = plain.spec.width + -plain.spec.width % lanes
+    packed = builder.packed(weights, Transformed1d(width))
+    spec = Winograd1dSpec(plain.spec, cut(weights.shape[2])[1], width, packed.buffer.nbytes)
+    product_cost = costs.WINOGRAD_MULTIPLY_ADD[1, 4] / lanes
+    return ConvMethod(Winograd1d, spec, packed, spec.weight_bytes, plain.overlap, product_cost, (plain.packed,))
 
 
 def in_blocks(

@@ -3,11 +3,12 @@
 from itertools import product
 from math import prod
 
+from .. import costs
 from .._kernels.window import GemmConv
 from ..graph import Shape
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor, channels_last, derive
-from .conv import POINTWISE, ConvMethod, GemmConvSpec
+from .conv import NO_ADDEND, POINTWISE, ConvMethod, GemmConvSpec
 from .elementwise import combine
 from .functions import ADD
 from .layouts import Panels, panel_width
@@ -19,11 +20,14 @@ MOST_TAPS = 64
 
 def by_taps(builder: Builder, window: Window, x: Tensor, weights: Tensor, bias: Tensor | None, shape: Shape) -> Tensor:
     """Plan a convolution that `is_sparse`. The tap that reaches every output goes first, and the others add to it."""
-    x, (given, taken), lanes = builder.stored(x), weights.shape[:2], builder.isa.lanes
-    width, taps = panel_width(lanes, given), prod(window.kernel)
-    packed = builder.packed(weights, Panels(width, taken, given, (given, taken, taps), (2, 1, 0)))
+    x, (out_channels, in_channels), lanes = builder.stored(x), weights.shape[:2], builder.isa.lanes
+    width, taps = panel_width(lanes, out_channels), prod(window.kernel)
+    packed = builder.packed(
+        weights, Panels(width, in_channels, out_channels, (out_channels, in_channels, taps), (2, 1, 0))
+    )
     nbytes = packed.buffer.nbytes // taps
     spec, y = GemmConvSpec(POINTWISE, 1, width, 1, nbytes), builder.new(FLOAT, shape, channels_last(len(shape)))
+    product_cost = costs.CONVOLUTION_MULTIPLY_ADD / lanes
     reaches = list(product(*_reaches(window, shape[2:])))
     whole = next(tap for tap, reach in enumerate(reaches) if all(shift == 0 for shift, _ in reach))
     for tap in [whole, *range(whole), *range(whole + 1, taps)]:
@@ -31,8 +35,10 @@ def by_taps(builder: Builder, window: Window, x: Tensor, weights: Tensor, bias: 
         if all(count > 0 for _, count in reaches[tap]):
             for axis, (shift, count) in enumerate(reaches[tap], 2):
                 source, target = source.narrow(axis, max(shift, 0), count), target.narrow(axis, max(-shift, 0), count)
-            method = ConvMethod(GemmConv, spec, packed.narrow(0, tap, 1), nbytes, 0, 1 / (7 * lanes))
-            part = method.add(builder, source, bias if tap == whole else None, target.shape, 2.0 * target.size * taken)
+            method = ConvMethod(GemmConv, spec, packed.narrow(0, tap, 1), nbytes, 0, product_cost, NO_ADDEND)
+            part = method.add(
+                builder, source, bias if tap == whole else None, target.shape, 2.0 * target.size * in_channels
+            )
             builder.write(part if tap == whole else combine(builder, ADD, target, builder.stored(part)), target)
     return y
 

@@ -9,24 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..graph import Array, DType, Shape
-from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, Tensor
-from .layouts import Panels, panel_width
-from .window import Window
+from ..steps.tensor import FLOAT
+from .layouts import Panels
 
 # The finite points but 0, each with the factor that the transforms in simd/winograd_1d.c leave to the weights.
 _POINTS = (1, -2 / 9), (-1, -2 / 9), (2, 1 / 90), (-2, 1 / 90), (0.5, 32 / 45), (-0.5, 32 / 45)
 
 
-class Spec(NamedTuple):
-    pieces: tuple[tuple[int, int], ...]
-    dilation: int
-    pad: int
-    width: int
-    weight_bytes: int
-
-
-def _cut(taps: int) -> tuple[int, tuple[tuple[int, int], ...]]:
+def cut(taps: int) -> tuple[int, tuple[tuple[int, int], ...]]:
     """How many zeros go before the kernel; and for each point, the first and the count of the pieces not zero there."""
     shift = int(taps % 4 != 1)
     count = (taps + shift + 2) // 4
@@ -39,29 +29,21 @@ class Transformed1d(NamedTuple):
     width: int
 
     def _panels(self, shape: Shape) -> Panels:
-        depth = shape[1] * sum([count for _, count in _cut(shape[2])[1]])
+        depth = shape[1] * sum([count for _, count in cut(shape[2])[1]])
         return Panels(self.width, depth, shape[0], (depth, shape[0]), (0, 1))
 
     def packed_type(self, shape: Shape) -> tuple[DType, Shape]:
         return self._panels(shape).packed_type(shape)
 
     def pack(self, source: Array, packed: Array) -> None:
-        given, taken, taps = source.shape
-        shift, pieces = _cut(taps)
-        kernel = np.zeros((4 * pieces[1][1] + 1, taken, given), FLOAT)
+        out_channels, in_channels, taps = source.shape
+        shift, pieces = cut(taps)
+        kernel = np.zeros((4 * pieces[1][1] + 1, in_channels, out_channels), FLOAT)
         kernel[shift : shift + taps] = source.T
         matrices = [kernel[4 * shift : -1 : 4]]
         for point, factor in _POINTS:
             powers = factor * np.float32(point) ** np.arange(5, dtype=FLOAT)
-            matrices.append(np.einsum("k,pktg->ptg", powers[:4], kernel[:-1].reshape(-1, 4, taken, given)))
+            matrices.append(np.einsum("k,pktg->ptg", powers[:4], kernel[:-1].reshape(-1, 4, in_channels, out_channels)))
             matrices[-1][-1] += powers[4] * kernel[-1]
         matrices.append(kernel[len(kernel) - pieces[-1][1] :])
         self._panels(source.shape).pack(np.concatenate(matrices), packed)
-
-
-def prepare(builder: Builder, window: Window, weights: Tensor) -> tuple[Spec, Tensor]:
-    """The stage's spec, and its weights."""
-    shift, pieces = _cut(weights.shape[2])
-    width, dilation = panel_width(builder.isa.lanes, weights.shape[0]), window.dilations[0]
-    packed = builder.packed(weights, Transformed1d(width))
-    return Spec(pieces, dilation, window.pads[0] + shift * dilation, width, packed.buffer.nbytes), packed

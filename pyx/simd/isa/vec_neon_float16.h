@@ -32,6 +32,8 @@ INLINE vec v_add(vec a, vec b) { return vaddq_f16(a, b); }
 INLINE vec v_sub(vec a, vec b) { return vsubq_f16(a, b); }
 INLINE vec v_mul(vec a, vec b) { return vmulq_f16(a, b); }
 INLINE vec v_div(vec a, vec b) { return vdivq_f16(a, b); }
+INLINE vec v_abs(vec x) { return vabsq_f16(x); }
+INLINE float v_largest(vec x) { return vmaxvq_f16(x); }
 INLINE vec v_min(vec a, vec b) { return vminq_f16(a, b); }
 INLINE vec v_max(vec a, vec b) { return vmaxq_f16(a, b); }
 INLINE vec v_fma(vec a, vec b, vec c) { return vfmaq_f16(c, a, b); }

@@ -1,3 +1,0 @@
-from .chain import Stage
-
-class Winograd1d(Stage): ...
