@@ -26,6 +26,7 @@ def pytest_addoption(parser):
     group.addoption("--quick", action="store_true", help="small cases, short rounds and no downloads, for slow boards")
     group.addoption("--threads", type=thread_counts, help="with commas between them (default: 1, and all cores)")
     group.addoption("--no-peers", action="store_true", help="leave out the peers that are installed")
+    group.addoption("--wide", action="store_true", help="also the wide suite of operators and small models")
 
 
 def pytest_ignore_collect(config):

@@ -51,7 +51,7 @@ def export(name: str) -> Path:
             (scratch / name).mkdir()
             recipes = Path(__file__).with_name(f"export_{field}.py")
             python = environment("builder_exporters" if name == BUILDER_FAMILIES else f"{field}_exporters")
-            _run(python, "-P", recipes, name, *sources, scratch / name)
+            run(python, "-P", recipes, name, *sources, scratch / name)
             (scratch / name).replace(folder)
     return folder
 
@@ -81,14 +81,14 @@ def environment(name: str) -> Path:
         packages = sysconfig.get_path("purelib", vars={"base": folder})
         Path(packages, "outer.pth").write_text(sysconfig.get_path("purelib"))
         options = ["--no-deps"] if name == "vision_exporters" else []
-        _run(python, "-m", "pip", "install", "--no-compile", "torch==2.13.0", "-r", wanted, *options)
+        run(python, "-m", "pip", "install", "--no-compile", "torch==2.13.0", "-r", wanted, *options)
         installed.write_text(wanted.read_text())
     return python
 
 
-def _run(*command: str | Path) -> None:
+def run(*command: str | Path) -> None:
     quiet = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | quiet)
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, env=os.environ | quiet)
     if done.returncode:
         raise UnavailableError(f"{' '.join(map(str, command))} failed: {done.stderr.strip()[-2000:]}")
 

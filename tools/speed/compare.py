@@ -24,7 +24,7 @@ from weebill.cli import inputs
 
 from ..models import catalog
 from . import machine, workloads
-from .turns import Figures, Process, Request, started, take_turns
+from .turns import Figures, Request, Runtime, started, take_turns
 from .work import NAMES, PROMPT_TOKENS, SENTENCES, Work, find_work, tokens
 
 PEERS = ("onnxruntime", "openvino")
@@ -40,7 +40,7 @@ def difference(found: Any, expected: Any) -> float:
     return float(gaps.max(initial=0) / (np.abs(expected[np.isfinite(expected)]).max(initial=0) or 1))
 
 
-def check_outputs(work: Work, processes: dict[str, Process]) -> dict[str, float]:
+def check_outputs(work: Work, processes: dict[str, Runtime]) -> dict[str, float]:
     """Return each runtime's distance from the first peer. A wrong answer from Weebill is not worth timing."""
     judge = list(processes)[1]
     outputs = {name: process.first["outputs"] for name, process in processes.items()}
@@ -57,7 +57,7 @@ def check_outputs(work: Work, processes: dict[str, Process]) -> dict[str, float]
     return errors
 
 
-def turns_of(work: Work, processes: dict[str, Process], options: argparse.Namespace) -> Callable[[int], Request]:
+def turns_of(work: Work, processes: dict[str, Runtime], options: argparse.Namespace) -> Callable[[int], Request]:
     """Warm the runtimes up, and return what each is asked to do in a round."""
     if work.feed_of:
         lengths = list(options.lengths)

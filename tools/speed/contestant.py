@@ -126,10 +126,10 @@ class Contestant:
         return sum(step.flops for step in self.run.__self__._engine.profile(feed))
 
 
-def serve() -> None:
+def serve(contestant: object) -> None:
+    """Answer each request, which names one of the object's methods."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a runtime prints must not get among the replies.
-    contestant = Contestant()
     while sys.stdin.buffer.peek(1):
         method, arguments = pickle.load(sys.stdin.buffer)
         try:
@@ -141,4 +141,4 @@ def serve() -> None:
 
 
 if __name__ == "__main__":
-    serve()
+    serve(Contestant())

@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 
 from ..models import catalog
 from .compare import parse
-from .turns import PAUSE, Process
+from .turns import PAUSE, Runtime
 from .work import Work, find_work
 
 WORKERS = 4
@@ -42,7 +42,7 @@ def start(runtime: str, folder: str, work: Work, count: int = 1) -> tuple[float,
     os.environ["WEEBILL_CACHE_DIR"] = folder
     time.sleep(PAUSE)
     with ExitStack() as stack:
-        started = [Process(stack, runtime, work, 2, False) for _ in range(count)]
+        started = [Runtime(stack, runtime, work, 2, False) for _ in range(count)]
         return started[0].first["cold"], proportional_bytes([each.process.pid for each in started])
 
 

@@ -19,15 +19,13 @@ Request = tuple[Any, ...]
 
 
 class Process:
-    """A runtime that has loaded a model and run it. `first` is what `Contestant.start` returned."""
+    """A module that `serve`s requests in a process of its own, which ends with the stack."""
 
-    def __init__(self, stack: ExitStack, runtime: str, work: Work, threads: int, static: bool) -> None:
-        command = [sys.executable, "-m", "tools.speed.contestant"]
+    def __init__(self, stack: ExitStack, module: str) -> None:
+        command = [sys.executable, "-m", module]
         pipe = subprocess.PIPE
         self.process = stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=catalog.ROOT))
         stack.callback(self.process.kill)
-        self.first = self.ask("start", runtime, str(work.path), threads, work.feed, static)
-        self.pause = PAUSE if threads > 1 else 0
 
     def ask(self, method: str, *arguments: Any) -> Any:
         try:
@@ -41,15 +39,24 @@ class Process:
         return reply
 
 
+class Runtime(Process):
+    """A runtime that has loaded a model and run it. `first` is what `Contestant.start` returned."""
+
+    def __init__(self, stack: ExitStack, runtime: str, work: Work, threads: int, static: bool) -> None:
+        super().__init__(stack, "tools.speed.contestant")
+        self.first = self.ask("start", runtime, str(work.path), threads, work.feed, static)
+        self.pause = PAUSE if threads > 1 else 0
+
+
 @contextmanager
-def started(work: Work, threads: int, options: argparse.Namespace) -> Iterator[tuple[dict[str, Process], Figures]]:
+def started(work: Work, threads: int, options: argparse.Namespace) -> Iterator[tuple[dict[str, Runtime], Figures]]:
     """Yield the runtimes that can run the model, Weebill first, and why any other peer cannot."""
     with ExitStack() as stack:
         processes, failures = {}, {}
         for runtime in ("weebill", *options.peers):
             try:
                 static = options.static and not work.varies()
-                processes[runtime] = Process(stack, runtime, work, threads, static)
+                processes[runtime] = Runtime(stack, runtime, work, threads, static)
             except RuntimeError as error:
                 if runtime == "weebill":
                     raise
@@ -60,7 +67,7 @@ def started(work: Work, threads: int, options: argparse.Namespace) -> Iterator[t
         yield processes, failures
 
 
-def take_turns(processes: dict[str, Process], rounds: int, request_of: Callable[[int], Request]) -> Figures:
+def take_turns(processes: dict[str, Runtime], rounds: int, request_of: Callable[[int], Request]) -> Figures:
     """Return, for each runtime, the seconds of each call of each round. The order of the turns rotates."""
     names = list(processes)
     seconds: Figures = {name: [] for name in names}

@@ -1,0 +1,79 @@
+"""One runtime that runs one case through one of its interfaces. `tools.wide` starts a process for each runtime."""
+
+from copy import deepcopy
+from importlib import import_module
+from pathlib import Path
+from time import process_time
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from ..models.catalog import Feed
+from ..speed.contestant import serve
+from .usage import Run, caller, read
+
+INTERFACES = ("run", "out", "session", "binding")
+"""`Model.run`, the same with `out=`, `InferenceSession.run`, and IOBinding. ONNX Runtime has the last two."""
+
+
+def _session(module: ModuleType, path: Path) -> Any:
+    options = module.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 4
+    return module.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+
+def _bound(session: Any, feed: Feed) -> Run:
+    binding, outputs = session.io_binding(), [np.zeros_like(y) for y in session.run(None, feed)]
+    for name, x in feed.items():
+        binding.bind_cpu_input(name, x)
+    for output, y in zip(session.get_outputs(), outputs, strict=True):
+        binding.bind_output(output.name, "cpu", 0, y.dtype, y.shape, y.ctypes.data)
+
+    def run(_: Feed) -> list[Any]:
+        session.run_with_iobinding(binding)
+        return outputs
+
+    return run
+
+
+def opened(module: ModuleType, interface: str, path: Path, feed: Feed) -> tuple[Run, list[str]]:
+    """A function that runs the model on one thread, and the names of its outputs."""
+    if module.__name__ != "weebill":
+        session = _session(module, path)
+        names = [output.name for output in session.get_outputs()]
+        return _bound(session, feed) if interface in ("out", "binding") else lambda x: session.run(None, x), names
+    model = module.load(path, threads=1)
+    names = [output.name for output in model.outputs]
+    if interface == "out":
+        out = model.run(feed)
+        return lambda x: list(model.run(x, out=out).values()), names
+    return lambda x: list(model.run(x).values()), names
+
+
+def runtime_module(runtime: str, interface: str) -> ModuleType:
+    return import_module("weebill.ort" if runtime == "weebill" and interface in ("session", "binding") else runtime)
+
+
+class Contestant:
+    """The requests that the driver can make."""
+
+    def start(self, runtime: str, interface: str, path: Path) -> dict[str, Any]:
+        """Load the case. Return the seconds to its first result, and the outputs of its first and its fourth call."""
+        feed, use = read(path)
+        module, start = runtime_module(runtime, interface), process_time()
+        self.calls = caller(*opened(module, interface, path, feed), feed, use)
+        first = self.calls(1)
+        seconds = process_time() - start
+        return {"first": seconds, "outputs": [*deepcopy(first), *self.calls(3)]}
+
+    def time(self, count: int) -> float:
+        """The CPU seconds of one call, as the mean of so many."""
+        start = process_time()
+        self.calls(count)
+        return (process_time() - start) / count
+
+
+if __name__ == "__main__":
+    serve(Contestant())
