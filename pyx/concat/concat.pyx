@@ -27,18 +27,20 @@ cdef enum:
     MOST_AXES = 64
     TASK_BYTES = 16384
     LONG_ROW = 131072
-    SQUARE_BYTES = 16  # the zip tile transposes squares whose side has so many
-    ZIP_BYTES = 64  # and takes so many of each row, at most
+    SQUARE_BYTES = 16  # the side of the squares that the zip microkernel transposes
+    ZIP_BYTES = 64  # the most that the zip microkernel writes to one row
 
+# What one input gives to each row of the result.
 cdef struct Part:
     Py_ssize_t start, width, stride  # in bytes: where it lies in a row of the result; from one of its rows to the next
     Py_ssize_t operand
     Operand bound  # in place of an operand, if it has data
 
-# Of the result: some rows, and in each the bytes from `first` to `stop`.
+# A block of the result is some rows, and in each the bytes from `first` to `stop`.
 cdef struct Block:
     Py_ssize_t row, rows, first, stop
 
+# The geometry of the result, while a descriptor is being made.
 cdef struct Frame:
     int ndim, axis, place  # `place` is that of the joined axis in `order`
     int[MOST_AXES] order  # the result's axes, outermost in memory first
@@ -57,7 +59,7 @@ cdef void order_axes(Frame* frame, const Py_ssize_t* strides) noexcept:
 
 
 cdef bint as_rows(const Frame* frame, Py_ssize_t length, const Py_ssize_t* strides, Py_ssize_t* stride) noexcept:
-    """Whether an array that is `length` long on the joined axis is dense rows at even distances, and that distance."""
+    """Whether an array, `length` long on the joined axis, is dense rows at even distances. It sets their `stride`."""
     cdef Py_ssize_t size, step = frame.itemsize
     cdef int place, axis
     cdef bint found = False
@@ -81,7 +83,7 @@ cdef inline bint is_column(const Part* part) noexcept nogil:
 
 
 cdef inline int columns_to_zip(const Block* block, const Part* parts, Py_ssize_t count) noexcept nogil:
-    """How many parts are neighbouring columns of one width that make whole squares inside the block."""
+    """Count the parts that are neighbouring columns of one width, and that make whole squares inside the block."""
     if not is_column(parts) or parts.start < block.first or block.rows * parts.width < SQUARE_BYTES:
         return 0
     cdef int found = 0, width = parts.width
@@ -172,7 +174,7 @@ cdef class Joining(Kernel):
 
     @cython.final
     cdef Py_ssize_t part_at(self, Py_ssize_t position) noexcept nogil:
-        """The first part that ends after a position in the row."""
+        """Return the first part that ends after a position in the row."""
         cdef Py_ssize_t middle, low = 0, high = self.count - 1
         while low < high:
             middle = (low + high) // 2
@@ -234,7 +236,10 @@ cdef class Concat(Joining):
 
 @cython.final
 cdef class ConcatArrays(Joining):
-    """Bound to one call's inputs, since a key for them would cost more than this does. Its one operand is `out`."""
+    """Serves `weebill.concat`. It is bound to one call's inputs, since a key for them would cost more than it does.
+
+    Its one operand is `out`.
+    """
 
     cdef tuple arrays
     cdef readonly list near  # the inputs that are not wholly above or below `out` in memory
@@ -282,14 +287,15 @@ cdef inline bint fits(const Array* x, int ndim, const Py_ssize_t* shape, int axi
 
 
 cdef inline void extent(const Array* x, Py_ssize_t itemsize, size_t* ends) noexcept:
+    """Set `ends` to the lowest address of an array, and to the one after its highest."""
     cdef int axis
     ends[0], ends[1] = <size_t>x.data, <size_t>x.data + itemsize
     for axis in range(x.ndim):
-        ends[x.strides[axis] > 0] += x.strides[axis] * (x.shape[axis] - 1)
+        ends[1 if x.strides[axis] > 0 else 0] += x.strides[axis] * (x.shape[axis] - 1)
 
 
 def joined_length(tuple arrays, int axis):
-    """The total length on an axis, if all are arrays with the first one's dtype and other sizes; or -1."""
+    """Return the total length on an axis, or -1 unless all are arrays with the first one's dtype and other sizes."""
     cdef const Array* first = fields(arrays[0])
     cdef const Array* x
     cdef Py_ssize_t length = 0

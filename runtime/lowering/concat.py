@@ -8,7 +8,7 @@ from ..steps.tensor import Tensor
 
 
 class DeferredConcat(Deferred):
-    """Tensors to be put side by side. None of them is empty, or itself a deferred Concat."""
+    """A concatenation that is not a step yet. None of its parts is empty, or itself a deferred Concat."""
 
     __slots__ = ("axis", "parts")
 
@@ -32,7 +32,7 @@ class DeferredConcat(Deferred):
         return result
 
     def _copy(self, builder: Builder, result: Tensor, starts: list[int], parts: list[Tensor]) -> None:
-        """One step takes all the parts that are laid out like the result. Any other needs a strided copy."""
+        """Copy in one step all the parts that are laid out like the result, and each other part by a strided copy."""
         axis = self.axis
         inputs = tuple([(start, x.shape[axis], x.strides) for start, x in zip(starts, parts, strict=True)])
         concat = builder.descriptor(kernel.Concat, result.dtype.itemsize, axis, result.shape, result.strides, inputs)
@@ -42,5 +42,5 @@ class DeferredConcat(Deferred):
             builder.write(parts[index], result.narrow(axis, start, parts[index].shape[axis]), self.node)
 
     def order(self, tensor: Tensor) -> Shape | None:
-        """The axes lie as in the largest part."""
+        """Lay the axes out as in the largest part."""
         return order_of(max(self.parts, key=lambda x: x.shape[self.axis])) if self.parts else None

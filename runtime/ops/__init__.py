@@ -1,27 +1,27 @@
-"""The operators, one family a file. A file is imported when a model first needs one of its operators."""
+"""The operators, with related ones in one file. A file is imported when a model first needs one of its operators."""
 
 from importlib import import_module
 
 from ..errors import UnsupportedError, blaming
 from ..graph import Node
-from ._index import FAMILIES
+from ._index import MODULES
 from .base import REGISTRY, Operator
 
 CUSTOM: dict[str, type[Operator]] = {}
-"""The operators of `register_op`, by their names in a file."""
+"""The operators that `register_op` has supplied, by the name that a model uses for each."""
 
 
 def find(op: str) -> type[Operator] | None:
-    """The class that implements `op`, if there is one."""
-    if op not in REGISTRY and op in FAMILIES:
-        import_module(FAMILIES[op], __name__)
+    """Return the class that implements `op`, or None if there is none."""
+    if op not in REGISTRY and op in MODULES:
+        import_module(MODULES[op], __name__)
     return REGISTRY.get(op)
 
 
 def registry() -> dict[str, type[Operator]]:
-    """Every operator, by name."""
-    for family in FAMILIES.values():
-        import_module(family, __name__)
+    """Import every operator, and return them by name."""
+    for module in MODULES.values():
+        import_module(module, __name__)
     return REGISTRY
 
 

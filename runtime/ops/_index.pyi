@@ -1,3 +1,3 @@
 # The build writes this module with tools/setup/index_operators.py.
 
-FAMILIES: dict[str, str]
+MODULES: dict[str, str]

@@ -1,4 +1,4 @@
-"""What an operator is, and the registry of them."""
+"""The base class of operators, and their registry."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Protocol, TypeAlias
@@ -11,7 +11,7 @@ from ..steps.tensor import Tensor
 Type: TypeAlias = tuple[DType, Shape]
 
 REQUIRED: Any = object()
-"""In `Operator.attributes`: the attribute has no default."""
+"""Stands in `Operator.attributes` for an attribute that has no default."""
 
 REGISTRY: dict[str, type["Operator"]] = {}
 
@@ -49,11 +49,11 @@ class Operator:
     Like `names`, it is not inherited. Without it, a model that uses the operator keeps its own opset.
     """
     added_in: ClassVar[Mapping[Any, int]] = {}
-    """What came after `stable_since`, and when: one of `names`, an attribute, or a pair of attribute and value."""
+    """The opset of each later addition, which is one of `names`, an attribute, or a pair of attribute and value."""
     attributes: ClassVar[Mapping[str, Any]] = {}
-    """Every attribute, with its default. Any other is refused."""
+    """Every attribute that the operator takes, with its default. Any other is refused."""
     arity: ClassVar[tuple[int, int | None]] = (1, 1)
-    """The least and the most inputs; None for any number."""
+    """The least and the greatest number of inputs. None stands for any number."""
 
     optional_outputs: ClassVar[bool] = False
     """The outputs after the first are optional and change no other, so those that nothing reads are omitted."""
@@ -63,7 +63,7 @@ class Operator:
     The last repeats.
     """
     typed_results: ClassVar[slice] = slice(None)
-    """Those outputs of its subgraphs that have the types of its own."""
+    """Selects the outputs of the operator's subgraphs that have the same types as its own outputs."""
     shape_inputs: tuple[int, ...] = ()
     """The inputs whose values `infer` and `plan` need. The planner sees to it that they are known."""
     weight_inputs: tuple[int, ...] = ()
@@ -89,9 +89,9 @@ class Operator:
     evaluate: Callable[..., "Array | list[Array]"]
     plan: Callable[..., "Tensor | list[Tensor]"]
     own_form: Callable[..., list[Node]]
-    """In place of those three: the nodes that run it, from its first input's type and an `Editor`."""
+    """Takes the place of `plan`: given its first input's type and an `Editor`, it returns the nodes that run it."""
     present: Callable[..., Any]
-    """For a dynamic operator of one input: its result as the caller gets it. It is then applied after the run."""
+    """Gives the result of a dynamic operator of one input as the caller gets it. It is applied after the run."""
 
     def __init_subclass__(cls) -> None:
         REGISTRY.update(dict.fromkeys(cls.__dict__.get("names", ()), cls))
@@ -105,7 +105,8 @@ class Operator:
             if value is REQUIRED:
                 raise ModelError(f'attribute "{name}" is missing')
         least, most = self.arity
-        if len(node.inputs) < least or not all(node.inputs[:least] if most is not None else node.inputs):
+        required = node.inputs if most is None else node.inputs[:least]
+        if len(node.inputs) < least or not all(required):
             raise ModelError(f"a required input is missing: it has {sum(map(bool, node.inputs))}, and needs {least}")
         if most is not None and len(node.inputs) > most:
             raise ModelError(f"it has {len(node.inputs)} inputs, but takes at most {most}")
@@ -116,7 +117,7 @@ class Operator:
         return [node]
 
     def cost(self, *inputs: Any) -> float:
-        """Roughly the nanoseconds of `evaluate` beyond a pass over its data, for tensors that `infer` has accepted.
+        """Estimate the nanoseconds of `evaluate` beyond a pass over its data, for tensors that `infer` has accepted.
 
         An operator that can work for long on little data says so here, and so comes under the limit on work.
         """

@@ -50,7 +50,7 @@ class _Blocks(Operator):
             raise ModelError(f"blocksize must be positive, got {self.block}")
 
     def _layout(self, shape: Shape) -> tuple[Shape, Shape, Shape]:
-        """The input's shape split into six axes, their new order, and the result's shape."""
+        """Return the input's shape split into six axes, their new order, and the result's shape."""
         raise NotImplementedError
 
     def infer(self, x: Tensor) -> Type:

@@ -16,21 +16,21 @@ from .base import Editor, axis_index
 
 
 def integers(value: "Array | Tensor", what: str) -> list[int]:
-    """The elements of a list of integers, which is an array or a shape input."""
+    """Return the elements of a list of integers, which is an array or a shape input."""
     if value.ndim > 1 or (value.dtype.kind not in "iuO" and value.size):
         raise InputError(f"{what} must be a list of integers, got {value.dtype} of shape {show_shape(value.shape)}")
     return elements(value)
 
 
 def number(value: "Array | Tensor", what: str) -> Any:
-    """The only element of an array or of a shape input."""
+    """Return the only element of an array or of a shape input."""
     if value.size != 1:
         raise InputError(f"{what} must be one number, got shape {show_shape(value.shape)}")
     return elements(value)[0]
 
 
 def integer(value: "Array | Tensor", what: str) -> int:
-    """The only element of an array or of a shape input, as an integer. A float is rounded towards zero."""
+    """Return the only element of an array or of a shape input, as an integer. A float is rounded towards zero."""
     item = number(value, what)
     if value.dtype.kind == "f" and not isfinite(item):
         raise InputError(f"{what} must be an integer, got {item}")
@@ -38,7 +38,7 @@ def integer(value: "Array | Tensor", what: str) -> int:
 
 
 def elements(value: "Array | Tensor") -> list[Any]:
-    """Those of an array or of a known tensor, in one flat list."""
+    """Return the elements of an array or of a known tensor, in one flat list."""
     items: list[Any] = value.tolist() if isinstance(value, Tensor) else value.reshape(-1).tolist()
     if items and type(items[0]) is str:
         raise InputError("a size, an axis or a count must be a number, not a string")
@@ -53,14 +53,16 @@ def distinct_axes(axes: Iterable[int], ndim: int) -> list[int]:
 
 
 def checked_shape(sizes: Iterable[int]) -> Shape:
-    """A shape that came from a model's data, if a tensor can have it."""
+    """Return sizes that came from a model's data as a shape, or raise if no tensor can have it."""
     shape = tuple(sizes)
     if len(shape) > limits.RANK:
         raise UnsupportedError(f"the result has {len(shape):,} dimensions, and the limit is {limits.RANK}")
-    if shape and (any(size < 0 for size in shape) or (prod(shape) or prod(filter(None, shape))) > sys.maxsize):
-        if min(shape) >= 0 and prod(filter(None, shape)) < 1 << 63:
-            raise MemoryLimitError(f"shape {show_shape(shape)} is more than a 32-bit system can address")
+    # The strides of an empty tensor must fit too, so its other sizes still count.
+    extent = prod(shape) or prod(filter(None, shape))
+    if any(size < 0 for size in shape) or extent > 2**63 - 1:
         raise InputError(f"shape {show_shape(shape)} is impossible")
+    if sys.maxsize < 1 << 32 and extent > sys.maxsize:
+        raise MemoryLimitError(f"shape {show_shape(shape)} is more than a 32-bit system can address")
     return shape
 
 
@@ -81,7 +83,7 @@ def attributes_to_inputs(node: Node, editor: Editor, *names: str) -> None:
 
 
 def constant_axes(node: Node, constants: Mapping[str, Array]) -> Shape | None:
-    """The axes that a Reduce node lists, as it writes them; None if it lists none, or they are computed."""
+    """Return the axes that a Reduce node lists, as it writes them, or None if it lists none or they are computed."""
     if len(node.inputs) > 1 and node.inputs[1] in constants:
         with blaming(node):
             return tuple(integers(constants[node.inputs[1]], "axes")) or None
@@ -115,11 +117,11 @@ def check_range(what: str, values: Array, stop: int) -> None:
         raise InputError(f"{what} {outside[0]} is out of range: it must be from 0 to {stop - 1}")
 
 
-def check_input_shape(name: str, given: Tensor | None, *shapes: Shape) -> None:
-    """An optional input must have one of these."""
-    if given is not None and given.shape not in shapes:
+def check_input_shape(name: str, x: Tensor | None, *shapes: Shape) -> None:
+    """Check that an optional input is omitted, or has one of these shapes."""
+    if x is not None and x.shape not in shapes:
         wanted = " or ".join(map(show_shape, shapes))
-        raise InputError(f"{name} must have shape {wanted}, but has {show_shape(given.shape)}")
+        raise InputError(f"{name} must have shape {wanted}, but has {show_shape(x.shape)}")
 
 
 # An attribute has the type of its default. Where that does not tell, ONNX gives a name the same type everywhere.
@@ -141,12 +143,14 @@ _KINDS: dict[type, tuple[str, set[type]]] = {
 
 
 def check_types(attrs: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+    """Check that each attribute of a node has the type that its operator expects."""
     for name, value in attrs.items():
         example: Any = defaults.get(name)
         example = example if type(example) in _KINDS else _EXAMPLES.get(name, example)
         listed = type(example) is tuple and len(example) > 0
         if kind := _KINDS.get(type(example[0] if listed else example)):
             word, types = kind
-            if not (type(value) is tuple and types.issuperset(map(type, value)) if listed else type(value) in types):
+            items = value if type(value) is tuple else (value,)
+            if (type(value) is tuple) != listed or not types.issuperset(map(type, items)):
                 wanted = f"a list of {word}s" if listed else f"one {word}"
                 raise ModelError(f'attribute "{name}" must be {wanted}, but is {printable(repr(value), 80)}')

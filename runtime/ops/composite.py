@@ -1,4 +1,4 @@
-"""Operators that are a few others in a row. Each is spelled out at load, and so runs on their kernels."""
+"""Operators that are a few others in a row. Each is decomposed at load, and so runs on their kernels."""
 
 from .decompose import Decomposed, Decomposition
 

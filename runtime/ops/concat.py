@@ -16,8 +16,7 @@ class Concat(Operator):
     since = 4
     attributes = {"axis": REQUIRED}
     arity = (1, None)
-    takes_deferred = takes_sizes = True
-    takes_strings = True
+    takes_deferred = takes_sizes = takes_strings = True
 
     def infer(self, *inputs: Tensor) -> Type:
         # Exporters write an empty list as shape [0], and an empty cache in any shape, whatever it is joined to.

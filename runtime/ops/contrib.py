@@ -1,4 +1,4 @@
-"""The simple fused operators that ONNX Runtime's optimizer writes into models. Each is spelled out again at load."""
+"""The simple fused operators that ONNX Runtime's optimizer writes into models. Each is decomposed at load."""
 
 from ..errors import ModelError
 from .checks import choice
@@ -65,16 +65,16 @@ class DynamicQuantizeMatMul(Contrib):
 
     def decompose(self, out: Decomposition, *inputs: str) -> list[str]:
         x, weights, scales, zeros, bias = inputs
-        codes, scale, zero = quantized = [out.editor.name() for _ in range(3)]
-        out.add("DynamicQuantizeLinear", x, outputs=quantized)
-        return [scaled_product(out, codes, weights, scale, scales, zero, zeros, bias)]
+        quantized_x, scale, zero = outputs = [out.editor.name() for _ in range(3)]
+        out.add("DynamicQuantizeLinear", x, outputs=outputs)
+        return [scaled_product(out, quantized_x, weights, scale, scales, zero, zeros, bias)]
 
 
 def scaled_product(out: Decomposition, *inputs: str) -> str:
-    """The floats that a product of codes stands for. The inputs are MatMulIntegerToFloat's."""
+    """Multiply two quantized matrices and dequantize the result. The inputs are MatMulIntegerToFloat's."""
     x, weights, x_scale, scales, x_zero, zeros, bias = inputs
-    sums = out.add("Cast", out.add("MatMulInteger", x, weights, x_zero, zeros), to=1)
-    return out.plus(out.add("Mul", sums, out.add("Mul", x_scale, scales)), bias)
+    accumulators = out.add("Cast", out.add("MatMulInteger", x, weights, x_zero, zeros), to=1)
+    return out.plus(out.add("Mul", accumulators, out.add("Mul", x_scale, scales)), bias)
 
 
 class FusedMatMul(Contrib):
@@ -92,7 +92,7 @@ class FusedMatMul(Contrib):
         return [out.times(out.add("MatMul", *operands), self.attrs["alpha"])]
 
 
-# An activation that ONNX Runtime's optimizer attaches to a layer, and its parameters in order.
+# The activations that ONNX Runtime's optimizer fuses into a layer, each with its parameters in order.
 _ATTACHED = {
     **dict.fromkeys(["Relu", "Sigmoid", "Softplus", "Softsign", "Tanh", "HardSwish"], ()),
     **dict.fromkeys(["Elu", "LeakyRelu", "ThresholdedRelu"], ("alpha",)),
@@ -128,11 +128,10 @@ class FusedGemm(Decomposed):
     arity = (2, 3)
 
     def decompose(self, out: Decomposition, *inputs: str) -> str:
-        given, function = self.node.attrs, choice(self.attrs, "activation", "", *_ATTACHED)
-        y = out.add("Gemm", *inputs, **{name: given[name] for name in given if not name.startswith("activation")})
-        parameters = {
-            name: given[key] for name in _ATTACHED.get(function, ()) if (key := f"activation_{name}") in given
-        }
+        attrs, function = self.node.attrs, choice(self.attrs, "activation", "", *_ATTACHED)
+        y = out.add("Gemm", *inputs, **{name: attrs[name] for name in attrs if not name.startswith("activation")})
+        keys = {name: f"activation_{name}" for name in _ATTACHED.get(function, ())}
+        parameters = {name: attrs[key] for name, key in keys.items() if key in attrs}
         return _activated(out, y, function, parameters) if function else y
 
 

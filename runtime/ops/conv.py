@@ -35,10 +35,11 @@ class Conv(Windowed):
             raise ModelError(f"group must be 1 or more, but is {self.groups!r:.40}")
 
     def channels(self, weights: Shape) -> tuple[int, int]:
-        """How many the weights take and give."""
+        """Return the input and the output channels of weights of this shape."""
         return weights[1] * self.groups, weights[0]
 
     def place(self, shape: Shape, kernel: Shape) -> tuple[Window, Shape]:
+        """Return the window on an input of this shape, and the output's spatial size."""
         return self.slide(shape, kernel)[:2]
 
     def geometry(self, x: Shape, weights: Shape, bias: Shape | None) -> tuple[Window, Shape]:
@@ -47,13 +48,15 @@ class Conv(Windowed):
             raise InputError(f"input of shape {show_shape(x)} does not fit weights of shape {show_shape(weights)}")
         if weights[0] % self.groups:
             raise InputError(f"weights of shape {show_shape(weights)} do not split into {self.groups} groups")
-        taken, given = self.channels(weights)
-        if x[1] != taken:
-            raise InputError(f"input has {x[1]} channels, but its weights expect {taken} (input shape {show_shape(x)})")
-        if bias is not None and bias != (given,):
-            raise InputError(f"bias has shape {show_shape(bias)}, but there are {given} output channels")
+        in_channels, out_channels = self.channels(weights)
+        if x[1] != in_channels:
+            raise InputError(
+                f"input has {x[1]} channels, but its weights expect {in_channels} (input shape {show_shape(x)})"
+            )
+        if bias is not None and bias != (out_channels,):
+            raise InputError(f"bias has shape {show_shape(bias)}, but there are {out_channels} output channels")
         window, size = self.place(x, weights[2:])
-        return window, (x[0], given, *size)
+        return window, (x[0], out_channels, *size)
 
     def infer(self, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Type:
         self.check_types(x, weights, bias)
@@ -117,7 +120,7 @@ class ConvTranspose(Conv):
         window, before, sizes = Window(kernel, strides, dilations, pads[:count], True), [], []
         for axis, whole in enumerate(window.spans(shape[2:])):
             whole += extra[axis]
-            if wanted or self.auto_pad[0] == "S":
+            if wanted or self.auto_pad.startswith("SAME"):
                 sizes.append(wanted[axis - count] if wanted else shape[2 + axis] * strides[axis])
                 before.append((max(0, whole - sizes[-1]) + (self.auto_pad != "SAME_UPPER")) // 2)
             else:
@@ -141,7 +144,7 @@ class ConvTranspose(Conv):
 
 
 class FusedConv(Operator):
-    """A convolution, and `then` some functions of each element. A subclass gives `convolve`."""
+    """A convolution with the activations in its attribute `then` fused after it. A subclass gives `convolve`."""
 
     attributes: ClassVar[Mapping[str, Any]] = {**ConvTranspose.attributes, "then": ()}
     takes_deferred = True

@@ -40,7 +40,7 @@ class _Custom(Operator):
 
 
 def _read_only(value: Any) -> Any:
-    """Inputs may be the caller's arrays, or weights that clones share."""
+    """Protect an array from the user's function: it may be the caller's input, or weights that clones share."""
     if isinstance(value, np.ndarray):
         value = value.view()
         value.flags.writeable = False

@@ -1,4 +1,4 @@
-"""Operators that are spelled out in others at load, and so need no shapes, NumPy form or kernel of their own."""
+"""Operators that are decomposed into others at load, and so need no shapes, NumPy form or kernel of their own."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -48,7 +48,7 @@ class Decomposed(Operator):
     """
 
     least_opset = 13
-    """The oldest that has all the operators which it is spelled out in."""
+    """The oldest opset that has all the operators into which this one is decomposed."""
     optional_outputs = True
     decompose: Callable[..., str | Sequence[str]]
 
@@ -63,7 +63,8 @@ class Decomposed(Operator):
         if target < cls.least_opset:
             raise UnsupportedError(f"it has no standard form before opset {cls.least_opset}")
         parts = Decomposition(node, target, editor)
-        results = cls(node).decompose(parts, *node.inputs, *[""] * ((cls.arity[1] or 0) - len(node.inputs)))
+        omitted = [""] * ((cls.arity[1] or 0) - len(node.inputs))
+        results = cls(node).decompose(parts, *node.inputs, *omitted)
         results = [results] if isinstance(results, str) else results
         for index, name in enumerate(node.outputs):
             if name:

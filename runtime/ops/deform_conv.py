@@ -52,7 +52,7 @@ class DeformConv(Conv):
 
 
 def _interpolated(pixels: Array, sizes: Shape, at: Array) -> Array:
-    """Images [image, pixel, channel] at coordinates [image, axis, point], with zeros around them."""
+    """Sample images [image, pixel, channel] at coordinates [image, axis, point], with zeros around them."""
     total = np.zeros((len(pixels), at.shape[2], pixels.shape[2]), pixels.dtype)
     for corner in product((0, 1), repeat=len(sizes)):
         near = np.floor(at) + np.array(corner, at.dtype)[:, None]

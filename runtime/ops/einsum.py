@@ -46,7 +46,7 @@ class Einsum(Operator):
             raise UnsupportedError("more than 31 operands are not supported")
 
     def _resolve(self, shapes: Sequence[Shape]) -> tuple[list[Labels], Labels, list[int]]:
-        """The labels of each input's axes and of the output's, and the size of each label."""
+        """Return the labels of each input's axes and of the output's, and the size of each label."""
         numbers: dict[str | int, int] = {}
         sizes: list[int] = []
         inputs, most = [], 0
@@ -116,12 +116,12 @@ class Einsum(Operator):
             return reshaped(builder, x, (*x.shape[: len(stack)], *sides))
 
         y = multiply(builder, matrices(operands[0], left, rows, summed), matrices(operands[1], right, summed, columns))
-        made = stack + rows + columns
-        y = reshaped(builder, builder.stored(y), tuple([sizes[label] for label in made]))
-        return y.transpose([made.index(label) for label in output])
+        labels = stack + rows + columns
+        y = reshaped(builder, builder.stored(y), tuple([sizes[label] for label in labels]))
+        return y.transpose([labels.index(label) for label in output])
 
 
 def _expand(term: str, extra: int) -> list[str | int]:
-    """The axes of a term. Those of the ellipsis are counted from its end, as broadcasting aligns them."""
+    """Return the axes of a term. Those of the ellipsis are counted from its end, as broadcasting aligns them."""
     before, star, after = term.partition("*")
     return [*before, *range(-extra if star else 0, 0), *after]

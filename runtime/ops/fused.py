@@ -10,7 +10,10 @@ from .base import REQUIRED, Operator
 
 
 class Fused(Operator):
-    """The tensors of `nodes` are numbered: the operator's own inputs from 0, and then each node's result."""
+    """Its attribute `nodes` holds the unfused form, which is planned where the kernel does not apply.
+
+    Those nodes name their tensors by number: the operator's own inputs from 0, and then each node's result.
+    """
 
     attributes: ClassVar[dict[str, Any]] = {"nodes": REQUIRED}
 

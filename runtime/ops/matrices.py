@@ -56,10 +56,12 @@ class GroupedMatMul(Operator):
         check_floats(x)
         check_index_type(choices)
         if (x.ndim, weights.ndim, choices.ndim) == (2, 3, 2):
-            depth, width = weights.shape[:0:-1] if self.attrs["transB"] else weights.shape[1:]
+            _, depth, width = weights.shape
+            if self.attrs["transB"]:
+                depth, width = width, depth
             if x.shape == (choices.shape[0], depth) and (bias is None or bias.shape == (weights.shape[0], width)):
                 return x.dtype, (*choices.shape, width)
-        shapes = ", ".join(show_shape(given.shape) for given in (x, weights, choices, bias) if given)
+        shapes = ", ".join(show_shape(each.shape) for each in (x, weights, choices, bias) if each)
         raise InputError(f"inputs of shapes {shapes} do not fit one another")
 
     def cost(self, x: Tensor, weights: Tensor, choices: Tensor, bias: Tensor | None = None) -> float:

@@ -95,7 +95,7 @@ class Col2Im(Windowed):
     def _geometry(
         self, columns: Shape, image: "Array | Tensor", block: "Array | Tensor"
     ) -> tuple[Window, Shape, Shape]:
-        """The window, its positions along each axis, and the output's shape."""
+        """Return the window, its positions along each axis, and the output's shape."""
         size, kernel = checked_shape(integers(image, "image_shape")), checked_shape(integers(block, "block_shape"))
         window, count, _ = self.slide((1, 1, *size), kernel)
         if len(columns) != 3 or columns[1] % prod(kernel) or columns[2] != prod(count):

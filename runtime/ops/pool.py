@@ -1,4 +1,4 @@
-"""Pooling."""
+"""Max and average pooling, over windows or over a whole image."""
 
 from math import prod
 from typing import Any
@@ -31,7 +31,8 @@ class Pool(Windowed):
         return self.slide(x.shape, self.attrs["kernel_shape"], bool(self.attrs["ceil_mode"]), overhang=True)
 
     def infer(self, x: Tensor) -> list[Type]:
-        shape = (*x.shape[:2], *self.place(x)[1])
+        _, size, _ = self.place(x)
+        shape = (*x.shape[:2], *size)
         return [(x.dtype, shape), (INT64, shape)][: len(self.node.outputs)]
 
     def cost(self, x: Tensor) -> float:
@@ -76,7 +77,7 @@ class MaxPool(Pool):
 def _taps_inside(
     outputs: int, taps: int, stride: int, dilation: int, pad: int, low: int, high: int, later: int
 ) -> Array:
-    """How many of each output's taps lie from `low` to `high`, along an axis that has `later` ones after it."""
+    """Count the taps of each output that lie from `low` to `high`, along an axis with `later` axes after it."""
     starts = np.arange(outputs, dtype=INT64) * stride - pad
     first, stop = (np.clip(-((starts - edge) // dilation), 0, taps) for edge in (low, high))
     counts: Array = np.maximum(stop - first, 1).reshape(-1, *[1] * later)
@@ -90,9 +91,10 @@ class AveragePool(Pool):
     attributes = {**Pool.attributes, "count_include_pad": 0}
 
     def _counts(self, shape: Shape, window: Window, size: Shape, after: Shape) -> list["int | Array"]:
-        """For each axis, how many taps count at each output: one number, or an array that broadcasts."""
+        """Return for each axis the taps that count at each output, as one number or as an array that broadcasts."""
         counts: list[int | Array] = []
-        for axis, (taps, stride, dilation, pad) in enumerate(zip(*window[:4], strict=True)):
+        axes = zip(window.kernel, window.strides, window.dilations, window.pads, strict=True)
+        for axis, (taps, stride, dilation, pad) in enumerate(axes):
             low, high = 0, shape[2 + axis]
             if self.attrs["count_include_pad"]:
                 low, high = -pad, high + after[axis]

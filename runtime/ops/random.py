@@ -18,7 +18,7 @@ _NORMAL = {"mean": 0.0, "scale": 1.0, "seed": None}
 _UNIFORM = {"low": 0.0, "high": 1.0, "seed": None}
 
 default_seed: int | None = None
-"""What `weebill.ort.set_seed` has set, for the operators that are made from then on."""
+"""The seed that `weebill.ort.set_seed` has set, for the operators that are made from then on."""
 
 
 class _Random(Operator):
@@ -45,7 +45,8 @@ class _Random(Operator):
         return y
 
     def _generator(self, generators: dict[Any, Any]) -> Any:
-        key = self, os.getpid() if self.seed is None else 0  # or forked processes would draw the same numbers
+        # Without a seed each process has its own, or forked ones would draw the same numbers.
+        key = self, os.getpid() if self.seed is None else 0
         if key not in generators:
             generators[key] = np.random.default_rng(self.seed)
         return generators[key]

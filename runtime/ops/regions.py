@@ -14,7 +14,7 @@ from .base import REQUIRED, Editor, Operator, Type
 from .checks import check_floats, check_index_type, checked_shape, choice
 
 _FARTHEST = 1 << 14
-"""Pixels that a box may reach beyond its image, where the number of samples grows with the box."""
+"""The pixels by which a box may be larger than its image, where the number of samples grows with the box."""
 
 
 def _check_boxes(x: Tensor, boxes: Tensor, columns: int) -> None:
@@ -85,7 +85,7 @@ class RoiAlign(Operator):
         return y.transpose(0, 3, 1, 2)
 
     def _taps(self, start: Any, stop: Any, bins: int, size: int) -> tuple[Array, Array]:
-        """Along one axis, the pixels that each bin reads, two for each sample, and their weights."""
+        """Return the pixels that each bin reads along one axis, two for each sample, and their weights."""
         step, count = (stop - start if self.centred else max(stop - start, 1)) / bins, self.attrs["sampling_ratio"]
         if not count and not step * bins <= size + _FARTHEST:
             raise InputError(f"a box from {start} to {stop} is too large for an image of {size} pixels")
@@ -107,7 +107,7 @@ class MaxRoiPool(Operator):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self.bins = self.attrs["pooled_shape"]
-        if type(self.bins) is not tuple or [type(n) is int and n > 0 for n in self.bins] != [True, True]:
+        if type(self.bins) is not tuple or len(self.bins) != 2 or not all(type(n) is int and n > 0 for n in self.bins):
             raise ModelError("pooled_shape must be a positive height and width")
 
     def infer(self, x: Tensor, boxes: Tensor) -> Type:

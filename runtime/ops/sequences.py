@@ -120,7 +120,8 @@ class SplitToSequence(_OnContainers):
         if split is None or not split.size:
             split = np.ones((), INT64)
         size, sizes, even = x.shape[axis], integers(split, "split"), not split.ndim
-        if sizes[0] < 1 if even else (min(sizes, default=0) < 0 or sum(sizes) != size):
+        fits = sizes[0] >= 1 if even else min(sizes) >= 0 and sum(sizes) == size
+        if not fits:
             raise InputError(f"cannot split {size} elements into parts of {printable(str(sizes))}")
         if even and size > limits.SEQUENCE_LENGTH * sizes[0]:
             raise InputError(f"the sequence would have more than {limits.SEQUENCE_LENGTH:,} tensors, the limit")

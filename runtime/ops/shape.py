@@ -14,7 +14,7 @@ from .checks import attributes_to_inputs, checked_shape, distinct_axes, integers
 
 
 def reshaped_view(x: Tensor, shape: Shape) -> Tensor | None:
-    """A view of `x` with another shape of the same size, if its strides allow one."""
+    """Return a view of `x` with another shape of the same size, or None if its strides allow none."""
     if 0 in shape:
         return x.view(shape, dense_strides(shape))
     # From the last axis on, cut the new axes out of runs of old ones that follow each other in memory.
@@ -36,7 +36,7 @@ def reshaped_view(x: Tensor, shape: Shape) -> Tensor | None:
 
 
 def reshaped(builder: Builder, x: Tensor, shape: Shape) -> Tensor:
-    """A stored tensor with another shape of the same size: a view, or else a copy."""
+    """Give a stored tensor another shape of the same size, as a view or else as a copy."""
     view = reshaped_view(x, shape)
     if view is not None:
         return view
@@ -52,8 +52,7 @@ def reshaped(builder: Builder, x: Tensor, shape: Shape) -> Tensor:
 class Reshaping(Operator):
     """An operator that keeps the elements and their order. A subclass gives the new `shape`."""
 
-    views = reshapes = takes_sizes = True
-    takes_strings = True
+    views = reshapes = takes_sizes = takes_strings = True
 
     def shape(self, old: Shape, argument: Any = None, /) -> Shape:
         raise NotImplementedError
@@ -86,10 +85,10 @@ class Reshape(Reshaping):
         free = sizes.index(-1) if -1 in sizes else None
         if free is not None:
             sizes[free] = 1
-        given, total = prod(checked_shape(sizes)), prod(old)
-        if free is not None and given and total % given == 0:
-            sizes[free] = total // given
-        elif free is not None or given != total:
+        fixed, total = prod(checked_shape(sizes)), prod(old)
+        if free is not None and fixed and total % fixed == 0:
+            sizes[free] = total // fixed
+        elif free is not None or fixed != total:
             raise InputError(f"cannot reshape {show_shape(old)} to {show_shape(integers(wanted, 'the shape'))}")
         return tuple(sizes)
 
@@ -159,7 +158,7 @@ class Identity(Operator):
 
 
 class Dropout(Operator):
-    """Inference only: the output is the input, and the mask all true."""
+    """In inference the output is the input, and the mask is all true."""
 
     names = ("Dropout",)
     since = 7
@@ -188,8 +187,7 @@ class Transpose(Operator):
     names = ("Transpose",)
     stable_since = 13
     attributes = {"perm": None}
-    views = takes_sizes = True
-    takes_strings = True
+    views = takes_sizes = takes_strings = True
 
     def _order(self, ndim: int) -> Shape:
         order: Shape | None = self.attrs["perm"]
@@ -214,8 +212,7 @@ class Expand(Operator):
     stable_since = 13
     arity = (2, 2)
     shape_inputs = (1,)
-    views = takes_sizes = True
-    takes_strings = True
+    views = takes_sizes = takes_strings = True
 
     def _shape(self, old: Shape, wanted: "Array | Tensor") -> Shape:
         sizes = integers(wanted, "the shape")

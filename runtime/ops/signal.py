@@ -31,7 +31,7 @@ class DFT(Operator):
         return [node]
 
     def _signal(self, shape: Shape, length: Any, axis: Any) -> tuple[int, int]:
-        """The axis of the signal, and its length."""
+        """Return the axis of the signal, and its length."""
         along = axis_index(self.attrs["axis"] if axis is None else integer(axis, "axis"), len(shape))
         if along == len(shape) - 1:
             raise InputError("the last axis holds the real and imaginary parts, and cannot be transformed")
@@ -67,7 +67,7 @@ class DFT(Operator):
 
 
 class _Table(Operator):
-    """Made from a few numbers, in the type that `output_datatype` names."""
+    """An operator that makes a table from a few numbers, in the type that `output_datatype` names."""
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)

@@ -17,7 +17,7 @@ _ENDLESS = (2**31 - 1, 2**63 - 1)
 
 
 class Kept(NamedTuple):
-    """Like a range, of sizes that may vary."""
+    """The indices that a slice keeps along one axis. Unlike those of a `range`, its fields may be symbolic."""
 
     start: int
     size: int
@@ -25,7 +25,7 @@ class Kept(NamedTuple):
 
 
 def _within(index: int, size: int, low: int, high: int) -> int:
-    """An index that may count from the end, counted from the start and clamped."""
+    """Count from the start an index that may count from the end, and clamp it."""
     index = index + size if index < 0 else index
     return low if index < low else high if index > high else index
 
@@ -39,7 +39,7 @@ class Slice(Operator):
     stable_since = 13
     arity = (3, 5)
     shape_inputs = (1, 2, 3, 4)
-    views = takes_sizes = True
+    views = takes_sizes = takes_strings = True
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
@@ -47,10 +47,8 @@ class Slice(Operator):
             attributes_to_inputs(node, editor, "starts", "ends", "axes")
         return [node]
 
-    takes_strings = True
-
     def _ranges(self, shape: Shape, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> dict[int, Kept]:
-        """The indices that are kept along each sliced axis."""
+        """Return the indices that are kept along each sliced axis."""
         starts, ends = integers(starts, "starts"), integers(ends, "ends")
         axes = distinct_axes(range(len(starts)) if axes is None else integers(axes, "axes"), len(shape))
         steps = [1] * len(starts) if steps is None else integers(steps, "steps")
@@ -100,7 +98,7 @@ class Split(Operator):
     attributes = {"axis": 0, "num_outputs": None}
     arity = (1, 2)
     shape_inputs = (1,)
-    views = takes_sizes = True
+    views = takes_sizes = takes_strings = True
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
@@ -110,10 +108,8 @@ class Split(Operator):
             node.attrs["num_outputs"] = len(node.outputs)
         return [node]
 
-    takes_strings = True
-
     def _parts(self, shape: Shape, split: "Array | Tensor | None") -> tuple[int, list[tuple[int, int]]]:
-        """The axis, and the start and the size of each part."""
+        """Return the axis, and the start and the size of each part."""
         axis = axis_index(self.attrs["axis"], len(shape))
         total, count = shape[axis], len(self.node.outputs)
         if split is not None and split.size:

@@ -10,7 +10,7 @@ from .base import Operator
 from .checks import checked_shape, choice
 
 LARGEST = 1 << 28
-"""Of a stride, a dilation, a pad or a window's span, so that the kernels can index with them on 32 bits."""
+"""The limit on a stride, a dilation, a pad or a window's span, so that kernels can index with them on 32 bits."""
 
 
 class Windowed(Operator):
@@ -28,7 +28,8 @@ class Windowed(Operator):
         super().__init__(node)
         self.auto_pad = choice(self.attrs, "auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "") or "NOTSET"
         for name in "dilations", "kernel_shape", "pads", "strides", "output_padding", "output_shape":
-            values, least = self.attrs.get(name, ()), int(name in ("dilations", "kernel_shape", "strides"))
+            values = self.attrs.get(name, ())
+            least = 1 if name in ("dilations", "kernel_shape", "strides") else 0
             if type(values) is not tuple or not all(type(n) is int and least <= n <= LARGEST for n in values):
                 raise ModelError(f"{name} must be a list of integers from {least} to {LARGEST}, but is {values!r:.80}")
 
@@ -39,7 +40,7 @@ class Windowed(Operator):
         return values
 
     def steps(self, shape: Shape, kernel: Shape) -> tuple[Shape, Shape, Shape]:
-        """The strides, dilations and pads for an input of this shape."""
+        """Return the strides, dilations and pads for an input of this shape."""
         count = len(shape) - 2
         if count < 1 or len(kernel) != count:
             raise InputError(f"a kernel of {len(kernel)} dimensions does not fit an input of shape {show_shape(shape)}")
@@ -54,7 +55,7 @@ class Windowed(Operator):
     def slide(
         self, shape: Shape, kernel: Shape, ceil: bool = False, overhang: bool = False
     ) -> tuple[Window, Shape, Shape]:
-        """The window of a convolution or a pool, the output's spatial size, and the pads after the input.
+        """Return the window of a convolution or a pool, the output's spatial size, and the pads after the input.
 
         With `overhang`, an input that is shorter than the window by less than a stride gives one output.
         """
@@ -62,7 +63,7 @@ class Windowed(Operator):
         before, after, sizes = [*pads[: len(kernel)]], [*pads[len(kernel) :]], []
         for axis, size in enumerate(shape[2:]):
             stride, span = strides[axis], (kernel[axis] - 1) * dilations[axis] + 1
-            if self.auto_pad[0] == "S":
+            if self.auto_pad.startswith("SAME"):
                 total = max(0, (size - 1) // stride * stride + span - size)
                 before[axis] = (total + (self.auto_pad == "SAME_LOWER")) // 2
                 after[axis] = total - before[axis]

@@ -1,4 +1,4 @@
-"""Activations that an exporter has spelled out become one node each."""
+"""Fuses each activation that an exporter has decomposed, such as GELU or HardSwish, into one node."""
 
 from collections.abc import Iterator
 from math import pi, sqrt
@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..graph import Array, Node
-from .rewrite import Rewriter, is_close
+from .rewrite import Rewriter, is_close, other_input
 
 Form: TypeAlias = tuple[str, dict[str, Any], float]
 """An operator and its attributes, and the factor by which a product exceeds what that operator gives."""
@@ -22,7 +22,7 @@ _TANHS = [
 
 
 def fuse_activations(graph: Rewriter) -> None:
-    """Each is a product of x, a gate that depends on x alone, and constants, in any order."""
+    """Find the activations that are a product of x, a gate that depends on x alone, and constants, in any order."""
     for gate in graph.nodes("Clip", "HardSigmoid", "Sigmoid", "Erf", "Tanh"):
         for last, x, form in _gates(graph, gate):
             if _fuse_product(graph, last, x, form):
@@ -30,7 +30,7 @@ def fuse_activations(graph: Rewriter) -> None:
 
 
 def _gates(graph: Rewriter, node: Node) -> Iterator[tuple[Node, str, Form]]:
-    """The ways to read `node` as part of a gate: the gate's last node, its input, and what x times the gate is."""
+    """Yield each way to read `node` as part of a gate: its last node, its input x, and what x times the gate is."""
     x = node.inputs[0]
     if node.op == "HardSigmoid":
         yield node, x, ("weebill.HardGate", node.attrs, 1.0)
@@ -64,14 +64,18 @@ def _fuse_product(graph: Rewriter, gate: Node, x: str, form: Form) -> bool:
         if (scale := _scaling(graph, node, name)) is None:
             if last is not None or node.op != "Mul":
                 break
-            other = node.inputs[node.inputs[0] == name]
-            producer = graph.sole_producer(other, "Mul", "Div")
-            scale = 1.0 if other == x else _scaling(graph, producer, x) if producer else None
+            other = other_input(node, name)
+            if other == x:
+                scale = 1.0
+            elif producer := graph.sole_producer(other, "Mul", "Div"):
+                scale = _scaling(graph, producer, x)
             if scale is None:
                 break
             last = node
         product *= scale
-        name, last = node.outputs[0], last and node
+        name = node.outputs[0]
+        if last is not None:
+            last = node
     if last is None or not is_close(product, 1 / factor):
         return False
     nodes = [Node(op, [x], last.outputs, dict(attrs), last.name)]
@@ -85,7 +89,7 @@ def _fuse_product(graph: Rewriter, gate: Node, x: str, form: Form) -> bool:
 
 
 def _listed_constant(graph: Rewriter, last: Node, x: str) -> "Array | None":
-    """A constant of shape [1] between x and `last`, which makes a list of a scalar x."""
+    """Find a constant of shape [1] between x and `last`. It would broadcast a scalar x to that shape."""
     if graph.producer(x, "Conv", "ConvTranspose"):
         return None
     nodes = [last]
@@ -99,7 +103,7 @@ def _listed_constant(graph: Rewriter, last: Node, x: str) -> "Array | None":
 
 
 def _scaling(graph: Rewriter, node: Node, name: str) -> float | None:
-    """The constant by which a Mul or Div multiplies the tensor `name`, unless it could overflow or underflow."""
+    """Return the constant by which a Mul or Div multiplies the tensor `name`, unless it could overflow or underflow."""
     split = graph.split_constant(node)
     if split is None or split[0] != name or split[1].size != 1 or split[1].ndim > 1 or split[1].dtype.kind != "f":
         return None

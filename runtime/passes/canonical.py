@@ -1,4 +1,4 @@
-"""A ModelFile to a Graph in the one form that everything later expects: see `Graph`."""
+"""Turns a ModelFile into a Graph in the one form that everything later expects, which `Graph` describes."""
 
 from collections.abc import Iterator, Sequence
 
@@ -45,7 +45,7 @@ def normalize(file: ModelFile, outputs: Sequence[str] | None = None, target: int
 
 
 def refusal(problems: Sequence[str]) -> UnsupportedError:
-    """The error for what `unsupported` lists, with what to do about it."""
+    """Return the error for what `unsupported` lists, with what to do about it."""
     more = f"; and {len(problems) - _LISTED:,} more" if len(problems) > _LISTED else ""
     steps = dict.fromkeys(map(_next_step, problems))
     return UnsupportedError(
@@ -66,7 +66,7 @@ def _next_step(problem: str) -> str:
 
 
 def unsupported(file: ModelFile, outputs: Sequence[str] | None = None) -> list[str]:
-    """Every operator, attribute and type that keeps the model from loading, each as a short printable phrase."""
+    """List every operator, attribute and type that keeps the model from loading, each as a short printable phrase."""
     return _normalize(file, outputs, CURRENT)[1]
 
 
@@ -185,7 +185,7 @@ def _upgrade(node: Node, flat: Flattener, target: int, used: set[str], problems:
 
 
 def _omit_unused_outputs(node: Node, used: set[str]) -> None:
-    """Exporters name optional outputs that nothing reads. Those need not be supported, or computed."""
+    """Omit the optional outputs that an exporter has named and nothing reads, so that they need no support."""
     node.outputs[1:] = [name if name in used else "" for name in node.outputs[1:]]
     while not node.outputs[-1]:
         node.outputs.pop()

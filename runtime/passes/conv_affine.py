@@ -16,7 +16,7 @@ def fold_conv_affines(graph: Rewriter) -> None:
 
 
 def _fold(graph: Rewriter, conv: Node, weights: Array, bias: Array) -> None:
-    """It takes the whole run of steps or none: a later one may magnify what folding an earlier one has rounded."""
+    """Fold all the affine nodes after `conv` or none: a later one may magnify the rounding of an earlier fold."""
     scale, shift, last = np.ones(len(bias)), bias.astype(np.float64), conv
     while (reader := graph.sole_reader(last.outputs[0])) is not None:
         affine = _affine(graph, reader, last.outputs[0], len(bias), weights.ndim)
@@ -37,25 +37,25 @@ def _fold(graph: Rewriter, conv: Node, weights: Array, bias: Array) -> None:
 
 
 def _is_learned(weights: Array) -> bool:
-    """A filter of whole numbers, such as a box, gives exact sums, and a model may count on them."""
+    """Whether a weight has a fraction. A filter of whole numbers gives exact results, which a model may count on."""
     return any(bool((part % 1).any()) for part in (weights.flat[:16], weights))
 
 
 def constant_parameters(graph: Rewriter, conv: Node) -> "tuple[Array, Array] | None":
-    """A convolution's float weights and its bias, zeros if it has none; or None unless both are constant and fit."""
-    _, name, bias_name, *_ = *conv.inputs, "", "", ""
+    """Return a convolution's float weights and its bias, which may be zeros, if both are constant and they fit."""
+    _, name, *bias_names = conv.inputs
     weights, groups = graph.constants.get(name), conv.attrs.get("group", 1)
-    if weights is None or weights.dtype.kind != "f" or weights.ndim < 3 or not weights.size or len(conv.inputs) > 3:
+    if weights is None or weights.dtype.kind != "f" or weights.ndim < 3 or not weights.size:
         return None
-    if type(groups) is not int or groups < 1 or len(weights) % groups or len(conv.outputs) != 1:
+    if len(weights) % groups or len(conv.outputs) != 1:
         return None
     channels = len(weights) if conv.op == "Conv" else weights.shape[1] * groups
-    bias = graph.constants.get(bias_name) if bias_name else np.zeros(channels, weights.dtype)
+    bias = graph.constants.get(bias_names[0]) if any(bias_names) else np.zeros(channels, weights.dtype)
     return (weights, bias) if bias is not None and (bias.dtype, bias.shape) == (weights.dtype, (channels,)) else None
 
 
 def _affine(graph: Rewriter, node: Node, x: str, channels: int, ndim: int) -> "tuple[Array, Array] | None":
-    """The scale and shift for each channel that a node applies to `x`."""
+    """Return the scale and the shift that a node applies to each channel of `x`, if that is all it does."""
     if node.op == "BatchNormalization":
         values = [graph.constants[name] for name in node.inputs[1:] if name in graph.constants]
         if [(value.dtype.kind, value.shape) for value in values] != [("f", (channels,))] * 4:

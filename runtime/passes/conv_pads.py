@@ -21,7 +21,7 @@ def fold_conv_pads(graph: Rewriter) -> None:
 
 
 def _zeros_added(graph: Rewriter, pad: Node) -> list[int] | None:
-    """Before and after each spatial axis, if the node does nothing else."""
+    """Return the zeros that a Pad adds before and after each spatial axis, if it does nothing else."""
     _, name, value, axes, *_ = *pad.inputs, "", "", ""
     pads = graph.constants.get(name)
     if pads is None or axes or pad.attrs.get("mode", "constant") != "constant" or (value and graph.scalar(value) != 0):

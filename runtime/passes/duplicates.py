@@ -18,6 +18,6 @@ def merge_duplicates(graph: Rewriter) -> None:
     first_nodes: dict[Any, Node] = {}
     for node in graph.nodes():
         key = (node.function(), graph.home(node), *node.inputs)
-        twin = first_nodes.setdefault(key, node)
-        if twin is not node and all(twin.outputs) and not ops.create(node).stateful:
-            graph.bypass(node, *twin.outputs)
+        earlier = first_nodes.setdefault(key, node)
+        if earlier is not node and all(earlier.outputs) and not ops.create(node).stateful:
+            graph.bypass(node, *earlier.outputs)

@@ -1,4 +1,4 @@
-"""Compute at load what depends on constants alone."""
+"""Constant folding: computes at load what depends on constants alone."""
 
 from math import prod
 
@@ -42,7 +42,7 @@ def unpair_the_rest(graph: Rewriter) -> None:
 
 
 def _evaluate(node: Node, inputs: "list[Array | None]", room: int, time: float) -> "tuple[list[Array], float] | None":
-    """The node's results and their cost, if they fit in `room` bytes and `time` nanoseconds."""
+    """Return the node's results and their cost, if they fit in `room` bytes and `time` nanoseconds."""
     operator = ops.create(node)
     if operator.stateful or operator.dynamic or not hasattr(operator, "evaluate"):
         return None

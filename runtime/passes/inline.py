@@ -1,4 +1,4 @@
-"""One namespace for a whole model: functions are inlined, names made unique, and constants moved to the top."""
+"""Gives a whole model one namespace: functions are inlined, names made unique, and constants moved to the top."""
 
 from array import array as compact_list
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from ..onnx.file import Function, ModelFile, Reference
 from ..system.memory import require
 
 _NODE_BYTES = 2500
-"""Of Python objects, from here to the first plan."""
+"""The bytes of Python objects that a node takes, from here to the first plan."""
 _FEEDS_OVERRIDE = 4
 """The IR version from which an input's initializer is only its default."""
 _LITERALS: dict[str, Any] = {
@@ -61,8 +61,8 @@ class Flattener:
         self._functions = file.functions
         self._constants: dict[str, Array] = {}
         self._first_names: dict[int, str] = {}
-        self._twins: dict[str, str] = {}
-        """For a small constant, an earlier one that nodes read in its place."""
+        self._equal_constants: dict[str, str] = {}
+        """Maps a small constant to an earlier, equal one that nodes read in its place."""
         self._used: set[str] = set()
         self._count = self._nodes = self._fields = 0
         defaults = file.graph.constants if file.ir_version >= _FEEDS_OVERRIDE else {}
@@ -121,7 +121,7 @@ class Flattener:
         if first is name:
             self._constants[name] = value
         elif value.nbytes <= SMALL_ARRAY_BYTES:
-            self._constants[name], self._twins[name] = value, first
+            self._constants[name], self._equal_constants[name] = value, first
         else:
             self._alias(first, name, scope, into)
 
@@ -130,7 +130,7 @@ class Flattener:
         self.opsets[into[-1]] = scope.opsets if "" in scope.opsets else {"": 1}
 
     def _copy(self, nodes: list[Node], scope: _Scope, into: list[Node], prefix: str) -> None:
-        names, twins = scope.names, self._twins
+        names, equal_constants = scope.names, self._equal_constants
         for node in nodes:
             outputs = [names[name] for name in node.outputs]
             attrs = self._attributes(node, scope) if node.attrs else {}
@@ -138,7 +138,7 @@ class Flattener:
                 self._hoist(outputs[0] or self.name(), value, scope, into)
                 continue
             inputs = [names[name] if name in names else scope.find(name, node) for name in node.inputs]
-            inputs = [twins.get(name, name) for name in inputs]
+            inputs = [equal_constants.get(name, name) for name in inputs]
             copy = Node(node.op, inputs, outputs, attrs, prefix + node.name)
             if node.op in self._functions:
                 self._inline(copy, self._functions[node.op], scope, into)
@@ -178,8 +178,8 @@ class Flattener:
             raise ModelError(f"{call}: it has more inputs or outputs than its function")
         self._fields += len(function.attributes) + len(function.opsets) + len(caller.opsets)
         scope = _Scope(None, caller.depth + 1, caller.opsets | function.opsets, function.attributes | call.attrs)
-        given = iter(call.inputs)
-        scope.names.update({info.name: next(given, "") for info in body.inputs if info.name})
+        arguments = iter(call.inputs)
+        scope.names.update({info.name: next(arguments, "") for info in body.inputs if info.name})
         self._define(scope, [name for node in body.nodes for name in node.outputs])
         self._copy(body.nodes, scope, into, f"{call.name[-200:]}/")
         for info, name in zip(body.outputs, call.outputs, strict=False):
@@ -192,7 +192,7 @@ def _typed(info: ValueInfo, default: Array) -> ValueInfo:
 
 
 def _constant_value(node: Node, attrs: dict[str, Any]) -> "Array | None":
-    """None for a kind of value that is not supported. The node then stays, and is refused if an output needs it."""
+    """Return the value of a Constant. For an unsupported kind it is None: the node stays, and is refused if needed."""
     if len(attrs) != 1 or len(node.outputs) != 1 or node.inputs:
         raise ModelError(f"{node}: expected one attribute, one output and no input")
     ((kind, value),) = attrs.items()

@@ -1,15 +1,15 @@
-"""Layer normalizations, RMS normalizations and softmaxes that an exporter has spelled out become one node each."""
+"""Fuses each layer normalization, RMS normalization and softmax that an exporter has decomposed into one node."""
 
 from itertools import product
 from typing import Any
 
 from ..graph import Node, Shape
 from ..ops.checks import constant_axes
-from .rewrite import Match, Rewriter
+from .rewrite import Match, Rewriter, other_input
 
 
 def _patterns(x: Any) -> list[tuple[Any, ...]]:
-    """x over the root of its mean square."""
+    """Return the patterns that divide `x` by the root of its mean square."""
     patterns: list[tuple[Any, ...]] = []
     for square in ("Pow", x, 2), ("Mul", x, x):
         root = ("Sqrt", ("Add", ("ReduceMean:variance", square, "variance axes"), "epsilon"))
@@ -51,7 +51,7 @@ def fuse_softmax(graph: Rewriter) -> None:
 
 
 def _common_axes(graph: Rewriter, found: Match, *labels: str) -> Shape | None:
-    """The axes that the labelled reductions all list, and keep."""
+    """Return the axes that the labelled reductions all list and keep, or None if they differ."""
     nodes = [found[label] for label in labels if label in found]
     axes = {constant_axes(node, graph.constants) if node.attrs.get("keepdims", 1) else None for node in nodes}
     return axes.pop() if len(axes) == 1 else None
@@ -65,7 +65,7 @@ def _fuse(graph: Rewriter, last: Node, found: Match, centred: int) -> bool:
     for op in "Mul", "Add":
         node = graph.sole_reader(last.outputs[0], op)
         if node is not None and graph.split_constant(node):
-            inputs.append(node.inputs[node.inputs[0] == last.outputs[0]])
+            inputs.append(other_input(node, last.outputs[0]))
             last = node
         else:
             inputs.append("")

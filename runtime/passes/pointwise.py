@@ -9,13 +9,13 @@ from .conv_affine import constant_parameters
 from .rewrite import Rewriter
 
 MOST_PRODUCTS = 1 << 26
-"""What merging one pair of weight matrices may cost at load."""
+"""The multiply-adds that merging one pair of weight matrices may cost at load."""
 
 
 def pool_before_pointwise(graph: Rewriter) -> None:
     """The mean of a widening convolution is the convolution of the mean. Its result then need not be stored for it."""
     for pool in graph.nodes("GlobalAveragePool", "ReduceMean"):
-        conv = graph.producer(pool.inputs[0], "Conv") if pool.inputs else None
+        conv = graph.producer(pool.inputs[0], "Conv")
         parameters = _pointwise(graph, conv)
         if conv is None or parameters is None or parameters[0].shape[0] < parameters[0].shape[1]:
             continue
@@ -32,12 +32,13 @@ def pool_before_pointwise(graph: Rewriter) -> None:
 def merge_pointwise(graph: Rewriter) -> None:
     """Two pointwise convolutions in a row are one, unless they pass through a bottleneck."""
     for second in graph.nodes("Conv"):
-        first = graph.sole_producer(second.inputs[0], "Conv") if second.inputs else None
+        first = graph.sole_producer(second.inputs[0], "Conv")
         inner, outer = _pointwise(graph, first), _pointwise(graph, second) if first else None
         if first is None or inner is None or outer is None:
             continue
-        (middle, taken), (given, expected) = inner[0].shape, outer[0].shape
-        if expected != middle or given * taken > middle * (given + taken) or given * middle * taken > MOST_PRODUCTS:
+        (middle, in_channels), (out_channels, expected) = inner[0].shape, outer[0].shape
+        merged, separate = out_channels * in_channels, middle * (out_channels + in_channels)
+        if expected != middle or merged > separate or merged * middle > MOST_PRODUCTS:
             continue
         shape = graph.constants[first.inputs[1]].shape[2:]
         if shape != graph.constants[second.inputs[1]].shape[2:] or inner[0].dtype != outer[0].dtype:
@@ -45,8 +46,9 @@ def merge_pointwise(graph: Rewriter) -> None:
         if not is_bounded(*inner, *outer):
             continue
         # einsum, because a BLAS call would start that library's threads.
-        weights = graph.constant(np.einsum("gm,mt->gt", outer[0], inner[0]).reshape(given, taken, *shape), "merged")
-        bias = graph.constant(np.einsum("gm,m->g", outer[0], inner[1]) + outer[1], "bias")
+        matrix = np.einsum("om,mi->oi", outer[0], inner[0])
+        weights = graph.constant(matrix.reshape(*matrix.shape, *shape), "merged")
+        bias = graph.constant(np.einsum("om,m->o", outer[0], inner[1]) + outer[1], "bias")
         graph.replace(second, Node("Conv", [first.inputs[0], weights, bias], second.outputs, second.attrs, second.name))
 
 
@@ -55,7 +57,7 @@ def factor_gates(graph: Rewriter) -> None:
     for node in graph.nodes("Add"):
         found = graph.match(node, ("Add", "x", ("Mul", "x", "gate")))
         gate = found and graph.producer(found["gate"], "Sigmoid", "HardSigmoid")
-        conv = graph.producer(gate.inputs[0], "Conv") if gate and gate.inputs else None
+        conv = graph.producer(gate.inputs[0], "Conv") if gate else None
         parameters = _pointwise(graph, conv)
         if found and parameters:
             one, factor = graph.constant(np.ones((), parameters[0].dtype)), graph.name("gate")
@@ -67,7 +69,7 @@ def factor_gates(graph: Rewriter) -> None:
 
 
 def _pointwise(graph: Rewriter, conv: Node | None) -> "tuple[Array, Array] | None":
-    """The matrix and the bias of a convolution that maps each pixel by itself."""
+    """Return the matrix and the bias of a convolution, if it maps each pixel by itself."""
     if conv is None:
         return None
     parameters, attrs = constant_parameters(graph, conv), conv.attrs
@@ -75,8 +77,8 @@ def _pointwise(graph: Rewriter, conv: Node | None) -> "tuple[Array, Array] | Non
         return None
     if any(attrs.get("pads", ())) or set(attrs.get("strides", ())) - {1}:
         return None
-    known = attrs.keys() <= {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"}
-    return (parameters[0].reshape(parameters[0].shape[:2]), parameters[1]) if known else None
+    weights, bias = parameters
+    return weights.reshape(weights.shape[:2]), bias
 
 
 def _is_global(graph: Rewriter, mean: Node, ndim: int) -> bool:

@@ -32,9 +32,9 @@ class Rewriter:
         """The outermost graph. Its list of nodes, like a subgraph's, is empty until `finish`."""
         self.constants = graph.constants
         self.slabs = slabs or Slabs()
-        """For weights that a pass lays out anew. From the heap, they would leave a hole once they are packed."""
+        """Memory for weights that a pass lays out anew. On the heap they would leave a hole once they are prepacked."""
         self.rescaled: dict[str, tuple[str, Shape, Array]] = {}
-        """For weights that a pass has multiplied by factors: the product's name, its shape then, and the factors."""
+        """Maps weights that a pass has scaled to the product's name, the shape that it was made in, and the factors."""
         self._producers: dict[str, Node] = {}
         self._uses: dict[str, dict[tuple[Node, int], None]] = {}
         self._returned: dict[str, int] = {}
@@ -57,7 +57,7 @@ class Rewriter:
         return (node for node in sorted(found, key=keys.__getitem__) if node in keys)
 
     def members(self, graph: Graph) -> list[Node]:
-        """The nodes of one graph, in their order."""
+        """Return the nodes of one graph, in their order."""
         return sorted(self._members[graph], key=self._keys.__getitem__)
 
     def has(self, *ops: str) -> bool:
@@ -70,12 +70,12 @@ class Rewriter:
         return min(nodes, key=self._keys.__getitem__)
 
     def producer(self, name: str, *ops: str) -> Node | None:
-        """The node that makes `name`, if it is one of `ops` (or any, without them)."""
+        """Return the node that makes `name`. With `ops`, it must be one of those operators."""
         node = self._producers.get(name)
         return node if node is not None and (not ops or node.op in ops) else None
 
     def readers(self, name: str) -> list[Node]:
-        """The nodes that read `name`, in any graph. It may be an output too: see `is_output`."""
+        """Return the nodes that read `name`, in any graph. It may be an output too: see `is_output`."""
         return list({node: None for node, _ in self._uses.get(name, ())})
 
     def is_output(self, name: str) -> bool:
@@ -86,7 +86,7 @@ class Rewriter:
         return bool(self._uses.get(name) or self._returned.get(name))
 
     def sole_reader(self, name: str, *ops: str) -> Node | None:
-        """The node that has the only use of `name`, if it is in its producer's graph and is one of `ops` (or any)."""
+        """Return the node that has the only use of `name`, if it is in its producer's graph and among any `ops`."""
         uses = self._uses.get(name, ())
         if len(uses) != 1 or self.is_output(name):
             return None
@@ -97,19 +97,19 @@ class Rewriter:
         return node if not ops or node.op in ops else None
 
     def sole_producer(self, name: str, *ops: str) -> Node | None:
-        """Like `producer`, but only if `name` has a sole reader, which may therefore absorb the node."""
+        """Return the producer of `name` only if that has a sole reader, which may therefore absorb the node."""
         node = self.producer(name, *ops)
         return node if node is not None and self.sole_reader(name) is not None else None
 
     def scalar(self, name: str, max_ndim: int = 1) -> float | None:
-        """The value of a constant with one element. One of many dimensions may raise a result's rank: `max_ndim`."""
+        """Return the number in a constant of one element, unless its rank, which broadcasts, is above `max_ndim`."""
         value = self.constants.get(name)
         if value is None or value.size != 1 or value.ndim > max_ndim or value.dtype.hasobject:
             return None
         return value.item()  # type: ignore[no-any-return]
 
     def split_constant(self, node: Node) -> "tuple[str, Array] | None":
-        """For a binary node, its other input and its constant: the second input, or either if they commute."""
+        """Return a binary node's other input and its constant, which is its second input, or either if they commute."""
         if len(node.inputs) == 2:
             a, b = node.inputs
             if b in self.constants:
@@ -166,7 +166,7 @@ class Rewriter:
             yield from self._match_inputs(names[1:], patterns[1:], option)
 
     def name(self, hint: str = "t") -> str:
-        """An unused name for a tensor."""
+        """Return an unused name for a tensor."""
         while True:
             self._count += 1
             name = f"{hint}~{self._count}"
@@ -320,7 +320,13 @@ class Rewriter:
                     names += self._unlink(node)
 
 
+def other_input(node: Node, name: str) -> str:
+    """Return the input of a binary node that is not `name`."""
+    first, second = node.inputs
+    return second if first == name else first
+
+
 def is_close(value: float, wanted: float) -> bool:
-    """Equal, as near as a literal of six digits gets, or the very float16. Whole numbers and halves are exact."""
+    """Whether `value` is `wanted` to six digits, or rounded to float16. A multiple of 0.5 must be exact."""
     inexact = wanted * 2 % 1 != 0
     return value == wanted or (inexact and (isclose(value, wanted, rel_tol=3e-6) or value == float(np.float16(wanted))))

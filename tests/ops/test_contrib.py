@@ -52,7 +52,7 @@ def test_outputs_that_are_named_but_never_read_cost_nothing(rng, op, inputs, out
 
 
 @pytest.mark.parametrize("plain", [False, True])
-def test_products_of_codes(rng, plain):
+def test_quantized_products(rng, plain):
     x, weights = rng.integers(0, 256, (2, 3, 16), np.uint8), rng.integers(0, 256, (16, 5), np.uint8)
     scales, rest = rng.random(5, np.float32), [] if plain else [weights[0], normal(rng, 5)]
     for op, inputs in {

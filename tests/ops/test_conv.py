@@ -43,15 +43,15 @@ def random_case(rng, count, transposed):
     attrs = {"strides": each(1, 3), "dilations": dilations, "pads": each(0, 2, 2 * count)}
     form = rng.integers(4)
     group = [1, 1, int(rng.integers(2, 4)), int(rng.choice(CHANNELS))][form]
-    taken, given = (1, 1) if form == 3 else rng.choice(CHANNELS[: 8 if count < 3 else 4], 2)
+    in_channels, out_channels = (1, 1) if form == 3 else rng.choice(CHANNELS[: 8 if count < 3 else 4], 2)
     if transposed:
         attrs["output_padding"] = [int(rng.integers(s)) for s in attrs["strides"]]
-        size, w = each(5, [20, 7, 5][count - 1]), normal(rng, group * taken, given, *kernel)
+        size, w = each(5, [20, 7, 5][count - 1]), normal(rng, group * in_channels, out_channels, *kernel)
     else:
         size = [(k - 1) * d + n for k, d, n in zip(kernel, dilations, each(1, [40, 10, 4][count - 1]), strict=True)]
-        w = normal(rng, group * given, taken, *kernel)
-    bias = normal(rng, group * given) if rng.integers(3) else None
-    return normal(rng, rng.integers(1, 3), group * taken, *size), w, bias, {**attrs, "group": group}
+        w = normal(rng, group * out_channels, in_channels, *kernel)
+    bias = normal(rng, group * out_channels) if rng.integers(3) else None
+    return normal(rng, rng.integers(1, 3), group * in_channels, *size), w, bias, {**attrs, "group": group}
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])
@@ -81,7 +81,7 @@ def test_every_edge_of_the_gemm_tile(isa, rng):
 
 
 @pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (7, 2), (2, 1)])
-def test_every_edge_of_the_depthwise_tiles(isa, rng, size, stride):
+def test_every_edge_of_the_depthwise_microkernels(isa, rng, size, stride):
     for width, channels in zip([1, 3, 4, 5, 7, 8, 9, 12, 13, 17, 6, 15, 33], [*CHANNELS, 8, 24, 9, 5, 19], strict=True):
         x, w, b = (
             normal(rng, 1, channels, 5, width * stride),
@@ -93,7 +93,7 @@ def test_every_edge_of_the_depthwise_tiles(isa, rng, size, stride):
 
 
 @pytest.mark.parametrize(
-    ("shape", "given", "pads"),
+    ("shape", "out_channels", "pads"),
     [
         ((1, 16, 13, 14), 8, [1, 1, 1, 1]),
         ((2, 17, 18, 19), 24, [0, 0, 0, 0]),
@@ -104,8 +104,8 @@ def test_every_edge_of_the_depthwise_tiles(isa, rng, size, stride):
         ((2, 130, 8, 9), 129, [1, 0, 1, 1]),  # both
     ],
 )
-def test_winograd(isa, rng, shape, given, pads):
-    x, w, b = normal(rng, *shape), normal(rng, given, shape[1], 3, 3), normal(rng, given)
+def test_winograd(isa, rng, shape, out_channels, pads):
+    x, w, b = normal(rng, *shape), normal(rng, out_channels, shape[1], 3, 3), normal(rng, out_channels)
     model, feed = one_node("Conv", x, w, b, constant=(1, 2), pads=pads)
     assert "winograd" in kernels_of(model, feed)[-1]
     results = [run(model, feed, threads=threads)[0] for threads in (1, 3)]
@@ -113,12 +113,12 @@ def test_winograd(isa, rng, shape, given, pads):
     np.testing.assert_array_equal(*results)
 
 
-@pytest.mark.parametrize(("taken", "given"), [(32, 16), (128, 96)])
-def test_winograd_holds_its_weights_once_and_exactly(isa, rng, taken, given):
-    w = normal(rng, given, taken, 3, 3)
-    model = weebill.load(one_node("Conv", normal(rng, 1, taken, 1, 1), w, constant=(1,), pads=[1] * 4)[0])
+@pytest.mark.parametrize(("in_channels", "out_channels"), [(32, 16), (128, 96)])
+def test_winograd_holds_its_weights_once_and_exactly(isa, rng, in_channels, out_channels):
+    w = normal(rng, out_channels, in_channels, 3, 3)
+    model = weebill.load(one_node("Conv", normal(rng, 1, in_channels, 1, 1), w, constant=(1,), pads=[1] * 4)[0])
     for size in (20, 8, 2):
-        model.run({"x0": normal(rng, 1, taken, size, size)})
+        model.run({"x0": normal(rng, 1, in_channels, size, size)})
     assert model._engine.weights.nbytes == w.nbytes
     np.testing.assert_array_equal(model._engine.weights.arrays()["x1"], w)
 
@@ -139,15 +139,15 @@ def test_the_direct_method_serves_where_winograd_would_pass_the_memory_limit(rng
 @pytest.mark.parametrize("pads", [[1, 1, 1, 1], [1, 1, 0, 2], [0, 1, 1, 1]])
 @pytest.mark.parametrize("sliced", [False, True])
 def test_winograd_after_upsampling(isa, rng, parts, pads, sliced, monkeypatch):
-    """Each part is its channels and its factor. The tile leaves out the products that the repeats make zero."""
+    """Each part is its channels and its factor. The microkernel leaves out the products that the repeats make zero."""
     monkeypatch.setattr("weebill.lowering.conv.suits_slices", lambda *_: sliced)
     size = np.lcm.reduce([factor for _, factor in parts])
     height, width = size * (1 + 13 // size), size * (1 + 17 // size)
     feed = {f"x{i}": normal(rng, 1, c, height // f, width // f) for i, (c, f) in enumerate(parts)}
     constants = {f"s{i}": np.float32([1, 1, f, f]) for i, (_, f) in enumerate(parts)}
     x = np.concatenate([a.repeat(f, 2).repeat(f, 3) for a, (_, f) in zip(feed.values(), parts, strict=True)], 1)
-    for given in 12, 50:
-        w = constants["w"] = normal(rng, given, x.shape[1], 3, 3)
+    for out_channels in 12, 50:
+        w = constants["w"] = normal(rng, out_channels, x.shape[1], 3, 3)
         nodes = [node("Resize", [f"x{i}", "", f"s{i}"], f"u{i}", mode="nearest") for i in range(len(parts))]
         nodes += [node("Concat", [n.outputs[0] for n in nodes], "u", axis=1), node("Conv", "u w", "y", pads=pads)]
         assert_close(
@@ -156,7 +156,7 @@ def test_winograd_after_upsampling(isa, rng, parts, pads, sliced, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("shape", "given", "kernel"),
+    ("shape", "out_channels", "kernel"),
     [
         ((1, 5, 131), 3, [4]),
         ((2, 24, 9, 11), 1, [2, 2]),
@@ -166,11 +166,11 @@ def test_winograd_after_upsampling(isa, rng, parts, pads, sliced, monkeypatch):
         ((1, 1, 70), 2, [35]),
     ],
 )
-def test_a_deconvolution_whose_kernel_is_its_stride(isa, rng, shape, given, kernel):
+def test_a_deconvolution_whose_kernel_is_its_stride(isa, rng, shape, out_channels, kernel):
     """On an input in ONNX's layout, and on one that a convolution has left channels-last."""
     count = len(kernel)
-    x, w = normal(rng, *shape), normal(rng, shape[1], given, *kernel)
-    for b in normal(rng, given), None:
+    x, w = normal(rng, *shape), normal(rng, shape[1], out_channels, *kernel)
+    for b in normal(rng, out_channels), None:
         want = deconvolve(x, w, b, kernel, [1] * count, [0] * 2 * count, 1, [0] * count)
         model, feed = one_node("ConvTranspose", x, w, b, constant=(1, 2), strides=kernel)
         assert kernels_of(model, feed) == ["planar deconvolution"]
@@ -180,16 +180,20 @@ def test_a_deconvolution_whose_kernel_is_its_stride(isa, rng, shape, given, kern
     assert_close(run(build(nodes, {"x": x}, "y", {"same": same, "w": w}), {"x": x})[0], want)
 
 
-@pytest.mark.parametrize("given", [1, 2, 4, 6, 8, 12, 20, 24])
-def test_narrow_products_share_their_vectors(isa, rng, given):
-    for taken, size in (4, 3), (6, 9), (16, 21):
-        x, w, b = normal(rng, 1, taken, 5, size), normal(rng, given, taken, 2, 2), normal(rng, given)
+@pytest.mark.parametrize("out_channels", [1, 2, 4, 6, 8, 12, 20, 24])
+def test_narrow_products_share_their_vectors(isa, rng, out_channels):
+    for in_channels, size in (4, 3), (6, 9), (16, 21):
+        x, w, b = (
+            normal(rng, 1, in_channels, 5, size),
+            normal(rng, out_channels, in_channels, 2, 2),
+            normal(rng, out_channels),
+        )
         assert_close(run_op("Conv", x, w, b, constant=(1, 2)), convolve(x, w, b, [1, 1], [1, 1], [0] * 4, 1))
 
 
-@pytest.mark.parametrize(("taken", "taps"), [(4100, 1), (700, 7), (48, 90)])
-def test_deep_products_go_in_blocks(isa, rng, taken, taps):
-    x, w, b = normal(rng, 1, taken, 2 * taps + 9), normal(rng, 50, taken, taps), normal(rng, 50)
+@pytest.mark.parametrize(("in_channels", "taps"), [(4100, 1), (700, 7), (48, 90)])
+def test_deep_products_go_in_blocks(isa, rng, in_channels, taps):
+    x, w, b = normal(rng, 1, in_channels, 2 * taps + 9), normal(rng, 50, in_channels, taps), normal(rng, 50)
     assert_close(run_op("Conv", x, w, b, constant=(1, 2), dilations=[2]), convolve(x, w, b, [1], [2], [0, 0], 1))
 
 

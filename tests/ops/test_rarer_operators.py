@@ -1,4 +1,4 @@
-"""The operators that run in NumPy or are spelled out, on what ONNX's node tests leave open."""
+"""The operators that run in NumPy or are decomposed, on what ONNX's node tests leave open."""
 
 import numpy as np
 import pytest

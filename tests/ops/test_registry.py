@@ -14,7 +14,7 @@ def test_the_index_names_the_file_of_every_operator():
         import_module(module.name)
     own = {name: kind for name, kind in ops.REGISTRY.items() if kind.__module__.startswith("weebill.ops.")}
     files = {name: kind.__module__.removeprefix("weebill.ops") for name, kind in own.items()}
-    assert {name: file for name, file in files.items() if not name.startswith("weebill.user.")} == ops.FAMILIES
+    assert {name: file for name, file in files.items() if not name.startswith("weebill.user.")} == ops.MODULES
 
 
 def test_an_attribute_that_nobody_reads_is_unsupported():

@@ -5,7 +5,7 @@ from tests.support import assert_close, build, graph, node, normal, run
 from weebill.passes import optimize
 
 
-def spelled(text):
+def decomposed(text):
     """Nodes from "Add x 3; Clip . 0 6": a dot is the last result, and @n that of node n."""
     nodes, constants = [], {}
     lines = text.split(";")
@@ -20,7 +20,7 @@ def spelled(text):
 def check(rng, text, outputs="y"):
     """Return the operators that are left, having compared the result with that of the graph with every tensor kept."""
     feed = {"x": normal(rng, 100) * 3, "z": normal(rng, 100)}
-    nodes, constants = spelled(text)
+    nodes, constants = decomposed(text)
     unfused = run(build(nodes, feed, [n.outputs[0] for n in nodes], constants), feed)[-1]
     assert_close(run(build(nodes, feed, outputs, constants), feed)[0], unfused)
     return [n.op for n in optimize(graph(nodes, feed, outputs, constants)).nodes]

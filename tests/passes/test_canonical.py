@@ -105,8 +105,8 @@ def test_outputs_select_inner_tensors_and_drop_the_rest():
     assert [info.name for info in model.inputs] == ["x"]
     assert [(name, y.shape) for name, y in model.run(FEED).items()] == [("inner", (3, 2, 1)), ("x", X.shape)]
     assert [info.dtype for info in model.outputs] == [X.dtype] * 2
-    for twin in model, model.clone(), pickle.loads(pickle.dumps(model)):
-        assert list(twin.run({**FEED, "other": X})) == ["inner", "x"]
+    for copy in model, model.clone(), pickle.loads(pickle.dumps(model)):
+        assert list(copy.run({**FEED, "other": X})) == ["inner", "x"]
     with pytest.raises(weebill.InputError, match='no input "stray";'):
         model.run({**FEED, "other": X, "stray": X})
     with pytest.raises(weebill.InputError, match='lacks input "x"'):

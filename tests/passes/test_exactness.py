@@ -76,7 +76,7 @@ def test_pointwise_convolutions_with_a_huge_weight_stay_apart():
 
 
 def gated(gate, factor, shape=()):
-    """x * factor, times a spelled-out gate of x."""
+    """x * factor, times a decomposed gate of x."""
     gates = {
         "swish": [node("Sigmoid", "x", "gate")],
         "hard swish": [node("Add", "x three", "a"), node("Clip", "a zero six", "gate")],
@@ -89,7 +89,7 @@ def gated(gate, factor, shape=()):
 
 
 @pytest.mark.parametrize(("gate", "top"), [("swish", 1), ("hard swish", 6), ("gelu", 2)])
-class TestSpelledOutActivations:
+class TestDecomposedActivations:
     @pytest.mark.parametrize("off", [1.0004, 0.9999, 1.00001])
     def test_a_factor_that_is_nearly_right_is_kept(self, gate, top, off):
         np.testing.assert_allclose(run(gated(gate, off / top), {"x": np.float32([100])})[0], 100 * off, rtol=1e-6)

@@ -34,7 +34,7 @@ def main(folder: Path, output: Path) -> None:
         for path in sorted(folder.rglob("*.py"))
         for name in operator_names(ast.parse(path.read_bytes()))
     }
-    text = f"FAMILIES = {families!r}\n"
+    text = f"MODULES = {families!r}\n"
     if not output.exists() or output.read_text() != text:
         output.write_text(text)
 
