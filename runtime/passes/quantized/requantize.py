@@ -7,6 +7,7 @@ alone, such as an activation that is rounded after each of its operators, become
 import numpy as np
 
 from ... import ops
+from ...dtypes import element_type
 from ...errors import blaming
 from ...graph import Array, Node
 from ...ops.activation import Unary
@@ -48,6 +49,8 @@ def functions_of_codes(graph: Rewriter) -> dict[Node, Node]:
     for node in graph.nodes():
         if len(node.outputs) != 1 or node.attrs.get("block_size"):
             continue
+        if (index := _table_index(graph, node)) and index in roots and graph.home(index) is graph.home(node):
+            roots[node] = roots[index]
         if node.op not in _ELEMENTWISE and not issubclass(ops.find(node.op) or object, Unary):
             continue
         makers = [graph.producer(name) for name in node.inputs if name and graph.scalar(name, 8) is None]
@@ -61,6 +64,21 @@ def functions_of_codes(graph: Rewriter) -> dict[Node, Node]:
     return roots
 
 
+def _table_index(graph: Rewriter, node: Node) -> Node | None:
+    """For a Gather from 256 constants by a Cast of 8-bit values, the node that makes those values."""
+    table = graph.constants.get(node.inputs[0]) if node.op == "Gather" else None
+    if table is None or table.shape != (256,) or not (cast := graph.producer(node.inputs[1], "Cast")):
+        return None
+    source = graph.producer(cast.inputs[0], "QuantizeLinear", "Gather")
+    if source is None or element_type(cast.attrs["to"]) != np.int32:
+        return None
+    if source.op == "Gather":
+        earlier = graph.constants.get(source.inputs[0])
+        return source if earlier is not None and earlier.dtype == np.uint8 else None
+    parameters = parameters_of_node(graph, source)
+    return source if parameters and parameters.is_8bit else None
+
+
 def fuse_requantizations(graph: Rewriter) -> None:
     roots = functions_of_codes(graph)
     tables: dict[str, Array] = {}
@@ -72,6 +90,11 @@ def fuse_requantizations(graph: Rewriter) -> None:
             parameters_by_root[node], ranks[name] = parameters, 0
             tables[name] = np.arange(parameters.low + parameters.zero, parameters.high + parameters.zero + 1).astype(
                 parameters.dtype
+            )
+        elif index := _table_index(graph, node):
+            tables[name], ranks[name] = (
+                graph.constants[node.inputs[0]][tables[index.outputs[0]]],
+                ranks[index.outputs[0]],
             )
         else:
             tables[name] = _evaluate(graph, node, tables)
