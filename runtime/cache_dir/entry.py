@@ -6,6 +6,7 @@ import sys
 import zlib
 from _thread import allocate_lock
 from collections.abc import Mapping
+from pickle import UnpicklingError
 from typing import Any, NamedTuple
 
 from .._kernels.stream import ISAS, current_isa
@@ -15,10 +16,20 @@ from ..errors import InputError, ModelError, ignoring, pass_on
 from ..graph import Graph
 from ..ops import CUSTOM
 from ..steps.weights import WeightStore
-from .codec import DIGEST_BYTES, Encoded, decode
+from .contents import DIGEST_BYTES, Contents, read_contents
 from .folder import Folder, open_regular, signature
 
-DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, ImportError, RecursionError, ModelError)
+DAMAGE = (
+    OSError,
+    EOFError,
+    UnpicklingError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ImportError,
+    ModelError,
+)
 """What reading an entry raises if it is missing, or not what Weebill wrote."""
 
 
@@ -70,7 +81,7 @@ class FolderEntry:
         with ignoring(*DAMAGE), open_regular(self.folder / f"{name}.entry") as file:
             digest = self.folder.digest(file, name, DIGEST_BYTES)
             memory = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-            if memory[-DIGEST_BYTES:].hex() == digest and (found := decode(memory))[0]["key"] == self._key:
+            if memory[-DIGEST_BYTES:].hex() == digest and (found := read_contents(memory))[0]["key"] == self._key:
                 return name, found
         return None
 
@@ -102,7 +113,7 @@ class FolderEntry:
             try:
                 weights.unsaved = False
                 if self.problem is None:
-                    self.folder.write(self._name(self._facts["data"]), Encoded([self._facts, weights.held()]))
+                    self.folder.write(self._name(self._facts["data"]), Contents([self._facts, weights.held()]))
             except (InputError, MemoryError, TypeError, ValueError) as error:
                 pass_on(error)
                 self.problem = str(error) or "out of memory"
@@ -112,6 +123,6 @@ class FolderEntry:
 
 def model_of(path: str) -> str | None:
     """The path of the model that an entry was made from: "" for bytes, and None if the entry is damaged."""
-    with ignoring(*DAMAGE), open_regular(path) as file:
-        return str(decode(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))[0]["model"])
+    with ignoring(*DAMAGE, OverflowError, MemoryError), open_regular(path) as file:  # Its digest is not checked.
+        return str(read_contents(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))[0]["model"])
     return None

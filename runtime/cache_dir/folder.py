@@ -15,7 +15,7 @@ from typing import BinaryIO, NamedTuple
 
 from ..errors import InputError, ignoring
 from ..system.memory import read
-from .codec import Encoded
+from .contents import Contents
 
 DEFAULT_BYTES = 2 << 30
 MOST_STAMPS = 256
@@ -134,14 +134,14 @@ class Folder:
         with ignoring(OSError):
             os.utime(self / f"{name}.stamp")
 
-    def write(self, name: str, encoded: Encoded) -> None:
+    def write(self, name: str, contents: Contents) -> None:
         """Replace an entry whole, or raise InputError and leave it as it was."""
-        if encoded.nbytes > self.limit:
-            raise InputError(f"it takes {encoded.nbytes:,} bytes, but WEEBILL_CACHE_DIR_BYTES is {self.limit:,}")
+        if contents.nbytes > self.limit:
+            raise InputError(f"it takes {contents.nbytes:,} bytes, but WEEBILL_CACHE_DIR_BYTES is {self.limit:,}")
         with ignoring(OSError):
-            self.shrink(self.limit - encoded.nbytes, f"{name}.entry")
+            self.shrink(self.limit - contents.nbytes, f"{name}.entry")
         with self._replacing(f"{name}.entry") as file:
-            digest = encoded.write(file)
+            digest = contents.write(file)
             file.flush()
             os.utime(file.fileno(), (time.time() - 10,) * 2)  # so that even a change in the same tick shows
             written = os.fstat(file.fileno())
@@ -149,7 +149,7 @@ class Folder:
             status = os.stat(self / f"{name}.entry")
             if (status.st_ino, status.st_mtime_ns) == (written.st_ino, written.st_mtime_ns):
                 self._stamp(name, digest.hex(), status)
-            self.shrink(self.limit - encoded.nbytes, f"{name}.entry")  # others may have written meanwhile
+            self.shrink(self.limit - contents.nbytes, f"{name}.entry")  # others may have written meanwhile
 
     def files(self) -> list[Listed]:
         """Those that Weebill has written, the least recently used first. Any others are never touched."""

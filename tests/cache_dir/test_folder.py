@@ -1,7 +1,7 @@
 """Whatever happens to a cache folder, a load ends in a working model."""
 
-import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -14,7 +14,7 @@ import weebill
 from tests.support import normal, one_node
 from tests.support.processes import PRELUDE, environment, python
 from tools.models.catalog import DETECTOR
-from weebill.cache_dir import codec
+from weebill.cache_dir import contents
 
 IMAGE = {"x": normal(np.random.default_rng(0), 1, 3, 64, 96)}
 CHECK = "assert same(*[weebill.load(DETECTOR, cache_dir=folder).run(image(64, 96)) for folder in (sys.argv[1], '')])"
@@ -66,10 +66,14 @@ def test_a_folder_that_cannot_be_made(tmp_path):
     assert "cannot write" in model._engine.entry.problem
 
 
-def test_an_entry_names_nothing_outside_the_package():
-    text = json.dumps({"named": ["os", "system", ["true"]]}).encode()
-    with pytest.raises(TypeError, match=r"cannot hold os\.system"):
-        codec.decode(text + bytes(codec.OFFSET_BYTES + codec.DIGEST_BYTES))
+@pytest.mark.parametrize(
+    "named", [os.getcwd, np.ndarray, weebill.load, weebill.graph.value_key, weebill.graph.Graph.copy]
+)
+def test_an_entry_can_name_no_code(named):
+    with pytest.raises(TypeError, match="cannot hold"):
+        contents.read_contents(pickle.dumps(named) + bytes(contents.OFFSET_BYTES + contents.DIGEST_BYTES))
+    with pytest.raises(TypeError, match="cannot hold"):
+        contents.Contents(named)
 
 
 def test_the_least_recently_used_entries_go_and_other_files_stay(cached, monkeypatch):
