@@ -78,6 +78,8 @@ class Graph:
     """The constants that are inputs too. They count as constants, until a feed holds one: see passes/overrides.py."""
     original: "Graph | None" = None
     """What an optimised graph with such constants was made from."""
+    unfused: "Graph | None" = None
+    """Any other optimised graph, as it was before fusion. Of its constants it holds only those that fusion used up."""
 
     def __init__(
         self,

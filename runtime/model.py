@@ -3,10 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .engine.core import Engine, SavedEntry
-from .engine.core import Settings as Settings  # pickles find it here
+from .engine.core import Settings as Settings  # old pickles find it here
 from .graph import Array, Graph, ValueInfo
 from .pickles import Stamp
 from .steps.weights import WeightStore
@@ -69,7 +67,10 @@ class Model:
         self._engine.trim()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (Stamp(), self._engine.graph(self.metadata), self._engine.settings)
+        from .pickles import version3
+
+        stored = version3.write(self._engine.unfused_graph(self.metadata))
+        return _restore, (Stamp(), stored, self._engine.settings._asdict())
 
     def __repr__(self) -> str:
         return f"<weebill model {[info.name for info in self.inputs]} -> {self._engine.output_names}>"
@@ -80,15 +81,14 @@ def engine_of(model: Model) -> Engine:
     return model._engine
 
 
-def _restore(version: int | Stamp, graph: Graph, settings: Settings) -> Model:
-    graph.constants = {name: np.require(array, requirements=["C", "A"]) for name, array in graph.constants.items()}
-    if version == 1:
-        from .pickles.version1 import migrate
+def _restore(version: int | Stamp, stored: Any, settings: Any) -> Model:
+    """What pickles call, from format 2 on."""
+    from .pickles.restoring import restore
 
-        graph = migrate(graph)
-    return Model(graph, settings)
+    graph, settings = restore(version, stored, settings)
+    return Model(graph, Settings(**settings))
 
 
 def _unpickle(graph: Graph, settings: Settings) -> Model:
-    """What the pickles of version 1 call."""
+    """What the pickles of format 1 call."""
     return _restore(1, graph, settings)

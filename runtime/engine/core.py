@@ -47,6 +47,7 @@ class Engine:
         self.inputs, self.outputs = tuple(graph.inputs), tuple(graph.outputs)
         self.output_names = [info.name for info in graph.outputs]
         self.nodes, self._dropped, self._original = graph.nodes, graph.dropped, graph.original
+        self._unfused = graph.unfused
         self.overridable = {info.name: info for info in graph.original.overridable} if graph.original else {}
         """The initializers that a feed may hold too."""
         self.settings = settings
@@ -137,10 +138,16 @@ class Engine:
                 self.executor.stream.resize(0)
                 self._overridden = None
 
-    def graph(self, metadata: dict[str, str]) -> Graph:
-        """Return the optimised graph, with its weights in ONNX's layouts."""
-        graph = Graph(self.nodes, [*self.inputs], [*self.outputs], self.weights.arrays(), metadata, self._dropped)
-        graph.original = self._original
+    def unfused_graph(self, metadata: dict[str, str]) -> Graph:
+        """Return a copy of the graph as it was before fusion, with its weights in ONNX's layouts."""
+        constants = self.weights.arrays()
+        if self._original is not None:
+            from ..passes.overrides import restore_original
+
+            return restore_original(self._original, constants)
+        graph = (self._unfused or Graph(self.nodes, [*self.inputs], [*self.outputs])).copy()
+        graph.constants |= {name: constants[name] for name in graph.captured()}
+        graph.metadata, graph.dropped = metadata, self._dropped
         return graph
 
     def profile(self, feed: Mapping[str, Any], planning: bool = False) -> list[StepTime]:

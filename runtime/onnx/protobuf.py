@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._kernels.protobuf import FIXED32, FLOAT, INT, MESSAGE, NUMBERS, PACKED, SIZED, TEXT, VARINT
+from .._kernels.protobuf import FIXED32, FLOAT, INT, LONG_LIST, MESSAGE, NUMBERS, PACKED, SIZED, TEXT, VARINT
 
 Message: TypeAlias = dict[str, Any]
 
@@ -35,6 +35,9 @@ def encode(schema: Schema, message: Message) -> list[Any]:
     for name, (tag, kind, repeated, inner) in schema.by_name.items():
         if message.get(name) is None:
             continue
+        if repeated and kind == INT and len(message[name]) > LONG_LIST:
+            pieces.append(_encode_varints(_encode_varint(tag), message[name]))
+            continue
         for value in message[name] if repeated else [message[name]]:
             pieces.append(_encode_varint(tag))
             if kind == INT:
@@ -46,6 +49,20 @@ def encode(schema: Schema, message: Message) -> list[Any]:
                 pieces.append(_encode_varint(sum(map(len, body))))
                 pieces += body
     return pieces
+
+
+def _encode_varints(tag: bytes, values: Any) -> bytes:
+    """Encode each value as a field of its own, all at once: a forest has tens of millions."""
+    numbers = np.asarray(values, np.int64).view(np.uint64)
+    fields = np.empty((numbers.size, len(tag) + max(1, -(-int(numbers.max()).bit_length() // 7))), np.uint8)
+    is_used = np.ones(fields.shape, bool)
+    fields[:, : len(tag)] = list(tag)
+    for column in range(len(tag), fields.shape[1]):
+        rest = numbers >> np.uint64(7)
+        fields[:, column] = numbers.astype(np.uint8) & 127 | (rest != 0) * np.uint8(128)
+        is_used[:, column + 1 :] = rest[:, None] != 0
+        numbers = rest
+    return fields[is_used].tobytes()
 
 
 def _encode_varint(value: int) -> bytes:

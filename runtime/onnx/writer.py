@@ -99,7 +99,9 @@ def _attribute(name: str, value: Any) -> Message:
         field, value = "t", _tensor(value)
     elif isinstance(value, ValueInfo):
         field, value = "tp", _value_info(value).get("type", {})
-    elif not isinstance(value, tuple | list | compact_list):
+    elif isinstance(value, compact_list):
+        field = "floats" if value.typecode == "f" else "ints"
+    elif not isinstance(value, tuple | list):
         field = "s" if isinstance(value, str) else "f" if isinstance(value, float | np.floating) else "i"
     elif any(isinstance(item, np.ndarray) for item in value):
         field, value = "tensors", [_tensor(item) for item in value]

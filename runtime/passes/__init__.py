@@ -49,6 +49,8 @@ PORTABLE = tuple([rewrite for rewrite in SIMPLIFYING if rewrite not in (_KEEP_HA
 
 FUSING: tuple[Pass, ...] = (
     ("searches.lower_searches", *SEARCHES),
+    # A pickle holds the graph of this moment. It keeps alive any constant that a later pass uses up.
+    ("unfused.keep_unfused",),
     # Quantized layers.
     ("quantized.requantize.dequantize_early", "DequantizeLinear"),
     ("quantized.requantize.drop_repeated_roundings", "DequantizeLinear"),
@@ -87,4 +89,7 @@ def run_passes(rewriter: Rewriter, passes: Sequence[Pass] = SIMPLIFYING + FUSING
         except Exception:
             with blaming(f"the pass {name}"):
                 raise
-    return rewriter.finish()
+    graph = rewriter.finish()
+    if (unfused := graph.unfused) is not None:
+        unfused.constants = {name: x for name, x in unfused.constants.items() if graph.constants.get(name) is not x}
+    return graph

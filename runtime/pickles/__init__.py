@@ -1,15 +1,15 @@
-"""The format version of pickles.
+"""The formats of pickles.
 
-A pickle holds the optimised graph, with the runtime's fused forms. A release that changes one of those raises the
-version, and adds a file here that brings the pickles of the one before up to date.
+Format 3 holds a model as an ONNX file, simplified but not fused, so a change of the runtime's own forms needs no new
+format. Formats 1 and 2 held the fused graph, and are migrated to format 3.
 """
 
 from typing import Any
 
 from ..errors import UnsupportedError
 
-VERSION = 2
-"""Version 1 has no stamp."""
+VERSION = 3
+"""Format 1 has no stamp."""
 
 
 def readable(version: int) -> int:

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,20 @@ import pytest
 import weebill
 from tests.released.program import packed_tables, surface, unpacked_tables
 from tests.support import assert_close, kernels_of
+from tools.fuzz.random_graphs import random_model
 from weebill import pickles
+from weebill.onnx.writer import model_bytes
 
 HERE = Path(__file__).parent
-MODELS = ["convolutions", "transformer", "static", "dynamic", "half"]
+MODELS = [path for path in sorted(HERE.glob("*/*.pickle")) if path.stem not in ("session", "layer")]
+FORMS = (
+    "Conv ConvTranspose IntegerConv IntegerConvTranspose IntegerMatMul Requantize DequantizeBits HardGate Attention "
+)
+FORMS += "Normalize FlatSoftmax FlatLogSoftmax "
+LATER_FORMS = """
+    PackActivations DynamicParameters Quantize Dequantize LookUp QuantizedAdd QuantizedMul QuantizedGlobalAveragePool
+    RoundRows PackedMatMul PackedGather PackedWeights Rotary Reshape Transpose Forest NonMaxSuppression ListKept
+"""
 
 
 @pytest.fixture(params=sorted(path.parent.name for path in HERE.glob("*/surface.txt")))
@@ -47,7 +58,7 @@ def test_tables_keep_their_bytes_and_their_meaning(stored):
         assert_close(table, stored[name])
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(("release", "name"), [(path.parent, path.stem) for path in MODELS])
 def test_a_pickled_model_gives_what_it_gave(release, stored, name, isa):
     model = unpickled(release, name)
     for each in model, pickle.loads(pickle.dumps(model)), copy.copy(model):
@@ -72,11 +83,21 @@ def test_a_pickled_session_and_layer_give_what_they_gave(release, stored):
         session, layer = pickle.loads(pickle.dumps((session, layer)))
 
 
-def test_the_pickles_of_version_1_hold_all_its_fused_forms():
-    held = b"".join((HERE / "version1" / f"{name}.pickle").read_bytes() for name in MODELS)
-    forms = "Conv ConvTranspose IntegerConv IntegerConvTranspose Cells IntegerMatMul Requantize DynamicGrid"
-    for form in f"{forms} DequantizeBits HardGate Attention Normalize FlatSoftmax FlatLogSoftmax".split():
-        assert f"weebill.{form}".encode() + pickle.MEMOIZE in held, form
+@pytest.mark.parametrize(("name", "forms"), [("version1", "Cells DynamicGrid"), ("version2", LATER_FORMS)])
+def test_the_pickles_of_an_old_format_hold_all_its_fused_forms(name, forms):
+    held = b"".join(path.read_bytes() for path in (HERE / name).glob("*.pickle"))
+    assert not [form for form in (FORMS + forms).split() if f"weebill.{form}".encode() + pickle.MEMOIZE not in held]
+
+
+@pytest.mark.parametrize("first", range(0, 120, 30))
+def test_a_new_pickle_holds_only_standard_operators_and_gives_the_same(first):
+    for seed in range(first, first + 30):
+        file, feed, _ = random_model(seed)
+        model = weebill.load(model_bytes(file))
+        want, data = model.run(feed), pickle.dumps(model)
+        assert set(re.findall(rb"weebill[.a-z]*", data)) == {b"weebill.model", b"weebill.pickles"}, seed
+        for name, y in pickle.loads(data).run(feed).items():
+            assert_close(y, want[name], 1e-4)
 
 
 @pytest.mark.parametrize("name", ["half", "session", "layer"])
@@ -84,14 +105,11 @@ def test_a_later_format_is_refused_before_its_classes_are_looked_for(release, na
     thing = unpickled(release, name)
     with monkeypatch.context() as later:
         later.setattr(pickles, "VERSION", 99)
-        data = pickle.dumps(thing).replace(b"weebill.graph", b"weebill.later")
+        data = pickle.dumps(thing).replace(b"numpy", b"later")
     with pytest.raises(weebill.UnsupportedError, match="format 99"):
         pickle.loads(data)
 
 
 @pytest.mark.parametrize(("name", "layers"), [("static", 5), ("dynamic", 2)])
-def test_the_quantized_layers_of_version_1_still_run_in_integers(name, layers):
-    assert (
-        sum(node.op.startswith("weebill.Integer") for node in unpickled(HERE / "version1", name)._engine.nodes)
-        == layers
-    )
+def test_quantized_layers_still_run_in_integers(release, name, layers):
+    assert sum(node.op.startswith("weebill.Integer") for node in unpickled(release, name)._engine.nodes) == layers

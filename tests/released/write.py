@@ -41,7 +41,7 @@ class Net:
     def model(self, outputs, opset=21):
         x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [1, 16, 4, 4])
         infos = [helper.make_empty_tensor_value_info(name) for name in outputs]
-        opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+        opsets = [helper.make_opsetid("", opset), helper.make_opsetid(MICROSOFT, 1), helper.make_opsetid(ML, 5)]
         graph = helper.make_graph(self.nodes, "net", [x], infos, self.constants)
         return helper.make_model(graph, opset_imports=opsets, producer_name="write").SerializeToString()
 
@@ -121,13 +121,104 @@ def half(n):
     return n.model([y])
 
 
-MICROSOFT = "com.microsoft"
+def int8_chain(n):
+    def conv(x):
+        return n.rounded(n("Conv", x, n.weights(16, 16, 1, 1, axis=0)), 0.01, np.uint8(120))
+
+    first = conv(n.rounded("x", 0.01, np.int8(-3)))
+    gate = n.rounded(n("Sigmoid", conv(first)), 0.004, np.uint8(0))
+    total = n.rounded(n("Relu", n("Add", first, conv(first))), 0.02, np.uint8(0))
+    joined = n.rounded(
+        n("Concat", n.rounded(n("Mul", gate, total), 0.01, np.uint8(5)), first, axis=2), 0.02, np.int8(0)
+    )
+    last = conv(n("MaxPool", joined, kernel_shape=[2, 2]))
+    return n.model([last, n("GlobalAveragePool", conv(last))])
+
+
+def narrow(n):
+    def dequantized(shape, scale, axis, dtype, **attrs):
+        return n(
+            "DequantizeLinear",
+            codes(*shape, dtype=dtype),
+            scales(*scale),
+            codes(*scale, dtype=dtype),
+            axis=axis,
+            **attrs,
+        )
+
+    def bits(count, **attrs):
+        parts = codes(5, 2, 2 * count, dtype=np.uint8), scales(5, 2), codes(5, -(-count // 4), dtype=np.uint8)
+        return n("MatMulNBits", rows, *parts, K=32, N=5, bits=count, block_size=16, domain=MICROSOFT, **attrs)
+
+    rows = n("Reshape", "x", [8, 32])
+    places, table = n("ArgMax", n("Reshape", "x", [64, 4]), axis=1), dequantized((7, 32), (7,), 0, np.int8)
+    n.constants.append(helper.make_tensor("int4", TensorProto.INT4, [32, 5], rng.integers(-8, 8, 160)))
+    halves = n("Cast", floats(7, 32).astype(np.float16), to=1)
+    image = n("Tile", "x", [1, 4, 1, 1])
+    ys = [bits(2), bits(4, accuracy_level=4), bits(8), n("MatMul", rows, dequantized((32, 5), (5,), 1, np.uint8))]
+    ys += [n("MatMul", rows, n("DequantizeLinear", "int4", scales(3, 5), axis=0, block_size=12))]
+    ys += [y for w in (table, halves) for y in (n("Gather", w, places), n("Gemm", rows, w, transB=1))]
+    ys += [
+        n("GatherBlockQuantized", codes(7, 16, dtype=np.uint8), places, scales(7, 2), block_size=16, domain=MICROSOFT)
+    ]
+    weights = n("DequantizeLinear", np.resize(codes(251), (64, 64, 4, 4)), scales(64), axis=0)
+    return n.model([*ys, n("Conv", image, weights)])
+
+
+def decoder(n):
+    first, second = n("Slice", "x", [0], [2], [3]), n("Slice", "x", [2], [4], [3])
+    turned = n("Add", n("Mul", "x", floats(4, 4)), n("Mul", n("Concat", n("Neg", second), first, axis=3), floats(4, 4)))
+    grouped = n("Unsqueeze", n("Slice", "x", [0], [4], [1]), [2])
+    repeated = n("Reshape", n("Expand", grouped, [1, 4, 4, 4, 4]), [1, 16, 4, 4])
+    scores = n("MatMul", turned, n("Transpose", repeated, perm=[0, 1, 3, 2]))
+    return n.model([n("MatMul", n("Softmax", scores, axis=-1), repeated)])
+
+
+def searches(n):
+    def tree(votes, targets):
+        modes = ["BRANCH_GT", "BRANCH_LEQ", "LEAF", "LEAF", "LEAF"]
+        nodes = {"nodeids": [0, 1, 2, 3, 4], "featureids": [1, 2, 0, 0, 0], "modes": modes}
+        nodes |= {"truenodeids": [1, 2, 0, 0, 0], "falsenodeids": [4, 3, 0, 0, 0]}
+        nodes |= {"missing_value_tracks_true": [1, 0, 0, 0, 0]}
+        attrs = {f"nodes_{name}": 2 * values for name, values in nodes.items()}
+        attrs |= {"nodes_treeids": [0] * 5 + [1] * 5, "nodes_values": floats(10).tolist(), f"{votes}_ids": targets}
+        attrs |= {f"{votes}_treeids": [0, 0, 0, 1, 1, 1], f"{votes}_nodeids": [2, 3, 4, 2, 2, 4]}
+        return attrs | {f"{votes}_weights": floats(6).tolist(), "domain": ML}
+
+    rows, classes = n("Reshape", "x", [64, 4]), {"classlabels_int64s": [3, 5], "post_transform": "LOGISTIC"}
+    ys = [
+        n(
+            "TreeEnsembleRegressor",
+            rows,
+            n_targets=2,
+            aggregate_function="AVERAGE",
+            **tree("target", [0, 1, 0, 0, 1, 1]),
+        )
+    ]
+    ys += n("TreeEnsembleClassifier", rows, outputs=2, base_values=[0.1], **classes, **tree("class", [0] * 6))
+    indexed = {
+        "nodes_featureids": [0, 3],
+        "nodes_modes": numpy_helper.from_array(np.uint8([1, 2])),
+        "tree_roots": [0, 1],
+    }
+    indexed |= {"nodes_truenodeids": [1, 0], "nodes_trueleafs": [0, 1], "nodes_falsenodeids": [2, 1]}
+    indexed |= {"nodes_falseleafs": [1, 1], "leaf_targetids": [0, 1, 1], "n_targets": 2, "domain": ML}
+    indexed |= {
+        name: numpy_helper.from_array(rng.normal(0, 0.1, size))
+        for name, size in [("nodes_splits", 2), ("leaf_weights", 3)]
+    }
+    ys += [n("TreeEnsemble", n("Cast", rows, to=11), **indexed)]
+    return n.model([*ys, n("NonMaxSuppression", n("Reshape", "x", [1, 64, 4]), floats(1, 1, 64), [5], 0.3)])
+
+
+MICROSOFT, ML = "com.microsoft", "ai.onnx.ml"
+MAKERS = convolutions, transformer, static, dynamic, half, int8_chain, narrow, decoder, searches
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir()
     x, table = floats(1, 16, 4, 4), floats(9, 20)
-    models = {make.__name__: weebill.load(make(Net())) for make in (convolutions, transformer, static, dynamic, half)}
+    models = {make.__name__: weebill.load(make(Net())) for make in MAKERS}
     session = weebill.ort.InferenceSession(half(Net()))
     assert session.get_modelmeta().producer_name
     layer = weebill.ConvTranspose(floats(16, 1, 3, 3), floats(1), strides=2, pads=1)
