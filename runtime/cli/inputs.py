@@ -36,7 +36,6 @@ def _numbers(text: str) -> tuple[float, ...]:
 
 
 def add_picture_arguments(parser: argparse.ArgumentParser, mean: float = 0, std: float = 1) -> None:
-    parser._negative_number_matcher = re.compile(r"-\.?\d")  # Before Python 3.13, -0.5,-0.5 is taken for an option.
     add = parser.add_argument_group("pictures", "Pixels are scaled to 0..1, then become (x - mean) / std.").add_argument
     add("--size", type=_size, metavar="WxH", help="resize to this width and height")
     add("--letterbox", action="store_true", help="resize without stretching, and fill the rest with grey")

@@ -1,7 +1,7 @@
 """Pictures as a model's input, and a model's output as a picture. Pillow is imported only when it is used."""
 
 import warnings
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,6 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp")
-_PNG_DEPTH = 24
-"""Where a PNG file gives the bits of a sample."""
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LETTERBOX = (114, 114, 114, 255)
 """The grey that YOLO models are trained with."""
@@ -52,8 +50,6 @@ def open_picture(file: BinaryIO, channels: int = 3) -> "Image":
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # About odd metadata.
             picture: Image.Image = Image.open(file)
-            if picture.format == "PNG" and picture.mode in ("L", "RGB") and "transparency" in picture.info:
-                picture = _with_alpha(picture, file)
             picture = ImageOps.exif_transpose(picture) or picture
             if picture.mode[0] in "IF":
                 grey, clear = _deep_grey(np.asarray(picture)), np.asarray(picture) == picture.info.get("transparency")
@@ -70,22 +66,6 @@ def open_picture(file: BinaryIO, channels: int = 3) -> "Image":
     except Exception as error:  # Each decoder has its own errors.
         pass_on(error)
         raise InputError(f"cannot decode the picture: {error}") from error
-
-
-def _with_alpha(png: "Image", file: BinaryIO) -> "Image":
-    """Pillow brings a PNG's samples to 8 bits, but leaves its transparent colour at the file's depth."""
-    from PIL import Image
-
-    file.seek(_PNG_DEPTH)
-    depth, key = file.read(1)[0], np.array(png.info["transparency"])
-    samples = np.atleast_3d(np.asarray(png)).astype(int) >> max(0, 8 - depth)
-    if depth == 16:  # Read in the other byte order, the samples give their low bytes.
-        again: Any = Image.open(file)
-        again.tile = [(*tile[:3], "RGB;16L") for tile in again.tile]
-        samples = samples << 8 | np.asarray(again)
-    png.putalpha(Image.fromarray((samples != key % 2**depth).any(2)))
-    del png.info["transparency"]
-    return png
 
 
 def _deep_grey(pixels: Array) -> Array:

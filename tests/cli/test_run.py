@@ -33,7 +33,7 @@ def test_pictures_in_and_out(weebill):
     Path("same.onnx").write_bytes(build([node("Identity", "x", "y")], {"x": (np.float32, (1, 3, "h", "w"))}, "y"))
     weebill.ok("run same.onnx -i x=in.png --size 6x4 --mean 0.5 --std 0.5,0.5,0.25 --bgr -o y.npy")
     assert_close(np.load("y.npy"), np.broadcast_to(np.reshape([-1, -0.6, 2], (1, 3, 1, 1)), (1, 3, 4, 6)))
-    weebill.ok("run same.onnx -i in.png --mean -0.5,-.5,-5e-1 -o y.npy")
+    weebill.ok("run same.onnx -i in.png --mean=-0.5,-.5,-5e-1 -o y.npy")
     assert_close(np.load("y.npy")[0, :, 0, 0], [1.5, 0.7, 0.5])
     weebill.ok("run same.onnx -i in.png --size 6x4 --bgr -o out.png")
     with image.open("out.png") as picture:

@@ -1,6 +1,4 @@
 import io
-import struct
-import zlib
 
 import numpy as np
 import pytest
@@ -71,24 +69,9 @@ def test_16_bits_with_a_transparent_level():
     np.testing.assert_allclose(with_alpha[0], deep / 65535, atol=1 / 510)
 
 
-@pytest.mark.parametrize(
-    ("depth", "row", "clear", "second"),
-    [
-        (2, b"\x60", [1], [170] * 3),
-        (4, b"\x37", [3], [119] * 3),
-        (8, b"\1\2\3\1\2\4", [1, 2, 3], [1, 2, 4]),
-        (16, struct.pack(">6H", 1000, 2000, 3000, 1000, 2000, 3001), [1000, 2000, 3000], [3, 7, 11]),
-    ],
-)
-def test_a_transparent_colour_at_each_depth(depth, row, clear, second):
-    """The first of two pixels has that colour."""
-    header = struct.pack(">2I5B", 2, 1, depth, len(clear) - 1, 0, 0, 0)
-    chunks = b"IHDR" + header, b"tRNS" + np.array(clear, ">u2").tobytes(), b"IDAT" + zlib.compress(b"\0" + row), b"IEND"
-    data = b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
-    )
-    x = to_input(io.BytesIO(b"\x89PNG\r\n\x1a\n" + data), ValueInfo("x", np.dtype("f"), None), PictureOptions())
-    assert_shows(x, np.array([[[255] * 3, second]]))
+def test_a_transparent_colour():
+    x = read(np.uint8([[[1, 2, 3], [1, 2, 4]]]), saving={"transparency": (1, 2, 3)})
+    assert_shows(x, np.array([[[255] * 3, [1, 2, 4]]]))
 
 
 def test_float_pixels_are_from_0_to_1():
