@@ -15,7 +15,7 @@ from ..files import samples
 from ..files.containers import flattened
 from ..model import Model
 from ..onnx.reader import read_model
-from . import common, inputs, made_up
+from . import common, inputs, random_inputs
 from .verdict import Verdict
 
 EXAMPLES = 4
@@ -50,7 +50,7 @@ def compare(model: Model, options: argparse.Namespace) -> Verdict:
     def run(runner: Model, feed: Mapping[str, Any]) -> dict[str, Any]:
         return flattened(runner.run(feed))
 
-    given = [made_up.make_feed(original.inputs, options)] if options.samples is None else []
+    given = [random_inputs.make_feed(original.inputs, options)] if options.samples is None else []
 
     def feeds() -> Iterable[Mapping[str, Any]]:
         return given or _samples(original, options)

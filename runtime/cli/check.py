@@ -21,7 +21,7 @@ from ..model import Model
 from ..onnx.reader import read_model
 from ..passes import optimize
 from ..passes.canonical import normalize
-from . import against, common, inputs, made_up
+from . import against, common, inputs, random_inputs
 from .verdict import Verdict
 
 Tensors = dict[str, Any]
@@ -67,7 +67,7 @@ class _Check:
         self._producers = _producers(options.model)
         self._outputs = [info.name for info in model.outputs]
         given, self._expected = _saved(model, options) if options.reference else ({}, {})
-        self._feed = made_up.make_feed(model.inputs, options, given)
+        self._feed = random_inputs.make_feed(model.inputs, options, given)
         with inputs.size_hint(model.inputs, self._feed, options):
             self._found: Tensors = model.run(self._feed)
         self._is_against_itself = model.precision == "float16" and not (options.save or options.reference)

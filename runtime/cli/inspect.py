@@ -12,8 +12,8 @@ from ..graph import ValueInfo
 from ..model import Model
 from ..onnx.reader import read_model
 from ..passes.canonical import refusal, unsupported
-from . import common, inputs, made_up
-from .forecast import Forecast, forecast, guess
+from . import common, inputs, random_inputs
+from .memory_estimate import Estimate, estimate, estimate_without_sizes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,12 +71,12 @@ def _shape(shape: tuple[int | str | None, ...] | None) -> str:
     return "any shape" if shape is None else show_shape(shape)
 
 
-def _foresee(model: Model, options: argparse.Namespace) -> Forecast:
+def _estimate(model: Model, options: argparse.Namespace) -> Estimate:
     given = inputs.read_feed(model.inputs, options)
-    free = [info for info in model.inputs if info.name not in given and not made_up.is_fixed(info)]
+    free = [info for info in model.inputs if info.name not in given and not random_inputs.is_fixed(info)]
     if free and not options.shape:
-        return guess(model, given)
-    return forecast(model, made_up.input_shapes(model.inputs, options.shape, given), given)
+        return estimate_without_sizes(model, given)
+    return estimate(model, random_inputs.input_shapes(model.inputs, options.shape, given), given)
 
 
 def main(options: argparse.Namespace) -> None:
@@ -86,7 +86,7 @@ def main(options: argparse.Namespace) -> None:
             raise refusal(problems)
         # Only under a limit does every array of the load get counted.
         options.memory_limit = sys.maxsize if options.memory_limit is None else options.memory_limit
-        memory, nodes, cause = _foresee(common.load_model(options), options)
+        memory, nodes, cause = _estimate(common.load_model(options), options)
         slow = {node.name: operators.get(node.name, node.op.removeprefix("weebill.")) for node in nodes}
         facts["numpy_operators"] = dict(Counter(slow.values()))
         facts["memory_bytes"] = memory | {"at least" if cause else "total": sum(memory.values())}

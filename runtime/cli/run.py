@@ -14,7 +14,7 @@ from ..files import pictures, samples
 from ..files.containers import flattened, show_size
 from ..graph import Array
 from ..model import Model
-from . import answers, common, inputs, made_up
+from . import common, inputs, postprocessing, random_inputs
 from .labels import Labels, labels_in_metadata, read_labels
 
 TOP = 5
@@ -61,32 +61,34 @@ def _summary(y: Array) -> str:
     return " ".join(f"{value:.6g}" if isinstance(value, float) else str(value) for value in y.ravel().tolist())
 
 
-def _rows(name: str, value: Any) -> answers.Rows:
+def _rows(name: str, value: Any) -> postprocessing.Rows:
     """The type, shape and values of an output, or of the first parts of one that is no tensor."""
     parts = [*flattened({name: value}).items()]
-    rows: answers.Rows = [
+    rows: postprocessing.Rows = [
         (key, "string" if y.dtype.kind == "U" else str(y.dtype), show_shape(y.shape), _summary(y))
         for key, y in parts[:_LISTED]
     ]
     return rows if 0 < len(parts) <= _LISTED else [(name, "", show_size(value), ""), *rows]
 
 
-def _write(path: str, name: str, y: Array, labels: Labels | None, options: argparse.Namespace) -> answers.Rows:
+def _write(path: str, name: str, y: Array, labels: Labels | None, options: argparse.Namespace) -> postprocessing.Rows:
     """Write one output, and return the legend if it is a map of classes."""
     if y.dtype.kind == "U" and samples.suffix(path) != ".npy":
         raise InputError(f"output {quoted([name])} holds strings, which a picture cannot show; save it as .npy")
     try:
-        classes = None if samples.suffix(path) == ".npy" else answers.class_map(y, options.class_map)
+        classes = None if samples.suffix(path) == ".npy" else postprocessing.class_map(y, options.class_map)
     except InputError as error:
         raise blame(f"output {quoted([name])}", error) from None
-    pixels, legend = (y, []) if classes is None else answers.coloured(classes, labels.names if labels else {})
+    pixels, legend = (y, []) if classes is None else postprocessing.coloured(classes, labels.names if labels else {})
     samples.write_array(path, name, pixels.transpose(2, 0, 1) if legend else y, options.bgr and not legend)
     return legend
 
 
-def _top(results: dict[str, Array], labels: Labels | None, options: argparse.Namespace) -> dict[str, answers.Rows]:
+def _top(
+    results: dict[str, Array], labels: Labels | None, options: argparse.Namespace
+) -> dict[str, postprocessing.Rows]:
     """A table for each item of each output that holds scores of classes. --labels skips those that it does not fit."""
-    found = {name: scores for name, y in results.items() if (scores := answers.class_scores(y)) is not None}
+    found = {name: scores for name, y in results.items() if (scores := postprocessing.class_scores(y)) is not None}
     if not found:
         shapes = ", ".join(f"{quoted([name])} is {y.dtype} {show_shape(y.shape)}" for name, y in results.items())
         raise InputError(f"--top and --labels need an output with one score for each class, but {shapes}")
@@ -101,7 +103,7 @@ def _top(results: dict[str, Array], labels: Labels | None, options: argparse.Nam
             names = {} if keys is None else dict(enumerate(keys.astype(str).tolist()))
         for index, item in enumerate(scores[:_LISTED]):
             title = f"{name}[{index}]" if len(scores) > 1 else name
-            tables[title] = answers.top_classes(item, options.top or TOP, names)
+            tables[title] = postprocessing.top_classes(item, options.top or TOP, names)
     if labels and options.labels and not any(labels.fit(scores.shape[1]) for scores in found.values()):
         counts = ", ".join(f"{quoted([name])} has {scores.shape[1]:,}" for name, scores in found.items())
         advice = ", counted from 0; labels that start with a number go in a JSON list" if labels.has_ids else ""
@@ -127,7 +129,7 @@ def main(options: argparse.Namespace) -> None:
     inputs.check_outputs(options, files)
     labels = read_labels(options.labels) if options.labels else labels_in_metadata(model.metadata)
     feed = inputs.read_feed(model.inputs, options)
-    if missing := [info.name for info in model.inputs if info.name not in feed and not made_up.is_optional(info)]:
+    if missing := [info.name for info in model.inputs if info.name not in feed and not random_inputs.is_optional(info)]:
         raise InputError(f"missing input {quoted(missing)}: give it with --input NAME=FILE")
     start = perf_counter()
     with inputs.size_hint(model.inputs, feed, options):

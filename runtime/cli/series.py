@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..errors import InputError
 from ..graph import Array, ValueInfo
-from . import inputs, made_up
+from . import inputs, random_inputs
 
 _RANGE = re.compile(r"(\d{1,10}):(\d{1,10})(?::(\d{1,10}))?(?![^=]*=)")
 """A name may hold a colon too, but comes before an equals sign."""
@@ -36,7 +36,9 @@ class Series:
         return self._make() if self.new_sizes else self.first
 
     def _make(self) -> dict[str, Array]:
-        return made_up.fill_feed(self._infos, [_RANGE.sub(self._size, text) for text in self._shapes], self._given)
+        return random_inputs.fill_feed(
+            self._infos, [_RANGE.sub(self._size, text) for text in self._shapes], self._given
+        )
 
     def _size(self, match: re.Match[str]) -> str:
         first, step, count = _range(match)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from weebill import InputError
-from weebill.cli.made_up import input_shapes
+from weebill.cli.random_inputs import input_shapes
 from weebill.graph import ValueInfo
 
 

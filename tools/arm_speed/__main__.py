@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import weebill
-from weebill.cli import inputs, made_up
+from weebill.cli import inputs, random_inputs
 
 from ..cross.builds import AARCH64, Build, SetupError
 from ..models import catalog
@@ -135,13 +135,13 @@ def report(board: Board, site: Path, work: Work, options: argparse.Namespace) ->
 def choose_work(options: argparse.Namespace) -> Work:
     if options.model in catalog.SHAPES:
         path = catalog.fetch(options.model)
-        feed = catalog.feed(options.model, made_up.parse_shape(options.shape[-1]) if options.shape else None)
+        feed = catalog.feed(options.model, random_inputs.parse_shape(options.shape[-1]) if options.shape else None)
     else:
         path, feed = Path(options.model).resolve(), {}
     if options.feed:
         feed = dict(np.load(options.feed))
     elif options.input or not feed:
-        feed = made_up.make_feed(weebill.load(path).inputs, options)
+        feed = random_inputs.make_feed(weebill.load(path).inputs, options)
     return Work(path, feed, options.precision)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import weebill
-from weebill.cli import made_up
+from weebill.cli import random_inputs
 
 from ..models import catalog, decoding, exports
 from ..models.catalog import Feed
@@ -44,14 +44,14 @@ def find_work(name: str, options: argparse.Namespace) -> Work:
         return Work(name, *workloads.workload(name), tolerance)
     if model in catalog.SHAPES or model.startswith("minilm_O3"):
         path = exports.model_file(model) if model in exports.EXPORTS else catalog.fetch(model)
-        shape = made_up.parse_shape(options.shape[-1].rpartition("=")[2]) if options.shape else None
+        shape = random_inputs.parse_shape(options.shape[-1].rpartition("=")[2]) if options.shape else None
         work = Work(name, path, catalog.feed("minilm" if model.startswith("minilm") else model, shape), tolerance)
     else:
         path = exports.model_file(name) if name in exports.EXPORTS else Path(name).resolve()
         name, loaded = name if name in exports.EXPORTS else path.stem, weebill.load(path)
         if decoding.is_decoder(info.name for info in loaded.inputs):
             return _decoder(name, path, loaded, tolerance, options)
-        work = Work(name, path, made_up.make_feed(loaded.inputs, options), tolerance)
+        work = Work(name, path, random_inputs.make_feed(loaded.inputs, options), tolerance)
     if not options.lengths:
         return work
     if not model.startswith(("minilm", "piper")):

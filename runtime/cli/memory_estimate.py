@@ -13,19 +13,19 @@ from ..graph import Array, Node, Shape, ValueInfo
 from ..model import Model, engine_of
 from ..ops.base import Operator
 
-GUESSES = ((1, 64), (2, 224))
+TRIAL_SIZES = ((1, 64), (2, 224))
 """A free batch and any other free size, where the user gives none."""
 
 
-class Forecast(NamedTuple):
+class Estimate(NamedTuple):
     memory: dict[str, int]
-    """The parts of a `memory_limit` that will do. With `open_from`, only those that can be known."""
+    """The parts of a `memory_limit` that will do. With `depends_on`, only those that can be known."""
     numpy: list[Node]
-    open_from: str = ""
+    depends_on: str = ""
     """What the rest of the run waits for."""
 
 
-def forecast(model: Model, shapes: Mapping[str, Shape], given: Mapping[str, Array]) -> Forecast:
+def estimate(model: Model, shapes: Mapping[str, Shape], given: Mapping[str, Array]) -> Estimate:
     """Plan as far as these shapes and the `given` values allow."""
     engine = engine_of(model)
     schedule, executor = engine.schedule, engine.executor
@@ -45,36 +45,36 @@ def forecast(model: Model, shapes: Mapping[str, Shape], given: Mapping[str, Arra
     numpy = [node for action, node in steps if node is not None and not isinstance(action, Kernel)]
     parts = {"weights": schedule.weights.nbytes, "arena": plan.arena_bytes}
     if plan.handover is None or plan.handover.start is None:
-        return Forecast(_with_loading(model, parts | {"outputs": plan.fresh_bytes}), numpy)
+        return Estimate(_with_loading(model, parts | {"outputs": plan.fresh_bytes}), numpy)
     position = plan.handover.start.position - (plan.handover.dynamic is not None)
     memory = _with_loading(model, parts | {"results so far": plan.fresh_bytes})
     cause = f"the values that reach {schedule.instructions[position].op.node}"
-    return Forecast(memory, [*numpy, *_without_kernel(schedule, position)], cause)
+    return Estimate(memory, [*numpy, *_without_kernel(schedule, position)], cause)
 
 
-def guess(model: Model, given: Mapping[str, Array]) -> Forecast:
+def estimate_without_sizes(model: Model, given: Mapping[str, Array]) -> Estimate:
     """Plan with made-up sizes. A refusal that is the same for all of them does not come from the sizes, and stands."""
     refusals: list[WeebillError] = []
     unsized = _unplanned(model, "the inputs' sizes: give them with --shape")
     if all(info.shape is not None for info in model.inputs):
-        for batch, size in GUESSES:
+        for batch, size in TRIAL_SIZES:
             try:
-                found = forecast(model, {info.name: _sized(info, batch, size) for info in model.inputs}, given)
+                found = estimate(model, {info.name: _sized(info, batch, size) for info in model.inputs}, given)
                 return unsized._replace(numpy=found.numpy)
             except (InputError, MemoryLimitError) as error:
                 refusals.append(error)
         if len({str(error) for error in refusals}) == 1:
             raise refusals[0]
-    return unsized._replace(open_from=f"{unsized.open_from}, and a run is planned and checked too")
+    return unsized._replace(depends_on=f"{unsized.depends_on}, and a run is planned and checked too")
 
 
 def _sized(info: ValueInfo, batch: int, size: int) -> Shape:
     return tuple(n if isinstance(n, int) else size if axis else batch for axis, n in enumerate(info.shape or ()))
 
 
-def _unplanned(model: Model, cause: str) -> Forecast:
+def _unplanned(model: Model, cause: str) -> Estimate:
     memory = _with_loading(model, {"weights": engine_of(model).weights.nbytes})
-    return Forecast(memory, [*_without_kernel(engine_of(model).schedule, 0)], cause)
+    return Estimate(memory, [*_without_kernel(engine_of(model).schedule, 0)], cause)
 
 
 def _with_loading(model: Model, parts: dict[str, int]) -> dict[str, int]:
