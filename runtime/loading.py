@@ -53,7 +53,7 @@ def load(
 
 
 def _entry(folder: str, source: Any, settings: Settings, outputs: Any) -> "FolderEntry | None":
-    """None also for a source or outputs that are faulty: the reader says how."""
+    """Return the model's entry, or None without a folder. A faulty source or output is left for the reader to name."""
     if folder and (outputs is None or isinstance(outputs, list | tuple)):
         from .cache_dir.entry import FolderEntry
         from .cache_dir.folder import Folder

@@ -1,1 +1,1 @@
-"""The folder in which optimised graphs and packed weights are kept from one process to the next."""
+"""The folder in which optimised graphs and prepacked weights are kept from one process to the next."""

@@ -30,7 +30,7 @@ DAMAGE = (
     ImportError,
     ModelError,
 )
-"""What reading an entry raises if it is missing, or not what Weebill wrote."""
+"""Reading an entry raises these if it is missing, or is not what Weebill wrote."""
 
 
 class Saved(NamedTuple):
@@ -41,12 +41,12 @@ class Saved(NamedTuple):
 
 
 class FolderEntry:
-    """It is named after the model's contents, so a copy finds it too. Raises OSError if those cannot be read."""
+    """An entry is named after its model's contents, so a copy finds it too. Raises OSError if those are unreadable."""
 
     def __init__(self, folder: Folder, source: Any, options: tuple[Any, ...]) -> None:
         self.folder = folder
         self.problem: str | None = None
-        """Why it could not be written."""
+        """It says why the entry could not be written."""
         self._path = os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
         self._beside = getattr(source, "folder", None) if self._path is None else os.path.dirname(self._path)
         if self._path is None:
@@ -64,29 +64,32 @@ class FolderEntry:
     def read(self) -> Saved | None:
         """Return the saved model, if there is an entry for it that is whole and current."""
         with ignoring(*DAMAGE):
-            # An entry for the same ONNX file with other external data tells where the data lies, and so our name.
-            name, found = next(filter(None, map(self._open, self.folder.entries(self._stem))), (None, None))
-            if found is None:
-                return None
-            data = {location: self._data(location)[0] for location in found[0]["data"]}
-            if name != self._name(data):
-                name, found = self._open(self._name(data)) or (None, None)
-            if name is not None and found is not None and found[0]["data"] == data:
-                self._facts, held = found
-                self.folder.note_use(name)
+            # Any entry of this ONNX file tells which files of external data it has, and their digests give the name.
+            for name in self.folder.entries(self._stem):
+                if (contents := self._open(name)) is None:
+                    continue
+                data = {location: self._data(location)[0] for location in contents[0]["data"]}
+                if name != self._name(data):
+                    contents = self._open(self._name(data))
+                if contents is None or contents[0]["data"] != data:
+                    return None
+                self._facts, held = contents
+                self.folder.note_use(self._name(data))
                 return Saved(self._facts["graph"], WeightStore(held))
         return None
 
-    def _open(self, name: str) -> tuple[str, Any] | None:
+    def _open(self, name: str) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        """Return an entry's facts and weights, if it is whole and was made with this key."""
         with ignoring(*DAMAGE), open_regular(self.folder / f"{name}.entry") as file:
             digest = self.folder.digest(file, name, DIGEST_BYTES)
             memory = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-            if memory[-DIGEST_BYTES:].hex() == digest and (found := read_contents(memory))[0]["key"] == self._key:
-                return name, found
+            if memory[-DIGEST_BYTES:].hex() == digest:
+                facts, held = read_contents(memory)
+                return (facts, held) if facts["key"] == self._key else None
         return None
 
     def _name(self, data: Mapping[str, str]) -> str:
-        """`data` holds the digest of each file of external data."""
+        """Return the entry's name. `data` holds the digest of each file of external data."""
         return f"{self._stem}-{zlib.crc32(ascii(sorted(data.items())).encode()):08x}" if data else self._stem
 
     def _data(self, location: str) -> tuple[str, str]:
@@ -108,7 +111,7 @@ class FolderEntry:
                 self.problem = None
 
     def save(self, weights: WeightStore) -> None:
-        """Write the entry with the packings that there are now. After a failure, the model goes on without it."""
+        """Write the entry with the weights prepacked so far. After a failure, the model goes on without it."""
         if self._writing.acquire(blocking=False):
             try:
                 weights.unsaved = False
@@ -122,7 +125,7 @@ class FolderEntry:
 
 
 def model_of(path: str) -> str | None:
-    """The path of the model that an entry was made from: "" for bytes, and None if the entry is damaged."""
+    """Return the path of an entry's model: "" for bytes, and None if the entry is damaged."""
     with ignoring(*DAMAGE, OverflowError, MemoryError), open_regular(path) as file:  # Its digest is not checked.
         return str(read_contents(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))[0]["model"])
     return None

@@ -23,7 +23,7 @@ _OURS = r"[0-9a-f]{24}(-[0-9a-f]{8}){1,2}\.(entry|stamp)|[0-9a-f]{8}\.stamp|\.we
 
 
 class Listed(NamedTuple):
-    """`used` is when an entry was last loaded, or any other file written."""
+    """A file in the folder. `used` is when an entry was last loaded, or when any other file was written."""
 
     used: float
     name: str
@@ -35,7 +35,7 @@ def signature(status: os.stat_result) -> str:
 
 
 def open_regular(path: str) -> BinaryIO:
-    """Opening a pipe must not wait for a writer."""
+    """Open a regular file, and refuse a pipe without waiting for its writer."""
     file = open(path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))  # noqa: SIM115
     if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         file.close()
@@ -83,7 +83,7 @@ class Folder:
         return os.path.join(self.path, name)
 
     def digest_of(self, path: str) -> tuple[str, str]:
-        """The SHA-256 of a model's file, and the signature that the file had."""
+        """Return the SHA-256 of a model's file, and the signature that the file had."""
         with open_regular(path) as file:
             name = f"{zlib.crc32(os.fsencode(os.path.abspath(path))):08x}"
             status = os.fstat(file.fileno())
@@ -92,7 +92,7 @@ class Folder:
             return _hash(file, status) if is_image else self.digest(file, name), signature(status)
 
     def digest(self, file: BinaryIO, name: str, trailer: int = 0) -> str:
-        """Of an open file without its last `trailer` bytes: from the stamp of this `name`, or else by reading it."""
+        """Return the SHA-256 of a file but for its `trailer`, from the stamp of this `name` if that is current."""
         status, began = os.fstat(file.fileno()), time.time_ns()
         with ignoring(OSError), open_regular(self / f"{name}.stamp") as stamp:
             digest, _, stamped = stamp.read(200).decode("latin-1").partition(" ")
@@ -126,7 +126,7 @@ class Folder:
             yield file
 
     def entries(self, prefix: str) -> list[str]:
-        """The names of the entries that start with `prefix`, without their suffix."""
+        """List the entries that start with `prefix`, without their suffix."""
         names = os.listdir(self.path) if os.path.isdir(self.path) else []
         return [name.removesuffix(".entry") for name in names if name.startswith(prefix) and name.endswith(".entry")]
 
@@ -152,7 +152,7 @@ class Folder:
             self.shrink(self.limit - contents.nbytes, f"{name}.entry")  # others may have written meanwhile
 
     def files(self) -> list[Listed]:
-        """Those that Weebill has written, the least recently used first. Any others are never touched."""
+        """List the files that Weebill has written, the least recently used first. Any others are never touched."""
         found = {}
         for name in filter(re.compile(_OURS).fullmatch, os.listdir(self.path) if os.path.isdir(self.path) else ()):
             with ignoring(OSError):

@@ -1,4 +1,4 @@
-"""`weebill bench`."""
+"""`weebill bench` measures a model's cold start, time and memory."""
 
 import argparse
 import json
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _cold_start(options: argparse.Namespace, feed: dict[str, Array]) -> dict[str, float]:
-    """Import can only be timed in a process that has not done it yet."""
+    """Measure in a new process, because an import can be timed only once."""
     # -P keeps this folder, which has modules named like the standard library's, off the path.
     command = [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "cold_start.py")]
     request = pickle.dumps((options.model, common.load_settings(options), feed), 5)

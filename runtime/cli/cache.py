@@ -1,4 +1,4 @@
-"""`weebill cache`."""
+"""`weebill cache` shows, fills or clears a cache folder."""
 
 import argparse
 import json
@@ -41,7 +41,7 @@ def main(options: argparse.Namespace) -> None:
 
 
 def _fill(options: argparse.Namespace) -> None:
-    """Weights are packed for the kernels that a run chooses, so the model must run."""
+    """Weights are prepacked for the kernels that a run chooses, so the model must run."""
     model = common.load_model(options)
     series = Series(model.inputs, options)
     with inputs.size_hint(model.inputs, series.first, options):

@@ -1,4 +1,4 @@
-"""The script that `weebill bench` runs in a new process: a pickled request in, cold start and memory out as JSON."""
+"""`weebill bench` runs this in a new process. It reads a pickled request, and prints its figures as JSON."""
 
 import pickle
 import sys
@@ -8,7 +8,7 @@ import numpy  # noqa: F401  (It is part of the baseline.)
 
 
 def _resident(field: str) -> int:
-    """The resident bytes now (VmRSS) or at the peak (VmHWM). Without /proc, both are the peak."""
+    """Return the resident bytes now (VmRSS) or at the peak (VmHWM). Without /proc, both are the peak."""
     try:
         with open("/proc/self/status") as status:
             return next(int(line.split()[1]) * 1024 for line in status if line.startswith(field))

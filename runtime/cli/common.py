@@ -32,8 +32,9 @@ def _byte_count(text: str) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmg]?)(i?)b?", text.lower())
     if match is None:
         raise argparse.ArgumentTypeError(f"expected bytes, such as 200M or 1GiB, got {text!r}")
-    unit: int = (1024 if match[3] else 1000) ** " kmg".index(match[2] or " ")
-    return int(float(match[1]) * unit)
+    number, prefix, is_binary = match.groups()
+    power = {"": 0, "k": 1, "m": 2, "g": 3}[prefix]
+    return int(float(number) * (1024 if is_binary else 1000) ** power)
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +46,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_cache_argument(parser: argparse.ArgumentParser) -> None:
-    """It has no default, which would replace a value that came before `weebill cache`'s action."""
+    """Add --cache-dir without a default, which would replace a value that came before `weebill cache`'s action."""
     explanation = "keeps models ready for their next start (default: $WEEBILL_CACHE_DIR)"
     parser.add_argument("--cache-dir", default=argparse.SUPPRESS, metavar="FOLDER", help=explanation)
 
@@ -64,7 +65,7 @@ def add_repeat_arguments(parser: argparse.ArgumentParser, seconds: float) -> Non
 
 
 def repeat(measure: Callable[[], T], options: argparse.Namespace, most: int) -> list[T]:
-    """Call `measure` --runs times; without that, for --seconds, but three to `most` times."""
+    """Call `measure` --runs times. Without that, call it for --seconds, at least three and at most `most` times."""
     if options.runs:
         return [measure() for _ in range(options.runs)]
     results: list[T] = []

@@ -1,4 +1,4 @@
-"""`weebill info`."""
+"""`weebill info` shows the version, the instruction set and the thread count."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""From the command line to a feed: --input and its picture options."""
+"""Turns --input and its picture options into a feed."""
 
 import argparse
 import json
@@ -15,7 +15,7 @@ from ..engine.feed import quoted
 from ..errors import InputError, MemoryLimitError, show_shape
 from ..files.containers import is_container
 from ..files.destinations import check_spares, check_writable
-from ..files.pictures import PictureOptions
+from ..files.pictures import PictureOptions, layout
 from ..files.samples import is_picture, read_input, read_sample, suffix
 from ..graph import Array, ValueInfo
 from ..onnx.reader import read_model
@@ -84,7 +84,7 @@ def _files_read(options: argparse.Namespace) -> Iterator[str]:
 
 
 def read_feed(inputs: Sequence[ValueInfo], options: argparse.Namespace) -> dict[str, Array]:
-    """The inputs that --input gives."""
+    """Read the inputs that --input gives."""
     infos = {info.name: info for info in inputs}
     feed: dict[str, Array] = {}
     for text in options.input:
@@ -121,7 +121,7 @@ def _literal(text: str, info: ValueInfo) -> Array:
 
 
 def _objects(text: str, info: ValueInfo) -> Any:
-    """One string, or in JSON several, a sequence or a map."""
+    """Parse one string, or JSON that holds several strings, a sequence or a map."""
     if suffix(text) in (".npy", ".npz"):
         raise InputError(f"{text}: there is no such file")
     if not (is_container(info) or text.startswith("[")):
@@ -136,7 +136,7 @@ def _objects(text: str, info: ValueInfo) -> Any:
 
 
 def picture_files(inputs: Sequence[ValueInfo], options: argparse.Namespace) -> dict[str, str]:
-    """The inputs that were read from pictures, and their files."""
+    """Return the file of each input that was read from a picture."""
     given = [split_name(text, [info.name for info in inputs]) for text in options.input]
     piped = picture_options(options) != PictureOptions()  # A pipe cannot be read again to tell.
     return {
@@ -148,7 +148,7 @@ def picture_files(inputs: Sequence[ValueInfo], options: argparse.Namespace) -> d
 
 @contextmanager
 def size_hint(inputs: Sequence[ValueInfo], feed: dict[str, Array], options: argparse.Namespace) -> Iterator[None]:
-    """Around a run: where it fails on a picture, the picture's size is the likely cause."""
+    """Suggest --size if the run in this block fails on a picture, whose size is the likely cause."""
     try:
         yield
     except (InputError, MemoryLimitError) as error:
@@ -157,7 +157,8 @@ def size_hint(inputs: Sequence[ValueInfo], feed: dict[str, Array], options: argp
             raise
         if isinstance(error, MemoryLimitError):
             raise MemoryLimitError(f"{error}; --size makes the picture smaller") from error
-        height, width = sorted(sorted(enumerate(feed[names[0]].shape), key=lambda axis: axis[1])[-2:])
-        nearest = [max(round(side / 32), 1) * 32 for _, side in (width, height)]
-        advice = f"try --size {show_shape(nearest)}" if nearest != [width[1], height[1]] else "try another --size"
-        raise InputError(f"{error}; the model may not take a {width[1]}x{height[1]} picture: {advice}") from error
+        axes, _ = layout(next(info for info in inputs if info.name == names[0]))
+        size = [feed[names[0]].shape[axes.index(side)] for side in "WH"]
+        nearest = [max(round(side / 32), 1) * 32 for side in size]
+        advice = f"try --size {show_shape(nearest)}" if nearest != size else "try another --size"
+        raise InputError(f"{error}; the model may not take a {show_shape(size)} picture: {advice}") from error

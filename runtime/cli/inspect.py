@@ -1,4 +1,4 @@
-"""`weebill inspect`."""
+"""`weebill inspect` describes a model, and estimates its memory."""
 
 import argparse
 import json
@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any
 
 from ..dtypes import type_name
-from ..errors import show_shape
+from ..errors import printable, show_shape
 from ..graph import ValueInfo
 from ..model import Model
 from ..onnx.reader import read_model
@@ -27,7 +27,7 @@ def _value(info: ValueInfo) -> dict[str, Any]:
 
 
 def _describe(path: str) -> tuple[dict[str, Any], dict[str, str]]:
-    """What the file says, which an unsupported model can tell as well; and the operator of each node, by its name."""
+    """Return what the file says, even of an unsupported model, and the operator of each node by its name."""
     file = read_model(path)
     bodies = [file.graph, *(function.body for function in file.functions.values())]
     nodes = [node for body in bodies for graph in body.walk() for node in graph.nodes]
@@ -50,10 +50,7 @@ def _print(facts: dict[str, Any]) -> None:
     for side in ("inputs", "outputs"):
         rows = [(value["name"], value["dtype"] or "?", _shape(value["shape"])) for value in facts[side]]
         sections[side] = rows, "<<<"
-    sections["metadata"] = (
-        [(key, text[:60] + "..." * (len(text) > 60)) for key, text in facts["metadata"].items()],
-        "<<",
-    )
+    sections["metadata"] = [(key, printable(text, 60)) for key, text in facts["metadata"].items()], "<<"
     counts, slow = facts["operators"], facts.get("numpy_operators", {})
     marks = {op: "in NumPy" if n >= counts.get(op, 0) else f"{n} in NumPy" for op, n in slow.items()}
     sections["operators"] = [(op, counts.get(op, ""), marks.get(op, "")) for op in counts | slow], "<><"

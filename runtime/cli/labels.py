@@ -1,4 +1,4 @@
-"""The names of a model's classes, from a file or from the model's metadata."""
+"""Reads the names of a model's classes from a file or from the model's metadata."""
 
 import ast
 import csv
@@ -52,7 +52,7 @@ def read_labels(path: str) -> Labels:
 
 
 def labels_in_metadata(metadata: Mapping[str, str]) -> Labels | None:
-    """The labels under `names`, where Ultralytics puts them. The key is free for other uses, which are no error."""
+    """Return the labels under `names`, where Ultralytics puts them. Any other use of that key is no error."""
     try:
         return _from_value(_literal(metadata.get("names", "")))
     except InputError:

@@ -1,4 +1,4 @@
-"""What planning tells of a run that is not done: its memory, its NumPy steps, and whether it would be refused."""
+"""Plans a run without doing it, to estimate its memory, list its NumPy steps and see whether it would be refused."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -14,15 +14,15 @@ from ..model import Model, engine_of
 from ..ops.base import Operator
 
 TRIAL_SIZES = ((1, 64), (2, 224))
-"""A free batch and any other free size, where the user gives none."""
+"""Where the user gives no sizes, these pairs are tried for a free batch size and for any other free size."""
 
 
 class Estimate(NamedTuple):
     memory: dict[str, int]
-    """The parts of a `memory_limit` that will do. With `depends_on`, only those that can be known."""
+    """These parts add up to a `memory_limit` that will do. With `depends_on`, they are a lower bound."""
     numpy: list[Node]
     depends_on: str = ""
-    """What the rest of the run waits for."""
+    """It names the values without which the rest of the run cannot be planned."""
 
 
 def estimate(model: Model, shapes: Mapping[str, Shape], given: Mapping[str, Array]) -> Estimate:
@@ -53,7 +53,7 @@ def estimate(model: Model, shapes: Mapping[str, Shape], given: Mapping[str, Arra
 
 
 def estimate_without_sizes(model: Model, given: Mapping[str, Array]) -> Estimate:
-    """Plan with made-up sizes. A refusal that is the same for all of them does not come from the sizes, and stands."""
+    """Plan with trial sizes. A refusal that is the same for all of them does not come from the sizes, and stands."""
     refusals: list[WeebillError] = []
     unsized = _unplanned(model, "the inputs' sizes: give them with --shape")
     if all(info.shape is not None for info in model.inputs):
@@ -83,7 +83,7 @@ def _with_loading(model: Model, parts: dict[str, int]) -> dict[str, int]:
 
 
 def _without_kernel(schedule: Schedule, first: int) -> Iterator[Node]:
-    """From position `first` on, the nodes that run in NumPy for any shapes. Arithmetic on shapes makes no step."""
+    """Yield the nodes from position `first` on that run in NumPy at any shape. Arithmetic on shapes makes no step."""
     data = set(schedule.start.names)
     for position, instruction in enumerate(schedule.instructions):
         op = instruction.op
@@ -96,5 +96,5 @@ def _without_kernel(schedule: Schedule, first: int) -> Iterator[Node]:
 
 
 def _computes_in_numpy(op: Operator) -> bool:
-    """One that has `present` only names or lists what a kernel has found."""
+    """An operator that has `present` only names or lists what a kernel has found."""
     return hasattr(op, "evaluate") and not hasattr(op, "present") and type(op).plan is Operator.plan_numpy

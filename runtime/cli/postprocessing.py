@@ -1,4 +1,4 @@
-"""Outputs as a person reads them: the top classes, and a map of classes in colours."""
+"""Post-processes outputs for a person to read, as the top classes or as a class map in colours."""
 
 from collections.abc import Mapping
 from colorsys import hsv_to_rgb
@@ -12,7 +12,7 @@ Rows = list[tuple[str, ...]]
 
 
 def class_scores(y: Array) -> "Array | None":
-    """An output that holds a score for each class, as [item, class]."""
+    """Return an output as [item, class] if it holds a score for each class."""
     while y.ndim > 2 and y.shape[-1] == 1:
         y = y[..., 0]
     while y.ndim > 2 and len(y) == 1 and y.shape[1] == 1:
@@ -22,23 +22,19 @@ def class_scores(y: Array) -> "Array | None":
 
 
 def top_classes(scores: Array, count: int, names: Mapping[int, str]) -> Rows:
-    """The number, label and score of the best classes of one item. Logits also get their softmax."""
+    """Return the id, label and score of one item's best classes. Logits also get their softmax."""
     values = scores.astype(np.float64)
-    shares = np.exp(values - values.max())
-    logits = scores.dtype.kind == "f" and not 0 <= values.min() <= values.max() <= 1
-    return [
-        (
-            str(index),
-            names.get(index, ""),
-            f"{values[index]:.4g}",
-            f"{shares[index] / shares.sum():.1%}" * logits,
-        )
-        for index in np.argsort(-values, kind="stable")[:count].tolist()
-    ]
+    exponentials = np.exp(values - values.max())
+    are_logits = scores.dtype.kind == "f" and not 0 <= values.min() <= values.max() <= 1
+    rows: Rows = []
+    for index in np.argsort(-values, kind="stable")[:count].tolist():
+        probability = f"{exponentials[index] / exponentials.sum():.1%}" if are_logits else ""
+        rows.append((str(index), names.get(index, ""), f"{values[index]:.4g}", probability))
+    return rows
 
 
 def class_map(y: Array, always: bool) -> "Array | None":
-    """The class of each pixel, if `y` is one image of class numbers or of scores.
+    """Return the class of each pixel, if `y` is one image of class numbers or of scores.
 
     An output that could be a picture as well, of bytes or with 3 or 4 channels, is taken for classes only if `always`.
     """
@@ -50,14 +46,16 @@ def class_map(y: Array, always: bool) -> "Array | None":
         return y.astype(np.int64)
     if y.size and y.ndim == 3 and (always or not {len(y), y.shape[2]} & {3, 4}) and not np.isnan(y).any():
         first, middle, last = y.shape
-        return np.asarray(y.argmax(2 if first == middle != last or middle != last < first else 0))
+        # The classes lie along the end axis that spoils a square, or else along the shorter one.
+        is_channels_last = middle != last and (first == middle or last < first)
+        return np.asarray(y.argmax(2 if is_channels_last else 0))
     if always:
         raise InputError(f"expected one image of class numbers or of scores, but it is {y.dtype} {show_shape(y.shape)}")
     return None
 
 
 def coloured(classes: Array, names: Mapping[int, str]) -> tuple[Array, Rows]:
-    """RGB pixels, and their legend: each class's number, label, colour and share."""
+    """Return RGB pixels, and a legend with each class's id, label, colour and share."""
     present, places, counts = np.unique(classes, return_inverse=True, return_counts=True)
     colours = np.array([_colour(index) for index in present.tolist()], np.uint8)
     legend: Rows = [

@@ -1,4 +1,4 @@
-"""The inputs that a command makes up, in the shapes that --shape gives or the model declares."""
+"""Makes random inputs for the commands, in the shapes that --shape gives or the model declares."""
 
 import argparse
 import re
@@ -36,7 +36,7 @@ def _fits(shape: Shape, info: ValueInfo) -> bool:
 
 
 def input_shapes(inputs: Sequence[ValueInfo], texts: Sequence[str], feed: dict[str, Array]) -> dict[str, Shape]:
-    """The shape of every tensor among the inputs: from the feed, from --shape, or from what the model declares."""
+    """Return the shape of each input tensor, from the feed, from --shape, or from what the model declares."""
     inputs = [info for info in inputs if not is_container(info)]
     shapes: dict[str, Shape] = {}
     for text in texts:
@@ -68,7 +68,7 @@ def _declared(info: ValueInfo, named: dict[int | str | None, int]) -> Shape:
 def make_feed(
     inputs: Sequence[ValueInfo], options: argparse.Namespace, known: dict[str, Array] | None = None
 ) -> dict[str, Array]:
-    """What --input gives, then what is `known`; the rest is made up."""
+    """Return a feed of what --input gives, then of what is `known`, and of random inputs for the rest."""
     return fill_feed(inputs, options.shape, (known or {}) | read_feed(inputs, options))
 
 
@@ -83,7 +83,7 @@ def _absent(info: ValueInfo) -> Any:
 
 
 def fill_feed(inputs: Sequence[ValueInfo], texts: Sequence[str], given: dict[str, Array]) -> dict[str, Array]:
-    """Make up the inputs that are not given, in the shapes of --shape.
+    """Add the inputs that are not given, in the shapes of --shape.
 
     Floats are random from 0 to 1, and bytes from 0 to 127. Other integers are 1, which suits indices and masks.
     Strings are "1", and an optional is absent.

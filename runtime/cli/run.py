@@ -1,4 +1,4 @@
-"""`weebill run`."""
+"""`weebill run` runs a model on files, and prints or writes its outputs."""
 
 import argparse
 import os
@@ -19,7 +19,7 @@ from .labels import Labels, labels_in_metadata, read_labels
 
 TOP = 5
 _LISTED = 32
-"""The most items of a batch, or classes of a map, that are printed."""
+"""At most so many items of a batch, or classes of a map, are printed."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,14 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_arguments(parser)
     explanation = "a .npy or a picture for one output, or a .npz for all"
     parser.add_argument("-o", "--output", action="append", default=[], metavar="[NAME=]FILE", help=explanation)
-    add = parser.add_argument_group("answers").add_argument
+    add = parser.add_argument_group("post-processing").add_argument
     add("--top", type=common.count, metavar="N", help=f"list the N best classes (default: {TOP} with --labels)")
     add("--labels", metavar="FILE", help="the names of the classes: lines, CSV, JSON or YAML (default: the model's)")
     add("--class-map", action="store_true", help="colour a picture by class, even if the output could be an image")
 
 
 def _destinations(texts: Sequence[str], names: list[str]) -> dict[str, list[str]]:
-    """The outputs that go into each file. What can be refused before the run is refused here."""
+    """Return the outputs that go into each file. What can be refused before the run is refused here."""
     files: dict[str, list[str]] = {}
     for text in texts:
         name, path = inputs.split_name(text, names, "output")
@@ -55,14 +55,15 @@ def _destinations(texts: Sequence[str], names: list[str]) -> dict[str, list[str]
 
 def _summary(y: Array) -> str:
     if y.dtype.kind == "U":
-        return " ".join(f'"{printable(text, 40)}"' for text in y.ravel()[:8].tolist()) + " ..." * (y.size > 8)
+        first = " ".join(f'"{printable(text, 40)}"' for text in y.ravel()[:8].tolist())
+        return f"{first} ..." if y.size > 8 else first
     if y.size > 8:
         return f"{y.min():.6g} to {y.max():.6g}"
     return " ".join(f"{value:.6g}" if isinstance(value, float) else str(value) for value in y.ravel().tolist())
 
 
 def _rows(name: str, value: Any) -> postprocessing.Rows:
-    """The type, shape and values of an output, or of the first parts of one that is no tensor."""
+    """Describe the type, shape and values of an output, or of the first parts of one that is no tensor."""
     parts = [*flattened({name: value}).items()]
     rows: postprocessing.Rows = [
         (key, "string" if y.dtype.kind == "U" else str(y.dtype), show_shape(y.shape), _summary(y))
@@ -87,7 +88,7 @@ def _write(path: str, name: str, y: Array, labels: Labels | None, options: argpa
 def _top(
     results: dict[str, Array], labels: Labels | None, options: argparse.Namespace
 ) -> dict[str, postprocessing.Rows]:
-    """A table for each item of each output that holds scores of classes. --labels skips those that it does not fit."""
+    """Make a table for each item of each output of class scores. --labels skips those that it does not fit."""
     found = {name: scores for name, y in results.items() if (scores := postprocessing.class_scores(y)) is not None}
     if not found:
         shapes = ", ".join(f"{quoted([name])} is {y.dtype} {show_shape(y.shape)}" for name, y in results.items())

@@ -1,4 +1,4 @@
-"""Feeds whose sizes change from call to call: the ranges in --shape."""
+"""Makes feeds whose sizes follow the ranges in --shape from call to call."""
 
 import argparse
 import re
@@ -13,7 +13,7 @@ _RANGE = re.compile(r"(\d{1,10}):(\d{1,10})(?::(\d{1,10}))?(?![^=]*=)")
 
 
 def _range(match: re.Match[str]) -> tuple[int, int, int]:
-    """The first size, the step, and how many there are."""
+    """Return the first size, the step and the number of sizes."""
     first, last, step = map(int, match.groups("1"))
     if last < first or not step:
         raise InputError(f"expected a range of sizes that rises, such as 5:32 or 320:960:32, got {match[0]}")
@@ -28,7 +28,7 @@ class Series:
         self._given = inputs.read_feed(infos, options)
         counts = [_range(match)[2] for text in options.shape for match in _RANGE.finditer(text)]
         self.new_sizes = max(counts, default=1) - 1
-        """How many calls after the first have a size that is new."""
+        """So many calls after the first have a size that is new."""
         self.first = self._make()
 
     def next(self) -> dict[str, Array]:

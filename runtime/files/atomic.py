@@ -1,4 +1,4 @@
-"""Writing a file so that it is either complete or unchanged."""
+"""Writes a file so that it is either complete or unchanged."""
 
 import os
 from collections.abc import Iterator

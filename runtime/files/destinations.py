@@ -1,4 +1,4 @@
-"""What can be said of a file that is to be written, before the work begins."""
+"""Checks a file that is to be written, before the work begins."""
 
 import os
 from collections.abc import Iterable

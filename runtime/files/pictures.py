@@ -76,7 +76,7 @@ def _deep_grey(pixels: Array) -> Array:
 
 
 def layout(info: ValueInfo) -> tuple[str, dict[str, int]]:
-    """The axes of an input that takes pictures, such as NCHW, and those of their sizes that are fixed."""
+    """Return the axes of an input that takes pictures, such as NCHW, and those of their sizes that are fixed."""
     shape = (None,) * 4 if info.shape is None else info.shape
     layouts = {2: ["HW"], 3: ["CHW", "HWC"], 4: ["NCHW", "NHWC"]}.get(len(shape), [])
     found = [(axes, {a: n for a, n in zip(axes, shape, strict=True) if isinstance(n, int)}) for axes in layouts]
@@ -90,7 +90,7 @@ def layout(info: ValueInfo) -> tuple[str, dict[str, int]]:
 
 
 def letterbox(size: tuple[int, int], frame: tuple[int, int]) -> tuple[int, int, int, int]:
-    """The left, top, width and height of a picture that is as large as fits, in the middle of a frame."""
+    """Return the left, top, width and height of a picture that is as large as fits, in the middle of a frame."""
     scale = min(frame[0] / size[0], frame[1] / size[1])
     width, height = (max(round(side * scale), 1) for side in size)
     return (frame[0] - width) // 2, (frame[1] - height) // 2, width, height

@@ -33,7 +33,7 @@ def suffix(path: FilePath) -> str:
 
 
 def sample_files(folder: FilePath) -> list[str]:
-    """The samples in a folder and its subfolders, sorted. Hidden files and other kinds of file are left out."""
+    """List the samples in a folder and its subfolders, sorted. Hidden files and other kinds of file are left out."""
     if not os.path.isdir(folder):
         raise InputError(f"{os.fspath(folder)}: expected a folder of samples, but there is no such folder")
     paths = []

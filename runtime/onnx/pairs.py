@@ -12,7 +12,7 @@ from ..dtypes import INT4, UINT4
 from ..graph import Array, DType, Shape
 
 LEAST_PAIRED = 1 << 16
-"""Elements. No pass reads the values of so large a matrix as a setting."""
+"""A matrix of so many elements stays bit-packed. No pass reads the values of so large a matrix as a setting."""
 
 
 def unpack(pairs: Array, dtype: DType, shape: Shape) -> Array:
@@ -26,7 +26,7 @@ def unpack(pairs: Array, dtype: DType, shape: Shape) -> Array:
 
 
 def left_paired(pairs: Array, dtype: DType, shape: Shape) -> Array:
-    """A large matrix with half its columns, and a mark in its dtype. Any other tensor is unpacked."""
+    """Return a large matrix bit-packed, with half its columns and a mark in its dtype. Unpack any other tensor."""
     if len(shape) != 2 or shape[1] % 2 or 2 * pairs.size < LEAST_PAIRED:
         return unpack(pairs, dtype, shape)
     return pairs.view(np.dtype(dtype, metadata={"paired": True})).reshape(shape[0], -1)

@@ -1,4 +1,4 @@
-"""An ONNX file to a ModelFile, with nothing rewritten."""
+"""Reads an ONNX file as a ModelFile, and rewrites nothing."""
 
 import os
 from contextlib import closing
@@ -20,7 +20,7 @@ from .tensors import TensorReader
 ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview"
 
 _IR_VERSION_TAG, _PRODUCER_TAG = b"\x08", b"\x12"
-"""The first two fields of a model, as writers order them."""
+"""Writers start a model with these two fields."""
 _SIGNATURES = (
     (b"version https://git-lfs", "a Git LFS pointer: fetch the file itself with `git lfs pull`"),
     ((b"<!doctype", b"<html", b"<?xml", b"<head"), "an HTML or XML page: download the file itself, not its page"),
@@ -38,14 +38,14 @@ _SIGNATURES_AT_4 = {
     b"ORTM": "ONNX Runtime's own .ort format: use the .onnx file that it was made from",
     b'\0\0\0\0{"': "a safetensors checkpoint: export its model to ONNX",
 }
-"""Formats that are told by what follows their first four bytes."""
+"""These formats are told by what follows their first four bytes."""
 _EMPTY: dict[str, Any] = {"f": 0.0, "i": 0, "s": "", "t": {}, "g": {}, "sparse_tensor": {}}
 
 
 def read_model(source: ModelSource, memory_limit: int | None = None, paired: bool = False) -> ModelFile:
     """Read a model from its path or its bytes. The result shares no memory with either.
 
-    With `paired`, it is for `optimize` alone: the large 4-bit initializers of its main graph stay as pairs.py says.
+    With `paired`, the result is for `optimize` alone: its large 4-bit matrices stay bit-packed, as pairs.py says.
     """
     try:
         opened = Source(source)
@@ -61,7 +61,7 @@ def read_model(source: ModelSource, memory_limit: int | None = None, paired: boo
 
 
 def read_header(source: ModelSource) -> Message:
-    """The fields that describe a model. Its nodes and its weights are passed over."""
+    """Read the fields that describe a model. Its nodes and its weights are passed over."""
     with closing(Source(source)) as opened:
         return Decoder(opened.read, require).message(schema.HEADER, 0, opened.size)
 
@@ -138,7 +138,7 @@ class _Reader:
         return {message.get("name", ""): self._attribute(message, compact) for message in messages}
 
     def _attribute(self, message: Message, compact: bool) -> Any:
-        """With `compact`, a long list stays as it was decoded: a forest has tens of millions of numbers."""
+        """Return an attribute's value. With `compact`, a long list stays as it was decoded, as for a forest."""
         if message.get("ref_attr_name"):
             return Reference(message["ref_attr_name"])
         field = schema.ATTRIBUTE_FIELDS.get(message.get("type", 0))
@@ -171,7 +171,7 @@ class _Reader:
 
 
 def _other_format(head: bytes) -> str | None:
-    """What a file that could not be decoded is, by its first bytes."""
+    """Name the format of a file that could not be decoded, by its first bytes."""
     if head[:1] == _IR_VERSION_TAG and head[2:3] == _PRODUCER_TAG:  # A producer's name may look like a signature.
         return None
     for signature, what in _SIGNATURES_AT_4.items():

@@ -85,7 +85,7 @@ def _open_without_waiting(path: str, flags: int) -> int:
 
 
 def resolve(location: str, folder: str | None, model_path: str | None) -> str:
-    """The file of external data that a model in `folder` means."""
+    """Return the path of the external data that a model in `folder` means."""
     if folder is None:
         raise ModelError("a model that keeps its weights in other files must be loaded from its path")
     if "\0" in location:
@@ -102,7 +102,7 @@ def resolve(location: str, folder: str | None, model_path: str | None) -> str:
 
 
 def _hub_blobs(folder: str) -> list[str]:
-    """For a folder in a Hugging Face cache, the folders that the files of its repository are links into.
+    """For a folder in a Hugging Face cache, return the folders into which its repository's links lead.
 
     Those are the repository's `blobs`, and the cache's own `blobs`, which newer clients share among repositories.
     """
@@ -132,7 +132,7 @@ class ExternalData:
             raise ModelError(f'external data "{printable(location)}": {printable(str(error))}') from None
 
     def paths(self) -> tuple[str, ...]:
-        """The model's file, if it has one, and those read so far."""
+        """Return the model's file, if it has one, and the files of data that have been read so far."""
         return tuple(self._used) if self._model_path is None else (self._model_path, *self._used)
 
     def _read(self, location: str, offset: int, length: int, size: int) -> Array:

@@ -1,4 +1,4 @@
-"""Tensor messages to arrays."""
+"""Turns tensor messages into arrays."""
 
 import sys
 from math import prod
@@ -34,7 +34,7 @@ class TensorReader:
             raise MemoryLimitError(f"it needs {self._bytes} bytes or more, but memory_limit is {self._memory_limit}")
 
     def dense(self, message: Message, paired: bool = False) -> Array:
-        """Equal small tensors are one array: exporters write a Constant for every axis and index."""
+        """Read a tensor. Equal small tensors become one array: exporters write a Constant for every axis and index."""
         data = message.get("raw_data")
         if type(data) is not bytes or len(data) > SMALL_ARRAY_BYTES or "data_location" in message:
             return self._dense(message, paired)

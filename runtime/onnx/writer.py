@@ -1,4 +1,4 @@
-"""A ModelFile to the bytes of an ONNX file."""
+"""Writes a ModelFile as an ONNX file."""
 
 from array import array as compact_list
 from typing import Any

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from ..errors import MemoryLimitError, ignoring
 
 SPARE_BYTES = 16 << 20
-"""Left to the interpreter, and to what is allocated between two looks at the system."""
+"""So much is left to the interpreter, and to what is allocated between two looks at the system."""
 
 _RECLAIMABLE = ("total_active_file", "total_inactive_file"), ("active_file", "inactive_file", "slab_reclaimable")
-"""What counts as used, but gives way, in cgroups of version 1 and 2."""
+"""This memory counts as used but is reclaimable, in cgroups of version 1 and 2."""
 
 _credit = SPARE_BYTES
-"""What may be allocated before the next look."""
+"""So many bytes may be allocated before the next look at the system."""
 
 
 def require(nbytes: int, what: str, taken: int) -> None:
@@ -31,7 +31,7 @@ def require(nbytes: int, what: str, taken: int) -> None:
 
 
 def available_bytes(root: str = "") -> int:
-    """The least of the machine's available memory and the room in each cgroup, by /sys and /proc under `root`."""
+    """Return the least of the machine's available memory and each cgroup's room, by /sys and /proc under `root`."""
     machine = _table(f"{root}/proc/meminfo")
     if "MemAvailable:" in machine:
         least = 1024 * (machine["MemAvailable:"] + max(0, machine.get("SwapFree:", 0) - _free_zram(root)))
@@ -50,13 +50,13 @@ def available_bytes(root: str = "") -> int:
 
 
 def _free_zram(root: str) -> int:
-    """The kB of free swap that lie in memory itself. Weights hardly compress, so that swap makes no room for them."""
+    """Return the kB of free swap that lie in memory itself. Weights hardly compress, so it makes no room for them."""
     rows = map(str.split, read(f"{root}/proc/swaps").splitlines())
     return sum([number(row[2]) - number(row[3]) for row in rows if len(row) > 3 and "/zram" in row[0]])
 
 
 def cgroups(controller: str, root: str = "") -> Iterator[tuple[str, bool]]:
-    """The folder of the process's cgroup and of each one above it, and whether that is of version 2.
+    """Yield the folder of the process's cgroup and of each one above it, and whether that is of version 2.
 
     A container may see its own cgroup at the top, under a path that does not exist. Going up finds that too.
     """
@@ -71,14 +71,14 @@ def cgroups(controller: str, root: str = "") -> Iterator[tuple[str, bool]]:
 
 
 def read(path: str) -> str:
-    """A file's text, or "" if it cannot be read."""
+    """Return a file's text, or "" if it cannot be read."""
     with ignoring(OSError), open(path, "rb", buffering=0) as file:
         return os.fsdecode(file.read()).strip()
     return ""
 
 
 def number(text: str, base: int = 10) -> int:
-    """A positive number, or 0 for anything else."""
+    """Parse a positive number, and return 0 for anything else."""
     with ignoring(ValueError):
         return max(0, int(text, base))
     return 0

@@ -88,7 +88,7 @@ def test_what_every_run_would_refuse_is_refused(weebill, shape, faulty, constant
     assert f'{faulty.op} "y"' in weebill.refuses("run bad.onnx -i x.npy")
 
 
-def test_made_up_sizes_that_do_not_fit_are_no_fault(weebill):
+def test_trial_sizes_that_do_not_fit_are_no_fault(weebill):
     model = build([node("Reshape", "x c", "y")], {"x": (np.float32, (1, "n"))}, "y", {"c": [13, 3]})
     Path("picky.onnx").write_bytes(model)
     assert "give them with --shape" in weebill.ok("inspect picky.onnx")
