@@ -71,7 +71,7 @@ def test_results_agree(first, reference, monkeypatch):
             assert (errors > allowed).sum() <= 2 + want.size // 100, label
 
 
-@pytest.mark.parametrize("data_kind", ["sparse", "whole", "subnormal"])
+@pytest.mark.parametrize("data_kind", DATA_KINDS[1:])
 def test_awkward_data_stays_within_the_error_bound(data_kind, monkeypatch):
     isas, judged = weebill.info()["isas"], 0
     for seed in SEEDS[DATA_KINDS.index(data_kind) :: 12]:

@@ -8,10 +8,12 @@ from weebill.graph import Array
 from weebill.model import Model, Settings
 from weebill.onnx.reader import read_model
 from weebill.ops.base import Operator
-from weebill.passes import REQUIRED, optimize
+from weebill.passes import REQUIRED, SEARCHES, optimize
 from weebill.passes.canonical import normalize
 
 Wrapper = Callable[[Operator], Callable[..., Any]]
+_PASSES = (*REQUIRED, ("searches.lower_searches", *SEARCHES))
+"""Trees and suppression have no NumPy form."""
 
 
 def run_unoptimised(
@@ -28,7 +30,7 @@ def run_unoptimised(
     names = [name for node in normalize(file).nodes for name in node.outputs if name]
     given = {name for node in file.graph.nodes for name in node.outputs}
     outputs = [info.name for info in file.graph.outputs] + [name for name in names if name in given]
-    model = Model(optimize(normalize(file, outputs), REQUIRED), Settings(1, memory_limit))
+    model = Model(optimize(normalize(file, outputs), _PASSES), Settings(1, memory_limit))
     _use_numpy(model._engine.schedule, wrap)
     return model.run({info.name: feed[info.name] for info in model.inputs if info.name in feed})
 
