@@ -115,7 +115,7 @@ def weight_operands(
     points: Tensor | None
     if zero_point is None or zero_point.is_known:
         values = zeros(None if zero_point is None else zero_point.data)
-        points = known(values) if values.any() else None
+        points = known(values) if values[: zero_point.size if zero_point else 1].any() else None
     else:
         points = builder.new(INT32, (columns,))
         builder.numpy(zeros, [zero_point], [points])

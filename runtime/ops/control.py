@@ -91,6 +91,8 @@ class Loop(Repeating):
             going, *results = body([np.full(counter or (), trip, np.int64), going, *carried, *captured], following)
             carried = results[: self.carried]
             for scan, result in zip(scans, results[self.carried :], strict=True):
+                if scan and result.shape != scan[0].shape:
+                    raise InputError(f"a scan output changes its shape to {show_shape(result.shape)} in trip {trip}")
                 scan.append(result)
             trip += 1
         for scan, info in zip(scans, self.body.outputs[1 + self.carried :], strict=True):
@@ -104,7 +106,7 @@ def _computes_condition(body: Graph) -> bool:
     name = body.outputs[0].name
     for node in reversed(body.nodes):
         if name in node.outputs:
-            if node.op != "Identity":
+            if node.op != "Identity" or not node.inputs:
                 return True
             name = node.inputs[0]
     return any(info.name == name for info in (body.inputs[0], *body.inputs[2:]))

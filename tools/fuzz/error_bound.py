@@ -70,8 +70,9 @@ class _Noise:
         error = self._relative * size
         if op.node.op in _FLUSHING:
             error = np.where(size < _LEAST_NORMAL, size, error)
-            if op.node.inputs[position] in self._quantized_inputs and x.ndim:
-                error = error + size.max(-1, keepdims=True, initial=0) / 254
+        if op.node.op == "MatMul" and op.node.inputs[0] in self._quantized_inputs and x.ndim:
+            # The activations are rounded to 8 bits, and the weights' zero points are subtracted from the sums.
+            error = error + size.max(-1, keepdims=True, initial=0) * (self._relative if position else 1 / 254)
         return self._moved(x, error)
 
     def _output(self, name: str, y: Any) -> Any:

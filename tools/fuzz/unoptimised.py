@@ -12,8 +12,8 @@ from weebill.passes import REQUIRED, SEARCHES, optimize
 from weebill.passes.canonical import normalize
 
 Wrapper = Callable[[Operator], Callable[..., Any]]
-_PASSES = (*REQUIRED, ("searches.lower_searches", *SEARCHES))
-"""Trees and suppression have no NumPy form."""
+_PASSES = (("casts.simplify_casts", "CastLike"), *REQUIRED, ("searches.lower_searches", *SEARCHES))
+"""A CastLike to float16 rounds only as a Cast, and trees and suppression have no NumPy form."""
 
 
 def run_unoptimised(
