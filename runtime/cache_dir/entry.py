@@ -82,7 +82,7 @@ class FolderEntry:
         """Return an entry's facts and weights, if it is whole and was made with this key."""
         with ignoring(*DAMAGE), open_regular(self.folder / f"{name}.entry") as file:
             digest = self.folder.digest(file, name, DIGEST_BYTES)
-            memory = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             if memory[-DIGEST_BYTES:].hex() == digest:
                 facts, held = read_contents(memory)
                 return (facts, held) if facts["key"] == self._key else None
@@ -127,5 +127,5 @@ class FolderEntry:
 def model_of(path: str) -> str | None:
     """Return the path of an entry's model: "" for bytes, and None if the entry is damaged."""
     with ignoring(*DAMAGE, OverflowError, MemoryError), open_regular(path) as file:  # Its digest is not checked.
-        return str(read_contents(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))[0]["model"])
+        return str(read_contents(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[0]["model"])
     return None

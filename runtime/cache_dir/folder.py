@@ -7,6 +7,7 @@ inode, size and times stay the same.
 import os
 import re
 import stat
+import sys
 import time
 import zlib
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
 
 from ..errors import InputError, ignoring
+from ..system import platform
 from ..system.memory import read
 from .contents import Contents
 
@@ -31,12 +33,13 @@ class Listed(NamedTuple):
 
 
 def signature(status: os.stat_result) -> str:
-    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    changed = 0 if platform.IS_WINDOWS else status.st_ctime_ns  # Windows gives the time of creation there.
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {changed}"
 
 
 def open_regular(path: str) -> BinaryIO:
     """Open a regular file, and refuse a pipe without waiting for its writer."""
-    file = open(path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))  # noqa: SIM115
+    file = open(path, "rb", buffering=0, opener=platform.open_for_reading)  # noqa: SIM115
     if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         file.close()
         raise OSError(f"{path} is no regular file")
@@ -59,7 +62,10 @@ def _watch_mappings(file: BinaryIO, status: os.stat_result) -> bool:
     """See to it that the next write through a mapping of this file moves its times, and return whether it will.
 
     Only a write to a clean page does so. Syncing cleans the pages, but not in a file system that lies in memory.
+    Other systems than Linux promise nothing of the kind.
     """
+    if sys.platform != "linux":
+        return False
     device = f"{os.major(status.st_dev)}:{os.minor(status.st_dev)}"
     for mount in read("/proc/self/mountinfo").splitlines():
         if mount.split()[2] == device and mount.partition(" - ")[2].startswith(("tmpfs", "ramfs")):
@@ -67,7 +73,7 @@ def _watch_mappings(file: BinaryIO, status: os.stat_result) -> bool:
     try:
         os.fsync(file.fileno())
     except OSError:
-        return bool(os.fstatvfs(file.fileno()).f_flag & os.ST_RDONLY)
+        return platform.is_read_only(file)
     return True
 
 
@@ -88,7 +94,7 @@ class Folder:
             name = f"{zlib.crc32(os.fsencode(os.path.abspath(path))):08x}"
             status = os.fstat(file.fileno())
             # Two firmware images can give different files the same inode and times, which are then whole seconds.
-            is_image = status.st_ctime_ns % 10**9 == 0 and os.fstatvfs(file.fileno()).f_flag & os.ST_RDONLY
+            is_image = status.st_ctime_ns % 10**9 == 0 and platform.is_read_only(file)
             return _hash(file, status) if is_image else self.digest(file, name), signature(status)
 
     def digest(self, file: BinaryIO, name: str, trailer: int = 0) -> str:
@@ -112,8 +118,6 @@ class Folder:
 
     @contextmanager
     def _replacing(self, name: str) -> Iterator[BinaryIO]:
-        import fcntl
-
         from ..files.atomic import replacing
 
         with ignoring(OSError):
@@ -122,8 +126,17 @@ class Folder:
                 os.unlink(self / name)
         with replacing(self / name) as file:
             with ignoring(OSError):
-                fcntl.flock(file, fcntl.LOCK_EX)  # which tells others that its writer lives
+                platform.lock(file)  # which tells others that its writer lives
             yield file
+            if platform.IS_WINDOWS:
+                self._set_aside(name)
+
+    def _set_aside(self, name: str) -> None:
+        """A mapped file can still be renamed. As a part without a writer, it is removed once nobody maps it."""
+        from ..files.atomic import partial_name
+
+        with ignoring(OSError):
+            os.rename(self / name, self / partial_name())
 
     def entries(self, prefix: str) -> list[str]:
         """List the entries that start with `prefix`, without their suffix."""
@@ -143,7 +156,7 @@ class Folder:
         with self._replacing(f"{name}.entry") as file:
             digest = contents.write(file)
             file.flush()
-            os.utime(file.fileno(), (time.time() - 10,) * 2)  # so that even a change in the same tick shows
+            os.utime(file.name, (time.time() - 10,) * 2)  # so that even a change in the same tick shows
             written = os.fstat(file.fileno())
         with ignoring(OSError):
             status = os.stat(self / f"{name}.entry")
@@ -162,15 +175,13 @@ class Folder:
 
     def shrink(self, nbytes: int, spared: str) -> None:
         """Remove what dead writers have left, and the oldest entries until the others take at most `nbytes`."""
-        import fcntl
-
         stamps = MOST_STAMPS
         for used, name, size in reversed(self.files()):
             with ignoring(OSError):
                 if name.endswith(".part"):
                     if size or time.time() - used > 1:  # A new one is not locked yet.
                         with open_regular(self / name) as part:
-                            fcntl.flock(part, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                            platform.lock(part, wait=False)
                             os.unlink(self / name)
                 elif name.endswith(".stamp"):
                     if (stamps := stamps - 1) < 0:

@@ -6,6 +6,11 @@ from contextlib import contextmanager
 from typing import BinaryIO
 
 from ..errors import InputError, ignoring, pass_on
+from ..system.platform import IS_WINDOWS
+
+
+def partial_name() -> str:
+    return f".weebill-{os.urandom(6).hex()}.part"
 
 
 @contextmanager
@@ -17,7 +22,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
                 yield file
             return
         target = os.path.realpath(path)
-        partial = os.path.join(os.path.dirname(target), f".weebill-{os.urandom(6).hex()}.part")
+        partial = os.path.join(os.path.dirname(target), partial_name())
         try:
             with open(partial, "xb") as file:
                 with ignoring(OSError):
@@ -25,7 +30,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-                os.replace(partial, target)  # while it is open, and so holds any lock on it
+                if IS_WINDOWS:
+                    file.close()
+                os.replace(partial, target)  # if possible while it is open, and so holds any lock on it
         finally:
             with ignoring(OSError):
                 os.unlink(partial)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 
 from ..errors import MemoryLimitError, ignoring
+from .platform import free_bytes
 
 SPARE_BYTES = 16 << 20
 """So much is left to the interpreter, and to what is allocated between two looks at the system."""
@@ -36,7 +37,7 @@ def available_bytes(root: str = "") -> int:
     if "MemAvailable:" in machine:
         least = 1024 * (machine["MemAvailable:"] + max(0, machine.get("SwapFree:", 0) - _free_zram(root)))
     else:
-        least = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        least = free_bytes()
     for folder, unified in cgroups("memory", root):
         limit = number(read(f"{folder}/memory.{'max' if unified else 'limit_in_bytes'}"))
         if unified and not limit:
