@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 from typing import NoReturn
 
 from .. import __version__
@@ -20,6 +21,7 @@ COMMANDS = {
     "quantize": "make an int8 model that keeps its accuracy, and report on it",
     "cache": "show, fill or clear a folder that keeps models ready to start",
     "exec": "run a Python program with Weebill in the place of onnxruntime",
+    "stand-in": "put Weebill in the place of onnxruntime in this environment for good, or undo that",
     "info": "show the version, instruction set and thread count",
 }
 
@@ -27,6 +29,10 @@ COMMANDS = {
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
+
+
+def _module(command: str) -> ModuleType:
+    return import_module(f".{command.replace('-', '_')}", __name__)
 
 
 def _hint(stray: str, options: argparse.Namespace) -> str:
@@ -44,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if name in arguments[:1]:  # Only the chosen one is imported.
-            import_module(f".{name}", __name__).add_arguments(command)
+            _module(name).add_arguments(command)
     options, extra = parser.parse_known_args(arguments)
     if extra:
         commands.choices.get(options.command, parser).error(f"unexpected {' '.join(extra)}{_hint(extra[0], options)}")
@@ -54,7 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = import_module(f".{options.command}", __name__).main(options)
+        status = _module(options.command).main(options)
         sys.stdout.flush()
         return int(status or 0)
     except BrokenPipeError:

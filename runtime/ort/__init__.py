@@ -4,7 +4,7 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from . import capi
+from . import capi, process
 from .binding import IOBinding, SessionIOBinding
 from .descriptions import ModelMetadata, NodeArg
 from .importing import Importer
@@ -80,14 +80,20 @@ __all__ = [
 _PATH = os.path.join(os.path.dirname(__file__), "path")
 
 
-def install() -> None:
-    """Make `import onnxruntime` give this module from now on, here and in `multiprocessing`'s children."""
+def install(*, version: str | None = None) -> None:
+    """Make `import onnxruntime` give this module from now on, here and in `multiprocessing`'s children.
+
+    Only the module that `weebill stand-in install` writes gives a `version`, which is that of its own metadata.
+    """
     for name in [name for name in sys.modules if name.startswith("onnxruntime.")]:
         del sys.modules[name]
     sys.modules["onnxruntime"] = sys.modules[__name__]
     if Importer not in sys.meta_path:
         sys.meta_path.insert(0, Importer)
-    if _PATH not in sys.path:
+    if version is not None:
+        for module in sys.modules[__name__], process:
+            vars(module).update(__version__=version, version=version)
+    elif _PATH not in sys.path:
         sys.path.insert(1, _PATH)
 
 

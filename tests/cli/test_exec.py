@@ -44,6 +44,11 @@ def test_a_program_keeps_its_arguments_imports_and_status(weebill, program):
     assert (done.returncode, done.stdout, done.stderr) == (7, "__main__ weebill.ort weebill -m --help -- a\n", "")
 
 
+def test_code_on_the_command_line():
+    done = execute("-c", "import sys, onnxruntime; print(onnxruntime.__name__, sys.argv)", "-m", "a")
+    assert done.stdout == "weebill.ort ['-c', '-m', 'a']\n"
+
+
 def test_child_processes_and_package_metadata_see_the_stand_in(weebill):
     Path("parent.py").write_text(CHILDREN)
     done = execute("parent.py")
