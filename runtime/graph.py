@@ -76,6 +76,8 @@ class Graph:
 
     overridable: tuple[ValueInfo, ...] = ()
     """The constants that are inputs too. They count as constants, until a feed holds one: see passes/overrides.py."""
+    precision = "float32"
+    """What the caller has asked its layers to compute in."""
     original: "Graph | None" = None
     """What an optimised graph with such constants was made from."""
     unfused: "Graph | None" = None
@@ -100,12 +102,12 @@ class Graph:
 
     def copy(self) -> "Graph":
         """A copy for passes to change. It shares the arrays."""
-        twin = Graph([], [*self.inputs], [*self.outputs], dict(self.constants), self.metadata, self.dropped)
-        twin.overridable = self.overridable
+        other = Graph([], [*self.inputs], [*self.outputs], dict(self.constants), self.metadata, self.dropped)
+        other.overridable, other.precision = self.overridable, self.precision
         for node in self.nodes:
             attrs = {name: value.copy() if type(value) is Graph else value for name, value in node.attrs.items()}
-            twin.nodes.append(Node(node.op, [*node.inputs], [*node.outputs], attrs, node.name))
-        return twin
+            other.nodes.append(Node(node.op, [*node.inputs], [*node.outputs], attrs, node.name))
+        return other
 
     def walk(self) -> Iterator["Graph"]:
         """Yield this graph, then every graph nested in it."""

@@ -75,6 +75,7 @@ def _read(source: Any, settings: Settings, outputs: Sequence[str] | None, entry:
     with budget:
         file = read_model(source, settings.memory_limit, paired=outputs is None)
         graph, external = normalize(file, outputs), file.external
+        graph.precision = settings.precision
         del file
         slabs = Slabs(sum([value.nbytes for value in graph.constants.values()]), settings.memory_limit)
         graph = optimize_with_defaults(graph) if graph.overridable else optimize(graph, slabs=slabs)

@@ -4,9 +4,9 @@ from weebill._kernels.gemm cimport Epilogue
 from weebill._kernels.stream cimport Kernel, Operand, octets, round_up
 
 
-# The element types of links. A code is one byte: simd/isa/dot.h says how it is held.
+# The element types of links. simd/rounding.h says how int8 is held. Only ConvInteger gives int32.
 cpdef enum:
-    FLOAT32, FLOAT16, CODE
+    FLOAT32, FLOAT16, INT8, INT32
 
 cdef struct Image:
     Py_ssize_t[3] size

@@ -97,7 +97,7 @@ cdef void fill(const Held* held, const Image* image, Py_ssize_t start, Py_ssize_
     cdef void* y = address(held, image, start)
     cdef Py_ssize_t i
     cdef uint16_t half
-    if value == 0 or image.element == CODE:
+    if value == 0 or image.element == INT8:
         memset(y, <int>value, (stop - start) * image.itemsize)
     elif image.element == FLOAT16:
         half = wb_to_half(value)
@@ -155,7 +155,7 @@ cdef class Chain(Kernel):
         for index in range(self.link_count):
             link = &self.links[index]
             size, link.image.channels, stages, link.image.element = links[index]
-            link.image.itemsize = 4 if link.image.element == FLOAT32 else 2 if link.image.element == FLOAT16 else 1
+            link.image.itemsize = 1 if link.image.element == INT8 else 2 if link.image.element == FLOAT16 else 4
             link.image.size = size
             link.first_stage, link.operand, link.image.in_scratch = count, -1, True
             count = link.stop_stage = count + len(stages)
@@ -181,7 +181,7 @@ cdef class Chain(Kernel):
         for axis in range(3):
             link.before[axis] = max(0, -first_input(&reader.reach[axis], 0))
             link.after[axis] = max(0, stop_input(&reader.reach[axis], output.size[axis]) - link.image.size[axis])
-        if reader.reads_vectors and pitch > lanes and link.image.element != CODE:
+        if reader.reads_vectors and pitch > lanes and link.image.element != INT8:
             pitch = round_up(pitch, lanes)
         # Pixels a multiple of 1 kB apart would fight over a few cache sets. A reader that takes one vector from each of
         # many pixels needs more sets than one that takes a few pixels whole.

@@ -1,10 +1,10 @@
-"""The stages of a chain that work on a link pixel by pixel: loading, combining, mapping and storing it."""
+"""The stages of a chain that work on a link pixel by pixel: they load, combine, map, convert and store it."""
 
 cimport cython
 from libc.stdint cimport uint8_t, uint16_t
 from libc.string cimport memcpy
 
-from weebill._kernels.chain cimport CODE, FLOAT16, Band, Stage, address
+from weebill._kernels.chain cimport FLOAT16, INT8, Band, Stage, address
 from weebill._kernels.gemm cimport element, float_microkernels, skip
 from weebill._kernels.pixels cimport CombineCall, PixelsMicrokernels
 from weebill._kernels.stream cimport Isa, floats, octets
@@ -140,7 +140,7 @@ cdef class Load(Lines):
         if self.transpose:
             transpose(self.transpose, size, line.y, pitch, x, self.strides[4], line.channels, line.pixels)
             return
-        if self.y.element == CODE:
+        if self.y.element == INT8:
             copy_pixels(<char*>line.y, size * pitch, <char*>x, size * stride, line.pixels, repeat, size * line.channels)
             return
         cdef CombineCall call = CombineCall(
@@ -220,5 +220,5 @@ cdef class Store(Lines):
         transpose(self.transpose, size, y, self.strides[4], line.y, pitch, line.pixels, line.channels)
 
 
-include "requantize.pxi"
-include "code_stages.pxi"
+include "conversions.pxi"
+include "int8_arithmetic.pxi"

@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport int8_t, int32_t, uint8_t
 from libc.string cimport memset
 
-from weebill._kernels.chain cimport CODE, Band, Held, Image, Reach, address, first_input, stop_input
+from weebill._kernels.chain cimport INT8, Band, Held, Image, Reach, address, first_input, stop_input
 from weebill._kernels.code_pixels cimport CodePixelsMicrokernels, CodeRows, Rounding
 from weebill._kernels.gemm cimport Epilogue
 from weebill._kernels.linear cimport Quantization, read_quantization

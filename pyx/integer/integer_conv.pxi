@@ -26,7 +26,7 @@ cdef class IntegerConv(WindowStage):
         self.depthwise, self.is_signed, self.traits = spec.depthwise, spec.is_signed, spec.traits
         self.microkernels = microkernels_for(isa, 0 if self.depthwise else self.traits)
         self.groups, self.width, self.joined = spec.groups, spec.width, spec.joined
-        if self.y.element == CODE:
+        if self.y.element == INT8:
             self.rounding.reciprocal, self.rounding.zero, self.rounding.least, self.rounding.most = spec.rounding
         self.name = "int8 depthwise" if self.depthwise else "int8 deconvolution" if self.transposed else "int8 gemm"
         self.operand_count = LAYER_OPERANDS + 1
@@ -114,7 +114,7 @@ cdef class IntegerConv(WindowStage):
         call.taps, call.tap_count = self.taps + first_tap, sweep.phase.tap_count // self.joined
         call.depth, call.width = self.x.channels // self.groups * self.joined, self.width
         call.depthwise, call.b_traits, call.epilogue = self.depthwise, self.traits, self.epilogue
-        call.rounding = &self.rounding if self.y.element == CODE else NULL
+        call.rounding = &self.rounding if self.y.element == INT8 else NULL
         call.a_stride, call.a_line_stride = sweep.x_stride, sweep.x_line_stride
         call.c_stride, call.c_line_stride = sweep.y_stride, sweep.y_line_stride
         call.line = sweep.pixels

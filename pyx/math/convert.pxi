@@ -1,5 +1,8 @@
 # Changes of type: between float32 and float16, and of masks and positions.
 
+from os import environ
+
+
 cdef extern from "convert.h" nogil:
     ctypedef void (*Conversion "conversion")(void* y, const void* x, ptrdiff_t count) noexcept nogil
     struct ConvertMicrokernels "convert_microkernels":
@@ -10,7 +13,13 @@ cdef enum:
 
 
 def has_float16(Isa isa):
-    """Whether the set has microkernels that compute in float16."""
+    """Whether an instruction set computes in float16.
+
+    The plain float16 microkernels of x86 are only for tests, and far slower than float32. They are used only where
+    WEEBILL_ISA asks for the generic set.
+    """
+    if not isa.target.float16_speed and environ.get("WEEBILL_ISA") != "generic":
+        return False
     try:
         isa.microkernels("gemm_float16")
     except UnsupportedError:

@@ -161,7 +161,8 @@ cdef class Walk:
         key = (signature, first.dtype, identities(first.shape), identities(first.strides), *inputs[1:])
         views = self.memo.entries.get(key)
         if views is not None:
-            return [make_tensor(x.dtype, x.shape, x.strides, first.buffer, first.offset + x.offset) for x in views]
+            # Types that are equal may still carry other quantization parameters, so each view gets its input's own.
+            return [make_tensor(first.dtype, x.shape, x.strides, first.buffer, first.offset + x.offset) for x in views]
         cdef list results = self.plan(instruction, inputs)
         if all([x.buffer is first.buffer for x in results]):
             views = [make_tensor(x.dtype, x.shape, x.strides, NOWHERE, x.offset - first.offset) for x in results]

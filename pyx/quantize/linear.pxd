@@ -20,9 +20,6 @@ cdef extern from "linear.h" nogil:
         void (*quantize)(
             const Quantization* q, const ScaledRows* x, uint8_t* y, Py_ssize_t y_stride, int is_signed
         ) noexcept nogil
-        void (*dequantize)(
-            const Quantization* q, float* y, const uint8_t* x, Py_ssize_t count, int is_signed
-        ) noexcept nogil
         void (*requantize)(const Quantization* q, const ScaledRows* x, float* y, const float* table) noexcept nogil
         void (*extent)(float* y, const float* x, Py_ssize_t count) noexcept nogil
         const LinearMicrokernels* paired

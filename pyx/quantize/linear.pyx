@@ -1,6 +1,6 @@
-"""Per-tensor quantization: floats to the 8-bit codes of one scale and zero point, and back.
+"""Dynamic per-tensor quantization: the scale and the zero point that cover a tensor's range.
 
-A task converts a run of elements or a block of rows of its own. The stream's OpenMP threads share out the tasks
+A task takes a run of elements or a block of rows of its own. The stream's OpenMP threads share out the tasks
 (stream/threads.pxi). A minimum and a maximum take two steps, one for each run and one over the runs.
 """
 
@@ -21,74 +21,23 @@ cdef enum:
     PIECE = 8192  # elements in a task
 
 
-cdef class Pieces(Kernel):
-    """A kernel on `count` adjacent elements, whose subclass gives `piece`."""
+@cython.final
+cdef class Extents(Kernel):
+    """Operands: room for the least and the greatest float of each task, and `count` adjacent floats."""
 
     cdef const LinearMicrokernels* microkernels
     cdef Py_ssize_t count
 
-    def __cinit__(self, Isa isa, Py_ssize_t count, *_):
+    def __init__(self, Isa isa, Py_ssize_t count):
         self.microkernels = <const LinearMicrokernels*>isa.microkernels("linear")
         self.count, self.tasks = count, ceil_div(count, PIECE)
-        self.cost, self.flops = costs.CONVERT * count, count
+        self.name, self.cost, self.flops = "extents", costs.SCAN * count, count
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        self.piece(call.operands, index * PIECE, min(PIECE, self.count - index * PIECE))
+        cdef float[:, ::1] y = float_rows(call.operands[0], self.tasks, 2, 2)
+        cdef const float[::1] x = floats(call.operands[1])
+        self.microkernels.extent(&y[index, 0], &x[index * PIECE], min(PIECE, self.count - index * PIECE))
         return 0
-
-    cdef void piece(self, const Operand* operands, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
-        pass
-
-
-@cython.final
-cdef class Coding(Pieces):
-    """Floats to 8-bit codes, or back. Operands: the result, the input, the scale and the zero point."""
-
-    cdef bint to_codes, is_signed
-
-    def __init__(self, isa, count, bint to_codes, bint is_signed):
-        self.to_codes, self.is_signed = to_codes, is_signed
-        self.name = "quantize" if to_codes else "dequantize"
-
-    cdef void piece(self, const Operand* operands, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
-        cdef uint8_t[::1] codes = octets(operands[not self.to_codes])
-        cdef float[::1] values = floats(operands[self.to_codes])
-        cdef Quantization parameters = read_quantization(operands + 2, self.is_signed, False)
-        cdef ScaledRows row = ScaledRows(&values[start], NULL, count, 1, count)
-        if self.to_codes:
-            self.microkernels.quantize(&parameters, &row, &codes[start], count, self.is_signed)
-        else:
-            self.microkernels.dequantize(&parameters, &values[start], &codes[start], count, self.is_signed)
-
-
-@cython.final
-cdef class RequantizeKernel(Pieces):
-    """Floats to steps and back, by (scale, low, high). Operands: the result, the input, and a table or None."""
-
-    cdef Quantization parameters
-
-    def __init__(self, isa, count, tuple parameters):
-        self.parameters.scale, self.parameters.low, self.parameters.high = parameters
-        self.name = "requantize"
-
-    cdef void piece(self, const Operand* operands, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
-        cdef float[::1] y = floats(operands[0])
-        cdef const float[::1] x = floats(operands[1])
-        cdef ScaledRows row = ScaledRows(&x[start], NULL, count, 1, count)
-        self.microkernels.requantize(&self.parameters, &row, &y[start], <const float*>operands[2].data)
-
-
-@cython.final
-cdef class Extents(Pieces):
-    """Operands: room for the least and the greatest float of each task, and the floats."""
-
-    def __init__(self, isa, count):
-        self.name, self.cost = "extents", costs.SCAN * self.count
-
-    cdef void piece(self, const Operand* operands, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
-        cdef float[:, ::1] y = float_rows(operands[0], self.tasks, 2, 2)
-        cdef const float[::1] x = floats(operands[1])
-        self.microkernels.extent(&y[start // PIECE, 0], &x[start], count)
 
 
 @cython.final

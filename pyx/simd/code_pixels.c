@@ -11,14 +11,14 @@ INLINE struct code_rows joined(const struct code_rows *rows) {
     return r;
 }
 
-/* Up to a vector of codes, less their zero point. What lies past `count` is unspecified. */
-INLINE void load_steps(vec steps[4], const code *p, ptrdiff_t count, int zero) {
+/* Up to a vector of bytes, xored with `flip`, less their zero point. What lies past `count` is unspecified. */
+INLINE void load_steps(vec steps[4], const code *p, ptrdiff_t count, int zero, const int flip) {
 #if defined(WB_NEON)
     UNROLL for (int half = 0; half < 2; half++) {
         const ptrdiff_t left = count - 8 * half;
         int8x8_t bytes = vdup_n_s8(0);
         if (left > 0) bytes = left >= 8 ? vld1_s8(p + 8 * half) : vcreate_s8(load_word((const uint8_t *)p + 8 * half, left));
-        int16x8_t wide = vsubl_s8(bytes, vdup_n_s8(zero - CODE_OFFSET));
+        int16x8_t wide = vsubl_s8(veor_s8(bytes, vdup_n_s8(flip)), vdup_n_s8(zero - CODE_OFFSET));
         steps[2 * half] = i_to_float(vmovl_s16(vget_low_s16(wide)));
         steps[2 * half + 1] = i_to_float(vmovl_s16(vget_high_s16(wide)));
     }
@@ -28,7 +28,7 @@ INLINE void load_steps(vec steps[4], const code *p, ptrdiff_t count, int zero) {
         ivec x = i_splat(0);
         if (left >= VL) x = c_widen(p + i * VL);
         else if (left > 0) x = i_xor(u_load_codes((const uint8_t *)p + i * VL, left, 8), i_splat(CODE_OFFSET));
-        steps[i] = i_to_float(i_add(x, i_splat(-zero)));
+        steps[i] = i_to_float(i_add(i_xor(x, i_splat(flip)), i_splat(-zero)));
     }
 #endif
 }
@@ -116,8 +116,8 @@ static void look_up(const struct code_rows *rows, const uint8_t table[256]) {
 INLINE void combine_some(const struct code_arithmetic *c, const struct limits *limits, code *y, const code *x,
                          ptrdiff_t count) {
     vec a[4], b[4];
-    load_steps(a, y, count, c->y_zero);
-    load_steps(b, x, count, c->x_zero);
+    load_steps(a, y, count, c->y_zero, 0);
+    load_steps(b, x, count, c->x_zero, 0);
     if (c->multiplies) {
         UNROLL for (int i = 0; i < 4; i++) a[i] = v_mul(v_mul(a[i], b[i]), v_splat(c->y_factor));
     } else {
@@ -158,22 +158,27 @@ INLINE void store_scaled(float *y, const vec steps[4], ptrdiff_t count, float sc
         if (i * VL < count) v_store_upto(y + i * VL, v_mul(steps[i], v_splat(scale)), count - i * VL);
 }
 
-static void dequantize(const struct code_rows *rows, int zero, float scale) {
+INLINE void dequantize_as(const struct code_rows *rows, int zero, float scale, const int flip) {
     const struct code_rows r = joined(rows);
     vec steps[4];
     for (ptrdiff_t pixel = 0; pixel < r.pixels; pixel++) {
         const code *x = r.x + pixel * r.x_stride;
         float *y = (float *)r.y + pixel * r.y_stride;
         ptrdiff_t i = 0;
+        ROLLED for (; i < r.channels && is_flushed(scale); i++) y[i] = ((uint8_t)(x[i] ^ flip ^ CODE_OFFSET) - zero) * scale;
         ROLLED for (; i + CODES <= r.channels; i += CODES) {
-            load_steps(steps, x + i, CODES, zero);
+            load_steps(steps, x + i, CODES, zero, flip);
             store_scaled(y + i, steps, CODES, scale);
         }
         if (i < r.channels) {
-            load_steps(steps, x + i, (r.channels - i) % CODES, zero);
+            load_steps(steps, x + i, (r.channels - i) % CODES, zero, flip);
             store_scaled(y + i, steps, (r.channels - i) % CODES, scale);
         }
     }
+}
+
+static void dequantize(const struct code_rows *rows, int zero, float scale, int is_signed) {
+    !is_signed == !CODE_OFFSET ? dequantize_as(rows, zero, scale, 0) : dequantize_as(rows, zero, scale, 0x80);
 }
 
 /* Floats add this many steps exactly. */
@@ -185,7 +190,7 @@ INLINE void total_some(const struct code_rows *r, ptrdiff_t first, ptrdiff_t cou
         const ptrdiff_t stop = r->pixels - pixel < EXACT_PIXELS ? r->pixels : pixel + EXACT_PIXELS;
         vec sum[4] = {0};
         ROLLED for (; pixel < stop; pixel++) {
-            load_steps(steps, r->x + pixel * r->x_stride + first, count, zero);
+            load_steps(steps, r->x + pixel * r->x_stride + first, count, zero, 0);
             UNROLL for (int i = 0; i < 4; i++) sum[i] = v_add(sum[i], steps[i]);
         }
         UNROLL for (int i = 0; i < 4; i++) all[i] = v_add(all[i], sum[i]);

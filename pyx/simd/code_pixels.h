@@ -26,8 +26,8 @@ struct code_pixels_microkernels {
     void (*combine)(const struct code_rows *rows, const struct code_arithmetic *arithmetic);
     /* y is the greatest of the pixels at x + taps[...]. It reads x in whole vectors. */
     void (*largest)(const struct code_rows *rows, const ptrdiff_t *taps, ptrdiff_t tap_count);
-    /* Floats y = (x - zero) * scale. */
-    void (*dequantize)(const struct code_rows *rows, int zero, float scale);
+    /* Floats y = (x - zero) * scale. Here x may be held in either signedness, and `zero` counts from its least value. */
+    void (*dequantize)(const struct code_rows *rows, int zero, float scale, int is_signed);
     /* The sum of those floats, as one pixel y. */
     void (*total)(const struct code_rows *rows, int zero, float scale);
 };

@@ -22,5 +22,5 @@ cdef extern from "code_pixels.h" nogil:
         void (*look_up)(const CodeRows* rows, const uint8_t* table) noexcept nogil
         void (*combine)(const CodeRows* rows, const CodeArithmetic* arithmetic) noexcept nogil
         void (*largest)(const CodeRows* rows, const ptrdiff_t* taps, Py_ssize_t tap_count) noexcept nogil
-        void (*dequantize)(const CodeRows* rows, int zero, float scale) noexcept nogil
+        void (*dequantize)(const CodeRows* rows, int zero, float scale, int is_signed) noexcept nogil
         void (*total)(const CodeRows* rows, int zero, float scale) noexcept nogil

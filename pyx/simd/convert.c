@@ -9,6 +9,7 @@ static void narrow(void *to, const void *from, ptrdiff_t count) {
     const float *x = from;
     for (; count >= ABREAST * VL; count -= ABREAST * VL)
         UNROLL for (int i = 0; i < ABREAST; i++, x += VL, y += VL) v_store_halves(y, v_load(x));
+    ROLLED for (; count >= VL; count -= VL, x += VL, y += VL) v_store_halves(y, v_load(x));
     ROLLED for (; count; count--) *y++ = wb_to_half(*x++);
 }
 
@@ -17,6 +18,7 @@ static void widen(void *to, const void *from, ptrdiff_t count) {
     const uint16_t *x = from;
     for (; count >= ABREAST * VL; count -= ABREAST * VL)
         UNROLL for (int i = 0; i < ABREAST; i++, x += VL, y += VL) v_store(y, v_load_halves(x));
+    ROLLED for (; count >= VL; count -= VL, x += VL, y += VL) v_store(y, v_load_halves(x));
     ROLLED for (; count; count--) *y++ = wb_from_half(*x++);
 }
 

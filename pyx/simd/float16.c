@@ -7,6 +7,7 @@
 enum { ABREAST = 4, PIECE = 256 };
 #define EACH(i, n) UNROLL for (int i = 0; i < (n); i++)
 
+#ifdef WB_NEON
 /* 1 / (1 + 2^t). The power is 0 at t = -15, and infinite at 16. */
 INLINE void logistic(vec *t, const int n) {
     const vec rounder = v_splat(1536 + 15); /* adding it leaves the power's exponent in the low bits */
@@ -36,20 +37,27 @@ INLINE void sigmoid_row(real *y, const real *x, ptrdiff_t count, float alpha, co
     ROLLED for (; i < count; i += VL) sigmoids(y + i, x + i, count - i, slope, swish, 1);
 }
 
-extern const struct convert_microkernels wb_convert_neon;
-extern const struct unary_microkernels wb_unary_neon;
+#define FLOAT32_TABLE(family) wb_##family##_neon
+#else
+#define FLOAT32_TABLE(family) wb_##family##_generic
+#endif
+
+extern const struct convert_microkernels FLOAT32_TABLE(convert);
+extern const struct unary_microkernels FLOAT32_TABLE(unary);
 
 static void row(int kind, float *to, const float *from, ptrdiff_t count, float alpha, float beta) {
     real *y = (real *)to;
     const real *x = (const real *)from;
+#ifdef WB_NEON
     if (kind == UNARY_SWISH) return sigmoid_row(y, x, count, alpha, 1);
     if (kind == UNARY_SIGMOID) return sigmoid_row(y, x, count, 1, 0);
+#endif
     for (ptrdiff_t i = 0; i < count; i += PIECE) {
         const ptrdiff_t length = count - i < PIECE ? count - i : PIECE;
         float wide[PIECE];
-        wb_convert_neon.widen(wide, x + i, length);
-        wb_unary_neon.row(kind, wide, wide, length, alpha, beta);
-        wb_convert_neon.narrow(y + i, wide, length);
+        FLOAT32_TABLE(convert).widen(wide, x + i, length);
+        FLOAT32_TABLE(unary).row(kind, wide, wide, length, alpha, beta);
+        FLOAT32_TABLE(convert).narrow(y + i, wide, length);
     }
 }
 

@@ -110,17 +110,6 @@ static void quantize(const struct quantization *q, const struct scaled_rows *x, 
     round_all(q, *x, y, y_stride, is_signed, 0);
 }
 
-static void dequantize(const struct quantization *q, float *y, const uint8_t *x, ptrdiff_t count, int is_signed) {
-    const int32_t flip = is_signed ? 0x80 : 0, low = q->low;
-    const float scale = q->scale;
-    ptrdiff_t i = 0;
-    for (; i + VL <= count && !is_flushed(scale); i += VL) {
-        ivec steps = i_add(i_xor(u_load_codes(x + i, VL, 8), i_splat(flip)), i_splat(low));
-        v_store(y + i, v_mul(i_to_float(steps), v_splat(scale)));
-    }
-    ROLLED for (; i < count; i++) y[i] = ((x[i] ^ flip) + low) * scale;
-}
-
 INLINE vec look_up(const float *table, ivec index) {
 #if defined(WB_AVX512)
     return _mm512_i32gather_ps(index, table, 4);
@@ -179,4 +168,4 @@ static void extent(float y[2], const float *x, ptrdiff_t count) {
     y[0] = least, y[1] = greatest;
 }
 
-MICROKERNELS(linear) = {pack, quantize, dequantize, requantize, extent, PAIRED(linear)};
+MICROKERNELS(linear) = {pack, quantize, requantize, extent, PAIRED(linear)};

@@ -24,7 +24,6 @@ struct linear_microkernels {
     void (*pack)(const struct quantization *q, const struct scaled_rows *x, int32_t *y, ptrdiff_t y_stride);
     void (*quantize)(const struct quantization *q, const struct scaled_rows *x, uint8_t *y, ptrdiff_t y_stride,
                      int is_signed);
-    void (*dequantize)(const struct quantization *q, float *y, const uint8_t *x, ptrdiff_t count, int is_signed);
     /* To steps and back; or to the entry of `table` for each step, counted from `low`. y lies like x, or is x. */
     void (*requantize)(const struct quantization *q, const struct scaled_rows *x, float *y, const float *table);
     /* The least and the greatest of 0 and those floats that are not NaN. */

@@ -63,19 +63,26 @@ foreach set, build : sets
     )
   endif
 endforeach
+# The ARM cores that have dot products also compute in float16. For that, FAMILY is compiled again as FAMILY_float16.
+# On x86 the same is done in plain C, so that the tests, the sanitizers and the fuzzer reach it.
+float16 = {}
 if cpu == 'aarch64'
-  # The cores that have dot products also compute in float16. For that, FAMILY is compiled again as FAMILY_float16.
+  float16 = {'neondot': neon + dot + ['-march=armv8.2-a+fp16']}
+elif cpu == 'x86_64' and cc.compiles('_Float16 x;', name: '_Float16')
+  float16 = {'generic': ['-Os']}
+endif
+foreach set, flags : float16
   microkernels += static_library(
     'float16',
     ['float16.c', 'gemm.c', 'pixels.c', 'winograd.c'],
-    c_args: neon + dot + ['-march=armv8.2-a+fp16', '-DWB_FLOAT16', '-DWB_SET=float16_neondot'],
+    c_args: flags + ['-DWB_FLOAT16', '-DWB_SET=float16_' + set],
     include_directories: 'isa',
     gnu_symbol_visibility: 'hidden',
   )
   foreach family : ['gemm', 'pixels', 'unary', 'winograd']
-    tables += ' X(@0@_float16,neondot)'.format(family)
+    tables += ' X(@0@_float16,@1@)'.format(family, set)
   endforeach
-endif
+endforeach
 microkernels = static_library(
   'dispatch',
   'isa/dispatch.c',

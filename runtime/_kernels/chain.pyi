@@ -6,7 +6,8 @@ from .stream import Isa, Kernel
 SMALL_CACHE: int
 FLOAT32: int
 FLOAT16: int
-CODE: int
+INT8: int
+INT32: int
 
 class Stage: ...
 

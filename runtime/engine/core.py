@@ -67,10 +67,6 @@ class Engine:
         _, memory_limit, cache_bytes, precision = self.settings
         self.executor = Executor(self.weights, threads, cache_bytes, memory_limit)
         self.precision = precision if precision == "float32" or has_float16(self.executor.stream.isa) else "float32"
-        if self.precision == "float16":
-            from ..lowering.float16 import HalfBuilder
-
-            self.executor.plans.builder_type = HalfBuilder
         self.feeder = Feeder(self.inputs, self._dropped)
         self.lock = RLock()
         """Whoever holds it may use the executor."""

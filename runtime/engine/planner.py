@@ -117,7 +117,7 @@ class Planner:
         buffer = tensor.buffer
         nbytes = tensor.size * tensor.dtype.itemsize
         if buffer.slot == ARENA and buffer.nbytes == nbytes and not tensor.offset and tensor.is_dense():
-            self.builder.export(buffer, slot)
+            buffer.slot = slot
             return slot
         destination = self.builder.new(tensor.dtype, tensor.shape)
         destination.buffer.slot = slot

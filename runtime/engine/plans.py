@@ -29,7 +29,6 @@ class PlanSource:
 
     def __init__(self, stream: Stream, cache: Cache, budget: Budget) -> None:
         self._stream, self._cache, self._budget = stream, cache, budget
-        self.builder_type: type[Builder] = Builder
         self._histories: dict[Key, History] = {}
         self._state: dict[Any, Any] = {}
 
@@ -101,7 +100,7 @@ class PlanSource:
         key: Key,
         frugal: bool,
     ) -> Entry:
-        tape, builder = Tape(), self.builder_type(self._stream, self._cache, self._budget, self._state, frugal)
+        tape, builder = Tape(), Builder(self._stream, self._cache, self._budget, self._state, frugal)
         family, plan = Planner(schedule, builder, start, history.tensors(arrays, pattern, tape)).plan(tape)
         self._cache.descriptor_misses += len(family.template.descriptors)
         if pattern.inputs:

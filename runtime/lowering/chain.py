@@ -3,26 +3,15 @@
 from math import gcd, prod
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from .. import costs
 from .._kernels import chain as kernel
-from .._kernels.pixelwise import (
-    CODE_OFFSET,
-    COMBINE_ADD,
-    COMBINE_ASSIGN,
-    COMBINE_MULTIPLY,
-    DequantizeStage,
-    Load,
-    Map,
-    RequantizeStage,
-    Store,
-)
+from .._kernels.pixelwise import COMBINE_ADD, COMBINE_ASSIGN, COMBINE_MULTIPLY, ConvertStage, Load, Map, Store
 from .._kernels.window import GemmConv, Spread
 from ..graph import DType, Node, Shape
 from ..steps.builder import Builder
-from ..steps.deferred import Deferred
-from ..steps.tensor import FLOAT, Tensor, channels_last
+from ..steps.deferred import Deferred, order_of
+from ..steps.quantized import INT8_STORAGE
+from ..steps.tensor import FLOAT, HALF, INT32, Tensor, channels_last
 from .functions import AFFINE, GATE, NONE, Activation, fits_epilogue
 from .window import spatial
 
@@ -30,10 +19,9 @@ Epilogue: TypeAlias = tuple[int, float, float, float, float]
 """An activation that a tile can apply (kind, alpha, beta), then a scale and a shift."""
 PLAIN: Epilogue = (0, 0.0, 0.0, 1.0, 0.0)
 
-CODE = np.dtype(np.int8 if CODE_OFFSET else np.uint8)
-"""The type of the codes that pass between layers: the one that this CPU's dot products take."""
-_ELEMENTS = {4: kernel.FLOAT32, 2: kernel.FLOAT16, 1: kernel.CODE}
-"""By their size in bytes."""
+_ELEMENTS = {FLOAT: kernel.FLOAT32, HALF: kernel.FLOAT16, INT8_STORAGE: kernel.INT8, INT32: kernel.INT32}
+LINK_TYPES = (FLOAT, HALF, INT8_STORAGE)
+"""The types in which a chain can load, pool and upsample an image."""
 
 MOST_STAGES = 48
 
@@ -68,8 +56,8 @@ class StageSpec:
 
     def finishes(self, channels: int) -> bool:
         """Whether it can apply an epilogue to all the channels of its link."""
-        if self.kind not in (Load, Map, RequantizeStage):
-            return self.kind not in (Spread, DequantizeStage)
+        if self.kind not in (Load, Map):
+            return self.kind not in (Spread, ConvertStage)
         return bool(self.spec[:2] == (0, channels) and (self.kind is not Load or self.spec.strides[4] == 1))
 
 
@@ -86,9 +74,19 @@ class Link(NamedTuple):
         return self.size[1] * self.size[2] * self.channels * self.dtype.itemsize
 
 
-def is_image(x: Tensor, dtype: DType = FLOAT) -> bool:
-    """Whether a chain of this type can hold it."""
-    return x.dtype == dtype and 3 <= len(x.shape) <= 5 and 0 not in x.shape
+def is_image(x: Tensor, *dtypes: DType) -> bool:
+    """Whether a chain can hold a tensor, which must have one of these types, or else be float32."""
+    return x.dtype in (dtypes or (FLOAT,)) and 3 <= len(x.shape) <= 5 and 0 not in x.shape
+
+
+def lies_as_image(x: Tensor) -> bool:
+    """Whether a chain can hold a tensor, and its channels are adjacent, or are going to be."""
+    if not is_image(x, *LINK_TYPES):
+        return False
+    if x.deferred is None:
+        return x.shape[1] > 1 and has_adjacent_channels(x)
+    order = order_of(x)
+    return order is not None and order[-1] == 1
 
 
 def image_strides(x: Tensor) -> Shape:
@@ -113,7 +111,7 @@ def has_adjacent_channels(x: Tensor) -> bool:
     return (x.strides[1] == 1 or x.shape[1] == 1) and min(x.strides) >= 0
 
 
-def _followed_by(epilogue: Epilogue, function: Activation) -> Epilogue | None:
+def followed_by(epilogue: Epilogue, function: Activation) -> Epilogue | None:
     """One epilogue for both, if there is one.
 
     Steps of arithmetic are not merged: that would lose cancellations such as (x - 0.3) * 1e9, and infinities. Only a
@@ -173,10 +171,6 @@ class DeferredChain(Deferred):
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
-    def retype(self, dtype: DType) -> None:
-        """Give the last link another element type. The caller sees to it that its stages write that."""
-        self.links[-1] = self.links[-1]._replace(dtype=dtype)
-
     def combine(self, x: Tensor, combination: int) -> None:
         """Assign, add or multiply a stored tensor of the last link's shape."""
         self._load(LoadSpec(0, x.shape[1], image_strides(x), (1, 1, 1), combination), x)
@@ -194,7 +188,10 @@ class DeferredChain(Deferred):
                 return
         self.append(StageSpec(Load, spec, x, None))
 
-    def append(self, stage: StageSpec) -> None:
+    def append(self, stage: StageSpec, dtype: "DType | None" = None) -> None:
+        """Add a stage that changes the last link in place. One on int8 says in `dtype` what its results stand for."""
+        if dtype is not None:
+            self.links[-1] = self.links[-1]._replace(dtype=dtype)
         self.stages.append(stage)
         self.stage_count += 1
         self.cost += costs.STAGE * self.size
@@ -229,11 +226,11 @@ class DeferredChain(Deferred):
     def then(self, function: Activation) -> bool:
         _, channels, stages, _ = self.links[-1]
         stage = stages[-1]
-        epilogue = _followed_by(stage.epilogue, function) if stage.finishes(channels) else None
+        epilogue = followed_by(stage.epilogue, function) if stage.finishes(channels) else None
         if epilogue is None:
             if self.stage_count >= MOST_STAGES:
                 return False
-            epilogue = _followed_by(PLAIN, function)
+            epilogue = followed_by(PLAIN, function)
             stage = StageSpec(Map, MapSpec(0, channels, *(Activation(NONE) if epilogue else function)))
             self.append(stage)
         stage.epilogue = epilogue or PLAIN
@@ -319,7 +316,7 @@ class DeferredChain(Deferred):
             for stage in stages:
                 specs.append((stage.kind, stage.spec, stage.epilogue))
                 operands += stage.operands
-            geometry.append((size, channels, tuple(specs), _ELEMENTS[dtype.itemsize]))
+            geometry.append((size, channels, tuple(specs), _ELEMENTS[dtype]))
         descriptor = builder.descriptor(
             kernel.Chain, builder.threads, self.batch, tuple(geometry), strides, self.cost, self.flops
         )

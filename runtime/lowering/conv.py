@@ -10,7 +10,7 @@ from .._kernels.winograd import SLICED_BLOCK, Winograd, Winograd1d, WinogradWeig
 from ..graph import DType, Shape
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, HALF, Tensor
-from .chain import DeferredChain, StageSpec, is_image
+from .chain import StageSpec, is_image
 from .chain_policy import chain_to_extend
 from .layouts import Folded, Panels, Phased, choose_panels, lanes_of
 from .window import Window
@@ -19,8 +19,6 @@ POINTWISE = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0))
 NO_ADDEND = (None,)
 LEAST_TILES = 12
 """Of Winograd's method. With fewer, to transform the weights costs more than it saves."""
-MOST_HALF_TAPS = 256
-"""A depthwise window with more is a long sum, and stays in float32."""
 MOST_TRANSFORMED_BYTES = 1 << 20
 """Larger weights are never whole at Winograd's points."""
 SLICE = 16
@@ -73,24 +71,13 @@ class ConvMethod(NamedTuple):
         """Plan the convolution of `x`, as the next link of a chain."""
         kind, spec, packed, weight_bytes, overlap, product_cost, more_operands = self
         cost = flops / 2 * product_cost + costs.STAGE * prod(shape) + costs.WEIGHT_BYTE * weight_bytes
-        chain = float_chain(builder, x, packed.dtype, overlap, weight_bytes, shape[2], cost)
+        chain = chain_to_extend(builder, x, overlap, weight_bytes, shape[2], cost)
         if kind is Winograd:
             lanes = lanes_of(builder.isa, packed.dtype)
             spec = spec._replace(edges=chain.upsampled_channels(lanes, spec.direct.window.pads == (1, 0, 1)))
         stage = StageSpec(kind, spec, packed, bias, *more_operands)
         chain.extend(builder.node, stage, shape, cost, flops)
-        return float_result(builder, chain, shape)
-
-
-def float_chain(builder: Builder, x: Tensor, dtype: DType, *link: Any) -> DeferredChain:
-    """`chain_to_extend`, for a link that computes in this float type."""
-    return (
-        builder.half.chain_to_extend(x, *link) if builder.half and dtype == HALF else chain_to_extend(builder, x, *link)
-    )
-
-
-def float_result(builder: Builder, chain: DeferredChain, shape: Shape) -> Tensor:
-    return builder.half.result(chain, shape) if builder.half and chain.dtype == HALF else chain.tensor(shape)
+        return chain.tensor(shape)
 
 
 def convolve(
@@ -104,12 +91,12 @@ def convolve(
         x = builder.stored(x)  # The layer before is then done with its own expanded weights, and their room is free.
     # Float16 has too few digits for any of Winograd's transforms but the smallest.
     transforms = not builder.frugal and suits_winograd(window, groups, weights, shape)
-    transforms = transforms and not (builder.half and len(window.kernel) == 1)
-    method = direct(builder, window, weights, groups, HALF if builder.half else FLOAT)
+    transforms = transforms and not (x.dtype == HALF and len(window.kernel) == 1)
+    method = direct(builder, window, weights, groups, x.dtype)
     if transforms and len(window.kernel) == 1:
         method = winograd_1d(builder, method, weights)
     elif transforms:
-        method = winograd(builder, method, 4 if not builder.half and _fills_tiles(shape, 4) else 2)
+        method = winograd(builder, method, 4 if x.dtype == FLOAT and _fills_tiles(shape, 4) else 2)
     return method.add(builder, x, bias, shape, window.positions(x.shape, shape) * (2.0 * weights.size))
 
 
@@ -121,7 +108,6 @@ def _packed(builder: Builder, window: Window, weights: Tensor, panels: Panels, f
 def direct(builder: Builder, window: Window, weights: Tensor, groups: int, dtype: DType = FLOAT) -> ConvMethod:
     """Each tap is multiplied by itself."""
     taps, depthwise = prod(window.kernel), groups > 1 and weights.shape[:2] == (groups, 1)
-    dtype = FLOAT if depthwise and taps > MOST_HALF_TAPS else dtype
     lanes = lanes_of(builder.isa, dtype)
     if depthwise:
         panels = Panels(groups + -groups % lanes, taps, groups, (groups, taps), (1, 0), dtype)
@@ -228,7 +214,7 @@ def in_blocks(
     if tuple(window.spans(x.shape[2:])) != shape[2:]:
         return None
     taken, given, taps, pixels = x.shape[1], shape[1], prod(window.kernel), prod(x.shape[2:])
-    dtype = HALF if builder.half else FLOAT
+    dtype = x.dtype
     lanes = lanes_of(builder.isa, dtype)
     if dtype == FLOAT and x.deferred is None and x.weights is None and pixels >= 64 and x.is_dense():
         from .._kernels.deconv import Planar
@@ -247,17 +233,19 @@ def in_blocks(
     )
     bias = bias and builder.dense(bias.broadcast((taps, given)))
     stage = StageSpec(GemmConv, GemmConvSpec(POINTWISE, 1, width, fold, packed.buffer.nbytes), packed, bias, None)
-    chain, flops = float_chain(builder, x, dtype), 2.0 * shape[0] * pixels * weights.size
+    chain, flops = chain_to_extend(builder, x), 2.0 * shape[0] * pixels * weights.size
     cost = costs.CONVOLUTION_MULTIPLY_ADD * flops / (2 * min(width, 16))
     chain.extend(builder.node, stage, (shape[0], taps * given, *x.shape[2:]), cost, flops)
     chain.extend(
         None, StageSpec(Spread, DepthwiseSpec(window.for_chain(), WINDOW_SUM)), shape, costs.SCALAR * prod(shape), 0
     )
-    return float_result(builder, chain, shape)
+    return chain.tensor(shape)
 
 
 MOST_PHASES = 4096
 
 
 def fits_kernel(x: Tensor, window: Window, shape: Shape) -> bool:
-    return is_image(x) and 0 not in shape and not (window.transposed and prod(window.strides) > MOST_PHASES)
+    return (
+        is_image(x, FLOAT, HALF) and 0 not in shape and not (window.transposed and prod(window.strides) > MOST_PHASES)
+    )

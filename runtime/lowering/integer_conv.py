@@ -1,17 +1,22 @@
-"""Convolutions of 8-bit codes, and where floats would be faster."""
+"""int8 convolutions, and the estimate of where float32 would be faster."""
 
-from math import prod
+from math import isnan, prod
 from typing import NamedTuple
+
+import numpy as np
 
 from .. import costs
 from .._kernels import integer
-from ..graph import Shape
+from ..graph import DType, Shape
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, Tensor, coarse
-from .chain import StageSpec
+from ..steps.quantized import INT8_STORAGE, quant_params
+from ..steps.tensor import FLOAT, Tensor, coarse, known
+from .chain import PLAIN, Epilogue, StageSpec
 from .chain_policy import chain_to_extend
-from .codes import Rounding
 from .conv import suits_winograd
+from .conversions import pending_quantization
+from .functions import CLAMP
+from .int8 import rounding
 from .integer_layouts import CodePanels, weight_operands
 from .window import Window
 
@@ -26,31 +31,39 @@ class IntegerSpec(NamedTuple):
     depthwise: bool
     is_signed: bool
     traits: int
-    rounding: Rounding | None = None
+    rounding: tuple[float, ...] | None
 
 
 class Layer(NamedTuple):
-    """The operands of an integer convolution, whose `x` is codes, or floats to multiply by `factors` and quantize.
-
-    Without `scales`, it gives the bits of its int32 sums.
-    """
+    """The inputs of an integer convolution. Without `weight_scales`, it gives its int32 accumulators."""
 
     x: Tensor
-    scale: Tensor | None
-    zero: Tensor
     weights: Tensor
-    scales: Tensor | None
-    zeros: Tensor | None = None
+    weight_scales: Tensor | None = None
+    weight_zero_points: Tensor | None = None
     bias: Tensor | None = None
+    scale: Tensor | None = None
+    zero_point: Tensor | None = None
+    """Those of `x`, where its type does not carry them."""
     factors: Tensor | None = None
+    """One for each output channel, by which the result is multiplied before it is quantized."""
+
+
+class Result(NamedTuple):
+    """The type of a layer's result, and the epilogue that comes before the rounding to that type."""
+
+    dtype: DType
+    epilogue: Epilogue = PLAIN
 
 
 def is_depthwise(window: Window, groups: int, x: Shape, y: Shape) -> bool:
     return groups == x[1] == y[1] > 1 and not window.transposed
 
 
-def convolve(builder: Builder, layer: Layer, window: Window, shape: Shape, groups: int, traits: int) -> Tensor:
-    """`layer.x` is codes. The result is floats, until `codes.quantize` asks the layer for codes."""
+def convolve(
+    builder: Builder, layer: Layer, result: Result, window: Window, shape: Shape, groups: int, traits: int
+) -> Tensor:
+    """Plan a convolution of an int8 tensor, as the next link of a chain."""
     x, weights, isa = layer.x, layer.weights, builder.isa
     depthwise, depth = is_depthwise(window, groups, x.shape, shape), x.shape[1] // groups
     cost = int8_cost(isa.target, window, x.shape, shape, groups, weights.size)
@@ -62,16 +75,30 @@ def convolve(builder: Builder, layer: Layer, window: Window, shape: Shape, group
         traits &= ~integer.WEIGHTS_PAIRED if joined > 1 and depth % 2 else -1
         panels = CodePanels.choose(isa, weights, *window.weight_axes(weights.shape, groups), traits)
         panels = panels._replace(joined=joined, phased=window[:3] if window.transposed else ())
-    packed = weight_operands(builder, panels, weights, layer.zeros, shape[1])
-    nbytes, is_signed = prod(panels.packed_type(weights.shape)[1]), layer.zero.dtype.kind == "i"
-    spec = IntegerSpec(
-        window.for_chain(), groups, depth, panels.width, panels.joined, nbytes, depthwise, is_signed, traits
-    )
+    packed = weight_operands(builder, panels, weights, layer.weight_zero_points, shape[1])
+    nbytes, scale, zero_point = prod(panels.packed_type(weights.shape)[1]), layer.scale, layer.zero_point
+    if zero_point is None:
+        params = quant_params(x.dtype)
+        scale, zero_point = known(np.array(params.scale, FLOAT)), known(np.array(params.zero_point, np.uint8))
+    is_signed, (output_rounding, epilogue) = zero_point.dtype.kind == "i", _rounding(result, layer.factors)
+    geometry = window.for_chain(), groups, depth, panels.width, panels.joined
+    spec = IntegerSpec(*geometry, nbytes, depthwise, is_signed, traits, output_rounding)
     bias = layer.bias and builder.dense(layer.bias)
-    stage = StageSpec(integer.IntegerConv, spec, *packed, layer.scales, bias, layer.scale, layer.zero, None)
+    stage = StageSpec(integer.IntegerConv, spec, *packed, layer.weight_scales, bias, scale, zero_point, layer.factors)
+    stage.epilogue = epilogue
     chain = chain_to_extend(builder, x, window.overlap(), nbytes, shape[2], cost)
-    chain.extend(builder.node, stage, shape, cost, 2.0 * window.positions(x.shape, shape) * weights.size, FLOAT)
+    chain.extend(builder.node, stage, shape, cost, 2.0 * window.positions(x.shape, shape) * weights.size, result.dtype)
     return chain.tensor(shape)
+
+
+def _rounding(result: Result, factors: Tensor | None) -> tuple[tuple[float, ...] | None, Epilogue]:
+    """Return how an int8 result is rounded, and what is left of its epilogue. The rounding clamps for free."""
+    if result.dtype != INT8_STORAGE:
+        return None, result.epilogue
+    params, (kind, low, high, scale, shift) = quant_params(result.dtype), result.epilogue
+    if kind == CLAMP and (scale, shift) == (1, 0) and factors is None and not (isnan(low) or isnan(high)):
+        return rounding(params, (low, high)), PLAIN
+    return rounding(params, None), result.epilogue
 
 
 def _joined_taps(target: costs.Target, window: Window, depth: int, groups: int) -> int:
@@ -108,8 +135,8 @@ def float_is_faster(target: costs.Target, window: Window, groups: int, layer: La
         products, nbytes = products / costs.WINOGRAD_GAIN[len(window.kernel)], 4 * nbytes
     floats = products * costs.MULTIPLY_ADD + nbytes * costs.WEIGHT_BYTE
     integers = int8_cost(target, window, x, y, groups, weights.size)
-    if layer.x.dtype != FLOAT:
+    if (pending := pending_quantization(layer.x)) is None:
         floats += costs.CONVERT_VECTOR * prod(x) / target.lanes
-    elif layer.factors is not None and x[1] < 2 * target.lanes:
+    elif pending.factors is not None and x[1] < 2 * target.lanes:
         integers += costs.THIN_PIXEL * (prod(x) // x[1])
     return 1.1 * (floats + costs.CONVERT_VECTOR * prod(y) / target.lanes) < integers

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._kernels.stream import Isa
 from ..graph import Array, DType, Shape
-from ..steps.tensor import FLOAT, HALF
+from ..steps.tensor import FLOAT
 
 
 class Panels(NamedTuple):
@@ -16,7 +16,7 @@ class Panels(NamedTuple):
 
     The source is reshaped to `view` and transposed by `order`; its axes then run over matrices, rows and columns.
     A plain [K, N] matrix is `Panels(width, K, N, (K, N), (0, 1))`. It packs to [matrices, panels, depth, width].
-    `dtype` is the packed form's element type, which holds the source's values exactly; but float16 rounds float32.
+    `dtype` is the source's element type.
     Subnormal weights stay as they are: kernels run with the CPU's flag that reads them as zero.
     """
 
@@ -53,8 +53,7 @@ class Panels(NamedTuple):
         count, panels, depth, width = packed.shape
         matrices = packed.transpose(0, 2, 1, 3).reshape(count, depth, panels * width)[..., : self.columns]
         transposed = matrices.reshape([self.view[axis] for axis in self.order])
-        dtype = FLOAT if self.dtype == HALF else self.dtype
-        return np.ascontiguousarray(transposed.transpose(np.argsort(self.order)), dtype).reshape(shape)
+        return np.ascontiguousarray(transposed.transpose(np.argsort(self.order))).reshape(shape)
 
 
 def lanes_of(isa: Isa, dtype: DType) -> int:

@@ -8,9 +8,6 @@ from ..steps.tensor import FLOAT, HALF, Tensor, broadcast_shape, dense_strides, 
 from .functions import AFFINE, NONE, Activation, fits_epilogue
 from .layouts import Panels, lanes_of, panel_width
 
-LEAST_HALF_DEPTH = 8
-"""A shallower product gains nothing in float16, and is often of positions or coordinates, which need their digits."""
-
 
 def has_dense_rows(x: Tensor) -> bool:
     """What the kernel asks of each operand."""
@@ -85,7 +82,7 @@ class DeferredMatMul(Deferred):
 
 
 def multiply(builder: Builder, a: Tensor, b: Tensor, transposed: bool = False) -> Tensor:
-    """Plan A B, or A B' if `transposed`, for float32 that is not empty and has been checked."""
+    """Plan A B, or A B' if `transposed`, for checked floats that are not empty. A float16 B is constant."""
     a = builder.stored(a)
     kept = [*[-2][: a.ndim - 1], *[-1][: b.ndim - 1]]  # a vector's axis is missing from the result
     if a.ndim == 1:
@@ -96,8 +93,7 @@ def multiply(builder: Builder, a: Tensor, b: Tensor, transposed: bool = False) -
     view = b.shape if b.ndim > 1 else (*b.shape, 1)
     order = (*range(ndim - 2), ndim - 1, ndim - 2) if transposed else tuple(range(ndim))
     depth, columns = view[order[-2]], view[order[-1]]
-    half = builder.half if b.weights is not None and depth >= LEAST_HALF_DEPTH else None
-    dtype = HALF if half else FLOAT
+    dtype = a.dtype
     width = derive(panel_width, lanes_of(builder.isa, dtype), columns)
     if b.weights is not None:
         packed = builder.packed(b, Panels(width, depth, columns, view, order, dtype))
@@ -107,9 +103,8 @@ def multiply(builder: Builder, a: Tensor, b: Tensor, transposed: bool = False) -
         b = b.transpose(order) if b.ndim > 1 else b.view(view, (*b.strides, 1))
         b = right_operand(builder, b)
         b_strides = b.strides[-2:]
-    y = Tensor(FLOAT, (*broadcast_shape(a.shape[:-2], stack), a.shape[-2], columns))
+    y = Tensor(dtype, (*broadcast_shape(a.shape[:-2], stack), a.shape[-2], columns))
     y.deferred = DeferredMatMul(builder, a, b, b_strides, width)
-    y = half.result(y.deferred, y.shape) if half else y
     return y if len(kept) == 2 else builder.stored(y).transpose([*range(y.ndim - 2), *kept])
 
 

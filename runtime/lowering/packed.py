@@ -1,7 +1,7 @@
 """Products and look-ups on weights that stay packed: halves, or codes with a scale for each block."""
 
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,6 @@ from ..steps.tensor import FLOAT, HALF, Tensor
 from ..steps.weights import Weights
 from .layouts import lanes_of, panel_width
 from .matmul import DeferredMatMul, has_dense_rows
-
-if TYPE_CHECKING:
-    from .float16 import HalfBuilder
 
 
 class Format(NamedTuple):
@@ -127,13 +124,14 @@ class DeferredPackedMatMul(DeferredMatMul):
         return y
 
 
-def multiply_halves(builder: "HalfBuilder", a: Tensor, form: Format, halves: Tensor) -> Tensor:
+def multiply_halves(builder: Builder, a: Tensor, form: Format, halves: Tensor) -> Tensor:
     """Plan a product by float16 weights in their own type."""
     width = panel_width(lanes_of(builder.isa, HALF), form.columns)
     panels = builder.packed(halves, NarrowPanels(halves.dtype, width, 1, form.transposed, form.taps))
     b = Tensor(HALF, (1, 1), (0, 0), panels.buffer)
-    work = DeferredMatMul(builder, a if has_dense_rows(a) else builder.dense(a), b, None, width)
-    return builder.result(work, (*a.shape[:-1], form.columns))
+    y = Tensor(HALF, (*a.shape[:-1], form.columns))
+    y.deferred = DeferredMatMul(builder, a if has_dense_rows(a) else builder.dense(a), b, None, width)
+    return y
 
 
 def gather_columns(builder: Builder, indices: Tensor, form: Format, parts: list[Tensor | None], tied: bool) -> Tensor:

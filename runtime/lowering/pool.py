@@ -8,20 +8,19 @@ from .. import costs
 from .._kernels.chain import Stage
 from .._kernels.pixelwise import COMBINE_DIVIDE
 from .._kernels.window import WINDOW_MAX, WINDOW_SUM, Depthwise
-from ..graph import Array, Shape
+from ..graph import Array, DType, Shape
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, HALF, Tensor, derive, known
+from ..steps.tensor import Tensor, derive, known
 from .chain import DeferredChain, StageSpec
-from .conv import DepthwiseSpec, float_chain, float_result
+from .chain_policy import chain_to_extend
+from .conv import DepthwiseSpec
 from .functions import AFFINE, Activation
 from .window import Window
 
-MOST_HALF_TERMS = 32
-
 
 def max_pool(builder: Builder, x: Tensor, window: Window, shape: Shape) -> Tensor:
-    if x.dtype == FLOAT:
-        return float_result(builder, _pool(builder, x, window, shape, WINDOW_MAX), shape)
+    if x.dtype.kind == "f":
+        return _pool(builder, x, window, shape, WINDOW_MAX).tensor(shape)
     from .._kernels.integer import MaxOfCodes
 
     return _pool(builder, x, window, shape, WINDOW_MAX, MaxOfCodes).tensor(shape)
@@ -38,23 +37,20 @@ def average_pool(builder: Builder, x: Tensor, window: Window, shape: Shape, coun
     else:
         chain.then(Activation(AFFINE, 1 / whole))
     for index, divisor in enumerate(divisors):
-        table = known(derive(_for_each_channel, divisor, 1 if index else whole, shape[1]))
+        table = known(derive(_for_each_channel, divisor, 1 if index else whole, shape[1], x.dtype))
         spread = table.broadcast((shape[0], *shape[2:], shape[1]))
         chain.combine(spread.transpose([0, x.ndim - 1, *range(1, x.ndim - 1)]), COMBINE_DIVIDE)
-    return float_result(builder, chain, shape)
+    return chain.tensor(shape)
 
 
-def _for_each_channel(counts: Array, factor: int, channels: int) -> Array:
-    return np.repeat((counts[..., None] * factor).astype(FLOAT), channels, -1)
+def _for_each_channel(counts: Array, factor: int, channels: int, dtype: DType) -> Array:
+    return np.repeat((counts[..., None] * factor).astype(dtype), channels, -1)
 
 
 def _pool(
     builder: Builder, x: Tensor, window: Window, shape: Shape, reduction: int, kind: type[Stage] = Depthwise
 ) -> DeferredChain:
-    # It goes on in float16 if its input is, but for a sum so long that it would come near the end of the range.
-    short = reduction == WINDOW_MAX or prod(window.kernel) <= MOST_HALF_TERMS
-    dtype = HALF if builder.half and builder.half.is_half(x) and short else x.dtype
-    chain = float_chain(builder, x, dtype, window.overlap(), 0, shape[2])
+    chain = chain_to_extend(builder, x, window.overlap(), 0, shape[2])
     no_weights = (None, None) if kind is Depthwise else ()
     stage = StageSpec(kind, DepthwiseSpec(window.for_chain(), reduction), *no_weights)
     count = 1.0 * prod(shape) * prod(window.kernel)

@@ -1,27 +1,27 @@
-"""The steps between floats and 8-bit codes."""
+"""The steps of ONNX's quantization operators, whose scale and zero point may be computed in the run."""
 
 import numpy as np
 
 from .._kernels import linear as kernels
+from .._kernels.pixelwise import DEQUANTIZE, QUANTIZE
 from ..graph import DType
 from ..steps.builder import Builder
+from ..steps.quantized import INT8_STORAGE
 from ..steps.tensor import FLOAT, Tensor, known
-
-
-def without_gaps(builder: Builder, x: Tensor) -> Tensor:
-    """The tensor stored without gaps, its axes in whichever order they have."""
-    x = builder.stored(x)
-    return builder.dense(x, x.order())
+from .conversions import Conversion, Operands, as_stage, as_step, without_gaps
 
 
 def convert(builder: Builder, x: Tensor, dtype: DType, scale: Tensor | None, zero_point: Tensor | None) -> Tensor:
-    """Plan the step from floats to 8-bit codes of one scale, or back."""
-    x = without_gaps(builder, x)
-    y = builder.new(dtype, x.shape, x.order())
-    if x.size:
-        kernel = builder.descriptor(kernels.Coding, x.size, dtype != FLOAT, "i" in (dtype.kind, x.dtype.kind))
-        builder.step(kernel, y, x, scale, zero_point)
-    return y
+    """Plan the step that quantizes float32 to int8 or uint8 with one scale, or that dequantizes those."""
+    kind, integers = (DEQUANTIZE, x.dtype) if dtype == FLOAT else (QUANTIZE, dtype)
+    is_signed = integers.kind == "i"
+    return as_step(builder, x, dtype, Conversion(kind, None, is_signed, is_signed), Operands(scale, zero_point))
+
+
+def quantize_image(builder: Builder, x: Tensor, scale: Tensor | None, zero_point: Tensor) -> Tensor:
+    """Quantize an image inside a chain, for an int8 convolution that takes the same scale and zero point."""
+    conversion = Conversion(QUANTIZE, zero_point_is_signed=zero_point.dtype.kind == "i")
+    return as_stage(builder, x, INT8_STORAGE, conversion, Operands(scale, zero_point))
 
 
 def fit_range(builder: Builder, x: Tensor) -> list[Tensor]:

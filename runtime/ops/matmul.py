@@ -12,7 +12,7 @@ from ..lowering.elementwise import apply, combine
 from ..lowering.functions import ADD, AFFINE, Activation
 from ..lowering.matmul import multiply
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, Tensor, broadcast_shape
+from ..steps.tensor import FLOAT, HALF, Tensor, broadcast_shape
 from .base import Operator, Type
 
 
@@ -52,7 +52,7 @@ class MatMul(Operator):
 
     def plan(self, builder: Builder, a: Tensor, b: Tensor) -> "Tensor | list[Tensor]":
         dtype, _ = self.infer(a, b)
-        if dtype != FLOAT or 0 in a.shape or 0 in b.shape:
+        if dtype not in (FLOAT, HALF) or 0 in a.shape or 0 in b.shape:
             return self.plan_numpy(builder, a, b)
         return multiply(builder, a, b)
 
@@ -96,7 +96,7 @@ class Gemm(Operator):
 
     def plan(self, builder: Builder, a: Tensor, b: Tensor, c: Tensor | None = None) -> "Tensor | list[Tensor]":
         dtype, _ = self.infer(a, b, c)
-        if dtype != FLOAT or 0 in a.shape or 0 in b.shape:
+        if dtype not in (FLOAT, HALF) or 0 in a.shape or 0 in b.shape:
             return self.plan_numpy(builder, a, b, c)
         alpha, beta = self.attrs["alpha"], self.attrs["beta"]
         y = multiply(builder, a.transpose(self._order(a.ndim)), b, bool(self.attrs["transB"]))

@@ -4,7 +4,7 @@ from ..errors import InputError, show_shape
 from ..graph import Node
 from ..lowering.packed import DeferredPackedMatMul, Format, PackedKernels, gather_columns, multiply_halves, round_rows
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, INT64, Tensor
+from ..steps.tensor import FLOAT, HALF, INT64, Tensor
 from .base import REQUIRED, Operator
 from .checks import check_index_type, checked_shape
 
@@ -14,7 +14,7 @@ def _format(op: Operator) -> Format:
 
 
 def _check_left_operand(a: Tensor, depth: int) -> None:
-    if a.dtype != FLOAT:
+    if a.dtype not in (FLOAT, HALF):
         raise InputError(f"the inputs must be numbers of one type, but are {a.dtype} and {FLOAT}")
     if a.shape[-1:] != (depth,):
         raise InputError(f"cannot multiply {show_shape(a.shape)} by weights of {depth} rows")
@@ -48,9 +48,9 @@ class PackedMatMul(Operator):
             _check_left_operand(a, self.form.depth)
         y = Tensor(FLOAT, (*a.shape[:-1], self.form.columns))
         if 0 in y.shape:
-            return builder.new(FLOAT, y.shape)
-        if builder.half and self.form.bits == 16 and parts[0] and a.ndim > 1:
-            return multiply_halves(builder.half, a, self.form, parts[0])
+            return builder.new(a.dtype, y.shape)
+        if a.dtype == HALF and parts[0]:
+            return multiply_halves(builder, a, self.form, parts[0])
         y.deferred = DeferredPackedMatMul(builder, a, self.form, [*parts])
         return y
 

@@ -8,12 +8,12 @@ import numpy as np
 from .. import costs
 from ..errors import InputError, UnsupportedError, show_shape
 from ..graph import Array, Node, Shape
-from ..lowering.chain import CODE, is_image
+from ..lowering.chain import LINK_TYPES, is_image
 from ..lowering.pool import average_pool, max_pool
 from ..lowering.reduce import REDUCE_MAX, REDUCE_SUM, reduced
 from ..lowering.window import Window
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, INT64, Tensor, derive, known
+from ..steps.tensor import FLOAT, HALF, INT64, Tensor, derive, known
 from . import create
 from .base import REQUIRED, Operator, Type
 from .window import Windowed
@@ -68,7 +68,7 @@ class MaxPool(Pool):
         return [y, found]
 
     def plan(self, builder: Builder, x: Tensor) -> Tensor | list[Tensor]:
-        if not (is_image(x) or is_image(x, CODE)) or any(self.node.outputs[1:]):
+        if not is_image(x, *LINK_TYPES) or any(self.node.outputs[1:]):
             return self.plan_numpy(builder, x)
         window, size, _ = self.place(x)
         return max_pool(builder, x, window, (*x.shape[:2], *size))
@@ -119,7 +119,7 @@ class AveragePool(Pool):
         return y
 
     def plan(self, builder: Builder, x: Tensor) -> Tensor | list[Tensor]:
-        if not is_image(x):
+        if not is_image(x, FLOAT, HALF):
             return self.plan_numpy(builder, x)
         window, size, after = self.place(x)
         return average_pool(builder, x, window, (*x.shape[:2], *size), self._counts(x.shape, window, size, after))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import InputError, show_shape
 from ..graph import Array, Node, Shape
-from ..lowering.chain import CODE, DeferredChain, is_image
+from ..lowering.chain import LINK_TYPES, DeferredChain, is_image
 from ..lowering.chain_policy import loading_chain
 from ..lowering.resample import resample
 from ..steps.builder import Builder
@@ -208,18 +208,22 @@ class Resize(Operator):
         if 0 in shape:
             return builder.new(x.dtype, shape)
         whole = [a.axis > 1 and a.size % a.length == 0 and a.scale in (None, a.size // a.length) for a in axes]
-        if self.repeats and (is_image(x) or is_image(x, CODE)) and all(whole):
+        if self.repeats and is_image(x, *LINK_TYPES) and all(whole):
             chain = loading_chain(builder, x)
             if not chain.only_loads():
                 chain = DeferredChain.load(builder, builder.dense(chain.tensor(x.shape), channels_last(x.ndim)))
             chain.repeat(shape, tuple([size // length for size, length in zip(shape[2:], x.shape[2:], strict=True)]))
             chain.nodes.append(self.node)
             return chain.tensor(shape)
-        if x.dtype == CODE and self.mode == "nearest" and self.transform != "tf_crop_and_resize":
-            from ..lowering.quantize import convert
+        if (
+            x.dtype in LINK_TYPES
+            and x.dtype != FLOAT
+            and self.mode == "nearest"
+            and self.transform != "tf_crop_and_resize"
+        ):
+            from ..lowering.conversions import through_float32
 
-            floats = self._resampled(builder, convert(builder, x, FLOAT, None, None), axes)
-            return convert(builder, floats, CODE, None, None)
+            return through_float32(builder, x, lambda floats: self._resampled(builder, floats, axes))
         if x.dtype != FLOAT:
             return self.plan_numpy(builder, x, *arguments)
         return self._resampled(builder, x, axes)

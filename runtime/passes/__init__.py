@@ -6,14 +6,13 @@ from importlib import import_module
 from ..errors import WeebillError, blaming
 from ..graph import Graph
 from ..system.huge_pages import Slabs
-from .quantized import DEQUANTIZING
-from .rewrite import Rewriter
+from .quantized import DEQUANTIZING, INTEGER_CONVS
+from .rewrite import FLOAT_LAYERS, Rewriter
 
 Pass = tuple[str, ...]
 """A function's place in this folder, and the operators that it looks for. Without any of those, it is not imported."""
 
 _CONVS = ("Conv", "ConvTranspose")
-_INTEGER_CONVS = ("weebill.IntegerConv", "weebill.IntegerConvTranspose")
 _TREES = tuple([f"ai.onnx.ml.TreeEnsemble{kind}" for kind in ("", "Classifier", "Regressor")])
 SEARCHES = ("NonMaxSuppression", *_TREES)
 
@@ -26,6 +25,7 @@ REQUIRED: tuple[Pass, ...] = (("float16.widen_float16",),)
 
 SIMPLIFYING: tuple[Pass, ...] = (
     ("linear_models.trim_coefficients", "ai.onnx.ml.LinearClassifier", "ai.onnx.ml.LinearRegressor"),
+    ("float16.request_float16",),
     ("casts.simplify_casts", "Cast", "CastLike"),
     _KEEP_HALVES,
     *REQUIRED,
@@ -64,8 +64,8 @@ FUSING: tuple[Pass, ...] = (
     ("normalizations.fuse_softmax", "Flatten", "Exp"),
     ("rotary.fuse_rotary", "Neg"),
     ("attention.fuse_attention", "Softmax", "weebill.FlatSoftmax", "Where", "Attention"),
-    ("conv_functions.attach_functions", *_CONVS, *_INTEGER_CONVS),
-    ("quantized.activations.keep_activations_quantized", *_INTEGER_CONVS),
+    ("assign_types.assign_types", *INTEGER_CONVS, *FLOAT_LAYERS),
+    ("conv_functions.attach_functions", *_CONVS, *INTEGER_CONVS),
     ("branches.sink_into_branches", "If"),
 )
 """These may add the runtime's own forms, in the domain "weebill"."""

@@ -20,6 +20,15 @@ _HOLDERS = _MOVERS | {"Cast", "CastLike", "BitCast", "If", "Loop", "Scan"}
 """The operators that take float16 as it is."""
 
 
+def request_float16(graph: Rewriter) -> None:
+    """Note the layers that the caller or the file wants computed in float16. assign_types.py sees to that."""
+    listed = graph.graph.metadata.get("weebill.float16_layers")
+    if listed is not None or graph.graph.precision == "float16":
+        from .half_precision import requested_layers
+
+        graph.float16_layers = requested_layers(graph, listed or "[]")
+
+
 def keep_halves(graph: Rewriter) -> None:
     """The weights of products, look-ups and large convolutions are widened only as they are used."""
     names = [name for name, value in graph.constants.items() if value.dtype == HALF and value.ndim >= 2 and value.size]

@@ -52,6 +52,8 @@ def large_conv(graph: Rewriter, name: str, weights: Array) -> Node | None:
     conv = graph.sole_reader(name, "Conv")
     if conv is None or conv.inputs[1] != name or conv.attrs.get("group", 1) != 1 or conv.inputs[0] in graph.constants:
         return None
+    if conv.name in graph.float16_layers:
+        return None
     return conv if weights.ndim > 2 and weights.size >= LEAST_CONV_WEIGHTS else None
 
 

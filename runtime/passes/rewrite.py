@@ -24,6 +24,7 @@ Pattern: TypeAlias = "str | float | tuple[Any, ...]"
 Match: TypeAlias = dict[Any, Any]
 
 COMMUTATIVE = frozenset({"Add", "Mul", "Max", "Min", "And", "Or", "Xor", "Equal"})
+FLOAT_LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "weebill.PackedMatMul")
 
 
 class Rewriter:
@@ -35,6 +36,8 @@ class Rewriter:
         """Memory for weights that a pass lays out anew. On the heap they would leave a hole once they are prepacked."""
         self.rescaled: dict[str, tuple[str, Shape, Array]] = {}
         """Maps weights that a pass has scaled to the product's name, the shape that it was made in, and the factors."""
+        self.float16_layers: set[str] = set()
+        """The names of the layers that are to compute in float16, where they can."""
         self._producers: dict[str, Node] = {}
         self._uses: dict[str, dict[tuple[Node, int], None]] = {}
         self._returned: dict[str, int] = {}

@@ -19,5 +19,6 @@ def restore(version: int | Stamp, stored: Any, settings: Any) -> tuple[Graph, di
         stored.constants = {name: np.require(x, requirements=["C", "A"]) for name, x in stored.constants.items()}
         stored, settings = version3.store(version2.migrate(stored)), settings._asdict()
     graph = normalize(version3.read(stored))
+    graph.precision = settings["precision"]
     graph.dropped += stored["dropped"]
     return optimize_with_defaults(graph) if graph.overridable else optimize(graph), settings

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from .. import costs
 from .._kernels.copy import Copy
@@ -14,11 +14,8 @@ from ..graph import Array, DType, Node, Shape
 from ..system.memory import require
 from .budget import Budget
 from .numpy_step import NumpyStep, view_of
-from .tensor import Buffer, Tensor, derive, known, pinned, varies
+from .tensor import Tensor, derive, known, pinned, varies
 from .weights import Layout, pack
-
-if TYPE_CHECKING:
-    from ..lowering.float16 import HalfBuilder
 
 K = TypeVar("K")
 
@@ -42,11 +39,6 @@ class Builder(Steps):
         self._cache = cache
         self.descriptors: dict[Key, Entry] = {}
         """Those that are the same for all shapes of the family. One that varies belongs to its plan alone."""
-
-    @property
-    def half(self) -> "HalfBuilder | None":
-        """Itself, if the model computes in float16."""
-        return None
 
     def descriptor(self, kind: Callable[..., K], *geometry: Any) -> K:
         """Return `kind(isa, *geometry)`, from the cache if it is there. The geometry is the key, so it is hashable."""
@@ -97,10 +89,6 @@ class Builder(Steps):
         if 0 not in source.shape:
             copy = self.descriptor(Copy, source.dtype.itemsize, source.shape, destination.strides, source.strides)
             self.step(copy, destination, source, node=node)
-
-    def export(self, buffer: Buffer, slot: int) -> None:
-        """Move a buffer from the arena to one of the arrays of a run."""
-        buffer.slot = slot
 
     def packed(self, tensor: Tensor, layout: Layout) -> Tensor:
         """Return weights in a kernel's layout: packed once if they are constant, else by a step of the plan."""

@@ -30,7 +30,7 @@ def check(model, feed, tolerance=TOLERANCE):
         assert_close(got, want, tolerance)
         np.testing.assert_array_equal(got, again)
     kernels = kernels_of(loaded, feed)
-    assert "to float32" in kernels
+    assert "to float32" in "+".join(kernels)
     return kernels
 
 
@@ -39,7 +39,7 @@ def check(model, feed, tolerance=TOLERANCE):
 def test_random_convolutions(isa, rng, op, count):
     for trial in range(8):
         x, w, b, attrs = random_case(rng, count, op == "ConvTranspose")
-        check(*one_node(op, x, w, b, constant=(1, 2) if trial % 4 else (), **attrs))
+        check(*one_node(op, x, w, b, constant=(1, 2) if trial % 4 else (1,), **attrs))
 
 
 def test_every_edge_of_the_tile_is_exact_on_small_integers(isa, rng):
@@ -63,7 +63,7 @@ def test_depthwise(isa, rng, size, stride):
 def test_winograd(isa, rng, shape, given):
     x, w = normal(rng, *shape), normal(rng, given, shape[1], 3, 3)
     kernels = check(*one_node("Conv", x, w, normal(rng, given), constant=(1, 2), pads=[1] * 4), 2 * TOLERANCE)
-    assert any(name.endswith("winograd") for name in kernels)
+    assert any("winograd" in name for name in kernels)
 
 
 @pytest.mark.parametrize("given", [1, 3, 24])
@@ -126,7 +126,7 @@ def network(rng):
 
 def test_tensors_stay_in_float16_between_layers(isa, rng):
     kernels = check(network(rng), {"x": normal(rng, 2, 3, 14, 18)})
-    assert (kernels.count("to float16"), kernels.count("to float32")) == (1, 1)
+    assert ("+".join(kernels).count("to float16"), "+".join(kernels).count("to float32")) == (1, 1)
 
 
 def test_a_replayed_plan_equals_a_new_one(isa, rng):

@@ -14,13 +14,13 @@ from tests.support import assert_close, build, kernels_of, node, normal, run
 from weebill.costs import TARGETS
 from weebill.dtypes import INT4
 from weebill.lowering import integer_conv
-from weebill.lowering.chain import CODE
 from weebill.model import Model
 from weebill.onnx.reader import read_model
 from weebill.ops.conv import Conv
 from weebill.ops.quantized import conv as quantized_conv
 from weebill.passes import REQUIRED, optimize
 from weebill.passes.canonical import normalize
+from weebill.steps.quantized import INT8_STORAGE
 from weebill.steps.tensor import Tensor
 from weebill.steps.weights import Weights, WeightStore
 
@@ -242,7 +242,7 @@ def test_which_layers_each_kind_of_cpu_runs_in_float(target, in_float):
         weights = Tensor(np.dtype(np.int8), (given, taken, kernel, kernel))
         weights.weights = Weights(WeightStore(), np.zeros(weights.shape, np.int8), weights.shape)
         window, y = conv.geometry(x, weights.shape, None)
-        layer = integer_conv.Layer(Tensor(CODE, x), None, None, weights, None)
+        layer = integer_conv.Layer(Tensor(INT8_STORAGE, x), weights)
         if integer_conv.float_is_faster(TARGETS[target], window, 1, layer, y):
             found.add(name)
     assert found == in_float

@@ -2,8 +2,10 @@
 #ifndef WB_REAL_H
 #define WB_REAL_H
 
-#ifdef WB_FLOAT16
+#if defined(WB_FLOAT16) && defined(WB_NEON)
 typedef __fp16 real;
+#elif defined(WB_FLOAT16)
+typedef _Float16 real;
 #else
 typedef float real;
 #endif

@@ -29,8 +29,10 @@
 #define TABLE_NAMED(family, set) const struct family##_microkernels wb_##family##_##set
 
 #include "real.h"
-#if defined(WB_FLOAT16)
+#if defined(WB_FLOAT16) && defined(WB_NEON)
 #include "vec_neon_float16.h"
+#elif defined(WB_FLOAT16)
+#include "vec_generic_float16.h"
 #elif defined(WB_AVX512)
 #include "vec_avx512.h"
 #elif defined(WB_AVX2)

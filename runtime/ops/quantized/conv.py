@@ -1,91 +1,92 @@
-"""Convolutions of 8-bit codes: ConvInteger, and what the passes make of a quantized Conv or ConvTranspose."""
-
-from typing import Any
+"""int8 convolutions: ConvInteger, and what the passes make of a quantized Conv or ConvTranspose."""
 
 import numpy as np
 
-from ...graph import Array
-from ...lowering import codes
-from ...lowering.chain import CODE, is_image
-from ...lowering.codes import Quantization
+from ...graph import Array, Node
+from ...lowering.chain import PLAIN, Epilogue, followed_by
 from ...lowering.conv import fits_kernel
-from ...lowering.elementwise import arithmetic
-from ...lowering.functions import MUL
-from ...lowering.integer_conv import Layer, convolve, float_is_faster
-from ...lowering.quantize import convert
-from ...lowering.requantize import requantize_image
+from ...lowering.conversions import dequantize_for_layer, from_float32, is_per_channel
+from ...lowering.elementwise import apply
+from ...lowering.functions import Activation
+from ...lowering.integer_conv import Layer, Result, convolve, float_is_faster
+from ...lowering.quantize import convert, quantize_image
 from ...lowering.window import Window
 from ...steps.builder import Builder
+from ...steps.quantized import INT8_STORAGE
 from ...steps.tensor import FLOAT, INT32, Tensor, known
 from ..base import Type
 from ..conv import Conv, FusedConv
-from .linear import code_range
-from .operands import centred, check_codes, with_factors
-
-
-def _static_quantization(layer: Layer) -> Quantization | None:
-    if layer.scale is None or not (layer.scale.is_known and layer.zero.is_known):
-        return None
-    return Quantization(layer.scale.data.item(), layer.zero.data.item() - code_range(layer.zero.dtype)[0])
-
-
-def _rounded_floats(builder: Builder, layer: Layer, window: Window) -> Tensor:
-    """The floats that the input's codes stand for."""
-    x, scale, zero, factors, quantization = *layer[:3], layer.factors, _static_quantization(layer)
-    if quantization and x.dtype != FLOAT:
-        return codes.dequantize(builder, x, quantization, window.overlap(), 4 * layer.weights.size)
-    if quantization and is_image(x):
-        bounds = -quantization.zero, 255 - quantization.zero
-        return requantize_image(builder, x, (quantization.scale, *bounds), None, factors)
-    x = x if factors is None else arithmetic(builder, MUL, x, factors)
-    return convert(builder, convert(builder, x, zero.dtype, scale, zero), FLOAT, scale, zero)
+from ..typed import dtype_of
+from .operands import centred, check_codes
 
 
 class IntegerConv(FusedConv):
-    """Its inputs are a `Layer`'s. The weights are constant, with a scale and a zero point for each output channel.
+    """A convolution by constant 8-bit weights, with a scale and a zero point for each output channel.
 
-    `already_quantized` says that x is codes, and `traits` are the weights', as in pyx/simd/integer.h.
+    Its inputs are a `Layer`'s. The first is an int8 tensor; or float32, which is quantized by a scale and a zero point
+    that the run has computed. The result has the type `to`. `traits` are the weights', as in pyx/simd/integer.h.
+    Until the types are assigned, `input` holds the parameters of an int8 input.
     """
 
     names = ("weebill.IntegerConv", "weebill.IntegerConvTranspose")
-    attributes = {**FusedConv.attributes, "already_quantized": False, "traits": 0}
-    arity = (5, 8)
-    weight_inputs = (3,)
-    output_types = (FLOAT,)
+    attributes = {**FusedConv.attributes, "traits": 0, "to": "float32", "input": None}
+    arity = (3, 8)
+    weight_inputs = (1,)
 
-    def convolve(self, builder: Builder, *inputs: Any) -> Tensor:
-        layer, groups = Layer(*inputs), self.plain.groups
-        self.plain.check_types(Tensor(FLOAT, ()), layer.bias)
-        if not self.attrs["already_quantized"]:
-            x, factors = with_factors(builder, layer.x, layer.factors, 1)
-            layer = layer._replace(x=x, factors=factors)
-        x, weights, quantization = layer.x, layer.weights, _static_quantization(layer)
-        window, shape = self.plain.geometry(x.shape, weights.shape, layer.bias.shape if layer.bias else None)
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.dtype = dtype_of(self.attrs["to"])
+        self.output_types = (self.dtype,)
+        self.functions = [Activation(*function) for function in self.attrs["then"]]
+        self.epilogue: Epilogue | None = PLAIN
+        """All the functions as one epilogue, if there is such a one."""
+        for function in self.functions:
+            self.epilogue = self.epilogue and followed_by(self.epilogue, function)
+
+    def plan(self, builder: Builder, *inputs: Tensor | None) -> Tensor:
+        layer, groups = Layer(*inputs), self.plain.groups  # type: ignore[arg-type]
+        x, weights, bias, factors = layer.x, layer.weights, layer.bias, layer.factors
+        self.plain.check_types(Tensor(FLOAT, ()), bias)
+        window, shape = self.plain.geometry(x.shape, weights.shape, bias.shape if bias else None)
+        is_dynamic = layer.zero_point is not None
         if not fits_kernel(Tensor(FLOAT, x.shape), window, shape) or (
-            quantization and float_is_faster(builder.isa.target, window, groups, layer, shape)
+            not is_dynamic and float_is_faster(builder.isa.target, window, groups, layer, shape)
         ):
-            x = _rounded_floats(builder, layer, window)
-            return self.plain.plan(builder, x, self._dequantized(layer, window), layer.bias)
-        if x.dtype == FLOAT and quantization:
-            x = codes.quantize(builder, x, quantization, layer.factors, for_chain=True)
-        elif x.dtype == FLOAT:
-            x = codes.quantize_image(builder, x, layer.scale, layer.zero, layer.factors)
-        return convolve(builder, layer._replace(x=x), window, shape, groups, self.attrs["traits"])
+            y = self.plain.plan(builder, _rounded_floats(builder, layer, window), self._weights(layer, window), bias)
+        else:
+            if layer.zero_point is not None:
+                layer = layer._replace(x=quantize_image(builder, x, layer.scale, layer.zero_point))
+            geometry = window, shape, groups, self.attrs["traits"]
+            if self.epilogue and (factors is None or is_per_channel(factors, shape)):
+                return convolve(builder, layer, Result(self.dtype, self.epilogue), *geometry)
+            y = convolve(builder, layer._replace(factors=None), Result(FLOAT), *geometry)
+        for function in self.functions:
+            y = apply(builder, y, function)
+        return from_float32(builder, y, self.dtype, factors)
 
-    def _dequantized(self, layer: Layer, window: Window) -> Tensor:
-        weights, scales, zeros = layer.weights, layer.scales, layer.zeros
+    def _weights(self, layer: Layer, window: Window) -> Tensor:
+        """Return the weights dequantized."""
+        weights, scales, zero_points = layer.weights, layer.weight_scales, layer.weight_zero_points
         assert weights.weights is not None and scales is not None
         view, order = window.weight_axes(weights.shape, self.plain.groups)
 
         def dequantize(source: Array) -> Array:
             floats = source.astype(FLOAT)
             matrices = floats.reshape(view).transpose(order)
-            if zeros is not None:
-                matrices -= zeros.data.reshape(view[0], 1, 1, -1)
+            if zero_points is not None:
+                matrices -= zero_points.data.reshape(view[0], 1, 1, -1)
             matrices *= scales.data.reshape(view[0], 1, 1, -1)
             return floats
 
         return weights.weights.derived(self.node.outputs[0], FLOAT, dequantize)
+
+
+def _rounded_floats(builder: Builder, layer: Layer, window: Window) -> Tensor:
+    """Return the floats that a layer's quantized input stands for."""
+    if layer.zero_point is None:
+        return dequantize_for_layer(builder, layer.x, window.overlap(), FLOAT.itemsize * layer.weights.size)
+    quantized = convert(builder, layer.x, layer.zero_point.dtype, layer.scale, layer.zero_point)
+    return convert(builder, quantized, FLOAT, layer.scale, layer.zero_point)
 
 
 class ConvInteger(Conv):
@@ -112,9 +113,7 @@ class ConvInteger(Conv):
         if not fits_kernel(Tensor(FLOAT, x.shape), window, shape):
             return self.plan_numpy(builder, x, w, x_zero, w_zero)[0]
         zero = x_zero or known(np.zeros((), x.dtype))
-        if x.dtype != CODE:
-            x = codes.quantize_image(builder, convert(builder, x, FLOAT, None, zero), None, zero, None)
-        bits = builder.stored(convolve(builder, Layer(x, None, zero, w, None, w_zero), window, shape, self.groups, 0))
-        sums = bits.view(shape, bits.strides)
-        sums.dtype = INT32
-        return sums
+        if x.dtype != INT8_STORAGE:
+            x = quantize_image(builder, convert(builder, x, FLOAT, None, zero), None, zero)
+        layer = Layer(x, w, weight_zero_points=w_zero, zero_point=zero)
+        return builder.stored(convolve(builder, layer, Result(INT32), window, shape, self.groups, 0))

@@ -5,12 +5,13 @@ import numpy as np
 from ...dtypes import type_name
 from ...errors import InputError, show_shape
 from ...graph import Array, Shape
+from ...lowering.conversions import is_per_channel
 from ...lowering.elementwise import arithmetic
 from ...lowering.functions import MUL
-from ...lowering.requantize import as_floats
 from ...steps.builder import Builder
 from ...steps.tensor import INT32, Tensor
 from ..arithmetic import common_type
+from ..typed import as_float32
 
 
 def check_codes(x: Tensor, zero_point: Tensor | None, *shapes: Shape) -> None:
@@ -35,10 +36,8 @@ def centred(x: Array, zero_point: "Array | None", trailing: int) -> Array:
 def with_factors(builder: Builder, x: Tensor, factors: Tensor | None, axis: int) -> tuple[Tensor, Tensor | None]:
     """Leave the product of x and a constant to the kernel that quantizes, if there is a factor for each of `axis`."""
     if factors is None:
-        return as_floats(builder, x), None
+        return as_float32(builder, x), None
     common_type(x, factors)
-    if x.ndim > axis >= 0 and factors.ndim <= x.ndim:
-        wanted = tuple([size if index == axis else 1 for index, size in enumerate(x.shape)])
-        if (1,) * (x.ndim - factors.ndim) + factors.shape == wanted:
-            return x, factors
+    if is_per_channel(factors, x.shape, axis):
+        return x, factors
     return arithmetic(builder, MUL, x, factors), None

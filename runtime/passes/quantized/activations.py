@@ -1,68 +1,43 @@
-"""Keeps the activations of integer convolutions in 8-bit codes from one layer to the next.
+"""The step of assign_types.py that chooses the int8 tensors.
 
-The passes before this one leave floats everywhere, rounded by weebill.Requantize or by the layer that reads them. This
-one builds a twin in codes beside each such tensor that a convolution makes or reads, and beside whatever follows from
-those by moving, pooling, joining, adding or multiplying them. A reader that still needs floats dequantizes the twin.
+A tensor can be int8 without any loss if a weebill.Requantize has rounded it to 8 bits, or if it only picks elements
+from such a one. It is int8 if that saves a pass over floats: where an integer convolution reads or makes it, and where
+it is a function, a sum, a product or a Concat of other int8 tensors.
 """
 
-from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...graph import Array, Node
-from ...lowering.codes import Quantization
 from ...lowering.functions import CLAMP
+from ...lowering.int8 import Bounds
 from ...ops.activation import activation_of
-from ...ops.quantized.linear import code_range
-from ..rewrite import Rewriter
+from ...steps.quantized import QuantParams
+from ...steps.tensor import FLOAT
+from ..conv_functions import MOST_FUNCTIONS, function_of
+from ..typed_graph import FLOAT32, TypedGraph, is_conv
+from . import INTEGER_CONVS
 from .parameters import keeps_values
 
-LAYERS = ("weebill.IntegerConv", "weebill.IntegerConvTranspose")
-MOST_MOVES = 16
-_SAME = np.arange(256, dtype=np.uint8)
+_IDENTITY = np.arange(256, dtype=np.uint8)
 
 
-class Twin(NamedTuple):
-    codes: str
-    quantization: Quantization
-
-
-def keep_activations_quantized(graph: Rewriter) -> None:
-    nodes, twins = list(graph.nodes()), Twins(graph)
-    inputs = {node: key for node in graph.nodes(*LAYERS) if (key := _static_input(graph, node))}
-    counts = Counter(inputs.values())
-    changes: dict[Node, str] = {}
-    for node in nodes:
-        x = node.inputs[0] if node.inputs else ""
-        if node in inputs:
-            # A layer that is alone in reading floats rounds them itself, in whichever way suits its method.
-            _, quantization, factors = inputs[node]
-            if counts[inputs[node]] > 1 or (not factors and (twins.can_find(x) or twins.follows_codes(x))):
-                changes[node] = twins.quantized(node, x, quantization, factors)
-        elif node.op == "weebill.Requantize":
-            if twins.follows_codes(x):
-                twins.find(node.outputs[0])
-        elif x in twins.made and _moves(node):
-            twins.find(node.outputs[0])
-    for node, codes in changes.items():
-        graph.set_input(node, 0, codes)
-        graph.set_input(node, 7, "")
-        node.attrs = {**node.attrs, "already_quantized": True}
-    # From the last node back, so that floats which only other such floats need are gone before their turn.
-    for node in reversed(nodes):
-        for name in node.outputs:
-            if name in twins.made and graph.producer(name) is node:
-                _dequantize_for_readers(graph, name, twins.made[name])
-
-
-def _static_input(graph: Rewriter, layer: Node) -> tuple[str, Quantization, str] | None:
-    """The floats that a layer quantizes, how, and their factors."""
-    x, scale, zero, *_, factors = layer.inputs
-    if scale not in graph.constants:
-        return None
-    zero_point = graph.constants[zero]
-    return x, Quantization(graph.constants[scale].item(), zero_point.item() - code_range(zero_point.dtype)[0]), factors
+def choose_int8(typed: TypedGraph) -> None:
+    graph, chosen = typed.graph, _Chooser(typed).choose()
+    writer = _Writer(typed)
+    for node in graph.nodes():
+        params = typed.types.get(node.inputs[0]) if node.inputs else None
+        if node in chosen:
+            writer.replace(node, chosen[node])
+        elif node.op in INTEGER_CONVS and "input" in node.attrs:
+            typed.assign(node, {0: node.attrs.pop("input")}, FLOAT32)
+        elif params and _moves(node):
+            typed.assign(node, {0: params}, params)
+        elif params and node.op == "GlobalAveragePool":
+            pool = Node("weebill.GlobalAveragePool", node.inputs, node.outputs, {}, node.name)
+            graph.replace(node, pool)
+            typed.assign(pool, {0: params}, FLOAT32)
 
 
 def _moves(node: Node) -> bool:
@@ -70,121 +45,131 @@ def _moves(node: Node) -> bool:
     return node.op == "Split" or keeps_values(node)
 
 
-def _dequantize_for_readers(graph: Rewriter, name: str, twin: Twin) -> None:
-    """Each has a node of its own, so that the floats can stay in its chain. A graph's output keeps its producer."""
-    attrs = {"quantization": tuple(twin.quantization)}
-    for reader in graph.readers(name):
-        if reader.op in ("Shape", "Size"):
-            graph.set_input(reader, 0, twin.codes)
-            continue
-        if reader.op == "GlobalAveragePool":
-            pool = Node("weebill.QuantizedGlobalAveragePool", [twin.codes], reader.outputs, attrs, reader.name)
-            graph.replace(reader, pool)
-            continue
-        floats = graph.name(name)
-        graph.insert(reader, Node("weebill.Dequantize", [twin.codes], [floats], attrs, reader.name))
-        for index in [index for index, source in enumerate(reader.inputs) if source == name]:
-            graph.set_input(reader, index, floats)
-    if (node := graph.producer(name)) is not None and len(node.outputs) == 1:
-        graph.replace(node, Node("weebill.Dequantize", [twin.codes], [name], attrs, node.name))
+def _arithmetic(typed: TypedGraph, name: str) -> tuple[Node | None, Bounds | None]:
+    """Return the Add or the Mul that makes a tensor, if one does, and the bounds that it is then clamped to."""
+    graph, clamp = typed.graph, None
+    node = graph.producer(name)
+    if node is not None and (function := activation_of(node, graph.constants)) and function.kind == CLAMP:
+        node, clamp = graph.producer(node.inputs[0]), (function.alpha, function.beta)
+    if node is None or node.op not in ("Add", "Mul") or (clamp and np.isnan(clamp).any()):
+        return None, None
+    return node, clamp
 
 
-class Twins:
-    """Adds the nodes on codes. Those that nobody comes to read go by themselves."""
+def _without_factors(typed: TypedGraph, name: str) -> tuple[str, str]:
+    """Split a product with constant factors into its two inputs. They are finite, so a border's zeros stay zeros."""
+    product = typed.graph.producer(name, "Mul")
+    if product is not None and (split := typed.graph.split_constant(product)):
+        x, factors = split
+        if factors.size > 1 and factors.dtype == FLOAT and np.isfinite(factors).all():
+            return x, product.inputs[1] if product.inputs[0] == x else product.inputs[0]
+    return name, ""
 
-    def __init__(self, graph: Rewriter) -> None:
-        self.graph = graph
-        self.made: dict[str, Twin] = {}
-        self._quantized: dict[Any, str] = {}
-        self._shared: set[str] = set()
 
-    def _add(self, before: Node, op: str, *inputs: str, **attrs: Any) -> str:
-        name = self.graph.name("codes")
-        self.graph.insert(before, Node(op, list(inputs), [name], attrs, before.name))
-        return name
+class _Chooser:
+    """Finds the Requantize nodes whose results are to be int8. It changes nothing."""
 
-    def can_find(self, name: str) -> bool:
-        for _ in range(MOST_MOVES):
+    def __init__(self, typed: TypedGraph) -> None:
+        self.typed, self.graph = typed, typed.graph
+        self.origins: dict[str, Node] = {}
+        """For each tensor that can be int8, the node that has rounded its values."""
+        self.chosen: dict[Node, bool] = {}
+        """For each, whether the parts of a Concat before it are quantized one by one."""
+
+    def choose(self) -> dict[Node, bool]:
+        for node in self.graph.nodes():
+            x = node.inputs[0] if node.inputs else ""
+            if node.op == "weebill.Requantize" and node.attrs["result"]:
+                self.origins[node.outputs[0]] = node
+                if any(map(self._comes_from_int8, self._parts(x))):
+                    self._choose(node.outputs[0])
+            elif x in self.origins and _moves(node):
+                self.origins.update(dict.fromkeys(filter(None, node.outputs), self.origins[x]))
+            elif node.op in INTEGER_CONVS and "input" in node.attrs:
+                self._choose(x)
+        return self.chosen
+
+    def _parts(self, name: str) -> list[str]:
+        concat = self.graph.producer(name, "Concat")
+        return concat.inputs if concat and len(concat.inputs) > 1 else [name]
+
+    def _is_int8(self, name: str) -> bool:
+        return self.origins.get(name) in self.chosen
+
+    def _int8_operands(self, name: str) -> list[str]:
+        """Return the inputs of the sum or the product that makes a tensor, if one is int8 and both can be."""
+        node, _ = _arithmetic(self.typed, name)
+        suits = node is not None and any(map(self._is_int8, node.inputs)) and self.origins.keys() >= {*node.inputs}
+        return node.inputs if node is not None and suits else []
+
+    def _comes_from_int8(self, name: str) -> bool:
+        if self._is_int8(name) or self._int8_operands(name):
+            return True
+        # An integer convolution quantizes its result itself, after the functions that follow it.
+        name, _ = _without_factors(self.typed, name)
+        for _ in range(MOST_FUNCTIONS):
             node = self.graph.producer(name)
-            if name in self.made or node is None:
-                return name in self.made
-            if node.op == "weebill.Requantize":
-                _, low, high = node.attrs["parameters"]
-                return high - low == 255 and (len(node.inputs) == 1 or node.attrs.get("result") is not None)
-            if not _moves(node):
+            if node is None or function_of(self.graph, node, 5) is None:
                 break
-            name = node.inputs[0]
-        return False
+            name = next((x for x in node.inputs if x not in self.graph.constants), "")
+        return self.graph.producer(name, *INTEGER_CONVS) is not None
 
-    def find(self, name: str) -> Twin | None:
-        """The twin of floats that have been rounded to 8-bit codes."""
-        node = self.graph.producer(name)
-        if name in self.made or node is None or not self.can_find(name):
-            return self.made.get(name)
-        if node.op == "weebill.Requantize":
-            scale, low, _ = node.attrs["parameters"]
-            quantization, table = Quantization(scale, -low), _SAME
-            codes = self.quantized(node, node.inputs[0], quantization)
-            if len(node.inputs) > 1:
-                quantization = Quantization(*node.attrs["result"])
-                table = quantization.codes(self.graph.constants[node.inputs[1]])
-            self.made[name] = Twin(self._look_up(node, codes, table, node.attrs.get("rank", 0)), quantization)
-        elif source := self.find(node.inputs[0]):
-            outputs = [output and self.graph.name("codes") for output in node.outputs]
-            self.graph.insert(node, Node(node.op, [source.codes, *node.inputs[1:]], outputs, node.attrs, node.name))
-            self.made |= {a: Twin(b, source.quantization) for a, b in zip(node.outputs, outputs, strict=True) if a}
-        if self.graph.sole_reader(name) is None:
-            self._shared.add(self.made[name].codes)
-        return self.made[name]
+    def _choose(self, name: str) -> None:
+        """Make a tensor int8 if it can be, and so too the tensors from which it can be computed in int8."""
+        waiting = [name]
+        while waiting:
+            node = self.origins.get(waiting.pop())
+            if node is not None and node not in self.chosen:
+                parts = self._parts(node.inputs[0])
+                self.chosen[node] = len(parts) > 1 and any(map(self._comes_from_int8, parts))
+                if len(parts) == 1 or self.chosen[node]:
+                    waiting += [x for part in parts for x in self._int8_operands(part) or [part]]
 
-    def _look_up(self, before: Node, codes: str, table: Array, rank: int = 0) -> str:
-        """One table takes the place of two, unless others need the codes between them."""
-        earlier = None if codes in self._shared else self.graph.producer(codes, "weebill.LookUp")
-        if earlier is not None:
-            codes, table = earlier.inputs[0], table[self.graph.constants[earlier.inputs[1]]]
-            rank = max(rank, earlier.attrs["rank"])
-        if not rank and np.array_equal(table, _SAME):
-            return codes
-        return self._add(before, "weebill.LookUp", codes, self.graph.constant(table, "table"), rank=rank)
 
-    def _arithmetic(self, name: str) -> tuple[Node, tuple[float, float] | None] | None:
-        """The sum or the product of codes that makes a tensor, and the bounds that it is then clamped to."""
-        node, clamp = self.graph.producer(name), None
-        if node is not None and (function := activation_of(node, self.graph.constants)) and function.kind == CLAMP:
-            node, clamp = self.graph.producer(node.inputs[0]), (function.alpha, function.beta)
-        if node is None or node.op not in ("Add", "Mul") or np.isnan(clamp or 0).any():
-            return None
-        return (
-            (node, clamp) if any(x in self.made for x in node.inputs) and all(map(self.can_find, node.inputs)) else None
-        )
+class _Writer:
+    """Replaces Requantize nodes, in the graph's order, by nodes that give int8."""
 
-    def _is_near_codes(self, name: str) -> bool:
-        return name in self.made or bool(self.graph.producer(name, *LAYERS) or self._arithmetic(name))
+    def __init__(self, typed: TypedGraph) -> None:
+        self.typed, self.graph = typed, typed.graph
+        self._quantized: dict[Any, str] = {}
 
-    def follows_codes(self, name: str) -> bool:
-        """Whether the codes of a tensor can be had without a pass over floats."""
-        joined = self.graph.producer(name, "Concat")
-        return any(map(self._is_near_codes, joined.inputs if joined else [name]))
-
-    def quantized(self, before: Node, name: str, quantization: Quantization, factors: str = "") -> str:
-        """The codes of any floats, made ahead of the node `before`."""
-        key = (name, quantization, factors, self.graph.home(before))
-        if key not in self._quantized:
-            joined = self.graph.producer(name, "Concat")
-            if joined and not factors and self.follows_codes(name):
-                parts = [self._round(before, part, quantization) for part in joined.inputs]
-                self._quantized[key] = self._add(before, "Concat", *parts, **joined.attrs)
+    def replace(self, node: Node, by_parts: bool) -> None:
+        x, *table = node.inputs
+        params, result = node.attrs["params"], node.attrs["result"]
+        key = x, params, self.graph.home(node)
+        if self.graph.producer(self._quantized.get(key, "")) is None:
+            concat = self.graph.producer(x, "Concat")
+            if concat is not None and by_parts:
+                parts = [self._quantize(node, part, params, False) for part in concat.inputs]
+                self._quantized[key] = self.typed.add(node, "Concat", parts, params, **concat.attrs)
             else:
-                self._quantized[key] = self._round(before, name, quantization, factors)
-        return self._quantized[key]
+                for_chain = not table and any(map(is_conv, self.graph.readers(node.outputs[0])))
+                self._quantized[key] = self._quantize(node, x, params, for_chain)
+        entries = result.quantize(self.graph.constants[table[0]]) if table else _IDENTITY
+        y = self._look_up(node, self._quantized[key], entries, result, node.attrs["rank"])
+        # The floats live on only if a graph returns them.
+        self.graph.replace(node, Node("weebill.Convert", [y], node.outputs, {"to": FLOAT32}, node.name))
+        self.graph.redirect(node.outputs[0], y)
 
-    def _round(self, before: Node, name: str, quantization: Quantization, factors: str = "") -> str:
-        if not factors and (twin := self.find(name)):
-            return self._look_up(before, twin.codes, quantization.codes(twin.quantization.values()))
-        if not factors and (found := self._arithmetic(name)):
-            node, clamp = found
-            a, b = filter(None, map(self.find, node.inputs))
-            quantizations = tuple(a.quantization), tuple(b.quantization), tuple(quantization)
-            op = f"weebill.Quantized{node.op}"
-            return self._add(before, op, a.codes, b.codes, quantizations=quantizations, clamp=clamp)
-        return self._add(before, "weebill.Quantize", name, factors, quantization=tuple(quantization))
+    def _quantize(self, before: Node, name: str, params: QuantParams, for_chain: bool) -> str:
+        """Return a tensor in int8, computed from int8 tensors where that is possible."""
+        types = self.typed.types
+        if isinstance(source := types.get(name), QuantParams):
+            table = _IDENTITY if source == params else params.quantize(source.floats())
+            return self._look_up(before, name, table, params)
+        node, clamp = _arithmetic(self.typed, name)
+        if node is not None and types.keys() >= {*node.inputs}:
+            return self.typed.add(before, f"weebill.{node.op}", node.inputs, params, to=params, clamp=clamp)
+        inputs = [*_without_factors(self.typed, name)]
+        return self.typed.add(before, "weebill.Convert", inputs, params, to=params, for_chain=for_chain)
+
+    def _look_up(self, before: Node, name: str, table: Array, result: QuantParams, rank: int = 0) -> str:
+        """One table takes the place of two, unless others need the tensor between them."""
+        if not rank and table is _IDENTITY and self.typed.types[name] == result:
+            return name
+        earlier = self.graph.producer(name, "weebill.LookUp")
+        if earlier is not None and (self.graph.sole_reader(name) or not self.graph.is_used(name)):
+            name, earlier_table = earlier.inputs
+            table, rank = table[self.graph.constants[earlier_table]], max(rank, earlier.attrs["rank"])
+        inputs = [name, self.graph.constant(table, "table")]
+        return self.typed.add(before, "weebill.LookUp", inputs, result, to=result, rank=rank)

@@ -1,6 +1,6 @@
 """Finds the layers whose input and weights are both 8-bit codes, and gives them to the integer kernels.
 
-The fused layer takes floats and quantizes them itself, and gives floats. activations.py then puts codes between.
+A matrix product quantizes its own input. A convolution gets the types of its input and result from ../assign_types.py.
 """
 
 from typing import Any, NamedTuple
@@ -9,9 +9,10 @@ import numpy as np
 
 from ..._kernels.integer import WEIGHTS_NARROW, WEIGHTS_PAIRED
 from ...graph import Array, Node
+from ...steps.quantized import QuantParams
 from ...steps.tensor import FLOAT
 from ..rewrite import Rewriter
-from .parameters import QuantizationParameters, parameters_of, parameters_of_node
+from .parameters import parameters_of, parameters_of_node
 from .requantize import functions_of_codes
 
 LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
@@ -37,14 +38,14 @@ class Input(NamedTuple):
     already_quantized: bool = False
 
 
-def static_layer(graph: Rewriter, node: Node) -> tuple[QuantizationParameters, Codes] | None:
+def static_layer(graph: Rewriter, node: Node) -> tuple[QuantParams, Codes] | None:
     """The parameters of a layer's input, and its weights, if it is to run in integers."""
     source = graph.producer(node.inputs[1], "DequantizeLinear") if node.op in LAYERS else None
     parameters = source and parameters_of(graph, node.inputs[0])
     if (
         not source
         or not parameters
-        or not parameters.is_8bit
+        or parameters.highest != 255
         or source.attrs.get("block_size")
         or source.attrs.get("output_dtype", 0) > 1
     ):
@@ -90,12 +91,15 @@ def _codes(graph: Rewriter, node: Node, name: str, scale: "Array | None", zero_n
 
 def fuse_static_layers(graph: Rewriter) -> None:
     layers = {node: layer for node in graph.nodes(*LAYERS) if (layer := static_layer(graph, node))}
+    for node in [node for node in layers if node.op.startswith("Conv")]:
+        params, weights = layers.pop(node)
+        _replace_conv(graph, node, node, weights, [node.inputs[0], "".join(node.inputs[2:]), "", ""], input=params)
     roots = functions_of_codes(graph) if layers else {}
     inputs: dict[str, Input] = {}
     for node, (parameters, _) in layers.items():
         name = node.inputs[0]
         if name not in inputs:
-            scale, zero = np.array(parameters.scale, FLOAT), np.array(parameters.zero, parameters.dtype)
+            scale, zero = np.array(parameters.scale, FLOAT), np.array(parameters.zero_point, np.uint8)
             inputs[name] = Input(name, graph.constant(scale, "scale"), graph.constant(zero, "zero"), "", True)
             # Unless something else needs the rounded values, the layers do the work of the QuantizeLinear too.
             pair = graph.producer(name, "DequantizeLinear")
@@ -142,7 +146,9 @@ def fuse_dynamic_layers(graph: Rewriter) -> None:
         shape = (scale.size,) if axis else (1, scale.size) + (1,) * (weights.ndim - 2)
         aligned = (1,) * (len(shape) - scale.ndim) + scale.shape == shape
         codes = _codes(graph, node, node.inputs[1], scale, zero, axis) if aligned else None
-        if codes is not None:
+        if codes is not None and node.op == "ConvInteger":
+            _replace_conv(graph, node, last, codes, [source.inputs[0], "", *source.outputs[1:]])
+        elif codes is not None:
             _replace(
                 graph, node, last, Input(source.inputs[0], source.outputs[1], source.outputs[2]), codes, "", packings
             )
@@ -151,18 +157,22 @@ def fuse_dynamic_layers(graph: Rewriter) -> None:
             graph.replace(node, Node("weebill.DynamicParameters", node.inputs, node.outputs[1:], {}, node.name))
 
 
+def _replace_conv(graph: Rewriter, layer: Node, last: Node, weights: Codes, inputs: list[str], **attrs: Any) -> None:
+    """Put the integer form of `layer` in the place of `last`. `inputs` are x, the bias, and x's dynamic parameters."""
+    x, *others = inputs
+    zero_points = "" if weights.zeros is None else graph.constant(weights.zeros, "zeros")
+    operands = [x, weights.name, graph.constant(weights.scales, "scales"), zero_points, *others]
+    attrs["traits"] = _traits(graph.constants[weights.name].swapaxes(0, 1), layer.op != "ConvTranspose")
+    op = "weebill.Integer" + layer.op.removesuffix("Integer")
+    graph.replace(last, Node(op, operands, last.outputs, layer.attrs | attrs, layer.name))
+
+
 def _replace(
     graph: Rewriter, layer: Node, last: Node, x: Input, codes: Codes, bias: str, packings: dict[Any, str]
 ) -> None:
     """Put the integer form of `layer` in the place of `last`. Products that have one input share its `packings`."""
     zeros = "" if codes.zeros is None else graph.constant(codes.zeros, "zeros")
     operands = [x.scale, x.zero, codes.name, graph.constant(codes.scales, "scales"), zeros]
-    if layer.op.startswith("Conv"):
-        op, attrs = "weebill.Integer" + layer.op.removesuffix("Integer"), dict(layer.attrs)
-        weights = graph.constants[codes.name]
-        attrs["traits"] = _traits(weights.swapaxes(0, 1), layer.op != "ConvTranspose")
-        graph.replace(last, Node(op, [x.x, *operands, bias, x.factors], last.outputs, attrs, layer.name))
-        return
     transposed, weights = bool(layer.attrs.get("transB")), graph.constants[codes.name]
     form = {
         "depth": weights.shape[transposed],

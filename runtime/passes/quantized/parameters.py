@@ -1,54 +1,47 @@
 """Tells by which parameters a tensor of a quantized graph has been rounded."""
 
-from typing import NamedTuple
-
-import numpy as np
-
 from ...dtypes import element_type, is_4bit
 from ...graph import DType, Node
 from ...ops.quantized.linear import UINT8, code_range
+from ...steps.quantized import QuantParams
 from ...steps.tensor import FLOAT
 from ..rewrite import Rewriter
 
 _MOVERS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand", "DepthToSpace", "SpaceToDepth")
 
 
-class QuantizationParameters(NamedTuple):
-    """One constant scale for a whole tensor. `low` and `high` are the extreme codes, less the zero point."""
-
-    scale: float
-    low: int
-    high: int
-    zero: int
-    dtype: DType
-
-    @property
-    def is_8bit(self) -> bool:
-        return self.high - self.low == 255
-
-
-def parameters_of_node(graph: Rewriter, node: Node | None) -> QuantizationParameters | None:
-    """Those of a QuantizeLinear or a DequantizeLinear, if it works in float32 with one ordinary scale."""
-    if node is None or node.attrs.get("block_size") or node.attrs.get("precision", 0) not in (0, 1):
+def parameters_of_node(graph: Rewriter, node: Node | None) -> QuantParams | None:
+    """Return those of a QuantizeLinear or a DequantizeLinear, if it works in float32 with one ordinary scale."""
+    if node is None or node.attrs.get("block_size") or node.attrs.get("precision", 0) > 1 or len(node.outputs) != 1:
         return None
     _, scale_name, zero_name, *_ = *node.inputs, ""
-    scale, zero = graph.scalar(scale_name), graph.scalar(zero_name) if zero_name else 0
-    if scale is None or zero is None or graph.constants[scale_name].dtype != FLOAT or not 1e-30 < scale < 1e30:
+    scale, zero_point = graph.scalar(scale_name), graph.scalar(zero_name) if zero_name else 0
+    if scale is None or zero_point is None or graph.constants[scale_name].dtype != FLOAT or not 1e-30 < scale < 1e30:
         return None
-    declared = element_type(node.attrs["output_dtype"]) if node.attrs.get("output_dtype") else None
-    dtype = graph.constants[zero_name].dtype if zero_name else None
+    dtype = integer_type(graph, node)
+    if dtype is None or dtype.kind not in "iu" or dtype.itemsize > 2:
+        return None
+    low, high = code_range(dtype)
+    return QuantParams(scale, int(zero_point) - low, high - low)
+
+
+def integer_type(graph: Rewriter, node: Node) -> "DType | None":
+    """Return the type of the quantized side of such a node, if it is known and the node is consistent."""
+    zero_point = graph.constants.get(node.inputs[2]) if len(node.inputs) > 2 else None
+    declared = node.attrs.get("output_dtype", 0)
+    types = [] if zero_point is None else [zero_point.dtype]
     if node.op == "QuantizeLinear":
-        if declared is not None and dtype is not None and (declared != dtype or is_4bit(declared) != is_4bit(dtype)):
-            return None
-        dtype = next(kind for kind in (dtype, declared, UINT8) if kind is not None)
-    elif declared is not None and declared != FLOAT:
+        types += [element_type(declared)] if declared else [] if types else [UINT8]
+    elif declared > 1:
         return None
-    elif source := parameters_of_node(graph, graph.producer(node.inputs[0], "QuantizeLinear")):
-        dtype = source.dtype if dtype is None or dtype == source.dtype else None
-    if dtype is None or dtype.kind not in "iu" or dtype.itemsize > 2 or len(node.outputs) != 1:
-        return None
-    low, high = code_range(np.dtype(dtype))
-    return QuantizationParameters(scale, low - int(zero), high - int(zero), int(zero), dtype)
+    elif (source := graph.producer(node.inputs[0], "QuantizeLinear")) and _has_constant_zero_point(graph, source):
+        types += [dtype] if (dtype := integer_type(graph, source)) is not None else []
+    agree = types and types[0] == types[-1] and is_4bit(types[0]) == is_4bit(types[-1])
+    return types[0] if agree else None
+
+
+def _has_constant_zero_point(graph: Rewriter, node: Node) -> bool:
+    return all(name in graph.constants for name in node.inputs[2:] if name)
 
 
 def keeps_values(node: Node) -> bool:
@@ -69,6 +62,6 @@ def origin(graph: Rewriter, name: str, op: str) -> Node | None:
     return None
 
 
-def parameters_of(graph: Rewriter, name: str) -> QuantizationParameters | None:
+def parameters_of(graph: Rewriter, name: str) -> QuantParams | None:
     """Those by which a float tensor is known to be rounded."""
     return parameters_of_node(graph, origin(graph, name, "DequantizeLinear"))

@@ -1,21 +1,24 @@
-"""Rounds quantized activations as floats. activations.py then finds those that are better kept in codes.
+"""Rounds quantized activations as floats. ../assign_types.py then finds those that are better kept in int8.
 
-A QuantizeLinear and its DequantizeLinear become one weebill.Requantize. Whatever follows that depends on the code
-alone, such as an activation that is rounded after each of its operators, becomes a table of 256 floats in that node.
+A QuantizeLinear and its DequantizeLinear become one weebill.Requantize. Whatever follows that depends on the quantized
+value alone, such as an activation that is rounded after each operator, becomes a table of 256 floats in that node.
 """
 
 import numpy as np
 
 from ... import ops
-from ...dtypes import element_type
+from ...dtypes import type_code
 from ...errors import blaming
 from ...graph import Array, Node
 from ...ops.activation import Unary
-from ...steps.tensor import FLOAT, known
+from ...ops.quantized.linear import UINT8, code_range
+from ...steps.quantized import QuantParams
+from ...steps.tensor import FLOAT, INT32, INT64, known
 from ..rewrite import Rewriter
-from .parameters import QuantizationParameters, keeps_values, origin, parameters_of, parameters_of_node
+from .parameters import integer_type, keeps_values, origin, parameters_of, parameters_of_node
 
-_ELEMENTWISE = ("QuantizeLinear", "DequantizeLinear", "Add", "Sub", "Mul", "Div", "Min", "Max")
+_BROADCASTING = ("Add", "Sub", "Mul", "Div", "Min", "Max")
+_INDEX_TYPES = (type_code(INT32), type_code(INT64))
 
 
 def dequantize_early(graph: Rewriter) -> None:
@@ -44,91 +47,92 @@ def drop_repeated_roundings(graph: Rewriter) -> None:
 
 
 def functions_of_codes(graph: Rewriter) -> dict[Node, Node]:
-    """Each node whose elements depend only on the 8-bit codes of one QuantizeLinear, in order, with that node."""
+    """Return, in order, each node that depends only on the 8-bit values of one QuantizeLinear, with that node."""
     roots: dict[Node, Node] = {}
     for node in graph.nodes():
         if len(node.outputs) != 1 or node.attrs.get("block_size"):
             continue
-        if (index := _table_index(graph, node)) and index in roots and graph.home(index) is graph.home(node):
-            roots[node] = roots[index]
-        if node.op not in _ELEMENTWISE and not issubclass(ops.find(node.op) or object, Unary):
-            continue
-        makers = [graph.producer(name) for name in node.inputs if name and graph.scalar(name, 8) is None]
+        makers = {graph.producer(name) for name in _variables(graph, node)}
         sources = {maker and roots.get(maker) for maker in makers}
         root = sources.pop() if len(sources) == 1 else None
-        first_only = len(makers) == 1 and node.inputs[0] not in graph.constants
-        if root and graph.home(root) is graph.home(node) and (first_only or node.op in _ELEMENTWISE[2:]):
+        if root and graph.home(root) is graph.home(node):
             roots[node] = root
-        elif node.op == "QuantizeLinear" and (parameters := parameters_of_node(graph, node)) and parameters.is_8bit:
+        elif node.op == "QuantizeLinear" and (params := parameters_of_node(graph, node)) and params.highest == 255:
             roots[node] = node
     return roots
 
 
-def _table_index(graph: Rewriter, node: Node) -> Node | None:
-    """For a Gather from 256 constants by a Cast of 8-bit values, the node that makes those values."""
-    table = graph.constants.get(node.inputs[0]) if node.op == "Gather" else None
-    if table is None or table.shape != (256,) or not (cast := graph.producer(node.inputs[1], "Cast")):
-        return None
-    source = graph.producer(cast.inputs[0], "QuantizeLinear", "Gather")
-    if source is None or element_type(cast.attrs["to"]) != np.int32:
-        return None
-    if source.op == "Gather":
-        earlier = graph.constants.get(source.inputs[0])
-        return source if earlier is not None and earlier.dtype == np.uint8 else None
-    parameters = parameters_of_node(graph, source)
-    return source if parameters and parameters.is_8bit else None
+def _variables(graph: Rewriter, node: Node) -> list[str]:
+    """Return the inputs whose elements a node maps one by one, if its other inputs are constants; or else none."""
+    if node.op == "Gather":  # a table, as a quantized value indexes it
+        table, index = graph.constants.get(node.inputs[0]), graph.producer(node.inputs[1], "Cast")
+        source = index and graph.producer(index.inputs[0], "QuantizeLinear", "Gather")
+        earlier_table = graph.constants.get(source.inputs[0]) if source and source.op == "Gather" else None
+        is_direct = source and (source.op != "Gather" or (earlier_table is not None and earlier_table.dtype == UINT8))
+        return node.inputs[1:] if is_direct and table is not None and table.shape == (256,) else []
+    if node.op == "Cast":
+        return node.inputs if node.attrs["to"] in _INDEX_TYPES and graph.sole_reader(node.outputs[0], "Gather") else []
+    if node.op in _BROADCASTING:
+        return [name for name in node.inputs if graph.scalar(name, 8) is None]
+    if node.op in ("QuantizeLinear", "DequantizeLinear") or issubclass(ops.find(node.op) or object, Unary):
+        return node.inputs[:1] if all(graph.scalar(name, 8) is not None for name in node.inputs[1:] if name) else []
+    return []
 
 
 def fuse_requantizations(graph: Rewriter) -> None:
     roots = functions_of_codes(graph)
-    tables: dict[str, Array] = {}
-    ranks: dict[str, int] = {}
-    parameters_by_root: dict[Node, QuantizationParameters] = {}
-    for node, root in roots.items():
-        name = node.outputs[0]
-        if node is root and (parameters := parameters_of_node(graph, node)):
-            parameters_by_root[node], ranks[name] = parameters, 0
-            tables[name] = np.arange(parameters.low + parameters.zero, parameters.high + parameters.zero + 1).astype(
-                parameters.dtype
-            )
-        elif index := _table_index(graph, node):
-            tables[name], ranks[name] = (
-                graph.constants[node.inputs[0]][tables[index.outputs[0]]],
-                ranks[index.outputs[0]],
-            )
-        else:
-            tables[name] = _evaluate(graph, node, tables)
-            broadcast = node.inputs if node.op in _ELEMENTWISE[2:] else node.inputs[:1]
-            ranks[name] = max(ranks[x] if x in ranks else graph.constants[x].ndim for x in broadcast)
+    pairs = {node: params for node in graph.nodes("DequantizeLinear") if (params := _pair_parameters(graph, node))}
+    tabled = {root for node, root in roots.items() if node is not root and graph.producer(node.inputs[0]) is not root}
+    tabled |= {root for node, root in roots.items() if node is not root and node not in pairs}
+    roots = {node: root for node, root in roots.items() if root in tabled}
+    root_params = {root: parameters_of_node(graph, root) for root in tabled}
+    tables, ranks = _tabulate(graph, roots)
     # From the last node back, so that those inside a table are gone before their turn.
     for node, root in reversed(roots.items()):
-        name = node.outputs[0]
-        if tables[name].dtype == FLOAT and graph.producer(name) is node:
-            scale, low, high, *_ = parameters_by_root[root]
-            plain = np.array_equal(tables[name], np.arange(low, high + 1, dtype=FLOAT) * np.float32(scale))
-            inputs = root.inputs[:1] if plain else [root.inputs[0], graph.constant(tables[name], "table")]
-            attrs = {"parameters": (scale, low, high), "rank": ranks[name], "result": None}
-            if not plain and (result := parameters_of(graph, name)) and result.is_8bit:
-                attrs["result"] = result.scale, -result.low
-            graph.replace(node, Node("weebill.Requantize", inputs, node.outputs, attrs, node.name))
-    # What is left has codes of 4 or 16 bits.
+        name, own = node.outputs[0], root_params[root]
+        if own and tables[name].dtype == FLOAT and graph.producer(name) is node:
+            if np.array_equal(tables[name], own.floats()):
+                _requantize(graph, node, root.inputs[:1], own, own, ranks[name])
+            else:
+                inputs = [root.inputs[0], graph.constant(tables[name], "table")]
+                _requantize(graph, node, inputs, own, parameters_of(graph, name), ranks[name])
     for node in graph.nodes("DequantizeLinear"):
-        source = graph.producer(node.inputs[0], "QuantizeLinear")
-        if (
-            source
-            and (parameters := parameters_of_node(graph, source))
-            and parameters == parameters_of_node(graph, node)
-        ):
-            graph.replace(
-                node,
-                Node("weebill.Requantize", source.inputs[:1], node.outputs, {"parameters": parameters[:3]}, node.name),
-            )
+        if node in pairs and (source := graph.producer(node.inputs[0], "QuantizeLinear")):
+            _requantize(graph, node, source.inputs[:1], pairs[node], pairs[node])
+
+
+def _pair_parameters(graph: Rewriter, node: Node) -> QuantParams | None:
+    """Return the parameters of a DequantizeLinear, if the QuantizeLinear before it has the same."""
+    params = parameters_of_node(graph, graph.producer(node.inputs[0], "QuantizeLinear"))
+    return params if params and params == parameters_of_node(graph, node) else None
+
+
+def _requantize(
+    graph: Rewriter, node: Node, inputs: list[str], params: QuantParams, result: QuantParams | None, rank: int = 0
+) -> None:
+    attrs = {"params": params, "rank": rank, "result": result if result and result.highest == 255 else None}
+    graph.replace(node, Node("weebill.Requantize", inputs, node.outputs, attrs, node.name))
+
+
+def _tabulate(graph: Rewriter, roots: dict[Node, Node]) -> tuple[dict[str, Array], dict[str, int]]:
+    """Return each node's result for the 256 values of its root, and the rank to which constants have raised it."""
+    tables: dict[str, Array] = {}
+    ranks: dict[str, int] = {}
+    for node, root in roots.items():
+        name = node.outputs[0]
+        if node is root:
+            dtype = integer_type(graph, root)
+            assert dtype is not None
+            tables[name], ranks[name] = (np.arange(256) + code_range(dtype)[0]).astype(dtype), 0
+        else:
+            tables[name] = _evaluate(graph, node, tables)
+            broadcast = node.inputs if node.op in _BROADCASTING else _variables(graph, node)
+            ranks[name] = max(ranks[x] if x in ranks else graph.constants[x].ndim for x in broadcast)
+    return tables, ranks
 
 
 def _evaluate(graph: Rewriter, node: Node, tables: dict[str, Array]) -> Array:
-    inputs = [
-        tables[name] if name in tables else graph.constants[name].reshape(()) if name else None for name in node.inputs
-    ]
+    inputs = [tables[x] if x in tables else graph.constants[x].squeeze() if x else None for x in node.inputs]
     operator = ops.create(node)
     with blaming(node), np.errstate(all="ignore"):
         operator.infer(*[None if value is None else known(value) for value in inputs])
