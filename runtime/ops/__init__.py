@@ -9,12 +9,15 @@ from .base import REGISTRY, Operator
 
 CUSTOM: dict[str, type[Operator]] = {}
 """The operators that `register_op` has supplied, by the name that a model uses for each."""
+_imported: set[str] = set()
 
 
 def find(op: str) -> type[Operator] | None:
     """Return the class that implements `op`, or None if there is none."""
-    if op not in REGISTRY and op in MODULES:
+    # An operator is registered before its file has been read to the end, maybe by another thread.
+    if op in MODULES and MODULES[op] not in _imported:
         import_module(MODULES[op], __name__)
+        _imported.add(MODULES[op])
     return REGISTRY.get(op)
 
 
@@ -27,7 +30,7 @@ def registry() -> dict[str, type[Operator]]:
 
 def create(node: Node) -> Operator:
     try:
-        kind = REGISTRY.get(node.op) or find(node.op)
+        kind = find(node.op)
         if kind is None:
             raise UnsupportedError("the operator is not supported")
         return kind(node)

@@ -128,6 +128,41 @@ def test_a_fork_while_another_thread_is_running(cache_bytes):
     )
 
 
+@pytest.mark.parametrize("disk", ["slow", "stalled"])
+@pytest.mark.parametrize("work", ["load", "run"])
+def test_a_fork_while_another_thread_imports_on_need(work, disk):
+    python(
+        FORKED
+        + """
+        from importlib.machinery import SourceFileLoader
+        from tests.support import build, node
+        from weebill.system import fork
+        source, feed = build([node("Identity", "x", "y")], {"x": (object, (1,))}, "y"), {"x": ["text"]}
+        model = weebill.load(source) if sys.argv[1] == "run" else None
+        sys.modules.pop("weebill.engine.objects", None)
+        reading, may_go_on, get_code = threading.Event(), threading.Event(), SourceFileLoader.get_code
+        def get_code_slowly(loader, name):
+            if threading.current_thread() is other and not reading.is_set():
+                reading.set()
+                may_go_on.wait(0.2 if sys.argv[2] == "slow" else None)
+            return get_code(loader, name)
+        SourceFileLoader.get_code = get_code_slowly
+        if sys.argv[2] == "stalled":
+            fork.PATIENCE_SECONDS = 0.05
+        def runs():
+            return (model or weebill.load(source)).run(feed)["y"].tolist() == ["text"]
+        other = threading.Thread(target=runs)
+        other.start()
+        assert reading.wait(60)
+        wait = forked(runs)
+        may_go_on.set()
+        wait()
+        """,
+        work,
+        disk,
+    )
+
+
 @gcc
 def test_a_fork_after_another_library_has_used_openmp():
     """Weebill is first imported in the child, so it has not seen the fork."""
