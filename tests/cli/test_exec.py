@@ -66,3 +66,8 @@ def test_a_programs_error_keeps_its_traceback(weebill):
 def test_a_missing_program(weebill, program):
     done = execute(*program)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+
+
+def test_the_generation_library_is_refused_with_advice(weebill):
+    Path("app.py").write_text("import onnxruntime_genai")
+    assert "ImportError: onnxruntime_genai calls ONNX Runtime's compiled library" in execute("app.py").stderr
