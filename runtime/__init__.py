@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .about import __version__, info
-from .errors import InputError, MemoryLimitError, ModelError, UnsupportedError, WeebillError
+from .errors import CancelledError, InputError, MemoryLimitError, ModelError, UnsupportedError, WeebillError
 from .loading import load
 from .model import Model
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .quantizer import quantize_model
 
 __all__ = [
+    "CancelledError",
     "ConvTranspose",
     "InputError",
     "MemoryLimitError",

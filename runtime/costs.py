@@ -80,8 +80,8 @@ WORTH_A_STREAM = 1e5
 """The least work for which an array function on one thread takes a stream, which can be interrupted."""
 WORTH_WAKING = 3e6
 """The work in a burst of runs that repays idle OpenMP workers' spinning, which lasts for milliseconds."""
-LONG_STEP = 25e6
-"""A longer step runs in parts, with a look at the clock after each."""
+PAGE_FAULT_BYTE = 0.25
+"""For the system to supply a byte of fresh memory in small pages."""
 
 # Python and NumPy.
 

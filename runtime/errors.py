@@ -28,6 +28,10 @@ class MemoryLimitError(WeebillError, MemoryError):
     """The work needs more memory than `memory_limit` allows, or than the system gives."""
 
 
+class CancelledError(WeebillError):
+    """The run was ended by its `timeout`, or by `Model.cancel`."""
+
+
 def pass_on(error: BaseException) -> None:
     """Raise `error` again if it is a deadline of the caller's, from a signal handler. Call this in `except OSError`.
 

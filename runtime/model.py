@@ -45,10 +45,20 @@ class Model:
         self.inputs, self.outputs, self.precision = engine.inputs, engine.outputs, engine.precision
         self.metadata = dict(metadata)
 
-    def run(self, feed: Mapping[str, Any], *, out: Mapping[str, Array] | None = None) -> dict[str, Array]:
-        """Return the outputs by name, in the graph's order. They are new arrays, except for those given in `out`."""
+    def run(
+        self, feed: Mapping[str, Any], *, out: Mapping[str, Array] | None = None, timeout: float | None = None
+    ) -> dict[str, Array]:
+        """Return the outputs by name, in the graph's order. They are new arrays, except for those given in `out`.
+
+        A call that takes more than `timeout` seconds ends in `CancelledError`.
+        """
         engine = self._engine
-        return dict(zip(engine.output_names, engine.run(feed, out)))  # noqa: B905 (strict is slow for a small call)
+        results = engine.run(feed, out) if timeout is None else engine.run_within(timeout, feed, out)
+        return dict(zip(engine.output_names, results))  # noqa: B905 (strict is slow for a small call)
+
+    def cancel(self) -> None:
+        """End the calls of `run` that have begun in other threads, in `CancelledError`. Later calls run as usual."""
+        self._engine.cancel()
 
     def stats(self) -> Stats:
         """Return the counts of the cache, and the memory that the model holds besides its weights."""

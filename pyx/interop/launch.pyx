@@ -5,7 +5,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport uint32_t
 from libc.string cimport memcmp
 
-from weebill._kernels.ndarray cimport Array, fields
+from weebill._kernels.ndarray cimport ALIGNED, C_CONTIGUOUS, WRITEABLE, Array, fields
 from weebill._kernels.stream cimport Call, Kernel, Operand
 
 import numpy
@@ -25,8 +25,6 @@ cdef extern from "machine.h" nogil:
 cdef enum:
     MOST_OPERANDS = 8
     KEY_WORDS = 48
-    ALIGNED = 0x100  # NumPy's flags
-    DENSE_AND_WRITEABLE = 0x501
 
 cdef struct Key:  # all that a function's checks and its kernel can depend on
     size_t count
@@ -112,7 +110,7 @@ cdef bint run_here(Shortcut shortcut, threads, result, tuple inputs) except -1:
     """Run a short kernel that needs nothing of a stream, and return whether that worked."""
     cdef Kernel kernel = shortcut.kernel
     cdef Operand[MOST_OPERANDS] operands
-    cdef Call call = Call(&operands[0], 1, Operand(NULL, 0), False)
+    cdef Call call = Call(&operands[0], 1, Operand(NULL, 0), False, NULL)
     cdef bint done
     if kernel.scratch_bytes or kernel.flushes_subnormals or wb_float_flags() & WB_FLUSH:
         return False
@@ -224,7 +222,7 @@ cdef inline void add(Key* key, size_t first, size_t second) noexcept:
 
 cdef bint suits(out, shape, dtype, tuple inputs) except -1:
     cdef const Array* y = fields(out)
-    if not y or ~y.flags & DENSE_AND_WRITEABLE or <object>y.dtype is not dtype or out.shape != shape:
+    if not y or ~y.flags & (C_CONTIGUOUS | ALIGNED | WRITEABLE) or <object>y.dtype is not dtype or out.shape != shape:
         return False
     for array in inputs:
         if array is not None and streams.overlap(out, array):

@@ -14,7 +14,16 @@ cdef extern from *:
         PyObject *base, *dtype;
         int flags;
     } Array;
+    typedef struct {
+        PyObject_HEAD
+        PyTypeObject *scalar_type;
+        char kind, letter, byte_order, former_flags;
+        int type_num;
+    } Descr;
     """
+    ctypedef struct Descr:
+        int type_num
+
     ctypedef struct Array:
         char* data
         int ndim
@@ -22,6 +31,11 @@ cdef extern from *:
         Py_ssize_t* strides
         PyObject* dtype
         int flags
+
+cdef enum:  # the flags
+    C_CONTIGUOUS = 0x1
+    ALIGNED = 0x100
+    WRITEABLE = 0x400
 
 cdef extern from *:
     ctypedef class numpy.ndarray [object Array, check_size ignore]:

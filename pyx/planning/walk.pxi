@@ -93,9 +93,10 @@ cdef class Walk:
     cdef Steps builder
     cdef Memo memo
     cdef dict tensors
+    cdef object check  # raises if the run has been cancelled
 
-    def __init__(self, Steps builder, dict tensors):
-        self.builder, self.memo, self.tensors = builder, Memo(), tensors
+    def __init__(self, Steps builder, dict tensors, check):
+        self.builder, self.memo, self.tensors, self.check = builder, Memo(), tensors, check
 
     cpdef list inputs(self, list sources):
         return [self.tensors[x] if type(x) is str else x for x in sources]
@@ -113,6 +114,7 @@ cdef class Walk:
         while position < len(instructions):
             instruction = instructions[position]
             self.builder.node = instruction.node
+            self.check()
             inputs = self.inputs(instruction.sources)
             if instruction.is_dynamic(inputs) or (instruction.shape_inputs and instruction.undecided(inputs)):
                 break

@@ -9,25 +9,6 @@ cdef struct Step:
     Py_ssize_t count
 
 
-cpdef Py_ssize_t address(array) except? -1:
-    cdef Py_buffer view
-    PyObject_GetBuffer(array, &view, PyBUF_STRIDES)
-    cdef Py_ssize_t start = <Py_ssize_t>view.buf
-    PyBuffer_Release(&view)
-    return start
-
-
-cdef Py_ssize_t reach(const Py_buffer* view, int direction) noexcept nogil:
-    """How many bytes an array spans from its first element: upwards, or with direction -1 downwards."""
-    cdef Py_ssize_t nbytes = view.itemsize if direction > 0 else 0
-    cdef int axis
-    if view.len == 0:
-        return 0
-    for axis in range(view.ndim):
-        nbytes += max(0, direction * view.strides[axis]) * (view.shape[axis] - 1)
-    return nbytes
-
-
 @cython.final
 cdef class Program:
     """The steps of a plan, with each operand as an offset into the arena, a constant, or one of a run's arrays."""
@@ -87,16 +68,3 @@ cdef inline bint is_shared(PyObject* kernel) noexcept nogil:
 
 cdef inline Py_ssize_t scratch_pitch(Kernel kernel) noexcept:
     return round_up(kernel.scratch_bytes, LINE) + WB_GUARD
-
-
-def overlap(a, b):
-    """Whether the memory that one array spans meets another's."""
-    cdef Py_buffer[2] views
-    cdef size_t[2] low, high
-    cdef int index
-    for index in range(2):
-        PyObject_GetBuffer(b if index else a, &views[index], PyBUF_STRIDES)
-        low[index] = <size_t>views[index].buf - reach(&views[index], -1)
-        high[index] = <size_t>views[index].buf + reach(&views[index], 1)
-        PyBuffer_Release(&views[index])
-    return max(low[0], low[1]) < min(high[0], high[1])

@@ -12,11 +12,20 @@ cdef struct Operand:
     char* data  # the tensor's first element, or NULL for an omitted operand
     Py_ssize_t nbytes  # from there to the end of its buffer
 
+cdef struct Watch:  # one thread's look-out for the end of a run: see watch.pxi
+    double unchecked  # the work since it last looked
+    bint (*look)(Watch* watch) noexcept nogil
+    void* alarm
+
+cdef enum:
+    WORK_BETWEEN_LOOKS = 20000  # a look reads the clock, which must not count beside this many nanoseconds
+
 cdef struct Call:
     const Operand* operands  # as given to Builder.step: outputs first
     Py_ssize_t count
     Operand scratch  # this thread's own, on a cache line, with undefined contents
     bint resumes  # the scratch is as the task before this one left it
+    Watch* watch  # or NULL, if the call is too short to be interrupted
 
 
 cdef class Isa:
@@ -53,6 +62,17 @@ cdef extern from *:
     float[::1] floats "WB_VIEW_4"(Operand operand) noexcept nogil
     int32_t[::1] ints "WB_VIEW_4"(Operand operand) noexcept nogil
     int64_t[::1] longs "WB_VIEW_8"(Operand operand) noexcept nogil
+
+
+cdef inline bint interrupted(const Call* call, double cost) noexcept nogil:
+    """Return whether the run must end, after about `cost` nanoseconds of work since the last call.
+
+    A task whose length has no bound calls this in its outer loop, and returns 0 at once if so. Its results are dropped.
+    """
+    if not call.watch:
+        return False
+    call.watch.unchecked += cost
+    return call.watch.unchecked > WORK_BETWEEN_LOOKS and call.watch.look(call.watch)
 
 
 cdef inline Py_ssize_t ceil_div(Py_ssize_t size, Py_ssize_t part) noexcept nogil:

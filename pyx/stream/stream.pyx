@@ -4,6 +4,7 @@ cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from cython.parallel cimport prange
 from libc.stdint cimport uint32_t
 from libc.stdlib cimport calloc, free, getenv
@@ -15,7 +16,7 @@ import mmap
 import sys
 
 from weebill import costs
-from weebill.errors import InputError, MemoryLimitError, UnsupportedError, blame, printable
+from weebill.errors import CancelledError, InputError, MemoryLimitError, UnsupportedError, blame, printable
 
 
 cdef extern from "machine.h" nogil:
@@ -40,6 +41,9 @@ cdef extern from "machine.h" nogil:
 
 include "caches.pxi"
 include "isa.pxi"
+include "arrays.pxi"
+include "arenas.pxi"
+include "watch.pxi"
 include "threads.pxi"
 include "workers.pxi"
 include "waking.pxi"
@@ -47,9 +51,9 @@ include "waking.pxi"
 cdef enum:
     LINE = 64
     SETTLING_RUNS = 16
+    USUAL_ARENA = 32 << 20  # a larger one is kept only for shapes that recur
 
-cdef double STEP_COST = costs.STEP, SHARED_STEP = costs.WORTH_SHARING, LONG_STEP = costs.LONG_STEP
-cdef double SIGNAL_GAP = 0.05  # seconds between checks for Ctrl-C
+cdef double STEP_COST = costs.STEP, SHARED_STEP = costs.WORTH_SHARING, FAULT_COST = costs.PAGE_FAULT_BYTE
 
 OPENMP = WB_OPENMP
 GUARD_BYTES = WB_GUARD
@@ -81,7 +85,7 @@ cdef class Kernel:
     A subclass sets `name` and `tasks`, and gives `task`, which does one of the independent parts of the work. It sets
     `cost`, in nanoseconds on one fast core; `flops` for the profile; `scratch_bytes` if it needs memory for each
     thread; and `flushes_subnormals` if it computes sums of float products. A task returns 0, or a code that `error`
-    explains.
+    explains. One whose length has no bound calls `interrupted` as it goes.
     """
 
     def __dealloc__(self):
@@ -112,80 +116,110 @@ include "program.pxi"
 cdef struct Run:
     const Step* steps
     Py_ssize_t next, stop, failure
-    Py_ssize_t task  # the next one, in a long step
     double* finished  # when each step did, or NULL
 
 
 @cython.final
 cdef class Stream:
-    """A thread count, an instruction set, and an arena that holds a plan's tensors and then each thread's scratch.
+    """A thread count, an instruction set, and a claim on an arena. One call at a time may use a stream.
 
-    One call at a time may use a stream.
+    While a program runs, the arena holds its tensors and then each thread's scratch.
     """
 
     cdef readonly int threads
     cdef readonly Isa isa
-    cdef readonly Py_ssize_t arena_bytes
-    cdef readonly Py_ssize_t in_use  # of those, by the program that is running
-    cdef object arena
+    cdef readonly Py_ssize_t arena_bytes  # its claim: see arenas.pxi
+    cdef readonly Py_ssize_t in_use  # by the program that is running
+    cdef public Cancellation cancellation  # of the current run, or None
+    cdef Arena arena  # while a program runs
     cdef char* memory
-    cdef Py_ssize_t recent_need, recent_runs, capacity, held
-    cdef Py_buffer* views  # of the arrays of the current call
-    cdef Operand* operands  # of the current step
     cdef char* scratch
+    cdef Py_ssize_t run_need, recent_need, recent_runs, recurring_need
+    cdef double run_cost
+    cdef list large_needs  # of the last few runs that had one
+    cdef Py_ssize_t capacity  # of the next two
+    cdef char** slots  # the arrays of the current call
+    cdef Operand* operands  # of the current step
     cdef Team team
+    cdef Alarm alarm
     cdef Waking waking
 
     def __init__(self, threads):
         self.threads = min(threads, MOST_THREADS) if WB_OPENMP else 1
         self.isa = current_isa()
+        self.large_needs = []
         self.team.members = <Member*>allocate(self.threads, sizeof(Member))
+        for member in range(self.threads):
+            self.team.members[member].watch = Watch(0, &look_as_worker, &self.alarm)
+        self.team.members[0].watch.look = &look_as_caller
 
     def __dealloc__(self):
         wb_free(self.team.members)
-        wb_free(self.views)
+        wb_free(self.slots)
         wb_free(self.operands)
+        if self.arena_bytes and claims is not None:
+            self.claim(0)
 
-    def resize(self, nbytes):
-        """Replace the arena. It is a mapping of its own, so that the system gets it back at once."""
-        self.arena, self.memory, self.arena_bytes = None, NULL, 0
-        if not nbytes:
-            return
-        try:
-            arena = mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE)
-        except (OSError, OverflowError, MemoryError) as error:
-            raise MemoryLimitError(f"the system refused an arena of {nbytes} bytes") from error
-        if nbytes >= 4 << 20 and hasattr(mmap, "MADV_HUGEPAGE"):
-            try:
-                arena.madvise(mmap.MADV_HUGEPAGE)
-            except OSError:
-                pass  # the kernel was built without huge pages
-        self.arena, self.memory, self.arena_bytes = arena, <char*>address(arena), nbytes
+    cdef int claim(self, Py_ssize_t nbytes) except -1:
+        cdef Py_ssize_t before = self.arena_bytes
+        self.arena_bytes = nbytes
+        if nbytes:
+            claims[<size_t><PyObject*>self] = nbytes
+        else:
+            claims.pop(<size_t><PyObject*>self, None)
+        return release_unclaimed() if nbytes < before else 0
+
+    def holds(self, Py_ssize_t nbytes):
+        """Return whether a program that needs an arena of this size would find it resident, and within the claim."""
+        cdef Py_ssize_t best = best_arena(nbytes)
+        return not nbytes or (nbytes <= self.arena_bytes and best >= 0 and nbytes <= (<Arena>idle_arenas[best]).nbytes)
 
     def shed(self):
-        """Give back the part of the arena that no running program uses."""
-        cdef Py_ssize_t kept = round_up(self.in_use, mmap.PAGESIZE)
-        if not kept:
-            self.resize(0)
-        elif kept < self.arena_bytes:
-            self.arena.madvise(mmap.MADV_DONTNEED, kept)
-            self.arena_bytes = kept
+        """Give up the claim on all that no running program uses."""
+        if self.arena is not None:
+            self.arena.shrink(self.in_use)
+        self.claim(self.in_use)
 
     def settle(self):
-        """Count a finished run, and shrink an arena that has been far too large for some of them."""
+        """Count a finished run, and lower a claim that the next runs are unlikely to need."""
+        if self.run_need > USUAL_ARENA:
+            self.settle_large_run()
+        self.recent_need = max(self.recent_need, self.run_need)
         self.recent_runs += 1
+        self.run_cost = self.run_need = 0
         if self.recent_runs == SETTLING_RUNS:
             if self.arena_bytes // 2 > self.recent_need + (256 << 10):
-                self.resize(self.recent_need)
+                self.claim(self.recent_need)
+            self.recurring_need = min(self.recurring_need, self.recent_need)
             self.recent_runs = self.recent_need = 0
+
+    cdef int settle_large_run(self) except -1:
+        """A camera's frames need the same arena again and again. A long utterance or prompt needs its own just once."""
+        if self.run_need in self.large_needs:
+            self.recurring_need = max(self.recurring_need, self.run_need)
+        else:
+            self.large_needs = [self.run_need] + self.large_needs[:SETTLING_RUNS]
+        cdef Py_ssize_t kept = max(<Py_ssize_t>USUAL_ARENA, self.recurring_need)
+        if kept < self.arena_bytes and (self.run_need - kept) * FAULT_COST < self.run_cost / 4:
+            self.claim(kept)
+        return 0
+
+    cpdef int check(self) except -1:
+        """Raise `CancelledError` if the current run must end now."""
+        return 0 if self.cancellation is None else self.cancellation.check()
 
     def run(self, Program program, list arrays, list times=None):
         """Run a program on the arrays of its slots. `times` receives the clock at the start and after each step."""
-        cdef Run run = Run(program.steps, 0, program.count, 0, 0, NULL)
+        cdef Run run = Run(program.steps, 0, program.count, 0, NULL)
+        cdef Py_ssize_t index
         if len(arrays) < program.slots:
             raise InputError(f"the program takes {program.slots} arrays, not {len(arrays)}")
+        self.check()
+        self.run_cost += program.cost
         try:
-            self.prepare(arrays, program.most_operands, program.tensor_bytes, program.scratch_bytes)
+            self.prepare(max(program.most_operands, program.slots), program.tensor_bytes, program.scratch_bytes)
+            for index in range(program.slots):
+                self.slots[index] = checked_fields(arrays[index]).data
             if times is not None:
                 run.finished = <double*>allocate(program.count, sizeof(double))
                 times.append(wb_seconds())
@@ -195,8 +229,9 @@ cdef class Stream:
                     if run.failure:
                         raise blame(program.nodes[run.next], program.actions[run.next].error(run.failure))
                 else:
-                    program.call_python(run.next, self.arena, arrays)
+                    program.call_python(run.next, None if self.arena is None else self.arena.mapping, arrays)
                     end_step(&run)
+                    self.check()
             if times is not None:
                 times += [run.finished[index] for index in range(program.count)]
         finally:
@@ -207,50 +242,51 @@ cdef class Stream:
         """Run one kernel straight on arrays, or None for omitted ones. The caller has checked their sizes."""
         cdef Py_ssize_t index, count = len(arrays)
         cdef Step step = Step(<PyObject*>kernel, NULL, count)
-        cdef Run run = Run(&step, 0, 1, 0, 0, NULL)
+        cdef Run run = Run(&step, 0, 1, 0, NULL)
         try:
-            self.prepare(arrays, count, 0, scratch_pitch(kernel))
+            self.prepare(count, 0, scratch_pitch(kernel))
             for index in range(count):
-                self.operands[index] = Operand(<char*>self.views[index].buf, reach(&self.views[index], 1))
-            while run.next < run.stop and not run.failure:
-                self.advance(&run, kernel.cost if is_shared(step.kernel) else 0)
+                self.operands[index] = operand_of(arrays[index])
+            self.advance(&run, kernel.cost if is_shared(step.kernel) else 0)
         finally:
             self.release()
         if run.failure:
             raise kernel.error(run.failure)
 
-    cdef int prepare(self, arrays, Py_ssize_t operands, Py_ssize_t tensor_bytes, Py_ssize_t scratch_bytes) except -1:
-        cdef Py_ssize_t capacity = max(operands, len(arrays))
-        if tensor_bytes + <double>scratch_bytes * self.threads > self.arena_bytes:
-            self.resize(min(<object>tensor_bytes + <object>scratch_bytes * self.threads, sys.maxsize))
-        self.in_use = tensor_bytes + scratch_bytes * self.threads
-        self.recent_need = max(self.recent_need, self.in_use)
+    cdef int prepare(self, Py_ssize_t capacity, Py_ssize_t tensor_bytes, Py_ssize_t scratch_bytes) except -1:
+        """Borrow an arena, and make room for so many slots and operands."""
+        if tensor_bytes + <double>scratch_bytes * self.threads >= PY_SSIZE_T_MAX:
+            raise MemoryLimitError("the arena is more than this system can address")
+        cdef Py_ssize_t need = tensor_bytes + scratch_bytes * self.threads
+        if need:
+            self.arena = borrow_arena(need)
+            self.memory, self.in_use, self.run_need = self.arena.memory, need, max(self.run_need, need)
+            if need > self.arena_bytes:
+                self.claim(need)
         self.scratch, self.team.scratch_pitch = self.memory + tensor_bytes if scratch_bytes else NULL, scratch_bytes
         if capacity > self.capacity:
-            wb_free(self.views)
+            wb_free(self.slots)
             wb_free(self.operands)
-            self.views, self.operands, self.capacity = NULL, NULL, 0
-            self.views = <Py_buffer*>allocate(capacity, sizeof(Py_buffer))
+            self.slots, self.operands, self.capacity = NULL, NULL, 0
+            self.slots = <char**>allocate(capacity, sizeof(char*))
             self.operands = <Operand*>allocate(capacity, sizeof(Operand))
             self.capacity = capacity
-        for array in arrays:
-            if array is None:
-                memset(&self.views[self.held], 0, sizeof(Py_buffer))
-            else:
-                PyObject_GetBuffer(array, &self.views[self.held], PyBUF_STRIDES)
-            self.held += 1
         return 0
 
-    cdef void release(self) noexcept:
-        self.in_use = 0
-        while self.held:
-            self.held -= 1
-            PyBuffer_Release(&self.views[self.held])
+    cdef int release(self) except -1:
+        cdef Arena arena = self.arena
+        self.arena, self.memory, self.in_use = None, NULL, 0
+        if arena is not None:
+            idle_arenas.append(arena)
+        return 0
 
     cdef int advance(self, Run* run, double shared_cost) except -1:
-        """Run kernels up to the next Python step, a failure, or the time to look for signals."""
+        """Run kernels up to the next Python step or a failure. Raise if the run is interrupted."""
         cdef int size = self.threads if should_wake(&self.waking, shared_cost) and has_shared_step(run) else 1
         cdef bint opens_region = size > 1 and opens_own_region()
+        self.alarm = Alarm(Terms(NULL, 0), GOING, wb_float_flags(), 0)
+        if self.cancellation is not None:
+            self.alarm.terms = self.cancellation.terms
         self.team.size, self.team.dismissed = size, False
         cdef Host* host = call_host(&self.team) if size > 1 and not opens_region else NULL
         with nogil:
@@ -265,6 +301,10 @@ cdef class Stream:
             return_host(host)
         wb_unpoison(self.memory, self.in_use)
         note_finish(&self.waking, shared_cost)
+        if self.alarm.state == SIGNALLED:
+            return -1  # the handler's exception is pending
+        if self.alarm.state != GOING:
+            self.cancellation.explain(self.alarm.state)
         return PyErr_CheckSignals()
 
     cdef void run_region(self, Run* run) noexcept nogil:
@@ -289,9 +329,7 @@ cdef class Stream:
 
     cdef void run_kernels(self, Run* run) noexcept nogil:
         cdef const Step* step
-        cdef Call call = Call(self.operands, 0, Operand(self.scratch, 0), False)
-        cdef double cost, unchecked = 0, deadline = 0
-        cdef Py_ssize_t tasks, stop, size
+        cdef Call call = Call(self.operands, 0, Operand(self.scratch, 0), False, &self.team.members[0].watch)
         while run.next < run.stop and run.steps[run.next].kernel:
             step = &run.steps[run.next]
             call.count, call.resumes = step.count, False
@@ -300,27 +338,13 @@ cdef class Stream:
                 self.resolve(step)
             if WB_GUARD:
                 self.guard(step, call.scratch.nbytes)
-            size = self.team.size if is_shared(step.kernel) else 1
-            cost, tasks = (<Kernel>step.kernel).cost, (<Kernel>step.kernel).tasks
-            stop = tasks
-            if cost > LONG_STEP * size:
-                stop = min(tasks, run.task + size * (1 + <Py_ssize_t>(tasks * LONG_STEP / cost)))
-            if size > 1:
-                run.failure = lead(&self.team, step.kernel, &call, run.task, stop)
+            if self.team.size > 1 and is_shared(step.kernel):
+                run.failure = lead(&self.team, step.kernel, &call)
             else:
-                run.failure = run_tasks(step.kernel, &call, run.task, stop)
-            if run.failure:
+                run.failure = run_tasks(step.kernel, &call, 0, (<Kernel>step.kernel).tasks)
+            if run.failure or wb_read(&self.alarm.state) != GOING:
                 return
-            run.task = stop
-            if stop == tasks:
-                end_step(run)
-            unchecked += STEP_COST + cost
-            if unchecked > 1e5:
-                if not deadline:
-                    deadline = wb_seconds() + SIGNAL_GAP
-                elif wb_seconds() > deadline:
-                    return
-                unchecked = 0
+            end_step(run)
 
     cdef void guard(self, const Step* step, Py_ssize_t scratch_bytes) noexcept nogil:
         """Leave a step only its own buffers in the arena, and NaNs in its scratch."""
@@ -344,7 +368,7 @@ cdef class Stream:
             if place.slot == CONSTANT:
                 data = <char*>place.offset
             else:
-                data = (self.memory if place.slot == ARENA else <char*>self.views[place.slot].buf) + place.offset
+                data = (self.memory if place.slot == ARENA else self.slots[place.slot]) + place.offset
             self.operands[index] = Operand(data, place.nbytes)
 
 
@@ -362,4 +386,3 @@ cdef inline void end_step(Run* run) noexcept nogil:
     if run.finished:
         run.finished[run.next] = wb_seconds()
     run.next += 1
-    run.task = 0

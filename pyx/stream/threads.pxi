@@ -1,16 +1,19 @@
 # How the threads of one parallel region share out the steps of a run.
 #
-# The calling thread leads: it runs small steps alone, and offers the tasks of a large one as a range of chunks for
-# each member. A member takes from the front of its own range, then from the back of the others'. There is no barrier,
-# so a step never waits for a thread that is late or has lost its core, unless that thread holds a chunk.
+# This is work stealing. The calling thread leads: it runs small steps alone, and offers the tasks of a large one as a
+# range of chunks for each member. A member takes from the front of its own range, then steals from the back of the
+# others'. There is no barrier, so a step never waits for a thread that is late or has lost its core, unless that thread
+# holds a chunk.
 
 cdef enum:
     CHUNKS = 32  # at most, for each member: more would only cost atomic operations
     MOST_THREADS = 1024  # so that chunk numbers fit in 16 bits
+    LEAST_TASK_COST = 1000  # what any task counts for between two looks at the alarm, since its estimate may be low
 
 cdef struct Member:
     uint32_t chunks  # those still on offer: the first in the low half, the one past the last in the high half
     Py_ssize_t failure
+    Watch watch
     char[112] apart  # members do not share a cache line
 
 cdef struct Team:
@@ -18,7 +21,7 @@ cdef struct Team:
     int size
     PyObject* kernel
     Call call  # with the first member's scratch
-    Py_ssize_t scratch_pitch, first_task, stop_task, chunk_tasks
+    Py_ssize_t scratch_pitch, chunk_tasks
     char[64] apart
     uint32_t unfinished  # chunks of the current step
     char[64] further_apart
@@ -32,8 +35,11 @@ cdef inline Py_ssize_t smaller_failure(Py_ssize_t a, Py_ssize_t b) noexcept nogi
 cdef Py_ssize_t run_tasks(PyObject* kernel, Call* call, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
     cdef Py_ssize_t index, failure = 0
     cdef uint32_t flags = wb_float_flags()
+    cdef double cost = LEAST_TASK_COST + (<Kernel>kernel).cost / max(1, (<Kernel>kernel).tasks)
     wb_flush_subnormals((<Kernel>kernel).flushes_subnormals)
     for index in range(start, stop):
+        if interrupted(call, cost):
+            break
         failure = smaller_failure(failure, (<Kernel>kernel).task(call, index))
         call.resumes = True
     wb_set_float_flags(flags)
@@ -65,9 +71,10 @@ cdef void work(Team* team, int me) noexcept nogil:
             # The step cannot end while this thread holds a chunk, so only now is it safe to read.
             call = team.call
             call.scratch.data += me * team.scratch_pitch
-            start = team.first_task + chunk * team.chunk_tasks
+            call.watch = &team.members[me].watch
+            start = chunk * team.chunk_tasks
             call.resumes = start == stop
-            stop = min(start + team.chunk_tasks, team.stop_task)
+            stop = min(start + team.chunk_tasks, (<Kernel>team.kernel).tasks)
             team.members[me].failure = smaller_failure(
                 team.members[me].failure, run_tasks(team.kernel, &call, start, stop)
             )
@@ -88,12 +95,12 @@ cdef void follow(Team* team, int me) noexcept nogil:
         turn += 1
 
 
-cdef Py_ssize_t lead(Team* team, PyObject* kernel, const Call* call, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-    """Run some tasks of one step on the whole team, and return their smallest failure."""
-    cdef Py_ssize_t tasks = stop - start, failure = 0
+cdef Py_ssize_t lead(Team* team, PyObject* kernel, const Call* call) noexcept nogil:
+    """Run the tasks of one step on the whole team, and return their smallest failure."""
+    cdef Py_ssize_t tasks = (<Kernel>kernel).tasks, failure = 0
     cdef unsigned turn = 0
     cdef int member
-    team.kernel, team.call, team.first_task, team.stop_task = kernel, call[0], start, stop
+    team.kernel, team.call = kernel, call[0]
     team.chunk_tasks = ceil_div(tasks, CHUNKS * team.size)
     cdef uint32_t chunks = ceil_div(tasks, team.chunk_tasks)
     wb_write(&team.unfinished, chunks)
@@ -104,6 +111,7 @@ cdef Py_ssize_t lead(Team* team, PyObject* kernel, const Call* call, Py_ssize_t 
         )
     work(team, 0)
     while wb_read(&team.unfinished):
+        interrupted(call, LEAST_TASK_COST)  # only this thread can see a signal, and tell the others
         wb_relax(turn)
         turn += 1
     for member in range(team.size):

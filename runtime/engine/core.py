@@ -1,23 +1,30 @@
 """What stands behind a `Model`. This is the one interface to it for the rest of the package: see `engine_of`."""
 
 import os
+import sys
 from _thread import RLock
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from copy import copy
+from numbers import Real
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakSet
 
 import numpy as np
 
 from .._kernels.elementwise import has_float16
+from .._kernels.stream import Cancellation
 from ..errors import InputError, MemoryLimitError
 from ..graph import KEPT, Array, Graph, Shape
 from ..steps.budget import Budget
 from ..steps.weights import WeightStore
+from ..system import fork  # noqa: F401 (it registers its handlers)
 from ..system.threads import thread_count
 from .executor import PLANNING, Executor, StepTime
 from .feed import Feeder, targets
 from .schedule import Schedule
+
+WAITING_SECONDS = 0.005
+"""How long a call waits for its turn between two looks at its cancellation."""
 
 
 class Settings(NamedTuple):
@@ -46,6 +53,7 @@ class Engine:
         """Take over a normalized graph, whose constants may be in `weights`."""
         self.inputs, self.outputs = tuple(graph.inputs), tuple(graph.outputs)
         self.output_names = [info.name for info in graph.outputs]
+        self.output_positions = {name: position for position, name in enumerate(self.output_names)}
         self.nodes, self._dropped, self._original = graph.nodes, graph.dropped, graph.original
         self._unfused = graph.unfused
         self.overridable = {info.name: info for info in graph.original.overridable} if graph.original else {}
@@ -71,33 +79,77 @@ class Engine:
         self.lock = RLock()
         """Whoever holds it may use the executor."""
         self.running = False
+        self.cancellation = Cancellation()
         self._overridden: tuple[Engine, dict[str, Array]] | None = None
         _engines.add(self)
 
-    def run(self, feed: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> list[Array]:
-        """Return the outputs in the order of `output_names`."""
+    def run(
+        self,
+        feed: Mapping[str, Any],
+        out: Mapping[str, Array] | None = None,
+        cancellation: Cancellation | None = None,
+        optional: Collection[str] = (),
+    ) -> list[Array]:
+        """Return the outputs in the order of `output_names`.
+
+        The arrays in `out` whose names are `optional` are used only if they fit. `cancellation` is by default the
+        engine's own.
+        """
+        cancellation = cancellation or self.cancellation
         with self.lock:
             if self.running:
                 raise InputError("the model was called from inside its own run: use a clone() there")
-            if self.overridable and (results := self._run_overridden(feed, out)) is not None:
+            if self.overridable and (results := self._run_overridden(feed, out, cancellation, optional)) is not None:
                 return results
-            executor = self.executor
+            stream, names = self.executor.stream, self.output_names
             try:
-                self.running = True
+                self.running, stream.cancellation = True, cancellation
                 arrays = self.feeder.arrays(feed)
-                results = executor.run(self.schedule, arrays, None if out is None else targets(out, self.output_names))
-                executor.stream.settle()
+                given = None if out is None else (targets(out, self.output_positions, len(names)), names, optional)
+                results = self.executor.run(self.schedule, arrays, given)
             except MemoryLimitError:
                 raise
             except MemoryError as error:
                 raise MemoryLimitError(f"out of memory. {error}".rstrip()) from error
             finally:
-                self.running = False
+                self.running, stream.cancellation = False, None
+                stream.settle()
         if self.entry is not None and self.weights.unsaved:
             self.entry.save(self.weights)
         return results
 
-    def _run_overridden(self, feed: Mapping[str, Any], out: Mapping[str, Array] | None) -> list[Array] | None:
+    def run_within(self, timeout: float, feed: Mapping[str, Any], out: Mapping[str, Array] | None) -> list[Array]:
+        """Like `run`, but cancelled after `timeout` seconds, of which the wait for another thread's run is a part."""
+        cancellation = self.cancellation_within(timeout)
+        self.await_turn(cancellation)
+        try:
+            return self.run(feed, out, cancellation)
+        finally:
+            self.lock.release()
+
+    def cancellation_within(self, timeout: float) -> Cancellation:
+        """Return what ends a call that starts now, on `cancel` or after `timeout` seconds."""
+        if isinstance(timeout, bool) or not isinstance(timeout, Real) or not timeout >= 0:
+            raise InputError(f"timeout must be a number of seconds, 0 or more, but is {timeout!r:.40}")
+        return self.cancellation.within(min(timeout, sys.float_info.max))
+
+    def await_turn(self, cancellation: Cancellation) -> None:
+        """Take the lock, unless the wait is cancelled first. The caller releases it."""
+        while not self.lock.acquire(timeout=WAITING_SECONDS):
+            cancellation.check()
+
+    def cancel(self) -> None:
+        """End the calls that have begun, whether they are running or waiting. Later ones get a new cancellation."""
+        begun, self.cancellation = self.cancellation, Cancellation()
+        begun.requested = True
+
+    def _run_overridden(
+        self,
+        feed: Mapping[str, Any],
+        out: Mapping[str, Array] | None,
+        cancellation: Cancellation,
+        optional: Collection[str],
+    ) -> list[Array] | None:
         """Run a feed that overrides initializers, on a second engine. Its inputs are all that have been fed so far."""
         fed = {name for name in feed if name in self.overridable} if isinstance(feed, Mapping) else set()
         limit = self.settings.memory_limit
@@ -118,7 +170,7 @@ class Engine:
                 graph, defaults = optimize_for_feeds(self._original, self.weights.arrays(), fed | earlier)
             self._overridden = Engine(graph, self.settings._replace(memory_limit=limit)), defaults
         engine, defaults = self._overridden
-        return engine.run({**defaults, **feed}, out)
+        return engine.run({**defaults, **feed}, out, cancellation, optional)
 
     def clone(self, threads: int | None = None) -> "Engine":
         """Return an engine over the same weights that can run beside this one, by default on as many threads."""
@@ -131,7 +183,7 @@ class Engine:
         with self.lock:
             if not self.running:
                 self.executor.plans.clear()
-                self.executor.stream.resize(0)
+                self.executor.stream.shed()
                 self._overridden = None
 
     def unfused_graph(self, metadata: dict[str, str]) -> Graph:

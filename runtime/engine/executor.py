@@ -1,14 +1,14 @@
 """Runs a schedule on one stream, segment by segment, with plans from the cache."""
 
-from collections.abc import Callable
-from math import inf
+from collections.abc import Callable, Iterable
+from math import inf, prod
 from time import monotonic as clock
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import costs, limits
-from .._kernels.stream import Program, Stream, overlap
+from .._kernels.stream import Program, Stream, direct_targets, new_arrays, plan_key
 from ..cache import Cache
 from ..dtypes import unboxed
 from ..errors import InputError, ModelError, blaming, printable, show_shape
@@ -17,12 +17,10 @@ from ..ops.control import Repeating
 from ..steps.budget import Budget
 from ..steps.numpy_step import as_list
 from ..steps.weights import WeightStore
+from .feed import Targets
 from .plan import Plan
 from .plans import PlanSource, check_work
 from .schedule import Instruction, Schedule, SegmentStart
-
-Targets = dict[int, tuple[str, Array]]
-"""The caller's arrays for some outputs, by position, each with its name."""
 
 TELLING_TRIPS = 5
 PLANNING = "planning"
@@ -56,7 +54,7 @@ class Executor:
         self._cost = 0.0
         self._trips = 0
 
-    def run(self, schedule: Schedule, arrays: list[Array], out: Targets | None = None) -> list[Array]:
+    def run(self, schedule: Schedule, arrays: list[Array], out: "Targets | None" = None) -> list[Array]:
         """Return the outputs for dense, aligned inputs."""
         plan = self.plan(schedule, schedule.start, arrays)
         if schedule.presenter is not None:
@@ -67,7 +65,7 @@ class Executor:
         return self._run_with_python(schedule, plan, arrays, out)
 
     def _run_with_python(
-        self, schedule: Schedule, plan: Plan, arrays: list[Array], out: Targets | None = None
+        self, schedule: Schedule, plan: Plan, arrays: list[Array], out: "Targets | None" = None
     ) -> list[Array]:
         self._cost = self._trips = 0
         with self.budget, np.errstate(all="ignore"):
@@ -78,11 +76,8 @@ class Executor:
         return results
 
     def plan(self, schedule: Schedule, start: SegmentStart, arrays: list[Array]) -> Plan:
-        if True in start.by_value:
-            pairs = zip(arrays, start.by_value, strict=True)
-            key = (start, *[(a.dtype, a.shape, a.tobytes() if by_value else None) for a, by_value in pairs])
-        else:
-            key = (start, *[(a.dtype, a.shape, None) for a in arrays])
+        """Return the plan of a segment for these arrays, from the cache if it is there."""
+        key = plan_key(start.identity, start.by_value, arrays)
         plan: Plan | None = self.cache.plan(key)
         if plan is None:
             began = clock()
@@ -95,7 +90,7 @@ class Executor:
                 self.profile.append(StepTime("plan", "Plan", PLANNING, clock() - began, 0.0, began))
         return plan
 
-    def _run_segments(self, schedule: Schedule, plan: Plan, arrays: list[Array], out: Targets | None) -> list[Array]:
+    def _run_segments(self, schedule: Schedule, plan: Plan, arrays: list[Array], out: "Targets | None") -> list[Array]:
         while True:
             self._cost += plan.program.cost + costs.SEGMENT + costs.SLOT * (len(arrays) + len(plan.fresh))
             check_work(self._cost, plan.program)
@@ -105,7 +100,7 @@ class Executor:
             start, carried, dynamic, arguments = plan.handover
             arrays = [slots[slot] for slot in carried]
             if start is None:
-                return _copy_into(arrays, out or {})
+                return _copy_into(arrays, out) if out else arrays
             if dynamic is not None:
                 arrays += self._evaluate(dynamic, [None if i is None else slots[i] for i in arguments])
             del slots
@@ -113,9 +108,9 @@ class Executor:
 
     def _run_segment(self, plan: Plan, arrays: list[Array]) -> list[Array]:
         """Return the arrays that it makes."""
-        if plan.fresh_bytes > self._unchecked_bytes or plan.arena_bytes > self.stream.arena_bytes:
+        if plan.fresh_bytes > self._unchecked_bytes or not self.stream.holds(plan.arena_bytes):
             self.budget.make_room(plan.arena_bytes, plan.fresh_bytes)
-        fresh = [np.empty(shape, dtype) for shape, dtype in plan.fresh]
+        fresh = new_arrays(plan.fresh)
         if self.profile is None:
             self.stream.run(plan.program, arrays + fresh)
         else:
@@ -138,22 +133,18 @@ class Executor:
 
     def _finish_into(self, plan: Plan, arrays: list[Array], out: Targets) -> list[Array]:
         """Run the last segment into the caller's arrays; through a copy where one is strided, or is an input too."""
-        direct, fresh_bytes = {}, plan.fresh_bytes
-        for index, (name, target) in out.items():
+        outputs, others = direct_targets(plan.fresh, out[0], arrays)
+        fresh_bytes = 0
+        for index in others:
             shape, dtype = plan.fresh[index]
-            _check_target(name, target, dtype, shape)
-            if target.flags.carray and not any([overlap(target, other) for other in arrays]):  # noqa: C419 (quicker)
-                direct[index] = target
-                fresh_bytes -= target.nbytes
-        if fresh_bytes > self._unchecked_bytes or plan.arena_bytes > self.stream.arena_bytes:
+            _is_filled(out, index, dtype, shape)
+            fresh_bytes += prod(shape) * dtype.itemsize
+        if fresh_bytes > self._unchecked_bytes or not self.stream.holds(plan.arena_bytes):
             self.budget.make_room(plan.arena_bytes, fresh_bytes)
-        outputs = [direct[index] if index in direct else np.empty(*kind) for index, kind in enumerate(plan.fresh)]
+        for index in others:
+            outputs[index] = np.empty(*plan.fresh[index])
         self._launch(plan.program, arrays + outputs)
-        for index, (_, target) in out.items():
-            if target is not outputs[index]:
-                target[...] = outputs[index]
-                outputs[index] = target
-        return outputs
+        return _copy_into(outputs, out, others) if others else outputs
 
     def _trips_of(self, body: Schedule) -> Callable[[list[Array], int], list[Array]]:
         """What runs one trip of a loop. After a few, the cheapest of them tells what the rest will take."""
@@ -203,19 +194,33 @@ def _object_cost(array: Array) -> float:
     return costs.REFERENCE * len(content) if type(content) is list else costs.OBJECT * array.size
 
 
-def _check_target(name: str, target: Array, dtype: DType, shape: Shape) -> None:
-    if target.shape != shape or target.dtype != dtype:
-        raise InputError(
-            f'out["{printable(name)}"] must be {dtype} of shape {show_shape(shape)}, '
-            f"but is {target.dtype} of shape {show_shape(target.shape)}"
-        )
+def _is_filled(out: Targets, index: int, dtype: DType | None, shape: Shape) -> bool:
+    """Return whether the caller has an array for this result. Raise if it has one that must fit, and does not."""
+    arrays, names, optional = out
+    target = arrays[index]
+    if target is None or (dtype is not None and target.dtype == dtype and target.shape == shape):
+        return target is not None
+    if names[index] in optional:
+        return False
+    name = printable(names[index])
+    if dtype is None:
+        raise InputError(f'out["{name}"] cannot be given, because that output is no tensor')
+    raise InputError(
+        f'out["{name}"] must be {dtype} of shape {show_shape(shape)}, '
+        f"but is {target.dtype} of shape {show_shape(target.shape)}"
+    )
 
 
-def _copy_into(results: list[Array], out: Targets) -> list[Array]:
-    for index, (name, target) in out.items():
-        if not isinstance(results[index], np.ndarray):
-            raise InputError(f'out["{printable(name)}"] cannot be given, because that output is no tensor')
-        _check_target(name, target, results[index].dtype, results[index].shape)
-    for index, (_, target) in out.items():
-        target[...], results[index] = results[index], target
+def _copy_into(results: list[Any], out: Targets, positions: Iterable[int] | None = None) -> list[Array]:
+    """Move results to the caller's arrays: by default all. Nothing is written unless all of those fit."""
+    filled = []
+    for index in range(len(results)) if positions is None else positions:
+        result = results[index]
+        kind = (result.dtype, result.shape) if isinstance(result, np.ndarray) else (None, ())
+        if _is_filled(out, index, *kind):
+            filled.append(index)
+    arrays: list[Any] = out[0]
+    for index in filled:
+        arrays[index][...] = results[index]
+        results[index] = arrays[index]
     return results

@@ -1,89 +1,94 @@
 """Checks what a caller hands to `run`, and brings it to the form that kernels read."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import sys
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import combinations
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._kernels.stream import overlap
+from .._kernels.stream import Signature, by_position, overlapping
 from ..dtypes import is_boxed, type_name
 from ..errors import InputError, printable, show_shape
 from ..graph import Array, DType, Shape, ValueInfo
 
 C_ALIGNED = 0x101
 """NumPy's flags for a C-contiguous, aligned array."""
+Targets: TypeAlias = "tuple[list[Array | None], list[str], Collection[str]]"
+"""The caller's array for each output or None, the outputs' names, and the names whose array is used only if it fits."""
 
 
-class Feeder:
-    """Turns a feed into one dense, aligned array for each of a model's inputs."""
+class Feeder(Signature):
+    """`arrays(feed)` returns a dense, aligned array for each input. It calls these methods for all but plain feeds."""
 
     def __init__(self, inputs: Sequence[ValueInfo], ignored: Sequence[str] = ()) -> None:
+        super().__init__([(x.name, None if _holds_objects(x) else x.dtype, _fixed_sizes(x)) for x in inputs])
         self._inputs = inputs
+        self._names = dict.fromkeys([info.name for info in inputs])
         self._ignored = frozenset(ignored)
-        groups: dict[Any, list[Shape | None]] = {}
-        self._accepted = {info.name: groups.setdefault(_fixed_sizes(info), [None]) for info in inputs}
-        """The shape that passed last. Inputs with the same fixed sizes share it, as a decoder's caches do."""
         self._absent = {x.name: None for x in inputs if x.dtype is not None and type_name(x.dtype).startswith("opt")}
-        self._objects = any(info.dtype is not None and info.dtype.hasobject for info in inputs)
 
-    def arrays(self, feed: Mapping[str, Any]) -> list[Array]:
-        if type(feed) is not dict and not isinstance(feed, Mapping):
-            raise InputError(f"the feed must map the input names ({self._names()}) to arrays, but is {_kind(feed)}")
-        if feed.keys() != self._accepted.keys():
-            feed = {**self._absent, **feed}
-            if set(feed) - self._ignored != self._accepted.keys():
-                raise self._wrong_names(feed)
-        arrays = []
-        for info in self._inputs:
-            name, dtype = info.name, info.dtype
-            array = feed[name]
-            if self._objects and dtype is not None and dtype.hasobject:
-                from .objects import fed
+    def complete(self, feed: Any) -> dict[str, Any]:
+        """Check the names in a feed, and return it with None for each optional input that it leaves out."""
+        if not isinstance(feed, Mapping):
+            raise InputError(
+                f"the feed must map the input names ({quoted(self._names)}) to arrays, but is {_kind(feed)}"
+            )
+        values = {**self._absent, **feed}
+        if unknown := [name for name in values if name not in self._names and name not in self._ignored]:
+            raise InputError(f"the model has no input {quoted(unknown)}; its inputs are {quoted(self._names)}")
+        if missing := [name for name in self._names if name not in values]:
+            raise InputError(f"the feed lacks input {quoted(missing)}; it has {quoted(values)}")
+        return values
 
-                array = fed(info, array, _convert)
-                if not is_boxed(array):
-                    check_shape(info, array.shape)
-                arrays.append(array)
-                continue
-            if type(array) is not np.ndarray or dtype is None or array.dtype != dtype or ~array.flags.num & C_ALIGNED:
-                array = _convert(info, array)
-            if array.shape != self._accepted[name][0]:
-                check_shape(info, array.shape)
-                self._accepted[name][0] = array.shape
-            arrays.append(array)
-        return arrays
+    def convert(self, position: int, value: Any) -> Array:
+        """Return what was given for an input as a run holds it."""
+        info = self._inputs[position]
+        if _holds_objects(info):
+            from .objects import fed
 
-    def _names(self) -> str:
-        return quoted(list(self._accepted))
-
-    def _wrong_names(self, feed: Mapping[str, Any]) -> InputError:
-        unknown = [name for name in feed if name not in self._accepted and name not in self._ignored]
-        if unknown:
-            return InputError(f"the model has no input {quoted(unknown)}; its inputs are {self._names()}")
-        missing = [name for name in self._accepted if name not in feed]
-        return InputError(f"the feed lacks input {quoted(missing)}; it has {quoted(list(feed))}")
+            array = fed(info, value, _convert)
+        else:
+            array = _convert(info, value)
+        if not is_boxed(array):
+            check_shape(info, array.shape)
+        return array
 
 
-def targets(out: Mapping[str, Array], names: Sequence[str]) -> dict[int, tuple[str, Array]]:
-    """Check `run`'s argument `out`, and return its entries by the output's position."""
-    if not isinstance(out, Mapping):
-        raise InputError(f"out must map output names ({quoted(names)}) to arrays, but is {_kind(out)}")
-    found: dict[int, tuple[str, Array]] = {}
-    for name, array in out.items():
-        if name not in names:
-            raise InputError(f"out names {quoted([name])}, but the model's outputs are {quoted(names)}")
-        if not isinstance(array, np.ndarray) or not array.flags.writeable:
-            kind = "read-only" if isinstance(array, np.ndarray) else _kind(array)
-            raise InputError(f"out[{quoted([name])}] must be a writeable array, but is {kind}")
-        for other, taken in found.values():
-            if overlap(array, taken) and np.shares_memory(array, taken):
-                raise InputError(f"out[{quoted([name])}] overlaps out[{quoted([other])}]")
-        found[names.index(name)] = (name, array)
-    return found
+def targets(out: Mapping[str, Array], positions: dict[str, int], count: int) -> "list[Array | None]":
+    """Check `run`'s argument `out`, and return its array for each of the `count` outputs, or None."""
+    if type(out) is not dict:
+        if not isinstance(out, Mapping):
+            raise InputError(f"out must map output names ({quoted(positions)}) to arrays, but is {_kind(out)}")
+        out = dict(out)
+    arrays = by_position(out, positions, count)
+    if arrays is None:
+        raise _wrong_target(out, positions)
+    if suspects := set(overlapping(arrays)):
+        # Their spans meet, but they may only interleave, as the columns of one matrix do.
+        for first, second in combinations([name for name in out if positions[name] in suspects], 2):
+            if np.shares_memory(out[first], out[second]):
+                raise InputError(f"out[{quoted([second])}] overlaps out[{quoted([first])}]")
+    return arrays
 
 
-def _fixed_sizes(info: ValueInfo) -> tuple[int | None, ...] | None:
-    return None if info.shape is None else tuple([size if isinstance(size, int) else None for size in info.shape])
+def _wrong_target(out: Mapping[str, Any], positions: dict[str, int]) -> InputError:
+    if unknown := [name for name in out if name not in positions]:
+        return InputError(f"out names {quoted(unknown)}, but the model's outputs are {quoted(positions)}")
+    name = next(name for name, x in out.items() if not isinstance(x, np.ndarray) or not x.flags.writeable)
+    kind = "read-only" if isinstance(out[name], np.ndarray) else _kind(out[name])
+    return InputError(f"out[{quoted([name])}] must be a writeable array, but is {kind}")
+
+
+def _holds_objects(info: ValueInfo) -> bool:
+    return info.dtype is not None and info.dtype.hasobject
+
+
+def _fixed_sizes(info: ValueInfo) -> Shape | None:
+    """Return the declared shape with -1 for each free size."""
+    if info.shape is None:
+        return None
+    return tuple([min(size, sys.maxsize) if isinstance(size, int) and size >= 0 else -1 for size in info.shape])
 
 
 def check_shape(info: ValueInfo, shape: Shape) -> None:
@@ -99,7 +104,7 @@ def check_shape(info: ValueInfo, shape: Shape) -> None:
     raise InputError(f"input {quoted([info.name])} must have {problem}")
 
 
-def quoted(names: Sequence[object]) -> str:
+def quoted(names: Iterable[object]) -> str:
     return printable(", ".join(f'"{name}"' for name in names), 400) or "none"
 
 
@@ -112,8 +117,11 @@ def _convert(info: ValueInfo, value: Any) -> Array:
     label = f"input {quoted([info.name])}"
     try:
         array = np.asarray(value)
+        if array.dtype.kind == "U" and type(value) in (list, tuple) and info.dtype is not None:
+            # Numbers as text, such as a row of a CSV file. ONNX Runtime takes those too.
+            array = array.astype(np.float64 if info.dtype.kind == "f" else np.int64)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
-        raise InputError(f"{label} is not a regular array: {printable(str(error))}") from error
+        raise InputError(f"{label} is not a regular array of numbers: {printable(str(error))}") from error
     have: DType = array.dtype
     want = have.newbyteorder("=") if info.dtype is None else info.dtype
     untyped = type(value) in (list, tuple, int, float, bool, range)

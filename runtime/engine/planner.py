@@ -4,6 +4,7 @@ Shape arithmetic is evaluated here. A segment ends where the way on depends on d
 shape input that is not known yet. What is still needed then crosses to the next segment as arrays.
 """
 
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -26,12 +27,20 @@ MOST_KEYED = 16
 class Planner:
     """Plans one segment. If the tensors that it is handed have symbols in them, it records a family on their tape."""
 
-    def __init__(self, schedule: Schedule, builder: Builder, start: SegmentStart, tensors: list[Tensor]) -> None:
+    def __init__(
+        self,
+        schedule: Schedule,
+        builder: Builder,
+        start: SegmentStart,
+        tensors: list[Tensor],
+        check: Callable[[], object],
+    ) -> None:
+        """`check` is called before each node, and raises if the run has been cancelled."""
         self.schedule = schedule
         self.builder = builder
         self.start = start
         self.tensors = dict(zip(start.names, tensors, strict=True))
-        self.walk = Walk(builder, self.tensors)
+        self.walk = Walk(builder, self.tensors, check)
         self.fresh: list[tuple[Shape, DType]] = []
         self.constants: list[Tensor] = []
 

@@ -12,7 +12,7 @@ from .. import costs, limits
 from .._kernels.planning import Tape
 from .._kernels.stream import Program, Stream
 from ..cache import Cache, Entry, Key
-from ..errors import InputError, MemoryLimitError, WeebillError, blame, printable, show_shape
+from ..errors import CancelledError, InputError, MemoryLimitError, WeebillError, blame, printable, show_shape
 from ..graph import Array
 from ..steps.budget import Budget
 from ..steps.builder import Builder
@@ -38,7 +38,7 @@ class PlanSource:
 
     def make(self, schedule: Schedule, start: SegmentStart, arrays: list[Array], key: Key) -> tuple[Plan, float]:
         """Make the plan that the cache lacks under `key`, and keep it. Return it with the cost of that for a node."""
-        kinds = (start, *[(array.dtype, array.ndim) for array in arrays])
+        kinds = (start.identity, *[(array.dtype, array.ndim) for array in arrays])
         if len(self._histories) > MOST_HISTORIES:
             self._histories.clear()
         history = self._histories.get(kinds) or self._histories.setdefault(kinds, History(start.by_value, arrays))
@@ -54,6 +54,8 @@ class PlanSource:
         if entry is None and self._cache.limit != 0 and history.learn(arrays):
             try:
                 entry = planned(history.pattern(arrays))
+            except CancelledError:
+                raise
             except MemoryLimitError:
                 pass  # a plan that takes less memory may still fit
             except (WeebillError, TypeError) as error:
@@ -73,7 +75,7 @@ class PlanSource:
         plan: Plan = entry.value
         check_work(plan.program.cost, plan.program)
         _check_arrays(plan)
-        self._cache.store(start, entry)
+        self._cache.store(start.identity, entry)
         return plan, cost
 
     def _replay(self, history: History, arrays: list[Array], key: Key) -> Entry | None:
@@ -101,7 +103,8 @@ class PlanSource:
         frugal: bool,
     ) -> Entry:
         tape, builder = Tape(), Builder(self._stream, self._cache, self._budget, self._state, frugal)
-        family, plan = Planner(schedule, builder, start, history.tensors(arrays, pattern, tape)).plan(tape)
+        tensors = history.tensors(arrays, pattern, tape)
+        family, plan = Planner(schedule, builder, start, tensors, self._stream.check).plan(tape)
         self._cache.descriptor_misses += len(family.template.descriptors)
         if pattern.inputs:
             nbytes = tape.nbytes + family.template.nbytes + plan.held_bytes

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Hashable
 from itertools import count
-from typing import Any, NamedTuple
+from sys import intern
+from typing import Any
 
 from .._kernels.planning import Instruction as Instruction
 from ..errors import WeebillError, blame
@@ -17,13 +18,18 @@ SMALL_INPUT = 8
 """The most elements of an input that may be part of a plan's key."""
 
 
-class SegmentStart(NamedTuple):
+class SegmentStart:
     """Where a segment begins: the arrays that it is handed, and which of them count by value in its key."""
 
-    schedule: int
-    position: int
-    names: tuple[str, ...]
-    by_value: tuple[bool, ...]
+    __slots__ = ("by_value", "identity", "names", "position", "schedule")
+
+    def __init__(self, schedule: int, position: int, names: tuple[str, ...], by_value: tuple[bool, ...]) -> None:
+        self.schedule = schedule
+        self.position = position
+        self.names = names
+        self.by_value = by_value
+        self.identity = intern(repr((schedule, position, names, bytes(by_value))))
+        """It stands for all the rest in a key. Unlike a tuple, a string is hashed only once."""
 
 
 class Schedule:

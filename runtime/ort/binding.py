@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
+import numpy as np
+
 from ..graph import Array
 from .errors import BindingError
 from .left_out import Partial
@@ -15,10 +17,12 @@ class IOBinding(Partial):
 
     def __init__(self, session: Any) -> None:
         self._input_names = {arg.name for arg in (*session.get_inputs(), *session.get_overridable_initializers())}
+        self._output_positions: dict[str, int] = session._output_positions()
         self._inputs: dict[str, Any] = {}
         self._outputs: dict[str, OrtValue] = {}
         self._buffers: dict[str, Array] = {}
-        """Those of the outputs that the app has given memory for."""
+        """Where the outputs go: the app's memory, or for the `_unplaced` ones the arrays of the last run."""
+        self._unplaced: set[str] = set()
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         if name not in self._input_names:
@@ -43,9 +47,11 @@ class IOBinding(Partial):
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        """Without `buffer_ptr`, each run makes a new array, on the CPU whatever the device."""
+        """Without `buffer_ptr`, the next run makes an array, on the CPU whatever the device. Later runs update it."""
         if buffer_ptr is None:
+            self._check_output(name)
             self._outputs[name] = OrtValue(None)
+            self._unplaced.add(name)
             self._buffers.pop(name, None)
             return
         if element_type is None or shape is None:
@@ -54,7 +60,20 @@ class IOBinding(Partial):
         self.bind_ortvalue_output(name, OrtValue(array_at(buffer_ptr, shape, dtype_of(element_type))))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        self._check_output(name)
         self._buffers[name], self._outputs[name] = ortvalue.numpy(), ortvalue
+        self._unplaced.discard(name)
+
+    def _check_output(self, name: str) -> None:
+        if name not in self._output_positions:
+            raise BindingError(f"the model has no output {name!r}; its outputs are {[*self._output_positions]}")
+
+    def _keep(self, results: list[Any]) -> None:
+        """Put a run's results into the values of the outputs without a buffer, which the app may be holding."""
+        for name in self._unplaced:
+            result = self._outputs[name]._value = results[self._output_positions[name]]
+            if isinstance(result, np.ndarray):
+                self._buffers[name] = result
 
     def get_outputs(self) -> list[OrtValue]:
         """In the order in which they were first bound."""
@@ -67,7 +86,7 @@ class IOBinding(Partial):
         self._inputs = {}
 
     def clear_binding_outputs(self) -> None:
-        self._outputs, self._buffers = {}, {}
+        self._outputs, self._buffers, self._unplaced = {}, {}, set()
 
     def synchronize_inputs(self) -> None:
         """On the CPU, nothing is ever on its way."""

@@ -2,6 +2,7 @@
 
 from itertools import count
 
+from .._kernels.stream import Cancellation
 from ..engine.core import Engine
 from ..system.threads import thread_count
 
@@ -15,19 +16,23 @@ class Clones:
     """
 
     def __init__(self, engine: Engine) -> None:
+        self.first = engine
         self._engines = [engine]
         self._turns = count(1)
 
-    def take(self) -> Engine:
+    def take(self, cancellation: Cancellation | None) -> Engine:
         """Return an engine whose lock is now held. The caller releases it."""
         for engine in self._engines:
-            if engine.lock.acquire(blocking=False):
+            if engine.lock.acquire(False):
                 return engine
         turn = next(self._turns)
         if turn < max(LEAST_STREAMS, thread_count(None)):
-            engine = self._engines[0].clone(threads=1)
+            engine = self.first.clone(threads=1)
             self._engines.append(engine)
         else:
             engine = self._engines[turn % len(self._engines)]
-        engine.lock.acquire()
+        if cancellation is None:
+            engine.lock.acquire()
+        else:
+            engine.await_turn(cancellation)
         return engine

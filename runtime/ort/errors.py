@@ -1,6 +1,6 @@
 """ONNX Runtime's error classes. Each is also the Weebill error that it stands for."""
 
-from ..errors import InputError, MemoryLimitError, ModelError, UnsupportedError, WeebillError
+from ..errors import CancelledError, InputError, MemoryLimitError, ModelError, UnsupportedError, WeebillError
 
 
 class Fail(WeebillError):
@@ -35,6 +35,9 @@ class RuntimeException(WeebillError):
 class OutOfMemory(Fail, RuntimeException, MemoryLimitError): ...
 
 
+class Terminated(Fail, CancelledError): ...
+
+
 class NodeFailure(Fail, RuntimeException, InvalidArgument): ...
 
 
@@ -52,7 +55,12 @@ class BindingError(RuntimeError, Fail, InvalidArgument): ...
 
 def translated(error: WeebillError) -> WeebillError:
     """The same error, as one that an app written for ONNX Runtime catches."""
-    kinds = {MemoryLimitError: OutOfMemory, UnsupportedError: UnsupportedModel, ModelError: FaultyModel}
+    kinds = {
+        CancelledError: Terminated,
+        MemoryLimitError: OutOfMemory,
+        UnsupportedError: UnsupportedModel,
+        ModelError: FaultyModel,
+    }
     wrong_input = InvalidArgument if error.culprit is None else NodeFailure
     return next((theirs for ours, theirs in kinds.items() if isinstance(error, ours)), wrong_input)(str(error))
 

@@ -1,7 +1,9 @@
 """ONNX Runtime's settings. They keep what an app writes, but few have a meaning for Weebill."""
 
 from enum import IntEnum
+from typing import Any
 
+from .._kernels.stream import Cancellation
 from .left_out import Partial
 
 
@@ -79,11 +81,29 @@ class SessionOptions(_Options):
 
 
 class RunOptions(_Options):
-    """Only `terminate` has an effect: a run that starts while it is set fails."""
+    """Only `terminate` has an effect: the runs that use these options fail as soon as it is set, until it is unset."""
 
-    terminate = False
     only_execute_path_to_fetches = False
     training_mode = False
 
     add_run_config_entry = _Options._add_entry
     get_run_config_entry = _Options._get_entry
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._cancellation = Cancellation()
+
+    @property
+    def terminate(self) -> bool:
+        return self._cancellation.requested
+
+    @terminate.setter
+    def terminate(self, value: bool) -> None:
+        self._cancellation.requested = value
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_cancellation": None, "terminate": self.terminate}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _cancellation=Cancellation())
+        self.terminate = vars(self).pop("terminate", False)

@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -86,36 +86,47 @@ class InferenceSession(Stamped, Partial):
         self, output_names: Names, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
         """Return the named outputs in that order; for None or no names, all of them."""
-        return self.__run(output_names, input_feed, run_options, None)
+        results = self.__run(input_feed, run_options)
+        if not output_names:
+            return results
+        positions = self.__clones.first.output_positions
+        try:
+            return [results[positions[name]] for name in output_names]
+        except KeyError as error:
+            raise errors.InvalidArgument(f"the model has no output {error}; its outputs are {[*positions]}") from None
+
+    __run_named = run  # a subclass may override `run`
 
     def __run(
-        self, names: Names, feed: Mapping[str, Any], options: RunOptions | None, out: Mapping[str, Array] | None
+        self,
+        feed: Mapping[str, Any],
+        options: RunOptions | None,
+        out: Mapping[str, Array] | None = None,
+        optional: Collection[str] = (),
     ) -> list[Any]:
-        if options is not None and options.terminate:
-            raise errors.Fail("the run was cancelled: `terminate` is set in its options")
-        if isinstance(feed, dict) and OrtValue in map(type, feed.values()):
-            feed = {name: x._value if isinstance(x, OrtValue) else x for name, x in feed.items()}
-        # ONNX Runtime does not check the rank of a scalar input, and apps give Silero its rate as [16000].
-        for name in self.__scalars if isinstance(feed, dict) else ():
-            value = feed.get(name)
-            if (isinstance(value, list) and len(value) == 1) or getattr(value, "shape", ()) == (1,):
-                feed = {**feed, name: feed[name][0]}
-        engine = self.__clones.take()
+        """Return all the outputs. The last two arguments are those of `Engine.run`."""
+        if isinstance(feed, dict):
+            if OrtValue in map(type, feed.values()):
+                feed = {name: x._value if isinstance(x, OrtValue) else x for name, x in feed.items()}
+            # ONNX Runtime does not check the rank of a scalar input, and apps give Silero its rate as [16000].
+            for name in self.__scalars:
+                value = feed.get(name)
+                if (isinstance(value, list) and len(value) == 1) or getattr(value, "shape", ()) == (1,):
+                    feed = {**feed, name: feed[name][0]}
+        cancellation = None if options is None else options._cancellation
         try:
-            results = dict(zip(engine.output_names, engine.run(feed, out), strict=True))
+            engine = self.__clones.take(cancellation)
+            try:
+                return engine.run(feed, out, cancellation, optional)
+            finally:
+                engine.lock.release()
         except WeebillError as error:
             raise errors.translated(error) from error
-        finally:
-            engine.lock.release()
-        try:
-            return [results[name] for name in names or engine.output_names]
-        except KeyError as error:
-            raise errors.InvalidArgument(f"the model has no output {error}; its outputs are {list(results)}") from None
 
     def run_with_ort_values(
         self, output_names: Names, input_dict_ort_values: Mapping[str, OrtValue], run_options: RunOptions | None = None
     ) -> list[OrtValue]:
-        return [*map(OrtValue, self.__run(output_names, dict(input_dict_ort_values), run_options, None))]
+        return [*map(OrtValue, self.__run_named(output_names, dict(input_dict_ort_values), run_options))]
 
     def run_async(
         self,
@@ -130,7 +141,7 @@ class InferenceSession(Stamped, Partial):
 
         def work() -> None:
             try:
-                results, message = self.__run(output_names, feed, run_options, None), ""
+                results, message = self.__run_named(output_names, feed, run_options), ""
             except Exception as error:
                 results, message = [], str(error) or type(error).__name__
             try:
@@ -140,19 +151,21 @@ class InferenceSession(Stamped, Partial):
 
         _workers(os.getpid()).submit(work)
 
+    def _output_positions(self) -> dict[str, int]:
+        return self.__clones.first.output_positions
+
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
-        names = list(iobinding._outputs)
-        if not names:
+        if not iobinding._outputs:
             raise errors.BindingError("no output is bound")
         try:
-            results = self.__run(names, iobinding._inputs, run_options, iobinding._buffers or None)
+            results = self.__run(iobinding._inputs, run_options, iobinding._buffers, iobinding._unplaced)
         except (errors.InvalidArgument, errors.Fail) as error:
             raise errors.BindingError(str(error)) from error
-        pairs = zip(names, results, strict=True)
-        iobinding._outputs |= {name: OrtValue(result) for name, result in pairs if name not in iobinding._buffers}
+        if iobinding._unplaced:
+            iobinding._keep(results)
 
     create_ortvalue_from_shape_and_type = staticmethod(OrtValue.ortvalue_from_shape_and_type)
 
@@ -234,7 +247,8 @@ def _save(source: str | bytes, path: str) -> None:
     if os.fspath(path).endswith(".ort"):
         raise errors.NotImplemented("optimized_model_filepath must name an ONNX file: Weebill writes no .ort files")
     file = read_model(source)
-    if len(file.paths) > isinstance(source, str):
+    own_files = 1 if isinstance(source, str) else 0
+    if len(file.paths) > own_files:
         data = model_bytes(file)
     else:
         data = source if isinstance(source, bytes) else Path(source).read_bytes()

@@ -110,13 +110,36 @@ def test_the_arena_shrinks_after_one_huge_input():
 
 @linux
 @pytest.mark.native
-def test_trim_gives_memory_back_to_the_system():
-    x = np.ones(1 << 23, np.float32)
-    model = weebill.load(build([node("Softmax", "x", "a"), node("ReduceMax", "a", "y")], {"x": x}, "y"))
-    model.run({"x": x})
-    before, arena = soak.resident_bytes(), model.stats().arena_bytes
-    model.trim()
-    assert before - soak.resident_bytes() > 0.9 * arena >= 0.9 * x.nbytes
+def test_models_share_an_arena_and_give_it_back():
+    python("""
+        from tests.support import build, node
+        from tools.speed.soak import resident_bytes
+        x = np.ones(1 << 22, np.float32)
+        source = build([node("Softmax", "x", "a"), node("ReduceMax", "a", "y")], {"x": x}, "y")
+        models = [weebill.load(source, threads=1) for _ in range(3)]
+        def arenas():
+            return round((resident_bytes() - before) / x.nbytes)
+        before = resident_bytes()
+        for model in models:
+            model.run({"x": x})
+        assert arenas() == 1 and models[0].stats().arena_bytes >= x.nbytes
+        models.pop().trim()
+        models[0].trim()
+        assert arenas() == 1
+        del models[1]
+        assert arenas() == 0
+    """)
+
+
+def test_a_large_arena_is_kept_only_for_shapes_that_recur():
+    nodes = [node("MatMul", "x w", "a"), node("ReduceMax", "a", "y")]
+    x = np.ones((11_000, 256), np.float32)
+    model = weebill.load(build(nodes, {"x": x}, "y", {"w": np.ones((256, 1024), np.float32)}))
+    kept = []
+    for rows in 10_000, 11_000, 10_000, 10_500:
+        model.run({"x": x[:rows]})
+        kept.append(model.stats().arena_bytes)
+    assert kept[0] == kept[1] == 32 << 20 and 4096 * 10_000 <= kept[2] == kept[3] < 4096 * 10_500
 
 
 @linux

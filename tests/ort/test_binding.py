@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support import build, need, node, normal
+from weebill import ort
 
 MODEL = build([node("Neg", "x", "y"), node("Concat", "x x", "z", axis=0)], {"x": np.ones((1, 1), "f")}, "y z")
 
@@ -72,3 +73,36 @@ def test_a_faulty_binding(runtime, fault):
             )
         session.run_with_iobinding(binding)
     assert not y.any()
+
+
+def test_a_value_that_the_binding_has_made_is_updated_by_later_runs(runtime, rng):
+    session, x = runtime.InferenceSession(MODEL), normal(rng, 3, 2)
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", x)
+    binding.bind_output("y")
+    session.run_with_iobinding(binding)
+    kept = binding.get_outputs()[0]
+    address = kept.data_ptr()
+    binding.bind_cpu_input("x", x + 1)
+    session.run_with_iobinding(binding)
+    assert np.array_equal(kept.numpy(), -(x + 1)) and kept.data_ptr() == address
+    binding.bind_output("y")  # which lets go of the value
+    binding.bind_cpu_input("x", x)
+    session.run_with_iobinding(binding)
+    assert np.array_equal(kept.numpy(), -(x + 1)) and np.array_equal(binding.get_outputs()[0].numpy(), -x)
+
+
+def test_such_a_value_follows_a_change_of_shape(rng):
+    """ONNX Runtime refuses that run."""
+    session = ort.InferenceSession(MODEL)
+    binding = session.io_binding()
+    binding.bind_output("z")
+    kept = binding.get_outputs()[0]
+    for rows in 3, 5, 5, 1:
+        binding.bind_cpu_input("x", x := normal(rng, rows, 2))
+        session.run_with_iobinding(binding)
+        assert np.array_equal(kept.numpy(), np.vstack([x, x]))
+
+
+def test_numbers_may_come_as_a_list_of_strings(runtime):
+    assert runtime.InferenceSession(MODEL).run(["y"], {"x": [["1.5", "2"]]})[0].tolist() == [[-1.5, -2]]

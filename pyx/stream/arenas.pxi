@@ -1,0 +1,76 @@
+# The arenas of the process. A stream borrows one for the length of a program, since nothing in it outlives that. So
+# models that never run at once share their memory, and there are as many arenas as programs have overlapped.
+#
+# Each stream has a claim: the size that it expects to need again. The largest idle arena is kept as large as the
+# largest claim, the second as the second, and so on. The rest goes back to the system. The GIL guards all of this.
+
+cdef list idle_arenas = []
+cdef dict claims = {}  # in bytes, by the stream's address
+
+
+@cython.final
+cdef class Arena:
+    """A mapping of its own, so that the system gets its pages back at once. The first `nbytes` may be resident."""
+
+    cdef object mapping
+    cdef char* memory
+    cdef Py_ssize_t nbytes, capacity
+
+    cdef int grow(self, Py_ssize_t nbytes) except -1:
+        if nbytes > self.capacity:
+            # A need that has grown once will grow again, and a new mapping has to fault all its pages in.
+            self.remap(min(<object>nbytes + (nbytes // 8 if self.capacity else 0), sys.maxsize))
+        self.nbytes = max(self.nbytes, nbytes)
+        return 0
+
+    cdef int remap(self, capacity) except -1:
+        self.mapping, self.memory, self.nbytes, self.capacity = None, NULL, 0, 0
+        try:
+            mapping = mmap.mmap(-1, capacity, flags=mmap.MAP_PRIVATE)
+        except (OSError, MemoryError) as error:
+            raise MemoryLimitError(f"the system refused an arena of {capacity} bytes") from error
+        if capacity >= 4 << 20 and hasattr(mmap, "MADV_HUGEPAGE"):
+            try:
+                mapping.madvise(mmap.MADV_HUGEPAGE)
+            except OSError:
+                pass  # the kernel was built without huge pages
+        self.mapping, self.memory, self.capacity = mapping, <char*>address(mapping), capacity
+        return 0
+
+    cdef int shrink(self, Py_ssize_t nbytes) except -1:
+        cdef Py_ssize_t kept = round_up(nbytes, mmap.PAGESIZE)
+        if kept < self.nbytes:
+            self.mapping.madvise(mmap.MADV_DONTNEED, kept)
+            self.nbytes = kept
+        return 0
+
+
+cdef Py_ssize_t best_arena(Py_ssize_t nbytes) noexcept:
+    """Return the position of the smallest idle arena that is large enough, or else of the largest; -1 if none."""
+    cdef Py_ssize_t index, size, best = -1, best_size = -1
+    for index in range(len(idle_arenas)):
+        size = (<Arena>idle_arenas[index]).nbytes
+        if (size > best_size) if best_size < nbytes else (nbytes <= size <= best_size):
+            best, best_size = index, size
+    return best
+
+
+cdef Arena borrow_arena(Py_ssize_t nbytes):
+    cdef Py_ssize_t best = best_arena(nbytes)
+    cdef Arena arena = Arena() if best < 0 else idle_arenas.pop(best)
+    arena.grow(nbytes)
+    return arena
+
+
+cdef int release_unclaimed() except -1:
+    cdef Arena arena
+    cdef list ranked = [], sizes = sorted([*claims.values()], reverse=True)
+    # They leave the list first, because a collected stream can bring this function in again at any allocation.
+    while idle_arenas:
+        arena = idle_arenas.pop()
+        ranked.append((-arena.nbytes, len(ranked), arena))
+    ranked.sort()
+    for (_, _, arena), nbytes in zip(ranked, sizes):
+        arena.shrink(nbytes)
+        idle_arenas.append(arena)
+    return 0
