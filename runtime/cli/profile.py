@@ -1,4 +1,4 @@
-"""`weebill profile`."""
+"""`weebill profile`, which times each step of a run."""
 
 import argparse
 import json
@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ..dtypes import type_name
 from ..engine.executor import PLANNING, StepTime
-from ..errors import printable
+from ..errors import printable, show_shape
 from ..files.atomic import replacing
 from ..model import engine_of
 from . import common, inputs
@@ -27,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _typical(runs: list[list[StepTime]]) -> tuple[list[StepTime], list[float]]:
-    """The run of median length, and each of its steps' median time. Runs that took another branch do not count."""
+    """Return the run of median length, and each step's median time. Runs that took another branch do not count."""
     run = sorted(runs, key=lambda steps: sum(step.seconds for step in steps))[len(runs) // 2]
     alike = [other for other in runs if [step.node for step in other] == [step.node for step in run]]
     return run, np.median([[step.seconds for step in other] for other in alike], 0).tolist()
@@ -39,7 +40,7 @@ def _figures(seconds: float, flops: float, total: float) -> Row:
 
 
 def _trace(run: Sequence[StepTime]) -> bytes:
-    """Chrome's trace event format, in microseconds."""
+    """Return a run in Chrome's trace event format, whose times are in microseconds."""
     events = [
         {
             "name": printable(step.node or step.op),
@@ -69,6 +70,7 @@ def _print(rows: list[Row], *columns: str) -> None:
 def main(options: argparse.Namespace) -> None:
     inputs.check_outputs(options, [options.trace])
     model = common.load_model(options)
+    engine_of(model).executor.plans.describes = True
     series = Series(model.inputs, options)
     feed = series.first
     with inputs.size_hint(model.inputs, feed, options):
@@ -83,7 +85,8 @@ def main(options: argparse.Namespace) -> None:
     groups: dict[str, list[tuple[float, float]]] = {}
     for step, seconds in zip(run, times, strict=True):
         names = {"node": step.node, "operator": step.op, "kernel": step.kernel}
-        steps.append(names | _figures(seconds, step.flops, total))
+        dtype, shape = (type_name(step.result[0]), step.result[1]) if step.result else ("", ())
+        steps.append(names | {"type": dtype, "shape": shape} | _figures(seconds, step.flops, total))
         groups.setdefault(step.op, []).append((seconds, step.flops))
     operators: list[Row] = [
         {"operator": op, "steps": len(group)} | _figures(sum(s for s, _ in group), sum(f for _, f in group), total)
@@ -99,7 +102,9 @@ def main(options: argparse.Namespace) -> None:
         figures = {"total_ms": total * 1e3, "planning_ms": planning * 1e3, "runs": len(runs)}
         print(json.dumps(figures | {"steps": steps, "operators": operators}, indent=1))
         return
-    _print(steps, "operator", "kernel", "node")
+    _print(
+        [step | {"shape": show_shape(step["shape"])} for step in steps], "type", "shape", "operator", "kernel", "node"
+    )
     _print(operators, "operator", "steps")
     on = f"{'the sizes that follow ' if series.new_sizes else ''}{common.show_feed(feed)}"
     print(f"{total * 1e3:.3f} ms in {len(run)} steps, and {planning * 1e3:.3f} ms of planning")

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import costs, limits
-from .._kernels.stream import Program, Stream, direct_targets, new_arrays, plan_key
+from .._kernels.stream import Stream, direct_targets, new_arrays, plan_key
 from ..cache import Cache
 from ..dtypes import unboxed
 from ..errors import InputError, ModelError, blaming, printable, show_shape
 from ..graph import Array, DType, Node, Shape
+from ..ops.base import Type
 from ..ops.control import Repeating
 from ..steps.budget import Budget
 from ..steps.numpy_step import as_list
@@ -36,6 +37,8 @@ class StepTime(NamedTuple):
     seconds: float
     flops: float
     start: float
+    result: "Type | None" = None
+    """The type and the shape of its first result: see `PlanSource.describes`."""
 
 
 class Executor:
@@ -114,22 +117,26 @@ class Executor:
         if self.profile is None:
             self.stream.run(plan.program, arrays + fresh)
         else:
-            self._launch(plan.program, arrays + fresh)
+            self._launch(plan, arrays + fresh)
         return fresh
 
-    def _launch(self, program: Program, slots: list[Array]) -> None:
+    def _launch(self, plan: Plan, slots: list[Array]) -> None:
+        program = plan.program
         if self.profile is None:
             self.stream.run(program, slots)
             return
         times: list[float] = []
         self.stream.run(program, slots, times)
-        for action, node, start, end in zip(program.actions, program.nodes, times, times[1:], strict=False):
-            self._record(node, action.name, action.flops, start, end)
+        for index, (action, node) in enumerate(zip(program.actions, program.nodes, strict=True)):
+            result = plan.results[index] if plan.results else None
+            self._record(node, action.name, action.flops, times[index], times[index + 1], result)
 
-    def _record(self, node: Node | None, kernel: str, flops: float, start: float, end: float) -> None:
+    def _record(
+        self, node: Node | None, kernel: str, flops: float, start: float, end: float, result: "Type | None"
+    ) -> None:
         assert self.profile is not None
         name, op = (node.name, node.op.removeprefix("weebill.")) if node else ("output", "Identity")
-        self.profile.append(StepTime(name, op, kernel, end - start, flops, start))
+        self.profile.append(StepTime(name, op, kernel, end - start, flops, start, result))
 
     def _finish_into(self, plan: Plan, arrays: list[Array], out: Targets) -> list[Array]:
         """Run the last segment into the caller's arrays; through a copy where one is strided, or is an input too."""
@@ -143,7 +150,7 @@ class Executor:
             self.budget.make_room(plan.arena_bytes, fresh_bytes)
         for index in others:
             outputs[index] = np.empty(*plan.fresh[index])
-        self._launch(plan.program, arrays + outputs)
+        self._launch(plan, arrays + outputs)
         return _copy_into(outputs, out, others) if others else outputs
 
     def _trips_of(self, body: Schedule) -> Callable[[list[Array], int], list[Array]]:
@@ -184,7 +191,9 @@ class Executor:
             if array is not None:
                 self._cost += _object_cost(array) if array.dtype.hasobject else array.size
         if self.profile is not None and body is None:
-            self._record(op.node, "numpy", 0.0, start, clock())
+            self._record(
+                op.node, "numpy", 0.0, start, clock(), (results[0].dtype, results[0].shape) if results else None
+            )
         return results
 
 

@@ -31,6 +31,8 @@ class Arrays(NamedTuple):
     fresh_bytes: int
     held_bytes: int
     """Of all the constants that the model does not hold."""
+    results: list[tuple[DType, Shape] | None]
+    """The type and the shape of each step's first result, if a profile is to show them."""
 
 
 class Plan:
@@ -44,12 +46,13 @@ class Plan:
         "native",
         "nbytes",
         "program",
+        "results",
     )
 
     def __init__(self, program: Program, arrays: Arrays, handover: Handover | None, threads: int) -> None:
         self.program = program
         self.handover = handover
-        self.fresh, self.constants, self.fresh_bytes, held_bytes = arrays
+        self.fresh, self.constants, self.fresh_bytes, held_bytes, self.results = arrays
         self.held_bytes = held_bytes + NUMPY_STEP_BYTES * program.numpy_steps
         self.arena_bytes = program.tensor_bytes + program.scratch_bytes * threads
         self.native = handover is None and not program.numpy_steps

@@ -4,7 +4,7 @@ Shape arithmetic is evaluated here. A segment ends where the way on depends on d
 shape input that is not known yet. What is still needed then crosses to the next segment as arrays.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -44,7 +44,7 @@ class Planner:
         self.fresh: list[tuple[Shape, DType]] = []
         self.constants: list[Tensor] = []
 
-    def plan(self, tape: Tape) -> tuple[Family, Plan]:
+    def plan(self, tape: Tape, describes: bool = False) -> tuple[Family, Plan]:
         builder, handover, wanted = self.builder, None, []
         try:
             try:
@@ -54,7 +54,7 @@ class Planner:
                         handover = self._hand_over(position)
                     else:
                         handover = self._finish()
-                template, arrays = Template(builder.steps, tape), tape.slot_of(self._arrays())
+                template, arrays = Template(builder.steps, tape), tape.slot_of(self._arrays(describes))
                 wanted = [*template.slots, arrays]
             finally:
                 values = tape.close(wanted)
@@ -64,13 +64,14 @@ class Planner:
             with blaming(builder.node or "the model"):
                 raise
 
-    def _arrays(self) -> Arrays:
+    def _arrays(self, describes: bool) -> Arrays:
         held = {*self.builder.constants, *[x.buffer for x in self.constants]}
         return Arrays(
             self.fresh,
             [x.value for x in self.constants],
             sum([prod(shape) * dtype.itemsize for shape, dtype in self.fresh]),
             sum([buffer.nbytes + ARRAY_BYTES for buffer in held]),
+            [_first_result(operands) for _, operands, _ in self.builder.steps] if describes else [],
         )
 
     def _finish(self) -> Handover | None:
@@ -132,6 +133,10 @@ class Planner:
         destination.buffer.slot = slot
         self.builder.write(tensor, destination)
         return slot
+
+
+def _first_result(operands: Sequence[Tensor | None]) -> tuple[DType, Shape] | None:
+    return next(((y.dtype, y.shape) for y in operands if y is not None), None)
 
 
 def _is_keyed(x: Tensor) -> bool:

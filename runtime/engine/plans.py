@@ -29,6 +29,8 @@ class PlanSource:
 
     def __init__(self, stream: Stream, cache: Cache, budget: Budget) -> None:
         self._stream, self._cache, self._budget = stream, cache, budget
+        self.describes = False
+        """Whether new plans keep the types and the shapes of their steps, for a profile."""
         self._histories: dict[Key, History] = {}
         self._state: dict[Any, Any] = {}
 
@@ -104,7 +106,7 @@ class PlanSource:
     ) -> Entry:
         tape, builder = Tape(), Builder(self._stream, self._cache, self._budget, self._state, frugal)
         tensors = history.tensors(arrays, pattern, tape)
-        family, plan = Planner(schedule, builder, start, tensors, self._stream.check).plan(tape)
+        family, plan = Planner(schedule, builder, start, tensors, self._stream.check).plan(tape, self.describes)
         self._cache.descriptor_misses += len(family.template.descriptors)
         if pattern.inputs:
             nbytes = tape.nbytes + family.template.nbytes + plan.held_bytes

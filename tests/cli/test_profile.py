@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.passes.test_int8_tensors import Coded
+from tests.support import build, normal
 from tools.models.catalog import DETECTOR
 from weebill.onnx.reader import read_model
 
@@ -16,6 +18,7 @@ def test_steps_operators_and_trace(weebill):
     assert {node.name for node in nodes if node.op == "Conv"} <= named <= {"output", *(node.name for node in nodes)}
     assert any(step["gflops"] for step in convolutions)
     assert all(step["kernel"] for step in steps)
+    assert (steps[-1]["type"], steps[-1]["shape"]) == ("float32", [1, 1, 64, 64])
     assert sum(step["share"] for step in steps) == pytest.approx(1)
     assert sum(row["ms"] for row in operators) == pytest.approx(figures["total_ms"])
     events = json.loads(Path("t.json").read_text())["traceEvents"]
@@ -23,9 +26,20 @@ def test_steps_operators_and_trace(weebill):
     assert all(a["ts"] + a["dur"] <= b["ts"] + 0.01 for a, b in pairwise(events))
 
 
+def test_a_quantized_step_has_its_own_type(weebill, rng):
+    net = Coded(rng)
+    shared = net.pointwise(net.codes("x"), 8, 4)
+    outputs = [net.layer(shared, (5, 8, 1, 1)) for _ in range(2)]
+    Path("int8.onnx").write_bytes(build(net.nodes, {"x": normal(rng, 1, 4, 6, 6)}, outputs, net.constants))
+    steps = json.loads(weebill.ok("profile int8.onnx --shape 1x4x6x6 --runs 1 --json"))["steps"]
+    assert [(step["type"], step["shape"][1]) for step in steps] == [("qint8", 8), ("float32", 5), ("float32", 5)]
+
+
 def test_the_tables(weebill):
     steps, operators, total = weebill.ok("profile two.onnx --shape 4x4 --runs 2 --top 1").split("\n\n")
     assert len(steps.splitlines()) == 2
+    assert steps.split()[3:5] == ["type", "shape"]
+    assert {"float32", "4x4"} <= set(steps.split())
     assert "Add" in operators
     assert "2 runs on a 4x4, b 4x4" in total
 
