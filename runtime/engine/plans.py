@@ -48,9 +48,9 @@ class PlanSource:
             entry = self._replay(history, arrays, key)
         cost = costs.PLAN_NODE if entry is None else costs.REPLAY_NODE
 
-        def planned(pattern: Pattern, frugal: bool = False) -> Entry:
+        def planned(pattern: Pattern, low_memory: bool = False) -> Entry:
             with self._budget:
-                return self._plan(schedule, start, history, arrays, pattern, key, frugal)
+                return self._plan(schedule, start, history, arrays, pattern, key, low_memory)
 
         failure = None
         if entry is None and self._cache.limit != 0 and history.learn(arrays):
@@ -70,7 +70,7 @@ class PlanSource:
                 if self._budget.limit is None:
                     raise
         if entry is None or not self._budget.fits(entry.value.arena_bytes + entry.value.fresh_bytes):
-            entry = planned(history.plain(arrays), frugal=True)
+            entry = planned(history.plain(arrays), low_memory=True)
         if failure is not None:
             message = f"a bug in Weebill keeps this model from replaying its plans at new shapes: {failure}"
             warnings.warn(message, RuntimeWarning, stacklevel=1)
@@ -102,9 +102,9 @@ class PlanSource:
         arrays: list[Array],
         pattern: Pattern,
         key: Key,
-        frugal: bool,
+        low_memory: bool,
     ) -> Entry:
-        tape, builder = Tape(), Builder(self._stream, self._cache, self._budget, self._state, frugal)
+        tape, builder = Tape(), Builder(self._stream, self._cache, self._budget, self._state, low_memory)
         tensors = history.tensors(arrays, pattern, tape)
         family, plan = Planner(schedule, builder, start, tensors, self._stream.check).plan(tape, self.describes)
         self._cache.descriptor_misses += len(family.template.descriptors)

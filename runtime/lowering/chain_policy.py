@@ -3,7 +3,7 @@
 from .. import costs
 from .._kernels.pixelwise import COMBINE_ADD, COMBINE_MULTIPLY
 from ..steps.builder import Builder
-from ..steps.tensor import Tensor, coarse, derive
+from ..steps.tensor import Tensor, bucketed, derive
 from .chain import MOST_STAGES, DeferredChain, has_adjacent_channels
 from .concat import DeferredConcat
 from .elementwise import DeferredElementwise
@@ -79,10 +79,10 @@ def is_worth_extending(
         return False
     # Work is repeated where the bands of two threads meet, and where strips do, if a row of every link is too much.
     height, _, width = chain.links[-1].size
-    seams = 2 * (threads - 1) / (chain.batch * coarse(height))
+    seams = 2 * (threads - 1) / (chain.batch * bucketed(height))
     if overlap:
         held = sum([link.row_bytes for link in chain.links]) / width
-        seams += derive(_strips_per_column, held, coarse(width), cache // 4)
+        seams += derive(_strips_per_column, held, bucketed(width), cache // 4)
     lost = chain.cost * overlap * seams
     # Threads idle where rows are few. A lone layer can split its channels.
     if 0 < chain.batch * rows < 4 * threads:

@@ -90,7 +90,7 @@ def convolve(
     if weights.weights is not None and weights.weights.expanded is not None and weights.size > builder.isa.l2_bytes:
         x = builder.stored(x)  # The layer before is then done with its own expanded weights, and their room is free.
     # Float16 has too few digits for any of Winograd's transforms but the smallest.
-    transforms = not builder.frugal and suits_winograd(window, groups, weights, shape)
+    transforms = not builder.low_memory and suits_winograd(window, groups, weights, shape)
     transforms = transforms and not (x.dtype == HALF and len(window.kernel) == 1)
     method = direct(builder, window, weights, groups, x.dtype)
     if transforms and len(window.kernel) == 1:

@@ -10,7 +10,7 @@ from .._kernels import integer
 from ..graph import DType, Shape
 from ..steps.builder import Builder
 from ..steps.quantized import INT8_STORAGE, quant_params
-from ..steps.tensor import FLOAT, Tensor, coarse, known
+from ..steps.tensor import FLOAT, Tensor, bucketed, known
 from .chain import PLAIN, Epilogue, StageSpec
 from .chain_policy import chain_to_extend
 from .conv import suits_winograd
@@ -129,7 +129,7 @@ def float_is_faster(target: costs.Target, window: Window, groups: int, layer: La
     if is_depthwise(window, groups, x, y):
         return False
     transforms = suits_winograd(window, groups, weights, y)
-    x, y = [(*shape[:2], *map(coarse, shape[2:])) for shape in (x, y)]
+    x, y = [(*shape[:2], *map(bucketed, shape[2:])) for shape in (x, y)]
     products, nbytes = window.positions(x, y) * weights.size / target.lanes, 4 * weights.size
     if transforms:
         products, nbytes = products / costs.WINOGRAD_GAIN[len(window.kernel)], 4 * nbytes

@@ -13,7 +13,7 @@ from .._kernels.reduce import REDUCE_SQUARES as REDUCE_SQUARES
 from .._kernels.reduce import REDUCE_SUM as REDUCE_SUM
 from ..graph import Shape
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, Tensor, coarse
+from ..steps.tensor import FLOAT, Tensor, bucketed
 from .elementwise import apply, combine
 from .functions import ADD, AFFINE, MUL, RECIPROCAL, SQRT, SUB, Activation
 
@@ -42,7 +42,7 @@ def reduced(
     long = [axis for axis in order if axis in axes and x.shape[axis] > 1]
     count = prod([x.shape[axis] for axis in long])
     results = prod(reduced_shape(x.shape, axes))
-    is_large = len(long) > 1 and coarse(count) >= max(256, (1 << 15) / results)
+    is_large = len(long) > 1 and bucketed(count) >= max(256, (1 << 15) / results)
     if is_large and (x.strides[long[-1]] > 1 or results < 8):
         # Threads share out results, so the outermost axis waits for a second step: each then reads its own part.
         x = reduced(builder, kind, x, long[1:], centre=centre, root=root)

@@ -24,12 +24,12 @@ class Builder(Steps):
     """Collects the steps of one plan. `new`, `step` and `stored` are in pyx/planning/steps.pxi."""
 
     def __init__(
-        self, stream: Stream, cache: Cache, budget: Budget, state: dict[Any, Any], frugal: bool = False
+        self, stream: Stream, cache: Cache, budget: Budget, state: dict[Any, Any], low_memory: bool = False
     ) -> None:
         super().__init__()
         self.isa = stream.isa
         self.threads = stream.threads
-        self.frugal = frugal
+        self.low_memory = low_memory
         """The fastest plan would pass `memory_limit`, so methods that trade memory for speed are left out."""
         self.state = state
         """What stateful operators keep from run to run. Clones share operators, but not this."""

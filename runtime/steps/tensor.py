@@ -27,7 +27,7 @@ def channels_last(ndim: int) -> Shape:
     return (0, *range(2, ndim), 1)
 
 
-def coarse(size: int) -> int:
+def bucketed(size: int) -> int:
     """The nearest power of two. Choices that rest on it change together, so few families of plans serve all sizes."""
     return derive(_nearest_power, size)
 
