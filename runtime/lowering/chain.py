@@ -1,7 +1,7 @@
 """Chains: image operators stay deferred while they can be joined into one step. See pyx/conv/chain.pyx."""
 
 from math import gcd, prod
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from .. import costs
 from .._kernels import chain as kernel
@@ -15,9 +15,18 @@ from ..steps.tensor import FLOAT, HALF, INT32, Tensor, channels_last
 from .functions import AFFINE, GATE, NONE, Activation, fits_epilogue
 from .window import spatial
 
-Epilogue: TypeAlias = tuple[int, float, float, float, float]
-"""An activation that a tile can apply (kind, alpha, beta), then a scale and a shift."""
-PLAIN: Epilogue = (0, 0.0, 0.0, 1.0, 0.0)
+
+class Epilogue(NamedTuple):
+    """An activation that a microkernel applies to its accumulators, and then a scale and a shift."""
+
+    kind: int = NONE
+    alpha: float = 0.0
+    beta: float = 0.0
+    scale: float = 1.0
+    shift: float = 0.0
+
+
+PLAIN = Epilogue()
 
 _ELEMENTS = {FLOAT: kernel.FLOAT32, HALF: kernel.FLOAT16, INT8_STORAGE: kernel.INT8, INT32: kernel.INT32}
 LINK_TYPES = (FLOAT, HALF, INT8_STORAGE)
@@ -26,10 +35,20 @@ LINK_TYPES = (FLOAT, HALF, INT8_STORAGE)
 MOST_STAGES = 48
 
 
+class ImageStrides(NamedTuple):
+    image: int
+    row: int
+    depth: int
+    column: int
+    channel: int
+
+
 class LoadSpec(NamedTuple):
+    """How to load the channels of a link from `first` to `last`. `gate` is a gate's stride from image to image."""
+
     first: int
     last: int
-    strides: Shape
+    strides: ImageStrides
     repeat: Shape = (1, 1, 1)
     combination: int = COMBINE_ASSIGN
     gate: int | None = None
@@ -55,10 +74,11 @@ class StageSpec:
         self.epilogue = PLAIN
 
     def finishes(self, channels: int) -> bool:
-        """Whether it can apply an epilogue to all the channels of its link."""
+        """Whether the stage can apply an epilogue to all the channels of its link."""
         if self.kind not in (Load, Map):
             return self.kind not in (Spread, ConvertStage)
-        return bool(self.spec[:2] == (0, channels) and (self.kind is not Load or self.spec.strides[4] == 1))
+        covers_all = self.spec.first == 0 and self.spec.last == channels
+        return bool(covers_all and (self.kind is Map or self.spec.strides.channel == 1))
 
 
 class Link(NamedTuple):
@@ -89,22 +109,27 @@ def lies_as_image(x: Tensor) -> bool:
     return order is not None and order[-1] == 1
 
 
-def image_strides(x: Tensor) -> Shape:
-    """Image, rows, depth, width and channel."""
-    strides = x.strides
-    channel = 1 if x.shape[1] == 1 else strides[1]
-    if len(strides) == 4:
-        return strides[0], strides[2], 0, strides[3], channel
-    return strides[0], *spatial(strides[2:], 0), channel
+def image_strides(x: Tensor) -> ImageStrides:
+    row, depth, column = spatial(x.strides[2:], 0)
+    return ImageStrides(x.strides[0], row, depth, column, 1 if x.shape[1] == 1 else x.strides[1])
 
 
 def _has_adjacent_pixels(x: Tensor) -> bool:
-    _, depth, width = spatial(x.shape[2:])
-    return image_strides(x)[1 if depth == 1 == width else 3] == 1
+    (_, depth, width), strides = spatial(x.shape[2:]), image_strides(x)
+    return (strides.row if depth == 1 == width else strides.column) == 1
 
 
 def _is_gate(spec: LoadSpec) -> bool:
-    return spec.combination == COMBINE_MULTIPLY and spec.strides[1:4] == (0, 0, 0)
+    """Whether a load multiplies by one number for each channel."""
+    strides = spec.strides
+    return spec.combination == COMBINE_MULTIPLY and (strides.row, strides.depth, strides.column) == (0, 0, 0)
+
+
+def _is_plain_load(stage: StageSpec) -> bool:
+    """Whether a stage loads adjacent channels, without a gate or an epilogue."""
+    return (
+        stage.kind is Load and stage.epilogue == PLAIN and stage.spec.gate is None and stage.spec.strides.channel == 1
+    )
 
 
 def has_adjacent_channels(x: Tensor) -> bool:
@@ -112,40 +137,40 @@ def has_adjacent_channels(x: Tensor) -> bool:
 
 
 def followed_by(epilogue: Epilogue, function: Activation) -> Epilogue | None:
-    """One epilogue for both, if there is one.
+    """Return one epilogue that applies `function` after `epilogue`, if there is such a one.
 
     Steps of arithmetic are not merged: that would lose cancellations such as (x - 0.3) * 1e9, and infinities. Only a
     hard swish, which rounds in a way of its own already, takes both a scale and the shift after it.
     """
     kind, alpha, beta = function
     if kind != AFFINE:
-        return (kind, alpha, beta, 1.0, 0.0) if epilogue == PLAIN and fits_epilogue(kind) else None
+        return Epilogue(kind, alpha, beta) if epilogue == PLAIN and fits_epilogue(kind) else None
     activation, low, high, scale, shift = epilogue
     if shift == 0 and (scale == 1 or (activation == GATE and alpha == 1 and 1e-6 < abs(scale) < 1e6)):
-        return activation, low, high, scale * alpha, beta
+        return Epilogue(activation, low, high, scale * alpha, beta)
     return None
 
 
 class DeferredChain(Deferred):
-    """Its only reader may change it, so each method adds to it in place."""
+    """Image layers that will run as one step. A chain has only one reader, so each method adds to it in place."""
 
     __slots__ = ("batch", "cost", "flops", "links", "nodes", "size", "stage_count", "weight_bytes")
 
     def __init__(self, node: Node | None, shape: Shape, dtype: DType) -> None:
-        """A chain whose first link is still to be loaded."""
+        """Start a chain whose first link is still to be loaded."""
         super().__init__(node)
         self.batch = shape[0]
         self.links = [Link(spatial(shape[2:]), shape[1], [], dtype)]
         self.size = prod(shape)
-        """The elements of the last link."""
+        """The number of elements in the last link."""
         self.nodes: list[Node | None] = []
-        """Those that the profile names the step after."""
+        """The nodes after which a profile names the step."""
         self.cost = self.flops = 0.0
         self.weight_bytes = self.stage_count = 0
 
     @classmethod
     def load(cls, builder: Builder, x: Tensor) -> "DeferredChain":
-        """A new chain that starts from a tensor, which is stored if it is deferred."""
+        """Return a new chain that starts from a tensor, which is stored if it is deferred."""
         x = builder.stored(x)
         if not has_adjacent_channels(x) and not (_has_adjacent_pixels(x) and min(x.strides) >= 0):
             x = builder.dense(x, channels_last(x.ndim))
@@ -160,7 +185,7 @@ class DeferredChain(Deferred):
 
     @property
     def stages(self) -> list[StageSpec]:
-        """Those of the last link."""
+        """The stages that make the last link."""
         return self.links[-1].stages
 
     @property
@@ -176,15 +201,15 @@ class DeferredChain(Deferred):
         self._load(LoadSpec(0, x.shape[1], image_strides(x), (1, 1, 1), combination), x)
 
     def _load(self, spec: LoadSpec, x: Tensor) -> None:
-        """A factor for each channel shares one pass with the load before it, or with a sum after it."""
-        stages = self.stages
-        last = stages[-1] if stages and stages[-1].kind is Load and stages[-1].epilogue == PLAIN else None
-        if last and last.spec[:2] == spec[:2] and last.spec.gate is None and last.spec.strides[4] == 1:
-            if last.spec.combination == COMBINE_ASSIGN and _is_gate(spec):
-                last.spec, last.operands = last.spec._replace(gate=spec.strides[0]), (last.operands[0], x)
+        """Add a load. A gate shares one pass with the load before it, or with a sum after it."""
+        before = self.stages[-1] if self.stages else None
+        if before and _is_plain_load(before) and (before.spec.first, before.spec.last) == (spec.first, spec.last):
+            loaded, _ = before.operands
+            if before.spec.combination == COMBINE_ASSIGN and _is_gate(spec):
+                before.spec, before.operands = before.spec._replace(gate=spec.strides.image), (loaded, x)
                 return
-            if _is_gate(last.spec) and spec.combination == COMBINE_ADD:
-                last.spec, last.operands = spec._replace(gate=last.spec.strides[0]), (x, last.operands[0])
+            if _is_gate(before.spec) and spec.combination == COMBINE_ADD:
+                before.spec, before.operands = spec._replace(gate=before.spec.strides.image), (x, loaded)
                 return
         self.append(StageSpec(Load, spec, x, None))
 
@@ -209,7 +234,7 @@ class DeferredChain(Deferred):
         self.weight_bytes += getattr(stage.spec, "weight_bytes", 0)
 
     def upsampled_channels(self, lanes: int, aligned: bool) -> Shape:
-        """The `edges` of pyx/conv/winograd_2d.pxi, in whole vectors. They need tiles `aligned` with the repeats."""
+        """Return the `edges` of pyx/conv/winograd_2d.pxi, in whole vectors, if tiles are `aligned` with the repeats."""
         _, channels, stages, _ = self.links[-1]
         if len(self.links) > 1 or not aligned:
             return 0, 0, channels, channels
@@ -247,35 +272,38 @@ class DeferredChain(Deferred):
         if self.stage_count >= MOST_STAGES or len(x.shape) > len(shape):
             return False
         if isinstance(other, DeferredChain) and x.shape == shape:
-            if other.stage_count == 1 and other.stages[0].epilogue == PLAIN:
-                load = other.stages[0]
-                if load.spec.strides[4] == 1 and load.spec.gate is None and load.operands[0] is not None:
-                    self._load(load.spec._replace(combination=combination), load.operands[0])
-                    return True
+            load = other.stages[0]
+            if other.stage_count == 1 and _is_plain_load(load):
+                loaded, _ = load.operands
+                assert loaded is not None
+                self._load(load.spec._replace(combination=combination), loaded)
+                return True
             if len(self.links) == 1 < len(other.links):
                 return False  # the other has more to gain from going on
         x = builder.stored(x)
         whole = x.broadcast(shape)
         if not has_adjacent_channels(whole):
             return False
-        stage = self.stages[-1]
-        free = stage.kind is GemmConv and stage.epilogue == PLAIN and stage.operands[2] is None
-        if (
-            free
-            and combination == COMBINE_ADD
-            and not stage.spec.window.transposed
-            and whole.is_dense(channels_last(len(shape)))
-        ):
-            stage.spec = stage.spec._replace(addend=(prod(shape[1:]), shape[1]))
-            stage.operands = (*stage.operands[:2], whole)
-        else:
+        if combination != COMBINE_ADD or not self._add_in_gemm(whole):
             self.combine(whole, combination)
         return True
 
+    def _add_in_gemm(self, addend: Tensor) -> bool:
+        """Have the last stage add a tensor to its accumulators, if it is a convolution that can."""
+        stage = self.stages[-1]
+        if stage.kind is not GemmConv or stage.epilogue != PLAIN or stage.spec.window.transposed:
+            return False
+        weights, bias, earlier_addend = stage.operands
+        if earlier_addend is not None or not addend.is_dense(channels_last(addend.ndim)):
+            return False
+        stage.spec = stage.spec._replace(addend=(prod(addend.shape[1:]), addend.shape[1]))
+        stage.operands = weights, bias, addend
+        return True
+
     def only_loads(self) -> bool:
-        """Whether it has one link, and only loads read images, all with adjacent channels."""
+        """Whether the chain has one link, and only loads read images, all with adjacent channels."""
         readers = [stage for stage in self.stages if hasattr(stage.spec, "strides")]
-        return len(self.links) == 1 and all(stage.kind is Load and stage.spec.strides[4] == 1 for stage in readers)
+        return len(self.links) == 1 and all(stage.kind is Load and stage.spec.strides.channel == 1 for stage in readers)
 
     def repeat(self, shape: Shape, factors: Shape) -> None:
         """Upsample a chain that `only_loads` to `shape`, by repeating each pixel."""
@@ -300,7 +328,9 @@ class DeferredChain(Deferred):
 
     def emit(self, builder: Builder, tensor: Tensor, destination: Tensor | None) -> Tensor:
         links, strides = self.links, None
-        assert links[-1][:2] == (spatial(tensor.shape[2:]), tensor.shape[1]), "the tensor is spent"
+        assert (links[-1].size, links[-1].channels) == (spatial(tensor.shape[2:]), tensor.shape[1]), (
+            "the tensor is spent"
+        )
         if destination is None or not (has_adjacent_channels(destination) or _has_adjacent_pixels(destination)):
             destination = builder.new(self.dtype, tensor.shape, channels_last(tensor.ndim))
         if has_adjacent_channels(destination):
@@ -325,7 +355,7 @@ class DeferredChain(Deferred):
 
 
 def _joint_node(*candidates: Node | None) -> Node | None:
-    """What the profile names a chain's step after."""
+    """Return a node that stands for all the layers of a chain, in a profile and in errors."""
     nodes = [*filter(None, candidates)]
     if len(nodes) < 2:
         return nodes[0] if nodes else None

@@ -1,4 +1,4 @@
-"""How an image operator gets a chain for its input, whatever work is deferred there."""
+"""Decides where chains begin and end, and gives an image operator a chain for its input."""
 
 from .. import costs
 from .._kernels.pixelwise import COMBINE_ADD, COMBINE_MULTIPLY
@@ -15,7 +15,7 @@ _COMBINATIONS = {ADD: COMBINE_ADD, MUL: COMBINE_MULTIPLY}
 def chain_to_extend(
     builder: Builder, x: Tensor, overlap: int = 0, weight_bytes: int = 0, rows: int = 0, cost: float = 0.0
 ) -> DeferredChain:
-    """A chain that ends in `x`, for a link like the one that `is_worth_extending` is asked about."""
+    """Return a chain that ends in `x`, for one more link. The other arguments are `is_worth_extending`'s."""
     if isinstance(x.deferred, DeferredChain) and is_worth_extending(
         builder, x.deferred, overlap, weight_bytes, rows, cost
     ):
@@ -24,13 +24,13 @@ def chain_to_extend(
 
 
 def chain_to_change(builder: Builder, x: Tensor) -> DeferredChain:
-    """A chain that ends in `x`, and has room for a stage that changes it in place."""
+    """Return a chain that ends in `x`, and has room for a stage that changes it in place."""
     chain = x.deferred
     return chain if isinstance(chain, DeferredChain) and chain.stage_count < MOST_STAGES else loading_chain(builder, x)
 
 
 def loading_chain(builder: Builder, x: Tensor) -> DeferredChain:
-    """A chain of one link that holds `x`. Cheap deferred work moves into it; any other is stored."""
+    """Return a chain of one link that holds `x`. Cheap deferred work moves into it; any other is stored."""
     work, chain = x.deferred, None
     if isinstance(work, DeferredChain):
         chain = work if len(work.links) == 1 and work.stage_count < MOST_STAGES else None
@@ -45,7 +45,7 @@ def loading_chain(builder: Builder, x: Tensor) -> DeferredChain:
 
 
 def from_elementwise(builder: Builder, x: Tensor, work: DeferredElementwise) -> DeferredChain | None:
-    """Possible if it takes one tensor through functions, and through sums and products with stored tensors."""
+    """Return elementwise work as a chain, if it takes one tensor through functions, sums and products."""
     leaves = [leaf.broadcast(x.shape) for leaf in work.leaves]
     if not all(map(has_adjacent_channels, leaves[1:])) or len(work.program) > MOST_STAGES // 4:
         return None
@@ -71,7 +71,10 @@ def from_elementwise(builder: Builder, x: Tensor, work: DeferredElementwise) -> 
 def is_worth_extending(
     builder: Builder, chain: DeferredChain, overlap: int, weight_bytes: int, rows: int, cost: float
 ) -> bool:
-    """Whether to add a link of so many `rows`, whose bands read `overlap` rows that their neighbours read too."""
+    """Whether to add a layer to a chain, rather than to store the chain's result first.
+
+    The layer makes `rows` rows at `cost`, and each of its bands reads `overlap` rows that its neighbours read too.
+    """
     if len(chain.links) == 1 or chain.stage_count >= MOST_STAGES:
         return chain.stage_count < MOST_STAGES
     cache, threads = builder.isa.l2_bytes, builder.threads

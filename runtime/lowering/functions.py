@@ -1,17 +1,8 @@
 """The functions that the elementwise microkernels compute. Their numbers come from pyx/simd/unary.h and binary.h."""
 
-from typing import NamedTuple
-
 from .._kernels import elementwise
 from .._kernels.elementwise import *  # noqa: F403
-
-
-class Activation(NamedTuple):
-    """A function of the unary tile, with its parameters."""
-
-    kind: int
-    alpha: float = 0.0
-    beta: float = 0.0
+from ..steps.deferred import Activation as Activation
 
 
 def fits_epilogue(kind: int) -> bool:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from .._kernels.integer import MeanOfCodes
 from .._kernels.pixelwise import COMBINE_ADD, COMBINE_MULTIPLY, Int8Arithmetic
-from ..graph import DType, Shape
+from ..graph import DType
 from ..steps.builder import Builder
 from ..steps.quantized import QuantParams, quant_params
 from ..steps.tensor import FLOAT, Tensor, broadcast_shape, channels_last
-from .chain import DeferredChain, StageSpec, has_adjacent_channels, image_strides, lies_as_image
+from .chain import DeferredChain, ImageStrides, StageSpec, has_adjacent_channels, image_strides, lies_as_image
 from .chain_policy import chain_to_change
 from .conversions import from_float32, to_float32
 from .elementwise import apply, arithmetic
@@ -23,7 +23,7 @@ class ArithmeticSpec(NamedTuple):
 
     first: int
     last: int
-    strides: Shape
+    strides: ImageStrides
     combination: int
     zero_points: tuple[int, int]
     factors: tuple[float, float]

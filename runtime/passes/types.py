@@ -1,4 +1,4 @@
-"""The types of tensors, as far as they can be told before a run."""
+"""Infers the types that a file's tensors have, as far as they can be told before a run. See assign_types.py too."""
 
 from collections.abc import Callable, Iterable
 from operator import attrgetter
@@ -12,7 +12,7 @@ Members: TypeAlias = Callable[[Graph], Iterable[Node]]
 
 
 def tensor_types(graph: Graph, members: Members = attrgetter("nodes")) -> Types:
-    """Those of subgraphs too. While a Rewriter holds the nodes, pass its `members`."""
+    """Return the type of each tensor, in subgraphs too. While a Rewriter holds the nodes, pass its `members`."""
     types: Types = {}
     _follow(graph, members, types)
     return types

@@ -1,4 +1,4 @@
-"""What operators use to turn themselves into steps."""
+"""The builder, with which operators turn themselves into steps."""
 
 from collections.abc import Callable, Sequence
 from math import prod
@@ -30,7 +30,7 @@ class Builder(Steps):
         self.isa = stream.isa
         self.threads = stream.threads
         self.low_memory = low_memory
-        """The fastest plan would pass `memory_limit`, so methods that trade memory for speed are left out."""
+        """Whether the fastest plan would pass `memory_limit`, so that no method may trade memory for speed."""
         self.state = state
         """What stateful operators keep from run to run. Clones share operators, but not this."""
         self.derived: dict[Any, Tensor] = {}
@@ -38,7 +38,7 @@ class Builder(Steps):
         self._budget = budget
         self._cache = cache
         self.descriptors: dict[Key, Entry] = {}
-        """Those that are the same for all shapes of the family. One that varies belongs to its plan alone."""
+        """The descriptors that are the same for all shapes of a symbolic plan. Any other belongs to one plan alone."""
 
     def descriptor(self, kind: Callable[..., K], *geometry: Any) -> K:
         """Return `kind(isa, *geometry)`, from the cache if it is there. The geometry is the key, so it is hashable."""

@@ -1,13 +1,18 @@
 """Work that has not become a step yet. This is how the steps of several operators fuse."""
 
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from ..graph import Node, Shape
 from .builder import Builder
 from .tensor import Tensor
 
-if TYPE_CHECKING:
-    from ..lowering.functions import Activation
+
+class Activation(NamedTuple):
+    """A function of each element: a kind from pyx/simd/unary.h, with its parameters."""
+
+    kind: int
+    alpha: float = 0.0
+    beta: float = 0.0
 
 
 class Deferred:
@@ -27,31 +32,31 @@ class Deferred:
 
     def __init__(self, node: Node | None) -> None:
         self.node = node
-        """Its steps are profiled, and fail, under this node's name."""
+        """The steps of the work are profiled, and fail, under this node's name."""
 
     def emit(self, builder: Builder, tensor: Tensor, destination: Tensor | None) -> Tensor:
         """Add the steps, and return the result: `destination` if its layout suits, else a new tensor."""
         raise NotImplementedError
 
     def order(self, tensor: Tensor) -> Shape | None:
-        """How the axes of the result will lie, outermost first, if no destination is given. None is C's order."""
+        """Return how the result's axes will lie without a destination, outermost first. None is C's order."""
         return None
 
-    def then(self, function: "Activation") -> bool:
+    def then(self, function: Activation) -> bool:
         """Apply a function to each element."""
         return False
 
     def plus(self, builder: Builder, shape: Shape, addend: Tensor) -> bool:
-        """`addend` broadcasts to `shape`, which is the result's. It may be deferred too."""
+        """Add a tensor that broadcasts to `shape`, which is the result's. That tensor may be deferred too."""
         return False
 
     def times(self, builder: Builder, shape: Shape, factor: Tensor) -> bool:
-        """Like `plus`."""
+        """Multiply by a tensor, on the same terms as `plus`."""
         return False
 
 
 def order_of(x: Tensor) -> Shape | None:
-    """How the axes of a tensor lie, or will lie once it is stored. None is C's order, or that of a broadcast."""
+    """Return how a tensor's axes lie, or will lie once it is stored. None is C's order, or that of a broadcast."""
     if x.deferred is not None:
         return x.deferred.order(x)
     return None if x.weights is not None or 0 in x.strides or x.is_dense() else x.order()

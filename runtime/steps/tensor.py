@@ -23,12 +23,12 @@ BOOL = np.dtype(np.bool_)
 
 
 def channels_last(ndim: int) -> Shape:
-    """The order of axes that images have inside a plan."""
+    """Return the order of axes that images have inside a plan."""
     return (0, *range(2, ndim), 1)
 
 
 def bucketed(size: int) -> int:
-    """The nearest power of two. Choices that rest on it change together, so few families of plans serve all sizes."""
+    """Return the nearest power of two. Choices that rest on it change together, so few symbolic plans are needed."""
     return derive(_nearest_power, size)
 
 

@@ -39,7 +39,7 @@ def test_the_tables(weebill):
     steps, operators, total = weebill.ok("profile two.onnx --shape 4x4 --runs 2 --top 1").split("\n\n")
     assert len(steps.splitlines()) == 2
     assert steps.split()[3:5] == ["type", "shape"]
-    assert {"float32", "4x4"} <= set(steps.split())
+    assert {"int64", "4x4"} <= set(steps.split())
     assert "Add" in operators
     assert "2 runs on a 4x4, b 4x4" in total
 

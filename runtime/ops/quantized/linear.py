@@ -1,4 +1,4 @@
-"""Between floats and codes: QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear."""
+"""The operators between floats and quantized values: QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
@@ -16,14 +16,14 @@ from ..base import Operator, Type, axis_index
 UINT8 = np.dtype(np.uint8)
 
 
-def code_range(dtype: DType) -> tuple[int, int]:
+def integer_range(dtype: DType) -> tuple[int, int]:
     bits = 4 if is_4bit(dtype) else 8 * dtype.itemsize
     return (0, 2**bits - 1) if dtype.kind == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
 
 def saturated(quotient: Array, zero_point: Any, dtype: DType) -> Array:
-    """Round to even, add the zero point and saturate. NaN becomes the lowest code."""
-    low, high = code_range(dtype)
+    """Round to even, add the zero point and saturate. NaN becomes the lowest value."""
+    low, high = integer_range(dtype)
     return np.asarray(np.fmin(np.fmax(np.rint(quotient.astype(FLOAT)) + zero_point, low), high), dtype)
 
 
@@ -74,15 +74,15 @@ class Linear(Operator):
         self, builder: Builder, x: Tensor, scale: Tensor, zero_point: Tensor | None = None
     ) -> "Tensor | list[Tensor]":
         dtype, _ = self.infer(x, scale, zero_point)
-        codes, values = (dtype, x.dtype) if self.node.op == "QuantizeLinear" else (x.dtype, dtype)
+        integers, floats = (dtype, x.dtype) if self.node.op == "QuantizeLinear" else (x.dtype, dtype)
         per_tensor = scale.size == 1 and (zero_point is None or zero_point.size == 1)
-        is_8bit = codes.itemsize == 1 and not is_4bit(codes)
-        if per_tensor and is_8bit and values == scale.dtype == self.precision == FLOAT:
+        is_8bit = integers.itemsize == 1 and not is_4bit(integers)
+        if per_tensor and is_8bit and floats == scale.dtype == self.precision == FLOAT:
             return convert(builder, x, dtype, scale, zero_point)
         return self.plan_numpy(builder, x, scale, zero_point)
 
     def spread(self, parameter: Array, shape: Shape) -> Array:
-        """A scale or a zero point, so that it broadcasts to `shape`."""
+        """Return a scale or a zero point in a form that broadcasts to `shape`."""
         if parameter.size == 1:
             return parameter.reshape(())
         axis = self.attrs["axis"] % len(shape)
@@ -99,28 +99,28 @@ class QuantizeLinear(Linear):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self.precision = element_type(self.attrs["precision"] or 1)
-        self.output_types = (2,) if any(node.inputs[2:]) else (self.code_type(None),)
+        self.output_types = (2,) if any(node.inputs[2:]) else (self.integer_type(None),)
         if self.precision.kind != "f":
             raise UnsupportedError(f"a precision of {type_name(self.precision)} is not supported")
 
-    def code_type(self, zero_point: "Tensor | Array | None") -> DType:
+    def integer_type(self, zero_point: "Tensor | Array | None") -> DType:
         if self.dtype is not None:
             return self.dtype
         return UINT8 if zero_point is None else zero_point.dtype
 
     def infer(self, x: Tensor, scale: Tensor, zero_point: Tensor | None = None) -> Type:
         self.check(x.shape, scale, zero_point)
-        dtype = self.code_type(zero_point)
+        dtype = self.integer_type(zero_point)
         if dtype.kind not in "iu" or dtype.itemsize > 2:
-            raise InputError(f"codes must be integers of 4 to 16 bits, but are {type_name(dtype)}")
+            raise InputError(f"quantized values must be integers of 4 to 16 bits, but are {type_name(dtype)}")
         if zero_point is not None and zero_point.dtype != dtype:
-            raise InputError(f"the zero point is {type_name(zero_point.dtype)}, but the codes are {type_name(dtype)}")
+            raise InputError(f"the zero point is {type_name(zero_point.dtype)}, but the values are {type_name(dtype)}")
         return dtype, x.shape
 
     def evaluate(self, x: Array, scale: Array, zero_point: "Array | None" = None) -> Array:
         quotient = np.asarray(x.astype(self.precision) / self.spread(scale, x.shape).astype(self.precision))
         zero = 0 if zero_point is None else self.spread(zero_point, x.shape).astype(FLOAT)
-        return saturated(quotient, zero, self.code_type(zero_point))
+        return saturated(quotient, zero, self.integer_type(zero_point))
 
 
 class DequantizeLinear(Linear):
@@ -130,9 +130,11 @@ class DequantizeLinear(Linear):
     def infer(self, x: Tensor, scale: Tensor, zero_point: Tensor | None = None) -> Type:
         self.check(x.shape, scale, zero_point)
         if x.dtype.kind not in "iu" or x.dtype.itemsize > 4:
-            raise InputError(f"codes must be integers of 4 to 32 bits, but are {type_name(x.dtype)}")
+            raise InputError(f"quantized values must be integers of 4 to 32 bits, but are {type_name(x.dtype)}")
         if zero_point is not None and zero_point.dtype != x.dtype:
-            raise InputError(f"the zero point is {type_name(zero_point.dtype)}, but the codes are {type_name(x.dtype)}")
+            raise InputError(
+                f"the zero point is {type_name(zero_point.dtype)}, but the values are {type_name(x.dtype)}"
+            )
         return scale.dtype if self.dtype is None else self.dtype, x.shape
 
     def evaluate(self, x: Array, scale: Array, zero_point: "Array | None" = None) -> Array:
@@ -145,7 +147,7 @@ class DequantizeLinear(Linear):
 
 
 class DynamicParameters(Operator):
-    """The scale and the zero point that DynamicQuantizeLinear finds."""
+    """Gives just the scale and the zero point that DynamicQuantizeLinear finds."""
 
     names: ClassVar[tuple[str, ...]] = ("weebill.DynamicParameters",)
     output_types: tuple[DType, ...] = (FLOAT, UINT8)

@@ -13,7 +13,7 @@ from ...steps.quantized import QuantParams
 from ...steps.tensor import FLOAT
 from ..rewrite import Rewriter
 from .parameters import parameters_of, parameters_of_node
-from .requantize import functions_of_codes
+from .requantize import tabulable_nodes
 
 LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 MOST_TERMS = 2**31 // 255**2
@@ -94,7 +94,7 @@ def fuse_static_layers(graph: Rewriter) -> None:
     for node in [node for node in layers if node.op.startswith("Conv")]:
         params, weights = layers.pop(node)
         _replace_conv(graph, node, node, weights, [node.inputs[0], "".join(node.inputs[2:]), "", ""], input=params)
-    roots = functions_of_codes(graph) if layers else {}
+    roots = tabulable_nodes(graph) if layers else {}
     inputs: dict[str, Input] = {}
     for node, (parameters, _) in layers.items():
         name = node.inputs[0]

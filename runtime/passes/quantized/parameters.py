@@ -2,7 +2,7 @@
 
 from ...dtypes import element_type, is_4bit
 from ...graph import DType, Node
-from ...ops.quantized.linear import UINT8, code_range
+from ...ops.quantized.linear import UINT8, integer_range
 from ...steps.quantized import QuantParams
 from ...steps.tensor import FLOAT
 from ..rewrite import Rewriter
@@ -11,7 +11,7 @@ _MOVERS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "
 
 
 def parameters_of_node(graph: Rewriter, node: Node | None) -> QuantParams | None:
-    """Return those of a QuantizeLinear or a DequantizeLinear, if it works in float32 with one ordinary scale."""
+    """Return the parameters of a QuantizeLinear or a DequantizeLinear, if it has one ordinary float32 scale."""
     if node is None or node.attrs.get("block_size") or node.attrs.get("precision", 0) > 1 or len(node.outputs) != 1:
         return None
     _, scale_name, zero_name, *_ = *node.inputs, ""
@@ -21,7 +21,7 @@ def parameters_of_node(graph: Rewriter, node: Node | None) -> QuantParams | None
     dtype = integer_type(graph, node)
     if dtype is None or dtype.kind not in "iu" or dtype.itemsize > 2:
         return None
-    low, high = code_range(dtype)
+    low, high = integer_range(dtype)
     return QuantParams(scale, int(zero_point) - low, high - low)
 
 
@@ -53,7 +53,7 @@ def keeps_values(node: Node) -> bool:
 
 
 def origin(graph: Rewriter, name: str, op: str) -> Node | None:
-    """The node of type `op` that made the values of a tensor, before any nodes that keep them."""
+    """Return the node of type `op` that made the values of a tensor, before any nodes that keep them."""
     for _ in range(16):
         node = graph.producer(name)
         if node is None or not (keeps_values(node) or node.op == "Split"):
@@ -63,5 +63,5 @@ def origin(graph: Rewriter, name: str, op: str) -> Node | None:
 
 
 def parameters_of(graph: Rewriter, name: str) -> QuantParams | None:
-    """Those by which a float tensor is known to be rounded."""
+    """Return the parameters by which a float tensor is known to be rounded."""
     return parameters_of_node(graph, origin(graph, name, "DequantizeLinear"))

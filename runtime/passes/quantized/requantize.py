@@ -11,7 +11,7 @@ from ...dtypes import type_code
 from ...errors import blaming
 from ...graph import Array, Node
 from ...ops.activation import Unary
-from ...ops.quantized.linear import UINT8, code_range
+from ...ops.quantized.linear import UINT8, integer_range
 from ...steps.quantized import QuantParams
 from ...steps.tensor import FLOAT, INT32, INT64, known
 from ..rewrite import Rewriter
@@ -22,7 +22,7 @@ _INDEX_TYPES = (type_code(INT32), type_code(INT64))
 
 
 def dequantize_early(graph: Rewriter) -> None:
-    """Nodes that only move or pool codes between their making and their use do so with floats."""
+    """Move each DequantizeLinear up to its QuantizeLinear, past the nodes that only move or pool values."""
     for node in graph.nodes("DequantizeLinear"):
         if parameters_of_node(graph, node) is None or origin(graph, node.inputs[0], "QuantizeLinear") is None:
             continue
@@ -34,7 +34,7 @@ def dequantize_early(graph: Rewriter) -> None:
 
 
 def drop_repeated_roundings(graph: Rewriter) -> None:
-    """Quantizing again by the same parameters changes nothing."""
+    """Remove the pairs that quantize a tensor again by the same parameters."""
     for node in graph.nodes("DequantizeLinear"):
         source = graph.producer(node.inputs[0], "QuantizeLinear")
         parameters = parameters_of_node(graph, source)
@@ -46,7 +46,7 @@ def drop_repeated_roundings(graph: Rewriter) -> None:
             graph.bypass(node, source.inputs[0])
 
 
-def functions_of_codes(graph: Rewriter) -> dict[Node, Node]:
+def tabulable_nodes(graph: Rewriter) -> dict[Node, Node]:
     """Return, in order, each node that depends only on the 8-bit values of one QuantizeLinear, with that node."""
     roots: dict[Node, Node] = {}
     for node in graph.nodes():
@@ -80,7 +80,7 @@ def _variables(graph: Rewriter, node: Node) -> list[str]:
 
 
 def fuse_requantizations(graph: Rewriter) -> None:
-    roots = functions_of_codes(graph)
+    roots = tabulable_nodes(graph)
     pairs = {node: params for node in graph.nodes("DequantizeLinear") if (params := _pair_parameters(graph, node))}
     tabled = {root for node, root in roots.items() if node is not root and graph.producer(node.inputs[0]) is not root}
     tabled |= {root for node, root in roots.items() if node is not root and node not in pairs}
@@ -123,7 +123,7 @@ def _tabulate(graph: Rewriter, roots: dict[Node, Node]) -> tuple[dict[str, Array
         if node is root:
             dtype = integer_type(graph, root)
             assert dtype is not None
-            tables[name], ranks[name] = (np.arange(256) + code_range(dtype)[0]).astype(dtype), 0
+            tables[name], ranks[name] = (np.arange(256) + integer_range(dtype)[0]).astype(dtype), 0
         else:
             tables[name] = _evaluate(graph, node, tables)
             broadcast = node.inputs if node.op in _BROADCASTING else _variables(graph, node)

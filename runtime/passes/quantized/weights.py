@@ -29,7 +29,7 @@ def dequantize_weights(graph: Rewriter) -> None:
 
 
 def _gather_first(graph: Rewriter, node: Node) -> bool:
-    """A table with one scale stays small: only the rows that are looked up are dequantized."""
+    """Keep a table with one scale small, by dequantizing only the rows that are looked up. Return whether it is one."""
     gather = graph.sole_reader(node.outputs[0], "Gather")
     if gather is None or node.op != "DequantizeLinear" or node.attrs.get("block_size"):
         return False
