@@ -80,13 +80,14 @@ cdef class Decoder:
     """Reads messages through a small window, and large fields straight into memory of their own.
 
     `read(offset, size)` returns exactly that part of the source, as a new array of bytes.
-    `require` is that of system/memory.py.
+    `require` is that of system/memory.py. `read_data`, if given, takes the place of `read` for large BYTES fields.
     """
 
-    cdef object read, require
+    cdef object read, read_data, require
     cdef int64_t fields, checked_fields, most_fields, most_depth, entries, list_share
 
-    def __init__(self, read, require):
+    def __init__(self, read, require, read_data=None):
+        self.read_data = read_data or read
         self.read, self.require, self.most_fields = read, require, limits.FIELDS
         self.list_share = limits.LIST_SHARE
         self.most_depth = 3 * limits.NESTING + 8  # a subgraph is a graph in an attribute in a node
@@ -184,7 +185,8 @@ cdef class Decoder:
         elif kind != SKIP:
             if kind == PACKED:
                 self.count(size)
-            value = window.data[first:stop] if held else self.read(start, size)
+            read = self.read_data if kind == BYTES else self.read
+            value = window.data[first:stop] if held else read(start, size)
             if kind == TEXT:
                 value = str(value, "utf-8", "backslashreplace")
             elif kind == PACKED:

@@ -17,7 +17,12 @@ FIXED32: int
 LONG_LIST: int
 
 class Decoder:
-    def __init__(self, read: Callable[[int, int], Array], require: Callable[[int, str, int], None]) -> None: ...
+    def __init__(
+        self,
+        read: Callable[[int, int], Array],
+        require: Callable[[int, str, int], None],
+        read_data: Callable[[int, int], object] | None = None,
+    ) -> None: ...
     def message(
         self, schema: Schema, start: int, end: int, depth: int = 0, earlier: Message | None = None
     ) -> Message: ...

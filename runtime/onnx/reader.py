@@ -42,15 +42,18 @@ _SIGNATURES_AT_4 = {
 _EMPTY: dict[str, Any] = {"f": 0.0, "i": 0, "s": "", "t": {}, "g": {}, "sparse_tensor": {}}
 
 
-def read_model(source: ModelSource, memory_limit: int | None = None, paired: bool = False) -> ModelFile:
+def read_model(
+    source: ModelSource, memory_limit: int | None = None, paired: bool = False, unread: bool = False
+) -> ModelFile:
     """Read a model from its path or its bytes. The result shares no memory with either.
 
     With `paired`, the result is for `optimize` alone: its large 4-bit matrices stay bit-packed, as pairs.py says.
+    With `unread`, large float matrices are left in the source, as unread.py says.
     """
     try:
         opened = Source(source)
         try:
-            return _Reader(opened, memory_limit).model(paired)
+            return _Reader(opened, memory_limit, unread).model(paired)
         finally:
             opened.close()
     except InputError:
@@ -67,8 +70,8 @@ def read_header(source: ModelSource) -> Message:
 
 
 class _Reader:
-    def __init__(self, source: Source, memory_limit: int | None) -> None:
-        self._source = source
+    def __init__(self, source: Source, memory_limit: int | None, unread: bool) -> None:
+        self._source, self._unread = source, unread
         source.slabs = Slabs(source.size, memory_limit)
         self._tensors = TensorReader(source, memory_limit)
         self._listed = 0
@@ -98,8 +101,10 @@ class _Reader:
         if not source.size:
             raise ModelError("expected an ONNX model, but it is empty")
         try:
-            self._tensors.reserve(source.size)
-            model = Decoder(source.read, require).message(schema.MODEL, 0, source.size)
+            self._tensors.reserve(0 if self._unread else source.size)
+            model = Decoder(source.read, require, source.span if self._unread else None).message(
+                schema.MODEL, 0, source.size
+            )
             if "graph" not in model:
                 raise ModelError("it has no graph")
             if "opset_import" not in model:
@@ -119,7 +124,7 @@ class _Reader:
     def _graph(self, message: Message, paired: bool = False) -> Graph:
         constants: dict[str, Array] = {}
         for tensor in message.pop("initializer", ()):
-            constants[tensor.get("name", "")] = self._tensors.dense(tensor, paired)
+            constants[tensor.get("name", "")] = self._tensors.dense(tensor, paired, self._unread)
         for tensor in message.pop("sparse_initializer", ()):
             constants[tensor.get("values", {}).get("name", "")] = self._tensors.sparse(tensor)
         inputs, outputs = ([_value_info(info) for info in message.get(side, ())] for side in ("input", "output"))

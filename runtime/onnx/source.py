@@ -3,14 +3,16 @@
 import os
 import re
 import stat
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from .. import limits
-from ..errors import InputError, ModelError, pass_on, printable
+from ..errors import InputError, ModelError, blaming, pass_on, printable
 from ..graph import Array
 from ..system.huge_pages import Slabs
+from .unread import Span
 
 
 class BytesInFolder(bytes):
@@ -68,11 +70,24 @@ class Source:
             raise ModelError(f"it cannot be read: {error.strerror}") from None
         return data
 
+    def span(self, offset: int, size: int) -> Span:
+        """Return some bytes that are to be read later, when this source is closed."""
+        return Span(self._read_again, offset, size)
+
+    def _read_again(self, offset: int, size: int) -> Array:
+        if self.path is None:
+            return self._bytes[offset : offset + size].copy()
+        with blaming(printable(self.path)), closing(Source(self.path)) as again:
+            again.status = self.status
+            data = again.read(offset, size)
+            again.check_unchanged()
+        return data
+
     def check_unchanged(self) -> None:
         """Refuse what may be half of one file and half of another."""
         if self._file is not None:
             now = os.fstat(self._file.fileno())
-            if (now.st_size, now.st_mtime_ns) != (self.status.st_size, self.status.st_mtime_ns):
+            if any(getattr(now, name) != getattr(self.status, name) for name in ("st_ino", "st_size", "st_mtime_ns")):
                 raise ModelError("the file changed while it was being read")
 
     def close(self) -> None:
@@ -124,10 +139,11 @@ class ExternalData:
         self.statuses: dict[str, os.stat_result] = {}
         """By location, how each file was when it was first read."""
 
-    def read(self, entries: dict[str, str], size: int) -> Array:
+    def read(self, entries: dict[str, str], size: int, later: bool = False) -> "Array | Span":
+        """Read the tensor that `entries` locate, or with `later` only check that it is there."""
         location = entries.get("location", "")
         try:
-            return self._read(location, _number(entries, "offset"), _number(entries, "length"), size)
+            return self._read(location, _number(entries, "offset"), _number(entries, "length"), size, later)
         except ModelError as error:
             raise ModelError(f'external data "{printable(location)}": {printable(str(error))}') from None
 
@@ -135,7 +151,7 @@ class ExternalData:
         """Return the model's file, if it has one, and the files of data that have been read so far."""
         return tuple(self._used) if self._model_path is None else (self._model_path, *self._used)
 
-    def _read(self, location: str, offset: int, length: int, size: int) -> Array:
+    def _read(self, location: str, offset: int, length: int, size: int, later: bool) -> "Array | Span":
         path = resolve(location, self._folder, self._model_path)
         if length not in (0, size):
             raise ModelError(f"the tensor's shape needs {size:,} bytes, but its length is {length:,}")
@@ -148,6 +164,8 @@ class ExternalData:
             self._used[path] = self._used.get(path, 0) + size
             if self._used[path] > limits.EXTERNAL_REUSE * source.size:
                 raise ModelError(f"its tensors overlap, and take over {limits.EXTERNAL_REUSE} times its size")
+            if later:
+                return source.span(offset, size)
             if key not in self._parts:
                 source.slabs = self._slabs.setdefault(path, Slabs(source.size, self._memory_limit))
                 self._parts[key] = source.read(offset, size)

@@ -2,7 +2,7 @@
 
 import sys
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ..graph import SMALL_ARRAY_BYTES, Array, DType, Shape
 from .pairs import left_paired, unpack
 from .protobuf import Message
 from .source import ExternalData, Source
+from .unread import LEAST_BYTES, Span, UnreadMatrix
 
 _EXTERNAL = 1
 
@@ -33,17 +34,17 @@ class TensorReader:
         if self._memory_limit is not None and self._bytes > self._memory_limit:
             raise MemoryLimitError(f"it needs {self._bytes} bytes or more, but memory_limit is {self._memory_limit}")
 
-    def dense(self, message: Message, paired: bool = False) -> Array:
+    def dense(self, message: Message, paired: bool = False, unread: bool = False) -> Array:
         """Read a tensor. Equal small tensors become one array: exporters write a Constant for every axis and index."""
         data = message.get("raw_data")
         if type(data) is not bytes or len(data) > SMALL_ARRAY_BYTES or "data_location" in message:
-            return self._dense(message, paired)
+            return self._dense(message, paired, unread)
         key = (data, message.get("data_type"), *message.get("dims", ()))
         if key not in self._small:
-            self._small[key] = self._dense(message, False)
+            self._small[key] = self._dense(message, False, False)
         return self._small[key]
 
-    def _dense(self, message: Message, paired: bool) -> Array:
+    def _dense(self, message: Message, paired: bool, unread: bool) -> Array:
         try:
             dtype = read_type(message.get("data_type", 0))
             if dtype.kind == "V":
@@ -54,17 +55,18 @@ class TensorReader:
             if is_4bit(dtype):
                 pairs = self._elements(message, np.dtype(np.uint8), ((prod(shape) + 1) // 2,))
                 return (left_paired if paired else unpack)(pairs, dtype, shape)
-            return self._elements(message, dtype, shape)
+            is_matrix = len(shape) == 2 and dtype.char in "ef" and prod(shape) * dtype.itemsize >= LEAST_BYTES
+            return self._elements(message, dtype, shape, unread and is_matrix)
         except WeebillError as error:
             raise blame(f'tensor "{printable(message.get("name", ""))}"', error) from None
 
-    def _elements(self, message: Message, dtype: DType, shape: Shape) -> Array:
+    def _elements(self, message: Message, dtype: DType, shape: Shape, unread: bool = False) -> Array:
         size = prod(shape) * dtype.itemsize
         data: Any
         if message.get("data_location") == _EXTERNAL:
-            self.reserve(size)
+            self.reserve(0 if unread else size)
             entries = {entry.get("key"): entry.get("value", "") for entry in message.get("external_data", ())}
-            data = self.external.read(entries, size)
+            data = self.external.read(entries, size, unread)
         elif "raw_data" in message:
             data = message.pop("raw_data")
         elif dtype.char in "fd":
@@ -73,8 +75,13 @@ class TensorReader:
             wide = "uint64_data" if dtype.kind == "u" else "int64_data"
             field = wide if dtype.itemsize == 8 or dtype == np.uint32 else "int32_data"
             data = varints(_join(message.pop(field, [])), dtype.itemsize)
-        if len(data) != size:
-            raise ModelError(f"{dtype} of shape {show_shape(shape)} needs {size:,} bytes, but it has {len(data):,}")
+        found = data.nbytes if isinstance(data, Span) else len(data)
+        if found != size:
+            raise ModelError(f"{dtype} of shape {show_shape(shape)} needs {size:,} bytes, but it has {found:,}")
+        if isinstance(data, Span):
+            if unread:
+                return cast(Array, UnreadMatrix(data, dtype, shape, dtype))
+            data = data.whole()
         array: Array = np.ndarray(shape, dtype, data)
         if dtype.kind == "b":
             return np.asarray(array.view(np.uint8) != 0)
