@@ -14,7 +14,7 @@ from .system.threads import thread_count
 if TYPE_CHECKING:
     from .cache_dir.entry import FolderEntry
 
-PRECISIONS = ("float32", "float16")
+PRECISIONS = ("float32", "float16", "int8")
 
 
 def load(
@@ -31,7 +31,8 @@ def load(
 
     `threads` defaults to the cores that the process may use. `memory_limit` bounds weights, arena, cache and outputs,
     in bytes, and `cache_bytes` the cache alone. `outputs` names the tensors to return, inner ones included.
-    `precision` may be "float16", for CPUs that compute in it. It defaults to $WEEBILL_PRECISION, or else "float32".
+    `precision` may be "float16", for CPUs that compute in it, or "int8", which quantizes the large matrices as they are
+    read. It defaults to $WEEBILL_PRECISION, or else "float32".
     `cache_dir` is a folder that keeps the model ready for later loads. It defaults to $WEEBILL_CACHE_DIR; "" is none.
     """
     settings = Settings(
@@ -73,11 +74,16 @@ def _read(source: Any, settings: Settings, outputs: Sequence[str] | None, entry:
 
     budget = Budget(settings.memory_limit)
     with budget:
-        file = read_model(source, settings.memory_limit, paired=outputs is None)
+        quantizes = settings.precision == "int8"
+        file = read_model(source, settings.memory_limit, paired=outputs is None, unread=quantizes)
         graph, external = normalize(file, outputs), file.external
         graph.precision = settings.precision
         del file
         slabs = Slabs(sum([value.nbytes for value in graph.constants.values()]), settings.memory_limit)
+        if quantizes:
+            from .passes.blockwise import quantize_at_load
+
+            quantize_at_load(graph, slabs)
         graph = optimize_with_defaults(graph) if graph.overridable else optimize(graph, slabs=slabs)
     model = Model(graph, settings, entry=entry)
     engine_of(model).loading_bytes = budget.peak
@@ -99,7 +105,7 @@ def _precision(given: str | None) -> str:
     name = "WEEBILL_PRECISION" if given is None else "precision"
     value = (os.environ.get(name) or "float32") if given is None else given
     if not isinstance(value, str) or value not in PRECISIONS:
-        raise InputError(f'{name} must be "float32" or "float16", but is {value!r:.40}')
+        raise InputError(f'{name} must be "float32", "float16" or "int8", but is {value!r:.40}')
     return value
 
 

@@ -41,7 +41,8 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX file")
     parser.add_argument("--threads", type=count, metavar="N", help="default: as `weebill info` shows")
     parser.add_argument("--memory-limit", type=_byte_count, metavar="BYTES", help="refuse to use more, such as 200M")
-    parser.add_argument("--precision", choices=PRECISIONS, help="float16 is faster on CPUs that compute in it")
+    explanation = "float16 is faster on CPUs that compute in it; int8 quantizes the large matrices at load"
+    parser.add_argument("--precision", choices=PRECISIONS, help=explanation)
     add_cache_argument(parser)
 
 

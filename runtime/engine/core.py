@@ -74,7 +74,7 @@ class Engine:
     def _open_stream(self, threads: int) -> None:
         _, memory_limit, cache_bytes, precision = self.settings
         self.executor = Executor(self.weights, threads, cache_bytes, memory_limit)
-        self.precision = precision if precision == "float32" or has_float16(self.executor.stream.isa) else "float32"
+        self.precision = precision if precision != "float16" or has_float16(self.executor.stream.isa) else "float32"
         self.feeder = Feeder(self.inputs, self._dropped)
         self.lock = RLock()
         """Whoever holds it may use the executor."""

@@ -35,7 +35,7 @@ def test_the_argument_overrides_the_environment(monkeypatch):
 
 @pytest.mark.parametrize("value", ["half", "", 16, np.float16, ["float16"]])
 def test_refuses_another_precision(value):
-    with pytest.raises(weebill.InputError, match='precision must be "float32" or "float16"'):
+    with pytest.raises(weebill.InputError, match='precision must be "float32", "float16" or "int8"'):
         weebill.load(MODEL, precision=value)
 
 
