@@ -30,9 +30,14 @@ def as_file(graph: Graph, opset: int) -> ModelFile:
     return ModelFile(graph, opsets | {"": opset}, ir_version=4)
 
 
+def standard_form(graph: Graph) -> ModelFile:
+    """Return an unfused graph as a file that holds none of the runtime's own nodes. The graph is changed in place."""
+    return as_file(replace_forms(graph, FORMS), CURRENT)
+
+
 def write(graph: Graph) -> dict[str, Any]:
     """Return an unfused graph as plain data. The graph is used up."""
-    return store(as_file(replace_forms(graph, FORMS), CURRENT))
+    return store(standard_form(graph))
 
 
 def store(file: ModelFile) -> dict[str, Any]:

@@ -7,26 +7,34 @@ from hashlib import sha256
 
 from ..about import __version__
 from ..dtypes import type_code
-from ..errors import InputError, UnsupportedError, WeebillError, blame, printable
+from ..errors import InputError, WeebillError, blame, printable
 from ..graph import Graph, Node
 from ..onnx.file import ModelFile
 from ..onnx.reader import ModelSource, read_model
 from ..onnx.writer import model_bytes
 from ..ops.contrib import Contrib
-from ..passes import PORTABLE, optimize
+from ..passes import PORTABLE, run_passes
+from ..passes.blockwise import expose_matrices
 from ..passes.canonical import normalize
 from ..passes.duplicates import merge_duplicates
+from ..passes.identity import remove_identities
 from ..passes.rewrite import Rewriter
+from ..pickles.version3 import standard_form
 from .opsets import lower
 
 _QUANTIZED = re.compile(r"[qQ]uantize|^Q[A-Z]|Integer|NBits|Bnb4")
+_LEAST_OPSETS = {"ai.onnx.ml": 2}
+"""A classifier's string labels are written as a LabelEncoder of this opset."""
 
 
 class FloatModel:
-    """`graph` is in standard operators at `least_opset` or the model's own, with its constant parts folded."""
+    """A model that is to be quantized. Its `graph` is simplified, and follows `least_opset` or the model's own.
 
-    def __init__(self, source: ModelSource, least_opset: int) -> None:
-        file = read_model(source)
+    With `unread`, its large matrices stay in the file, and the graph cannot run until they have been replaced.
+    """
+
+    def __init__(self, source: ModelSource, least_opset: int, unread: bool = False) -> None:
+        file = read_model(source, unread=unread)
         self.path = os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
         self.name = "the model" if self.path is None else printable(self.path)
         size = memoryview(source).nbytes if isinstance(source, bytes | bytearray | memoryview) else 0
@@ -38,14 +46,16 @@ class FloatModel:
             opset = max(opset, Contrib.least_opset)
         try:
             _refuse_quantized(file)
-            self.graph = optimize(normalize(file, target=opset), PORTABLE)
-            if foreign := {node.op for inner in self.graph.walk() for node in inner.nodes if "." in node.op}:
-                raise UnsupportedError(f"only standard operators can be written, not {printable(', '.join(foreign))}")
+            editor = Rewriter(normalize(file, target=opset))
+            editor.graph.overridable = ()
+            expose_matrices(editor)
+            self.graph = run_passes(editor, PORTABLE)
         except WeebillError as error:
             raise blame(self.name, error) from None
         self._file = file._replace(
             graph=self.graph,
-            opsets={"": opset},
+            opsets={domain: max(part.get(domain, 0) for part in imports) for part in imports for domain in part}
+            | {"": opset},
             functions={},
             ir_version=0,
             producer="weebill",
@@ -53,22 +63,26 @@ class FloatModel:
         )
 
     def to_bytes(self, graph: Graph) -> bytes:
+        """Return the file of a quantized copy of `graph`. That copy is used up."""
         editor = Rewriter(graph)
-        _merge_codes(editor)
+        remove_identities(editor)
+        _merge_quantized_weights(editor)
         merge_duplicates(editor)
         graph = editor.finish()
         opset = lower(graph, self._file.opsets[""])
-        return model_bytes(self._file._replace(graph=graph, opsets={"": opset}))
+        used = standard_form(graph).opsets
+        opsets = {domain: max(self._file.opsets.get(domain, 1), _LEAST_OPSETS.get(domain, 1)) for domain in used}
+        return model_bytes(self._file._replace(graph=graph, opsets=opsets | {"": opset}))
 
 
-def _merge_codes(graph: Rewriter) -> None:
-    """Weights that nodes shared were quantized once for each."""
+def _merge_quantized_weights(graph: Rewriter) -> None:
+    """Store equal quantized weights once: weights that nodes shared were quantized for each of them."""
     first: dict[object, str] = {}
     for name, value in list(graph.constants.items()):
         if value.dtype.char == "b" and value.ndim > 1:
-            twin = first.setdefault((type_code(value.dtype), value.shape, sha256(value.data).digest()), name)
-            if twin != name:
-                graph.redirect(name, twin)
+            earlier = first.setdefault((type_code(value.dtype), value.shape, sha256(value.data).digest()), name)
+            if earlier != name:
+                graph.redirect(name, earlier)
 
 
 def _nodes(file: ModelFile) -> Iterator[Node]:
