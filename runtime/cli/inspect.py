@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import sys
 from collections import Counter
 from typing import Any
@@ -14,6 +15,8 @@ from ..onnx.reader import read_model
 from ..passes.canonical import refusal, unsupported
 from . import common, inputs, random_inputs
 from .memory_estimate import Estimate, estimate, estimate_without_sizes
+
+_LEAST_FOLDED = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +52,7 @@ def _print(facts: dict[str, Any]) -> None:
     sections: dict[str, tuple[list[Any], str]] = {}
     for side in ("inputs", "outputs"):
         rows = [(value["name"], value["dtype"] or "?", _shape(value["shape"])) for value in facts[side]]
-        sections[side] = rows, "<<<"
+        sections[side] = _folded(rows), "<<<"
     sections["metadata"] = [(key, printable(text, 60)) for key, text in facts["metadata"].items()], "<<"
     counts, slow = facts["operators"], facts.get("numpy_operators", {})
     marks = {op: "in NumPy" if n >= counts.get(op, 0) else f"{n} in NumPy" for op, n in slow.items()}
@@ -62,6 +65,21 @@ def _print(facts: dict[str, Any]) -> None:
             common.print_table(rows, align, "  ")
     if cause := facts.get("memory_depends_on"):
         print(f"  A run takes more, which depends on {cause}.")
+
+
+def _folded(rows: list[tuple[str, str, str]]) -> list[tuple[str, str, str]]:
+    """Fold rows whose names only count up, such as a decoder's cache, into one: past_key_values.{0..29}.key."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for name, dtype, shape in rows:
+        before, number, after = (*re.split(r"([0-9]{1,9})", name, maxsplit=1), "", "")[:3]
+        groups.setdefault((before, after, dtype, shape, "" if number else name), []).append(number)
+    folded = []
+    for (before, after, dtype, shape, _), numbers in groups.items():
+        if len(numbers) >= _LEAST_FOLDED:
+            counts_up = numbers[0] and numbers == [str(int(numbers[0]) + index) for index in range(len(numbers))]
+            numbers = [f"{{{numbers[0]}..{numbers[-1]}}}" if counts_up else f"{{{','.join(numbers)}}}"]
+        folded += [(before + number + after, dtype, shape) for number in numbers]
+    return folded if len(folded) < len(rows) else rows
 
 
 def _shape(shape: tuple[int | str | None, ...] | None) -> str:

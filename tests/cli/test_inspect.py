@@ -18,6 +18,15 @@ def test_inputs_outputs_and_operators(weebill):
     assert [output["name"] for output in facts["outputs"]] == ["sum", "product"]
 
 
+def test_a_decoders_cache_is_folded(weebill):
+    past = {f"past.{layer}.{side}": (np.float32, (1, 3, "n", 8)) for layer in range(30) for side in ("key", "value")}
+    inputs = {"ids": (np.int64, (1,)), **past, **{f"conv{layer}": (bool, (2,)) for layer in (0, 1, 3, 4)}}
+    Path("decoder.onnx").write_bytes(build([node("Identity", "ids", "y")], inputs, "y"))
+    listed = weebill.ok("inspect decoder.onnx").partition("inputs\n")[2].partition("outputs")[0].splitlines()
+    assert [line.split()[0] for line in listed] == ["ids", "past.{0..29}.key", "past.{0..29}.value", "conv{0,1,3,4}"]
+    assert len(json.loads(weebill.ok("inspect decoder.onnx --json"))["inputs"]) == 65
+
+
 def test_all_that_is_unsupported_is_listed_at_once(weebill):
     nodes = [node("acme.Warp", "x", "a"), node("Frobnicate", "a", "b"), node("Relu", "b", "y", colour=1)]
     Path("odd.onnx").write_bytes(build(nodes, {"x": (np.float32, (2,))}, "y"))
