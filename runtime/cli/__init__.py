@@ -13,7 +13,7 @@ from .. import __version__
 from ..errors import WeebillError, printable
 
 COMMANDS = {
-    "run": "run a model on .npy, .npz or picture files",
+    "run": "run a model on .npy, .npz, picture or .wav files",
     "inspect": "list a model's inputs, outputs and operators, and what is unsupported",
     "bench": "measure cold start, time and memory",
     "profile": "show where a model's time goes",

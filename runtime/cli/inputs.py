@@ -16,9 +16,11 @@ from ..errors import InputError, MemoryLimitError, show_shape
 from ..files.containers import is_container
 from ..files.destinations import check_spares, check_writable
 from ..files.pictures import PictureOptions, layout
-from ..files.samples import is_picture, read_input, read_sample, suffix
+from ..files.samples import is_picture, read_input, read_sample, sample_rate, suffix
 from ..graph import Array, ValueInfo
 from ..onnx.reader import read_model
+
+_RATE_INPUTS = ("sr", "sample_rate", "sampling_rate")
 
 
 def _size(text: str) -> tuple[int, int]:
@@ -49,7 +51,7 @@ def picture_options(options: argparse.Namespace) -> PictureOptions:
 
 
 def add_arguments(parser: argparse.ArgumentParser, shapes: bool = False) -> None:
-    explanation = "a .npy, a picture, a .npz of several inputs, or numbers such as sr=16000 or scales=[0,1,0]"
+    explanation = "a .npy, a picture, a .wav, a .npz of several inputs, or numbers such as sr=16000 or scales=[0,1,0]"
     parser.add_argument("-i", "--input", action="append", default=[], metavar="[NAME=]FILE", help=explanation)
     if shapes:
         explanation = "an input's shape, such as x=1x3x640x640; without a name, that of every input that it fits"
@@ -100,6 +102,10 @@ def read_feed(inputs: Sequence[ValueInfo], options: argparse.Namespace) -> dict[
         if twice := part.keys() & feed.keys():
             raise InputError(f"input {quoted([*twice])} is given twice")
         feed |= part
+    for path, rate in sample_rates(inputs, options).items():
+        for name in infos.keys() & _RATE_INPUTS:
+            if (feed.setdefault(name, _literal(str(rate), infos[name])) != rate).any():
+                raise InputError(f"{path} has {rate:,} samples a second, but input {quoted([name])} says otherwise")
     if picture_options(options) != PictureOptions() and not picture_files(inputs, options):
         raise InputError("--size, --letterbox, --mean, --std and --bgr are for pictures, but no --input is one")
     return feed
@@ -133,6 +139,12 @@ def _objects(text: str, info: ValueInfo) -> Any:
     except (ValueError, RecursionError):
         raise InputError(f"input {quoted([info.name])} takes a file or JSON, got {text}") from None
     return value if is_container(info) else np.array(value, object)
+
+
+def sample_rates(inputs: Sequence[ValueInfo], options: argparse.Namespace) -> dict[str, int]:
+    """Return the rate of each file of --input that is a sound."""
+    paths = [split_name(text, [info.name for info in inputs])[1] for text in options.input]
+    return {path: rate for path in filter(os.path.isfile, paths) if (rate := sample_rate(path))}
 
 
 def picture_files(inputs: Sequence[ValueInfo], options: argparse.Namespace) -> dict[str, str]:

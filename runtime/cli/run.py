@@ -151,6 +151,8 @@ def main(options: argparse.Namespace) -> None:
     for title, rows in tables.items():
         print(printable(title))
         common.print_table(rows, "><>>", "  ")
+    for path, rate in inputs.sample_rates(model.inputs, options).items():
+        print(f"{printable(path)} has {rate:,} samples a second, and was not resampled")
     if options.letterbox:
         _show_letterboxes(model, feed, options)
     print(f"ran in {seconds * 1e3:.1f} ms" + (f"; wrote {', '.join(files)}" if files else ""))

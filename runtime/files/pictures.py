@@ -60,7 +60,7 @@ def open_picture(file: BinaryIO, channels: int = 3) -> "Image":
                 picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
             return picture.convert(_MODES[channels])
     except UnidentifiedImageError:
-        raise InputError("expected a picture, a .npy or a .npz file, but it is none of those") from None
+        raise InputError("expected a picture, a WAV, a .npy or a .npz file, but it is none of those") from None
     except InputError:
         raise
     except Exception as error:  # Each decoder has its own errors.

@@ -1,4 +1,4 @@
-"""Feeds from files, and results to files: .npy, .npz and pictures. Every error names its file."""
+"""Feeds from files, and results to files: .npy, .npz, pictures and sounds. Every error names its file."""
 
 import io
 import os
@@ -14,7 +14,7 @@ import numpy as np
 from ..engine.feed import quoted
 from ..errors import InputError, WeebillError, blame, pass_on, printable
 from ..graph import Array, ValueInfo
-from . import pictures
+from . import pictures, sounds
 from .atomic import replacing
 from .containers import flattened, gathered
 from .pictures import PictureOptions
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 FilePath: TypeAlias = str | os.PathLike[str]
 
 SUFFIXES = (".npy", ".npz", *pictures.SUFFIXES)
+_READABLE = (*SUFFIXES, ".wav")
 _NPY, _NPZ = b"\x93NUMPY", (b"PK\x03\x04", b"PK\x05\x06")
 
 
@@ -44,7 +45,7 @@ def sample_files(folder: FilePath) -> list[str]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        paths += [os.path.join(parent, name) for name in files if name[0] != "." and suffix(name) in SUFFIXES]
+        paths += [os.path.join(parent, name) for name in files if name[0] != "." and suffix(name) in _READABLE]
     return sorted(paths)
 
 
@@ -54,10 +55,10 @@ def _opened(path: FilePath) -> Iterator[tuple[BinaryIO, bytes]]:
     try:
         with open(path, "rb") as opened:
             file: BinaryIO = opened if opened.seekable() else io.BytesIO(opened.read())
-            if not (start := file.read(len(_NPY))):
+            if not (start := file.read(12)):
                 raise InputError("the file is empty")
             if suffix(path) in (".npy", ".npz") and not start.startswith((_NPY, *_NPZ)):
-                raise InputError(f"expected a file from numpy.save or numpy.savez, but it starts with {start!r}")
+                raise InputError(f"expected a file from numpy.save or numpy.savez, but it starts with {start[:6]!r}")
             file.seek(0)
             yield file, start
     except OSError as error:
@@ -134,11 +135,19 @@ def read_picture(path: FilePath) -> "Image":
 def is_picture(path: FilePath) -> bool:
     """Whether a sample is read as a picture."""
     with _opened(path) as (_, start):
-        return not start.startswith((_NPY, *_NPZ))
+        return not start.startswith((_NPY, *_NPZ)) and not sounds.is_sound(start)
+
+
+def sample_rate(path: FilePath) -> int | None:
+    """Return the rate of a sample that is a sound."""
+    with _opened(path) as (file, start):
+        return sounds.read_sound(file).rate if sounds.is_sound(start) else None
 
 
 def _array(file: BinaryIO, start: bytes, info: ValueInfo, options: PictureOptions | None) -> Array:
-    if start != _NPY:
+    if sounds.is_sound(start):
+        return sounds.to_input(sounds.read_sound(file), info)
+    if not start.startswith(_NPY):
         return pictures.to_input(file, info, options or PictureOptions())
     with _decoding():
         array: Array = np.load(file, allow_pickle=False)
