@@ -38,6 +38,7 @@ declarations = [
   'simd/pixels',
   'simd/reductions',
   'simd/transpose',
+  'simd/typed',
   'simd/unary',
   'stream/nest',
   'stream/place',

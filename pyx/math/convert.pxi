@@ -1,4 +1,4 @@
-# Changes of type: between float32 and float16, and of masks and positions.
+# Conversions between float32 and float16.
 
 from os import environ
 
@@ -48,33 +48,4 @@ cdef class Convert(Kernel):
             &octets(call.operands[1])[start * self.x_size],
             min(<Py_ssize_t>CONVERTED_AT_ONCE, self.count - start),
         )
-        return 0
-
-
-@cython.final
-cdef class CastLongs(Kernel):
-    """Operands, both dense: the result, and `count` int64. `kind` is "f", "i" or "b": to float32, int32 or bool."""
-
-    cdef Py_ssize_t count
-    cdef bint to_float, to_bool
-
-    def __init__(self, Isa isa, Py_ssize_t count, str kind):
-        self.count, self.to_float, self.to_bool = count, kind == "f", kind == "b"
-        self.name, self.tasks, self.cost = "cast", ceil_div(count, CONVERTED_AT_ONCE), costs.SCALAR * count
-
-    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef const int64_t[::1] x = longs(call.operands[1])
-        cdef float[::1] reals = floats(call.operands[0])
-        cdef int32_t[::1] integers = ints(call.operands[0])
-        cdef uint8_t[::1] flags = octets(call.operands[0])
-        cdef Py_ssize_t i, first = index * CONVERTED_AT_ONCE, stop = min(first + CONVERTED_AT_ONCE, self.count)
-        if self.to_float:
-            for i in range(first, stop):
-                reals[i] = x[i]
-        elif self.to_bool:
-            for i in range(first, stop):
-                flags[i] = x[i] != 0
-        else:
-            for i in range(first, stop):
-                integers[i] = <int32_t>x[i]
         return 0

@@ -1,16 +1,16 @@
-"""Any expression of elementwise float operators, over broadcast and strided operands, in one pass over memory."""
+"""Any expression of elementwise operators, on any element types and any strides, in one pass over memory."""
 
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 from weebill._kernels.binary cimport BinaryMicrokernels, Block
 from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Nest, locate, make_nest, take_axis
-from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, longs, octets, round_up
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, octets, round_up
 from weebill._kernels.transpose cimport TransposeMicrokernels
+from weebill._kernels.typed cimport MapEntry, MapFunction, TypedMicrokernels, find_entry
 from weebill._kernels.unary cimport UnaryMicrokernels
 
 from weebill import costs
-from weebill.errors import UnsupportedError
+from weebill.errors import InputError, UnsupportedError
 
 
 cdef extern from "unary.h":
@@ -20,7 +20,7 @@ cdef extern from "unary.h":
         GELU_TANH "UNARY_GELU_TANH", SWISH "UNARY_SWISH", MISH "UNARY_MISH", ELU "UNARY_ELU"
         SOFTPLUS "UNARY_SOFTPLUS", ERF "UNARY_ERF", EXP "UNARY_EXP", SQUARE "UNARY_SQUARE", SQRT "UNARY_SQRT"
         RECIPROCAL "UNARY_RECIPROCAL", LOG "UNARY_LOG", ABS "UNARY_ABS", SIGN "UNARY_SIGN", FLOOR "UNARY_FLOOR"
-        CEIL "UNARY_CEIL", ROUND "UNARY_ROUND", SIN "UNARY_SIN", COS "UNARY_COS"
+        CEIL "UNARY_CEIL", ROUND "UNARY_ROUND", SIN "UNARY_SIN", COS "UNARY_COS", ATAN "UNARY_ATAN"
 
 cdef extern from "binary.h":
     cpdef enum:
@@ -28,178 +28,249 @@ cdef extern from "binary.h":
         PRELU "BINARY_PRELU", OVERRIDE "BINARY_OVERRIDE"
 
 cpdef enum:
-    LOAD, UNARY, BINARY, SELECT
+    LOAD, UNARY, BINARY, TYPED
 
 cdef enum:
-    BLOCK = 2048  # floats: a few blocks fit in the first-level cache
-    SHORT = 4  # floats of a row that is quicker to move one by one than as a part of a vector
+    BLOCK_BYTES = 8192  # a few blocks fit in the first-level cache
+    SHORT = 4  # the elements of a row that is quicker to move one by one than as a part of a vector
 
-cdef struct Opcode:
+cdef struct Instruction:
     int code, kind
     float alpha, beta
+    int arity, itemsize  # how many values it takes off the stack, and the element size of the one that it pushes
+    MapFunction map
+
+# One level of the stack. The block's strides count elements of this size, whatever the type of its pointer says.
+cdef struct Value:
+    Block block
+    int itemsize
+    char* scratch
+
+
+def typed_operations(Isa isa):
+    """Return the names of the operations in simd/typed.h, which are the same for every instruction set."""
+    cdef const MapEntry* entry = (<const TypedMicrokernels*>isa.microkernels("typed")).maps
+    names = set()
+    while entry.name[0]:
+        names.add(entry.name.decode())
+        entry += 1
+    return names
 
 
 @cython.final
 cdef class Elementwise(Kernel):
-    """Operands: the result, then the leaves in the order that the program reads them.
+    """Runs a postfix program. The operands are the result, and then the leaves in the order that it loads them.
 
-    The program is postfix, of (code, kind, alpha, beta). LOAD pushes the next leaf; SELECT reads the next as its
-    condition, of bools. A task runs the program on a block of two axes. Each level of the stack has a block of scratch,
-    but a leaf stays where it is if the microkernels can read it there.
+    An instruction is (code, kind, alpha, beta):
+
+    - LOAD pushes the next leaf, whose elements have `kind` bytes.
+    - UNARY and BINARY apply a function of float32 from simd/unary.h or simd/binary.h.
+    - TYPED applies the operation of simd/typed.h whose name is `kind`.
+
+    A task runs the program on a block of two axes. Each level of the stack has a block of scratch, but a leaf stays
+    where it is if the microkernels can read it there.
     """
 
     cdef const UnaryMicrokernels* unary
     cdef const BinaryMicrokernels* binary
+    cdef const TypedMicrokernels* typed
     cdef const TransposeMicrokernels* transpose
-    cdef Opcode* program
+    cdef Instruction* program
     cdef Nest outer
     cdef Axis rows, columns
-    cdef Py_ssize_t length, block_rows, block_columns, across, down, level_floats
-    cdef bint is_turned
+    cdef Py_ssize_t length, levels, level_bytes
+    cdef Py_ssize_t block_rows, block_columns, blocks_across, blocks_down
+    cdef bint short_rows  # the result's innermost axis is short, and serves as the rows
 
     def __init__(self, Isa isa, tuple program, tuple shape, tuple strides):
-        cdef Py_ssize_t index, depth = 0, deepest = 0
-        cdef Opcode* instruction
-        cdef double cost = 0
+        cdef Py_ssize_t index, depth = 0, itemsize = 1
+        cdef double element_cost = 0
         self.unary = <const UnaryMicrokernels*>isa.microkernels("unary")
         self.binary = <const BinaryMicrokernels*>isa.microkernels("binary")
+        self.typed = <const TypedMicrokernels*>isa.microkernels("typed")
         self.transpose = <const TransposeMicrokernels*>isa.microkernels("transpose")
         self.length = len(program)
-        self.program = <Opcode*>self.table(self.length, sizeof(Opcode))
+        self.program = <Instruction*>self.table(self.length, sizeof(Instruction))
         for index in range(self.length):
-            instruction = &self.program[index]
-            instruction.code, instruction.kind, instruction.alpha, instruction.beta = program[index]
-            depth += 1 if instruction.code == LOAD else 0 if instruction.code == UNARY else -1
-            deepest = max(deepest, depth)
-            is_slow = instruction.code == UNARY and instruction.kind >= SIGMOID
-            cost += costs.TRANSCENDENTAL if is_slow else costs.ARITHMETIC
+            element_cost += self.decode(&self.program[index], program[index])
+            depth += 1 - self.program[index].arity
+            self.levels = max(self.levels, depth)
+            itemsize = max(itemsize, self.program[index].itemsize)
 
         self.outer = make_nest(self, shape, strides, 0)
-        self.cost = cost * self.outer.size
+        self.cost = element_cost * self.outer.size
         self.flops = <double>self.outer.size * (self.length - len(strides) + 1)
-        self.choose_axes(isa.lanes)
-        self.block_rows = min(self.rows.size, BLOCK // self.block_columns)
-        self.across = ceil_div(self.columns.size, self.block_columns)
-        self.down = ceil_div(self.rows.size, self.block_rows)
-        self.tasks = self.outer.size * self.across * self.down
-        self.level_floats = round_up(self.block_rows * self.block_columns, 16)
-        self.scratch_bytes = deepest * self.level_floats * sizeof(float)
+        cdef Py_ssize_t block = BLOCK_BYTES // itemsize
+        self.choose_axes(isa.lanes, block)
+        self.block_rows = min(self.rows.size, block // self.block_columns)
+        self.blocks_across = ceil_div(self.columns.size, self.block_columns)
+        self.blocks_down = ceil_div(self.rows.size, self.block_rows)
+        self.tasks = self.outer.size * self.blocks_across * self.blocks_down
+        self.level_bytes = round_up(self.block_rows * self.block_columns * itemsize, 64)
+        self.scratch_bytes = (self.levels + 1) * self.level_bytes
         self.name = "elementwise"
 
-    cdef void choose_axes(self, Py_ssize_t lanes) noexcept:
-        """The columns are the result's innermost axis, unless that is as short as a pixel's colours."""
-        cdef Py_ssize_t index, operand, crossing = -1, most = BLOCK
+    cdef double decode(self, Instruction* instruction, tuple source) except -1:
+        """Fill in one instruction, and return its cost for an element."""
+        cdef const MapEntry* entry
+        instruction.code, kind, instruction.alpha, instruction.beta = source
+        if instruction.code == LOAD:
+            instruction.itemsize = kind
+            return costs.ARITHMETIC
+        if instruction.code == TYPED:
+            entry = <const MapEntry*>find_entry(self.typed.maps, sizeof(MapEntry), kind)
+            instruction.arity, instruction.itemsize, instruction.map = entry.arity, entry.itemsize, entry.map
+            return costs.SCAN
+        instruction.kind, instruction.itemsize = kind, sizeof(float)
+        instruction.arity = 1 if instruction.code == UNARY else 2
+        return costs.TRANSCENDENTAL if instruction.code == UNARY and instruction.kind >= SIGMOID else costs.ARITHMETIC
+
+    cdef void choose_axes(self, Py_ssize_t lanes, Py_ssize_t block) noexcept:
+        """Take the result's innermost axis as the columns, unless that is as short as a pixel's colours."""
+        cdef Py_ssize_t index, operand, crossing = -1, most_columns = block
         self.columns = take_axis(&self.outer, 0)
-        for index in range(self.outer.count if self.columns.size <= min(SHORT, lanes - 1) else 0):
-            if self.outer.axes[index].size >= 4 * lanes:
-                self.rows, self.columns = self.columns, take_axis(&self.outer, index)
-                self.block_columns, self.is_turned = min(self.columns.size, BLOCK // SHORT // (1 + index)), True
-                return
+        if self.columns.size <= min(SHORT, lanes - 1):
+            for index in range(self.outer.count):
+                if self.outer.axes[index].size >= 4 * lanes:
+                    self.rows, self.columns = self.columns, take_axis(&self.outer, index)
+                    self.block_columns = min(self.columns.size, block // SHORT // (1 + index))
+                    self.short_rows = True
+                    return
         # An operand that is dense along another axis is transposed, in blocks that use whole cache lines of it.
         for operand in range(1, self.outer.operands):
             for index in range(self.outer.count):
-                if self.columns.strides[operand] > 1 == self.outer.axes[index].strides[operand]:
+                if self.columns.strides[operand] > 1 and self.outer.axes[index].strides[operand] == 1:
                     crossing = index
         self.rows = take_axis(&self.outer, max(crossing, 0))
         if crossing >= 0:
-            most = BLOCK // min(self.rows.size, 16) // 16 * 16
-        self.block_columns = min(self.columns.size, most)
+            most_columns = block // min(self.rows.size, 16) // 16 * 16
+        self.block_columns = min(self.columns.size, most_columns)
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef float[::1] scratch = floats(call.scratch), operand
-        cdef uint8_t[::1] condition
-        cdef Py_ssize_t[MOST_OPERANDS] at
-        cdef Block[MOST_OPERANDS] stack
-        cdef Block result, target
-        cdef const Opcode* instruction
-        cdef Py_ssize_t row = 0, column = 0, leaf, top = -1
-        if self.is_turned:  # The tasks that share cache lines follow one another.
+        cdef Py_ssize_t[MOST_OPERANDS] offsets
+        cdef Py_ssize_t row = 0, column = 0, operand
+        if self.short_rows:  # The tasks that share cache lines follow one another.
             column, index = index // self.outer.size * self.block_columns, index % self.outer.size
         elif index:
-            column, index = index % self.across * self.block_columns, index // self.across
-            row, index = index % self.down * self.block_rows, index // self.down
+            column, index = index % self.blocks_across * self.block_columns, index // self.blocks_across
+            row, index = index % self.blocks_down * self.block_rows, index // self.blocks_down
+        locate(&self.outer, index, offsets)
+        for operand in range(self.outer.operands):
+            offsets[operand] += row * self.rows.strides[operand] + column * self.columns.strides[operand]
         cdef Py_ssize_t rows = min(self.block_rows, self.rows.size - row)
-        cdef Py_ssize_t columns = min(self.block_columns, self.columns.size - column)
-        locate(&self.outer, index, at)
-        for leaf in range(self.outer.operands):
-            at[leaf] += row * self.rows.strides[leaf] + column * self.columns.strides[leaf]
-        operand = floats(call.operands[0])
-        target = result = Block(&operand[at[0]], self.rows.strides[0], self.columns.strides[0])
+        return self.run_block(call, offsets, rows, min(self.block_columns, self.columns.size - column))
 
-        leaf = 0
+    cdef inline Block operand_block(
+        self, const Call* call, Py_ssize_t operand, const Py_ssize_t* offsets, int itemsize
+    ) noexcept nogil:
+        # With a negative stride, the block may start before the operand's first element.
+        cdef void* data = &octets(call.operands[operand])[0] + offsets[operand] * itemsize
+        return Block(<float*>data, self.rows.strides[operand], self.columns.strides[operand])
+
+    cdef Py_ssize_t run_block(
+        self, const Call* call, const Py_ssize_t* offsets, Py_ssize_t rows, Py_ssize_t columns
+    ) noexcept nogil:
+        cdef Value[MOST_OPERANDS] stack
+        cdef Value* top
+        cdef const Instruction* instruction
+        cdef char* spare = <char*>&octets(call.scratch)[self.levels * self.level_bytes]
+        cdef int itemsize = self.program[self.length - 1].itemsize
+        cdef Block target, result = self.operand_block(call, 0, offsets, itemsize)
+        cdef Py_ssize_t index, leaf = 0, depth = 0
+        for index in range(self.levels):
+            stack[index].scratch = call.scratch.data + index * self.level_bytes
         for index in range(self.length):
             instruction = &self.program[index]
+            depth += 1 - instruction.arity
+            top = &stack[depth - 1]
             if instruction.code == LOAD:
                 leaf += 1
-                top += 1
-                operand = floats(call.operands[leaf])
-                stack[top] = Block(&operand[0] + at[leaf], self.rows.strides[leaf], self.columns.strides[leaf])
-                if stack[top].step != 0 and stack[top].step != 1:
-                    self.gather(&stack[top], &scratch[top * self.level_floats], rows, columns)
+                top.block = self.operand_block(call, leaf, offsets, instruction.itemsize)
+                top.itemsize = instruction.itemsize
+                if top.block.step != 0 and top.block.step != 1:
+                    self.make_dense(top, rows, columns)
                 continue
-            top -= instruction.code != UNARY
-            target = Block(&scratch[top * self.level_floats], columns, 1)
-            if not stack[top].step and (instruction.code == UNARY or not stack[top + 1].step):
-                self.gather(&stack[top], target.data, rows, columns)
+            self.expand_broadcasts(instruction, top, rows, columns)
+            # A result cannot overwrite an input of another size, nor a row that repeats.
+            if instruction.itemsize != top.itemsize or top.block.stride == 0:
+                top.scratch, spare = spare, top.scratch
+            target = Block(<float*>top.scratch, columns, 1)
             if index == self.length - 1 and result.step == 1:
                 target = result
-            if instruction.code == UNARY:
-                self.map(instruction, &target, &stack[top], rows, columns)
-            elif instruction.code == BINARY:
-                self.binary.block(instruction.kind, &target, &stack[top], &stack[top + 1], rows, columns)
-            else:
-                leaf += 1
-                condition = octets(call.operands[leaf])
-                self.select(&target, &stack[top], &condition[0] + at[leaf], leaf, rows, columns)
-            stack[top] = target
-        if result.stride == 1 and 1 < result.step == rows < SHORT:
+            if instruction.code == BINARY:
+                self.binary.block(instruction.kind, &target, &top[0].block, &top[1].block, rows, columns)
+            elif self.map_rows(instruction, &target, top, rows, columns):
+                return 1
+            top.block, top.itemsize = target, instruction.itemsize
+        if itemsize == sizeof(float) and result.stride == 1 and 1 < result.step == rows < SHORT:
             self.transpose.block(result.data, rows, target.data, target.stride, rows, columns)
         elif result.step != 1:
-            copy_block(&result, &target, rows, columns)
+            self.copy_block(&result, &target, itemsize, rows, columns)
         return 0
 
-    cdef void gather(self, Block* block, float* room, Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
-        """Move a block to `room`, without gaps."""
-        cdef Block dense = Block(room, columns, 1)
-        if block.stride == 1 and block.step and rows > SHORT:
-            self.transpose.block(room, columns, block.data, block.step, columns, rows)
-        else:
-            copy_block(&dense, block, rows, columns)
-        block[0] = dense
+    cdef inline void expand_broadcasts(
+        self, const Instruction* instruction, Value* inputs, Py_ssize_t rows, Py_ssize_t columns
+    ) noexcept nogil:
+        """Repeat in memory what repeats along the columns. Only a BINARY can read one input that does not."""
+        cdef int index
+        for index in range(instruction.arity):
+            if inputs[index].block.step == 0 and not (instruction.code == BINARY and inputs[1 - index].block.step):
+                self.make_dense(&inputs[index], rows, columns)
 
-    cdef void map(
-        self, const Opcode* function, const Block* y, const Block* x, Py_ssize_t rows, Py_ssize_t columns
+    cdef void make_dense(self, Value* value, Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
+        """Move a leaf to its level's scratch, with a step of 1. A row that repeats is moved only once."""
+        cdef const Block* block = &value.block
+        cdef Block dense = Block(<float*>value.scratch, columns, 1)
+        if value.itemsize == sizeof(float) and block.stride == 1 and block.step and rows > SHORT:
+            self.transpose.block(dense.data, columns, block.data, block.step, columns, rows)
+        elif block.stride == 0 and columns >= 64:
+            dense.stride = 0
+            self.copy_block(&dense, block, value.itemsize, 1, columns)
+        elif block.stride == block.step * columns:
+            self.copy_block(&dense, block, value.itemsize, 1, rows * columns)
+        else:
+            self.copy_block(&dense, block, value.itemsize, rows, columns)
+        value.block = dense
+
+    cdef void copy_block(
+        self, const Block* y, const Block* x, int itemsize, Py_ssize_t rows, Py_ssize_t columns
     ) noexcept nogil:
         cdef Py_ssize_t row
-        if y.stride == columns == x.stride:
-            rows, columns = 1, rows * columns
         for row in range(rows):
-            self.unary.row(
-                function.kind, y.data + row * y.stride, x.data + row * x.stride, columns, function.alpha, function.beta
-            )
+            self.typed.move(row_of(y, row, itemsize), y.step, row_of(x, row, itemsize), x.step, columns, itemsize)
 
-    cdef void select(
-        self, Block* y, const Block* pair, const uint8_t* truth, Py_ssize_t leaf, Py_ssize_t rows, Py_ssize_t columns
+    cdef int map_rows(
+        self, const Instruction* instruction, const Block* y, const Value* inputs, Py_ssize_t rows, Py_ssize_t columns
     ) noexcept nogil:
-        cdef Py_ssize_t row, i, step = self.columns.strides[leaf], a_step = pair[0].step, b_step = pair[1].step
-        cdef const uint32_t* a
-        cdef const uint32_t* b
-        cdef uint32_t* to
-        cdef uint32_t mask
+        """Apply a UNARY or a TYPED instruction, and return 1 if an integer is divided by zero."""
+        cdef const void* x[3]
+        cdef void* result
+        cdef Py_ssize_t row
+        cdef int index
+        cdef bint is_one_run = y.stride == columns
+        for index in range(instruction.arity):
+            is_one_run = is_one_run and inputs[index].block.stride == columns
+        if is_one_run:
+            rows, columns = 1, rows * columns
+        x[1] = x[2] = NULL
         for row in range(rows):
-            a, b = <uint32_t*>pair[0].data + row * pair[0].stride, <uint32_t*>pair[1].data + row * pair[1].stride
-            to = <uint32_t*>y.data + row * y.stride
-            for i in range(columns):
-                mask = -<uint32_t>(truth[i * step] != 0)
-                to[i] = a[i * a_step] & mask | b[i * b_step] & ~mask
-            truth += self.rows.strides[leaf]
+            result = row_of(y, row, instruction.itemsize)
+            for index in range(instruction.arity):
+                x[index] = row_of(&inputs[index].block, row, inputs[index].itemsize)
+            if instruction.code == UNARY:
+                self.unary.row(
+                    instruction.kind, <float*>result, <const float*>x[0], columns, instruction.alpha, instruction.beta
+                )
+            elif instruction.map(result, x[0], x[1], x[2], columns):
+                return 1
+        return 0
+
+    def error(self, code):
+        return InputError("an integer is divided by zero")
 
 
-cdef void copy_block(const Block* y, const Block* x, Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
-    cdef Py_ssize_t row, column
-    for row in range(rows):
-        for column in range(columns):
-            y.data[row * y.stride + column * y.step] = x.data[row * x.stride + column * x.step]
+cdef inline void* row_of(const Block* block, Py_ssize_t row, int itemsize) noexcept nogil:
+    return <char*>block.data + row * block.stride * itemsize
 
 
 include "convert.pxi"

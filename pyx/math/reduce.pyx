@@ -2,10 +2,12 @@
 
 cimport cython
 from libc.math cimport INFINITY, sqrt
+from libc.stdint cimport int64_t, uint8_t
 
-from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Nest, locate, make_nest, take_axis
+from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Blocking, Nest, choose_blocking, locate, make_nest, take_axis
 from weebill._kernels.reductions cimport ReduceBlock, ReduceMicrokernels, Standard
-from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, round_up
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, interrupted, longs, octets, round_up
+from weebill._kernels.typed cimport ArgEntry, Lines, MapEntry, ProductEntry, ScanEntry, TypedMicrokernels, find_entry
 
 from weebill import costs
 
@@ -37,6 +39,7 @@ cdef class Reduce(Kernel):
     cdef Py_ssize_t span, spans
     cdef int kind
     cdef float divisor
+    cdef double element_cost
     cdef bint root
 
     def __init__(
@@ -48,7 +51,8 @@ cdef class Reduce(Kernel):
         self.reduced = make_nest(self, tuple([size // y for size, y in zip(shape, y_shape)]), (x_strides,), 0)
         cdef Py_ssize_t each = self.reduced.size
         self.flops = <double>self.kept.size * each
-        self.cost = costs.SCAN * self.flops
+        self.element_cost = costs.SCAN
+        self.cost = self.element_cost * self.flops
         self.results = take_axis(&self.kept, 0)
         if self.reduced.axes[0].strides[0] == 1:
             self.run = take_axis(&self.reduced, 0).size
@@ -86,6 +90,8 @@ cdef class Reduce(Kernel):
                         self.microkernels.whole(&y[to], &block)
                     else:
                         self.microkernels.columns(&y[to], &block)
+                    if interrupted(call, self.element_cost * block.rows * block.count):
+                        return 0
                     block.fresh = False
                     column += block.count
                 row += block.rows
@@ -177,3 +183,6 @@ cdef class Normalize(Rows):
             self.centred, self.epsilon, <float*>call.operands[2].data, <float*>call.operands[3].data
         )
         self.microkernels.normalize(y, self.rows.strides[0], x, self.rows.strides[1], rows, self.count, &how)
+
+
+include "along_axis.pxi"

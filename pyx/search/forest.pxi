@@ -15,7 +15,12 @@ cdef enum:
     AVERAGE, SUM, LEAST, GREATEST
 
 cdef enum:
+    FOREST_SCORES, FOREST_LABELS, FEATURES, WORDS, ROOTS, BASE_VALUES, CLASSES  # the operands
+
+cdef enum:
     BLOCK_BYTES = 1 << 17
+    MOST_BLOCK_STEPS = 10_000_000
+    LIKELY_DEPTH = 16
 
 
 @cython.final
@@ -28,7 +33,7 @@ cdef class Forest(Kernel):
     cdef Py_ssize_t rows, columns, trees, features, targets, block
     cdef int aggregate
     cdef bint wide, binary
-    cdef double total, cut
+    cdef double total, cut, group_cost
 
     def __init__(
         self, Isa isa, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t itemsize, Py_ssize_t trees, double steps,
@@ -39,9 +44,13 @@ cdef class Forest(Kernel):
         self.aggregate, self.wide, self.binary = aggregate, itemsize == 8, binary is not None
         self.total, self.cut = binary or (0, 0)
         self.block = min(rows, ceil_div(BLOCK_BYTES, row_bytes), max(16, ceil_div(rows, 8)))
+        self.block = min(self.block, 1 + <Py_ssize_t>(MOST_BLOCK_STEPS / (1 + steps)))
         self.name = "forest"
         self.tasks = ceil_div(rows, self.block)
         self.scratch_bytes = self.block * row_bytes
+        self.group_cost = TREE_NODE_COST * steps * FOREST_LANES / max(trees, 1)
+        # No row need take the longest way through a deep tree, and a run is refused only for work that is certain.
+        steps = min(steps, <double>LIKELY_DEPTH * trees)
         self.cost = rows * (costs.TREE_NODE * steps + 2 * costs.SCALAR * (features + targets))
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
@@ -54,22 +63,24 @@ cdef class Forest(Kernel):
 
 
 cdef void predict(Forest self, const Call* call, real* values, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
-    cdef const real* x = <const real*>call.operands[2].data + first * self.columns
-    cdef int32_t[::1] words = ints(call.operands[3]), roots = ints(call.operands[4])
+    cdef const real* x = <const real*>call.operands[FEATURES].data + first * self.columns
+    cdef int32_t[::1] words = ints(call.operands[WORDS]), roots = ints(call.operands[ROOTS])
     cdef Py_ssize_t row, at, group, features = self.features, targets = self.targets
-    cdef real* sums = values + 2 * features * count
+    cdef real* totals = values + 2 * features * count
     for row in range(count):
         for at in range(features):
             values[2 * (row * features + at)] = x[row * self.columns + at]
             values[2 * (row * features + at) + 1] = -x[row * self.columns + at]
     for at in range(count * targets):
-        sums[at] = 0 if self.aggregate <= SUM else NAN
+        totals[at] = 0 if self.aggregate <= SUM else NAN
     for group in range(ceil_div(self.trees, FOREST_LANES)):
+        if interrupted(call, self.group_cost * count):
+            return
         for row in range(count):
-            walk(&words[0], &roots[group * FOREST_LANES], values + 2 * features * row, sums + targets * row,
+            walk(&words[0], &roots[group * FOREST_LANES], values + 2 * features * row, totals + targets * row,
                  self.aggregate)
     for row in range(count):
-        conclude(self, call, sums + targets * row, first + row)
+        conclude(self, call, totals + targets * row, first + row)
 
 
 cdef inline size_t follow(const int32_t* words, size_t node, const real* values) noexcept nogil:
@@ -79,7 +90,7 @@ cdef inline size_t follow(const int32_t* words, size_t node, const real* values)
 
 
 cdef inline void walk(
-    const int32_t* words, const int32_t* roots, const real* values, real* sums, int aggregate
+    const int32_t* words, const int32_t* roots, const real* values, real* totals, int aggregate
 ) noexcept nogil:
     cdef size_t a = roots[0], b = roots[1], c = roots[2], d = roots[3]
     cdef size_t e = roots[4], f = roots[5], g = roots[6], h = roots[7]
@@ -98,28 +109,28 @@ cdef inline void walk(
         for _ in range(vote[-1]):
             memcpy(&weight, vote + 1, sizeof(real))
             if aggregate <= SUM:
-                sums[vote[0]] += weight
-            elif not (sums[vote[0]] <= weight if aggregate == LEAST else sums[vote[0]] >= weight):
-                sums[vote[0]] = weight
+                totals[vote[0]] += weight
+            elif not (totals[vote[0]] <= weight if aggregate == LEAST else totals[vote[0]] >= weight):
+                totals[vote[0]] = weight
             vote += 1 + sizeof(real) // 4
 
 
-cdef inline void conclude(Forest self, const Call* call, real* sums, Py_ssize_t row) noexcept nogil:
-    cdef real* scores = <real*>call.operands[0].data + row * (self.targets + self.binary)
-    cdef const real* base = <const real*>call.operands[5].data
+cdef inline void conclude(Forest self, const Call* call, real* totals, Py_ssize_t row) noexcept nogil:
+    cdef real* scores = <real*>call.operands[FOREST_SCORES].data + row * (self.targets + self.binary)
+    cdef const real* base = <const real*>call.operands[BASE_VALUES].data
     cdef Py_ssize_t target, best = 0
     for target in range(self.targets):
         if self.aggregate == AVERAGE and self.trees:
-            sums[target] /= self.trees
-        elif self.aggregate > SUM and sums[target] != sums[target]:
-            sums[target] = 0
-        scores[target] = sums[target] + base[target]
+            totals[target] /= self.trees
+        elif self.aggregate > SUM and totals[target] != totals[target]:
+            totals[target] = 0
+        scores[target] = totals[target] + base[target]
         if scores[target] > scores[best]:
             best = target
     if self.binary:
         scores[0], scores[1], best = <real>self.total - scores[0], scores[0], scores[0] > self.cut
-    if call.operands[1].data:
-        longs(call.operands[1])[row] = longs(call.operands[6])[best]
+    if call.operands[FOREST_LABELS].data:
+        longs(call.operands[FOREST_LABELS])[row] = longs(call.operands[CLASSES])[best]
 
 
 def tree_heights(const int64_t[::1] children, int64_t[::1] heights):

@@ -1,11 +1,11 @@
-"""Kernels whose way depends on the data: the best of a row, non-maximum suppression, and decision trees."""
+"""Kernels whose work depends on the data: TopK, non-maximum suppression, decision trees and the votes of SVMs."""
 
 cimport cython
-from libc.math cimport INFINITY, NAN
+from libc.math cimport INFINITY, NAN, exp, fabs
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, longs
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, interrupted, ints, longs
 
 from numpy import dtype, empty
 
@@ -21,8 +21,10 @@ cdef extern from "search.h" nogil:
         Py_ssize_t (*reaching)(const float* x, Py_ssize_t, Py_ssize_t, float sign, float limit) noexcept nogil
         Py_ssize_t (*overlapping)(const float* boxes, Py_ssize_t, Py_ssize_t, const float* box) noexcept nogil
 
+cdef double SCALAR_COST = costs.SCALAR, OVERLAP_COST = costs.OVERLAP, TREE_NODE_COST = costs.TREE_NODE
 cdef object INT64 = dtype("int64")
 
 include "ranking.pxi"
 include "suppression.pxi"
 include "forest.pxi"
+include "one_versus_one.pxi"

@@ -1,23 +1,26 @@
-# Non-maximum suppression.
+# Greedy non-maximum suppression.
+
+cdef enum:
+    KEPT, BOXES, SCORES, IOU_THRESHOLD, SCORE_THRESHOLD  # the operands
 
 cdef enum:
     GROUP_FLOATS = 5 * GROUP
 
-cdef struct Winners:
+cdef struct KeptBoxes:
     const SearchMicrokernels* microkernels
     float* groups  # as the tile reads them
     Py_ssize_t count
     float overlap
 
 
-cdef bint admit(Winners* winners, const float* given, bint centred) noexcept nogil:
-    """Return whether no winner covers a box, which then is one. A box without a finite area covers nothing."""
+cdef bint admit(KeptBoxes* kept_boxes, const float* corners, bint centred) noexcept nogil:
+    """Return whether no kept box overlaps this one too much, and if so keep it. One without a finite area is kept."""
     cdef float[5] box
     cdef float one, other, area
     cdef Py_ssize_t axis, at = 0
     cdef float* sides
     for axis in range(2):
-        one, other = given[axis], given[2 + axis]
+        one, other = corners[axis], corners[2 + axis]
         if centred:
             one, other = one - other / 2, one + other / 2
         box[axis], box[2 + axis] = (one, other) if one < other else (other, one)
@@ -25,25 +28,25 @@ cdef bint admit(Winners* winners, const float* given, bint centred) noexcept nog
     if not 0 < area < INFINITY:
         return True
     # The tile needs no division, and errs towards an overlap. The quotient decides.
-    box[4] = area * (<float>0.999 * winners.overlap / (1 + winners.overlap))
+    box[4] = area * (<float>0.999 * kept_boxes.overlap / (1 + kept_boxes.overlap))
     while True:
-        at = winners.microkernels.overlapping(winners.groups, at, winners.count, box)
-        if at >= winners.count:
+        at = kept_boxes.microkernels.overlapping(kept_boxes.groups, at, kept_boxes.count, box)
+        if at >= kept_boxes.count:
             break
-        if covers(winners.groups + at // GROUP * GROUP_FLOATS + at % GROUP, box, area, winners.overlap):
+        if covers(kept_boxes.groups + at // GROUP * GROUP_FLOATS + at % GROUP, box, area, kept_boxes.overlap):
             return False
         at += 1
-    sides = winners.groups + winners.count // GROUP * GROUP_FLOATS + winners.count % GROUP
-    if winners.count % GROUP == 0:
+    sides = kept_boxes.groups + kept_boxes.count // GROUP * GROUP_FLOATS + kept_boxes.count % GROUP
+    if kept_boxes.count % GROUP == 0:
         memset(sides, 0, 4 * GROUP_FLOATS)
     for axis in range(5):
         sides[axis * GROUP] = box[axis]
-    winners.count += 1
+    kept_boxes.count += 1
     return True
 
 
-cdef inline bint covers(const float* winner, const float* box, float area, float overlap) noexcept nogil:
-    cdef float a = winner[0], b = winner[GROUP], c = winner[2 * GROUP], d = winner[3 * GROUP], zero = 0
+cdef inline bint covers(const float* kept, const float* box, float area, float overlap) noexcept nogil:
+    cdef float a = kept[0], b = kept[GROUP], c = kept[2 * GROUP], d = kept[3 * GROUP], zero = 0
     cdef float shared = max(min(c, box[2]) - max(a, box[0]), zero) * (min(d, box[3]) - max(b, box[1]))
     return shared / (area + (c - a) * (d - b) - shared) > overlap
 
@@ -67,28 +70,31 @@ cdef class Suppression(Kernel):
         self.name = "suppression"
         self.tasks = shape[0] * shape[1]
         self.scratch_bytes = 16 * <object>self.size + 4 * GROUP_FLOATS * <object>ceil_div(most, GROUP)
-        self.cost = self.tasks * (self.size * (2 * costs.SCALAR + costs.OVERLAP * most))
+        # Only the pass over the scores is certain. How many boxes are compared depends on the data.
+        self.cost = 2 * costs.SCALAR * self.tasks * self.size
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef int32_t[::1] kept = ints(call.operands[0])
-        cdef float[::1] boxes = floats(call.operands[1]), scores = floats(call.operands[2])
-        cdef const float* least = <const float*>call.operands[4].data
-        cdef float overlap = floats(call.operands[3])[0] if call.operands[3].data else 0
+        cdef int32_t[::1] kept = ints(call.operands[KEPT])
+        cdef float[::1] boxes = floats(call.operands[BOXES]), scores = floats(call.operands[SCORES])
+        cdef const float* threshold = <const float*>call.operands[SCORE_THRESHOLD].data
+        cdef float overlap = floats(call.operands[IOU_THRESHOLD])[0] if call.operands[IOU_THRESHOLD].data else 0
         cdef uint64_t* entries = <uint64_t*>call.scratch.data
         cdef Py_ssize_t size = self.size, first_box = index // self.classes * size, row = index * (1 + self.most)
         cdef Py_ssize_t at = 0, count = 0, wanted = 0, found = 0, box
-        cdef Winners winners = Winners(self.microkernels, <float*>(entries + 2 * size), 0, overlap)
+        cdef KeptBoxes kept_boxes = KeptBoxes(self.microkernels, <float*>(entries + 2 * size), 0, overlap)
         if not 0 <= overlap <= 1:
             return 1
         while count < self.most and (at < found or found == wanted < size):
+            if interrupted(call, 20 * SCALAR_COST + OVERLAP_COST * count):
+                return 0
             if at == found:
                 # Mostly a few times `most` candidates will do, and the rest need no sorting.
                 wanted = min(size, 8 * wanted if wanted else 4 * self.most + 64)
-                found = select(self.microkernels, &scores[index * size], size, wanted, 1, least, entries)
+                found = select(self.microkernels, call, &scores[index * size], size, wanted, 1, threshold)
                 continue
             box = <uint32_t>entries[at]
             # NaN has rank 0, and is never kept.
-            if entries[at] >> 32 and admit(&winners, &boxes[4 * (first_box + box)], self.centred):
+            if entries[at] >> 32 and admit(&kept_boxes, &boxes[4 * (first_box + box)], self.centred):
                 count += 1
                 kept[row + count] = box
             at += 1
@@ -100,7 +106,7 @@ cdef class Suppression(Kernel):
 
 
 def list_kept(const int32_t[:, :, ::1] kept):
-    """From the result of `Suppression`, a row for each box that is kept: its image, its class and its position."""
+    """From the result of `Suppression`, return a row for each box that is kept: its image, class and position."""
     cdef Py_ssize_t image, label, at, count = 0
     for image in range(kept.shape[0]):
         for label in range(kept.shape[1]):

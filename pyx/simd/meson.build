@@ -63,6 +63,21 @@ foreach set, build : sets
     )
   endif
 endforeach
+# The compiler vectorizes the loops of the typed family. These flags let it, and keep the code small.
+vectorize = ['-O2', '-ftree-vectorize', '-fno-trapping-math']
+vectorize += cc.get_id() == 'gcc' ? ['-fvect-cost-model=dynamic', '--param=vect-epilogues-nomask=0'] : []
+foreach set, build : sets
+  if 'float' in build[1]
+    microkernels += static_library(
+      'typed_' + set,
+      'typed.c',
+      c_args: (get_option('optimization') == '3' ? vectorize : []) + build[0] + ['-DWB_SET=' + set],
+      include_directories: 'isa',
+      gnu_symbol_visibility: 'hidden',
+    )
+    tables += ' X(typed,@0@)'.format(set)
+  endif
+endforeach
 # The ARM cores that have dot products also compute in float16. For that, FAMILY is compiled again as FAMILY_float16.
 # On x86 the same is done in plain C, so that the tests, the sanitizers and the fuzzer reach it.
 float16 = {}

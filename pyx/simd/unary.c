@@ -48,21 +48,47 @@ INLINE vec sine(vec x, vec quarter) {
     return i_as_float(i_add(v_bits(x), i_shift_left(v_bits(whole), 31)));
 }
 
+/* Takes whole turns off large angles, in double precision. Beyond 1e8, that too would lose digits. */
+NOINLINE vec sine_of_any(vec x, int cosine) {
+    float angles[VL], reduced[VL];
+    v_store(angles, x);
+    ROLLED for (int lane = 0; lane < VL; lane++) {
+        const double turns = angles[lane] * 0.15915494309189535 + 0x1.8p52 - 0x1.8p52;
+        reduced[lane] = angles[lane] - turns * 0x1.921fb5p2 - turns * 0x1.110b4611a6263p-24; /* 2 pi, in two parts */
+    }
+    const vec huge = v_if_less(v_abs(x), v_splat(1e8f), v_zero(), v_splat(1.0f));
+    x = v_if_less(v_abs(x), v_splat(LARGEST_ANGLE), x, v_load(reduced));
+    x = sine(x, v_splat(cosine ? 0.5f : 0.0f));
+    if (v_total(huge) == 0) return x;
+    v_store(reduced, x);
+    ROLLED for (int lane = 0; lane < VL; lane++)
+        if (!(fabsf(angles[lane]) < 1e8f)) reduced[lane] = cosine ? cosf(angles[lane]) : sinf(angles[lane]);
+    return v_load(reduced);
+}
+
 static void sines(float *y, const float *from, ptrdiff_t count, int cosine) {
     const vec quarter = v_splat(cosine ? 0.5f : 0.0f), largest = v_splat(LARGEST_ANGLE);
     vec beyond = v_zero();
     for (ptrdiff_t i = 0; i < count; i += VL)
         beyond = v_if_less(v_abs(v_load_upto(from + i, count - i)), largest, beyond, largest);
-    const int rare = v_total(beyond) > 0;
-    for (ptrdiff_t i = 0; i < count; i += VL) {
-        const vec x = v_load_upto(from + i, count - i);
-        v_store_upto(y + i, sine(x, quarter), count - i);
-        if (!rare) continue;
-        float angles[VL];
-        v_store(angles, x);
-        for (int lane = 0; lane < VL && i + lane < count; lane++)
-            if (!(fabsf(angles[lane]) < LARGEST_ANGLE)) y[i + lane] = cosine ? cosf(angles[lane]) : sinf(angles[lane]);
+    if (v_total(beyond) > 0) {
+        for (ptrdiff_t i = 0; i < count; i += VL)
+            v_store_upto(y + i, sine_of_any(v_load_upto(from + i, count - i), cosine), count - i);
+        return;
     }
+    for (ptrdiff_t i = 0; i < count; i += VL) v_store_upto(y + i, sine(v_load_upto(from + i, count - i), quarter), count - i);
+}
+
+/* atan(|x|) is 0, pi / 4 or pi / 2, plus the arctangent of a quotient t that is at most tan(pi / 8) in size. */
+INLINE vec arctangent(vec x) {
+    const vec size = v_min(v_splat(1e30f), v_abs(x)), one = v_splat(1.0f);
+    const vec low = v_splat(0.414213562f), high = v_splat(2.41421356f);
+    const vec above = v_if_less(size, low, size, v_if_less(high, size, v_splat(-1.0f), v_sub(size, one)));
+    const vec below = v_if_less(size, low, one, v_if_less(high, size, size, v_add(size, one)));
+    const vec start = v_if_less(size, low, v_zero(), v_if_less(high, size, v_splat(1.57079633f), v_splat(0.785398163f)));
+    const vec t = v_ratio(above, below), square = v_mul(t, t);
+    const vec series = POLYNOMIAL(square, -1 / 15.0f, 1 / 13.0f, -1 / 11.0f, 1 / 9.0f, -1 / 7.0f, 1 / 5.0f, -1 / 3.0f);
+    return v_signed_like(v_add(start, v_fma(v_mul(t, square), series, t)), x);
 }
 
 /* What v_gated gives, on four vectors in step. */
@@ -118,6 +144,7 @@ static void row(int kind, float *y, const float *from, ptrdiff_t count, float fi
     case UNARY_FLOOR: MAP(round_down(x));
     case UNARY_CEIL: MAP(v_mul(round_down(v_mul(x, v_splat(-1.0f))), v_splat(-1.0f)));
     case UNARY_ROUND: MAP(v_nearest(x));
+    case UNARY_ATAN: MAP(arctangent(x));
     case UNARY_SIN:
     case UNARY_COS: sines(y, from, count, kind == UNARY_COS);
     }

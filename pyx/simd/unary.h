@@ -33,6 +33,7 @@ enum unary_kind {
     UNARY_ROUND,
     UNARY_SIN,
     UNARY_COS,
+    UNARY_ATAN,
 };
 
 struct unary_microkernels {

@@ -28,6 +28,7 @@ CEIL: int
 ROUND: int
 SIN: int
 COS: int
+ATAN: int
 ADD: int
 SUB: int
 MUL: int
@@ -39,17 +40,20 @@ OVERRIDE: int
 LOAD: int
 UNARY: int
 BINARY: int
-SELECT: int
+TYPED: int
+
+def typed_operations(isa: Isa) -> set[str]: ...
 
 class Elementwise(Kernel):
     def __init__(
-        self, isa: Isa, program: tuple[tuple[int, int, float, float], ...], shape: Shape, strides: tuple[Shape, ...]
+        self,
+        isa: Isa,
+        program: tuple[tuple[int, int | str, float, float], ...],
+        shape: Shape,
+        strides: tuple[Shape, ...],
     ) -> None: ...
 
 class Convert(Kernel):
     def __init__(self, isa: Isa, count: int, narrows: bool) -> None: ...
 
 def has_float16(isa: Isa) -> bool: ...
-
-class CastLongs(Kernel):
-    def __init__(self, isa: Isa, count: int, kind: str) -> None: ...

@@ -28,3 +28,17 @@ class Normalize(Kernel):
     def __init__(
         self, isa: Isa, centred: bool, epsilon: float, count: int, shape: Shape, strides: tuple[Shape, ...]
     ) -> None: ...
+
+class AlongAxis(Kernel):
+    def __init__(self, isa: Isa, itemsize: int, outer: int, count: int, inner: int) -> None: ...
+
+class Scan(AlongAxis):
+    def __init__(self, isa: Isa, operation: str, cumulative: bool, reverse: bool, *geometry: int) -> None: ...
+
+class ArgExtreme(AlongAxis):
+    def __init__(self, isa: Isa, operation: str, last: bool, *geometry: int) -> None: ...
+
+class TypedMatMul(Kernel):
+    def __init__(
+        self, isa: Isa, dtype: str, itemsize: int, matrices: int, rows: int, depth: int, columns: int
+    ) -> None: ...

@@ -1,36 +1,27 @@
-"""Elementwise work on float32 tensors. It stays deferred, so that a chain of operators becomes one step."""
+"""Elementwise work. It stays deferred, so that a run of operators becomes one step.
+
+The functions here are for float32, whose work can also join a product or a chain. typed.py adds the other types.
+"""
 
 from math import frexp
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from numpy import ndarray
 
 from .._kernels.elementwise import Elementwise
-from ..graph import Node, Shape
+from ..graph import DType, Node, Shape
 from ..steps.builder import Builder
 from ..steps.deferred import Deferred, order_of
 from ..steps.tensor import FLOAT, Tensor, broadcast_shape
-from .functions import (
-    ADD,
-    AFFINE,
-    BINARY,
-    DIV,
-    LOAD,
-    MUL,
-    SELECT,
-    SUB,
-    UNARY,
-    Activation,
-    is_tiny,
-    needs_subnormals,
-)
+from .functions import ADD, AFFINE, BINARY, DIV, LOAD, MUL, SUB, TYPED, UNARY, Activation, is_tiny, needs_subnormals
 
 MOST_LEAVES = 7
+"""The kernel has room for the result and this many inputs."""
 LONG_PROGRAM = 32
 
-Postfix: TypeAlias = tuple[tuple[int, int, float, float], ...]
-
-_LOAD: Postfix = ((LOAD, 0, 0.0, 0.0),)
+Instruction: TypeAlias = tuple[int, Any, float, float]
+"""The code, the kind, alpha and beta, as pyx/math/elementwise.pyx describes them."""
+Postfix: TypeAlias = tuple[Instruction, ...]
 
 
 class DeferredElementwise(Deferred):
@@ -45,7 +36,7 @@ class DeferredElementwise(Deferred):
 
     def emit(self, builder: Builder, tensor: Tensor, destination: Tensor | None) -> Tensor:
         shape = tensor.shape
-        result = destination or new_like(builder, shape, *self.leaves)
+        result = destination or new_like(builder, tensor.dtype, shape, *self.leaves)
         if 0 not in shape:
             operands = [result, *[x if x.shape == shape else x.broadcast(shape) for x in self.leaves]]
             kernel = builder.descriptor(Elementwise, self.program, shape, tuple([x.strides for x in operands]))
@@ -56,28 +47,60 @@ class DeferredElementwise(Deferred):
         return next((order_of(x) for x in self.leaves if x.shape == tensor.shape), None)
 
 
-def new_like(builder: Builder, shape: Shape, *examples: Tensor) -> Tensor:
-    """A float tensor whose axes lie like those of the first example that has its shape and is not a broadcast."""
+def new_like(builder: Builder, dtype: DType, shape: Shape, *examples: Tensor) -> Tensor:
+    """Return a new tensor whose axes lie like those of the first example that has its shape and is not a broadcast."""
     for x in examples:
-        if x.shape == shape and (0 not in x.strides or all(n == 1 or s for n, s in zip(shape, x.strides, strict=True))):
+        if x.shape == shape and not is_broadcast(x):
             order = x.order()
-            result = builder.new(FLOAT, shape, order)
+            result = builder.new(dtype, shape, order)
             if result.strides != x.strides and x.is_dense(order):
-                result.strides = x.strides  # they differ only on axes of size 1, but would keep it from being in place
+                result.strides = x.strides  # They differ only on axes of size 1, but would keep it from being in place.
             return result
-    return builder.new(FLOAT, shape)
+    return builder.new(dtype, shape)
+
+
+def is_broadcast(x: Tensor) -> bool:
+    """Whether a stored tensor repeats its elements along some axis."""
+    return 0 in x.strides and any(size != 1 and not stride for size, stride in zip(x.shape, x.strides, strict=True))
+
+
+def expression(builder: Builder, instruction: Instruction, dtype: DType, *inputs: Tensor) -> Tensor:
+    """Return the deferred result of one instruction. It takes over the programs of those inputs that have one."""
+    shape = inputs[0].shape
+    for x in inputs[1:]:
+        shape = broadcast_shape(shape, x.shape)
+    program: Postfix = ()
+    leaves: list[Tensor] = []
+    room = MOST_LEAVES - len(inputs)
+    for x in inputs:
+        work = x.deferred
+        # What is to be broadcast is stored first, so that it is computed only once.
+        if (
+            type(work) is DeferredElementwise
+            and x.shape == shape
+            and len(work.leaves) - 1 <= room
+            and len(work.program) < LONG_PROGRAM
+        ):
+            program += work.program
+            leaves += work.leaves
+            room -= len(work.leaves) - 1
+        else:
+            program += ((LOAD, x.dtype.itemsize, 0.0, 0.0),)
+            leaves.append(builder.stored(x))
+    result = Tensor(dtype, shape)
+    result.deferred = DeferredElementwise(builder.node, (*program, instruction), leaves)
+    return result
 
 
 def apply(builder: Builder, x: Tensor, function: Activation) -> Tensor:
-    """A function of each element."""
+    """Apply a function to each element."""
     if x.deferred is not None and not needs_subnormals(function) and x.deferred.then(function):
         return x
-    program, leaves = _operand(builder, x, x.shape, MOST_LEAVES)
-    return _deferred(builder, x.shape, (*program, (UNARY, *function)), leaves)
+    return expression(builder, (UNARY, *function), FLOAT, x)
 
 
 def combine(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
-    """A function of two tensors, which broadcast."""
+    """Apply a function of simd/binary.h to two tensors, which broadcast."""
     shape = broadcast_shape(a.shape, b.shape)
     if kind in (ADD, MUL):
         for x, other in (b, a), (a, b):
@@ -86,9 +109,7 @@ def combine(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
                 continue
             if (work.plus if kind == ADD else work.times)(builder, shape, other):
                 return x
-    first, leaves = _operand(builder, a, shape, MOST_LEAVES - 1)
-    second, more = _operand(builder, b, shape, MOST_LEAVES - len(leaves))
-    return _deferred(builder, shape, (*first, *second, (BINARY, kind, 0.0, 0.0)), leaves + more)
+    return expression(builder, (BINARY, kind, 0.0, 0.0), FLOAT, a, b)
 
 
 def _is_epsilon(x: Tensor) -> bool:
@@ -98,36 +119,12 @@ def _is_epsilon(x: Tensor) -> bool:
 
 
 def select(builder: Builder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    shape = broadcast_shape(broadcast_shape(a.shape, b.shape), condition.shape)
-    first, leaves = _operand(builder, a, shape, MOST_LEAVES - 2)
-    second, more = _operand(builder, b, shape, MOST_LEAVES - 1 - len(leaves))
-    leaves = [*leaves, *more, builder.stored(condition)]
-    return _deferred(builder, shape, (*first, *second, (SELECT, 0, 0.0, 0.0)), leaves)
-
-
-def _operand(builder: Builder, x: Tensor, shape: Shape, room: int) -> tuple[Postfix, list[Tensor]]:
-    """How to get `x` on the stack. What is to be broadcast is stored first, so that it is computed only once."""
-    work = x.deferred
-    if work is None and x.weights is None:
-        return _LOAD, [x]
-    if (
-        type(work) is DeferredElementwise
-        and x.shape == shape
-        and len(work.leaves) <= room
-        and len(work.program) < LONG_PROGRAM
-    ):
-        return work.program, work.leaves
-    return _LOAD, [builder.stored(x)]
-
-
-def _deferred(builder: Builder, shape: Shape, program: Postfix, leaves: list[Tensor]) -> Tensor:
-    result = Tensor(FLOAT, shape)
-    result.deferred = DeferredElementwise(builder.node, program, leaves)
-    return result
+    """Take `a` where the condition holds, and else `b`. They have any one type."""
+    return expression(builder, (TYPED, f"select uint{8 * a.dtype.itemsize}", 0.0, 0.0), a.dtype, condition, a, b)
 
 
 def as_affine(kind: int, c: float, on_left: bool) -> Activation | None:
-    """The same as arithmetic with a constant, to the last bit."""
+    """Return the function that equals arithmetic with the constant `c` to the last bit, if there is one."""
     if kind == ADD:
         return Activation(AFFINE, 1.0, c)
     if kind == SUB:
@@ -140,7 +137,7 @@ def as_affine(kind: int, c: float, on_left: bool) -> Activation | None:
 
 
 def arithmetic(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
-    """Plan one operation on float32."""
+    """Do as `combine` does, but take a constant of one element as a parameter of the program."""
     for x, c in (a, b), (b, a):
         array = c.buffer.array  # of one element also where ConstantOfShape or Expand has repeated it
         if array is not None and array.size == 1 and broadcast_shape(x.shape, c.shape) == x.shape:

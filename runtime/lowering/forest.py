@@ -6,7 +6,7 @@ import numpy as np
 
 from .._kernels.search import FOREST_LANES, Forest, tree_heights
 from ..errors import ModelError, UnsupportedError
-from ..graph import Array, DType, Shape
+from ..graph import Array, DType
 from ..steps.builder import Builder
 from ..steps.tensor import INT64, Tensor
 
@@ -114,13 +114,13 @@ def _as_comparisons(parts: list[Array]) -> list[Array]:
 
 
 def walk_forest(
-    builder: Builder, voting: Voting, x: Tensor, shape: Shape, *tables: Tensor
+    builder: Builder, voting: Voting, x: Tensor, words: Tensor, roots: Tensor, base: Tensor, classes: Tensor | None
 ) -> tuple[Tensor, Tensor | None]:
-    """Return the scores, and a classifier's labels. `x` is dense, has `shape`, and has the type of the tables."""
-    words, roots, base, classes = (*tables, None)[:4]
-    scores = builder.new(x.dtype, (shape[0], 2 if voting.binary else voting.targets))
-    labels = classes and builder.new(INT64, shape[:1])
-    if shape[0]:
-        kernel = builder.descriptor(Forest, *shape, x.dtype.itemsize, *voting)
-        builder.step(kernel, scores, labels, x, words, roots, base, classes)
+    """Return the scores, and a classifier's labels. `x` is a matrix in the type of the tables."""
+    rows, columns = x.shape
+    scores = builder.new(x.dtype, (rows, 2 if voting.binary else voting.targets))
+    labels = None if classes is None else builder.new(INT64, (rows,))
+    if rows:
+        kernel = builder.descriptor(Forest, rows, columns, x.dtype.itemsize, *voting)
+        builder.step(kernel, scores, labels, builder.dense(x), words, roots, base, classes)
     return scores, labels

@@ -9,10 +9,11 @@ import numpy as np
 from ..dtypes import is_4bit, type_name
 from ..errors import InputError, show_shape
 from ..graph import Array, Node
-from ..lowering.elementwise import apply
+from ..lowering import typed
 from ..lowering.functions import (
     ABS,
     AFFINE,
+    ATAN,
     CEIL,
     CLAMP,
     COS,
@@ -45,7 +46,7 @@ from .checks import choice
 
 
 def activation_of(node: Node, constants: Mapping[str, Array]) -> Activation | None:
-    """What a node does to its first input, if the unary tile can do it to float32."""
+    """Return what a node does to its first input, if the unary microkernel can do it to float32."""
     kind = REGISTRY.get(node.op)
     if kind is None or not issubclass(kind, Unary) or any(name and name not in constants for name in node.inputs[1:]):
         return None
@@ -68,7 +69,7 @@ def erf(x: Array) -> Array:
 
 
 class Unary(Operator):
-    """A subclass gives `evaluate`, and `activation` for float32."""
+    """A subclass gives `evaluate`, and the `activation` that the kernels compute in its place."""
 
     since = 6
     takes_deferred = True
@@ -85,15 +86,15 @@ class Unary(Operator):
 
     def plan(self, builder: Builder, x: Tensor, *parameters: Tensor | None) -> "Tensor | list[Tensor]":
         self.infer(x, *parameters)
-        if x.dtype == FLOAT and all(given is None or given.is_known for given in parameters):
+        if all(given is None or given.is_known for given in parameters):
             activation = self.activation(*[None if given is None else given.data for given in parameters])
-            if activation is not None:
-                return apply(builder, x, activation)
+            if activation is not None and typed.has_function(activation.kind, x.dtype):
+                return typed.apply(builder, x, activation)
         return self.plan_numpy(builder, x, *parameters)
 
 
 # operator: its activation, its NumPy form, and whether it takes integers
-_PLAIN: dict[str, tuple[Activation | None, Callable[[Array], Any], bool]] = {
+_PLAIN: dict[str, tuple[Activation, Callable[[Array], Any], bool]] = {
     "Relu": (Activation(CLAMP, 0.0, math.inf), lambda x: np.maximum(x, 0), True),
     "HardSwish": (Activation(GATE, 1 / 6, 0.5), lambda x: x * np.clip(x / 6 + 0.5, 0, 1), False),
     "Sigmoid": (Activation(SIGMOID), sigmoid, False),
@@ -113,7 +114,7 @@ _PLAIN: dict[str, tuple[Activation | None, Callable[[Array], Any], bool]] = {
     "Round": (Activation(ROUND), np.rint, False),
     "Sin": (Activation(SIN), np.sin, False),
     "Cos": (Activation(COS), np.cos, False),
-    "Atan": (None, np.arctan, False),
+    "Atan": (Activation(ATAN), np.arctan, False),
 }
 
 
@@ -158,7 +159,7 @@ class HardSigmoid(Unary):
 
 
 class HardGate(HardSigmoid):
-    """x * HardSigmoid(x)"""
+    """This is x * HardSigmoid(x), of which HardSwish is a special case."""
 
     names = ("weebill.HardGate",)
 
@@ -244,3 +245,14 @@ class Clip(Unary):
         if low is not None:
             x = np.maximum(x, low.reshape(()).astype(x.dtype))
         return x if high is None else np.minimum(x, high.reshape(()).astype(x.dtype))
+
+    def plan(self, builder: Builder, x: Tensor, *bounds: Tensor | None) -> "Tensor | list[Tensor]":
+        self.infer(x, *bounds)
+        are_known = all(bound is None or bound.is_known for bound in bounds)
+        if (x.dtype.kind == "f" and are_known) or x.dtype not in typed.TYPE_NAMES:
+            return super().plan(builder, x, *bounds)
+        for operation, bound in zip(("max", "min"), bounds, strict=False):
+            if bound is not None:
+                number = builder.stored(typed.cast(builder, bound, x.dtype)).view((), ())
+                x = typed.binary(builder, operation, x, number)
+        return x

@@ -8,16 +8,17 @@ import numpy as np
 
 from ..errors import InputError, show_shape
 from ..graph import Array, Node
-from ..lowering.elementwise import apply, arithmetic, as_affine, combine
-from ..lowering.functions import ADD, DIV, MAX, MIN, MUL, PRELU, RECIPROCAL, SQRT, SQUARE, SUB, Activation
+from ..lowering import typed
+from ..lowering.elementwise import as_affine
+from ..lowering.functions import ADD, DIV, MUL, SUB, Activation
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, Tensor, broadcast_shape, known
+from ..steps.tensor import FLOAT, Tensor, broadcast_shape
 from .base import Operator, Type
 from .checks import check_numbers
 
 
 def common_type(first: Tensor, *others: Tensor) -> Type:
-    """The type that all the tensors have, and the shape that they broadcast to."""
+    """Return the type that all the tensors have, and the shape that they broadcast to."""
     shape = first.shape
     for x in others:
         if x.dtype != first.dtype:
@@ -27,7 +28,7 @@ def common_type(first: Tensor, *others: Tensor) -> Type:
 
 
 def divide(a: Array, b: Array) -> Any:
-    """Integers round towards zero, as in C."""
+    """Divide two arrays. A quotient of integers is rounded towards zero, as in C."""
     if a.dtype.kind == "f":
         return a / b
     _check_divisor(b)
@@ -41,31 +42,33 @@ def _check_divisor(b: Array) -> None:
         raise InputError("an integer is divided by zero")
 
 
-_FUNCTIONS: dict[str, tuple[int, Callable[[Array, Array], Any]]] = {
-    "Add": (ADD, np.add),
-    "Sub": (SUB, np.subtract),
-    "Mul": (MUL, np.multiply),
-    "Div": (DIV, divide),
-    "PRelu": (PRELU, lambda x, slope: np.where(x < 0, x * slope, x)),
-    "Max": (MAX, np.maximum),
-    "Min": (MIN, np.minimum),
-    "Sum": (ADD, np.add),
-    "Mean": (ADD, np.add),
+# For each operator: the name of its operation in lowering/typed.py, and its NumPy form.
+_FUNCTIONS: dict[str, tuple[str, Callable[[Array, Array], Any]]] = {
+    "Add": ("add", np.add),
+    "Sub": ("sub", np.subtract),
+    "Mul": ("mul", np.multiply),
+    "Div": ("div", divide),
+    "PRelu": ("prelu", lambda x, slope: np.where(x < 0, x * slope, x)),
+    "Max": ("max", np.maximum),
+    "Min": ("min", np.minimum),
+    "Sum": ("add", np.add),
+    "Mean": ("add", np.add),
 }
+_AFFINE_KINDS = {"Add": ADD, "Sub": SUB, "Mul": MUL, "Div": DIV}
 
 
 def is_bounded(*constants: Array) -> bool:
-    """Whether they may be merged with others. Larger ones would magnify the rounding, and lose what should cancel."""
+    """Whether constants are small enough to merge. Larger ones magnify the rounding, and lose what should cancel."""
     return all(array.min(initial=0) >= -4096 and array.max(initial=0) <= 4096 for array in constants)
 
 
 def affine_of(node: Node, constants: Mapping[str, Array], ndim: int) -> Activation | None:
-    """What a node does to a float32 tensor of `ndim` dimensions, if it is arithmetic with one constant number."""
-    if node.op in Arithmetic.names and len(node.inputs) == 2 and not node.attrs:
+    """Return what a node does to a float32 tensor of `ndim` dimensions, if it is arithmetic with one constant."""
+    if node.op in _AFFINE_KINDS and len(node.inputs) == 2 and not node.attrs:
         for index, name in enumerate(node.inputs):
             c = constants.get(name)
             if c is not None and c.size == 1 and c.ndim <= ndim and c.dtype == FLOAT:
-                return as_affine(_FUNCTIONS[node.op][0], c.item(), index == 0)
+                return as_affine(_AFFINE_KINDS[node.op], c.item(), index == 0)
     return None
 
 
@@ -78,7 +81,7 @@ class Arithmetic(Operator):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self.kind, self.function = _FUNCTIONS[node.op]
+        self.operation, self.function = _FUNCTIONS[node.op]
 
     def infer(self, *inputs: Tensor) -> Type:
         check_numbers(inputs[0])
@@ -88,12 +91,11 @@ class Arithmetic(Operator):
         return reduce(self.function, inputs)
 
     def plan(self, builder: Builder, *inputs: Tensor) -> "Tensor | list[Tensor]":
-        for x in inputs:
-            if x.dtype != FLOAT:
-                return self.plan_numpy(builder, *inputs)
         result = inputs[0]
+        if any(x.dtype != FLOAT for x in inputs) and typed.compute_type(self.operation, self.infer(*inputs)[0]) is None:
+            return self.plan_numpy(builder, *inputs)
         for x in inputs[1:]:
-            result = arithmetic(builder, self.kind, result, x)
+            result = typed.binary(builder, self.operation, result, x)
         return result
 
 
@@ -129,10 +131,11 @@ class Mean(Variadic):
         return super().evaluate(*inputs) / len(inputs)
 
     def plan(self, builder: Builder, *inputs: Tensor) -> "Tensor | list[Tensor]":
+        if inputs[0].dtype.kind != "f":
+            return self.plan_numpy(builder, *inputs)
         total = super().plan(builder, *inputs)
-        if isinstance(total, list):
-            return total
-        return arithmetic(builder, DIV, total, known(np.array(len(inputs), FLOAT)))
+        assert isinstance(total, Tensor)
+        return typed.with_number(builder, "div", total, len(inputs))
 
 
 class Pow(Operator):
@@ -156,25 +159,19 @@ class Pow(Operator):
         return np.power(x.astype(np.int64), exponent.astype(np.int64)).astype(x.dtype)
 
     def plan(self, builder: Builder, x: Tensor, exponent: Tensor) -> "Tensor | list[Tensor]":
-        if self.infer(x, exponent) == (FLOAT, x.shape) and exponent.is_known and exponent.size == 1:
-            power = exponent.data.item()
-            if power == 1:
-                return x
-            if power == 3:
-                x = builder.stored(x)
-                return combine(builder, MUL, apply(builder, x, Activation(SQUARE)), x)
-            kinds = {2: [SQUARE], 4: [SQUARE, SQUARE], 0.5: [SQRT], -1: [RECIPROCAL], -0.5: [SQRT, RECIPROCAL]}
-            if power in kinds:
-                for kind in kinds[power]:
-                    x = apply(builder, x, Activation(kind))
-                return x
-        return self.plan_numpy(builder, x, exponent)
+        dtype, shape = self.infer(x, exponent)
+        if dtype.kind != "f":
+            return self.plan_numpy(builder, x, exponent)
+        if shape == x.shape and exponent.is_known and exponent.size == 1:
+            return typed.power(builder, x, exponent.data.item())
+        return typed.binary(builder, "pow", x, typed.cast(builder, exponent, dtype))
 
 
 class Mod(Operator):
     names = ("Mod",)
     attributes = {"fmod": 0}
     arity = (2, 2)
+    takes_deferred = True
 
     def infer(self, a: Tensor, b: Tensor) -> Type:
         check_numbers(a)
@@ -184,3 +181,9 @@ class Mod(Operator):
         if a.dtype.kind != "f":
             _check_divisor(b)
         return np.fmod(a, b) if self.attrs["fmod"] else np.mod(a, b)
+
+    def plan(self, builder: Builder, a: Tensor, b: Tensor) -> "Tensor | list[Tensor]":
+        operation = "fmod" if self.attrs["fmod"] else "mod"
+        if typed.compute_type(operation, self.infer(a, b)[0]) is None:
+            return self.plan_numpy(builder, a, b)
+        return typed.binary(builder, operation, a, b)

@@ -7,17 +7,33 @@ import numpy as np
 from ..dtypes import element_type, is_4bit, type_name
 from ..errors import InputError, ModelError, UnsupportedError
 from ..graph import Array, Node, Shape
+from ..lowering import typed
+from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, INT64, Tensor
 from .arithmetic import common_type
 from .base import REQUIRED, Operator, Type, axis_index
 from .checks import checked_shape, choice, integer
 
 _BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.uint32)
-_BINARY: dict[str, Any] = {"BitwiseAnd": np.bitwise_and, "BitwiseOr": np.bitwise_or, "BitwiseXor": np.bitwise_xor}
+_FUNCTIONS: dict[str, Any] = {
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    # Like ONNX, NumPy shifts every bit out when the count is negative or too large.
+    "shift_left": np.left_shift,
+    "shift_right": np.right_shift,
+}
+"""By the name of the operation in lowering/typed.py."""
 
 
-class BitwiseNot(Operator):
-    names: ClassVar[tuple[str, ...]] = ("BitwiseNot",)
+class Bitwise(Operator):
+    names: ClassVar[tuple[str, ...]] = ("BitwiseAnd", "BitwiseOr", "BitwiseXor")
+    arity = (2, 2)
+    takes_deferred = True
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.operation = node.op.removeprefix("Bitwise").lower()
 
     def infer(self, *inputs: Tensor) -> Type:
         dtype, shape = common_type(*inputs)
@@ -26,12 +42,19 @@ class BitwiseNot(Operator):
         return dtype, shape
 
     def evaluate(self, *inputs: Array) -> Any:
-        return _BINARY.get(self.node.op, np.invert)(*inputs)
+        return _FUNCTIONS.get(self.operation, np.invert)(*inputs)
+
+    def plan(self, builder: Builder, *inputs: Tensor) -> "Tensor | list[Tensor]":
+        if self.infer(*inputs)[0] not in typed.TYPE_NAMES:
+            return self.plan_numpy(builder, *inputs)
+        if self.operation == "not":
+            return typed.with_number(builder, "xor", inputs[0], -1)
+        return typed.binary(builder, self.operation, *inputs)
 
 
-class Bitwise(BitwiseNot):
-    names = tuple(_BINARY)
-    arity = (2, 2)
+class BitwiseNot(Bitwise):
+    names = ("BitwiseNot",)
+    arity = (1, 1)
 
 
 class BitShift(Bitwise):
@@ -40,11 +63,7 @@ class BitShift(Bitwise):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self.left = choice(self.attrs, "direction", "LEFT", "RIGHT") == "LEFT"
-
-    def evaluate(self, *inputs: Array) -> Any:
-        # Like ONNX, NumPy shifts every bit out when the count is negative or too large.
-        return np.left_shift(*inputs) if self.left else np.right_shift(*inputs)
+        self.operation = "shift_" + choice(self.attrs, "direction", "LEFT", "RIGHT").lower()
 
 
 class BitCast(Operator):
@@ -72,7 +91,7 @@ class BitCast(Operator):
 
 
 class _Packing(Operator):
-    """Codes are the digits of a number in base `radix`, `digits` to a group. A group takes `width` bits."""
+    """The packed values are the digits of a number in base `radix`, `digits` to a group. A group takes `width` bits."""
 
     attributes = {"axis": -1, "bits": 0, "group_size": 0, "radix": 0}
 

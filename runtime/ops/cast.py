@@ -3,7 +3,7 @@
 from ..dtypes import STRING, element_type, is_4bit, type_code, type_name
 from ..errors import UnsupportedError
 from ..graph import Array, Node
-from ..lowering.cast import cast
+from ..lowering.typed import cast
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor
 from .base import REQUIRED, Operator, Type
@@ -19,7 +19,7 @@ class Cast(Operator):
     added_in = {"saturate": 19, "round_mode": 24}
     since = 6
     attributes = {"to": REQUIRED, **_FLOAT8}
-    takes_sizes = takes_strings = True
+    takes_deferred = takes_sizes = takes_strings = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -39,8 +39,8 @@ class Cast(Operator):
             return parse_numbers(x, self.dtype)
         return x if x.dtype == object and self.dtype.kind == "i" else x.astype(self.dtype)
 
-    def plan(self, builder: Builder, x: Tensor) -> "Tensor | list[Tensor]":
-        return x if x.dtype == self.dtype else cast(builder, x, self.dtype) or self.plan_numpy(builder, x)
+    def plan(self, builder: Builder, x: Tensor) -> Tensor:
+        return cast(builder, x, self.dtype)
 
 
 class CastLike(Operator):
@@ -59,5 +59,5 @@ class CastLike(Operator):
     def evaluate(self, x: Array, like: Array) -> Array:
         return x.astype(like.dtype)
 
-    def plan(self, builder: Builder, x: Tensor, like: Tensor) -> "Tensor | list[Tensor]":
-        return x if x.dtype == like.dtype else self.plan_numpy(builder, x, like)
+    def plan(self, builder: Builder, x: Tensor, like: Tensor) -> Tensor:
+        return cast(builder, x, self.infer(x, like)[0])

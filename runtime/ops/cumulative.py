@@ -3,7 +3,10 @@
 import numpy as np
 
 from ..graph import Array
-from ..steps.tensor import Tensor
+from ..lowering.along_axis import accumulate
+from ..lowering.typed import TYPE_NAMES
+from ..steps.builder import Builder
+from ..steps.tensor import BOOL, Tensor
 from .base import Operator, Type, axis_index
 from .checks import integer
 
@@ -29,3 +32,9 @@ class Cumulative(Operator):
             source, sums = source[:-1], sums[1:]
         function.accumulate(source, 0, x.dtype, sums)
         return result
+
+    def plan(self, builder: Builder, x: Tensor, axis: Tensor) -> "Tensor | list[Tensor]":
+        if not axis.is_known or x.dtype not in TYPE_NAMES or x.dtype == BOOL or 0 in x.shape:
+            return self.plan_numpy(builder, x, axis)
+        operation, along = "add" if self.node.op == "CumSum" else "mul", axis_index(integer(axis.data, "axis"), x.ndim)
+        return accumulate(builder, operation, x, along, bool(self.attrs["exclusive"]), bool(self.attrs["reverse"]))

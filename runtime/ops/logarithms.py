@@ -5,7 +5,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, show_shape
-from ..graph import Array, Node
+from ..graph import Array, Node, Shape
+from ..lowering import typed
+from ..lowering.functions import LOG, Activation
+from ..lowering.reduce import REDUCE_SUM, log_sum_exp, reduced
+from ..steps.builder import Builder
 from ..steps.tensor import Tensor
 from .base import Operator, Type, axis_index
 from .checks import check_floats, check_index_type, check_numbers, check_range, choice
@@ -15,7 +19,6 @@ from .reduce import Reduce
 
 class ReduceLog(Reduce):
     names = ("ReduceLogSum", "ReduceLogSumExp")
-    plan = Operator.plan_numpy  # type: ignore[assignment]
 
     def infer(self, x: Tensor, axes: Tensor | None = None) -> Type:
         check_numbers(x)
@@ -28,6 +31,14 @@ class ReduceLog(Reduce):
             values = np.exp(values - shift)
         y = np.log(values.sum(over, keepdims=True)) + shift
         return (y if self.attrs["keepdims"] else y.squeeze(over)).astype(x.dtype)
+
+    def has_kernel(self, x: Tensor) -> bool:
+        return x.dtype.kind == "f"
+
+    def reduce(self, builder: Builder, x: Tensor, axes: Shape) -> Tensor:
+        if self.node.op == "ReduceLogSumExp":
+            return log_sum_exp(builder, x, axes)
+        return typed.apply(builder, reduced(builder, REDUCE_SUM, x, axes), Activation(LOG))
 
 
 class LogCumSumExp(Operator):

@@ -11,6 +11,8 @@ from ..graph import Array
 from ..lowering.elementwise import apply, combine
 from ..lowering.functions import ADD, AFFINE, Activation
 from ..lowering.matmul import multiply
+from ..lowering.typed import binary
+from ..lowering.typed_matmul import MATMUL_TYPES, multiply_typed
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, HALF, Tensor, broadcast_shape
 from .base import Operator, Type
@@ -52,6 +54,8 @@ class MatMul(Operator):
 
     def plan(self, builder: Builder, a: Tensor, b: Tensor) -> "Tensor | list[Tensor]":
         dtype, _ = self.infer(a, b)
+        if dtype in MATMUL_TYPES and 0 not in a.shape + b.shape:
+            return multiply_typed(builder, a, b)
         if dtype not in (FLOAT, HALF) or 0 in a.shape or 0 in b.shape:
             return self.plan_numpy(builder, a, b)
         return multiply(builder, a, b)
@@ -96,6 +100,10 @@ class Gemm(Operator):
 
     def plan(self, builder: Builder, a: Tensor, b: Tensor, c: Tensor | None = None) -> "Tensor | list[Tensor]":
         dtype, _ = self.infer(a, b, c)
+        if dtype in MATMUL_TYPES and 0 not in a.shape + b.shape and self.attrs["alpha"] == self.attrs["beta"] == 1:
+            b = builder.stored(b).transpose((1, 0) if self.attrs["transB"] else (0, 1))
+            y = multiply_typed(builder, a.transpose(self._order(a.ndim)), b)
+            return y if c is None else binary(builder, "add", y, c)
         if dtype not in (FLOAT, HALF) or 0 in a.shape or 0 in b.shape:
             return self.plan_numpy(builder, a, b, c)
         alpha, beta = self.attrs["alpha"], self.attrs["beta"]

@@ -17,8 +17,9 @@ from ..lowering.reduce import (
     reduced,
     reduced_shape,
 )
+from ..lowering.typed import TYPE_NAMES
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, Tensor
+from ..steps.tensor import Tensor
 from .base import Editor, Operator, Type, axis_index
 from .checks import attributes_to_inputs, integers
 
@@ -58,7 +59,7 @@ class Reduce(Operator):
         return () if self.attrs["noop_with_empty_axes"] else tuple(range(ndim))
 
     def infer(self, x: Tensor, axes: Tensor | None = None) -> Type:
-        if x.dtype.kind == "b" and _KINDS[self.node.op] < REDUCE_MAX:
+        if x.dtype.kind == "b" and self.node.op not in ("ReduceMax", "ReduceMin"):
             raise InputError("it takes numbers, not bool")
         over = self._axes(x.ndim, axes)
         if self.attrs["keepdims"]:
@@ -69,7 +70,7 @@ class Reduce(Operator):
         op, kind, dtype = self.node.op, _KINDS[self.node.op], x.dtype
         over = self._axes(x.ndim, axes)
         options: dict[str, Any] = {"axis": over, "keepdims": bool(self.attrs["keepdims"])}
-        if kind >= REDUCE_MAX:
+        if kind in (REDUCE_MAX, REDUCE_MIN):
             limits: Any = np.iinfo(dtype) if dtype.kind in "iu" else None
             low, high = (limits.min, limits.max) if limits else (-np.inf, np.inf) if dtype.kind == "f" else (0, 1)
             return x.max(initial=low, **options) if kind == REDUCE_MAX else x.min(initial=high, **options)
@@ -83,8 +84,17 @@ class Reduce(Operator):
         return total.astype(dtype)
 
     def plan(self, builder: Builder, x: Tensor, axes: Tensor | None = None) -> "Tensor | list[Tensor]":
-        if x.dtype != FLOAT or 0 in x.shape:
+        self.infer(x, axes)
+        if not self.has_kernel(x) or 0 in x.shape:
             return self.plan_numpy(builder, x, axes)
-        op, over = self.node.op, self._axes(x.ndim, axes)
-        y = reduced(builder, _KINDS[op], x, over, mean=op == "ReduceMean", root=op == "ReduceL2")
+        over = self._axes(x.ndim, axes)
+        y = builder.stored(self.reduce(builder, x, over))
         return y if self.attrs["keepdims"] else y.transpose([axis for axis in range(x.ndim) if axis not in over])
+
+    def has_kernel(self, x: Tensor) -> bool:
+        return x.dtype in TYPE_NAMES
+
+    def reduce(self, builder: Builder, x: Tensor, axes: Shape) -> Tensor:
+        """Plan the reduction, and keep its axes at size 1."""
+        op = self.node.op
+        return reduced(builder, _KINDS[op], x, axes, mean=op == "ReduceMean", root=op == "ReduceL2")

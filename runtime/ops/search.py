@@ -6,7 +6,9 @@ import numpy as np
 
 from ..errors import InputError, show_shape
 from ..graph import Array, DType, Node
-from ..lowering.search import LONGEST_ROW, converted, list_kept, suppress, top_k
+from ..lowering.along_axis import LONGEST_AXIS, arg_extreme
+from ..lowering.search import list_kept, suppress, top_k
+from ..lowering.typed import TYPE_NAMES, cast
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, INT32, INT64, Tensor
 from .base import Editor, Operator, Type, axis_index
@@ -33,6 +35,15 @@ class ArgExtreme(Operator):
         if self.attrs["select_last_index"]:
             return np.asarray(x.shape[axis] - 1 - find(np.flip(x, axis), axis, keepdims=keep), INT64)
         return np.asarray(find(x, axis, keepdims=keep), INT64)
+
+    def plan(self, builder: Builder, x: Tensor) -> "Tensor | list[Tensor]":
+        self.infer(x)
+        axis = axis_index(self.attrs["axis"], x.ndim)
+        if x.dtype not in TYPE_NAMES or 0 in x.shape or x.shape[axis] > LONGEST_AXIS:
+            return self.plan_numpy(builder, x)
+        operation = "max" if self.node.op == "ArgMax" else "min"
+        y = arg_extreme(builder, operation, x, axis, bool(self.attrs["select_last_index"]))
+        return y if self.attrs["keepdims"] else y.transpose([other for other in range(x.ndim) if other != axis])
 
 
 class TopK(Operator):
@@ -73,7 +84,7 @@ class TopK(Operator):
     def plan(self, builder: Builder, x: Tensor, k: Tensor) -> list[Tensor]:
         (_, shape), _ = self.infer(x, k)
         axis = axis_index(self.attrs["axis"], x.ndim)
-        if x.dtype != FLOAT or 0 in shape or x.shape[axis] > LONGEST_ROW:
+        if x.dtype != FLOAT or 0 in shape or x.shape[axis] > LONGEST_AXIS:
             return self.plan_numpy(builder, x, k)
         return top_k(builder, x, axis, shape, bool(self.attrs["largest"]))
 
@@ -130,16 +141,24 @@ class Suppression(Operator):
     shape_inputs = (2,)
     output_types = (INT32,)
 
-    def plan(self, builder: Builder, boxes: Tensor, scores: Tensor, *limits: Tensor | None) -> Tensor:
+    def plan(
+        self,
+        builder: Builder,
+        boxes: Tensor,
+        scores: Tensor,
+        most: Tensor | None = None,
+        iou_threshold: Tensor | None = None,
+        score_threshold: Tensor | None = None,
+    ) -> Tensor:
         if scores.ndim != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4):
             raise InputError(f"boxes of shape {show_shape(boxes.shape)} do not fit scores {show_shape(scores.shape)}")
-        if scores.shape[2] > LONGEST_ROW:
-            raise InputError(f"it has more than {LONGEST_ROW:,} boxes, the limit")
-        most, *bars = [x if x is not None and x.size else None for x in (*limits, None, None, None)[:3]]
-        if any(bar is not None and bar.size != 1 for bar in bars):
+        if scores.shape[2] > LONGEST_AXIS:
+            raise InputError(f"it has more than {LONGEST_AXIS:,} boxes, the limit")
+        thresholds = [x if x is not None and x.size else None for x in (iou_threshold, score_threshold)]
+        if any(x is not None and x.size != 1 for x in thresholds):
             raise InputError("iou_threshold and score_threshold must each be one number")
-        operands: list[Any] = [x and converted(builder, x, FLOAT) for x in (boxes, scores, *bars)]
-        count = 0 if most is None else integer(most, "max_output_boxes_per_class")
+        operands: list[Any] = [x and cast(builder, x, FLOAT) for x in (boxes, scores, *thresholds)]
+        count = integer(most, "max_output_boxes_per_class") if most is not None and most.size else 0
         return suppress(builder, count, bool(self.attrs["center_point_box"]), *operands)
 
 

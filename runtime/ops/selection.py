@@ -9,7 +9,6 @@ from ..graph import Array, Node
 from ..steps.tensor import BOOL, INT64, Tensor
 from .base import Operator, Type, axis_index
 from .checks import check_index_type, check_range, check_tensor
-from .softmax import Softmax
 
 
 class Compress(Operator):
@@ -45,17 +44,6 @@ class Unique(Operator):
 def _along(x: Array, axis: int | None) -> tuple[Array, int]:
     check_tensor(x)
     return (x.ravel(), 0) if axis is None else (x, axis_index(axis, x.ndim))
-
-
-class Hardmax(Softmax):
-    names = ("Hardmax",)  # type: ignore[assignment]
-    plan = Operator.plan_numpy  # type: ignore[assignment]
-
-    def evaluate(self, x: Array) -> Array:
-        y, axis = np.zeros_like(x), self.attrs["axis"]
-        if x.size:
-            np.put_along_axis(y, x.argmax(axis, keepdims=True), 1, axis)
-        return y
 
 
 class ReverseSequence(Operator):

@@ -1,13 +1,15 @@
-"""Softmax and LogSoftmax."""
+"""Softmax, LogSoftmax and Hardmax."""
 
 from typing import Any
 
 import numpy as np
 
 from ..graph import Array, Node, Shape
+from ..lowering import typed
+from ..lowering.along_axis import LONGEST_AXIS, arg_extreme
 from ..lowering.reduce import softmax
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, Tensor
+from ..steps.tensor import INT32, Tensor, derive, known
 from .base import Editor, Operator, Type, axis_index
 from .checks import check_floats
 
@@ -53,6 +55,30 @@ class Softmax(Operator):
         return x - np.log1p(ones - 1 + rest)
 
     def plan(self, builder: Builder, x: Tensor) -> "Tensor | list[Tensor]":
-        if x.dtype != FLOAT or 0 in x.shape:
+        self.infer(x)
+        logarithm = "Log" in self.node.op
+        # The typed kernels have no log1p, which the logarithm of a probability near 1 needs in float64.
+        if 0 in x.shape or (logarithm and x.dtype == typed.DOUBLE):
             return self.plan_numpy(builder, x)
-        return softmax(builder, x, self._axes(x.ndim), "Log" in self.node.op)
+        return softmax(builder, x, self._axes(x.ndim), logarithm)
+
+
+class Hardmax(Softmax):
+    names = ("Hardmax",)  # type: ignore[assignment]
+
+    def evaluate(self, x: Array) -> Array:
+        y, axis = np.zeros_like(x), self.attrs["axis"]
+        if x.size:
+            np.put_along_axis(y, x.argmax(axis, keepdims=True), 1, axis)
+        return y
+
+    def plan(self, builder: Builder, x: Tensor) -> "Tensor | list[Tensor]":
+        self.infer(x)
+        (axis,) = self._axes(x.ndim)
+        size, later_axes = x.shape[axis], x.ndim - 1 - axis
+        if 0 in x.shape or size > LONGEST_AXIS:
+            return self.plan_numpy(builder, x)
+        best = typed.cast(builder, arg_extreme(builder, "max", x, axis), INT32)
+        positions = known(derive(np.arange, 0, size, 1, INT32), False, (size,))
+        positions = positions.view((size,) + (1,) * later_axes, (1,) + (0,) * later_axes)
+        return typed.cast(builder, typed.binary(builder, "equal", best, positions), x.dtype)

@@ -62,7 +62,7 @@ def test_any_number_of_inputs(rng, count, dtype):
 def test_constant_powers(rng, power):
     x = np.abs(normal(rng, 21)) + 0.5
     assert_close(run_op("Pow", x, np.float32(power), constant=[1]), x**power, 1e-6)
-    assert ("numpy" in kernels_of(*one_node("Pow", x, np.float32(power), constant=[1]))) == (power == 1.7)
+    assert "numpy" not in kernels_of(*one_node("Pow", x, np.float32(power), constant=[1]))
 
 
 def test_integers():

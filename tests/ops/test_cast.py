@@ -20,7 +20,7 @@ def test_masks_and_positions_have_a_kernel(rng, target):
     x = rng.integers(-(2**63), 2**63, 9001) >> rng.integers(0, 64, 9001)
     x[:2] = 0, 1 << 40
     model, feed = one_node("Cast", x, to=type_code(np.dtype(target)))
-    assert kernels_of(model, feed) == ["cast"]
+    assert kernels_of(model, feed) == ["elementwise"]
     np.testing.assert_array_equal(run(model, feed, threads=2)[0], x.astype(target), strict=True)
 
 

@@ -95,13 +95,13 @@ def test_products_of_heads_copy_nothing(rng):
         node("Transpose", "k", "kt", perm=[0, 2, 3, 1]),
         node("Transpose", "v", "vt", perm=[0, 2, 1, 3]),
         node("MatMul", "qt kt", "scores"),
-        node("Exp", "scores", "p"),
+        node("Tanh", "scores", "p"),
         node("MatMul", "p vt", "heads"),
         node("Transpose", "heads", "y", perm=[0, 2, 1, 3]),
     ]
     model = build(nodes, feed, "y")
     assert kernels_of(model, feed) == ["matmul", "matmul"]
-    p = np.exp(np.einsum("bqhd,bkhd->bhqk", feed["q"], feed["k"]))
+    p = np.tanh(np.einsum("bqhd,bkhd->bhqk", feed["q"], feed["k"]))
     assert_close(run(model, feed)[0], np.einsum("bhqk,bkhd->bqhd", p, feed["v"]))
 
 

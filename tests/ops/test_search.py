@@ -1,8 +1,12 @@
+import time
+
 import numpy as np
 import pytest
 
+import weebill
 from tests.ops.checking import check, ints, refuses, sample
 from tests.support import normal, one_node, run_op, run_peer
+from weebill import limits
 
 ODD = [0.0, -0.0, 1e-45, np.inf, -np.inf, np.nan, -np.nan]
 
@@ -37,9 +41,9 @@ def test_non_zero():
 @pytest.mark.parametrize("center", [0, 1])
 def test_non_max_suppression_matches_the_peer(rng, center):
     boxes, scores = rng.random((2, 60, 4), np.float32), rng.random((2, 3, 60), np.float32)
-    for limits in [(ints(5), np.float32([0.3]), np.float32([0.5])), (ints(100), np.float32([0.1])), (ints(0),)]:
-        (want,) = run_peer(*one_node("NonMaxSuppression", boxes, scores, *limits, center_point_box=center))
-        check(want, "NonMaxSuppression", boxes, scores, *limits, center_point_box=center)
+    for bounds in [(ints(5), np.float32([0.3]), np.float32([0.5])), (ints(100), np.float32([0.1])), (ints(0),)]:
+        (want,) = run_peer(*one_node("NonMaxSuppression", boxes, scores, *bounds, center_point_box=center))
+        check(want, "NonMaxSuppression", boxes, scores, *bounds, center_point_box=center)
 
 
 def test_errors(rng):
@@ -82,7 +86,25 @@ def test_the_suppression_kernel_on_ties_and_odd_boxes(rng, isa, count, most, ove
     """On a coarse grid, many overlaps are exactly the threshold, and many boxes are empty."""
     boxes, scores = rng.integers(0, 12, (count, 4)).astype(np.float32), rng.integers(0, 50, count).astype(np.float32)
     boxes[5::97, 1], boxes[7::97, 2], scores[3::50] = np.nan, np.inf, np.nan
-    limits = ints(most), np.float32([overlap]), np.float32([4])
+    bounds = ints(most), np.float32([overlap]), np.float32([4])
     with np.errstate(all="ignore"):
         want = suppressed(boxes, scores, most, np.float32(overlap), 4)
-    assert run_op("NonMaxSuppression", boxes[None], scores[None, None], *limits).tolist() == [[0, 0, at] for at in want]
+    assert run_op("NonMaxSuppression", boxes[None], scores[None, None], *bounds).tolist() == [[0, 0, at] for at in want]
+
+
+def test_suppression_is_not_refused_for_work_that_the_scores_spare(monkeypatch):
+    monkeypatch.setattr(limits, "RUN_SECONDS", 0.05)
+    boxes, scores = np.zeros((1, 100_000, 4), np.float32), np.zeros((1, 4, 100_000), np.float32)
+    scores[0, 2, 77] = 1
+    kept = run_op("NonMaxSuppression", boxes, scores, ints(1 << 40), np.float32([0.5]), np.float32([0.5]))
+    assert kept.tolist() == [[0, 2, 77]]
+
+
+def test_suppression_of_many_boxes_can_be_interrupted(rng):
+    """No two boxes overlap, so each is compared with all before it, which would take a minute."""
+    boxes = np.arange(1_000_000, dtype=np.float32)[None, :, None] * np.float32([0, 2, 0, 2]) + np.float32([0, 0, 1, 1])
+    model, feed = one_node("NonMaxSuppression", boxes, normal(rng, 1, 1, boxes.shape[1]), ints(1 << 40))
+    model, start = weebill.load(model, threads=1), time.thread_time()
+    with pytest.raises(weebill.CancelledError):
+        model.run(feed, timeout=0.2)
+    assert time.thread_time() - start < 2

@@ -27,6 +27,7 @@ from .blocks.images import (
     separable,
 )
 from .blocks.tensors import attention, concat, linear, lookup, normalization, recurrence, reduction, view, vocoder
+from .blocks.typed import other_types, positions, support_vector_machine
 
 OPSET = 21
 
@@ -36,6 +37,7 @@ OTHER_BLOCKS = [activation, affine, combination, concat, view, reduction, normal
 RARE_BLOCKS = [recurrence, quantized, coded, dynamically_quantized, vocoder, padded, head, head, lookup]
 RARE_BLOCKS += [packed] * 4
 AWKWARD_BLOCKS = [segment_break, late_shape, late_shape, branch, extremes, extremes, scalar]
+TYPED_BLOCKS = [other_types, other_types, other_types, positions, support_vector_machine]
 
 
 def resized(feed: dict[str, Array], seed: int) -> dict[str, Array]:
@@ -77,5 +79,8 @@ def random_model(seed: int, data_kind: str = "normal") -> tuple[ModelFile, dict[
     others = "QuantizeLinear", "Integer", "Where", "NonZero", "Shape", "Size", "Greater"
     floats = [node.outputs[0] for node in g.nodes if not node.op.endswith(others) and node.attrs.get("to") != 7]
     outputs = [ValueInfo(name, FLOAT, None) for name in floats if name not in read or g.chance(0.02)]
+    if g.chance(0.3):
+        outputs.append(ValueInfo(g.pick(*TYPED_BLOCKS)(g, g.pick(*g.values)).name, FLOAT, None))
     inputs = [ValueInfo(name, FLOAT, (None,) * x.ndim) for name, x in g.feed.items()]
-    return ModelFile(Graph(g.nodes, inputs, outputs, g.constants), {"": OPSET, "com.microsoft": 1}), g.feed, g.steps
+    opsets = {"": OPSET, "com.microsoft": 1, "ai.onnx.ml": 1}
+    return ModelFile(Graph(g.nodes, inputs, outputs, g.constants), opsets), g.feed, g.steps

@@ -1,21 +1,26 @@
 """The operators that prepare columns for a tabular model."""
 
 from math import prod
-from typing import Any
 
 import numpy as np
 
 from ...errors import InputError, ModelError, printable, show_shape
 from ...graph import Array, Node
-from ...steps.tensor import FLOAT, INT64, Tensor
+from ...lowering import typed
+from ...lowering.elementwise import select
+from ...lowering.reduce import REDUCE_MAX, REDUCE_SIZES, REDUCE_SQUARES, reduced
+from ...steps.builder import Builder
+from ...steps.tensor import FLOAT, INT64, Tensor, known
 from ..base import REQUIRED, Type
 from ..checks import check_index_type, check_range, checked_shape, choice
-from .base import LIST_TYPES, Tabular, table_shape
+from ..gather import Gather
+from ..shape import reshaped
+from .base import LIST_TYPES, Tabular, constant, table_shape
 
 
 def _check_columns(x: Tensor, *lists: Array) -> None:
-    """Each list has one value for all columns, or one for each."""
-    if x.dtype.kind not in "fiu" or not x.ndim:
+    """Check that each list has one value for all the columns of `x`, or one for each."""
+    if x.dtype.kind not in "fiu" or x.dtype not in typed.TYPE_NAMES or not x.ndim:
         raise InputError(f"expected rows of numbers, got {x.dtype} of shape {show_shape(x.shape)}")
     for values in lists:
         if values.size not in (1, x.shape[-1]):
@@ -25,18 +30,20 @@ def _check_columns(x: Tensor, *lists: Array) -> None:
 class Scaler(Tabular):
     names = ("ai.onnx.ml.Scaler",)
     attributes = {"offset": REQUIRED, "scale": REQUIRED}
+    takes_deferred = True
     output_types = (FLOAT,)
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self.offset, self.scale = self.listed("offset"), self.listed("scale")
 
-    def infer(self, x: Tensor) -> Type:
+    def plan(self, builder: Builder, x: Tensor) -> Tensor:
         _check_columns(x, self.offset, self.scale)
-        return FLOAT, x.shape
-
-    def evaluate(self, x: Array) -> Any:
-        return ((x if x.dtype.kind == "f" else x.astype(FLOAT)) - self.offset) * self.scale
+        dtype = x.dtype if x.dtype == typed.DOUBLE else FLOAT
+        y = typed.cast(builder, x, dtype)
+        for operation, values in ("sub", self.offset), ("mul", self.scale):
+            y = typed.binary(builder, operation, y, typed.cast(builder, constant(values), dtype))
+        return typed.cast(builder, y, FLOAT)
 
 
 class Imputer(Tabular):
@@ -52,24 +59,24 @@ class Imputer(Tabular):
         self.values = self.listed(f"imputed_value_{kind}", LIST_TYPES[kind])
         self.missing = self.attrs[f"replaced_value_{kind[:-1]}"]
 
-    def infer(self, x: Tensor) -> Type:
+    def plan(self, builder: Builder, x: Tensor) -> Tensor:
         _check_columns(x, self.values)
-        return x.dtype, x.shape
-
-    def evaluate(self, x: Array) -> Array:
-        return np.where(x == self.missing if self.missing == self.missing else x != x, self.values, x)
+        if self.missing == self.missing:
+            is_missing = typed.with_number(builder, "equal", x, self.missing)
+        else:
+            is_missing = typed.binary(builder, "not_equal", x, x)
+        return select(builder, is_missing, typed.cast(builder, constant(self.values), x.dtype), x)
 
 
 class Binarizer(Tabular):
     names = ("ai.onnx.ml.Binarizer",)
     attributes = {"threshold": 0.0}
 
-    def infer(self, x: Tensor) -> Type:
+    def plan(self, builder: Builder, x: Tensor) -> Tensor:
         _check_columns(x)
-        return x.dtype, x.shape
-
-    def evaluate(self, x: Array) -> Any:
-        return x > self.attrs["threshold"]
+        values = x if x.dtype.kind == "f" else typed.cast(builder, x, typed.DOUBLE)
+        is_above = typed.binary(builder, "less", typed.scalar(self.attrs["threshold"], values.dtype), values)
+        return typed.cast(builder, is_above, x.dtype)
 
 
 class Normalizer(Tabular):
@@ -81,14 +88,15 @@ class Normalizer(Tabular):
         super().__init__(node)
         self.norm = choice(self.attrs, "norm", "MAX", "L1", "L2")
 
-    def infer(self, x: Tensor) -> Type:
+    def plan(self, builder: Builder, x: Tensor) -> Tensor:
         table_shape(x)
-        return FLOAT, x.shape
-
-    def evaluate(self, x: Array) -> Any:
-        x = x.astype(FLOAT, copy=False)
-        norms = x.max(-1, keepdims=True) if self.norm == "MAX" else np.linalg.norm(x, int(self.norm[1]), -1, True)
-        return x / np.where(norms == 0, 1, norms)
+        x = builder.stored(typed.cast(builder, x, FLOAT))
+        if 0 in x.shape:
+            return x
+        kind = {"MAX": REDUCE_MAX, "L1": REDUCE_SIZES, "L2": REDUCE_SQUARES}[self.norm]
+        norms = reduced(builder, kind, x, (x.ndim - 1,), root=self.norm == "L2")
+        is_zero = typed.with_number(builder, "equal", norms, 0)
+        return typed.binary(builder, "div", x, select(builder, is_zero, typed.scalar(1, FLOAT), norms))
 
 
 class ArrayFeatureExtractor(Tabular):
@@ -106,6 +114,15 @@ class ArrayFeatureExtractor(Tabular):
         check_range("feature", indices, x.shape[-1])
         return np.atleast_2d(x).take(indices.ravel().astype(np.intp), -1)
 
+    def plan(self, builder: Builder, x: Tensor, indices: Tensor) -> "Tensor | list[Tensor]":
+        self.infer(x, indices)
+        if indices.is_known:
+            check_range("feature", indices.data, x.shape[-1])
+        gather = Gather(Node("Gather", self.node.inputs, self.node.outputs, {"axis": -1}))
+        rows = x if x.ndim > 1 else x.broadcast((1, *x.shape))
+        listed = known(indices.data.ravel()) if indices.is_known else reshaped(builder, indices, (indices.size,))
+        return gather.plan(builder, rows, listed)
+
 
 class FeatureVectorizer(Tabular):
     names = ("ai.onnx.ml.FeatureVectorizer",)
@@ -119,16 +136,19 @@ class FeatureVectorizer(Tabular):
         if min(self.widths) < 0:
             raise ModelError("inputdimensions cannot be negative")
 
-    def infer(self, *inputs: Tensor) -> Type:
+    def plan(self, builder: Builder, *inputs: Tensor) -> Tensor:
         rows = [x.shape[0] if x.ndim > 1 else 1 for x in inputs]
         if any(count != rows[0] for count in rows) or any(x.dtype.kind not in "fiu" for x in inputs):
             raise InputError("its inputs must be numbers, with as many rows each")
-        return FLOAT, checked_shape((rows[0], sum(self.widths)))
-
-    def evaluate(self, *inputs: Array) -> Array:
-        tables = [x.reshape(len(x), prod(x.shape[1:])) for x in map(np.atleast_2d, inputs)]
-        pairs = zip(tables, self.widths, strict=True)
-        return np.concatenate([np.pad(x[:, :n], ((0, 0), (0, max(0, n - x.shape[1])))) for x, n in pairs], 1)
+        y, start = builder.new(FLOAT, checked_shape((rows[0], sum(self.widths)))), 0
+        for x, width in zip(inputs, self.widths, strict=True):
+            table = reshaped(builder, x, (rows[0], prod(x.shape[1:] if x.ndim > 1 else x.shape)))
+            filled = min(width, table.shape[1])
+            builder.write(typed.cast(builder, table.narrow(1, 0, filled), FLOAT), y.narrow(1, start, filled))
+            padding = y.narrow(1, start + filled, width - filled)
+            builder.write(typed.scalar(0, FLOAT).broadcast(padding.shape), padding)
+            start += width
+        return y
 
 
 class OneHotEncoder(Tabular):
@@ -156,3 +176,11 @@ class OneHotEncoder(Tabular):
         if not self.attrs["zeros"] and (places < 0).any():
             raise InputError(f"{printable(repr(items[places.argmin()]))} is not one of its categories")
         return np.equal(places.reshape(*x.shape, 1), np.arange(self.categories.size))
+
+    def plan(self, builder: Builder, x: Tensor) -> "Tensor | list[Tensor]":
+        self.infer(x)
+        if not self.attrs["zeros"] or len(self.places) < self.categories.size:
+            return self.plan_numpy(builder, x)
+        column = builder.stored(typed.cast(builder, x, INT64))
+        column = column.view((*column.shape, 1), (*column.strides, 0))
+        return typed.cast(builder, typed.binary(builder, "equal", column, constant(self.categories)), FLOAT)

@@ -1,16 +1,24 @@
-"""Linear models and support vector machines."""
-
-from typing import Any
+"""Linear models and support vector machines. They are planned as matrix products and elementwise work."""
 
 import numpy as np
 
-from ... import costs
 from ...errors import ModelError
 from ...graph import Array, Node
-from ...steps.tensor import FLOAT, INT64, Tensor
-from ..base import REQUIRED, Type
+from ...lowering import typed
+from ...lowering.along_axis import arg_extreme
+from ...lowering.elementwise import select
+from ...lowering.functions import EXP, TANH, Activation
+from ...lowering.gather import gather_rows
+from ...lowering.matmul import multiply
+from ...lowering.one_versus_one import PairwiseMachines, decide
+from ...lowering.reduce import REDUCE_SQUARES, reduced
+from ...lowering.typed import DOUBLE
+from ...lowering.typed_matmul import multiply_typed
+from ...steps.builder import Builder
+from ...steps.tensor import FLOAT, INT64, Tensor, known
+from ..base import REQUIRED
 from ..checks import choice
-from .base import Classifier, Tabular, both_classes, table_shape, transformed
+from .base import Classifier, Tabular, as_table, constant, transformed
 
 _LINEAR = {"coefficients": REQUIRED, "intercepts": (), "post_transform": "NONE"}
 _MACHINE = {"coefficients": REQUIRED, "rho": REQUIRED, "support_vectors": (), "post_transform": "NONE"}
@@ -25,16 +33,45 @@ def _matrix(op: Tabular, name: str, rows: int) -> Array:
     return values.reshape(rows, -1)
 
 
-class _Linear(Tabular):
+def _best_label(builder: Builder, scores: Tensor, labels: Array) -> Tensor:
+    best = arg_extreme(builder, "max", scores, 1).transpose((0,))
+    return gather_rows(builder, constant(labels), best, 0, best.shape)
+
+
+def _both_classes(builder: Builder, scores: Tensor, total: float) -> Tensor:
+    """From the score of the second of two classes, return those of both, which add up to `total`."""
+    signed = typed.binary(builder, "mul", scores, known(np.array([-1, 1], scores.dtype)))
+    return typed.binary(builder, "add", signed, known(np.array([total, 0], scores.dtype)))
+
+
+class _Model(Tabular):
+    """A subclass sets `features` and `width`, the columns of its input and of its scores, and gives `predict`."""
+
+    features: int
+    width: int
+
+    def predict(self, builder: Builder, x: Tensor) -> list[Tensor]:
+        """Return a classifier's labels, and the scores, for a matrix of float32 that has rows."""
+        raise NotImplementedError
+
+    def plan(self, builder: Builder, x: Tensor) -> list[Tensor]:
+        x = as_table(builder, x, FLOAT, self.features)
+        if not x.shape[0]:
+            labels = [builder.new(INT64, (0,))] if isinstance(self, Classifier) else []
+            return [*labels, builder.new(FLOAT, (0, self.width))]
+        *labels, scores = self.predict(builder, x)
+        return [*labels, typed.cast(builder, scores, FLOAT)]
+
+
+class _Linear(_Model):
     def read_weights(self, outputs: int) -> None:
-        self.weights = _matrix(self, "coefficients", outputs)
-        self.bias = self.listed("intercepts", count=outputs) if len(self.attrs["intercepts"]) else 0
+        self.weights = _matrix(self, "coefficients", outputs).T.copy()
+        self.bias = self.listed("intercepts", count=outputs) if len(self.attrs["intercepts"]) else None
+        self.features, self.after = len(self.weights), self.transform()
 
-    def cost(self, x: Tensor) -> float:
-        return costs.BLAS_MULTIPLY_ADD * x.size * len(self.weights)
-
-    def scores(self, x: Array) -> Any:
-        return np.atleast_2d(x).astype(FLOAT, copy=False) @ self.weights.T + self.bias
+    def scores(self, builder: Builder, x: Tensor) -> Tensor:
+        y = multiply(builder, x, constant(self.weights))
+        return y if self.bias is None else typed.binary(builder, "add", y, constant(self.bias))
 
 
 class LinearRegressor(_Linear):
@@ -44,14 +81,11 @@ class LinearRegressor(_Linear):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self.read_weights(self.attrs["targets"])
-        self.after = self.transform()
+        self.width = self.attrs["targets"]
+        self.read_weights(self.width)
 
-    def infer(self, x: Tensor) -> Type:
-        return FLOAT, (table_shape(x, self.weights.shape[1])[0], len(self.weights))
-
-    def evaluate(self, x: Array) -> Any:
-        return transformed(self.scores(x), self.after)
+    def predict(self, builder: Builder, x: Tensor) -> list[Tensor]:
+        return [transformed(builder, self.scores(builder, x), self.after)]
 
 
 class LinearClassifier(Classifier, _Linear):
@@ -60,66 +94,69 @@ class LinearClassifier(Classifier, _Linear):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self.binary = len(self.attrs["intercepts"]) == 1 and len(self.labels) == 2
-        self.read_weights(len(self.labels) - self.binary)
-        self.after = self.transform()
+        self.width = len(self.labels)
+        self.has_one_score = len(self.attrs["intercepts"]) == 1 and self.width == 2
+        self.read_weights(1 if self.has_one_score else self.width)
 
-    def infer(self, x: Tensor) -> list[Type]:
-        rows = table_shape(x, self.weights.shape[1])[0]
-        return [(INT64, (rows,)), (FLOAT, (rows, len(self.labels)))]
-
-    def evaluate(self, x: Array) -> list[Array]:
-        scores = self.scores(x)
-        if self.binary:
-            return [self.labels.take(scores[:, 0] > 0), _binary_outputs(scores, 1, self.after)]
-        return [self.labels[scores.argmax(1)], transformed(scores, self.after)]
-
-
-def _binary_outputs(scores: Array, total: float, transform: str) -> Any:
-    return transformed(both_classes(scores, 0), transform) if transform == "LOGISTIC" else both_classes(scores, total)
+    def predict(self, builder: Builder, x: Tensor) -> list[Tensor]:
+        scores = builder.stored(self.scores(builder, x))
+        if not self.has_one_score:
+            return [_best_label(builder, scores, self.labels), transformed(builder, scores, self.after)]
+        is_second = typed.binary(builder, "less", typed.scalar(0, FLOAT), scores.transpose((0,)))
+        first, second = (typed.scalar(label, INT64) for label in self.labels)
+        scores = _both_classes(builder, scores, float(self.after in ("NONE", "PROBIT")))
+        return [builder.stored(select(builder, is_second, second, first)), transformed(builder, scores, self.after)]
 
 
-class _Machine(Tabular):
-    """Without support vectors, the coefficients are those of a linear model."""
+class _Machine(_Model):
+    """A support vector machine. Without support vectors, its coefficients are those of a linear model."""
 
     def read_vectors(self, count: int, outputs: int) -> None:
         self.kernel = choice(self.attrs, "kernel_type", "LINEAR", "POLY", "RBF", "SIGMOID") if count else "LINEAR"
-        self.vectors = _matrix(self, "support_vectors" if count else "coefficients", count or outputs)
-        self.parameters = self.listed("kernel_params", count=3).tolist()
+        vectors = _matrix(self, "support_vectors" if count else "coefficients", count or outputs).astype(DOUBLE)
+        self.gamma, shift, self.degree = self.listed("kernel_params", count=3).tolist()
+        self.features, self.after = vectors.shape[1], self.transform()
+        # The kernel function is applied to x @ factors + offsets.
+        with np.errstate(all="ignore"):
+            scale = {"LINEAR": 1, "RBF": 2 * self.gamma}.get(self.kernel, self.gamma)
+            self.factors = np.ascontiguousarray(scale * vectors.T)
+            self.offsets = -self.gamma * np.square(vectors).sum(1) if self.kernel == "RBF" else np.array([shift])
 
-    def cost(self, x: Tensor) -> float:
-        return len(self.vectors) * (2 * costs.BLAS_MULTIPLY_ADD * x.size + 20 * costs.NUMPY_ELEMENT * table_shape(x)[0])
-
-    def similarities(self, x: Array) -> Any:
-        """Of each row to each vector. They are doubles, because the distances are differences of large squares."""
-        (gamma, shift, degree), vectors = self.parameters, self.vectors.astype(np.float64)
-        x = np.atleast_2d(x).astype(FLOAT, copy=False).astype(np.float64)
-        products = x @ vectors.T
-        if self.kernel == "RBF":
-            return np.exp(-gamma * ((x * x).sum(1, keepdims=True) + (vectors * vectors).sum(1) - 2 * products))
+    def similarities(self, builder: Builder, x: Tensor) -> Tensor:
+        """Return the kernel function of each row and each vector. Distances cancel large squares, so it is float64."""
+        x = builder.stored(typed.cast(builder, x, DOUBLE))
+        products = multiply_typed(builder, x, constant(self.factors))
+        if self.kernel == "LINEAR":
+            return products
+        y = typed.binary(builder, "add", products, constant(self.offsets))
         if self.kernel == "POLY":
-            return (gamma * products + shift) ** degree
-        return np.tanh(gamma * products + shift) if self.kernel == "SIGMOID" else products
+            return typed.power(builder, y, self.degree)
+        if self.kernel == "SIGMOID":
+            return typed.apply(builder, y, Activation(TANH))
+        squares = typed.with_number(builder, "mul", reduced(builder, REDUCE_SQUARES, x, (1,)), self.gamma)
+        return typed.apply(builder, typed.binary(builder, "sub", y, squares), Activation(EXP))
 
 
 class SVMRegressor(_Machine):
     names = ("ai.onnx.ml.SVMRegressor",)
     attributes = {**_MACHINE, **_KERNEL, "n_supports": 0, "one_class": 0}
     output_types = (FLOAT,)
+    width = 1
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         count = self.attrs["n_supports"]
         self.read_vectors(count, 1)
-        self.weights = self.listed("coefficients", count=count) if count else np.ones(1, FLOAT)
-        self.bias, self.after = self.listed("rho", count=1), self.transform()
+        weights = self.listed("coefficients", count=count) if count else np.ones(1)
+        self.weights, self.bias = weights.astype(DOUBLE)[:, None], self.listed("rho", count=1).astype(DOUBLE)
 
-    def infer(self, x: Tensor) -> Type:
-        return FLOAT, (table_shape(x, self.vectors.shape[1])[0], 1)
-
-    def evaluate(self, x: Array) -> Any:
-        scores = self.similarities(x) @ self.weights[:, None] + self.bias
-        return np.where(scores > 0, 1, -1) if self.attrs["one_class"] else transformed(scores, self.after)
+    def predict(self, builder: Builder, x: Tensor) -> list[Tensor]:
+        scores = multiply_typed(builder, self.similarities(builder, x), constant(self.weights))
+        scores = typed.binary(builder, "add", scores, constant(self.bias))
+        if not self.attrs["one_class"]:
+            return [transformed(builder, scores, self.after)]
+        is_inside = typed.binary(builder, "less", typed.scalar(0, DOUBLE), scores)
+        return [select(builder, is_inside, typed.scalar(1, FLOAT), typed.scalar(-1, FLOAT))]
 
 
 class SVMClassifier(Classifier, _Machine):
@@ -132,67 +169,34 @@ class SVMClassifier(Classifier, _Machine):
         super().__init__(node)
         classes, counts = len(self.labels), self.listed("vectors_per_class", INT64).tolist()
         self.read_vectors(sum(counts), classes)
-        self.after, self.width, self.paired = self.transform(), classes, any(counts)
-        if not self.paired:
-            self.bias = self.listed("rho")[0]
+        self.width, self.is_pairwise = classes, any(counts)
+        if not self.is_pairwise:
+            self.bias = self.listed("rho")[:1].astype(DOUBLE)
+            if not self.bias.size:
+                raise ModelError('attribute "rho" is empty')
             return
         if len(counts) != classes or classes < 2 or min(counts) < 0:
             raise ModelError(f"vectors_per_class does not have a count for each of 2 or more classes, here {classes}")
         pairs = classes * (classes - 1) // 2
-        self.bias, self.bounds = self.listed("rho", count=pairs), np.cumsum(counts)[:-1]
-        self.weights = self.listed("coefficients", count=(classes - 1) * sum(counts)).reshape(classes - 1, -1)
-        calibrated = len(self.attrs["prob_a"])
-        self.sigmoids = [self.listed(name, count=pairs) for name in ("prob_a", "prob_b")] if calibrated else []
-        self.width = classes if calibrated else max(pairs, 2)
-
-    def infer(self, x: Tensor) -> list[Type]:
-        rows = table_shape(x, self.vectors.shape[1])[0]
-        return [(INT64, (rows,)), (FLOAT, (rows, self.width))]
-
-    def cost(self, x: Tensor) -> float:
-        return super().cost(x) + table_shape(x)[0] * len(self.labels) * (100 * len(self.labels) + len(self.vectors))
-
-    def evaluate(self, x: Array) -> list[Array]:
-        similar = self.similarities(x)
-        if not self.paired:
-            return [self.labels[similar.argmax(1)], transformed(similar + self.bias, self.after)]
-        parts = zip(np.split(similar, self.bounds, 1), np.split(self.weights, self.bounds, 1), strict=True)
-        # What the vectors of each class say about its contest with each other class.
-        shares = np.stack([part @ weights.T for part, weights in parts], 1)
-        first, second = np.triu_indices(len(self.labels), 1)
-        scores = shares[:, first, second - 1] + shares[:, second, first] + self.bias
-        wins = self._against(scores > 0).sum(2)
-        if self.sigmoids:
-            chances = 1 / (1 + np.exp(scores * self.sigmoids[0] + self.sigmoids[1]))
-            scores = transformed(_coupled(self._against(np.clip(chances, 1e-7, 1 - 1e-7))), self.after)
-        elif len(self.labels) == 2:
-            scores = _binary_outputs(scores, self.after != "NONE", self.after)
+        sigmoids = None
+        if len(self.attrs["prob_a"]):
+            sigmoids = np.stack([self.listed(name, count=pairs) for name in ("prob_a", "prob_b")], 1)
         else:
-            scores = transformed(scores, self.after)
-        return [self.labels[wins.argmax(1)], scores]
+            self.width = max(pairs, 2)
+        self.machines = PairwiseMachines(
+            coefficients=self.listed("coefficients", count=(classes - 1) * sum(counts)).astype(DOUBLE),
+            class_starts=np.cumsum([0, *counts], dtype=INT64),
+            biases=self.listed("rho", count=pairs).astype(DOUBLE),
+            labels=self.labels,
+            sigmoids=sigmoids,
+        )
 
-    def _against(self, chances: Array) -> Array:
-        """For each row, how likely each class is to beat each other one."""
-        classes = len(self.labels)
-        table, (first, second) = np.zeros((len(chances), classes, classes)), np.triu_indices(classes, 1)
-        table[:, first, second], table[:, second, first] = chances, 1.0 - chances
-        return table
-
-
-def _coupled(against: Array) -> Array:
-    """Probabilities from pairwise ones, by the second method of Wu, Lin and Weng. It stops where LIBSVM does."""
-    rows, classes, _ = against.shape
-    form = -against * against.swapaxes(1, 2)
-    form[:, range(classes), range(classes)] = (against * against).sum(1)
-    p = np.full((rows, classes), 1 / classes)
-    for _ in range(100):
-        slopes = (form @ p[..., None])[..., 0]
-        moving = np.abs(slopes - (p * slopes).sum(1, keepdims=True)).max(1) >= 0.005 / classes
-        if not moving.any():
-            break
-        for k in range(classes):
-            step = ((p * slopes).sum(1) - slopes[:, k]) / form[:, k, k] * moving
-            p[:, k] += step
-            p /= 1 + step[:, None]
-            slopes = (slopes + step[:, None] * form[:, k]) / (1 + step[:, None])
-    return p
+    def predict(self, builder: Builder, x: Tensor) -> list[Tensor]:
+        similarities = builder.stored(self.similarities(builder, x))
+        if not self.is_pairwise:
+            scores = typed.binary(builder, "add", similarities, constant(self.bias))
+            return [_best_label(builder, similarities, self.labels), transformed(builder, scores, self.after)]
+        labels, scores = decide(builder, self.machines, similarities)
+        if scores.shape[1] == 1:
+            scores = _both_classes(builder, scores, float(self.after == "PROBIT"))
+        return [labels, transformed(builder, scores, self.after)]

@@ -6,30 +6,26 @@ import numpy as np
 
 from ...errors import InputError, ModelError, printable
 from ...graph import Array, DType, Node
-from ...lowering.elementwise import apply
 from ...lowering.forest import AGGREGATES, MODES, Branches, Votes, Voting, forest_tables, walk_forest
-from ...lowering.functions import SIGMOID, Activation
-from ...lowering.reduce import softmax
-from ...lowering.search import converted
+from ...lowering.typed import DOUBLE, cast
 from ...steps.builder import Builder
 from ...steps.tensor import FLOAT, INT64, Tensor
 from ..base import REQUIRED, Editor, Operator
 from ..checks import choice
-from .base import TRANSFORMS, Classifier, Tabular, table_shape, transformed
+from .base import TRANSFORMS, Classifier, Tabular, as_table, table_shape, transformed
 
-_DOUBLE = np.dtype(np.float64)
 _LEAF = len(MODES)
 _MOST_TARGETS = 1 << 20
 
 
 class Ensemble(Tabular):
     def read(self) -> tuple[Branches, Votes, Array, dict[str, Any]]:
-        """The branches, the votes, the roots, and the attributes of the Forest, with its `base` values."""
+        """Return the branches, the votes, the roots, and the attributes of the Forest, with its `base` values."""
         raise NotImplementedError
 
     def own_form(self, dtype: "DType | None", editor: Editor) -> list[Node]:
         """`dtype` is the input's. Trees compute in float64 if it is that, or is not known."""
-        real = _DOUBLE if dtype is None or dtype == _DOUBLE else FLOAT
+        real = DOUBLE if dtype is None or dtype == DOUBLE else FLOAT
         branches, votes, roots, attrs = self.read()
         targets, base = attrs["targets"], attrs.pop("base", ())
         if not 0 < targets <= _MOST_TARGETS or len(base) not in (0, targets):
@@ -79,11 +75,11 @@ class TreeEnsemble(Ensemble):
             _check_range("a child", places, np.where(ends, leaves, count))
             sides.append(np.where(ends, ~places, places))
         yes, no = sides
-        features, splits = self.listed("nodes_featureids", INT64, count), self.listed("nodes_splits", _DOUBLE, count)
+        features, splits = self.listed("nodes_featureids", INT64, count), self.listed("nodes_splits", DOUBLE, count)
         branches = Branches(
-            features, modes, splits, self.tracks(count), yes, no, self.listed("membership_values", _DOUBLE)
+            features, modes, splits, self.tracks(count), yes, no, self.listed("membership_values", DOUBLE)
         )
-        votes = Votes(leaves, np.arange(leaves), targets, self.listed("leaf_weights", _DOUBLE, leaves))
+        votes = Votes(leaves, np.arange(leaves), targets, self.listed("leaf_weights", DOUBLE, leaves))
         attrs = {"targets": self.attrs["n_targets"], "aggregate": self.attrs["aggregate_function"], "keeps_type": 1}
         transform = TRANSFORMS[self.attrs["post_transform"]]
         return branches, votes, roots, attrs | {"transform": transform}
@@ -126,15 +122,15 @@ class _ListedEnsemble(Ensemble):
             return np.asarray(places[order[found]])
 
         yes, no = (find(trees[forks], self.listed(f"nodes_{s}nodeids", INT64, count)[forks]) for s in ("true", "false"))
-        features, splits = self.listed("nodes_featureids", INT64, count), self.listed("nodes_values", _DOUBLE, count)
+        features, splits = self.listed("nodes_featureids", INT64, count), self.listed("nodes_values", DOUBLE, count)
         branches = Branches(
             features[forks], modes[forks], splits[forks], self.tracks(count)[forks], yes, no, splits[:0]
         )
         targets = self.listed(f"{votes}_ids", INT64)
         leaves = ~find(*[self.listed(f"{votes}_{name}", INT64, targets.size) for name in ("treeids", "nodeids")])
-        weights = self.listed(f"{votes}_weights", _DOUBLE, targets.size)
-        cast = Votes(count - len(yes), *[part[leaves >= 0] for part in (leaves, targets, weights)])
-        return branches, cast, places[np.sort(np.unique(trees, return_index=True)[1])]
+        weights = self.listed(f"{votes}_weights", DOUBLE, targets.size)
+        leaf_votes = Votes(count - len(yes), *[part[leaves >= 0] for part in (leaves, targets, weights)])
+        return branches, leaf_votes, places[np.sort(np.unique(trees, return_index=True)[1])]
 
 
 def _keys(trees: Array, numbers: Array) -> Array:
@@ -158,7 +154,7 @@ class TreeEnsembleRegressor(_ListedEnsemble):
         branches, votes, roots = self.read_nodes("target")
         if self.attrs["n_targets"] == 1:
             votes = _without_repeats(votes)
-        return branches, votes, roots, attrs | {"base": self.listed("base_values", _DOUBLE)}
+        return branches, votes, roots, attrs | {"base": self.listed("base_values", DOUBLE)}
 
 
 def _without_repeats(votes: Votes) -> Votes:
@@ -182,7 +178,7 @@ class TreeEnsembleClassifier(Classifier, _ListedEnsemble):
 
     def read(self) -> tuple[Branches, Votes, Array, dict[str, Any]]:
         branches, votes, roots = self.read_nodes("class")
-        base = self.listed("base_values", _DOUBLE)
+        base = self.listed("base_values", DOUBLE)
         attrs = {"targets": len(self.labels), "transform": self.after, "base": base}
         if len(self.labels) == 2 and not votes.targets.any():
             # Exporters give the votes for the second of two classes as the first's. They are probabilities if none is
@@ -211,20 +207,15 @@ class Forest(Operator):
         self.voting = Voting(*[self.attrs[name] for name in Voting._fields])
         self.output_types = (INT64,) * (len(node.inputs) - 4) + (0 if self.attrs["keeps_type"] else FLOAT,)
 
-    def plan(self, builder: Builder, x: Tensor, *tables: Tensor) -> list[Tensor]:
+    def plan(
+        self, builder: Builder, x: Tensor, words: Tensor, roots: Tensor, base: Tensor, classes: Tensor | None = None
+    ) -> list[Tensor]:
         shape, transform = table_shape(x), self.attrs["transform"]
         if shape[1] < self.voting.features:
             raise InputError(f"input has {shape[1]} features, but the trees read {self.voting.features}")
         dtype = x.dtype if self.attrs["keeps_type"] else FLOAT
-        x = builder.dense(converted(builder, x, tables[2].dtype))
-        scores, labels = walk_forest(builder, self.voting, x, shape, *tables)
-        if transform == "NONE":
-            scores = converted(builder, scores, dtype)
-        elif scores.dtype != FLOAT or transform in ("PROBIT", "SOFTMAX_ZERO") or not shape[0]:
-            raw, scores = scores, builder.new(dtype, scores.shape)
-            builder.numpy(lambda values: transformed(values, transform), [raw], [scores])
-        elif transform == "LOGISTIC":
-            scores = apply(builder, scores, Activation(SIGMOID))
-        else:
-            scores = softmax(builder, scores, (1,), False)
+        scores, labels = walk_forest(
+            builder, self.voting, as_table(builder, x, base.dtype), words, roots, base, classes
+        )
+        scores = cast(builder, transformed(builder, scores, transform), dtype)
         return [scores] if labels is None else [labels, scores]
