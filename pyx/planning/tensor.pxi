@@ -9,7 +9,7 @@ cdef class Buffer:
     cdef public object nbytes, array
     cdef public Py_ssize_t slot
     cdef Py_ssize_t first, last
-    cdef bint shared  # a constant that the model holds, and that so does not count as part of a plan
+    cdef readonly bint shared  # a constant that the model holds, and that so does not count as part of a plan
     cdef list donors  # the inputs of its first step whose place it may take, if they die there
     cdef bint inherited
     cdef Py_ssize_t number  # in a template

@@ -18,10 +18,11 @@ INLINE void interleave(float *restrict y, const float *restrict x, ptrdiff_t x_s
 }
 
 static void block(float *y, ptrdiff_t y_stride, const float *x, ptrdiff_t x_stride, ptrdiff_t rows, ptrdiff_t columns) {
-    if (rows == y_stride && rows <= 3) {
+    if (rows == y_stride && rows <= 4) {
         if (rows == 1) interleave(y, x, x_stride, columns, 1);
         if (rows == 2) interleave(y, x, x_stride, columns, 2);
         if (rows == 3) interleave(y, x, x_stride, columns, 3);
+        if (rows == 4) interleave(y, x, x_stride, columns, 4);
         return;
     }
     for (ptrdiff_t c = 0; c < columns; c += VL)
@@ -33,4 +34,30 @@ static void block(float *y, ptrdiff_t y_stride, const float *x, ptrdiff_t x_stri
         }
 }
 
-MICROKERNELS(transpose) = {block};
+/* The compiler vectorises these loops once their steps are constants, with shuffles or NEON's structured loads. */
+INLINE void pick_bytes(uint8_t *restrict y, const uint8_t *restrict x, ptrdiff_t count, const int step) {
+    for (ptrdiff_t i = 0; i < count; i++) y[i] = x[i * step];
+}
+
+INLINE void pick_words(uint32_t *restrict y, const uint32_t *restrict x, ptrdiff_t count, const int step) {
+    for (ptrdiff_t i = 0; i < count; i++) y[i] = x[i * step];
+}
+
+static void pick(void *y, const void *x, ptrdiff_t count, int step, int itemsize) {
+    if (step == 2) itemsize == 1 ? pick_bytes(y, x, count, 2) : pick_words(y, x, count, 2);
+    if (step == 3) itemsize == 1 ? pick_bytes(y, x, count, 3) : pick_words(y, x, count, 3);
+    if (step == 4) itemsize == 1 ? pick_bytes(y, x, count, 4) : pick_words(y, x, count, 4);
+}
+
+INLINE void weave(uint8_t *restrict y, const uint8_t *restrict x, ptrdiff_t x_stride, ptrdiff_t count, const int planes) {
+    for (ptrdiff_t i = 0; i < count; i++)
+        UNROLL for (int p = 0; p < planes; p++) y[i * planes + p] = x[p * x_stride + i];
+}
+
+static void interleave_bytes(uint8_t *y, const uint8_t *x, ptrdiff_t x_stride, ptrdiff_t count, int planes) {
+    if (planes == 2) weave(y, x, x_stride, count, 2);
+    if (planes == 3) weave(y, x, x_stride, count, 3);
+    if (planes == 4) weave(y, x, x_stride, count, 4);
+}
+
+MICROKERNELS(transpose) = {block, pick, interleave_bytes};

@@ -17,6 +17,7 @@ class Buffer:
     nbytes: int
     slot: int
     array: Array | None
+    shared: bool
     def __init__(self, nbytes: int, slot: int = ...) -> None: ...
 
 class Tensor:

@@ -29,9 +29,12 @@ class Tile(Operator):
         return np.tile(x, integers(repeats, "repeats"))
 
     def plan(self, builder: Builder, x: Tensor, repeats: Tensor) -> Tensor:
-        result = builder.new(*self.infer(x, repeats))
-        axes = []
-        for count, size, stride in zip(integers(repeats, "repeats"), x.shape, x.strides, strict=True):
+        dtype, shape = self.infer(x, repeats)
+        counts = integers(repeats, "repeats")
+        if all(count == 1 or size == 1 for count, size in zip(counts, x.shape, strict=True)):
+            return x.broadcast(shape)
+        result, axes = builder.new(dtype, shape), []
+        for count, size, stride in zip(counts, x.shape, x.strides, strict=True):
             axes += [pair for pair in ((count, 0), (size, stride)) if pair[0] != 1]
         source = x.view(tuple([size for size, _ in axes]), tuple([stride for _, stride in axes]))
         builder.write(source, reshaped(builder, result, source.shape))

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..errors import InputError, show_shape
 from ..graph import Array, Shape
-from ..lowering.gather import gather_rows
+from ..lowering.indexing import Indexing, along_axis, by_elements, by_tuples, gather, has_kernel
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor
 from .base import Operator, Type, axis_index
@@ -32,7 +32,7 @@ def checked_indices(indices: Array, size: int) -> Any:
 
 
 def element_index(shape: Shape, indices: Array, axis: int) -> tuple[Array, ...]:
-    """The NumPy index of GatherElements and ScatterElements."""
+    """Return the NumPy index of GatherElements and ScatterElements."""
     index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[axis] = checked_indices(indices, shape[axis])
     return tuple(index)
@@ -46,17 +46,25 @@ def check_element_indices(x: Tensor, indices: Tensor, axis: int) -> None:
 
 
 def tuple_index(shape: Shape, indices: Array) -> tuple[Array, ...]:
-    """The NumPy index of GatherND and ScatterND, whose last axis of indices holds coordinates."""
+    """Return the NumPy index of GatherND and ScatterND, whose last axis of indices holds coordinates."""
     return tuple(checked_indices(indices[..., axis], shape[axis]) for axis in range(indices.shape[-1]))
 
 
-class Gather(Operator):
+class _Gather(Operator):
+    arity = (2, 2)
+    takes_strings = True
+
+    def plan_indexed(self, builder: Builder, x: Tensor, indices: Tensor, indexing: Indexing) -> "Tensor | list[Tensor]":
+        if has_kernel(x, indices, indexing):
+            return gather(builder, x, indices, indexing)
+        return self.plan_numpy(builder, x, indices)
+
+
+class Gather(_Gather):
     names = ("Gather",)
     stable_since = 13
     attributes = {"axis": 0}
-    arity = (2, 2)
     views = takes_sizes = True
-    takes_strings = True
 
     def infer(self, x: Tensor, indices: Tensor) -> Type:
         check_index_type(indices)
@@ -78,18 +86,13 @@ class Gather(Operator):
             index = _position(indices.tolist()[0], size)
             strides = x.strides[:axis] + (x.strides[axis],) * indices.ndim + x.strides[axis + 1 :]
             return x.view(shape, strides, index * x.strides[axis])
-        # NumPy reads a strided table where it lies, and the kernel would need a copy of all of it.
-        if 0 in shape or not size or indices.dtype.itemsize < 4 or not x.is_dense():
-            return self.plan_numpy(builder, x, indices)
-        return gather_rows(builder, x, indices, axis, shape)
+        return self.plan_indexed(builder, x, indices, along_axis(x.shape, indices.shape, axis))
 
 
-class GatherElements(Operator):
+class GatherElements(_Gather):
     names = ("GatherElements",)
     stable_since = 13
     attributes = {"axis": 0}
-    arity = (2, 2)
-    takes_strings = True
 
     def infer(self, x: Tensor, indices: Tensor) -> Type:
         check_element_indices(x, indices, self.attrs["axis"])
@@ -98,13 +101,15 @@ class GatherElements(Operator):
     def evaluate(self, x: Array, indices: Array) -> Array:
         return x[element_index(x.shape, indices, self.attrs["axis"])]
 
+    def plan(self, builder: Builder, x: Tensor, indices: Tensor) -> "Tensor | list[Tensor]":
+        self.infer(x, indices)
+        return self.plan_indexed(builder, x, indices, by_elements(indices.shape, self.attrs["axis"] % x.ndim))
 
-class GatherND(Operator):
+
+class GatherND(_Gather):
     names = ("GatherND",)
     stable_since = 13
     attributes = {"batch_dims": 0}
-    arity = (2, 2)
-    takes_strings = True
 
     def infer(self, x: Tensor, indices: Tensor) -> Type:
         check_index_type(indices)
@@ -121,3 +126,7 @@ class GatherND(Operator):
         batch = self.attrs["batch_dims"]
         leading = tuple(np.indices(indices.shape[:-1], sparse=True))[:batch] if batch else ()
         return np.asarray(x[leading + tuple_index(x.shape[batch:], indices)])
+
+    def plan(self, builder: Builder, x: Tensor, indices: Tensor) -> "Tensor | list[Tensor]":
+        self.infer(x, indices)
+        return self.plan_indexed(builder, x, indices, by_tuples(x.shape, indices.shape, self.attrs["batch_dims"]))

@@ -1,18 +1,31 @@
-"""Padding. Pad runs as copies: the input into the middle, and then the borders of one axis after another."""
+"""Pad and CenterCropPad."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._kernels import copy
 from ..errors import InputError, show_shape
 from ..graph import Array, Node, Shape
 from ..steps.builder import Builder
-from ..steps.tensor import INT64, Tensor, known
+from ..steps.tensor import INT64, Tensor, dense_strides, known, varies
 from .base import Editor, Operator, Type
 from .checks import attributes_to_inputs, checked_shape, choice, distinct_axes, elements, integers
 
-# For one axis: the first element kept, how many are, and what is added before and after them.
-Extent = tuple[int, int, int, int]
+_MODES = {"constant": copy.PAD_CONSTANT, "reflect": copy.PAD_REFLECT, "edge": copy.PAD_EDGE, "wrap": copy.PAD_WRAP}
+
+
+class Extent(NamedTuple):
+    """Along one axis, `kept` elements of the input from `start` on get a border `before` and a border `after` them."""
+
+    start: int
+    kept: int
+    before: int
+    after: int
+
+    @property
+    def size(self) -> int:
+        return self.before + self.kept + self.after
 
 
 class Pad(Operator):
@@ -26,7 +39,7 @@ class Pad(Operator):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self.mode = choice(self.attrs, "mode", "constant", "reflect", "edge", "wrap")
+        self.mode = choice(self.attrs, "mode", *_MODES)
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
@@ -42,76 +55,60 @@ class Pad(Operator):
         axes = range(len(shape)) if axes is None else distinct_axes(integers(axes, "axes"), len(shape))
         if len(pads) != 2 * len(axes):
             raise InputError(f"expected {2 * len(axes)} pads for shape {show_shape(shape)}, got {len(pads)}")
-        extents = [(0, size, 0, 0) for size in shape]
+        extents = [Extent(0, size, 0, 0) for size in shape]
         for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
+            # A negative pad crops. Only the signs are compared, so that pads of 0 share a symbolic plan with others.
+            start, end = -before if before < 0 else 0, shape[axis] + (after if after < 0 else 0)
             total = shape[axis] + before + after
-            kept = max(0, shape[axis] + min(before, 0) + min(after, 0))
-            if total < 0 or (total and not kept and self.mode != "constant"):
+            if total < 0 or (end <= start and total and self.mode != "constant"):
                 raise InputError(f"cannot pad axis {axis} of {show_shape(shape)} by {before} and {after}")
-            first = max(before, 0) if kept else total
-            extents[axis] = (max(-before, 0) if kept else 0, kept, first, total - kept - first)
+            if end > start:
+                extents[axis] = Extent(start, end - start, 0 if before < 0 else before, 0 if after < 0 else after)
+            else:
+                extents[axis] = Extent(0, 0, total, 0)
         return extents
 
     def infer(self, x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | None = None) -> Type:
         if value is not None and value.size > 1:
             raise InputError(f"constant_value must be one number, got shape {show_shape(value.shape)}")
-        return x.dtype, checked_shape(sum(extent[1:]) for extent in self._extents(x.shape, pads, axes))
+        return x.dtype, checked_shape(extent.size for extent in self._extents(x.shape, pads, axes))
 
     def evaluate(self, x: Array, pads: Array, value: "Array | None" = None, axes: "Array | None" = None) -> Array:
         extents = self._extents(x.shape, pads, axes)
         x = np.asarray(x[tuple([slice(start, start + kept) for start, kept, _, _ in extents])])
         if self.mode != "constant" and x.size and x.ndim:
-            padded: Array = np.pad(x, [extent[2:] for extent in extents], self.mode)  # type: ignore[call-overload]
+            padded: Array = np.pad(x, [(each.before, each.after) for each in extents], self.mode)  # type: ignore[call-overload]
             return padded
         fill = 0 if value is None or not value.size else value.reshape(())
-        result = np.full([sum(extent[1:]) for extent in extents], fill, x.dtype)
+        result = np.full([extent.size for extent in extents], fill, x.dtype)
         result[tuple([slice(before, before + kept) for _, kept, before, _ in extents])] = x
         return result
 
     def plan(
         self, builder: Builder, x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | None = None
     ) -> "Tensor | list[Tensor]":
-        extents = self._extents(x.shape, pads, axes)
-        shape = checked_shape([sum(extent[1:]) for extent in extents])
+        _, shape = self.infer(x, pads, value, axes)
         if value is None or not value.size or self.mode != "constant":
             value = known(np.zeros((), x.dtype))
-        # A border that is wider than the data repeats it, which is no single copy.
-        repeats = any(max(wide) > kept - (self.mode == "reflect") for _, kept, *wide in extents if any(wide))
-        if value.dtype != x.dtype or value.size > 1 or (repeats and self.mode in ("reflect", "wrap")):
-            return self.plan_numpy(builder, x, pads, value, axes)
-
-        for axis, (start, kept, _, _) in enumerate(extents):
-            if kept != x.shape[axis]:
-                x = x.narrow(axis, start, kept)
-        if x.shape == shape:
+        if value.dtype != x.dtype:
+            if not value.is_known:
+                return self.plan_numpy(builder, x, pads, value, axes)
+            value = known(value.data.astype(x.dtype))
+        extents = self._extents(x.shape, pads, axes)
+        for axis, extent in enumerate(extents):
+            x = x.narrow(axis, extent.start, extent.kept)
+        order = tuple(range(x.ndim)) if 0 in x.strides else x.order()
+        # Asking whether a symbolic border is empty would split the symbolic plan. So computed pads always copy, unless
+        # they are plain zeros and the copy would lie just like the input.
+        borders = [(extent.before, extent.after) for extent in extents]
+        adds_nothing = not varies(borders) and not any(map(any, borders))
+        if adds_nothing and (pads.buffer.shared or x.strides == dense_strides(shape, order)):
             return x
-        result = builder.new(x.dtype, shape, None if 0 in x.strides else x.order())
-        padded = [(axis, *extent[1:]) for axis, extent in enumerate(extents) if any(extent[2:])]
-        regions = [result]
-        for axis, kept, before, _ in padded:
-            regions.append(regions[-1].narrow(axis, before, kept))
-        builder.write(x, regions.pop())
-        for (axis, kept, before, after), region in zip(reversed(padded), reversed(regions), strict=True):
-            for start, size in ((0, before), (before + kept, after)):
-                if size:
-                    border = region.narrow(axis, start, size)
-                    if self.mode == "constant":
-                        builder.write(value.view(border.shape, (0,) * x.ndim), border)
-                    else:
-                        builder.write(self._source(region.narrow(axis, before, kept), axis, size, not start), border)
+        result = builder.new(x.dtype, shape, order)
+        if 0 not in shape:
+            geometry = tuple([(borders[a][0], x.shape[a], borders[a][1], x.strides[a]) for a in order])
+            builder.step(builder.descriptor(copy.Pad, x.dtype.itemsize, geometry, _MODES[self.mode]), result, x, value)
         return result
-
-    def _source(self, data: Tensor, axis: int, size: int, leading: bool) -> Tensor:
-        """The view of the data that a border of `size` holds."""
-        last = data.shape[axis] - 1
-        if self.mode == "edge":
-            first, step = 0 if leading else last, 0
-        elif self.mode == "reflect":
-            first, step = size if leading else last - 1, -1
-        else:
-            first, step = last + 1 - size if leading else 0, 1
-        view = data.narrow(axis, first, size)
-        return view.view(view.shape, (*view.strides[:axis], view.strides[axis] * step, *view.strides[axis + 1 :]))
 
 
 class CenterCropPad(Operator):

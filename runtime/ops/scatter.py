@@ -7,6 +7,8 @@ import numpy as np
 from ..dtypes import type_name
 from ..errors import InputError, show_shape
 from ..graph import Array, Node, Shape
+from ..lowering.indexing import Indexing, by_elements, by_tuples, has_kernel, scatter, writable_copy
+from ..steps.builder import Builder
 from ..steps.tensor import Tensor
 from .base import Editor, Operator, Type
 from .checks import check_index_type, choice
@@ -22,6 +24,18 @@ class _Scatter(Operator):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self.reduction = choice(self.attrs, "reduction", "none", "mean", *_REDUCTIONS)
+
+    def indexing(self, x: Shape, indices: Shape) -> Indexing:
+        raise NotImplementedError
+
+    def plan(self, builder: Builder, x: Tensor, indices: Tensor, updates: Tensor) -> "Tensor | list[Tensor]":
+        self.infer(x, indices, updates)
+        indexing = self.indexing(x.shape, indices.shape)
+        if not has_kernel(x, indices, indexing, self.reduction):
+            return self.plan_numpy(builder, x, indices, updates)
+        result = writable_copy(builder, x)
+        scatter(builder, result, indices, updates, indexing, self.reduction)
+        return result
 
     def _check(self, x: Tensor, updates: Tensor, shape: Shape) -> Type:
         if (updates.dtype, updates.shape) != (x.dtype, shape):
@@ -63,6 +77,9 @@ class ScatterElements(_Scatter):
         check_element_indices(x, indices, self.attrs["axis"])
         return self._check(x, updates, indices.shape)
 
+    def indexing(self, x: Shape, indices: Shape) -> Indexing:
+        return by_elements(indices, self.attrs["axis"] % len(x))
+
     def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:
         return self._scatter(x, element_index(x.shape, indices, self.attrs["axis"]), updates)
 
@@ -76,6 +93,9 @@ class ScatterND(_Scatter):
         if not indices.ndim or indices.shape[-1] > x.ndim:
             raise InputError(f"indices of shape {show_shape(indices.shape)} do not fit data of {x.ndim} dimensions")
         return self._check(x, updates, indices.shape[:-1] + x.shape[indices.shape[-1] :])
+
+    def indexing(self, x: Shape, indices: Shape) -> Indexing:
+        return by_tuples(x, indices)
 
     def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:
         if indices.shape[-1] == 0:

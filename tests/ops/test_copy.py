@@ -42,3 +42,15 @@ def test_short_rows_that_are_shared_out(isa, rng, dtype):
     destination = guarded(np.zeros(source.shape, dtype))
     copy(source, destination)
     np.testing.assert_array_equal(destination, source)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize("channels", [2, 3, 4, 5])
+def test_pixels_to_planes_and_back(isa, rng, dtype, channels):
+    for count in 15, 16, 63, 64, 65, 257, 20_000:
+        pixels = guarded(rng.integers(0, 256, (count, channels)).astype(dtype))
+        planes, again = guarded(np.zeros((channels, count), dtype)), guarded(np.zeros_like(pixels))
+        copy(pixels.T, planes)
+        copy(planes.T, again)
+        np.testing.assert_array_equal(planes, pixels.T)
+        np.testing.assert_array_equal(again, pixels)

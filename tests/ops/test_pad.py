@@ -1,8 +1,12 @@
+import itertools
+
 import numpy as np
 import pytest
 
+import weebill
 from tests.ops.checking import DTYPES, check, ints, refuses, sample
-from tests.support import kernels_of, one_node
+from tests.support import build, kernels_of, node, one_node
+from weebill.engine.planner import Planner
 
 MODES = ["constant", "reflect", "edge", "wrap"]
 
@@ -13,6 +17,33 @@ def test_random_pads(rng, mode):
         x, pads = sample(rng, 3, 4, 6), rng.integers(-1, rng.choice([2, 3, 8]), (2, 3))
         cropped = x[tuple(slice(max(-a, 0), size + min(b, 0)) for size, a, b in zip(x.shape, *pads, strict=True))]
         check(np.pad(cropped, pads.T.clip(0), mode), "Pad", x, pads.ravel(), mode=mode)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_pixels_and_rows_that_span_tasks(rng, mode, dtype):
+    cases = {(1, 70, 90, 3): (0, 9, 200, 0), (40_000,): (35_000,), (5, 1, 300, 40): (2, 0, 0, 0), (3, 9, 1): (0, 1, 2)}
+    for shape, pads in cases.items():
+        x = sample(rng, *shape, dtype=dtype)
+        want = np.pad(x, [(pad, pad // 2) for pad in pads], mode)
+        check(want, "Pad", x, ints(*pads, *[pad // 2 for pad in pads]), mode=mode)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_computed_pads_replay_whichever_borders_are_empty(rng, mode, monkeypatch):
+    """Each size is padded to an even one, as "same" padding and shifted windows do."""
+    nodes = [
+        node("Shape", "x", "size"),
+        node("Mod", "size two", "after"),
+        node("Concat", "zeros after", "pads", axis=0),
+        node("Pad", "x pads", "y", mode=mode),
+    ]
+    model = weebill.load(build(nodes, {"x": sample(rng, 2, 2, 2)}, "y", {"two": ints(2), "zeros": ints(0, 0, 0)}))
+    for index, shape in enumerate([(2, 3, 4), (5, 6, 7), *itertools.product((8, 9), repeat=3)]):
+        if index == 2:
+            monkeypatch.delattr(Planner, "plan")
+        x = sample(rng, *shape)
+        np.testing.assert_array_equal(model.run({"x": x})["y"], np.pad(x, [(0, n % 2) for n in shape], mode))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

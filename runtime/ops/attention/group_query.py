@@ -8,7 +8,7 @@ import numpy as np
 from ...errors import InputError, ModelError, UnsupportedError, show_shape
 from ...graph import Array, Node
 from ...lowering.attention import CLEAR_MASKED, LAST_KEYS, Scoring
-from ...lowering.gather import gather_rows
+from ...lowering.indexing import along_axis, gather
 from ...lowering.kv_cache import FIRST_POSITIONS, LAST_POSITIONS, write_cache
 from ...lowering.rotary import rotate_by_position
 from ...steps.builder import Builder
@@ -223,7 +223,5 @@ def _bias_by_row(bias: Array, last_position: Array, last_row: Array, k: Array) -
 
 def _take_rows(builder: Builder, x: Tensor, rows: Tensor) -> Tensor:
     batch, heads, length, head_size = x.shape
-    shape = (*rows.shape, head_size)
-    if 0 in shape:
-        return builder.new(x.dtype, shape)
-    return gather_rows(builder, reshaped(builder, x, (batch * heads * length, head_size)), rows, 0, shape)
+    table = reshaped(builder, x, (batch * heads * length, head_size))
+    return gather(builder, table, rows, along_axis(table.shape, rows.shape, 0))
