@@ -10,7 +10,7 @@ from .quantized import DEQUANTIZING, INTEGER_CONVS
 from .rewrite import FLOAT_LAYERS, Rewriter
 
 Pass = tuple[str, ...]
-"""A function's place in this folder, and the operators that it looks for. Without any of those, it is not imported."""
+"""The module and name of a pass, and the operators that it looks for. Without any of those, it is not imported."""
 
 _CONVS = ("Conv", "ConvTranspose")
 _TREES = tuple([f"ai.onnx.ml.TreeEnsemble{kind}" for kind in ("", "Classifier", "Regressor")])
@@ -21,7 +21,7 @@ _KEEP_CODES = ("quantized.packed.keep_codes", *DEQUANTIZING, "com.microsoft.Gath
 _DEQUANTIZE_WEIGHTS = ("quantized.weights.dequantize_weights", *DEQUANTIZING)
 
 REQUIRED: tuple[Pass, ...] = (("float16.widen_float16",),)
-"""What a graph needs in order to run at all."""
+"""The passes that a graph needs in order to run at all."""
 
 SIMPLIFYING: tuple[Pass, ...] = (
     ("linear_models.trim_coefficients", "ai.onnx.ml.LinearClassifier", "ai.onnx.ml.LinearRegressor"),
@@ -58,7 +58,9 @@ FUSING: tuple[Pass, ...] = (
     ("quantized.integer_layers.fuse_static_layers", "DequantizeLinear"),
     _DEQUANTIZE_WEIGHTS,
     ("quantized.requantize.fuse_requantizations", "DequantizeLinear", "QuantizeLinear"),
-    # Spelled-out activations and normalizations.
+    ("assignments.fuse_masked_scatters", "NonZero"),
+    ("assignments.fuse_index_grids", "ScatterND"),
+    # Activations and normalizations that an exporter has decomposed.
     ("activations.fuse_activations", "Clip", "HardSigmoid", "Sigmoid", "Erf", "Tanh"),
     ("normalizations.fuse_normalizations", "Sqrt"),
     ("normalizations.fuse_softmax", "Flatten", "Exp"),

@@ -26,6 +26,7 @@ from .blocks.images import (
     same_size,
     separable,
 )
+from .blocks.indexing import border, by_elements, by_mask, by_tuples, mirrored_border
 from .blocks.tensors import attention, concat, linear, lookup, normalization, recurrence, reduction, view, vocoder
 from .blocks.typed import other_types, positions, support_vector_machine
 
@@ -35,7 +36,7 @@ OPSET = 21
 IMAGE_BLOCKS = [pointwise, convolution, same_size, separable, residual, deconvolution, pool, gate, resize, pyramid]
 OTHER_BLOCKS = [activation, affine, combination, concat, view, reduction, normalization, linear, attention]
 RARE_BLOCKS = [recurrence, quantized, coded, dynamically_quantized, vocoder, padded, head, head, lookup]
-RARE_BLOCKS += [packed] * 4
+RARE_BLOCKS += [packed] * 4 + [by_elements, by_tuples, by_mask, border, mirrored_border]
 AWKWARD_BLOCKS = [segment_break, late_shape, late_shape, branch, extremes, extremes, scalar]
 TYPED_BLOCKS = [other_types, other_types, other_types, positions, support_vector_machine]
 
@@ -78,6 +79,7 @@ def random_model(seed: int, data_kind: str = "normal") -> tuple[ModelFile, dict[
     read = {name for node in g.nodes for name in node.reads()}
     others = "QuantizeLinear", "Integer", "Where", "NonZero", "Shape", "Size", "Greater"
     floats = [node.outputs[0] for node in g.nodes if not node.op.endswith(others) and node.attrs.get("to") != 7]
+    floats = [name for name in floats if name not in g.hidden]
     outputs = [ValueInfo(name, FLOAT, None) for name in floats if name not in read or g.chance(0.02)]
     if g.chance(0.3):
         outputs.append(ValueInfo(g.pick(*TYPED_BLOCKS)(g, g.pick(*g.values)).name, FLOAT, None))

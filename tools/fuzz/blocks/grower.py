@@ -34,6 +34,8 @@ class Grower:
         self.feed: dict[str, Array] = {}
         self.values: list[Value] = []
         """What later blocks may read."""
+        self.hidden: set[str] = set()
+        """Tensors inside a block that are never made outputs of the graph."""
         self.steps: dict[str, float] = {}
         """For a result that was rounded to codes, the size of one."""
 
