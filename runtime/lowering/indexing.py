@@ -1,10 +1,21 @@
 """Gathers and scatters. Each is one indexed copy, or a strided view where its indices are known to be regular."""
 
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.copy import GATHER, SCATTER, SCATTER_ADD, SCATTER_MAX, SCATTER_MIN, SCATTER_MUL, Copy, IndexedCopy
+from .._kernels.copy import (
+    GATHER,
+    SCATTER,
+    SCATTER_ADD,
+    SCATTER_MAX,
+    SCATTER_MIN,
+    SCATTER_MUL,
+    Copy,
+    IndexedCopy,
+    MaskedScatter,
+)
 from ..graph import Array, Shape
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor, varies
@@ -83,6 +94,17 @@ def scatter(
     else:
         kernel = _kernel(builder, _REDUCTIONS[reduction], updates, table, indices, indexing)
         builder.step(kernel, table, updates, indices)
+
+
+def masked_scatter(builder: Builder, x: Tensor, mask: Tensor, source: Tensor, source_mask: Tensor | None) -> Tensor:
+    """Return `x` with the first elements of `source`, or of `source[source_mask]`, in order where `mask` is true."""
+    rows, row_size = 1, source.size
+    if source_mask is not None:
+        rows, row_size = source_mask.size, prod(source.shape[source_mask.ndim :])
+    operands = [each and builder.dense(each) for each in (mask, source, source_mask)]
+    y = writable_copy(builder, builder.dense(x))
+    builder.step(builder.descriptor(MaskedScatter, x.dtype.itemsize, x.size, rows, row_size), y, *operands)
+    return y
 
 
 def writable_copy(builder: Builder, x: Tensor) -> Tensor:

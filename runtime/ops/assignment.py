@@ -5,10 +5,9 @@ from math import prod
 
 import numpy as np
 
-from .._kernels import copy
 from ..errors import InputError, show_shape
 from ..graph import Array
-from ..lowering.indexing import writable_copy
+from ..lowering.indexing import masked_scatter
 from ..steps.builder import Builder
 from ..steps.tensor import BOOL, Tensor, broadcast_shape, known, varies
 from .base import Operator, Type
@@ -77,10 +76,4 @@ class MaskedScatter(Operator):
         pairs = [(mask, x)] if source_mask is None else [(mask, x), (source_mask, source)]
         if 0 in x.shape or any((each.dtype, each.shape) != (BOOL, data.shape[: each.ndim]) for each, data in pairs):
             return self.plan_numpy(builder, x, mask, source, source_mask)
-        rows, row_size = 1, source.size
-        if source_mask is not None:
-            rows, row_size = source_mask.size, prod(source.shape[source_mask.ndim :])
-        operands = [each and builder.dense(each) for each in (mask, source, source_mask)]
-        y = writable_copy(builder, builder.dense(x))
-        builder.step(builder.descriptor(copy.MaskedScatter, x.dtype.itemsize, x.size, rows, row_size), y, *operands)
-        return y
+        return masked_scatter(builder, x, mask, source, source_mask)

@@ -4,15 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._kernels import copy
 from ..errors import InputError, show_shape
 from ..graph import Array, Node, Shape
+from ..lowering.pad import MODES, pad, padded_order
 from ..steps.builder import Builder
 from ..steps.tensor import INT64, Tensor, dense_strides, known, varies
 from .base import Editor, Operator, Type
 from .checks import attributes_to_inputs, checked_shape, choice, distinct_axes, elements, integers
-
-_MODES = {"constant": copy.PAD_CONSTANT, "reflect": copy.PAD_REFLECT, "edge": copy.PAD_EDGE, "wrap": copy.PAD_WRAP}
 
 
 class Extent(NamedTuple):
@@ -39,7 +37,7 @@ class Pad(Operator):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self.mode = choice(self.attrs, "mode", *_MODES)
+        self.mode = choice(self.attrs, "mode", *MODES)
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
@@ -97,18 +95,13 @@ class Pad(Operator):
         extents = self._extents(x.shape, pads, axes)
         for axis, extent in enumerate(extents):
             x = x.narrow(axis, extent.start, extent.kept)
-        order = tuple(range(x.ndim)) if 0 in x.strides else x.order()
         # Asking whether a symbolic border is empty would split the symbolic plan. So computed pads always copy, unless
         # they are plain zeros and the copy would lie just like the input.
         borders = [(extent.before, extent.after) for extent in extents]
         adds_nothing = not varies(borders) and not any(map(any, borders))
-        if adds_nothing and (pads.buffer.shared or x.strides == dense_strides(shape, order)):
+        if adds_nothing and (pads.buffer.shared or x.strides == dense_strides(shape, padded_order(x))):
             return x
-        result = builder.new(x.dtype, shape, order)
-        if 0 not in shape:
-            geometry = tuple([(borders[a][0], x.shape[a], borders[a][1], x.strides[a]) for a in order])
-            builder.step(builder.descriptor(copy.Pad, x.dtype.itemsize, geometry, _MODES[self.mode]), result, x, value)
-        return result
+        return pad(builder, x, borders, value, self.mode)
 
 
 class CenterCropPad(Operator):
