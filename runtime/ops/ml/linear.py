@@ -8,7 +8,7 @@ from ...lowering import typed
 from ...lowering.along_axis import arg_extreme
 from ...lowering.elementwise import select
 from ...lowering.functions import EXP, TANH, Activation
-from ...lowering.gather import gather_rows
+from ...lowering.indexing import along_axis, gather
 from ...lowering.matmul import multiply
 from ...lowering.one_versus_one import PairwiseMachines, decide
 from ...lowering.reduce import REDUCE_SQUARES, reduced
@@ -35,7 +35,7 @@ def _matrix(op: Tabular, name: str, rows: int) -> Array:
 
 def _best_label(builder: Builder, scores: Tensor, labels: Array) -> Tensor:
     best = arg_extreme(builder, "max", scores, 1).transpose((0,))
-    return gather_rows(builder, constant(labels), best, 0, best.shape)
+    return gather(builder, constant(labels), best, along_axis(labels.shape, best.shape, 0))
 
 
 def _both_classes(builder: Builder, scores: Tensor, total: float) -> Tensor:
