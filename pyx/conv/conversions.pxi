@@ -85,12 +85,17 @@ cdef void convert(const Converter* self, const Operand* operands, CodeRows rows,
 
 @cython.final
 cdef class ConvertStage(Lines):
-    """REQUANTIZE and LOOK_UP change a link in place, and the other kinds make a new one. It has no epilogue."""
+    """REQUANTIZE and LOOK_UP change a link in place, and the other kinds make a new one. It has no epilogue.
+
+    The factors are repeated for `spec.run` pixels. So many adjacent pixels are converted as one, to fill the vectors.
+    """
 
     cdef Converter converter
+    cdef Py_ssize_t pixels_in_run
 
     def __init__(self, Isa isa, spec, epilogue):
         self.name, self.operand_count = prepare_converter(&self.converter, isa, spec), CONVERSION_OPERANDS
+        self.pixels_in_run = spec.run
 
     cdef void visit(self, const Band* band, const Line* line) noexcept nogil:
         cdef const Py_ssize_t* x_pitch = &self.x.pitch[0]
@@ -99,7 +104,19 @@ cdef class ConvertStage(Lines):
         if self.converter.kind not in (REQUANTIZE, LOOK_UP):
             corner = band.x.origin + line.row * x_pitch[0] + line.depth * x_pitch[1] + line.column * x_pitch[2]
             rows.x, rows.x_stride = address(&band.x, &self.x, corner + line.channel), x_pitch[line.axis]
-        convert(&self.converter, band.operands, rows, line.channel - self.first)
+        if self.pixels_in_run > 1 and rows.x_stride == rows.channels == y_stride:
+            self.convert_runs(band.operands, rows)
+        else:
+            convert(&self.converter, band.operands, rows, line.channel - self.first)
+
+    cdef void convert_runs(self, const Operand* operands, CodeRows rows) noexcept nogil:
+        cdef Py_ssize_t count = rows.pixels * rows.channels, run = self.pixels_in_run * rows.channels
+        cdef Py_ssize_t rest = count % run
+        convert(&self.converter, operands, CodeRows(rows.x, rows.y, run, run, count // run, run), 0)
+        if rest:
+            rows.x = <const char*>rows.x + (count - rest) * self.converter.x_itemsize
+            rows.y = <char*>rows.y + (count - rest) * self.converter.y_itemsize
+            convert(&self.converter, operands, CodeRows(rows.x, rows.y, rest, rest, 1, rest), 0)
 
 
 @cython.final

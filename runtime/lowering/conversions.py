@@ -4,6 +4,7 @@ Each is a stage of a chain where its input lies as an image, and otherwise a ste
 """
 
 from collections.abc import Callable
+from math import lcm
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ from .chain_policy import chain_to_change, chain_to_extend, is_worth_extending
 from .elementwise import arithmetic
 from .functions import MUL
 
+MOST_REPEATED_FACTORS = 512
+
 
 class Conversion(NamedTuple):
     """A kind of conversion. Without `params`, one that needs them takes them from its `Operands`."""
@@ -30,6 +33,9 @@ class Conversion(NamedTuple):
     zero_point_is_signed: bool = False
     first: int = 0
     last: int = 0
+    """A stage converts the channels from `first` to `last`."""
+    run: int = 1
+    """The number of pixels for which a stage's factors are repeated."""
 
 
 class Operands(NamedTuple):
@@ -63,6 +69,13 @@ def as_step(builder: Builder, x: Tensor, dtype: DType, conversion: Conversion, o
 
 def as_stage(builder: Builder, x: Tensor, dtype: DType, conversion: Conversion, operands: Operands) -> Tensor:
     """Plan a conversion of an image as a stage of the chain that makes or loads it."""
+    if operands.factors is not None and conversion.run == 1:
+        # A microkernel takes four vectors at a time, and is slow on what is left of a row.
+        factors = operands.factors.data
+        count = lcm(factors.size, 4 * builder.isa.lanes)
+        if factors.size < count <= MOST_REPEATED_FACTORS:
+            conversion = conversion._replace(run=count // factors.size)
+            operands = operands._replace(factors=known(np.resize(factors, count)))
     stage = StageSpec(ConvertStage, conversion._replace(last=x.shape[1]), *operands)
     if conversion.kind in (REQUANTIZE, LOOK_UP):
         chain = chain_to_change(builder, x)
@@ -148,6 +161,6 @@ def dequantize_for_layer(builder: Builder, x: Tensor, overlap: int, weight_bytes
         and isinstance(chain, DeferredChain)
         and (len(chain.links) == 2 or is_worth_extending(builder, chain, overlap, weight_bytes, 0, 0.0))
     ):
-        chain.links.pop()
-        return as_stage(builder, chain.tensor(x.shape), FLOAT, Conversion(REQUANTIZE, quant_params(x.dtype)), operands)
+        (stage,) = chain.links.pop().stages
+        return as_stage(builder, chain.tensor(x.shape), FLOAT, stage.spec._replace(kind=REQUANTIZE), operands)
     return to_float32(builder, chain_to_extend(builder, x, overlap, weight_bytes).tensor(x.shape))
