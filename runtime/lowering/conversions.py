@@ -102,6 +102,15 @@ def to_float32(builder: Builder, x: Tensor) -> Tensor:
     return _convert(builder, x, FLOAT, conversion, NO_OPERANDS)
 
 
+def as_float32(builder: Builder, x: Tensor) -> Tensor:
+    """Cast the input of a QuantizeLinear, which ONNX allows to be of other types too."""
+    if x.dtype == FLOAT:
+        return x
+    y = builder.new(FLOAT, x.shape)
+    builder.numpy(np.asarray, [x], [y])
+    return y
+
+
 def from_float32(
     builder: Builder, x: Tensor, dtype: DType, factors: Tensor | None = None, for_chain: bool = False
 ) -> Tensor:

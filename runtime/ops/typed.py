@@ -15,24 +15,15 @@ from ..lowering.functions import ADD, MUL, Activation
 from ..steps.builder import Builder
 from ..steps.quantized import QuantParams, quantized_type
 from ..steps.tensor import FLOAT, HALF, Tensor
+from . import create
 from .arithmetic import common_type
 from .base import REQUIRED, Operator, Type
-from .pool import GlobalPool
 
 ElementType: TypeAlias = QuantParams | str
 
 
 def dtype_of(element_type: ElementType) -> DType:
     return np.dtype(element_type) if isinstance(element_type, str) else quantized_type(element_type)
-
-
-def as_float32(builder: Builder, x: Tensor) -> Tensor:
-    """Cast the input of a QuantizeLinear, which ONNX allows to be of other types too."""
-    if x.dtype == FLOAT:
-        return x
-    y = builder.new(FLOAT, x.shape)
-    builder.numpy(np.asarray, [x], [y])
-    return y
 
 
 def _with_rank(builder: Builder, x: Tensor, rank: int) -> Tensor:
@@ -64,7 +55,9 @@ class Convert(Typed):
             x = conversions.to_float32(builder, x)
         if factors is not None or self.dtype == HALF:
             common_type(x, factors or Tensor(FLOAT, ()))
-        return conversions.from_float32(builder, as_float32(builder, x), self.dtype, factors, self.attrs["for_chain"])
+        return conversions.from_float32(
+            builder, conversions.as_float32(builder, x), self.dtype, factors, self.attrs["for_chain"]
+        )
 
 
 class Requantize(Operator):
@@ -90,7 +83,7 @@ class Requantize(Operator):
         return np.asarray((params.floats() if table is None else table)[values.astype(np.intp)])
 
     def plan(self, builder: Builder, x: Tensor, table: Tensor | None = None) -> Tensor:
-        y = conversions.requantize(builder, as_float32(builder, x), self.attrs["params"], table)
+        y = conversions.requantize(builder, conversions.as_float32(builder, x), self.attrs["params"], table)
         return _with_rank(builder, y, self.attrs["rank"])
 
 
@@ -139,7 +132,7 @@ class Int8GlobalAveragePool(Operator):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self.plain = GlobalPool(Node("GlobalAveragePool", node.inputs, node.outputs, {}, node.name))
+        self.plain = create(Node("GlobalAveragePool", node.inputs, node.outputs, {}, node.name))
 
     def plan(self, builder: Builder, x: Tensor) -> Tensor | list[Tensor]:
         if lies_as_image(x):

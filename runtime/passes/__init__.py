@@ -17,7 +17,7 @@ _TREES = tuple([f"ai.onnx.ml.TreeEnsemble{kind}" for kind in ("", "Classifier", 
 SEARCHES = ("NonMaxSuppression", *_TREES)
 
 _KEEP_HALVES = ("float16.keep_halves",)
-_KEEP_CODES = ("quantized.packed.keep_codes", *DEQUANTIZING, "com.microsoft.GatherBlockQuantized")
+_KEEP_NARROW = ("quantized.weights.keep_narrow_weights", *DEQUANTIZING, "com.microsoft.GatherBlockQuantized")
 _DEQUANTIZE_WEIGHTS = ("quantized.weights.dequantize_weights", *DEQUANTIZING)
 
 REQUIRED: tuple[Pass, ...] = (("float16.widen_float16",),)
@@ -32,7 +32,7 @@ SIMPLIFYING: tuple[Pass, ...] = (
     ("identity.remove_identities", "Identity", "Dropout"),
     ("folding.fold_constants",),
     ("quantized.tiny_scales.enlarge_tiny_scales", "DequantizeLinear"),
-    _KEEP_CODES,
+    _KEEP_NARROW,
     ("folding.unpair_the_rest",),
     _DEQUANTIZE_WEIGHTS,
     ("duplicates.merge_duplicates",),
@@ -44,7 +44,7 @@ SIMPLIFYING: tuple[Pass, ...] = (
 )
 """Weights that can stay packed are taken before the pass that would expand them."""
 
-PORTABLE = tuple([rewrite for rewrite in SIMPLIFYING if rewrite not in (_KEEP_HALVES, _KEEP_CODES)])
+PORTABLE = tuple([rewrite for rewrite in SIMPLIFYING if rewrite not in (_KEEP_HALVES, _KEEP_NARROW)])
 """These add only standard operators, in forms that hold from opset 13 on, so their result can be written to a file."""
 
 FUSING: tuple[Pass, ...] = (

@@ -1,4 +1,4 @@
-"""Gives a matrix of halves or codes to operators that read it as it is, so that it is never expanded to floats."""
+"""Gives a float16 or quantized matrix to operators that read it as it is, so that it is never expanded as a whole."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from ..lowering.packed import Format
 from .rewrite import Rewriter
 
 LEAST_CONV_WEIGHTS = 1 << 16
-"""Fewer save little, and the rewrites of convolutions need their floats."""
+"""Fewer weights would save little, and the rewrites of convolutions need their floats."""
 
 
 class Use(NamedTuple):
@@ -21,7 +21,7 @@ class Use(NamedTuple):
 
 
 def uses_of(graph: Rewriter, name: str, swapped: bool = False) -> list[Use] | None:
-    """What reads a matrix, through any Transposes and Casts to float32; or None if some reader needs its floats."""
+    """Return what reads a matrix, through any Transposes and Casts to float32; or None if a reader needs floats."""
     uses: list[Use] = []
     for node in graph.readers(name):
         attrs, others = node.attrs, [other for other in node.inputs if other != name]
@@ -46,7 +46,7 @@ def uses_of(graph: Rewriter, name: str, swapped: bool = False) -> list[Use] | No
 
 
 def large_conv(graph: Rewriter, name: str, weights: Array) -> Node | None:
-    """The one reader of these weights, if it is a Conv without groups that is worth expanding them for in each run."""
+    """Return the one reader of weights, if it is a Conv without groups that is worth unpacking them for in each run."""
     cast = graph.sole_reader(name, "Cast")
     name = cast.outputs[0] if cast and cast.attrs["to"] == 1 and cast.outputs else name
     conv = graph.sole_reader(name, "Conv")
@@ -65,7 +65,7 @@ class Packer:
         self._names: dict[Any, str] = {}
 
     def replace(self, nodes: list[Node], form: Format, *parts: "Array | None") -> None:
-        """`parts` are the codes, the scales and the zero points."""
+        """Replace products and look-ups by a matrix, whose `parts` are its values, its scales and its zero points."""
         names = [self._constant(part) for part in parts]
         for node in nodes:
             if node.op in ("MatMul", "Gemm"):
@@ -74,18 +74,18 @@ class Packer:
                 inputs = [node.inputs[1], *names]
                 self.graph.replace(node, Node("weebill.PackedGather", inputs, node.outputs, form._asdict(), node.name))
 
-    def replace_weights(self, conv: Node, codes: Array, scales: "Array | None", zeros: "Array | None") -> None:
-        """`codes` are halves or bytes. The others have a row for each output channel."""
-        matrix = codes.reshape(len(codes), -1)
+    def replace_weights(self, conv: Node, values: Array, scales: "Array | None", zeros: "Array | None") -> None:
+        """Give a convolution float16 or 8-bit weights. Scales and zero points have a row for each output channel."""
+        matrix = values.reshape(len(values), -1)
         columns, depth = matrix.shape
-        form = Format(depth, columns, 8 * codes.itemsize, depth, True, taps=depth // codes.shape[1])
+        form = Format(depth, columns, 8 * values.itemsize, depth, True, taps=depth // values.shape[1])
         names, floats = [self._constant(part) for part in (matrix, scales, zeros)], self.graph.name(conv.inputs[1])
-        attrs = form._asdict() | {"shape": codes.shape}
+        attrs = form._asdict() | {"shape": values.shape}
         self.graph.insert(conv, Node("weebill.PackedWeights", names, [floats], attrs, conv.name))
         self.graph.set_input(conv, 1, floats)
 
     def tie(self) -> None:
-        """Let each look-up read the panels of a product by the same codes."""
+        """Let each look-up read the panels of a product by the same values."""
         for node in self.graph.nodes("weebill.PackedGather"):
             for reader in self.graph.readers(node.inputs[1]):
                 if reader.op == "weebill.PackedMatMul" and reader.attrs["transposed"]:
@@ -121,7 +121,7 @@ class Packer:
 
 
 def keep_halves(graph: Rewriter, names: list[str]) -> None:
-    """`names` are constants of float16."""
+    """Keep the float16 constants `names` in that type, where their readers can widen them as they go."""
     packer = Packer(graph)
     for name in filter(graph.constants.__contains__, names):
         halves = graph.constants[name].view(np.uint16)

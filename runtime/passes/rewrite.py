@@ -38,6 +38,8 @@ class Rewriter:
         """Maps weights that a pass has scaled to the product's name, the shape that it was made in, and the factors."""
         self.float16_layers: set[str] = set()
         """The names of the layers that are to compute in float16, where they can."""
+        self.quant_params: dict[Node, Any] = {}
+        """The parameters of each QuantizeLinear and DequantizeLinear that several passes have asked for."""
         self._producers: dict[str, Node] = {}
         self._uses: dict[str, dict[tuple[Node, int], None]] = {}
         self._returned: dict[str, int] = {}

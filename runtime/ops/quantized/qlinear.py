@@ -3,7 +3,7 @@
 These are ONNX's two QLinear operators, and those in the domain com.microsoft that ONNX Runtime's quantizer writes.
 """
 
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -14,18 +14,25 @@ from ..decompose import Decomposed, Decomposition
 from ..window import Windowed
 
 
-def _floats(s: Decomposition, x: str, scale: str, zero_point: str, axis: int = 1) -> str:
-    return s.add("DequantizeLinear", x, scale, zero_point, axis=axis)
+class Operand(NamedTuple):
+    """The names of a quantized tensor, its scale and its zero point."""
+
+    values: str
+    scale: str
+    zero_point: str
+
+    def floats(self, s: Decomposition, axis: int = 1) -> str:
+        return s.add("DequantizeLinear", *self, axis=axis)
+
+    def quantize_alike(self, s: Decomposition, y: str, scale: str, zero_point: str, axis: int = 1) -> str:
+        """Quantize `y`. Without a zero point, it gets this operand's type."""
+        zero_point = zero_point or s.add("CastLike", s.constant(0, np.uint8), self.values)
+        return s.add("QuantizeLinear", y, scale, zero_point, axis=axis)
 
 
-def _bias(s: Decomposition, bias: str, x_scale: str, w_scale: str) -> str:
-    """An int32 bias has the scale of the accumulators. It and the weights' scales broadcast against each other."""
-    return bias and s.add("Mul", s.add("Cast", bias, to=1), s.add("Mul", x_scale, w_scale))
-
-
-def _quantized(s: Decomposition, y: str, scale: str, zero_point: str, like: str, axis: int = 1) -> str:
-    """Without a zero point, the result's type is that of the tensor `like`."""
-    return s.add("QuantizeLinear", y, scale, zero_point or s.add("CastLike", s.constant(0, np.uint8), like), axis=axis)
+def _two_operands(inputs: tuple[str, ...]) -> tuple[Operand, Operand, tuple[str, ...]]:
+    """Return the operands that the first six inputs name, and the other inputs."""
+    return Operand(*inputs[:3]), Operand(*inputs[3:6]), inputs[6:]
 
 
 class QLinear(Decomposed):
@@ -47,15 +54,12 @@ class QLinearConv(QLinear):
     attributes = {**Windowed.attributes, "group": 1}
     arity = (1, 9)
 
-    def decompose(self, s: Decomposition, *x: str) -> str:
-        y = s.add(
-            "Conv",
-            _floats(s, x[0], x[1], x[2], 1),
-            _floats(s, x[3], x[4], x[5], 0),
-            _bias(s, x[8], x[1], x[4]),
-            **self.float_attrs,
+    def decompose(self, s: Decomposition, *inputs: str) -> str:
+        x, weights, (scale, zero_point, bias) = _two_operands(inputs)
+        bias = bias and Operand(bias, s.add("Mul", x.scale, weights.scale), "").floats(s, -1)
+        return x.quantize_alike(
+            s, s.add("Conv", x.floats(s), weights.floats(s, 0), bias, **self.float_attrs), scale, zero_point
         )
-        return _quantized(s, y, x[6], x[7], x[0])
 
 
 class QLinearMatMul(QLinear):
@@ -63,10 +67,9 @@ class QLinearMatMul(QLinear):
     since = 10
     arity = (1, 8)
 
-    def decompose(self, s: Decomposition, *x: str) -> str:
-        return _quantized(
-            s, s.add("MatMul", _floats(s, x[0], x[1], x[2], -2), _floats(s, x[3], x[4], x[5], -1)), x[6], x[7], x[0], -2
-        )
+    def decompose(self, s: Decomposition, *inputs: str) -> str:
+        a, b, (scale, zero_point) = _two_operands(inputs)
+        return a.quantize_alike(s, s.add("MatMul", a.floats(s, -2), b.floats(s, -1)), scale, zero_point, -2)
 
 
 class QGemm(QLinear):
@@ -74,28 +77,31 @@ class QGemm(QLinear):
     attributes = {"alpha": 1.0, "transA": 0, "transB": 0}
     arity = (1, 9)
 
-    def decompose(self, s: Decomposition, *x: str) -> str:
-        a, b = _floats(s, x[0], x[1], x[2]), _floats(s, x[3], x[4], x[5], 0 if self.attrs["transB"] else 1)
-        y = s.add("Gemm", a, b, _bias(s, x[6], x[1], x[4]), beta=self.attrs["alpha"], **self.float_attrs)
-        return _quantized(s, y, x[7], x[8], x[0]) if x[7] else y
+    def decompose(self, s: Decomposition, *inputs: str) -> str:
+        a, b, (bias, scale, zero_point) = _two_operands(inputs)
+        if bias:  # It broadcasts against the weights' scales.
+            bias = s.add("Mul", Operand(bias, s.constant(1, np.float32), "").floats(s), s.add("Mul", a.scale, b.scale))
+        matrices = a.floats(s), b.floats(s, 0 if self.attrs["transB"] else 1)
+        y = s.add("Gemm", *matrices, bias, beta=self.attrs["alpha"], **self.float_attrs)
+        return a.quantize_alike(s, y, scale, zero_point) if scale else y
 
 
 class QLinearBinary(QLinear):
     names = ("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
     arity = (1, 8)
 
-    def decompose(self, s: Decomposition, *x: str) -> str:
-        return _quantized(
-            s, s.add(self.plain, _floats(s, x[0], x[1], x[2]), _floats(s, x[3], x[4], x[5])), x[6], x[7], x[0]
-        )
+    def decompose(self, s: Decomposition, *inputs: str) -> str:
+        a, b, (scale, zero_point) = _two_operands(inputs)
+        return a.quantize_alike(s, s.add(self.plain, a.floats(s), b.floats(s)), scale, zero_point)
 
 
 class QLinearUnary(QLinear):
     names: ClassVar[tuple[str, ...]] = ("com.microsoft.QLinearSigmoid",)
     arity = (1, 5)
 
-    def decompose(self, s: Decomposition, *x: str) -> str:
-        return _quantized(s, s.add(self.plain, _floats(s, x[0], x[1], x[2]), **self.float_attrs), x[3], x[4], x[0])
+    def decompose(self, s: Decomposition, *inputs: str) -> str:
+        x, (scale, zero_point) = Operand(*inputs[:3]), inputs[3:]
+        return x.quantize_alike(s, s.add(self.plain, x.floats(s), **self.float_attrs), scale, zero_point)
 
 
 class QLinearLeakyRelu(QLinearUnary):
@@ -117,8 +123,9 @@ class QLinearSoftmax(QLinearUnary):
     names = ("com.microsoft.QLinearSoftmax",)
     attributes = {"axis": -1, "opset": REQUIRED}
 
-    def decompose(self, s: Decomposition, *x: str) -> str:
-        return _quantized(s, s.add("Softmax", _floats(s, x[0], x[1], x[2]), **self.attrs), x[3], x[4], x[0])
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.float_attrs = self.attrs
 
 
 class QLinearConcat(QLinear):
@@ -126,21 +133,23 @@ class QLinearConcat(QLinear):
     attributes = {"axis": REQUIRED}
     arity = (1, None)
 
-    def decompose(self, s: Decomposition, *x: str) -> str:
-        if len(x) < 5 or len(x) % 3 != 2:
-            raise ModelError(f"it has {len(x)} inputs, but takes two and then three for each tensor")
-        parts = [_floats(s, x[i], x[i + 1], x[i + 2]) for i in range(2, len(x), 3)]
-        return _quantized(s, s.add("Concat", *parts, **self.float_attrs), x[0], x[1], x[2])
+    def decompose(self, s: Decomposition, *inputs: str) -> str:
+        if len(inputs) < 5 or len(inputs) % 3 != 2:
+            raise ModelError(f"it has {len(inputs)} inputs, but takes two and then three for each tensor")
+        scale, zero_point, *others = inputs
+        parts = [Operand(*others[start : start + 3]) for start in range(0, len(others), 3)]
+        return parts[0].quantize_alike(
+            s, s.add("Concat", *[x.floats(s) for x in parts], **self.float_attrs), scale, zero_point
+        )
 
 
 class QLinearWhere(QLinear):
     names = ("com.microsoft.QLinearWhere",)
     arity = (1, 9)
 
-    def decompose(self, s: Decomposition, *x: str) -> str:
-        return _quantized(
-            s, s.add("Where", x[0], _floats(s, x[1], x[2], x[3]), _floats(s, x[4], x[5], x[6])), x[7], x[8], x[1]
-        )
+    def decompose(self, s: Decomposition, condition: str, *inputs: str) -> str:
+        a, b, (scale, zero_point) = _two_operands(inputs)
+        return a.quantize_alike(s, s.add("Where", condition, a.floats(s), b.floats(s)), scale, zero_point)
 
 
 class QEmbedLayerNormalization(QLinear):
@@ -150,9 +159,9 @@ class QEmbedLayerNormalization(QLinear):
     attributes = {"epsilon": 1e-12}
     arity = (1, 18)
 
-    def decompose(self, s: Decomposition, tokens: str, segments: str, *x: str) -> list[str]:
-        constants, mask, scales, zero_points = x[:5], x[5], x[6:11], x[11:]
-        floats = [parts[0] and _floats(s, *parts) for parts in zip(constants, scales, zero_points, strict=True)]
+    def decompose(self, s: Decomposition, tokens: str, segments: str, *inputs: str) -> list[str]:
+        constants, mask, scales, zero_points = inputs[:5], inputs[5], inputs[6:11], inputs[11:]
+        floats = [x.values and x.floats(s) for x in map(Operand, constants, scales, zero_points)]
         outputs = [name and s.editor.name() for name in self.node.outputs]
         op = "com.microsoft.EmbedLayerNormalization"
         s.add(op, tokens, segments, *floats, mask, opset=1, outputs=outputs, **self.float_attrs)
@@ -184,7 +193,7 @@ class DynamicQuantizeLSTM(QLinear):
         weights = [
             s.add(
                 "Transpose",
-                _floats(s, w, s.add("Reshape", scale, shape), s.add("Reshape", zero, shape)),
+                Operand(w, s.add("Reshape", scale, shape), s.add("Reshape", zero, shape)).floats(s),
                 perm=(0, 2, 1),
             )
             for w, scale, zero in [(x[1], x[8], x[9]), (x[2], x[10], x[11])]

@@ -1,4 +1,4 @@
-"""Finds the constant codes that only float layers and look-ups read, and keeps them packed."""
+"""Gives quantized constants to the products and look-ups that read them as they are, without expanding them."""
 
 import numpy as np
 
@@ -13,33 +13,37 @@ from ...steps.tensor import FLOAT, INT64, Tensor, known
 from ...system.huge_pages import Slabs
 from ..packed import Packer, large_conv, uses_of
 from ..rewrite import Rewriter
-from .integer_layers import static_layer
 
 ROUNDING_LEVEL = 4
 """The `accuracy_level` at which MatMulNBits allows 8-bit activations."""
 
 
-def keep_codes(graph: Rewriter) -> None:
+def keep_packed(graph: Rewriter, nodes: list[Node]) -> None:
+    """`nodes` dequantize constants, or look them up. No int8 layer takes their results."""
     packer = Packer(graph)
     finders = {
         "weebill.DequantizeBits": _matmul_bits,
         "DequantizeLinear": _dequantize_linear,
         "com.microsoft.GatherBlockQuantized": _block_table,
     }
-    for node in graph.nodes(*finders):
+    for node in nodes:
         names = [*node.inputs, ""]
         if node.op == "com.microsoft.GatherBlockQuantized":
             del names[1]
-        if len(node.outputs) == 1 and all(name in graph.constants for name in names if name):
+        if (
+            len(node.outputs) == 1
+            and graph.producer(node.outputs[0]) is node
+            and all(name in graph.constants for name in names if name)
+        ):
             unpair(graph.constants, names)
-            codes, scale = graph.constants[names[0]], graph.constants[names[1]]
-            if codes.size and codes.dtype.kind in "iu" and codes.itemsize == 1 and scale.dtype == FLOAT:
-                finders[node.op](packer, node, codes, scale, graph.constants.get(names[2]))
+            values, scale = graph.constants[names[0]], graph.constants[names[1]]
+            if values.size and values.dtype.kind in "iu" and values.itemsize == 1 and scale.dtype == FLOAT:
+                finders[node.op](packer, node, values, scale, graph.constants.get(names[2]))
     packer.tie()
 
 
 def _check(graph: Rewriter, node: Node) -> None:
-    """Kernels will trust the shapes of the node's constants. Any other input is a look-up's indices."""
+    """Check the shapes of a node's constants, which kernels will trust. Any other input is a look-up's indices."""
     constants = graph.constants
     inputs = [known(constants[name]) if name in constants else Tensor(INT64, ()) for name in node.inputs if name]
     operator = ops.create(node)
@@ -47,47 +51,45 @@ def _check(graph: Rewriter, node: Node) -> None:
         operator.infer(*inputs)
 
 
-def _matmul_bits(packer: Packer, node: Node, codes: Array, scale: Array, zero: "Array | None") -> None:
+def _matmul_bits(packer: Packer, node: Node, values: Array, scale: Array, zero: "Array | None") -> None:
     uses, op = uses_of(packer.graph, node.outputs[0]), DequantizeBits(node)
     if uses:
         _check(packer.graph, node)
         rounded = op.attrs["accuracy_level"] == ROUNDING_LEVEL and op.block % 16 == 0
         form = Format(op.depth, op.columns, op.bits, op.block, True, rounded)
-        parts = codes.reshape(op.columns, -1), scale.reshape(op.columns, -1)
+        parts = values.reshape(op.columns, -1), scale.reshape(op.columns, -1)
         packer.replace([use.node for use in uses], form, *parts, None if zero is None else op.zero_points(zero))
 
 
-def _block_table(packer: Packer, node: Node, codes: Array, scale: Array, zero: "Array | None") -> None:
+def _block_table(packer: Packer, node: Node, values: Array, scale: Array, zero: "Array | None") -> None:
     op = GatherBlockQuantized(node)
-    if codes.ndim != 2 or op.attrs["gather_axis"] not in (0, -2) or op.attrs["quantize_axis"] not in (1, -1):
+    if values.ndim != 2 or op.attrs["gather_axis"] not in (0, -2) or op.attrs["quantize_axis"] not in (1, -1):
         return
     _check(packer.graph, node)
-    if not is_packed(codes.dtype):
-        _replace_linear(packer, [node], codes, scale, zero, op.attrs["block_size"], True)
+    if not is_packed(values.dtype):
+        _replace_linear(packer, [node], values, scale, zero, op.attrs["block_size"], True)
         return
-    depth = codes.shape[1] * 8 // op.bits
-    form = Format(depth, len(codes), op.bits, min(op.attrs["block_size"], depth), True)
-    packer.replace([node], form, codes, scale, None if zero is None else unpacked(zero, op.bits)[:, : scale.shape[1]])
+    depth = values.shape[1] * 8 // op.bits
+    form = Format(depth, len(values), op.bits, min(op.attrs["block_size"], depth), True)
+    packer.replace([node], form, values, scale, None if zero is None else unpacked(zero, op.bits)[:, : scale.shape[1]])
 
 
-def _dequantize_linear(packer: Packer, node: Node, codes: Array, scale: Array, zero: "Array | None") -> None:
+def _dequantize_linear(packer: Packer, node: Node, values: Array, scale: Array, zero: "Array | None") -> None:
     graph, block = packer.graph, node.attrs.get("block_size", 0)
     if node.attrs.get("output_dtype", 0) > 1 or (zero is not None and zero.size > 1 and zero.shape != scale.shape):
         return
-    conv = large_conv(graph, node.outputs[0], codes)
-    if conv and not block and not is_4bit(codes.dtype) and not static_layer(graph, conv):
+    conv = large_conv(graph, node.outputs[0], values)
+    if conv and not block and not is_4bit(values.dtype):
         _check(graph, node)
-        if scale.size == 1 or (scale.ndim == 1 and node.attrs.get("axis", 1) % codes.ndim == 0):
-            shape = len(codes), 1
-            packer.replace_weights(conv, codes, np.resize(scale, shape), _unsigned_zeros(codes, zero, shape))
+        if scale.size == 1 or (scale.ndim == 1 and node.attrs.get("axis", 1) % values.ndim == 0):
+            shape = len(values), 1
+            packer.replace_weights(conv, values, np.resize(scale, shape), _unsigned_zeros(values, zero, shape))
         return
-    uses = codes.ndim == 2 and uses_of(graph, node.outputs[0])
+    uses = values.ndim == 2 and uses_of(graph, node.outputs[0])
     if not uses or len({use.transposed for use in uses}) > 1:
         return
-    if any(use.node.inputs[1:2] == node.outputs and static_layer(graph, use.node) for use in uses):
-        return
-    # Codes that are looked up first and dequantized later keep their scale in sight of the layers that follow.
-    if scale.size == 1 and not is_4bit(codes.dtype) and graph.sole_reader(node.outputs[0], "Gather"):
+    # Values that are looked up first and dequantized later keep their scale in sight of the layers that follow.
+    if scale.size == 1 and not is_4bit(values.dtype) and graph.sole_reader(node.outputs[0], "Gather"):
         return
     _check(graph, node)
     transposed = uses[0].transposed
@@ -95,43 +97,43 @@ def _dequantize_linear(packer: Packer, node: Node, codes: Array, scale: Array, z
     if scale.size > 1 and (along_depth != bool(block) or scale.ndim != 1 + bool(block)):
         return
     if scale.size == 1 or not block:
-        block, shape = codes.size, (len(codes), 1) if transposed else (1, codes.shape[1])
+        block, shape = values.size, (len(values), 1) if transposed else (1, values.shape[1])
         scale = np.resize(scale, shape)
-    _replace_linear(packer, [use.node for use in uses], codes, scale, zero, block, transposed)
+    _replace_linear(packer, [use.node for use in uses], values, scale, zero, block, transposed)
 
 
 def _replace_linear(
-    packer: Packer, nodes: list[Node], codes: Array, scale: Array, zero: "Array | None", block: int, transposed: bool
+    packer: Packer, nodes: list[Node], values: Array, scale: Array, zero: "Array | None", block: int, transposed: bool
 ) -> None:
-    """For codes and zero points that lie one to a byte."""
-    bits, zeros = 4 if is_4bit(codes.dtype) else 8, _unsigned_zeros(codes, zero, scale.shape)
-    depth, columns = codes.shape[::-1] if transposed else codes.shape
+    """Replace the readers of values and zero points that lie one to a byte."""
+    bits, zeros = 4 if is_4bit(values.dtype) else 8, _unsigned_zeros(values, zero, scale.shape)
+    depth, columns = values.shape[::-1] if transposed else values.shape
     if bits == 4:
-        codes = _in_pairs(codes, transposed, packer.graph.slabs)
+        values = _in_pairs(values, transposed, packer.graph.slabs)
     form = Format(depth, columns, bits, min(block, depth), transposed)
-    packer.replace(nodes, form, codes, scale, zeros)
+    packer.replace(nodes, form, values, scale, zeros)
 
 
-def _unsigned_zeros(codes: Array, zero: "Array | None", shape: Shape) -> "Array | None":
-    """The zero points as a `Format` has them."""
-    middle = 8 if is_4bit(codes.dtype) else 128
+def _unsigned_zeros(values: Array, zero: "Array | None", shape: Shape) -> "Array | None":
+    """Return the zero points as a `Format` has them."""
+    middle = 8 if is_4bit(values.dtype) else 128
     zeros = np.zeros(shape, np.int16) if zero is None else np.resize(zero.astype(np.int16), shape)
-    zeros += middle * (codes.dtype.kind == "i")
+    zeros += middle * (values.dtype.kind == "i")
     return None if (zeros == middle).all() else zeros.astype(np.uint8)
 
 
-def _in_pairs(codes: Array, transposed: bool, slabs: Slabs) -> Array:
-    """Two rows of a matrix of 4-bit codes to a row of bytes, unsigned."""
-    rows, columns = codes.shape
+def _in_pairs(values: Array, transposed: bool, slabs: Slabs) -> Array:
+    """Bit-pack each two rows of a matrix of 4-bit values into one row of unsigned bytes."""
+    rows, columns = values.shape
     shape = (rows, -(-columns // 2)) if transposed else (-(-rows // 2), columns)
     result = slabs.empty(shape[0] * shape[1]).reshape(shape)
-    fields, pairs = (x.T if transposed else x for x in (codes.view(np.uint8), result))
+    fields, pairs = (x.T if transposed else x for x in (values.view(np.uint8), result))
     pairs[-1] = 0
     np.left_shift(fields[1::2], 4, out=pairs[: len(fields) // 2])
     # Two xors set the low bits, with no array besides the result.
     pairs ^= fields[0::2]
     pairs &= np.uint8(0xF0)
     pairs ^= fields[0::2]
-    if codes.dtype.kind == "i":
+    if values.dtype.kind == "i":
         pairs ^= np.uint8(0x88)
     return result

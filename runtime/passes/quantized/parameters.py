@@ -12,7 +12,15 @@ _MOVERS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "
 
 def parameters_of_node(graph: Rewriter, node: Node | None) -> QuantParams | None:
     """Return the parameters of a QuantizeLinear or a DequantizeLinear, if it has one ordinary float32 scale."""
-    if node is None or node.attrs.get("block_size") or node.attrs.get("precision", 0) > 1 or len(node.outputs) != 1:
+    if node is None:
+        return None
+    if node not in graph.quant_params and (params := _read_parameters(graph, node)):
+        graph.quant_params[node] = params
+    return graph.quant_params.get(node)
+
+
+def _read_parameters(graph: Rewriter, node: Node) -> QuantParams | None:
+    if node.attrs.get("block_size") or node.attrs.get("precision", 0) > 1 or len(node.outputs) != 1:
         return None
     _, scale_name, zero_name, *_ = *node.inputs, ""
     scale, zero_point = graph.scalar(scale_name), graph.scalar(zero_name) if zero_name else 0

@@ -1,4 +1,4 @@
-"""Dequantizes at load the constants of layers that run in float, so that every float rewrite applies to them."""
+"""Decides what becomes of the quantized constants that no int8 layer takes."""
 
 import numpy as np
 
@@ -12,12 +12,30 @@ from . import DEQUANTIZING
 from .integer_layers import static_layer
 
 
+def keep_narrow_weights(graph: Rewriter) -> None:
+    """Keep the matrices that only float layers and look-ups read as small as they are in the file."""
+    nodes = [*graph.nodes("weebill.DequantizeBits", "com.microsoft.GatherBlockQuantized")]
+    for node in graph.nodes("DequantizeLinear"):
+        values = graph.constants.get(node.inputs[0])
+        if values is not None and values.ndim > 1 and node.outputs and not _is_for_int8_layer(graph, node):
+            nodes.append(node)
+    if nodes:
+        from .packed import keep_packed
+
+        keep_packed(graph, nodes)
+
+
+def _is_for_int8_layer(graph: Rewriter, node: Node) -> bool:
+    readers = graph.readers(node.outputs[0])
+    return any(reader.inputs[1:2] == node.outputs and static_layer(graph, reader) for reader in readers)
+
+
 def dequantize_weights(graph: Rewriter) -> None:
+    """Dequantize the others at load, so that every rewrite of floats applies to them."""
     for node in graph.nodes(*DEQUANTIZING):
         if not all(name in graph.constants for name in node.inputs if name) or len(node.outputs) != 1:
             continue
-        readers = [reader for reader in graph.readers(node.outputs[0]) if reader.inputs[1:2] == node.outputs]
-        if any(static_layer(graph, reader) for reader in readers) or _gather_first(graph, node):
+        if _is_for_int8_layer(graph, node) or _gather_first(graph, node):
             continue
         inputs = [graph.constants.get(name) for name in node.inputs]
         operator = ops.create(node)
