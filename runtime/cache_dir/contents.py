@@ -9,7 +9,7 @@ import mmap
 import pickle
 from array import array as compact_list
 from importlib import import_module
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -79,8 +79,24 @@ class Contents(pickle.Pickler):
         return digest.digest()
 
 
+class SealedGraph(NamedTuple):
+    """A graph that few loads need. It stays in the entry's pages until a copy is asked for."""
+
+    contents: Array
+
+    @classmethod
+    def of(cls, graph: Graph) -> "SealedGraph":
+        file = io.BytesIO()
+        Contents(graph).write(file)
+        return cls(np.frombuffer(file.getvalue(), np.uint8))
+
+    def copy(self) -> Graph:
+        graph: Graph = read_contents(self.contents.data)
+        return graph
+
+
 class _Reader(pickle.Unpickler):
-    def __init__(self, memory: mmap.mmap) -> None:
+    def __init__(self, memory: mmap.mmap | memoryview) -> None:
         end = len(memory) - OFFSET_BYTES - DIGEST_BYTES
         super().__init__(io.BytesIO(memory[int.from_bytes(memory[end : end + OFFSET_BYTES], "little") : end]))
         self._memory = memory
@@ -94,7 +110,7 @@ class _Reader(pickle.Unpickler):
         return np.ndarray(shape, dtype, self._memory, offset)
 
 
-def read_contents(memory: mmap.mmap) -> Any:
+def read_contents(memory: mmap.mmap | memoryview) -> Any:
     """Return the value that was written. Its arrays are read-only views of `memory`."""
     reader = _Reader(memory)
     try:
@@ -113,7 +129,7 @@ def _strings(texts: list[str], shape: Shape, dtype: DType) -> Array:
 
 _MAKERS = {
     (maker.__module__, maker.__qualname__): maker
-    for maker in (Graph, Node, list, container_type, read_type, _scalar, _strings)
+    for maker in (Graph, Node, SealedGraph, list, container_type, read_type, _scalar, _strings)
 }
 
 

@@ -7,7 +7,7 @@ import zlib
 from _thread import allocate_lock
 from collections.abc import Mapping
 from pickle import UnpicklingError
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from .._kernels.stream import ISAS, current_isa
 from .._source import DIGEST
@@ -16,7 +16,7 @@ from ..errors import InputError, ModelError, ignoring, pass_on
 from ..graph import Graph
 from ..ops import CUSTOM
 from ..steps.weights import WeightStore
-from .contents import DIGEST_BYTES, Contents, read_contents
+from .contents import DIGEST_BYTES, Contents, SealedGraph, read_contents
 from .folder import Folder, open_regular, signature
 
 DAMAGE = (
@@ -105,6 +105,8 @@ class FolderEntry:
             unchanged = all(digests[location][1] == signature(status) for location, status in data.items())
             if unchanged and (self._path is None or signature(os.stat(self._path)) == self._signature):
                 graph.constants = {}
+                if graph.unfused is not None:  # Only pickling reads it.
+                    graph.unfused = cast(Graph, SealedGraph.of(graph.unfused))
                 found = {location: digest for location, (digest, _) in digests.items()}
                 model = os.path.abspath(self._path) if self._path else ""
                 self._facts = {"key": self._key, "model": model, "data": found, "graph": graph}

@@ -13,8 +13,8 @@ def keep_unfused(graph: Rewriter) -> None:
 
 
 def _copy(graph: Rewriter, home: Graph) -> Graph:
-    nodes = [Node(node.op, [*node.inputs], node.outputs, {**node.attrs}, node.name) for node in graph.members(home)]
-    for node in nodes:
-        if node.subgraphs():
-            node.attrs = {name: _copy(graph, x) if type(x) is Graph else x for name, x in node.attrs.items()}
+    nodes = []
+    for node in graph.members(home):
+        attrs = node.attrs and {name: _copy(graph, x) if type(x) is Graph else x for name, x in node.attrs.items()}
+        nodes.append(Node(node.op, [*node.inputs], node.outputs, attrs or None, node.name))
     return Graph(nodes, [*home.inputs], [*home.outputs])
