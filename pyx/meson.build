@@ -34,7 +34,6 @@ declarations = [
   'simd/binary',
   'simd/code_pixels',
   'simd/gemm',
-  'simd/packed',
   'simd/pixels',
   'simd/reductions',
   'simd/transpose',
@@ -58,8 +57,6 @@ families = {
     'winograd_1d',
     'concat',
     'convert',
-    'expand',
-    'gemm',
     'reduce',
     'rowwise',
     'search',
@@ -69,9 +66,7 @@ families = {
   ],
   'integer': [
     'code_pixels',
-    'integer',
     'linear',
-    'rounded',
   ],
 }
 

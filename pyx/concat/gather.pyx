@@ -7,7 +7,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 
-from weebill._kernels.packed cimport ExpandMicrokernels, PackedPanel, Storage, make_storage, panel_at
+from weebill._kernels.gemm cimport GemmCall, GemmMicrokernels, describe_weights, microkernels_of, point_at_panel, skip
 from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, ints, longs
 from weebill._kernels.views cimport float_rows, octet_cube, octet_rows
 
@@ -33,9 +33,9 @@ cdef class Lookup(Kernel):
         self.cost = rows * (costs.INDEX + costs.SCATTERED_BYTE * row_bytes)
 
     @cython.final
-    cdef inline Py_ssize_t index_at(self, const Call* call, Py_ssize_t position) noexcept nogil:
+    cdef inline Py_ssize_t index_at(self, Operand indices, Py_ssize_t position) noexcept nogil:
         """Counted from the start; or -1 if it is out of range."""
-        cdef int64_t wanted = longs(call.operands[2])[position] if self.wide else ints(call.operands[2])[position]
+        cdef int64_t wanted = longs(indices)[position] if self.wide else ints(indices)[position]
         if not -self.size <= wanted < self.size:
             return -1
         return wanted + self.size if wanted < 0 else wanted
@@ -60,7 +60,7 @@ cdef class GatherRows(Lookup):
         cdef const uint8_t[:, :, ::1] x = octet_cube(call.operands[1], self.outer, self.size, row)
         cdef Py_ssize_t table = first // self.count, position = first % self.count
         for target in range(first, min(first + self.block, self.rows)):
-            wanted = self.index_at(call, position)
+            wanted = self.index_at(call.operands[2], position)
             if wanted < 0:
                 return 1 + position
             if row == 4:
@@ -75,34 +75,34 @@ cdef class GatherRows(Lookup):
 
 @cython.final
 cdef class GatherPacked(Lookup):
-    """Operands, all dense: floats [count, depth], codes, `count` indices, and scales and zero points or None.
+    """Looks up rows of a table of float16 or of quantized values, and gives them as float32.
 
-    The table's rows are the columns of panels, as simd/packed.h has them. Panels of width 1 are plain rows.
+    Operands, all dense: floats [count, depth], `count` indices, and a `Matrix`'s four. The table's rows are the
+    columns of that matrix, which is prepacked for the "weight_only" GEMM. Panels of width 1 are plain rows.
     """
 
-    cdef const ExpandMicrokernels* microkernels
-    cdef Storage storage
-    cdef Py_ssize_t depth
+    cdef const GemmMicrokernels* gemm
+    cdef GemmCall form
     cdef int flip
 
-    def __init__(
-        self, Isa isa, Py_ssize_t size, Py_ssize_t count, Py_ssize_t depth, Py_ssize_t width, tuple storage,
-        bint is_signed, bint wide
-    ):
-        Lookup.__init__(self, size, count, depth * sizeof(float), wide)
-        self.microkernels = <const ExpandMicrokernels*>isa.microkernels("expand")
-        self.storage = make_storage(storage, depth, width)
-        self.name, self.depth, self.flip = "packed gather", depth, 0x80 if is_signed else 0
+    def __init__(self, Isa isa, Py_ssize_t count, table, bint is_signed, bint wide):
+        Lookup.__init__(self, table.columns, count, table.depth * sizeof(float), wide)
+        self.gemm = microkernels_of(isa.gemm("weight_only"))
+        describe_weights(&self.form, table)
+        self.name, self.flip = "packed gather", 0x80 if is_signed else 0
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef float[:, ::1] y = float_rows(call.operands[0], self.rows, self.depth, self.depth)
-        cdef Py_ssize_t position, wanted
-        cdef const Operand* operands = call.operands
-        cdef PackedPanel column
+        cdef GemmCall g = self.form
+        cdef float[:, ::1] y = float_rows(call.operands[0], self.rows, g.depth, g.depth)
+        cdef Py_ssize_t position, wanted, within
         for position in range(index * self.block, min((index + 1) * self.block, self.rows)):
-            wanted = self.index_at(call, position)
+            wanted = self.index_at(call.operands[1], position)
             if wanted < 0:
                 return 1 + position
-            column = panel_at(&self.storage, wanted, operands[1].data, operands[3].data, operands[4].data)
-            self.microkernels.column(&column, self.depth, self.flip, &y[position, 0])
+            within = wanted % g.b_stride
+            point_at_panel(&g, call.operands + 2, 0, wanted - within)
+            g.b = skip(g.b, within, 2 if g.b_bits == 16 else 4)
+            g.b_scales = g.b_scales + within if g.b_scales else NULL
+            g.b_zeros = skip(g.b_zeros, within, g.b_zero_bytes)
+            self.gemm.unpack_column(&g, self.flip, &y[position, 0])
         return 0

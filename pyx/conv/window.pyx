@@ -6,7 +6,9 @@ from libc.stdint cimport uint16_t
 from libc.string cimport memset
 
 from weebill._kernels.chain cimport FLOAT16, Reach
-from weebill._kernels.gemm cimport GemmCall, GemmMicrokernels, element, float_microkernels, multiply_part, skip
+from weebill._kernels.gemm cimport (
+    GemmCall, GemmMicrokernels, element, float_gemm, float_microkernels, multiply_part, skip
+)
 from weebill._kernels.phases cimport phase_series
 from weebill._kernels.pixels cimport PixelsMicrokernels, WindowCall
 from weebill._kernels.stream cimport Isa, Kernel, ceil_div, round_up
@@ -121,7 +123,7 @@ cdef class GemmConv(WindowStage):
     cdef Py_ssize_t joined  # neighbouring taps that are one piece of x, and go to the tile as one
 
     def __init__(self, Isa isa, spec, epilogue):
-        self.microkernels = <const GemmMicrokernels*>float_microkernels(isa, "gemm", self.y.element == FLOAT16)
+        self.microkernels = float_gemm(isa, self.y.element == FLOAT16)
         self.groups, self.width, self.fold, self.weight_bytes = spec.groups, spec.width, spec.fold, spec.weight_bytes
         self.addend_image, self.addend_pixel = spec.addend
         self.name = "deconvolution" if self.transposed else "gemm"

@@ -4,7 +4,9 @@ cimport cython
 from libc.string cimport memset
 
 from weebill._kernels.chain cimport FLOAT16, Band, Reach, Stage
-from weebill._kernels.gemm cimport Epilogue, GemmCall, GemmMicrokernels, element, float_microkernels, multiply, skip
+from weebill._kernels.gemm cimport (
+    Epilogue, GemmCall, GemmMicrokernels, element, float_gemm, float_microkernels, multiply, skip
+)
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, round_up
 
 from weebill import costs

@@ -106,7 +106,7 @@ cdef class Winograd(WinogradStage):
         self.pitch += LINE // size if self.pitch * size % 1024 == 0 else 0
         self.output_pitch = round_up(round_up(self.y.channels if self.slice else 1, self.width), self.gemm.lanes)
         # A block is a whole number of the GEMM microkernel's rows.
-        self.unit = round_up(8, self.gemm.rows[ceil_div(self.width * self.fold, self.gemm.lanes) - 1])
+        self.unit = round_up(8, self.gemm.mr[ceil_div(self.width * self.fold, self.gemm.lanes) - 1])
         self.block = self.l2_bytes // 8 // (self.points * size * (self.pitch + self.width)) // self.unit * self.unit
         self.block = round_up(60 if self.is_heavy() else min(max(self.block, 16), 48), self.unit)
         self.block = SLICED_BLOCK if self.slice else min(self.block, MOST_BLOCK)

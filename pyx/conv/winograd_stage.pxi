@@ -32,7 +32,7 @@ cdef class WinogradStage(Stage):
 
     def __cinit__(self, isa, spec, epilogue):
         window = spec.direct.window
-        self.gemm = <const GemmMicrokernels*>float_microkernels(isa, "gemm", self.y.element == FLOAT16)
+        self.gemm = float_gemm(isa, self.y.element == FLOAT16)
         self.direct_width, self.fold, self.dilation = spec.direct.width, spec.direct.fold, window.dilations[0]
         self.inputs.window, self.pads = window.kernel[::2], window.pads[::2]
         self.weight_bytes = spec.weight_bytes

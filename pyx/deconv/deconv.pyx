@@ -10,7 +10,7 @@ the same pixel of y, so nothing is summed across threads, and no result depends 
 cimport cython
 from libc.string cimport memcpy, memset
 
-from weebill._kernels.gemm cimport GemmCall, GemmMicrokernels
+from weebill._kernels.gemm cimport GemmCall, GemmMicrokernels, float_gemm
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, round_up
 from weebill._kernels.transpose cimport TransposeMicrokernels
 from weebill._kernels.views cimport float_cube, float_rows
@@ -50,7 +50,7 @@ cdef class Planar(Kernel):
     cdef Py_ssize_t batch, taken, given, pixels, taps, width, block, pitch, rows
 
     def __init__(self, Isa isa, Py_ssize_t batch, Py_ssize_t taken, Py_ssize_t given, tuple size, tuple kernel):
-        self.gemm = <const GemmMicrokernels*>isa.microkernels("gemm")
+        self.gemm = float_gemm(isa, False)
         self.transpose = <const TransposeMicrokernels*>isa.microkernels("transpose")
         self.size = size
         self.kernel = kernel

@@ -1,3 +1,8 @@
+# The operands that follow those of the weights. Any may be omitted.
+cdef enum:
+    BIAS = B_OPERANDS
+    A_SCALE, A_ZERO, FACTORS, OPERANDS
+
 cdef enum:
     NEAR_BYTES = 24 << 10  # of x and y that stay in the first-level cache while the panels pass
     LEAST_PIXELS = 48  # that pay for setting a panel up
@@ -7,16 +12,16 @@ cdef enum:
 cdef class IntegerConv(WindowStage):
     """A convolution or a deconvolution of a link of codes: dense, grouped or depthwise.
 
-    It gives floats, or codes if `spec.rounding` is set. Operands: a layer's, then a factor for each channel of y, by
-    which it is multiplied before it is rounded, or None.
+    It gives floats, or codes if `spec.rounding` is set. The last operand has a factor for each channel of y, by
+    which it is multiplied before it is rounded.
 
     On a set that packs activations in 16 bits, it first widens the rows that a band reads, borders and all, into the
     scratch. `x` then describes those, so that the window's taps and sweeps lead through them.
     """
 
-    cdef const IntegerMicrokernels* microkernels
+    cdef const GemmMicrokernels* microkernels
     cdef Image source  # the codes
-    cdef Py_ssize_t groups, width  # a depthwise convolution is one group
+    cdef Py_ssize_t groups, width, nr  # a depthwise convolution is one group
     cdef Py_ssize_t joined  # neighbouring taps that are one piece of x, and go to the tile as one
     cdef Rounding rounding
     cdef int traits
@@ -24,14 +29,15 @@ cdef class IntegerConv(WindowStage):
 
     def __init__(self, Isa isa, spec, epilogue):
         self.depthwise, self.is_signed, self.traits = spec.depthwise, spec.is_signed, spec.traits
-        self.microkernels = microkernels_for(isa, 0 if self.depthwise else self.traits)
+        self.microkernels = microkernels_of(spec.config)
         self.groups, self.width, self.joined = spec.groups, spec.width, spec.joined
+        self.nr = spec.config.nr
         if self.y.element == INT8:
             self.rounding.reciprocal, self.rounding.zero, self.rounding.least, self.rounding.most = spec.rounding
         self.name = "int8 depthwise" if self.depthwise else "int8 deconvolution" if self.transposed else "int8 gemm"
-        self.operand_count = LAYER_OPERANDS + 1
-        self.widens = self.microkernels.widen != NULL and not self.depthwise
-        self.reads_vectors = self.depthwise or not self.widens and spec.depth % self.microkernels.group
+        self.operand_count = OPERANDS
+        self.widens = self.microkernels.widen != NULL
+        self.reads_vectors = self.depthwise or not self.widens and spec.depth % self.microkernels.kr
         self.column_unit = self.width if self.groups == 1 and not self.depthwise else 0
         self.weight_bytes = spec.weight_bytes
         self.least_pixels = self.phase_count * (192 if self.weight_bytes > isa.l2_bytes // 2 else 32)
@@ -46,7 +52,7 @@ cdef class IntegerConv(WindowStage):
             self.lay_out_widened(most_rows)
         WindowStage.bind(self, owner, most_rows)
         # Taps of whole words lie alike in the weights, whether they are joined or not.
-        if not (self.transposed or self.depthwise or depth % self.microkernels.group):
+        if not (self.transposed or self.depthwise or depth % self.microkernels.kr):
             self.joined = self.adjacent_taps(depth)
         for tap in range(self.tap_count // self.joined):
             self.taps[tap] = self.taps[tap * self.joined]
@@ -73,7 +79,7 @@ cdef class IntegerConv(WindowStage):
         self.x.pitch[0] = pitch
         # At most twice the codes, whose size the chain has checked; and the rest of the last word.
         pitch *= max(1, ceil_div((most_rows - 1) * reach.step + reach.high - reach.low, reach.divisor) + 1)
-        self.x.itemsize = 4 // self.microkernels.group
+        self.x.itemsize = self.microkernels.a_itemsize
         self.scratch_bytes = pitch * self.x.itemsize + 4
 
     cdef void run(self, const Band* band) noexcept nogil:
@@ -109,11 +115,13 @@ cdef class IntegerConv(WindowStage):
         cdef Py_ssize_t first_tap = sweep.phase.first_tap if sweep.phase.tap_count else 0
         cdef Py_ssize_t line_bytes = sweep.x_line_stride * self.x.itemsize + sweep.y_line_stride * self.y.itemsize
         cdef Py_ssize_t group, line = 0, lines = sweep.lines
-        cdef IntegerCall call
-        start_call(&call, band.operands, self.is_signed)
+        cdef GemmCall call
+        cdef Quantization quantization = read_quantization(band.operands + A_SCALE, self.is_signed, False)
+        memset(&call, 0, sizeof(call))
+        call.a_scale, call.a_zero = quantization.scale, <int>-quantization.low
         call.taps, call.tap_count = self.taps + first_tap, sweep.phase.tap_count // self.joined
-        call.depth, call.width = self.x.channels // self.groups * self.joined, self.width
-        call.depthwise, call.b_traits, call.epilogue = self.depthwise, self.traits, self.epilogue
+        call.depth, call.b_stride = self.x.channels // self.groups * self.joined, self.width
+        call.b_traits, call.epilogue = self.traits, self.epilogue
         call.rounding = &self.rounding if self.y.element == INT8 else NULL
         call.a_stride, call.a_line_stride = sweep.x_stride, sweep.x_line_stride
         call.c_stride, call.c_line_stride = sweep.y_stride, sweep.y_line_stride
@@ -131,30 +139,30 @@ cdef class IntegerConv(WindowStage):
             line += lines
 
     cdef void multiply(
-        self, const Band* band, IntegerCall* call, Py_ssize_t group, Py_ssize_t first_tap, Py_ssize_t x, Py_ssize_t y
+        self, const Band* band, GemmCall* call, Py_ssize_t group, Py_ssize_t first_tap, Py_ssize_t x, Py_ssize_t y
     ) noexcept nogil:
         """One group's panels, for the pixels that start at the offsets `x` and `y`."""
-        cdef int32_t[::1] sums = ints(band.operands[SUMS])
-        cdef uint8_t[::1] weights = octets(band.operands[WEIGHTS])
-        cdef float[::1] factors = floats(band.operands[LAYER_OPERANDS])
+        cdef const Operand* operands = band.operands
         cdef Py_ssize_t columns = self.y.channels // self.groups, padded = round_up(columns, self.width)
-        cdef Py_ssize_t tap_bytes = round_up(call.depth, self.microkernels.group), taps = self.tap_count // self.joined
-        cdef Py_ssize_t sum_rows = self.tap_count if self.transposed else 1, column = band.first, at
-        cdef Py_ssize_t width = self.microkernels.vectors * self.microkernels.lanes if self.depthwise else self.width
+        cdef Py_ssize_t tap_bytes = round_up(call.depth, self.microkernels.kr), taps = self.tap_count // self.joined
+        cdef Py_ssize_t sum_rows = self.tap_count if self.transposed else 1, column = band.first, at, channel
+        cdef Py_ssize_t width = self.nr if self.depthwise else self.width
         call.a = address(&band.x, &self.x, x + group * (self.x.channels // self.groups))
         if self.weight_bytes >= NEAR_BYTES // 2 and not self.depthwise:
             call.ahead_bytes = call.tap_count * tap_bytes * width
         while column < min(band.last, columns):
             if self.depthwise:
-                call.a, at = address(&band.x, &self.x, x + column), column * self.microkernels.tap_group
+                call.a, at = address(&band.x, &self.x, x + column), column * self.microkernels.kr
             else:
                 at = ((group * padded + column) * taps + first_tap * width) * tap_bytes
-            call.b, call.b_sums = <const int8_t*>&weights[at], &sums[(group * sum_rows + first_tap) * padded + column]
-            call.c = address(&band.y, &self.y, y + group * columns + column)
-            call.columns = min(width, columns - column)
-            point_at_column(call, band.operands, group * columns + column)
-            if band.operands[LAYER_OPERANDS].data:
-                call.c_factors = &factors[group * columns + column]
+            channel = group * columns + column
+            call.b = element(operands[B_VALUES], at, 1)
+            call.b_sums = <int32_t*>element(operands[B_SUMS], (group * sum_rows + first_tap) * padded + column, 4)
+            call.b_scales = element(operands[B_SCALES], channel, 4)
+            call.b_zeros = element(operands[B_ZEROS], channel, 4)
+            call.bias, call.c_factors = element(operands[BIAS], channel, 4), element(operands[FACTORS], channel, 4)
+            call.c, call.columns = address(&band.y, &self.y, y + channel), min(width, columns - column)
+            call.ahead = skip(call.b, call.ahead_bytes, 1) if call.ahead_bytes else NULL
             self.microkernels.panel(call)
             column += width
 

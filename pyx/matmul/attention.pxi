@@ -36,12 +36,6 @@ cdef struct Part:
     Py_ssize_t row, rows, position, start, stop
 
 
-cdef inline Py_ssize_t panel_width(Py_ssize_t lanes, Py_ssize_t columns) noexcept:
-    """As for packed weights: three vectors, unless two spare a narrow matrix a last panel of one."""
-    cdef Py_ssize_t vectors = ceil_div(columns, lanes)
-    return lanes * (2 if vectors in (4, 10, 16) else min(vectors, 3))
-
-
 @cython.final
 cdef class Attention(Kernel):
     """softmax(masked(scale Q K)) V, a few rows at a time, so that the scores never leave the cache.
@@ -115,9 +109,10 @@ cdef class Attention(Kernel):
             return
 
     cdef int choose_blocks(self, Isa isa) except -1:
-        self.key_width, self.value_width = panel_width(isa.lanes, self.length), panel_width(isa.lanes, self.columns)
-        cdef Py_ssize_t tile = self.microkernels.gemm.rows[self.value_width // isa.lanes - 1]
-        tile *= 1 if tile % self.microkernels.gemm.rows[self.key_width // isa.lanes - 1] == 0 else 2
+        self.key_width = gemm_panel_width(self.microkernels.gemm, self.length)
+        self.value_width = gemm_panel_width(self.microkernels.gemm, self.columns)
+        cdef Py_ssize_t tile = self.microkernels.gemm.mr[self.value_width // isa.lanes - 1]
+        tile *= 1 if tile % self.microkernels.gemm.mr[self.key_width // isa.lanes - 1] == 0 else 2
         # Keys and values that do not stay in the cache are read once a task, so their tasks are longer.
         cdef Py_ssize_t tiles = 6 if 8.0 * self.length * (self.depth + self.columns) > isa.l2_bytes else 2
         self.down = ceil_div(self.rows, max(tiles * tile, SCORE_FLOATS // self.length // tile * tile))
@@ -191,7 +186,7 @@ cdef class Attention(Kernel):
         """Multiply by all of B. If several tasks want it, it is in `room`, with panels `pitch` floats apart."""
         cdef Py_ssize_t panel
         cdef float* first = b.data
-        cdef float* c = g.c
+        cdef float* c = <float*>g.c
         for panel in range(ceil_div(columns, width)):
             g.c, g.columns = c + panel * width, min(width, columns - panel * width)
             if self.down == 1:

@@ -2,22 +2,23 @@
 
 cimport cython
 from libc.math cimport INFINITY
-from libc.stdint cimport int8_t, int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
 from weebill._kernels.binary cimport BINARY_ADD, BINARY_MUL, BINARY_SUB, BinaryMicrokernels, Block
-from weebill._kernels.gemm cimport Epilogue, GemmCall, GemmMicrokernels, element, float_microkernels, multiply, skip
+from weebill._kernels.gemm cimport (
+    B_OPERANDS, Epilogue, GemmActivations, GemmCall, GemmMicrokernels, describe_weights, element, float_gemm,
+    float_microkernels, gemm_panel_width, microkernels_of, multiply, point_at_panel, skip
+)
+from weebill._kernels.linear cimport Quantization, ScaledRows, read_quantization
 from weebill._kernels.nest cimport (
     MOST_OPERANDS, Axis, Blocking, Nest, choose_blocking, locate, make_nest, take_axis, take_rows
 )
-from weebill._kernels.packed cimport (
-    EXPAND_VECTORS, MOST_STREAMS, ExpandMicrokernels, PackedPanel, RoundedMicrokernels, RowTile, Storage, chunk_codes,
-    make_storage, panel_at
-)
 from weebill._kernels.reductions cimport ReduceMicrokernels
-from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, longs, round_up
+from weebill._kernels.stream cimport Call, GemmConfig, Isa, Kernel, ceil_div, floats, interrupted, ints, longs, round_up
 from weebill._kernels.transpose cimport TransposeMicrokernels
 from weebill._kernels.unary cimport UnaryMicrokernels
+from weebill._kernels.views cimport float_rows, int_rows
 
 from weebill import costs
 from weebill.errors import InputError
@@ -42,10 +43,10 @@ cdef struct Microkernels:
     const TransposeMicrokernels* transpose
 
 
-cdef Microkernels find_microkernels(Isa isa) except *:
+cdef Microkernels find_microkernels(Isa isa, bint half=False) except *:
     return Microkernels(
-        <const GemmMicrokernels*>isa.microkernels("gemm"),
-        <const UnaryMicrokernels*>isa.microkernels("unary"),
+        float_gemm(isa, half),
+        <const UnaryMicrokernels*>float_microkernels(isa, "unary", half),
         <const BinaryMicrokernels*>isa.microkernels("binary"),
         <const ReduceMicrokernels*>isa.microkernels("reduce"),
         <const TransposeMicrokernels*>isa.microkernels("transpose"),
@@ -74,7 +75,7 @@ cdef void multiply_once(
         g.b, g.b_stride = b.data, b.stride
     elif b.step != 1 and g.rows == 1:
         # The GEMM tile only finishes these sums, as their product with 1.
-        microkernels.reduce.dots(room, b.data, b.step, g.columns, g.a, g.depth)
+        microkernels.reduce.dots(room, b.data, b.step, g.columns, <const float*>g.a, g.depth)
         g.a, g.depth, g.b = &one, 1, room
     else:
         pack_panel(microkernels, &g, b, room, width)
@@ -83,5 +84,5 @@ cdef void multiply_once(
 
 include "attention.pxi"
 include "product.pxi"
-include "packed.pxi"
+include "packing.pxi"
 include "recurrent.pxi"

@@ -1,134 +1,139 @@
+# The one driver of matrix products: it cuts C into tasks, and B into panels and slabs, for any GEMM configuration.
+
+# The operands, as `Operands` in runtime/lowering/matmul.py names them. The loops step through those up to B.
 cdef enum:
-    Y, A, B, ADDEND, BIAS, SCALES, ZEROS  # the operands; only packed.pxi has the last two
+    Y, A, ADDEND, B
+    BIAS = B + B_OPERANDS
+    A_SCALE
 
 cdef enum:
-    SLAB_BYTES = 100_000  # of a panel, at once
-    LEAST_TASK = 50_000  # multiply-adds
+    SLAB_BYTES = 100_000  # the most of a float panel that is multiplied at once
+    LEAST_TASK = 50_000  # multiply-adds over kr
     LEAST_ROW_TASK = 16_384  # bytes of B
 
 
+@cython.final
 cdef class MatMul(Kernel):
-    """Y = affine(function(A B + addend + bias)). Operands: Y, A, B, and the addend and the bias or None.
+    """Y = affine(function(A B + addend + bias)), for stacks of matrices whose rows are dense.
 
-    `shape` runs over the rows of all the matrices, and `strides` has the first four operands' along it. B's stride is 0
-    where a matrix repeats, so whichever such axis is longest serves as the rows of a product. All rows are dense.
-    B is in panels; or it has `b_strides`, and a task packs each slab of a panel as it comes to it.
-    With `half`, all the operands are float16, and B is in panels.
+    `shape` runs over the rows of all the matrices, and `strides` has those of Y, A, the addend and B along it. B's is 0
+    where a matrix repeats, so whichever such axis is longest serves as the rows of a product. `b` is a `MatrixFormat`.
+    A prepacked B's strides count its columns. Any other B is packed by the task, a slab of a panel at a time.
     """
 
-    cdef Microkernels microkernels
+    cdef Microkernels microkernels  # `gemm` is the one that multiplies panels
+    cdef const GemmMicrokernels* format  # the same, unless B is first unpacked to float32
+    cdef GemmCall form  # what all the calls have in common
+    cdef ptrdiff_t no_offset
     cdef Nest outer
     cdef Axis rows
     cdef Blocking blocks
-    cdef Py_ssize_t depth, columns, width, itemsize, b_down, b_across
-    cdef Py_ssize_t slab, share
-    cdef bint packed, rows_first
-    cdef Epilogue epilogue
+    cdef Py_ssize_t depth, columns, width, slab
+    cdef double slab_cost
+    cdef Py_ssize_t a_unit  # the bytes that A's strides count
+    cdef Py_ssize_t b_down, b_across  # the strides of a B that is not prepacked
+    cdef Py_ssize_t share  # the bytes of the next block of A that each panel prefetches
+    cdef bint prepacked, rows_first, a_is_signed
     cdef Activation function  # one that the epilogue cannot do
-    # For one row, which takes several panels at once.
-    cdef const RowTile* row_tile
-    cdef Storage storage
+    # One row takes several streams of panels at once, whose columns are `apart`. A task takes a `span` of each.
     cdef Py_ssize_t apart, span, spans
 
     def __init__(
-        self, Isa isa, tuple shape, tuple strides, Py_ssize_t depth, Py_ssize_t columns, Py_ssize_t width,
-        tuple b_strides, function, affine, bint half=False
+        self, Isa isa, GemmConfig config, tuple shape, tuple strides, b, bint a_is_signed, function, affine
     ):
-        self.microkernels = find_microkernels(isa)
-        self.microkernels.gemm = <const GemmMicrokernels*>float_microkernels(isa, "gemm", half)
-        self.microkernels.unary = <const UnaryMicrokernels*>float_microkernels(isa, "unary", half)
-        self.itemsize = self.microkernels.gemm.itemsize
-        self.depth, self.columns, self.width, self.packed = depth, columns, width, b_strides is None
-        if not self.packed:
-            self.b_down, self.b_across = b_strides
+        self.format, self.a_is_signed = microkernels_of(config), a_is_signed
+        self.microkernels = find_microkernels(isa, self.format.itemsize == 2)
+        if not self.format.unpack_b:
+            self.microkernels.gemm = self.format
+        self.depth, self.columns, self.width, self.prepacked = b.depth, b.columns, b.width, b.strides is None
+        if not self.prepacked:
+            self.b_down, self.b_across = b.strides
+        describe_weights(&self.form, b)
         if function[0] > UNARY_LEAKY:
             self.function.kind, self.function.alpha, self.function.beta = function
         else:
-            self.epilogue.kind, self.epilogue.alpha, self.epilogue.beta = function
+            self.form.epilogue.kind, self.form.epilogue.alpha, self.form.epilogue.beta = function
         if affine is not None:
-            self.epilogue.affine = True
-            self.epilogue.scale, self.epilogue.shift = affine
+            self.form.epilogue.affine = True
+            self.form.epilogue.scale, self.form.epilogue.shift = affine
 
         self.outer = make_nest(self, shape, strides, Y)
-        self.flops = 2.0 * self.outer.size * depth * columns
+        self.flops = 2.0 * self.outer.size * self.depth * self.columns
         self.rows = take_rows(&self.outer, B)
-        self.cost = self.outer.size * costs.float_product(isa.target, self.rows.size, depth, columns, self.itemsize)
-        self.choose_blocks(isa.l2_bytes // 2 // self.itemsize)
-        self.name = "matmul"
-        self.flushes_subnormals = True
-        cdef bint one_row = self.packed and not half and self.rows.size == 1
-        if one_row and 3 * width < columns and width == EXPAND_VECTORS * isa.lanes:
-            self.storage = make_storage((32, depth, depth * width * sizeof(float), 0), depth, width)
-            self.choose_streams(&(<const ExpandMicrokernels*>isa.microkernels("expand")).row)
+        self.a_unit = sizeof(int32_t) if self.format.pack_a else self.format.a_itemsize
+        self.form.a_stride = self.rows.strides[A] * self.a_unit // self.format.a_itemsize
+        self.form.c_stride, self.form.addend_stride = self.rows.strides[Y], self.rows.strides[ADDEND]
+        if self.format.accumulates_integers:
+            self.form.taps, self.form.tap_count = &self.no_offset, 1
+        self.name, self.cost = b.name, self.outer.size * config.cost(self.rows.size, self.depth, self.columns)
+        self.flushes_subnormals = not self.format.accumulates_integers
 
-    cdef void choose_blocks(self, Py_ssize_t cached_floats) noexcept:
+        # With three panels or fewer, most streams would be idle. That is still better than unpacking B.
+        cdef bint has_streams = self.prepacked and self.format.row and self.width == config.nr
+        if self.rows.size == 1 and has_streams and (self.columns > 3 * self.width or self.format.unpack_b):
+            self.choose_streams()
+        else:
+            self.choose_blocks(isa.l2_bytes // 2)
+            if self.slab < self.depth:
+                self.slab_cost = config.cost(self.blocks.rows, self.slab, self.width)
+
+    cdef void choose_blocks(self, Py_ssize_t cached_bytes) noexcept:
+        cdef const GemmMicrokernels* gemm = self.microkernels.gemm
         cdef Py_ssize_t rows = self.rows.size, panels = ceil_div(self.columns, self.width)
-        cdef Py_ssize_t tile = self.microkernels.gemm.rows[self.width // self.microkernels.gemm.lanes - 1]
-        cdef Py_ssize_t slab_floats = min(SLAB_BYTES // self.itemsize, cached_floats // 2)
-        self.slab = ceil_div(self.depth, ceil_div(self.depth, slab_floats // self.width))
-        # The float16 tile cuts a deep product up by itself, and adds the parts in float32.
-        self.slab = self.depth if self.itemsize == 2 else min(round_up(self.slab, 16), self.depth)
+        cdef Py_ssize_t mr = gemm.mr[self.width // gemm.lanes - 1], row_bytes = self.depth * gemm.a_itemsize
+        cdef Py_ssize_t most_rows = min(SLAB_BYTES, cached_bytes // 2) // sizeof(float) // self.width
+        self.slab = self.depth
+        if gemm.resumes:
+            self.slab = min(round_up(ceil_div(self.depth, ceil_div(self.depth, most_rows)), 16), self.depth)
         # A block of rows is as long as it may be if the panels cannot stay in the cache.
-        cdef bint cached = self.packed and <double>self.depth * self.columns <= cached_floats
-        cdef Py_ssize_t cached_rows = 0 if cached else min(256, cached_floats // self.depth)
+        cdef bint in_place = self.prepacked and not self.format.unpack_b
+        cdef bint cached = in_place and <double>self.form.b_column_bytes * self.columns <= cached_bytes
+        cdef Py_ssize_t cached_rows = 0 if cached else min(256, cached_bytes // row_bytes)
         self.blocks = choose_blocking(
-            self.outer.size, rows, self.columns, tile, self.width, cached_rows, 3, <double>LEAST_TASK / self.depth,
-            self.function.kind
+            self.outer.size, rows, self.columns, mr, self.width, cached_rows, 3,
+            <double>LEAST_TASK * gemm.kr / self.depth, self.function.kind
         )
-        self.rows_first = rows <= max(8 * tile, cached_rows)
-        if cached and not self.rows_first and self.rows.strides[A] == self.depth:
-            self.share = self.blocks.rows * self.depth // panels
+        self.rows_first = rows <= max(8 * mr, cached_rows)
+        if cached and not self.rows_first and self.form.a_stride == self.depth:
+            self.share = self.blocks.rows * row_bytes // panels
         self.tasks = self.outer.size * self.blocks.down * self.blocks.across
-        self.scratch_bytes = 0 if self.packed else self.slab * self.width * sizeof(float)
+        self.scratch_bytes = 0 if in_place else self.slab * self.width * sizeof(float)
 
-    @cython.final
-    cdef void choose_streams(self, const RowTile* tile) noexcept:
-        """The columns are cut into one part for each stream. A task takes the same few panels of every part."""
-        cdef Py_ssize_t panels = ceil_div(self.columns, tile.streams * self.width)
-        cdef Py_ssize_t span = ceil_div(LEAST_ROW_TASK, tile.streams * self.storage.panel_bytes)
-        self.row_tile, self.apart, self.scratch_bytes = tile, panels * self.width, 0
-        self.span, self.spans = span * self.width, ceil_div(panels, span)
+    cdef void choose_streams(self) noexcept:
+        """Cut the columns into one part for each stream. A task takes the same few panels of every part."""
+        cdef Py_ssize_t streams = self.format.streams, panels = ceil_div(self.columns, streams * self.width)
+        cdef Py_ssize_t span = ceil_div(LEAST_ROW_TASK, streams * self.width * self.form.b_column_bytes)
+        self.apart, self.span, self.spans = panels * self.width, span * self.width, ceil_div(panels, span)
         self.tasks = self.outer.size * self.spans
 
-    @cython.final
-    cdef void row_task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
+        cdef GemmCall g = self.form
+        cdef Quantization quantization
+        if self.format.accumulates_integers:
+            quantization = read_quantization(call.operands + A_SCALE, self.a_is_signed, False)
+            g.a_scale, g.a_zero = quantization.scale, <int>-quantization.low
+        if self.apart:
+            self.multiply_row(call, &g, index)
+        else:
+            self.multiply_block(call, &g, index)
+        return 0
+
+    cdef void multiply_row(self, const Call* call, GemmCall* g, Py_ssize_t index) noexcept nogil:
         cdef Py_ssize_t[MOST_OPERANDS] at
-        cdef Py_ssize_t start = index % self.spans * self.span, column = start, stream, first
+        cdef Py_ssize_t start = index % self.spans * self.span, column = start
         cdef Py_ssize_t stop = min(start + self.span, self.apart)
-        cdef PackedPanel[MOST_STREAMS] panels
-        cdef GemmCall g
         locate(&self.outer, index // self.spans, at)
+        g.rows = 1
         while column < stop:
-            self.start_call(&g, call, at, 1, column)
-            self.take_slab(&g, call, at, 0, self.depth)
+            self.point_at(call, g, at, column)
             g.columns = self.columns - column
-            for stream in range(self.row_tile.streams):
-                first = column + stream * self.apart
-                panels[stream] = self.packed_panel(call, at, first if first < self.columns else column)
-            self.row_tile.product(&g, panels, self.apart)
+            self.format.row(g, self.apart)
             column += self.width
         while self.function.kind and start < self.columns:
             self.apply_function(call, at[Y], start, min(stop, self.columns))
             start, stop = start + self.apart, stop + self.apart
 
-    @cython.final
-    cdef PackedPanel packed_panel(self, const Call* call, const Py_ssize_t* at, Py_ssize_t column) noexcept nogil:
-        cdef const char* codes = call.operands[B].data + at[B] * sizeof(float)
-        if call.count <= SCALES:
-            return panel_at(&self.storage, column, codes, NULL, NULL)
-        return panel_at(&self.storage, column, codes, call.operands[SCALES].data, call.operands[ZEROS].data)
-
-    @cython.final
-    cdef void apply_function(self, const Call* call, Py_ssize_t row, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-        """To some columns of the row of Y at this offset."""
-        cdef float* y = element(call.operands[Y], row + start, self.itemsize)
-        cdef Activation f = self.function
-        self.microkernels.unary.row(f.kind, y, y, stop - start, f.alpha, f.beta)
-
-    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        if self.row_tile:
-            self.row_task(call, index)
-            return 0
+    cdef void multiply_block(self, const Call* call, GemmCall* g, Py_ssize_t index) noexcept nogil:
         cdef Py_ssize_t[MOST_OPERANDS] at
         cdef Py_ssize_t operand, row, start, column
         if self.rows_first:
@@ -136,65 +141,70 @@ cdef class MatMul(Kernel):
         else:
             start, row = index % self.blocks.across, index // self.blocks.across % self.blocks.down
         row, start = row * self.blocks.rows, start * self.blocks.columns
-        cdef Py_ssize_t rows = min(self.blocks.rows, self.rows.size - row)
         cdef Py_ssize_t stop = min(start + self.blocks.columns, self.columns)
+        g.rows = min(self.blocks.rows, self.rows.size - row)
         locate(&self.outer, index // (self.blocks.down * self.blocks.across), at)
-        for operand in range(BIAS):
+        for operand in range(B):
             at[operand] += row * self.rows.strides[operand]
 
-        # Once B is in the cache, each panel fetches its share of the next block of A instead.
-        cdef const float* next_rows = NULL
-        if self.share and 0 < row <= self.rows.size - 2 * rows:
-            next_rows = skip(<float*>call.operands[A].data, at[A] + rows * self.depth, self.itemsize)
+        # Once B is in the cache, each panel prefetches its share of the next block of A instead.
+        cdef const char* next_rows = NULL
+        if self.share and 0 < row <= self.rows.size - 2 * g.rows:
+            next_rows = call.operands[A].data + (at[A] + g.rows * self.rows.strides[A]) * self.a_unit
         column = start
         while column < stop:
-            self.panel(call, at, rows, column, next_rows)
+            self.point_at(call, g, at, column)
+            g.columns = min(self.width, self.columns - column)
+            self.multiply_panel(call, g, next_rows + column // self.width * self.share if next_rows else NULL)
             column += self.width
-        for row in range(rows if self.function.kind else 0):
+        for row in range(g.rows if self.function.kind else 0):
             self.apply_function(call, at[Y] + row * self.rows.strides[Y], start, stop)
-        return 0
 
-    @cython.final
-    cdef void start_call(
-        self, GemmCall* g, const Call* call, const Py_ssize_t* at, Py_ssize_t rows, Py_ssize_t column
-    ) noexcept nogil:
-        """All but A and B."""
-        memset(g, 0, sizeof(GemmCall))
-        g.rows, g.columns = rows, min(self.width, self.columns - column)
-        g.a_stride, g.c_stride, g.addend_stride = self.rows.strides[A], self.rows.strides[Y], self.rows.strides[ADDEND]
-        g.c = element(call.operands[Y], at[Y] + column, self.itemsize)
-        g.bias = element(call.operands[BIAS], column, self.itemsize)
-        g.addend = element(call.operands[ADDEND], at[ADDEND] + column, self.itemsize)
+    cdef void point_at(self, const Call* call, GemmCall* g, const Py_ssize_t* at, Py_ssize_t column) noexcept nogil:
+        """Give a call its operands, for the rows at these offsets and the panel that starts at `column`."""
+        cdef Py_ssize_t size = self.format.itemsize
+        g.a = element(call.operands[A], at[A], self.a_unit)
+        g.c = element(call.operands[Y], at[Y] + column, size)
+        g.bias = element(call.operands[BIAS], column, size)
+        g.addend = element(call.operands[ADDEND], at[ADDEND] + column, size)
+        if self.prepacked:
+            point_at_panel(g, call.operands + B, at[B], column)
+        else:
+            g.b = element(call.operands[B], at[B] + column * self.b_across, size)
 
-    @cython.final
-    cdef void take_slab(
-        self, GemmCall* g, const Call* call, const Py_ssize_t* at, Py_ssize_t done, Py_ssize_t most
-    ) noexcept nogil:
-        """Go on to the next columns of A. Their products are added to those so far, and the last are finished."""
-        g.a, g.depth = element(call.operands[A], at[A] + done, self.itemsize), min(most, self.depth - done)
-        if done:
-            g.bias, g.addend, g.addend_stride = NULL, g.c, g.c_stride
-        if done + g.depth == self.depth:
-            g.epilogue = self.epilogue
-
-    cdef void panel(
-        self, const Call* call, const Py_ssize_t* at, Py_ssize_t rows, Py_ssize_t column, const float* next_rows
-    ) noexcept nogil:
-        cdef float[::1] b = floats(call.operands[B])
-        cdef Py_ssize_t done = 0, size = self.itemsize
-        cdef Block slab
-        cdef GemmCall g
-        self.start_call(&g, call, at, rows, column)
+    cdef void multiply_panel(self, const Call* call, const GemmCall* whole, const char* next_rows) noexcept nogil:
+        """Each slab resumes the accumulators where the last one left them, so the result is that of one call."""
+        cdef GemmCall g = whole[0]
+        cdef float* scratch = <float*>call.scratch.data
+        cdef Py_ssize_t done = 0, panel_bytes = self.width * g.b_column_bytes
+        cdef Py_ssize_t row_bytes = self.width * g.b_bits // 8
+        cdef Block unpacked
+        cdef bint is_last
         while done < self.depth:
-            self.take_slab(&g, call, at, done, self.slab)
-            if self.packed:
-                g.b = element(call.operands[B], at[B] + column * self.depth + done * self.width, size)
-                g.b_stride = self.width
-                g.ahead, g.ahead_bytes = skip(g.b, g.depth * self.width, size), self.slab * self.width * size
-                if next_rows:
-                    g.ahead, g.ahead_bytes = skip(next_rows, column // self.width * self.share, size), self.share * size
-                self.microkernels.gemm.panel(&g)
+            g.a, g.depth = skip(whole.a, done, sizeof(float)), min(self.slab, self.depth - done)
+            g.resume, is_last = done > 0, done + g.depth == self.depth
+            g.epilogue = whole.epilogue if is_last else Epilogue(0, 0, 0, 0, 0, 0)
+            # An addend that is C itself must be read before the first slab overwrites it.
+            g.addend = whole.addend if (not done if whole.addend == whole.c else is_last) else NULL
+            if not self.prepacked:
+                unpacked = Block(skip(whole.b, done * self.b_down, sizeof(float)), self.b_down, self.b_across)
+                multiply_once(&self.microkernels, g, &unpacked, scratch, self.width)
             else:
-                slab = Block(&b[at[B] + done * self.b_down + column * self.b_across], self.b_down, self.b_across)
-                multiply_once(&self.microkernels, g, &slab, <float*>call.scratch.data, self.width)
+                # The next slab, or the start of the next panel, arrives while this one is multiplied.
+                g.ahead = skip(whole.b, panel_bytes if is_last else (done + g.depth) * row_bytes, 1)
+                g.ahead_bytes = self.slab * row_bytes
+                if next_rows:
+                    g.ahead, g.ahead_bytes = next_rows, self.share
+                if self.format.unpack_b:
+                    self.format.unpack_b(whole, done, g.depth, scratch)
+                g.b = scratch if self.format.unpack_b else skip(whole.b, done, row_bytes)
+                self.microkernels.gemm.panel(&g)
             done += g.depth
+            if not is_last and interrupted(call, self.slab_cost):
+                return
+
+    cdef void apply_function(self, const Call* call, Py_ssize_t row, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        """Apply the function to some columns of the row of Y at this offset."""
+        cdef float* y = element(call.operands[Y], row + start, self.format.itemsize)
+        cdef Activation f = self.function
+        self.microkernels.unary.row(f.kind, y, y, stop - start, f.alpha, f.beta)

@@ -66,6 +66,8 @@ cdef class Recurrence(Kernel):
                 return row + 1
 
         for turn in range(self.steps):
+            if interrupted(call, self.cost / self.tasks / self.steps):
+                break
             step = self.steps - 1 - turn if self.reverse or direction else turn
             x = &projected[((direction * self.steps + step) * self.batch + first) * line]
             if self.gates == 4:

@@ -16,13 +16,11 @@ cdef extern from "linear.h" nogil:
         Py_ssize_t x_stride, rows, count
 
     struct LinearMicrokernels "linear_microkernels":
-        void (*pack)(const Quantization* q, const ScaledRows* x, int32_t* y, Py_ssize_t y_stride) noexcept nogil
         void (*quantize)(
             const Quantization* q, const ScaledRows* x, uint8_t* y, Py_ssize_t y_stride, int is_signed
         ) noexcept nogil
         void (*requantize)(const Quantization* q, const ScaledRows* x, float* y, const float* table) noexcept nogil
         void (*extent)(float* y, const float* x, Py_ssize_t count) noexcept nogil
-        const LinearMicrokernels* paired
 
 
 cdef inline Quantization read_quantization(

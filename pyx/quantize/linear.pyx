@@ -8,14 +8,10 @@ cimport cython
 from libc.math cimport rintf
 
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, octets
-from weebill._kernels.views cimport float_rows, int_rows
+from weebill._kernels.views cimport float_rows
 
 from weebill import costs
 
-
-cdef extern from "integer.h":
-    enum:
-        WEIGHTS_PAIRED
 
 cdef enum:
     PIECE = 8192  # elements in a task
@@ -62,40 +58,4 @@ cdef class FitRange(Kernel):
             scale[0] = 1
         cdef float zero = rintf(-extent[0] / scale[0])
         zero_point[0] = <uint8_t>min(zero, <float>255) if zero > 0 else 0
-        return 0
-
-
-@cython.final
-cdef class PackActivations(Kernel):
-    """Quantizes the rows of a matrix for the integer microkernels, `words` to a row.
-
-    Operands: the packed activations, the floats, the scale, the zero point, and a factor for each column or None.
-    """
-
-    cdef const LinearMicrokernels* microkernels
-    cdef Py_ssize_t rows, count, words, block
-    cdef bint is_signed, already_quantized
-
-    def __init__(
-        self, Isa isa, Py_ssize_t rows, Py_ssize_t count, Py_ssize_t words, bint is_signed, bint already_quantized,
-        int traits
-    ):
-        self.microkernels = <const LinearMicrokernels*>isa.microkernels("linear")
-        if traits & WEIGHTS_PAIRED and self.microkernels.paired:
-            self.microkernels = self.microkernels.paired
-        self.rows, self.count, self.words = rows, count, words
-        self.is_signed, self.already_quantized = is_signed, already_quantized
-        self.block = ceil_div(PIECE // 2, count)
-        self.name, self.tasks = "quantize", ceil_div(rows, self.block)
-        self.flops = <double>rows * count
-        self.cost = costs.CONVERT * self.flops
-
-    cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef int32_t[:, ::1] y = int_rows(call.operands[0], self.rows, self.words, self.words)
-        cdef const float[:, ::1] x = float_rows(call.operands[1], self.rows, self.count, self.count)
-        cdef Py_ssize_t first = index * self.block, count = min(self.block, self.rows - first)
-        cdef Quantization parameters = read_quantization(call.operands + 2, self.is_signed, self.already_quantized)
-        cdef const float* factors = <const float*>call.operands[4].data
-        cdef ScaledRows rows = ScaledRows(&x[first, 0], factors, self.count, count, self.count)
-        self.microkernels.pack(&parameters, &rows, &y[first, 0], self.words)
         return 0

@@ -20,15 +20,12 @@ struct scaled_rows {
 };
 
 struct linear_microkernels {
-    /* As dot.h holds them: each row fills whole words, and starts `y_stride` words after the last. */
-    void (*pack)(const struct quantization *q, const struct scaled_rows *x, int32_t *y, ptrdiff_t y_stride);
     void (*quantize)(const struct quantization *q, const struct scaled_rows *x, uint8_t *y, ptrdiff_t y_stride,
                      int is_signed);
     /* To steps and back; or to the entry of `table` for each step, counted from `low`. y lies like x, or is x. */
     void (*requantize)(const struct quantization *q, const struct scaled_rows *x, float *y, const float *table);
     /* The least and the greatest of 0 and those floats that are not NaN. */
     void (*extent)(float y[2], const float *x, ptrdiff_t count);
-    const struct linear_microkernels *paired; /* those of paired.c, which has only `pack`; or NULL */
 };
 
 #endif

@@ -40,13 +40,52 @@ if cpu in ['aarch64', 'arm'] and get_option('glue_optimization') == '0'
   sets += {'generic': [['-Og'], ['float', 'integer'], '0']}
 endif
 
+# The ARM cores that have dot products also compute in float16. For that, FAMILY is compiled again as FAMILY_float16.
+# On x86 the same is done in plain C, so that the tests, the sanitizers and the fuzzer reach it.
+float16_sets = []
+float16 = ['-DWB_FLOAT16']
+if cpu == 'aarch64'
+  float16_sets = ['neondot']
+  float16 += '-march=armv8.2-a+fp16'
+elif cpu == 'x86_64' and cc.compiles('_Float16 x;', name: '_Float16')
+  float16_sets = ['generic']
+  float16 += '-Os'
+endif
+
+# The table of GEMM configurations: the formats that a source in gemm/ defines, the instruction sets that it is built
+# for, and further flags. gemm.h says what a configuration holds. A model takes the last that its CPU can run.
+float_sets = ['generic', 'avx2', 'avx512', 'neon']
+integer_sets = ['generic', 'avx2', 'avxvnni', 'avx512vnni', 'neon', 'neondot']
+gemms = [
+  [['float32'], 'float.c', float_sets, []],
+  [['float16'], 'float.c', float16_sets, float16],
+  [['weight_only'], 'weight_only.c', float_sets, []],
+  [['int8', 'int8_depthwise'], 'int8.c', integer_sets, []],
+  [['int8_reduced'], 'int8.c', ['avx2'], ['-DWB_REDUCED_RANGE']],
+  [['int8_blocks'], 'int8_blocks.c', integer_sets, []],
+]
+
 libm = cc.find_library('m', required: false)
 microkernels = []
 tables = ''
 needs = ''
 foreach set, build : sets
   needs += ' X(@0@,@1@)'.format(set, build[2])
-  sources = set == 'avx2' ? ['paired.c'] : []
+  foreach gemm : gemms
+    if set in gemm[2]
+      microkernels += static_library(
+        set + '_' + gemm[0][0],
+        'gemm' / gemm[1],
+        c_args: build[0] + gemm[3] + ['-DWB_SET=' + set],
+        include_directories: 'isa',
+        gnu_symbol_visibility: 'hidden',
+      )
+      foreach format : gemm[0]
+        tables += ' X(gemm_@0@,@1@)'.format(format, set)
+      endforeach
+    endif
+  endforeach
+  sources = []
   foreach kind : build[1]
     foreach family : families[kind]
       sources += family + '.c'
@@ -78,23 +117,15 @@ foreach set, build : sets
     tables += ' X(typed,@0@)'.format(set)
   endif
 endforeach
-# The ARM cores that have dot products also compute in float16. For that, FAMILY is compiled again as FAMILY_float16.
-# On x86 the same is done in plain C, so that the tests, the sanitizers and the fuzzer reach it.
-float16 = {}
-if cpu == 'aarch64'
-  float16 = {'neondot': neon + dot + ['-march=armv8.2-a+fp16']}
-elif cpu == 'x86_64' and cc.compiles('_Float16 x;', name: '_Float16')
-  float16 = {'generic': ['-Os']}
-endif
-foreach set, flags : float16
+foreach set : float16_sets
   microkernels += static_library(
     'float16',
-    ['float16.c', 'gemm.c', 'pixels.c', 'winograd.c'],
-    c_args: flags + ['-DWB_FLOAT16', '-DWB_SET=float16_' + set],
+    ['float16.c', 'pixels.c', 'winograd.c'],
+    c_args: sets[set][0] + float16 + ['-DWB_SET=float16_' + set],
     include_directories: 'isa',
     gnu_symbol_visibility: 'hidden',
   )
-  foreach family : ['gemm', 'pixels', 'unary', 'winograd']
+  foreach family : ['pixels', 'unary', 'winograd']
     tables += ' X(@0@_float16,@1@)'.format(family, set)
   endforeach
 endforeach

@@ -1,8 +1,5 @@
 # The instruction sets that this CPU runs, and their microkernels.
 
-from weebill._kernels.gemm cimport GemmMicrokernels
-
-
 cdef extern from "dispatch.h" nogil:
     int wb_set_count()
     const char* wb_set_name(int index)
@@ -16,10 +13,17 @@ cdef class Isa:
 
     def __init__(self, str name, Py_ssize_t l2_bytes):
         self.name = name
-        self.tables = {}
-        self.lanes = (<const GemmMicrokernels*>self.microkernels("gemm")).lanes
+        self.tables, self.gemms = {}, {}
+        self.lanes = (<const GemmMicrokernels*>self.microkernels("gemm_float32")).lanes
         self.l2_bytes = l2_bytes
         self.target = costs.target_of(name, "avx2" in BUILT_ISAS)
+
+    def gemm(self, str format):
+        """Return the GEMM configuration for a format of the table in simd/meson.build."""
+        if format not in self.gemms:
+            config = describe_gemm(<const GemmMicrokernels*>self.microkernels("gemm_" + format), self.target)
+            self.gemms.setdefault(format, config)
+        return self.gemms[format]
 
     cdef const void* microkernels(self, str family) except NULL:
         if family not in self.tables:

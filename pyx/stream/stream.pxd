@@ -28,12 +28,20 @@ cdef struct Call:
     Watch* watch  # or NULL, if the call is too short to be interrupted
 
 
+cdef class GemmConfig:
+    cdef readonly int lanes, nr, kr
+    cdef readonly bint signed_bytes, halved
+    cdef readonly GemmConfig reduced_range
+    cdef const void* microkernels
+    cdef object target
+
+
 cdef class Isa:
     cdef readonly str name
     cdef readonly int lanes
     cdef readonly Py_ssize_t l2_bytes
     cdef readonly object target
-    cdef dict tables
+    cdef dict tables, gemms
     cdef const void* microkernels(self, str family) except NULL
 
 

@@ -40,6 +40,7 @@ cdef extern from "machine.h" nogil:
     int wb_openmp_cpus(int* cpus, int room)
 
 include "caches.pxi"
+include "gemm_config.pxi"
 include "isa.pxi"
 include "arrays.pxi"
 include "arenas.pxi"

@@ -5,8 +5,3 @@ class Extents(Kernel):
 
 class FitRange(Kernel):
     def __init__(self, isa: Isa, count: int) -> None: ...
-
-class PackActivations(Kernel):
-    def __init__(
-        self, isa: Isa, rows: int, count: int, words: int, is_signed: bool, already_quantized: bool, traits: int
-    ) -> None: ...

@@ -1,5 +1,5 @@
 from ..graph import Shape
-from .stream import Isa, Kernel
+from .stream import GemmConfig, Isa, Kernel
 
 CLEAR_NOTHING: int
 CLEAR_MASKED: int
@@ -12,39 +12,30 @@ class MatMul(Kernel):
     def __init__(
         self,
         isa: Isa,
+        config: GemmConfig,
         shape: Shape,
         strides: tuple[Shape, ...],
-        depth: int,
-        columns: int,
-        width: int,
-        b_strides: Shape | None,
+        b: tuple[object, ...],
+        a_is_signed: bool,
         function: tuple[int, float, float],
         affine: tuple[float, float] | None,
-        half: bool = False,
     ) -> None: ...
 
-class PackedMatMul(MatMul):
+class PackActivations(Kernel):
     def __init__(
         self,
         isa: Isa,
-        shape: Shape,
-        strides: tuple[Shape, ...],
+        config: GemmConfig,
+        rows: int,
         depth: int,
-        columns: int,
-        storage: Shape,
-        rounded: bool,
-        function: tuple[int, float, float],
-        affine: tuple[float, float] | None,
+        block: int,
+        b_bits: int,
+        is_signed: bool,
+        already_quantized: bool,
     ) -> None: ...
 
-class ExpandPanels(Kernel):
-    def __init__(self, isa: Isa, panels: int, depth: int, storage: Shape) -> None: ...
-
-class RoundRows(Kernel):
-    def __init__(self, isa: Isa, rows: int, depth: int, bits: int, block: int) -> None: ...
-
-def packed_width(isa: Isa, rounded: bool) -> int: ...
-def rounded_words(isa: Isa, depth: int, block: int) -> int: ...
+class UnpackPanels(Kernel):
+    def __init__(self, isa: Isa, b: tuple[object, ...]) -> None: ...
 
 class Recurrence(Kernel):
     def __init__(

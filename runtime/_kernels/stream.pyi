@@ -12,6 +12,22 @@ ISAS: tuple[str, ...]
 ARENA: int
 CONSTANT: int
 
+WEIGHTS_PAIRED: int
+WEIGHTS_NARROW: int
+
+@final
+class GemmConfig:
+    lanes: int
+    nr: int
+    kr: int
+    signed_bytes: bool
+    halved: bool
+    reduced_range: GemmConfig | None
+    def panel_width(self, columns: int) -> int: ...
+    def narrow_panel(self, columns: int, depth: int) -> tuple[int, int]: ...
+    def packed_row_words(self, depth: int, block: int, b_bits: int) -> int: ...
+    def cost(self, rows: float, depth: int, columns: int) -> float: ...
+
 @final
 class Isa:
     name: str
@@ -19,6 +35,7 @@ class Isa:
     l2_bytes: int
     target: Target
     def __init__(self, name: str, l2_bytes: int) -> None: ...
+    def gemm(self, format: str) -> GemmConfig: ...
 
 def thread_variables() -> tuple[str, str]: ...
 def openmp_cpus() -> set[int]: ...

@@ -12,7 +12,8 @@ from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, HALF, Tensor
 from .chain import StageSpec, is_image
 from .chain_policy import chain_to_extend
-from .layouts import Folded, Panels, Phased, choose_panels, lanes_of
+from .gemm import float_config
+from .layouts import Panels
 from .window import Window
 
 POINTWISE = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0))
@@ -73,7 +74,7 @@ class ConvMethod(NamedTuple):
         cost = flops / 2 * product_cost + costs.STAGE * prod(shape) + costs.WEIGHT_BYTE * weight_bytes
         chain = chain_to_extend(builder, x, overlap, weight_bytes, shape[2], cost)
         if kind is Winograd:
-            lanes = lanes_of(builder.isa, packed.dtype)
+            lanes = float_config(builder.isa, packed.dtype).lanes
             spec = spec._replace(edges=chain.upsampled_channels(lanes, spec.direct.window.pads == (1, 0, 1)))
         stage = StageSpec(kind, spec, packed, bias, *more_operands)
         chain.extend(builder.node, stage, shape, cost, flops)
@@ -100,18 +101,14 @@ def convolve(
     return method.add(builder, x, bias, shape, window.positions(x.shape, shape) * (2.0 * weights.size))
 
 
-def _packed(builder: Builder, window: Window, weights: Tensor, panels: Panels, fold: int = 1) -> Tensor:
-    layout = Phased(panels, *window[:3]) if window.transposed else panels
-    return builder.packed(weights, Folded(layout, fold) if fold > 1 else layout)
-
-
 def direct(builder: Builder, window: Window, weights: Tensor, groups: int, dtype: DType = FLOAT) -> ConvMethod:
     """Each tap is multiplied by itself."""
     taps, depthwise = prod(window.kernel), groups > 1 and weights.shape[:2] == (groups, 1)
-    lanes = lanes_of(builder.isa, dtype)
+    config = float_config(builder.isa, dtype)
+    lanes, phases = config.lanes, window[:3] if window.transposed else ()
     if depthwise:
-        panels = Panels(groups + -groups % lanes, taps, groups, (groups, taps), (1, 0), dtype)
-        packed = _packed(builder, window, weights, panels)
+        panels = Panels(groups + -groups % lanes, taps, groups, (groups, taps), (1, 0), dtype, phases=phases)
+        packed = builder.packed(weights, panels)
         return ConvMethod(
             Depthwise,
             DepthwiseSpec(window.for_chain(), WINDOW_WEIGHTED),
@@ -126,8 +123,8 @@ def direct(builder: Builder, window: Window, weights: Tensor, groups: int, dtype
         packed = weights.weights.expanded(builder)
         width, fold = packed.shape[-1], 1
     else:
-        width, fold = choose_panels(lanes, columns, depth)
-        packed = _packed(builder, window, weights, Panels(width, taps * depth, columns, view, order, dtype), fold)
+        width, fold = config.narrow_panel(columns, depth)
+        packed = builder.packed(weights, Panels(width, taps * depth, columns, view, order, dtype, fold, taps, phases))
     spec = GemmConvSpec(window.for_chain(), groups, width, fold, packed.buffer.nbytes)
     return ConvMethod(
         GemmConv,
@@ -188,7 +185,7 @@ def winograd(builder: Builder, plain: ConvMethod, side: int) -> ConvMethod:
         weights,
         nbytes,
         side + 1,
-        costs.WINOGRAD_MULTIPLY_ADD[2, side] / lanes_of(builder.isa, weights.dtype),
+        costs.WINOGRAD_MULTIPLY_ADD[2, side] / float_config(builder.isa, weights.dtype).lanes,
         (plain.packed,),
     )
 
@@ -215,7 +212,8 @@ def in_blocks(
         return None
     taken, given, taps, pixels = x.shape[1], shape[1], prod(window.kernel), prod(x.shape[2:])
     dtype = x.dtype
-    lanes = lanes_of(builder.isa, dtype)
+    config = float_config(builder.isa, dtype)
+    lanes = config.lanes
     if dtype == FLOAT and x.deferred is None and x.weights is None and pixels >= 64 and x.is_dense():
         from .._kernels.deconv import Planar
 
@@ -227,10 +225,8 @@ def in_blocks(
     if 2 * given > lanes:
         return None
     # One phase at a time would leave lanes empty. The taps become channels, which are then spread out.
-    width, fold = choose_panels(lanes, taps * given, taken)
-    packed = _packed(
-        builder, POINTWISE, weights, Panels(width, taken, taps * given, (taken, given, taps), (0, 2, 1), dtype), fold
-    )
+    width, fold = config.narrow_panel(taps * given, taken)
+    packed = builder.packed(weights, Panels(width, taken, taps * given, (taken, given, taps), (0, 2, 1), dtype, fold))
     bias = bias and builder.dense(bias.broadcast((taps, given)))
     stage = StageSpec(GemmConv, GemmConvSpec(POINTWISE, 1, width, fold, packed.buffer.nbytes), packed, bias, None)
     chain, flops = chain_to_extend(builder, x), 2.0 * shape[0] * pixels * weights.size

@@ -11,7 +11,8 @@ from ..steps.tensor import FLOAT, Tensor, channels_last, derive
 from . import elementwise, float16
 from .conv import NO_ADDEND, POINTWISE, ConvMethod, GemmConvSpec
 from .functions import ADD
-from .layouts import Panels, lanes_of, panel_width
+from .gemm import float_config
+from .layouts import Panels
 from .window import Window
 
 LEAST_CHANNELS = 32
@@ -20,14 +21,14 @@ MOST_TAPS = 64
 
 def by_taps(builder: Builder, window: Window, x: Tensor, weights: Tensor, bias: Tensor | None, shape: Shape) -> Tensor:
     """Plan a convolution that `is_sparse`. The tap that reaches every output goes first, and the others add to it."""
-    x, (out_channels, in_channels), lanes = builder.stored(x), weights.shape[:2], lanes_of(builder.isa, x.dtype)
-    width, taps = panel_width(lanes, out_channels), prod(window.kernel)
+    x, (out_channels, in_channels), config = builder.stored(x), weights.shape[:2], float_config(builder.isa, x.dtype)
+    width, taps = config.panel_width(out_channels), prod(window.kernel)
     packed = builder.packed(
         weights, Panels(width, in_channels, out_channels, (out_channels, in_channels, taps), (2, 1, 0), x.dtype)
     )
     nbytes = packed.buffer.nbytes // taps
     spec, y = GemmConvSpec(POINTWISE, 1, width, 1, nbytes), builder.new(x.dtype, shape, channels_last(len(shape)))
-    product_cost = costs.CONVOLUTION_MULTIPLY_ADD / lanes
+    product_cost = costs.CONVOLUTION_MULTIPLY_ADD / config.lanes
     combine = elementwise.combine if x.dtype == FLOAT else float16.combine
     reaches = list(product(*_reaches(window, shape[2:])))
     whole = next(tap for tap, reach in enumerate(reaches) if all(shift == 0 for shift, _ in reach))

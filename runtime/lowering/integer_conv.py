@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import costs
 from .._kernels import integer
+from .._kernels.stream import WEIGHTS_PAIRED, GemmConfig
 from ..graph import DType, Shape
 from ..steps.builder import Builder
 from ..steps.quantized import INT8_STORAGE, quant_params
@@ -16,12 +17,14 @@ from .chain_policy import chain_to_extend
 from .conv import suits_winograd
 from .conversions import pending_quantization
 from .functions import CLAMP
+from .gemm import int8_config, int8_matrix, int8_panels
 from .int8 import rounding
-from .integer_layouts import CodePanels, weight_operands
+from .layouts import Panels
 from .window import Window
 
 
 class IntegerSpec(NamedTuple):
+    config: GemmConfig
     window: Window
     groups: int
     depth: int
@@ -67,24 +70,30 @@ def convolve(
     x, weights, isa = layer.x, layer.weights, builder.isa
     depthwise, depth = is_depthwise(window, groups, x.shape, shape), x.shape[1] // groups
     cost = int8_cost(isa.target, window, x.shape, shape, groups, weights.size)
+    joined = 1 if depthwise else _joined_taps(isa.target, window, depth, groups)
+    if joined > 1 and depth % 2:
+        traits &= ~WEIGHTS_PAIRED  # Joining an odd number of rows makes other pairs than those that were checked.
     if depthwise:
-        panels, groups = CodePanels.depthwise(isa, weights), 1
+        # There is one panel, whose rows are the taps.
+        config, groups, channels, taps = isa.gemm("int8_depthwise"), 1, shape[1], prod(window.kernel)
+        panels = Panels(channels + -channels % config.nr, taps, channels, (channels, taps), (1, 0), weights.dtype)
+        panels = panels._replace(kr=config.kr, flips=weights.dtype.kind == "u")
     else:
-        joined = _joined_taps(isa.target, window, depth, groups)
-        # Joining an odd number of rows makes other pairs than those that were checked.
-        traits &= ~integer.WEIGHTS_PAIRED if joined > 1 and depth % 2 else -1
-        panels = CodePanels.choose(isa, weights, *window.weight_axes(weights.shape, groups), traits)
-        panels = panels._replace(joined=joined, phased=window[:3] if window.transposed else ())
-    packed = weight_operands(builder, panels, weights, layer.weight_zero_points, shape[1])
-    nbytes, scale, zero_point = prod(panels.packed_type(weights.shape)[1]), layer.scale, layer.zero_point
+        config = int8_config(isa, traits)
+        panels = int8_panels(config, weights.dtype, *window.weight_axes(weights.shape, groups))
+        panels = panels._replace(taps=panels.taps // joined, phases=window[:3] if window.transposed else ())
+    matrix = int8_matrix(
+        builder, config, panels, weights, layer.weight_scales, layer.weight_zero_points, shape[1], traits
+    )
+    nbytes, scale, zero_point = matrix.values.size, layer.scale, layer.zero_point
     if zero_point is None:
         params = quant_params(x.dtype)
         scale, zero_point = known(np.array(params.scale, FLOAT)), known(np.array(params.zero_point, np.uint8))
     is_signed, (output_rounding, epilogue) = zero_point.dtype.kind == "i", _rounding(result, layer.factors)
-    geometry = window.for_chain(), groups, depth, panels.width, panels.joined
+    geometry = config, window.for_chain(), groups, depth, panels.width, joined
     spec = IntegerSpec(*geometry, nbytes, depthwise, is_signed, traits, output_rounding)
     bias = layer.bias and builder.dense(layer.bias)
-    stage = StageSpec(integer.IntegerConv, spec, *packed, layer.weight_scales, bias, scale, zero_point, layer.factors)
+    stage = StageSpec(integer.IntegerConv, spec, *matrix.operands, bias, scale, zero_point, layer.factors)
     stage.epilogue = epilogue
     chain = chain_to_extend(builder, x, window.overlap(), nbytes, shape[2], cost)
     chain.extend(builder.node, stage, shape, cost, 2.0 * window.positions(x.shape, shape) * weights.size, result.dtype)

@@ -1,18 +1,18 @@
 """Products and look-ups on weights that stay packed: halves, or codes with a scale for each block."""
 
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._kernels import matmul as kernels
 from .._kernels.gather import GatherPacked
-from ..graph import Array, DType, Shape
+from .._kernels.matmul import UnpackPanels
+from .._kernels.stream import GemmConfig, Isa
+from ..graph import Array, Shape
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, HALF, Tensor
+from ..steps.tensor import FLOAT, Tensor
 from ..steps.weights import Weights
-from .layouts import lanes_of, panel_width
-from .matmul import DeferredMatMul, has_dense_rows
+from .gemm import Matrix, MatrixFormat
+from .layouts import Panels
 
 
 class Format(NamedTuple):
@@ -36,113 +36,66 @@ class Format(NamedTuple):
     taps: int = 1
 
 
-class NarrowPanels(NamedTuple):
-    """One of a `Format`'s constants as [panels, words, width, group]: `group` rows of a column lie together.
-
-    Signed bytes gain 128.
-    """
-
-    dtype: DType
-    width: int
-    group: int
-    transposed: bool
-    taps: int
-
-    def packed_type(self, shape: Shape) -> tuple[DType, Shape]:
-        rows, columns = shape[::-1] if self.transposed else shape
-        return self.dtype, (-(-columns // self.width), -(-rows // self.group), self.width, self.group)
-
-    def pack(self, source: Array, packed: Array) -> None:
-        packed[-1], packed[:, -1] = 0, 0
-        if self.taps > 1:
-            source = source.reshape(len(source), -1, self.taps).swapaxes(1, 2).copy().reshape(source.shape)
-        if self.transposed and self.group == 4 and source.shape[1] % 4 == 0:
-            _fill(source.view(np.uint32).T, packed.view(np.uint32)[..., 0])
-        else:
-            for row in range(self.group):
-                _fill((source.T if self.transposed else source)[row :: self.group], packed[..., row])
-        if self.dtype.kind == "i":
-            packed ^= np.int8(-128)
-
-    def unpack(self, packed: Array, shape: Shape) -> Array:
-        rows, columns = shape[::-1] if self.transposed else shape
-        matrix = packed.transpose(1, 3, 0, 2).reshape(-1, len(packed) * self.width)[:rows, :columns]
-        if self.transposed:
-            matrix = matrix.reshape(self.taps, -1, columns).T
-        matrix = np.ascontiguousarray(matrix).reshape(shape)
-        return matrix ^ np.int8(-128) if self.dtype.kind == "i" else matrix
+def config_of(isa: Isa, form: Format) -> GemmConfig:
+    return isa.gemm("int8_blocks" if form.rounded else "weight_only")
 
 
-def _fill(matrix: Array, panels: Array) -> None:
-    rows, width = len(matrix), panels.shape[2]
-    whole, rest = divmod(matrix.shape[1], width)
-    panels[:whole, :rows] = matrix[:, : whole * width].reshape(rows, whole, width).swapaxes(0, 1)
-    panels[whole:, :rows, :rest] = matrix[:, whole * width :]
+def _matrix(
+    config: GemmConfig, form: Format, width: int, values: Tensor, scales: Tensor | None, zeros: Tensor | None
+) -> Matrix:
+    name = "float16 matmul" if form.bits == 16 else f"{form.bits}-bit matmul"
+    column_bytes = values.size * values.dtype.itemsize // (form.columns + -form.columns % width)
+    zero_bytes = 0 if zeros is None else zeros.dtype.itemsize
+    known = MatrixFormat(name, form.depth, form.columns, width, form.bits, column_bytes, form.block, zero_bytes)
+    return Matrix(config, known, values, scales, zeros)
 
 
-def _in_panels(builder: Builder, form: Format, parts: list[Tensor | None]) -> tuple[int, list[Tensor | None]]:
-    """The width of the panels, and the three constants in them."""
-    width = kernels.packed_width(builder.isa, form.rounded)
-    return width, [
-        x and builder.packed(x, NarrowPanels(x.dtype, width, group, form.transposed, taps))
-        for x, group, taps in zip(parts, (1 if form.bits == 16 else 4, 1, 1), (form.taps, 1, 1), strict=True)
-    ]
+def _panels(x: Tensor, form: Format, width: int, taps: int = 1) -> Panels:
+    """Return the layout of one of a format's constants."""
+    if not form.transposed:
+        rows, columns = x.shape
+        return Panels(width, rows, columns, x.shape, (0, 1), x.dtype)
+    columns, rows = x.shape
+    return Panels(width, rows, columns, (columns, rows // taps, taps), (2, 1, 0), x.dtype)
 
 
-def _storage(form: Format, codes: Tensor | None, zeros: Tensor | None) -> Shape:
-    """What the kernels need to find a panel."""
-    assert codes is not None
-    return form.bits, form.block, codes.strides[0] * codes.dtype.itemsize, 0 if zeros is None else zeros.dtype.itemsize
+def prepacked(
+    builder: Builder,
+    config: GemmConfig,
+    form: Format,
+    values: Tensor,
+    scales: Tensor | None = None,
+    zeros: Tensor | None = None,
+) -> Matrix:
+    """Prepack a format's constants for a configuration."""
+    width = config.panel_width(form.columns)
+    panels = _panels(values, form, width, form.taps)
+    if form.bits < 16:
+        is_signed = form.bits == 8 and config.signed_bytes
+        panels = panels._replace(kr=config.kr, flips=is_signed != (values.dtype.kind == "i"))
+    scales, zeros = (x and builder.packed(x, _panels(x, form, width)) for x in (scales, zeros))
+    return _matrix(config, form, width, builder.packed(values, panels), scales, zeros)
 
 
-def round_rows(builder: Builder, a: Tensor, bits: int, block: int) -> Tensor:
-    """The rows of A as the integer microkernels of a packed product read them, in 32-bit words."""
-    a, (*rows, depth) = builder.dense(a), a.shape
-    y = builder.new(FLOAT, (*rows, kernels.rounded_words(builder.isa, depth, block)))
-    if y.size:
-        builder.step(builder.descriptor(kernels.RoundRows, prod(rows), depth, bits, block), y, a)
-    return y
-
-
-class DeferredPackedMatMul(DeferredMatMul):
-    """A times one packed matrix. If that is `rounded`, A comes from `round_rows`."""
-
-    __slots__ = ("form", "parts")
-
-    def __init__(self, builder: Builder, a: Tensor, form: Format, parts: list[Tensor | None]) -> None:
-        width, self.parts = _in_panels(builder, form, parts)
-        self.form = form
-        super().__init__(builder, a if has_dense_rows(a) else builder.dense(a), a, None, width)
-
-    def emit(self, builder: Builder, tensor: Tensor, destination: Tensor | None) -> Tensor:
-        y = destination if destination is not None and has_dense_rows(destination) else builder.new(FLOAT, tensor.shape)
-        form, (codes, scales, zeros) = self.form, self.parts
-        strides = y.strides, self.a.strides, (0,) * y.ndim, (self.addend or y).strides
-        geometry = y.shape[:-1], strides, form.depth, form.columns, _storage(form, codes, zeros), form.rounded
-        kernel = builder.descriptor(kernels.PackedMatMul, *geometry, self.function, self.affine)
-        builder.step(kernel, y, self.a, codes, self.addend, self.bias, scales, zeros, node=self.node)
-        return y
-
-
-def multiply_halves(builder: Builder, a: Tensor, form: Format, halves: Tensor) -> Tensor:
-    """Plan a product by float16 weights in their own type."""
-    width = panel_width(lanes_of(builder.isa, HALF), form.columns)
-    panels = builder.packed(halves, NarrowPanels(halves.dtype, width, 1, form.transposed, form.taps))
-    b = Tensor(HALF, (1, 1), (0, 0), panels.buffer)
-    y = Tensor(HALF, (*a.shape[:-1], form.columns))
-    y.deferred = DeferredMatMul(builder, a if has_dense_rows(a) else builder.dense(a), b, None, width)
-    return y
-
-
-def gather_columns(builder: Builder, indices: Tensor, form: Format, parts: list[Tensor | None], tied: bool) -> Tensor:
+def gather_columns(
+    builder: Builder,
+    indices: Tensor,
+    form: Format,
+    tied: bool,
+    values: Tensor,
+    scales: Tensor | None = None,
+    zeros: Tensor | None = None,
+) -> Tensor:
     """Look up columns of a transposed matrix: where they lie, or in the panels of a product that it is `tied` to."""
-    y = builder.new(FLOAT, (*indices.shape, form.depth))
-    if y.size:
-        width, (codes, scales, zeros) = _in_panels(builder, form, parts) if tied else (1, parts)
-        is_signed = not tied and codes is not None and codes.dtype.kind == "i"
-        geometry = form.columns, indices.size, form.depth, width, _storage(form, codes, zeros), is_signed
-        kernel = builder.descriptor(GatherPacked, *geometry, indices.dtype.itemsize == 8)
-        builder.step(kernel, y, codes, builder.dense(indices), scales, zeros)
+    y, config = builder.new(FLOAT, (*indices.shape, form.depth)), config_of(builder.isa, form)
+    if not y.size:
+        return y
+    if tied:
+        table, is_signed = prepacked(builder, config, form, values, scales, zeros), config.signed_bytes
+    else:
+        table, is_signed = _matrix(config, form, 1, values, scales, zeros), values.dtype.kind == "i"
+    geometry = indices.size, table.format, is_signed and form.bits == 8, indices.dtype.itemsize == 8
+    builder.step(builder.descriptor(GatherPacked, *geometry), y, builder.dense(indices), *table.operands)
     return y
 
 
@@ -159,11 +112,11 @@ class PackedKernels(Weights):
         self.form, self.parts = form, parts
 
     def expanded(self, builder: Builder) -> Tensor:
-        form = self.form
-        width, (codes, scales, zeros) = _in_panels(builder, form, self.parts)
-        y = builder.new(FLOAT, (1, -(-form.columns // width), form.depth, width))
-        kernel = builder.descriptor(kernels.ExpandPanels, y.shape[1], form.depth, _storage(form, codes, zeros))
-        builder.step(kernel, y, codes, scales, zeros)
+        values, *others = self.parts
+        assert values is not None
+        matrix = prepacked(builder, builder.isa.gemm("weight_only"), self.form, values, *others)
+        y = builder.new(FLOAT, (1, matrix.values.shape[1], self.form.depth, matrix.format.width))
+        builder.step(builder.descriptor(UnpackPanels, matrix.format), y, *matrix.operands)
         return y
 
 

@@ -9,7 +9,7 @@ from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor, known
 from .elementwise import combine
 from .functions import ADD
-from .layouts import Panels, panel_width
+from .gemm import float_matrix
 
 
 class Cell(NamedTuple):
@@ -43,10 +43,11 @@ def recur(
     for state, given in zip(states, initial, strict=False):
         builder.write(given or known(np.zeros((), FLOAT)).broadcast(state.shape), state)
 
-    width = panel_width(builder.isa.lanes, size)
-    panels = builder.packed(weights, Panels(width, size, size, (directions * cell.gates, size, size), (0, 2, 1)))
+    matrix = float_matrix(builder, weights, (directions * cell.gates, size, size), (0, 2, 1))
     sequence = builder.new(FLOAT, (length, directions, batch, size))
-    kernel = builder.descriptor(Recurrence, (cell.gates, length, directions, batch, size), width, *cell[2:])
+    kernel = builder.descriptor(
+        Recurrence, (cell.gates, length, directions, batch, size), matrix.format.width, *cell[2:]
+    )
     results = sequence if keeps_sequence else None, *(*states, None)[:2]
-    builder.step(kernel, *results, projected, panels, bias, lengths and builder.dense(lengths))
+    builder.step(kernel, *results, projected, matrix.values, bias, lengths and builder.dense(lengths))
     return [sequence, *states]

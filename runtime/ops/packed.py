@@ -2,7 +2,8 @@
 
 from ..errors import InputError, show_shape
 from ..graph import Node
-from ..lowering.packed import DeferredPackedMatMul, Format, PackedKernels, gather_columns, multiply_halves, round_rows
+from ..lowering.matmul import DeferredMatMul, pack_activations
+from ..lowering.packed import Format, PackedKernels, config_of, gather_columns, prepacked
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, HALF, INT64, Tensor
 from .base import REQUIRED, Operator
@@ -28,7 +29,9 @@ class RoundRows(Operator):
 
     def plan(self, builder: Builder, a: Tensor) -> Tensor:
         _check_left_operand(a, self.attrs["depth"])
-        return round_rows(builder, a, self.attrs["bits"], self.attrs["block"])
+        return pack_activations(
+            builder, builder.isa.gemm("int8_blocks"), a, block=self.attrs["block"], b_bits=self.attrs["bits"]
+        )
 
 
 class PackedMatMul(Operator):
@@ -43,15 +46,14 @@ class PackedMatMul(Operator):
         super().__init__(node)
         self.form = _format(self)
 
-    def plan(self, builder: Builder, a: Tensor, *parts: Tensor | None) -> Tensor:
+    def plan(self, builder: Builder, a: Tensor, values: Tensor, *others: Tensor | None) -> Tensor:
         if not self.form.rounded:
             _check_left_operand(a, self.form.depth)
-        y = Tensor(FLOAT, (*a.shape[:-1], self.form.columns))
+        y = Tensor(FLOAT if self.form.rounded else a.dtype, (*a.shape[:-1], self.form.columns))
         if 0 in y.shape:
-            return builder.new(a.dtype, y.shape)
-        if a.dtype == HALF and parts[0]:
-            return multiply_halves(builder, a, self.form, parts[0])
-        y.deferred = DeferredPackedMatMul(builder, a, self.form, [*parts])
+            return builder.new(y.dtype, y.shape)
+        config = builder.isa.gemm("float16") if a.dtype == HALF else config_of(builder.isa, self.form)
+        y.deferred = DeferredMatMul(builder, a, prepacked(builder, config, self.form, values, *others))
         return y
 
 
@@ -68,13 +70,13 @@ class PackedGather(Operator):
         self.form = _format(self)
         self.weight_inputs = PackedMatMul.weight_inputs if self.attrs["tied"] else ()
 
-    def plan(self, builder: Builder, indices: Tensor, *parts: Tensor | None) -> Tensor:
+    def plan(self, builder: Builder, indices: Tensor, values: Tensor, *others: Tensor | None) -> Tensor:
         check_index_type(indices)
         checked_shape((*indices.shape, self.form.depth))
         if indices.dtype.itemsize < 4:
             narrow, indices = indices, builder.new(INT64, indices.shape)
             builder.numpy(lambda x: x.astype(INT64), [narrow], [indices])
-        return gather_columns(builder, indices, self.form, [*parts], self.attrs["tied"])
+        return gather_columns(builder, indices, self.form, self.attrs["tied"], values, *others)
 
 
 class PackedWeights(Operator):

@@ -166,11 +166,11 @@ def test_a_gemm_keeps_its_factors(rng):
     assert_close(y, np.float32(a) @ np.float32(w) / 2 - 2 * c, 1e-3)
 
 
-def test_products_share_their_rounded_input(rng):
+def test_products_share_their_quantized_input(rng):
     (codes, scales, _), attrs, _ = blockwise(rng, 32, 8, 4, 32)
     nodes = [node(NBITS, f"a codes scales{y}", y, accuracy_level=4, **attrs) for y in "qk"]
     feed, constants = {"a": normal(rng, 1, 32)}, {"codes": codes, "scalesq": scales, "scalesk": -scales}
-    assert sorted(kernels_of(build(nodes, feed, "q k", constants), feed)) == ["4-bit matmul"] * 2 + ["round rows"]
+    assert sorted(kernels_of(build(nodes, feed, "q k", constants), feed)) == ["4-bit matmul"] * 2 + ["quantize blocks"]
 
 
 def embedding(rng, form, count, depth, tied):

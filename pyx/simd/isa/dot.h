@@ -54,8 +54,8 @@ INLINE ivec w_pairs(const int8_t *p) { return _mm256_cvtepi8_epi16(_mm_loadu_si1
 
 #if defined(WB_VNNI)
 #include "dot_vnni.h"
-#elif defined(WB_PAIRED)
-#include "dot_paired.h"
+#elif defined(WB_REDUCED_RANGE)
+#include "dot_reduced.h"
 #elif defined(WB_AVX2)
 #include "dot_avx2.h"
 #elif defined(WB_DOT)
@@ -71,14 +71,5 @@ INLINE activations a_run(const packed_code *p) { return a_one(p); }
 #endif
 
 enum { GROUP = 4 / sizeof(packed_code) };
-
-/* A family's table in paired.c, where this set has one. */
-#if defined(WB_AVX2) && !defined(WB_VNNI)
-extern const struct linear_microkernels wb_linear_paired;
-extern const struct integer_microkernels wb_integer_paired;
-#define PAIRED(family) &wb_##family##_paired
-#else
-#define PAIRED(family) NULL
-#endif
 
 #endif

@@ -24,7 +24,7 @@ class IntegerConv(FusedConv):
     """A convolution by constant 8-bit weights, with a scale and a zero point for each output channel.
 
     Its inputs are a `Layer`'s. The first is an int8 tensor; or float32, which is quantized by a scale and a zero point
-    that the run has computed. The result has the type `to`. `traits` are the weights', as in pyx/simd/integer.h.
+    that the run has computed. The result has the type `to`. `traits` are the weights', as in pyx/simd/gemm.h.
     Until the types are assigned, `input` holds the parameters of an int8 input.
     """
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from ...errors import InputError, show_shape
 from ...graph import Array, Shape
-from ...lowering.integer_matmul import DeferredIntegerMatMul, pack_activations
+from ...lowering.gemm import int8_config, int8_stack
+from ...lowering.matmul import DeferredMatMul, pack_activations
 from ...lowering.quantize import convert
 from ...steps.builder import Builder
 from ...steps.tensor import FLOAT, INT32, Tensor, known
@@ -18,7 +19,7 @@ from .operands import centred, check_codes, with_factors
 class PackActivations(Operator):
     """Quantizes the input of one or more `IntegerMatMul`. Inputs: floats, scale, zero point, and their factors.
 
-    `already_quantized` says that the floats are whole steps. `traits` are the weights', as in pyx/simd/integer.h.
+    `already_quantized` says that the floats are whole steps. `traits` are the weights', as in pyx/simd/gemm.h.
     """
 
     names = ("weebill.PackActivations",)
@@ -30,7 +31,8 @@ class PackActivations(Operator):
         x, factors = with_factors(builder, x, factors, x.ndim - 1)
         if x.shape[-1:] != (self.attrs["depth"],):
             raise InputError(f"cannot multiply {show_shape(x.shape)} by weights of {self.attrs['depth']} rows")
-        return pack_activations(builder, x, scale, zero, factors, self.attrs["already_quantized"], self.attrs["traits"])
+        config, exact = int8_config(builder.isa, self.attrs["traits"]), self.attrs["already_quantized"]
+        return pack_activations(builder, config, x, scale=scale, zero=zero, factors=factors, already_quantized=exact)
 
 
 class IntegerMatMul(Operator):
@@ -56,8 +58,8 @@ class IntegerMatMul(Operator):
         if 0 in shape:
             return builder.new(FLOAT, shape)
         y = Tensor(FLOAT, shape)
-        transposed, traits = self.attrs["transposed"], self.attrs["traits"]
-        y.deferred = DeferredIntegerMatMul(builder, a, b, transposed, (scales, scale), (zeros, zero), traits)
+        matrix = int8_stack(builder, b, self.attrs["transposed"], scales, zeros, self.attrs["traits"])
+        y.deferred = DeferredMatMul(builder, a, matrix, scale, zero)
         return y
 
 
@@ -86,5 +88,7 @@ class MatMulInteger(MatMul):
         if by_row or by_matrix or b.ndim < 2 or 0 in a.shape + b.shape:
             return self.plan_numpy(builder, a, b, a_zero, b_zero)
         zero = a_zero or known(np.zeros((), a.dtype))
-        a = pack_activations(builder, convert(builder, a, FLOAT, None, zero), None, zero, None, True, 0)
-        return DeferredIntegerMatMul(builder, a, b, False, (None, None), (b_zero, zero)).emit(builder, y, None)
+        matrix = int8_stack(builder, b, False, None, b_zero, 0)
+        a = convert(builder, a, FLOAT, None, zero)
+        a = pack_activations(builder, matrix.config, a, zero=zero, already_quantized=True)
+        return DeferredMatMul(builder, a, matrix, None, zero).emit(builder, y, None)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._kernels.integer import WEIGHTS_NARROW, WEIGHTS_PAIRED
+from ..._kernels.stream import WEIGHTS_NARROW, WEIGHTS_PAIRED
 from ...graph import Array, Node
 from ...steps.quantized import QuantParams
 from ...steps.tensor import FLOAT
@@ -192,7 +192,7 @@ def _replace(
 
 
 def _traits(matrix: Array, may_pair: bool = True) -> int:
-    """As in pyx/simd/integer.h, for weights whose first axis is summed over."""
+    """As in pyx/simd/gemm.h, for weights whose first axis is summed over."""
     narrow = matrix.min() > np.iinfo(matrix.dtype).min
     return WEIGHTS_NARROW * bool(narrow) | WEIGHTS_PAIRED * (may_pair and len(matrix) > 1 and _is_paired(matrix))
 

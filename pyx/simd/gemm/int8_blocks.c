@@ -1,9 +1,13 @@
-/* Rows that are rounded to 8 bits, times packed codes. packed.h says how both lie. */
+/* The "int8_blocks" GEMM: activations that are quantized dynamically, with a scale for each block, times weights that
+ * lie as in weight_only.c. A block is a multiple of 16.
+ *
+ * A packed row is a series of chunks of 32 values, or of 16 if 32 does not divide a block. They are in the order that
+ * the weights unpack in, and each chunk ends with its scale and its sum.
+ */
 #include <math.h>
 
-#include "planes.h"
-
-#include "packed.h"
+#include "int8_blocks_steps.h"
+#include "row.h"
 
 #if VREGS == 32 || defined(WB_AVX2)
 enum { ROWS = 4, STREAMS = 4 };
@@ -11,6 +15,13 @@ enum { ROWS = 4, STREAMS = 4 };
 enum { ROWS = 2, STREAMS = 2 };
 #endif
 enum { NV = 2, WIDTH = NV * VL, RUN = 16, MOST = ROWS * NV };
+
+INLINE ptrdiff_t chunk_codes(ptrdiff_t block) { return block % 32 ? 16 : 32; }
+
+static ptrdiff_t packed_row_bytes(ptrdiff_t depth, ptrdiff_t block, int bits) {
+    const ptrdiff_t chunk = chunk_codes(block);
+    return (depth + chunk - 1) / chunk * (chunk + sizeof(struct chunk_end));
+}
 
 /* Swaps the bits that `mask` has with those `distance` above them. */
 INLINE uint64_t swap_bits(uint64_t x, uint64_t mask, int distance) {
@@ -57,6 +68,13 @@ static void round_row(const float *a, ptrdiff_t depth, ptrdiff_t block, int bits
     }
 }
 
+static void pack_a(const struct gemm_activations *x, void *to) {
+    const struct scaled_rows *r = &x->rows;
+    const ptrdiff_t row_bytes = packed_row_bytes(r->count, x->block, x->b_bits);
+    for (ptrdiff_t row = 0; row < r->rows; row++)
+        round_row(r->x + row * r->x_stride, r->count, x->block, x->b_bits, (int8_t *)to + row * row_bytes);
+}
+
 /* Adds the products of a run of each of `mr` rows with each of `np` panels, `at` bytes into their codes. */
 INLINE void multiply_run(partial *part, const int first, const int8_t **a, ptrdiff_t k, const uint8_t **b, ptrdiff_t at,
                          const int mr, const int np, const int bits) {
@@ -92,20 +110,23 @@ NOINLINE void store_sums(const struct gemm_call *g, const vec *sums, ptrdiff_t c
 
 /* A tile's rows past the last are computed from its first. */
 INLINE const int8_t *row_at(const struct gemm_call *g, ptrdiff_t row, int r) {
-    return (const int8_t *)(g->a + (row + r < g->rows ? row + r : row) * g->a_stride);
+    return (const int8_t *)g->a + (row + r < g->rows ? row + r : row) * g->a_stride;
 }
 
 /* The sums of `mr` rows from `row` on, by `np` panels, with the usual zero point. */
-INLINE void tile(const struct gemm_call *g, const struct packed_panel *b, ptrdiff_t row, vec *result, const int mr,
+INLINE void tile(const struct gemm_call *g, ptrdiff_t apart, ptrdiff_t row, vec *result, const int mr,
                  const int np, const int bits) {
     const int nv = np * NV;
-    const ptrdiff_t block = b->block, chunk = chunk_codes(block), run_bytes = RUN * bits / 8 * WIDTH;
+    const ptrdiff_t block = g->block, chunk = chunk_codes(block), run_bytes = RUN * bits / 8 * WIDTH;
     const int8_t *a[ROWS];
     const uint8_t *codes[STREAMS];
     const float *scales[STREAMS];
     vec sum[MOST];
     UNROLL for (int r = 0; r < mr; r++) a[r] = row_at(g, row, r);
-    UNROLL for (int p = 0; p < np; p++) codes[p] = b[p].codes, scales[p] = b[p].scales;
+    UNROLL for (int p = 0; p < np; p++) {
+        const ptrdiff_t column = stream_column(g, p, apart);
+        codes[p] = panel_at(g, column), scales[p] = g->b_scales + column * g->blocks;
+    }
     UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = v_zero();
     for (ptrdiff_t left = g->depth, in_block = block, k = 0, done = 0, at = 0; left > 0; left -= chunk) {
         const struct chunk_end *end[ROWS];
@@ -131,49 +152,54 @@ INLINE void tile(const struct gemm_call *g, const struct packed_panel *b, ptrdif
 }
 
 /* Adds what a panel's own zero points change in the sums of `mr` rows. */
-INLINE void add_zero_terms(const struct gemm_call *g, const struct packed_panel *b, ptrdiff_t row, vec *sums,
+INLINE void add_zero_terms(const struct gemm_call *g, ptrdiff_t column, ptrdiff_t row, vec *sums,
                            const int mr) {
-    const ptrdiff_t chunk = chunk_codes(b->block);
-    const vec share = v_splat(2.0f / (1 << b->bits));
+    const ptrdiff_t chunk = chunk_codes(g->block);
+    const vec share = v_splat(2.0f / (1 << g->b_bits));
     vec sum[MOST];
     UNROLL for (int i = 0; i < mr * NV; i++) sum[i] = sums[i];
-    for (ptrdiff_t left = g->depth, in_block = b->block, k = chunk, at = 0; left > 0; left -= chunk) {
+    for (ptrdiff_t left = g->depth, in_block = g->block, k = chunk, at = column * g->blocks; left > 0; left -= chunk) {
         UNROLL for (int v = 0; v < NV; v++) {
             /* How far the zero point is from the usual one, as a share of that. */
-            const vec excess = v_fma(zeros_at(b, at + v * VL, b->bits), share, v_splat(-1));
-            const vec weight = v_mul(excess, v_load(b->scales + at + v * VL));
+            const vec excess = v_fma(zeros_at(g, at + v * VL, g->b_bits), share, v_splat(-1));
+            const vec weight = v_mul(excess, v_load(g->b_scales + at + v * VL));
             UNROLL for (int r = 0; r < mr; r++) {
                 const struct chunk_end *end = (const struct chunk_end *)(row_at(g, row, r) + k);
                 sum[r * NV + v] = v_fma(weight, v_splat(end->scaled_offset), sum[r * NV + v]);
             }
         }
         k += chunk + sizeof(struct chunk_end);
-        if (!(in_block -= chunk)) in_block = b->block, at += WIDTH;
+        if (!(in_block -= chunk)) in_block = g->block, at += WIDTH;
     }
     UNROLL for (int i = 0; i < mr * NV; i++) sums[i] = sum[i];
 }
 
-INLINE void any_tile(const struct gemm_call *g, const struct packed_panel *b, ptrdiff_t row, vec *result, const int mr,
+INLINE void any_tile(const struct gemm_call *g, ptrdiff_t apart, ptrdiff_t row, vec *result, const int mr,
                      const int np) {
-    if (b->bits == 4) tile(g, b, row, result, mr, np, 4);
-    else if (b->bits == 2) tile(g, b, row, result, mr, np, 2);
-    else tile(g, b, row, result, mr, np, 8);
+    if (g->b_bits == 4) tile(g, apart, row, result, mr, np, 4);
+    else if (g->b_bits == 2) tile(g, apart, row, result, mr, np, 2);
+    else tile(g, apart, row, result, mr, np, 8);
 }
 
-static void panel(const struct gemm_call *g, const struct packed_panel *b) {
+static void panel(const struct gemm_call *g) {
     for (ptrdiff_t row = 0; row < g->rows; row += ROWS) {
         vec sums[MOST];
-        any_tile(g, b, row, sums, ROWS, 1);
-        if (b->zeros) add_zero_terms(g, b, row, sums, ROWS);
+        any_tile(g, 0, row, sums, ROWS, 1);
+        if (g->b_zeros) add_zero_terms(g, 0, row, sums, ROWS);
         store_sums(g, sums, g->rows - row < ROWS ? g->rows - row : ROWS, row, 1, 0);
     }
 }
 
-static void row_product(const struct gemm_call *g, const struct packed_panel *b, ptrdiff_t apart) {
+static void row(const struct gemm_call *g, ptrdiff_t apart) {
     vec sums[MOST];
-    any_tile(g, b, 0, sums, 1, STREAMS);
-    if (b->zeros) ROLLED for (int p = 0; p < STREAMS; p++) add_zero_terms(g, b + p, 0, sums + p * NV, 1);
+    any_tile(g, apart, 0, sums, 1, STREAMS);
+    if (g->b_zeros) ROLLED for (int p = 0; p < STREAMS; p++) add_zero_terms(g, stream_column(g, p, apart), 0, sums + p * NV, 1);
     store_sums(g, sums, STREAMS, 0, 0, apart);
 }
 
-MICROKERNELS(rounded) = {WIDTH, ROWS, sizeof(struct chunk_end), round_row, panel, {STREAMS, row_product}};
+GEMM(int8_blocks) = {
+    .a_itemsize = 1, .itemsize = sizeof(float), .accumulates_integers = 1,
+    .lanes = VL, .kr = 4, .mr = {[NV - 1] = ROWS},
+    .packed_row_bytes = packed_row_bytes, .pack_a = pack_a,
+    .panel = panel, .streams = STREAMS, .row = row,
+};

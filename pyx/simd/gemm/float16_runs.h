@@ -1,7 +1,7 @@
-/* Part of gemm.c, for float16. A sum drifts there as it grows, so a deep product is cut into runs, whose results are
+/* Part of float.c, for float16. A sum drifts there as it grows, so a deep product is cut into runs, whose results are
  * added in float32. */
 
-enum { RUN = 256, RUN_ROWS = 48, RUN_WIDTH = GEMM_VECTORS * VL };
+enum { RUN = 256, RUN_ROWS = 48, RUN_WIDTH = VECTORS * VL };
 
 /* At most RUN_ROWS rows. The first run takes the bias and the addend, and the last adds all the others. */
 static void rows_in_runs(const struct gemm_call *whole) {
@@ -17,7 +17,7 @@ static void rows_in_runs(const struct gemm_call *whole) {
     if (width > g.columns) memset(part, 0, count * sizeof *part);
     for (ptrdiff_t run = 0; run < runs; run++) {
         const ptrdiff_t tap = run / pieces * taps_at_once, k = run % pieces * length;
-        g.a = whole->a + k, g.taps = whole->taps ? whole->taps + tap : NULL;
+        g.a = (const real *)whole->a + k, g.taps = whole->taps ? whole->taps + tap : NULL;
         g.tap_count = tap_count - tap < taps_at_once ? tap_count - tap : taps_at_once;
         g.depth = whole->depth - k < length ? whole->depth - k : length;
         if (run == runs - 1) {
@@ -25,8 +25,8 @@ static void rows_in_runs(const struct gemm_call *whole) {
             g.c = whole->c, g.c_stride = whole->c_stride, g.c_line_stride = whole->c_line_stride;
             g.addend = part, g.addend_stride = width, g.epilogue = whole->epilogue;
         }
-        const real *next = g.b + g.tap_count * g.depth * g.b_stride;
-        g.ahead = run == runs - 1 ? whole->ahead : next, g.ahead_bytes = (next - g.b) * sizeof *next;
+        const real *b = g.b, *next = b + g.tap_count * g.depth * g.b_stride;
+        g.ahead = run == runs - 1 ? whole->ahead : next, g.ahead_bytes = (next - b) * sizeof *next;
         panel(&g);
         g.b = next, g.bias = g.addend = NULL;
         if (runs == 2 || run == runs - 1) continue;
@@ -43,9 +43,9 @@ static void panel_in_runs(const struct gemm_call *whole) {
         const ptrdiff_t lines = row / line, rest = row % line;
         g.rows = line <= RUN_ROWS ? RUN_ROWS / line * line : line - rest < RUN_ROWS ? line - rest : RUN_ROWS;
         if (g.rows > whole->rows - row) g.rows = whole->rows - row;
-        g.a = whole->a + lines * whole->a_line_stride + rest * whole->a_stride;
-        g.c = whole->c + lines * whole->c_line_stride + rest * whole->c_stride;
-        g.addend = whole->addend ? whole->addend + row * whole->addend_stride : NULL;
+        g.a = (const real *)whole->a + lines * whole->a_line_stride + rest * whole->a_stride;
+        g.c = (real *)whole->c + lines * whole->c_line_stride + rest * whole->c_stride;
+        g.addend = whole->addend ? (const real *)whole->addend + row * whole->addend_stride : NULL;
         rows_in_runs(&g);
     }
 }

@@ -1,6 +1,7 @@
+/* The "float32" GEMM; and with WB_FLOAT16 the "float16" one, in which all the operands are float16. */
 #include "vec.h"
 
-#include "gemm.h"
+#include "../gemm.h"
 
 /* Rows of a tile by its width. The sums, a row of B and what is held of A must fit in the registers. */
 #if defined(V_LANES) && VREGS == 32
@@ -14,7 +15,7 @@ enum { ROWS_1 = 8, ROWS_2 = 8, ROWS_3 = 8 };
 #else
 enum { ROWS_1 = 8, ROWS_2 = 6, ROWS_3 = 4 };
 #endif
-enum { MOST_ROWS = 8, LINE = 64, LINES_AHEAD = VL == 16 ? 2 : 1 };
+enum { VECTORS = 3, MOST_ROWS = 8, LINE = 64, LINES_AHEAD = VL == 16 ? 2 : 1 };
 
 struct prefetch {
     uintptr_t next, step;
@@ -31,7 +32,7 @@ struct progress {
 
 /* Adds the products of `fold` columns of A, from k on, and as many interleaved rows of B. */
 INLINE void step(vec *sum, const real **a, ptrdiff_t k, const real *b, const int mr, const int nv, const int fold) {
-    vec w[GEMM_VECTORS], x[MOST_ROWS];
+    vec w[VECTORS], x[MOST_ROWS];
     UNROLL for (int v = 0; v < nv; v++) w[v] = v_load(b + v * VL);
     UNROLL for (int r = -LOADS_AHEAD, next = 0; r < mr; r++, next++) {
         if (next < mr)
@@ -43,7 +44,7 @@ INLINE void step(vec *sum, const real **a, ptrdiff_t k, const real *b, const int
 #if defined(WB_NEON) && defined(__aarch64__) && !defined(WB_FLOAT16)
 #define IN_ORDER_LOOP
 #include "cores.h"
-#include "gemm_in_order.h"
+#include "float_in_order.h"
 #endif
 
 /* Adds the products of `mr` rows of A and `nv` vectors of B. */
@@ -73,7 +74,7 @@ INLINE void accumulate(const struct gemm_call *g, vec *sum, const real **a, stru
             }
             UNROLL for (int r = 0; r < mr; r++) four[r] = q_load(a[r] + k);
             UNROLL for (int lane = 0; lane < 4; lane++, b += b_stride) {
-                vec w[GEMM_VECTORS];
+                vec w[VECTORS];
                 UNROLL for (int v = 0; v < nv; v++) w[v] = v_load(b + v * VL);
                 UNROLL for (int r = 0; r < mr; r++)
                     UNROLL for (int v = 0; v < nv; v++)
@@ -92,7 +93,7 @@ INLINE void next_line(const struct gemm_call *g, struct progress *p) {
 }
 
 /* The next `mr` rows, by `nv` vectors of B. Those past `valid` are computed from the first, and not stored.
- * An `even` tile has all its rows in one line, fills its vectors and does not resume: it asks far fewer questions. */
+ * An `even` tile has all its rows in one line and fills its vectors: it asks far fewer questions. */
 INLINE void tile(const struct gemm_call *g, const real *bias, ptrdiff_t valid, struct progress *p, const int mr,
                  const int nv, const int fold, const int even, const int in_order) {
     const int wide = (nv + fold - 1) / fold; /* vectors of C */
@@ -108,10 +109,14 @@ INLINE void tile(const struct gemm_call *g, const real *bias, ptrdiff_t valid, s
         if (!--p->left) next_line(g, p);
     }
 
-    vec sum[MOST_ROWS * GEMM_VECTORS];
+    vec sum[MOST_ROWS * VECTORS];
     UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = fold > 1 ? v_zero() : v_load(bias + i % nv * VL);
-    if (!even && fold == 1 && g->resume)
-        UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = v_load_upto(c[i / nv] + i % nv * VL, i % nv < nv - 1 ? VL : tail);
+    if (fold == 1 && sizeof(real) == sizeof(float) && __builtin_expect(g->resume, 0)) {
+        const real *from = p->c;
+        UNROLL for (int r = 0; r < mr; r++, from += g->c_stride)
+            UNROLL for (int v = 0; v < nv; v++)
+                sum[r * nv + v] = v_load_upto((even ? from : c[r]) + v * VL, v < nv - 1 ? VL : tail);
+    }
     accumulate(g, sum, a, &p->prefetch, mr, nv, fold, in_order);
     if (fold > 1)
         UNROLL for (int r = 0; r < mr; r++)
@@ -149,10 +154,10 @@ INLINE void tiles(const struct gemm_call *g, even_tiles *even, const int mr, con
     struct progress p = {g->a, g->c, g->addend, g->line ? g->line : PTRDIFF_MAX, plan_prefetch(g, mr)};
     /* Lines that follow one another without a gap are one. */
     if (g->a_line_stride == g->line * g->a_stride && g->c_line_stride == g->line * g->c_stride) p.left = PTRDIFF_MAX;
-    real bias[GEMM_VECTORS * VL];
+    real bias[VECTORS * VL];
     UNROLL for (int v = 0; v * fold < nv; v++)
-        v_store(bias + v * VL, g->bias ? v_load_upto(g->bias + v * VL, g->columns - v * VL) : v_zero());
-    const int whole = g->columns * fold >= nv * VL && !g->resume;
+        v_store(bias + v * VL, g->bias ? v_load_upto((const real *)g->bias + v * VL, g->columns - v * VL) : v_zero());
+    const int whole = g->columns * fold >= nv * VL;
     ptrdiff_t rows = g->rows;
     while (rows > (fold > 1 ? 0 : mr / 2)) {
         const ptrdiff_t count = whole ? (rows < p.left ? rows : p.left) / mr : 0;
@@ -204,9 +209,21 @@ static void panel(const struct gemm_call *g) {
         (g->columns > 2 * VL ? panel_3 : g->columns > VL ? panel_2 : panel_1)(g);
 }
 
-#ifdef WB_FLOAT16
-#include "gemm_runs.h"
-#define panel panel_in_runs
+/* With four lanes, spreading a pair of A over a vector costs more than a kr of 2 saves. */
+#if VL == 4
+#define NARROW_PANELS {{1, 4}}
+#else
+#define NARROW_PANELS {{VL / 4, 4}, {VL / 2, 2}, {3 * VL / 2, 2}}
 #endif
+#define SHAPE                                                                                            \
+    .a_itemsize = sizeof(real), .itemsize = sizeof(real), .lanes = VL, .kr = 1, .mr = {ROWS_1, ROWS_2, ROWS_3}, \
+    .narrow = NARROW_PANELS
 
-MICROKERNELS(gemm) = {VL, sizeof(real), {ROWS_1, ROWS_2, ROWS_3}, panel};
+#ifdef WB_FLOAT16
+#include "float16_runs.h"
+GEMM(float16) = {SHAPE, .panel = panel_in_runs};
+#else
+#include "float_row.h"
+static void row(const struct gemm_call *g, ptrdiff_t apart) { row_of_floats(g, apart, 32); }
+GEMM(float32) = {SHAPE, .panel = panel, .resumes = 1, .streams = ROW_STREAMS, .row = row};
+#endif

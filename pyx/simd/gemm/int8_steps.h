@@ -9,7 +9,7 @@
  * -128 * -128, so it needs weights that are `narrow`.
  */
 #if defined(WB_DOT)
-enum { HAS_TAPS = 1, TAP_GROUP = 4, TAP_STEP = 4, TAP_OFFSET = CODE_OFFSET, NEEDS_NARROW_TAPS = 0 };
+enum { TAP_GROUP = 4, TAP_STEP = 4, TAP_OFFSET = CODE_OFFSET, NEEDS_NARROW_TAPS = 0 };
 
 /* Each channel's codes are zipped into a word. A lone tap fills it, and meets weights of 0 in the other places. */
 INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, const int8_t *b, ptrdiff_t width,
@@ -28,7 +28,7 @@ INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, con
 }
 
 #elif defined(WB_NEON)
-enum { HAS_TAPS = 1, TAP_GROUP = 1, TAP_STEP = 2, TAP_OFFSET = CODE_OFFSET, NEEDS_NARROW_TAPS = 1 };
+enum { TAP_GROUP = 1, TAP_STEP = 2, TAP_OFFSET = CODE_OFFSET, NEEDS_NARROW_TAPS = 1 };
 
 /* Eight channels, in two vectors of sums. Each step runs over all the rows, so that an in-order core need not wait. */
 INLINE void add_eight(ivec *sum, const int16x8_t *products, int v, const int mr, const int nv) {
@@ -61,12 +61,12 @@ INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, con
     if (nv > 2) add_eight(sum, high, 2, mr, nv);
 }
 
-#elif defined(WB_PAIRED)
-enum { HAS_TAPS = 0, TAP_GROUP = 2, TAP_STEP = 2, TAP_OFFSET = 0, NEEDS_NARROW_TAPS = 0 };
+#elif defined(WB_REDUCED_RANGE)
+enum { TAP_GROUP = 2, TAP_STEP = 2, TAP_OFFSET = 0, NEEDS_NARROW_TAPS = 0 };
 #define add_taps(...) (void)0
 
 #else
-enum { HAS_TAPS = 1, TAP_GROUP = 2, TAP_STEP = 2, TAP_OFFSET = 0, NEEDS_NARROW_TAPS = 0 };
+enum { TAP_GROUP = 2, TAP_STEP = 2, TAP_OFFSET = 0, NEEDS_NARROW_TAPS = 0 };
 
 INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, const int8_t *b, ptrdiff_t width,
                      const int mr, const int nv, const int count) {

@@ -1,4 +1,8 @@
-/* dot.h for AVX2 on activations of one byte: see paired.c. */
+/* dot.h for AVX2 and weights of reduced range, on activations of one byte.
+ *
+ * It adds each two neighbouring products in 16 bits, which takes a third fewer instructions. That is exact only for
+ * weights that are WEIGHTS_PAIRED, so the caller must have checked them.
+ */
 typedef uint8_t packed_code;
 typedef ivec weights, activations;
 enum { PACKED_OFFSET = 0, RUN = 1 };

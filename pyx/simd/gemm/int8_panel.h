@@ -1,17 +1,13 @@
-#include "dot.h"
+/* All of an "int8" GEMM but its inner loops: the zero points, the scaling and the epilogue.
+ *
+ * C = epilogue(S * (a_scale * b_scales) + bias + addend), where S is the exact int32 product of A and B, each less its
+ * zero point. The includer declares the tile's shape first, as ROWS, VECTORS, KR and STREAMS, and
+ * whether it HAS_DEPTHWISE. It then defines the two inner loops that are declared below, and its configuration from
+ * INT8_GEMM.
+ */
+#include "../quantize_rows.h"
+#include "row.h"
 
-#include "integer.h"
-
-/* The sums, a row of B and what is held of A must fit in the registers. */
-#if defined(WB_AVX512)
-enum { ROWS = 8, VECTORS = 3 };
-#elif VREGS == 32
-enum { ROWS = 4, VECTORS = 4 };
-#elif defined(WB_AVX2)
-enum { ROWS = 6, VECTORS = 2 };
-#else
-enum { ROWS = 4, VECTORS = 2 };
-#endif
 enum { LINE = 64, FEW_ROWS = 2 };
 
 /* A Cortex-A76 takes four times as long to convert a vector as to subtract. So there a sum of so few products that it
@@ -22,7 +18,7 @@ enum { SHORT_SUM = (1 << 22) / (255 * 128) };
 enum { SHORT_SUM = 0 };
 #endif
 
-#include "dot_tile.h"
+#include "int8_steps.h"
 
 /* What each vector of columns starts from, and how it ends. */
 struct columns {
@@ -30,26 +26,27 @@ struct columns {
     vec scale[VECTORS], bias[VECTORS], factor[VECTORS];
     struct limits limits;
     int only_rounds; /* there is no function before the rounding, so the scale and the bias hold the factor */
-    int is_short;
+    int is_short, depthwise;
     int8_t zero_taps[VECTORS * VL * TAP_GROUP]; /* depthwise weights that are all the zero point */
 };
 
-INLINE vec load_columns(const struct integer_call *g, const void *p, int v) {
+INLINE vec load_columns(const struct gemm_call *g, const void *p, int v) {
     return v_load_upto((const float *)p + v * VL, g->columns - v * VL);
 }
 
-NOINLINE void prepare(const struct integer_call *g, struct columns *c) {
+NOINLINE void prepare(const struct gemm_call *g, struct columns *c, int depthwise) {
+    c->depthwise = depthwise;
     c->only_rounds = g->rounding && !g->epilogue.kind && !g->epilogue.affine;
-    const ptrdiff_t terms = g->tap_count * (g->depthwise ? 1 : g->depth);
+    const ptrdiff_t terms = g->tap_count * (depthwise ? 1 : g->depth);
     c->is_short = SHORT_SUM > 0 && g->b_scales && !g->b_zeros && terms <= SHORT_SUM;
     if (g->rounding) c->limits = limits_of(g->rounding);
-    const int32_t offset = (g->depthwise ? TAP_OFFSET : PACKED_OFFSET) - g->a_zero;
+    const int32_t offset = (depthwise ? TAP_OFFSET : PACKED_OFFSET) - g->a_zero;
     ROLLED for (int v = 0; v * VL < g->columns; v++) {
         ivec sums = g->tap_count ? i_load(g->b_sums + v * VL) : i_splat(0);
         vec scale = g->b_scales ? v_mul(v_splat(g->a_scale), load_columns(g, g->b_scales, v)) : v_zero();
         vec bias = g->bias ? load_columns(g, g->bias, v) : v_zero();
         if (g->b_zeros) c->zero[v] = v_bits(load_columns(g, g->b_zeros, v));
-        if (g->b_zeros && g->depthwise) sums = i_add(sums, u_mul(c->zero[v], i_splat(-g->tap_count)));
+        if (g->b_zeros && depthwise) sums = i_add(sums, u_mul(c->zero[v], i_splat(-g->tap_count)));
         if (g->rounding) {
             vec factor = v_splat(g->rounding->reciprocal);
             c->factor[v] = factor = g->c_factors ? v_mul(factor, load_columns(g, g->c_factors, v)) : factor;
@@ -58,9 +55,9 @@ NOINLINE void prepare(const struct integer_call *g, struct columns *c) {
         c->start[v] = i_add(u_mul(sums, i_splat(offset)), i_splat(c->is_short ? wb_bits(ROUNDER) : 0));
         c->scale[v] = scale, c->bias[v] = bias;
     }
-    if (g->b_zeros && g->depthwise) {
+    if (g->b_zeros && depthwise) {
         memset(c->zero_taps, 0, sizeof c->zero_taps);
-        ROLLED for (ptrdiff_t i = 0; i < g->columns; i++) c->zero_taps[i * TAP_GROUP] = g->b_zeros[i];
+        ROLLED for (ptrdiff_t i = 0; i < g->columns; i++) c->zero_taps[i * TAP_GROUP] = ((const int32_t *)g->b_zeros)[i];
     }
 }
 
@@ -84,7 +81,7 @@ INLINE int32_t code_total(const packed_code *a, ptrdiff_t vectors) {
 }
 
 /* Minus the sum of a row of A, less its zero point: each unit of B's zero point adds this much to a product. */
-NOINLINE int32_t row_correction(const struct integer_call *g, const packed_code *a) {
+NOINLINE int32_t row_correction(const struct gemm_call *g, const packed_code *a) {
     uint32_t total = (uint32_t)g->a_zero * g->depth * g->tap_count;
     for (ptrdiff_t tap = 0; tap < g->tap_count; tap++) {
         const packed_code *from = a + g->taps[tap], *const end = from + g->depth;
@@ -95,31 +92,14 @@ NOINLINE int32_t row_correction(const struct integer_call *g, const packed_code 
     return total;
 }
 
-INLINE void multiply_rows(const struct integer_call *g, ivec *sum, const void *const *rows, struct cursor *next,
-                          const int mr, const int nv, const int narrow) {
-    const int8_t *b = g->b;
-    const ptrdiff_t b_stride = g->width * GROUP;
-    uintptr_t ahead = next->ahead;
-    for (ptrdiff_t tap = 0; tap < g->tap_count; tap++) {
-        const packed_code *a[ROWS];
-        UNROLL for (int r = 0; r < mr; r++) a[r] = (const packed_code *)rows[r] + (HALVED ? g->taps[tap] : 0);
-        ptrdiff_t k = HALVED ? 0 : g->taps[tap];
-        const ptrdiff_t end = k + g->depth;
-        ROLLED for (; k < end - (RUN - 1) * GROUP; k += RUN * GROUP) {
-            activations run[ROWS];
-            UNROLL for (int r = 0; RUN > 1 && r < mr; r++) run[r] = a_run(a[r] + k);
-            __builtin_prefetch((const void *)ahead, 0, 2);
-            ahead += next->step;
-            UNROLL for (int word = 0; word < RUN; word++, b += b_stride)
-                add_word(sum, a, k, RUN > 1 ? run : NULL, word, b, mr, nv, narrow);
-        }
-        ROLLED for (; RUN > 1 && k < end; k += GROUP, b += b_stride) add_word(sum, a, k, NULL, 0, b, mr, nv, narrow);
-    }
-    next->ahead = ahead;
-}
+/* Adds the products of `mr` rows of A, as they are packed, and `nv` vectors of B. The weights may be `narrow`. */
+INLINE void multiply_rows(const struct gemm_call *g, ivec *sum, const void *const *rows, struct cursor *next,
+                          const int mr, const int nv, const int narrow);
+/* Gives the products of the one row of A and STREAMS panels of the full width. */
+INLINE void multiply_streams(const struct gemm_call *g, ivec *products, const int8_t *const *b);
 
 /* Weights with a zero point take two passes: the products with the zero point, negated, and then their own. */
-INLINE void multiply_channels(const struct integer_call *g, const struct columns *columns, ivec *sum,
+INLINE void multiply_channels(const struct gemm_call *g, const struct columns *columns, ivec *sum,
                               const void *const *rows, const int mr, const int nv) {
     ptrdiff_t left = g->tap_count;
     const ptrdiff_t *const end = g->taps + left;
@@ -130,13 +110,13 @@ INLINE void multiply_channels(const struct integer_call *g, const struct columns
         UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = i_xor(sum[i], i_splat(-1));
     }
     if (!NEEDS_NARROW_TAPS || g->b_traits & WEIGHTS_NARROW) {
-        ROLLED for (; left > (TAP_STEP == 2); left -= TAP_STEP, b += TAP_STEP * g->width) {
+        ROLLED for (; left > (TAP_STEP == 2); left -= TAP_STEP, b += TAP_STEP * g->b_stride) {
             ptrdiff_t taps[TAP_STEP]; /* past the last, they meet weights of 0 */
             UNROLL for (int i = 0; i < TAP_STEP; i++) taps[i] = end[i < left ? i - left : -left];
-            add_taps(sum, rows, taps, b, g->width, mr, nv, TAP_STEP);
+            add_taps(sum, rows, taps, b, g->b_stride, mr, nv, TAP_STEP);
         }
     }
-    ROLLED for (; left > 0; left--, b += g->width) add_taps(sum, rows, end - left, b, 0, mr, nv, 1);
+    ROLLED for (; left > 0; left--, b += g->b_stride) add_taps(sum, rows, end - left, b, 0, mr, nv, 1);
 }
 
 NOINLINE void copy_codes(void *y, const ivec *codes, ptrdiff_t first, ptrdiff_t count) {
@@ -146,7 +126,7 @@ NOINLINE void copy_codes(void *y, const ivec *codes, ptrdiff_t first, ptrdiff_t 
 }
 
 /* Four vectors of sums become one of codes, which holds as many rows as fit. */
-INLINE void store_codes(const struct integer_call *g, const struct limits *limits, const vec *y, void *const *c,
+INLINE void store_codes(const struct gemm_call *g, const struct limits *limits, const vec *y, void *const *c,
                         const int mr, const int nv) {
     const int together = 4 / nv;
     ivec codes[ROWS];
@@ -169,7 +149,7 @@ INLINE void store_codes(const struct integer_call *g, const struct limits *limit
 }
 
 /* `mr` rows from `row` on, by `nv` vectors. Rows past the last repeat the first. */
-INLINE void tile(const struct integer_call *g, const struct columns *columns, ptrdiff_t row, struct cursor *next,
+INLINE void tile(const struct gemm_call *g, const struct columns *columns, ptrdiff_t row, struct cursor *next,
                  const int mr, const int nv) {
     const ptrdiff_t valid = g->rows - row, tail = g->columns - (nv - 1) * VL;
     const void *a[ROWS];
@@ -189,7 +169,7 @@ INLINE void tile(const struct integer_call *g, const struct columns *columns, pt
         }
     }
     ivec sum[ROWS * VECTORS];
-    if (__builtin_expect(g->b_zeros && !g->depthwise, 0)) {
+    if (__builtin_expect(g->b_zeros && !columns->depthwise, 0)) {
         int32_t corrections[ROWS];
         UNROLL for (int r = 0; r < mr; r++) corrections[r] = row_correction(g, a[r]);
         UNROLL for (int i = 0; i < mr * nv; i++)
@@ -197,7 +177,7 @@ INLINE void tile(const struct integer_call *g, const struct columns *columns, pt
     } else {
         UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = columns->start[i % nv];
     }
-    if (HAS_TAPS && g->depthwise) multiply_channels(g, columns, sum, a, mr, nv);
+    if (HAS_DEPTHWISE && columns->depthwise) multiply_channels(g, columns, sum, a, mr, nv);
     else if (NEEDS_NARROW && !(g->b_traits & WEIGHTS_NARROW)) multiply_rows(g, sum, a, next, mr, nv, 0);
     else multiply_rows(g, sum, a, next, mr, nv, 1);
 
@@ -216,7 +196,7 @@ INLINE void tile(const struct integer_call *g, const struct columns *columns, pt
         }
         if (g->addend) {
             UNROLL for (int r = 0; r < mr; r++) {
-                const float *addend = g->addend + (r < valid ? row + r : row) * g->addend_stride;
+                const float *addend = (const float *)g->addend + (r < valid ? row + r : row) * g->addend_stride;
                 UNROLL for (int v = 0; v < nv; v++)
                     y[r * nv + v] = v_add(y[r * nv + v], v_load_upto(addend + v * VL, v < nv - 1 ? VL : tail));
             }
@@ -232,10 +212,10 @@ INLINE void tile(const struct integer_call *g, const struct columns *columns, pt
     store_codes(g, &columns->limits, y, c, mr, nv);
 }
 
-INLINE void panel_as(const struct integer_call *g, const int nv) {
+INLINE void panel_as(const struct gemm_call *g, int depthwise, const int nv) {
     struct columns columns;
-    prepare(g, &columns);
-    const size_t a_size = g->depthwise ? sizeof(code) : sizeof(packed_code);
+    prepare(g, &columns, depthwise);
+    const size_t a_size = depthwise ? sizeof(code) : sizeof(packed_code);
     const size_t c_size = g->rounding ? sizeof(code) : sizeof(float);
     struct cursor next = {(uintptr_t)g->a,
                           (uintptr_t)g->c,
@@ -247,34 +227,67 @@ INLINE void panel_as(const struct integer_call *g, const int nv) {
                           (uintptr_t)g->b,
                           0};
     if (!g->line || !(next.a_wrap | next.c_wrap)) next.left = PTRDIFF_MAX;
-    if (g->ahead_bytes) {
-        /* The lines to fetch are spread evenly over the inner loops. */
+    if (g->ahead) {
+        /* The lines to prefetch are spread evenly over the inner loops. */
         const size_t words = (size_t)g->tap_count * ((g->depth + GROUP - 1) / GROUP);
         const size_t step = g->ahead_bytes / ((g->rows + ROWS - 1) / ROWS * (words / RUN) + 1) + 1;
-        next.ahead += words * g->width * GROUP, next.step = step < LINE ? step : LINE;
+        next.ahead = (uintptr_t)g->ahead, next.step = step < LINE ? step : LINE;
     }
     ptrdiff_t row = 0;
     for (; g->rows - row > (nv > 1 ? ROWS / 2 : 0); row += ROWS) tile(g, &columns, row, &next, ROWS, nv);
     for (; nv > 1 && row < g->rows; row += FEW_ROWS) tile(g, &columns, row, &next, FEW_ROWS, nv);
 }
 
-NOINLINE void panel_1(const struct integer_call *g) { panel_as(g, 1); }
-NOINLINE void panel_2(const struct integer_call *g) { panel_as(g, 2); }
-NOINLINE void panel_3(const struct integer_call *g) { panel_as(g, VECTORS < 3 ? VECTORS : 3); }
-NOINLINE void panel_widest(const struct integer_call *g) { panel_as(g, VECTORS); }
+NOINLINE void panel_1(const struct gemm_call *g, int depthwise) { panel_as(g, depthwise, 1); }
+NOINLINE void panel_2(const struct gemm_call *g, int depthwise) { panel_as(g, depthwise, 2); }
+NOINLINE void panel_3(const struct gemm_call *g, int depthwise) { panel_as(g, depthwise, VECTORS < 3 ? VECTORS : 3); }
+NOINLINE void panel_widest(const struct gemm_call *g, int depthwise) { panel_as(g, depthwise, VECTORS); }
 
-static void panel(const struct integer_call *g) {
-    if (g->columns > (VECTORS - 1) * VL) panel_widest(g);
-    else if (VECTORS > 3 && g->columns > 2 * VL) panel_3(g);
-    else if (VECTORS > 2 && g->columns > VL) panel_2(g);
-    else panel_1(g);
+INLINE void any_panel(const struct gemm_call *g, int depthwise) {
+    if (g->columns > (VECTORS - 1) * VL) panel_widest(g, depthwise);
+    else if (VECTORS > 3 && g->columns > 2 * VL) panel_3(g, depthwise);
+    else if (VECTORS > 2 && g->columns > VL) panel_2(g, depthwise);
+    else panel_1(g, depthwise);
 }
 
-static void widen(void *restrict y, const code *restrict x, ptrdiff_t count) {
-    for (ptrdiff_t i = 0; i < count; i++) ((packed_code *)y)[i] = x[i] + CODE_OFFSET - PACKED_OFFSET;
+static void panel(const struct gemm_call *g) { any_panel(g, 0); }
+
+static void row(const struct gemm_call *g, ptrdiff_t apart) {
+    const int8_t *b[STREAMS];
+    ivec products[STREAMS * VECTORS];
+    UNROLL for (int s = 0; s < STREAMS; s++) b[s] = (const int8_t *)panel_at(g, stream_column(g, s, apart));
+    multiply_streams(g, products, b);
+
+    const ivec offset = i_splat(PACKED_OFFSET - g->a_zero), correction = i_splat(g->b_zeros ? row_correction(g, g->a) : 0);
+    ROLLED for (int i = 0; i < STREAMS * VECTORS; i++) {
+        const ptrdiff_t column = i / VECTORS * apart + i % VECTORS * VL, left = g->columns - column;
+        if (left <= 0) break;
+        ivec total = i_add(products[i], u_mul(i_load(g->b_sums + column), offset));
+        if (g->b_zeros) total = i_add(total, u_mul(correction, v_bits(v_load_upto((const float *)g->b_zeros + column, left))));
+        vec y = i_as_float(total);
+        if (g->b_scales) {
+            const vec scale = v_mul(v_splat(g->a_scale), v_load_upto(g->b_scales + column, left));
+            y = v_fma(i_to_float(total), scale, bias_at(g, column));
+        }
+        store_row(g, 0, column, &y, 1);
+    }
 }
 
-#include "integer_row.h"
+static ptrdiff_t packed_row_bytes(ptrdiff_t depth, ptrdiff_t block, int bits) {
+    return (depth + KR - 1) / KR * KR * sizeof(packed_code);
+}
 
-MICROKERNELS(integer) = {VL, GROUP, ROWS, VECTORS, TAP_GROUP, HALVED, panel, GROUP == 2 ? widen : NULL, PAIRED(integer),
-                  row_product};
+static void pack_a(const struct gemm_activations *x, void *to) {
+    round_all(&x->quantization, x->rows, to, packed_row_bytes(x->rows.count, 0, 8), PACKED_OFFSET, 1);
+}
+
+static void widen(void *restrict to, const void *restrict from, ptrdiff_t count) {
+    for (ptrdiff_t i = 0; i < count; i++) ((packed_code *)to)[i] = ((const code *)from)[i] + CODE_OFFSET - PACKED_OFFSET;
+}
+
+#define INT8_TILE                                                                        \
+    .itemsize = sizeof(float), .accumulates_integers = 1, .signed_bytes = 1, .lanes = VL, \
+    .mr = {ROWS, ROWS, VECTORS > 2 ? ROWS : 0, VECTORS > 3 ? ROWS : 0}
+#define INT8_GEMM                                                                                            \
+    INT8_TILE, .a_itemsize = sizeof(packed_code), .kr = KR, .halved = HALVED, .packed_row_bytes = packed_row_bytes, \
+    .pack_a = pack_a, .widen = sizeof(packed_code) > 1 ? widen : NULL, .panel = panel, .streams = STREAMS, .row = row

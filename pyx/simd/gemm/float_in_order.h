@@ -1,4 +1,4 @@
-/* Part of gemm.c: the inner loop of the widest tile, for the in-order Cortex-A53 and A55.
+/* Part of float.c: the inner loop of the widest tile, for the in-order Cortex-A53 and A55.
  *
  * There a load of 128 bits holds up the multiplier for two cycles. So a vector comes in halves. The lower takes one
  * cycle, which it shares with inserting the upper half of the vector before; and its own upper half goes into an integer
