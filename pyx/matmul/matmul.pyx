@@ -83,6 +83,7 @@ cdef void multiply_once(
 
 
 include "attention.pxi"
+include "decode_attention.pxi"
 include "product.pxi"
 include "packing.pxi"
 include "recurrent.pxi"

@@ -1,19 +1,25 @@
-/* Attention for a few queries, which waits for memory: the keys and values are read once, where they lie. */
+/* Attention for a few queries, which waits for memory: the KV cache is read once, where it lies.
+ *
+ * A row's result depends neither on how many rows there are, nor on keys whose probability is 0. So a token comes out
+ * the same to the last bit, whether it is decoded alone or beside others.
+ */
 #ifndef WB_ATTENTION_H
 #define WB_ATTENTION_H
 
 #include <stddef.h>
 
-/* `rows` dense rows of y and of x, and `count` dense rows of `size` floats in the cache of keys or values. */
+/* y and x have `rows` dense rows. The cache has `count` dense rows of `size` floats, or of float16 if `half`. */
 struct attention_call {
     float *y;
-    const float *x, *cache;
+    const float *x;
+    const void *cache;
     ptrdiff_t y_stride, x_stride, cache_stride, rows, count, size;
+    int half;
 };
 
 struct attention_microkernels {
-    void (*score)(const struct attention_call *call, float scale); /* y = scale x cache' */
-    void (*mix)(const struct attention_call *call);                /* y = x cache */
+    void (*score)(const struct attention_call *call, float scale); /* y = scale * x * transposed cache */
+    void (*mix)(const struct attention_call *call);                /* y = x * cache */
 };
 
 #endif

@@ -157,13 +157,15 @@ INLINE float powers(float *y, const float *x, ptrdiff_t count, vec top) {
         EACH(v, ABREAST - 1) e[0] = v_add(e[0], e[v + 1]);
         sum = v_add(sum, e[0]);
     }
+    /* The rest is summed like one more group, so that masked scores at the end of a row do not change its rounding. */
+    vec rest = v_zero();
     for (; i < count; i += VL) {
         vec e = v_load_upto(x + i, count - i);
         exp_below(&e, 1, top);
         v_store_upto(y + i, e, count - i);
-        sum = v_add(sum, first_lanes(e, count - i, v_zero()));
+        rest = v_add(rest, first_lanes(e, count - i, v_zero()));
     }
-    return v_total(sum);
+    return v_total(v_add(sum, rest));
 }
 
 /* Short rows go through each pass in groups: one alone would mostly wait for its totals and their division. */

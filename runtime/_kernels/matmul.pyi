@@ -63,3 +63,9 @@ class Attention(Kernel):
         clearing: int,
         lengths: int,
     ) -> None: ...
+
+class BlockedAttention(Attention):
+    def __init__(self, isa: Isa, *geometry: object) -> None: ...
+
+class DecodeAttention(Attention):
+    def __init__(self, isa: Isa, half: bool, *geometry: object) -> None: ...

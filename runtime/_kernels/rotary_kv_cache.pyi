@@ -19,5 +19,6 @@ class WriteCache(Kernel):
         sizes: Shape,
         appends: bool,
         circular: bool,
+        in_place: bool,
         starts: int,
     ) -> None: ...

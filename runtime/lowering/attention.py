@@ -13,10 +13,14 @@ from .._kernels.matmul import LAST_KEYS as LAST_KEYS
 from ..graph import Node, Shape
 from ..steps.builder import Builder
 from ..steps.deferred import Deferred
-from ..steps.tensor import FLOAT, Tensor, broadcast_shape, dense_strides
+from ..steps.tensor import FLOAT, HALF, Tensor, broadcast_shape, dense_strides
 from .elementwise import DeferredElementwise, apply
 from .functions import AFFINE, UNARY, Activation
+from .kv_cache import converted
 from .matmul import has_dense_rows, new_product, right_operand
+
+MOST_DECODED = 8
+"""So many queries read the KV cache where it lies. For more, it pays to pack it for the GEMM."""
 
 
 class Scoring(NamedTuple):
@@ -44,7 +48,7 @@ def attend(
     lengths: Tensor | None = None,
     group: int = 1,
 ) -> Tensor:
-    """Plan softmax(masked(Q K)) V, for stored float32 that is not empty and has been checked.
+    """Plan softmax(masked(Q K)) V, for stored float32 that is not empty and has been checked. K and V may be float16.
 
     A mask comes with the function that applies it. `position` is the first query's among the keys. `lengths` has the
     rank of the scores. Along axis 1, each head of K and V serves a `group` of Q's.
@@ -54,6 +58,9 @@ def attend(
     heads = q.shape[:-2] if group > 1 else broadcast_shape(q.shape[:-2], k.shape[:-2])
     q, v = (x if has_dense_rows(x) else builder.dense(x) for x in (q, v))
     k = right_operand(builder, k)
+    decodes = queries <= MOST_DECODED and k.strides[-2] == 1
+    if not decodes or k.dtype != v.dtype:
+        k, v = _widened_keys(builder, k), converted(builder, v, FLOAT)
     y = new_product(builder, (*heads, queries, value_size), q)
     by_score = [_readable(builder, mask) for _, mask in masks]
     if lengths is not None:
@@ -69,8 +76,7 @@ def attend(
         batch, head = outer
         return (batch, head, 0, row, column) if is_shared else (batch, head * group, head, row, column)
 
-    kernel = builder.descriptor(
-        kernels.Attention,
+    geometry = (
         heads if group == 1 else (heads[0], heads[1] // group, group),
         (
             *[strides(x, x.shape[-2:]) for x in (y, q)],
@@ -85,8 +91,18 @@ def attend(
         scoring.clearing,
         scoring.lengths,
     )
+    if decodes:
+        kernel: kernels.Attention = builder.descriptor(kernels.DecodeAttention, k.dtype == HALF, *geometry)
+    else:
+        kernel = builder.descriptor(kernels.BlockedAttention, *geometry)
     builder.step(kernel, y, q, k, v, *by_score)
     return y
+
+
+def _widened_keys(builder: Builder, k: Tensor) -> Tensor:
+    """Return K in float32. Each key stays dense."""
+    swapped = (*range(k.ndim - 2), k.ndim - 1, k.ndim - 2)
+    return k if k.dtype == FLOAT else converted(builder, k.transpose(swapped), FLOAT).transpose(swapped)
 
 
 def _readable(builder: Builder, mask: Tensor) -> Tensor:
@@ -121,7 +137,7 @@ def unscaled(builder: Builder, x: Tensor) -> tuple[Tensor, float]:
 
 
 class DeferredRepeat(Deferred):
-    """A dense copy of `source`, which is [batch, heads, group, length, head_size] and only repeats along the group.
+    """A dense float32 copy of `source`, which is [batch, heads, group, length, head_size] and repeats along the group.
 
     The tensor is `factor` times a view of that copy with `strides`.
     """
@@ -140,7 +156,9 @@ class DeferredRepeat(Deferred):
 
     def emit(self, builder: Builder, tensor: Tensor, destination: Tensor | None) -> Tensor:
         copy = builder.new(FLOAT, self.source.shape)
-        scaled = self.source if self.factor == 1 else apply(builder, self.source, Activation(AFFINE, self.factor, -0.0))
+        scaled = converted(builder, unbroadcast(self.source), FLOAT).broadcast(self.source.shape)
+        if self.factor != 1:
+            scaled = apply(builder, scaled, Activation(AFFINE, self.factor, -0.0))
         builder.write(scaled, copy, self.node)
         return copy.view(tensor.shape, self.strides)
 

@@ -1,4 +1,4 @@
-"""A product, scalings and masks, a softmax and another product become one node."""
+"""Fuses decomposed attention: a product, scalings and masks, a softmax and another product become one node."""
 
 from math import inf
 
@@ -20,9 +20,14 @@ def fuse_attention(graph: Rewriter) -> None:
         others = [name for node in nodes[1:-1] for name in node.inputs if name not in made]
         inputs = [*nodes[0].inputs, nodes[-1].inputs[1], *others]
         fuse_nodes(graph, "weebill.Attention", nodes, inputs, softmax.name, changes=len(before) - 1)
+    defer_repeats(graph)
+
+
+def defer_repeats(graph: Rewriter) -> None:
     for node in graph.nodes("weebill.Attention", "Attention"):
-        for name in node.inputs[1:3]:
-            _defer_repeats(graph, name)
+        _, keys, values, *_ = node.inputs
+        _defer_copy(graph, keys)
+        _defer_copy(graph, values)
 
 
 def fuse_nodes(graph: Rewriter, op: str, nodes: list[Node], inputs: list[str], name: str, **attrs: int) -> None:
@@ -32,14 +37,15 @@ def fuse_nodes(graph: Rewriter, op: str, nodes: list[Node], inputs: list[str], n
     graph.replace(nodes[-1], Node(op, inputs, nodes[-1].outputs, {"nodes": parts, **attrs}, name))
 
 
-def _defer_repeats(graph: Rewriter, name: str) -> None:
-    """Where keys or values come from an Expand, let the views on their way put off the copy of repeated heads."""
+def _defer_copy(graph: Rewriter, name: str) -> None:
+    """Where keys or values are repeated or widened, let the views on their way to attention defer that copy."""
     way = []
     while node := graph.producer(name, "Reshape", "Transpose", "Mul"):
         way.append(node)
-        swapped = node.op == "Mul" and not graph.producer(node.inputs[0], "Reshape", "Transpose")
-        name = node.inputs[swapped]
-    for node in way if graph.producer(name, "Expand") else ():
+        name = node.inputs[0]
+        if node.op == "Mul" and not graph.producer(name, "Reshape", "Transpose"):
+            name = node.inputs[1]
+    for node in way if graph.producer(name, "Expand", "weebill.WidenCache") else ():
         if node.op != "Mul":
             graph.replace(node, Node(f"weebill.{node.op}", node.inputs, node.outputs, node.attrs, node.name))
 
@@ -53,24 +59,25 @@ def _drop_expansions(graph: Rewriter) -> None:
             graph.set_input(where, 0, expand.inputs[0])
 
 
-def _scores(graph: Rewriter, name: str, room: int) -> list[Node] | None:
-    """The nodes from a MatMul to `name`, if each has no other reader than the next."""
+def _scores(graph: Rewriter, name: str, changes_left: int) -> list[Node] | None:
+    """Return the nodes from a MatMul to `name`, if each has no other reader than the next."""
     node = graph.sole_producer(name, "MatMul", "Add", "Sub", "Mul", "Div", "Where")
     if node is None or node.op == "MatMul":
         return None if node is None or node.inputs[1] in graph.constants else [node]
     if node.op == "Where":
-        fills = [graph.scalar(other, 4) for other in node.inputs[:0:-1]]
-        sources = [x for x, fill in zip(node.inputs[1:], fills, strict=True) if fill is not None and fill < inf]
+        _, if_true, if_false = node.inputs
+        fills = {if_true: graph.scalar(if_false, 4), if_false: graph.scalar(if_true, 4)}
+        sources = [source for source, fill in fills.items() if fill is not None and fill < inf]
     else:
         sources = node.inputs if node.op in ("Add", "Mul") else node.inputs[:1]
-    for source in sources if room else ():
-        if nodes := _scores(graph, source, room - 1):
+    for source in sources if changes_left else ():
+        if nodes := _scores(graph, source, changes_left - 1):
             return [*nodes, node]
     return None
 
 
 def _weighting(graph: Rewriter, softmax: Node) -> list[Node] | None:
-    """The nodes from a softmax to the MatMul by the values. PyTorch clears the NaN of rows that are masked whole."""
+    """Return the nodes from a softmax to the MatMul by the values. PyTorch clears the NaN of wholly masked rows."""
     name, nodes = softmax.outputs[0], []
     readers = sorted(graph.readers(name), key=lambda node: node.op)
     if [node.op for node in readers] == ["IsNaN", "Where"] and not graph.is_output(name):

@@ -1,4 +1,4 @@
-"""A rotary embedding that an exporter has spelled out, with its two halves, becomes one node."""
+"""Fuses a rotary position embedding (RoPE) that an exporter has decomposed into the two halves of each head."""
 
 from ..graph import Node
 from .attention import fuse_nodes
@@ -13,6 +13,8 @@ def fuse_rotary(graph: Rewriter) -> None:
         half = graph.producer(found["first"], "Slice", "Split") if found else None
         if found and half and half.inputs[0] in (found["x"], found["cosines"]):
             x, cosines = found["x"], found["cosines"]
-            inputs = [*((x, cosines) if half.inputs[0] == x else (cosines, x)), found["sines"]]
+            if half.inputs[0] != x:  # Their product commutes.
+                x, cosines = cosines, x
+            inputs = [x, cosines, found["sines"], found["first"], found["second"]]
             nodes = [key for key in reversed(found) if isinstance(key, Node)]
-            fuse_nodes(graph, "weebill.Rotary", nodes, [*inputs, found["first"], found["second"]], last.name)
+            fuse_nodes(graph, "weebill.Rotary", nodes, inputs, last.name)

@@ -23,7 +23,16 @@ def heads(rng, rows, length, depth=16, columns=16, group=3):
     return normal(rng, 2, 2 * group, rows, depth), normal(rng, 2, 2, length, depth), normal(rng, 2, 2, length, columns)
 
 
-SIZES = [(1, 1), (1, 300), (1, 77, 70, 33), (1, 150, 8, 64, 7), (3, 140, 5, 20, 1), (9, 21), (130, 170, 8, 50)]
+SIZES = [
+    (1, 1),
+    (1, 300),
+    (1, 77, 70, 33),
+    (1, 150, 8, 64, 7),
+    (3, 140, 5, 20, 1),
+    (8, 67, 64, 80, 2),
+    (9, 21),
+    (130, 170, 8, 50),
+]
 
 
 @pytest.mark.parametrize("sizes", SIZES, ids=str)
@@ -48,6 +57,23 @@ def test_the_scores_as_an_output(rng, dtype, stage):
     q, k, v = (x.astype(dtype) for x in heads(rng, 5, 9))
     mask, options = normal(rng, 5, 7) > 0, {"qk_matmul_output_mode": stage, "softcap": 3.0 * (stage > 0)}
     check("Attention", q, k, v, mask, None, None, np.array([3, 8]), outputs=4, is_causal=1, **options)
+
+
+@pytest.mark.parametrize("window", [-1, 70])
+def test_a_query_gives_the_same_bits_whatever_comes_with_it(isa, rng, window):
+    q, k, v = heads(rng, 400, 400, 40, 40)
+
+    def part(start, stop):
+        new, past = ([x[:, :, rows] for x in (k, v)] for rows in (slice(start, stop), slice(start)))
+        return run_op(
+            "Attention", q[:, :, start:stop], *new, None, *past, is_causal=1, left_window_size=window, opset=25
+        )
+
+    np.testing.assert_array_equal(np.concatenate([part(0, 17), part(17, 230), part(230, 400)], 2), part(0, 400))
+    for start in 12, 125:
+        np.testing.assert_array_equal(
+            np.concatenate([part(start + i, start + i + 1) for i in range(8)], 2), part(start, start + 8)
+        )
 
 
 def test_heads_side_by_side(rng):

@@ -7,7 +7,7 @@ import numpy as np
 from ...errors import InputError, ModelError, UnsupportedError, show_shape
 from ...graph import Node
 from ...steps.builder import Builder
-from ...steps.tensor import FLOAT, Tensor
+from ...steps.tensor import FLOAT, HALF, Tensor
 from ..shape import reshaped
 
 HEADS_FIRST = (0, 2, 1, 3)
@@ -79,6 +79,8 @@ def checked_past(k: Tensor, v: Tensor, past_key: Tensor | None, past_value: Tens
     if past_key is None or past_value is None or (0 in past_key.shape[2:3] and 0 in past_value.shape[2:3]):
         return k.narrow(2, 0, 0), v.narrow(2, 0, 0)
     batch, heads, _, head_size = k.shape
-    require(past_key, "the past keys", k.dtype, (batch, heads, None, head_size))
-    require(past_value, "the past values", k.dtype, (batch, heads, past_key.shape[2], v.shape[3]))
+    # A state may keep the cache of a float32 model in float16.
+    key_type, value_type = (HALF if (x.dtype, k.dtype) == (HALF, FLOAT) else k.dtype for x in (past_key, past_value))
+    require(past_key, "the past keys", key_type, (batch, heads, None, head_size))
+    require(past_value, "the past values", value_type, (batch, heads, past_key.shape[2], v.shape[3]))
     return past_key, past_value
