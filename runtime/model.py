@@ -1,13 +1,16 @@
 """A loaded model."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .engine.core import Engine, SavedEntry
 from .engine.core import Settings as Settings  # old pickles find it here
 from .graph import Array, Graph, ValueInfo
 from .pickles import Stamp
 from .steps.weights import WeightStore
+
+if TYPE_CHECKING:
+    from .engine.state import State
 
 
 class Stats(NamedTuple):
@@ -55,6 +58,17 @@ class Model:
         engine = self._engine
         results = engine.run(feed, out) if timeout is None else engine.run_within(timeout, feed, out)
         return dict(zip(engine.output_names, results))  # noqa: B905 (strict is slow for a small call)
+
+    def state(self, pairs: Mapping[str, str] | None = None) -> "State":
+        """Return a new state, which feeds some outputs back to inputs from run to run.
+
+        `pairs` maps the names of those outputs to the names of their inputs. By default, the usual names tell them.
+        """
+        from .engine.pairs import checked_pairs, find_pairs
+        from .engine.state import State
+
+        infos = self.inputs, self.outputs
+        return State(self._engine, find_pairs(*infos) if pairs is None else checked_pairs(pairs, *infos))
 
     def cancel(self) -> None:
         """End the calls of `run` that have begun in other threads, in `CancelledError`. Later calls run as usual."""

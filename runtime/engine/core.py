@@ -3,7 +3,7 @@
 import os
 import sys
 from _thread import RLock
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from copy import copy
 from numbers import Real
 from typing import Any, NamedTuple, Protocol
@@ -54,7 +54,7 @@ class Engine:
         self.inputs, self.outputs = tuple(graph.inputs), tuple(graph.outputs)
         self.output_names = [info.name for info in graph.outputs]
         self.output_positions = {name: position for position, name in enumerate(self.output_names)}
-        self.nodes, self._dropped, self._original = graph.nodes, graph.dropped, graph.original
+        self.nodes, self.dropped, self._original = graph.nodes, graph.dropped, graph.original
         self._unfused = graph.unfused
         self.overridable = {info.name: info for info in graph.original.overridable} if graph.original else {}
         """The initializers that a feed may hold too."""
@@ -64,6 +64,8 @@ class Engine:
         """The least `memory_limit` under which the model would have loaded."""
         self.weights = weights = weights or WeightStore(graph.constants)
         self.schedule = Schedule(graph, weights)
+        self.variants: dict[Any, Any] = {}
+        """The schedules that update caches in place: see variants.py."""
         for name in weights.names() if graph.original else ():
             if name.endswith(KEPT):
                 weights.tensor(name, False)
@@ -75,7 +77,7 @@ class Engine:
         _, memory_limit, cache_bytes, precision = self.settings
         self.executor = Executor(self.weights, threads, cache_bytes, memory_limit)
         self.precision = precision if precision != "float16" or has_float16(self.executor.stream.isa) else "float32"
-        self.feeder = Feeder(self.inputs, self._dropped)
+        self.feeder = Feeder(self.inputs, self.dropped)
         self.lock = RLock()
         """Whoever holds it may use the executor."""
         self.running = False
@@ -89,24 +91,28 @@ class Engine:
         out: Mapping[str, Array] | None = None,
         cancellation: Cancellation | None = None,
         optional: Collection[str] = (),
+        variant: tuple[Schedule, Callable[[Mapping[str, Any]], list[Array]]] | None = None,
     ) -> list[Array]:
         """Return the outputs in the order of `output_names`.
 
         The arrays in `out` whose names are `optional` are used only if they fit. `cancellation` is by default the
-        engine's own.
+        engine's own. `variant` is another schedule with the same outputs, and what makes its inputs from the feed.
         """
         cancellation = cancellation or self.cancellation
         with self.lock:
             if self.running:
                 raise InputError("the model was called from inside its own run: use a clone() there")
-            if self.overridable and (results := self._run_overridden(feed, out, cancellation, optional)) is not None:
-                return results
+            if self.overridable and variant is None:
+                results = self._run_overridden(feed, out, cancellation, optional)
+                if results is not None:
+                    return results
+            schedule, inputs = variant or (self.schedule, self.feeder.arrays)
             stream, names = self.executor.stream, self.output_names
             try:
                 self.running, stream.cancellation = True, cancellation
-                arrays = self.feeder.arrays(feed)
+                arrays = inputs(feed)
                 given = None if out is None else (targets(out, self.output_positions, len(names)), names, optional)
-                results = self.executor.run(self.schedule, arrays, given)
+                results = self.executor.run(schedule, arrays, given)
             except MemoryLimitError:
                 raise
             except MemoryError as error:
@@ -195,7 +201,7 @@ class Engine:
             return restore_original(self._original, constants)
         graph = (self._unfused or Graph(self.nodes, [*self.inputs], [*self.outputs])).copy()
         graph.constants |= {name: constants[name] for name in graph.captured()}
-        graph.metadata, graph.dropped = metadata, self._dropped
+        graph.metadata, graph.dropped = metadata, self.dropped
         return graph
 
     def profile(self, feed: Mapping[str, Any], planning: bool = False) -> list[StepTime]:

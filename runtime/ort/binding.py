@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from .._kernels.stream import overlapping
+from ..engine.core import Engine
 from ..graph import Array
 from .errors import BindingError
 from .left_out import Partial
@@ -23,11 +25,13 @@ class IOBinding(Partial):
         self._buffers: dict[str, Array] = {}
         """Where the outputs go: the app's memory, or for the `_unplaced` ones the arrays of the last run."""
         self._unplaced: set[str] = set()
+        self._shared: dict[str, str] | None = None
+        """The input that shares its buffer with each of these outputs. Binding anything makes it None."""
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         if name not in self._input_names:
             raise BindingError(f"the model has no input {name!r}; its inputs are {sorted(self._input_names)}")
-        self._inputs[name] = arr_on_cpu
+        self._inputs[name], self._shared = arr_on_cpu, None
 
     def bind_input(
         self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
@@ -53,6 +57,7 @@ class IOBinding(Partial):
             self._outputs[name] = OrtValue(None)
             self._unplaced.add(name)
             self._buffers.pop(name, None)
+            self._shared = None
             return
         if element_type is None or shape is None:
             raise ValueError("an output with a buffer_ptr needs its element_type and its shape")
@@ -63,6 +68,18 @@ class IOBinding(Partial):
         self._check_output(name)
         self._buffers[name], self._outputs[name] = ortvalue.numpy(), ortvalue
         self._unplaced.discard(name)
+        self._shared = None
+
+    def _shared_buffers(self, engine: Engine) -> dict[str, str]:
+        """Return the pairs of a present and a past with one buffer. A run writes only their new tokens."""
+        if self._shared is None:
+            self._shared = {}
+            placed = {name: x for name, x in self._buffers.items() if name not in self._unplaced}
+            if placed and overlapping([x for x in (*placed.values(), *self._inputs.values()) if type(x) is np.ndarray]):
+                from ..engine.variants import shared_buffers
+
+                self._shared = shared_buffers(engine, self._inputs, placed)
+        return self._shared
 
     def _check_output(self, name: str) -> None:
         if name not in self._output_positions:
@@ -83,10 +100,10 @@ class IOBinding(Partial):
         return [deepcopy(value._value) for value in self._outputs.values()]
 
     def clear_binding_inputs(self) -> None:
-        self._inputs = {}
+        self._inputs, self._shared = {}, None
 
     def clear_binding_outputs(self) -> None:
-        self._outputs, self._buffers, self._unplaced = {}, {}, set()
+        self._outputs, self._buffers, self._unplaced, self._shared = {}, {}, set(), None
 
     def synchronize_inputs(self) -> None:
         """On the CPU, nothing is ever on its way."""

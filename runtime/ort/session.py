@@ -103,8 +103,9 @@ class InferenceSession(Stamped, Partial):
         options: RunOptions | None,
         out: Mapping[str, Array] | None = None,
         optional: Collection[str] = (),
+        shared: Mapping[str, str] | None = None,
     ) -> list[Any]:
-        """Return all the outputs. The last two arguments are those of `Engine.run`."""
+        """Return all the outputs. `out` and `optional` are as in `Engine.run`, and `shared` as in `run_in_place`."""
         if isinstance(feed, dict):
             if OrtValue in map(type, feed.values()):
                 feed = {name: x._value if isinstance(x, OrtValue) else x for name, x in feed.items()}
@@ -117,6 +118,10 @@ class InferenceSession(Stamped, Partial):
         try:
             engine = self.__clones.take(cancellation)
             try:
+                if shared and out:
+                    from ..engine.variants import run_in_place
+
+                    return run_in_place(engine, shared, feed, out, cancellation, optional)
                 return engine.run(feed, out, cancellation, optional)
             finally:
                 engine.lock.release()
@@ -160,8 +165,9 @@ class InferenceSession(Stamped, Partial):
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
         if not iobinding._outputs:
             raise errors.BindingError("no output is bound")
+        shared = iobinding._shared_buffers(self.__clones.first)
         try:
-            results = self.__run(iobinding._inputs, run_options, iobinding._buffers, iobinding._unplaced)
+            results = self.__run(iobinding._inputs, run_options, iobinding._buffers, iobinding._unplaced, shared)
         except (errors.InvalidArgument, errors.Fail) as error:
             raise errors.BindingError(str(error)) from error
         if iobinding._unplaced:

@@ -24,6 +24,8 @@ class Budget(Meter):
         self.limit = limit
         self.peak = 0
         """The least limit that would have passed every check so far."""
+        self.state_bytes = 0
+        """What the model's states hold."""
         self._weights = weights or WeightStore()
         self._stream = stream
         self._cache = cache
@@ -40,7 +42,12 @@ class Budget(Meter):
 
     def fits(self, nbytes: int) -> bool:
         """Whether the limit leaves room for an arena and outputs of this size."""
-        return self.limit is None or self._weights.nbytes + self.used + nbytes <= self.limit
+        return self.limit is None or self._weights.nbytes + self.state_bytes + self.used + nbytes <= self.limit
+
+    def reserve(self, nbytes: int, what: str) -> None:
+        """Raise unless so many more bytes fit between two runs."""
+        self._fit(0, nbytes, what)
+        require(nbytes, what, nbytes)
 
     def allow(self, nbytes: int, recent: int) -> None:
         running = self._stream.in_use if self._stream else 0
@@ -49,12 +56,13 @@ class Budget(Meter):
 
     def _fit(self, arena: int, nbytes: int, what: str, bound: str = "") -> None:
         weights, others = self._weights.nbytes, self.used
-        total = weights + arena + others + nbytes
+        total = weights + self.state_bytes + arena + others + nbytes
         self.peak = max(self.peak, total)
         if self.limit is None:
             return
         if total > self.limit:
             parts = {"weights": weights, "the arena": arena, what: nbytes, "other arrays": others}
+            parts["states"] = self.state_bytes
             listed = ", ".join([f"{size} for {part}" for part, size in parts.items() if size])
             raise MemoryLimitError(f"it needs {total} bytes{bound} ({listed}), but memory_limit is {self.limit}")
         if self._stream is not None and self._cache is not None:

@@ -51,15 +51,16 @@ class WeightStore:
         self._packed: dict[str, Tensor] = {}
 
     def __contains__(self, name: str) -> bool:
-        return name in self._constants
+        return name in self._constants or name in self._plain or name in self._packed
 
     def names(self) -> list[str]:
-        return [*self._constants]
+        return [*self._constants] or [*self._plain | self._packed]
 
     def tensor(self, name: str, packed: bool) -> Tensor:
         """A constant with a `value`; or, for a reader that takes it `packed`, with `weights`, whose source can go."""
-        tensors, given = self._packed if packed else self._plain, self._constants[name]
+        tensors = self._packed if packed else self._plain
         if name not in tensors:
+            given = self._constants[name]
             source = given.source if isinstance(given, Held) else given
             nbytes = given.dtype.itemsize * prod(given.shape)
             if packed:
@@ -74,7 +75,7 @@ class WeightStore:
         return tensors[name]
 
     def seal(self, memory_limit: int | None) -> None:
-        """All schedules are made: let go of the arrays."""
+        """Let go of the arrays. A later schedule can use only the tensors that have been made."""
         self._constants = {}
         self.slabs = Slabs(self.nbytes, memory_limit)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.support import build, need, node, normal
+from tests.support import assert_close, build, decoders, need, node, normal
 from weebill import ort
 
 MODEL = build([node("Neg", "x", "y"), node("Concat", "x x", "z", axis=0)], {"x": np.ones((1, 1), "f")}, "y z")
@@ -106,3 +106,40 @@ def test_such_a_value_follows_a_change_of_shape(rng):
 
 def test_numbers_may_come_as_a_list_of_strings(runtime):
     assert runtime.InferenceSession(MODEL).run(["y"], {"x": [["1.5", "2"]]})[0].tolist() == [[-1.5, -2]]
+
+
+def test_one_buffer_for_past_and_present(runtime, rng):
+    source = decoders.llama(genai=True)
+    session, plain = runtime.InferenceSession(source), ort.InferenceSession(source)
+    binding, names = session.io_binding(), [x.name for x in session.get_inputs()[2:]]
+    buffers, pasts = np.full((4, 1, 3, 64, 64), 7, "f"), np.zeros((4, 1, 3, 0, 64), "f")
+    binding.bind_output("logits")
+    for name, buffer in zip(names, buffers, strict=True):
+        value = runtime.OrtValue.ortvalue_from_numpy(buffer)
+        binding.bind_ortvalue_input(name, value)
+        binding.bind_ortvalue_output(name.replace("past_key_values", "present"), value)
+    for total in range(5, 12):
+        feed = {
+            "input_ids": rng.integers(0, 100, (1, 5 if total == 5 else 1)),
+            "attention_mask": np.ones((1, total), int),
+        }
+        for name, x in feed.items():
+            binding.bind_cpu_input(name, x)
+        binding.bind_output("logits")
+        session.run_with_iobinding(binding)
+        logits, *pasts = plain.run(None, feed | dict(zip(names, pasts, strict=True)))
+        assert_close(binding.get_outputs()[0].numpy(), logits, 1e-4)
+    assert_close(buffers[..., :total, :], np.array(pasts), 1e-4)
+    assert (buffers[..., total:, :] == 7).all(), "a run was to touch only the tokens that the cache holds"
+
+
+def test_one_buffer_for_a_cache_that_outgrows_it():
+    inputs = {"x": np.ones(1, "f"), "past": np.ones(1, "f")}
+    session = ort.InferenceSession(build([node("Concat", "past x", "present", axis=0)], inputs, "present"))
+    binding, value = session.io_binding(), ort.OrtValue.ortvalue_from_numpy(np.arange(3, dtype="f"))
+    binding.bind_cpu_input("x", inputs["x"])
+    binding.bind_ortvalue_input("past", value)
+    binding.bind_ortvalue_output("present", value)
+    with pytest.raises(RuntimeError, match="has shape 4, but its buffer has 3"):
+        session.run_with_iobinding(binding)
+    assert value.numpy().tolist() == [0, 1, 2]
