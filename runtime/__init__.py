@@ -15,16 +15,20 @@ if TYPE_CHECKING:
     from .arrays.conv_transpose import ConvTranspose, conv_transpose
     from .arrays.rowwise import dequantize_rowwise, quantize_rowwise
     from .arrays.stochastic import dequantize_stochastic, quantize_stochastic
+    from .engine.state import State
+    from .generation import Generator
     from .ops.custom import register_op
     from .quantizer import quantize_model
 
 __all__ = [
     "CancelledError",
     "ConvTranspose",
+    "Generator",
     "InputError",
     "MemoryLimitError",
     "Model",
     "ModelError",
+    "State",
     "UnsupportedError",
     "WeebillError",
     "__version__",
@@ -47,6 +51,8 @@ __all__ = [
 _SUBMODULES = ("backend", "ort")
 _HOMES = {
     "ConvTranspose": "arrays.conv_transpose",
+    "Generator": "generation",
+    "State": "engine.state",
     "concat": "arrays.concat",
     "conv_transpose": "arrays.conv_transpose",
     "dequantize_per_channel": "arrays.channels",
