@@ -100,7 +100,8 @@ class DeferredMatMul(Deferred):
         return True
 
     def plus(self, builder: Builder, shape: Shape, addend: Tensor) -> bool:
-        is_bias = self.bias is None and addend.size == shape[-1]
+        # A bias starts the accumulators. The residual of a lone row must not, or it would round unlike that of many.
+        is_bias = self.bias is None and addend.size == shape[-1] and (addend.is_known or addend.shape != shape)
         if self.function.kind or self.affine or addend.shape[-1:] != shape[-1:] or (self.addend and not is_bias):
             return False
         addend = builder.stored(addend)
