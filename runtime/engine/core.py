@@ -1,6 +1,5 @@
 """What stands behind a `Model`. This is the one interface to it for the rest of the package: see `engine_of`."""
 
-import os
 import sys
 from _thread import RLock
 from collections.abc import Callable, Collection, Mapping
@@ -18,6 +17,7 @@ from ..graph import KEPT, Array, Graph, Shape
 from ..steps.budget import Budget
 from ..steps.weights import WeightStore
 from ..system import fork  # noqa: F401 (it registers its handlers)
+from ..system.platform import at_fork
 from ..system.threads import thread_count
 from .executor import PLANNING, Executor, StepTime
 from .feed import Feeder, targets
@@ -246,4 +246,4 @@ def _after_fork() -> None:
             engine._open_stream(engine.executor.stream.threads)
 
 
-os.register_at_fork(after_in_child=_after_fork)
+at_fork(after_in_child=_after_fork)
