@@ -1,16 +1,15 @@
 """Elementwise work on float16 tensors.
 
 It joins the product or the chain that makes its input, or else starts a chain. Only for a tensor that is no image does
-it run in float32, between two casts.
+it run as a step of its own, which computes in float32.
 """
 
 from ..steps.builder import Builder
 from ..steps.deferred import Deferred
-from ..steps.tensor import HALF, Tensor, broadcast_shape
-from . import elementwise
+from ..steps.tensor import Tensor, broadcast_shape
+from . import elementwise, typed
 from .chain import lies_as_image
 from .chain_policy import chain_to_change
-from .conversions import from_float32, to_float32
 from .functions import ADD, Activation
 
 
@@ -20,7 +19,7 @@ def apply(builder: Builder, x: Tensor, function: Activation) -> Tensor:
         x = chain_to_change(builder, x).tensor(x.shape)
     if x.deferred is not None and x.deferred.then(function):
         return x
-    return from_float32(builder, elementwise.apply(builder, to_float32(builder, x), function), HALF)
+    return typed.apply(builder, x, function)
 
 
 def combine(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
@@ -39,5 +38,4 @@ def combine(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
     for x, other in orders:
         if lies_as_image(x) and joins(chain := chain_to_change(builder, builder.stored(x)), other):
             return chain.tensor(shape)
-    floats = elementwise.combine(builder, kind, to_float32(builder, a), to_float32(builder, b))
-    return from_float32(builder, floats, HALF)
+    return typed.binary(builder, "add" if kind == ADD else "mul", a, b)

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ..graph import Array, DType, Node
-from ..lowering import conversions, float16, int8
+from ..lowering import conversions, int8
 from ..lowering.chain import lies_as_image
 from ..lowering.functions import ADD, MUL, Activation
 from ..steps.builder import Builder
@@ -108,6 +108,8 @@ class Arithmetic(Typed):
     def plan(self, builder: Builder, a: Tensor, b: Tensor) -> Tensor:
         kind = ADD if self.node.op == "weebill.Add" else MUL
         if self.dtype == HALF:
+            from ..lowering import float16
+
             return float16.combine(builder, kind, a, b)
         return int8.combine(builder, kind, a, b, self.dtype, self.attrs["clamp"])
 
@@ -120,6 +122,8 @@ class HalfActivation(Operator):
     takes_deferred = True
 
     def plan(self, builder: Builder, x: Tensor) -> Tensor:
+        from ..lowering import float16
+
         return float16.apply(builder, x, Activation(*self.attrs["function"]))
 
 
