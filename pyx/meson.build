@@ -32,7 +32,7 @@ declarations = [
   'interop/ndarray',
   'quantize/linear',
   'simd/binary',
-  'simd/code_pixels',
+  'simd/int8_pixels',
   'simd/gemm',
   'simd/pixels',
   'simd/reductions',
@@ -65,7 +65,7 @@ families = {
     'unary',
   ],
   'integer': [
-    'code_pixels',
+    'int8_pixels',
     'linear',
   ],
 }

@@ -4,6 +4,8 @@ int4 and uint4 are held one to a byte, as int8 and uint8 that carry a mark in th
 views, copies and pickling, but `==` and `hash` ignore it: ask `is_4bit`. A type that Weebill cannot compute with is
 read as an empty void dtype, marked likewise, so that it is refused only where it is used.
 
+A quantized tensor inside a plan has a marked dtype too, which carries its scale: see steps/quantized.py.
+
 Strings are Python's, in arrays of objects. A sequence, a map or an optional has a marked dtype of objects. Inside a run
 such a value is boxed: it is a list, a dict or None, as the one element of an array with a marked dtype.
 """
@@ -34,14 +36,14 @@ def opaque(name: str) -> DType:
 
 
 def read_type(code: int) -> DType:
-    """The dtype of an element type, opaque if it is not supported."""
+    """Return the dtype of an element type, opaque if it is not supported."""
     if code in _DTYPES:
         return _DTYPES[code]
     return opaque(_NAMES[code] if 0 <= code < len(_NAMES) else f"number {code}")
 
 
 def element_type(code: int) -> DType:
-    """The dtype that an attribute such as Cast's `to` asks for."""
+    """Return the dtype that an attribute such as Cast's `to` asks for."""
     dtype = read_type(code)
     if dtype.kind in "VO":
         raise UnsupportedError(f"type {type_name(dtype)} is not supported")
@@ -49,13 +51,13 @@ def element_type(code: int) -> DType:
 
 
 def type_name(dtype: DType) -> str:
-    """NumPy's name for a type, or ONNX's where NumPy has none."""
+    """Return NumPy's name for a type, or ONNX's where NumPy has none."""
     name = "string" if dtype.hasobject else dtype.name
     return str(dtype.metadata.get("onnx", name)) if dtype.metadata else name
 
 
 def onnx_name(dtype: DType) -> str:
-    """The whole type of a value, as ONNX spells it: tensor(float), or seq(map(int64,tensor(float)))."""
+    """Return the whole type of a value, as ONNX writes it: tensor(float), or seq(map(int64,tensor(float)))."""
     name = type_name(dtype)
     return name if container(dtype) else f"tensor({ {'float32': 'float', 'float64': 'double'}.get(name, name) })"
 
@@ -69,7 +71,7 @@ def is_4bit(dtype: DType) -> bool:
 
 
 def container_type(kind: str, *parts: DType) -> DType:
-    """A "seq" or an "optional" of one type, or a "map" from one to another."""
+    """Return the type of a "seq" or an "optional" of one type, or of a "map" from one to another."""
     for part in parts:
         if part.kind == "V":
             return part
@@ -78,7 +80,7 @@ def container_type(kind: str, *parts: DType) -> DType:
 
 
 def container(dtype: DType) -> tuple[Any, ...] | None:
-    """The arguments of `container_type`, or None for a tensor's type."""
+    """Return the arguments of `container_type`, or None for a tensor's type."""
     return dtype.metadata.get("container") if dtype.metadata else None
 
 
@@ -93,5 +95,5 @@ def is_boxed(array: Array) -> bool:
 
 
 def unboxed(array: Array) -> Any:
-    """What a box holds. A tensor stays as it is."""
+    """Return what a box holds. A tensor stays as it is."""
     return array.item() if is_boxed(array) else array

@@ -53,14 +53,14 @@ class Node:
         return f"<{self} {self.inputs} -> {self.outputs}>"
 
     def function(self) -> Hashable:
-        """Equal only for nodes that do the same to their inputs."""
+        """Return a key that is equal only for nodes that do the same to their inputs."""
         return self.op, len(self.outputs), *self.attrs, *map(value_key, self.attrs.values())
 
     def subgraphs(self) -> list["Graph"]:
         return [value for value in self.attrs.values() if type(value) is Graph] if self.attrs else []
 
     def reads(self) -> list[str]:
-        """Every name that the node reads: its inputs, and what its subgraphs take from outside."""
+        """Return every name that the node reads: its inputs, and what its subgraphs take from outside."""
         names = [name for name in self.inputs if name]
         for graph in self.subgraphs():
             names += graph.captured()
@@ -101,7 +101,7 @@ class Graph:
         """The file's inputs that the chosen outputs do not need. A feed may still hold them."""
 
     def copy(self) -> "Graph":
-        """A copy for passes to change. It shares the arrays."""
+        """Return a copy for passes to change. It shares the arrays."""
         other = Graph([], [*self.inputs], [*self.outputs], dict(self.constants), self.metadata, self.dropped)
         other.overridable, other.precision = self.overridable, self.precision
         for node in self.nodes:
@@ -117,7 +117,7 @@ class Graph:
                 yield from graph.walk()
 
     def captured(self) -> list[str]:
-        """The names that a subgraph takes from the graphs around it."""
+        """Return the names that a subgraph takes from the graphs around it."""
         own = {info.name for info in self.inputs} | set(self.constants)
         own.update(name for node in self.nodes for name in node.outputs)
         read = [name for node in self.nodes for name in node.reads()] + [info.name for info in self.outputs]
@@ -125,7 +125,7 @@ class Graph:
 
 
 def value_key(value: Any) -> Hashable:
-    """Equal only for equal attributes or small arrays: 0.0 differs from -0.0, and int4 from int8."""
+    """Return a key that is equal only for equal attributes or small arrays: 0.0 is not -0.0, nor int4 int8."""
     if type(value) is np.ndarray:
         if value.nbytes <= SMALL_ARRAY_BYTES and value.dtype.metadata is None:
             return value.dtype, value.shape, value.tobytes()

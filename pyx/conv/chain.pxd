@@ -57,7 +57,7 @@ cdef class Stage:
 
 
 cdef inline void* address(const Held* held, const Image* image, Py_ssize_t index) noexcept nogil:
-    """Of the element that lies `index` elements into the memory that holds an image."""
+    """Return the address of the element that lies `index` elements into the memory that holds an image."""
     return &octets(held.memory)[index * image.itemsize]
 
 

@@ -76,7 +76,7 @@ cdef class Stage:
         return 0
 
     cdef float border(self, const Operand* operands) noexcept nogil:
-        """What x's borders hold, for a stage that has to look it up in its operands."""
+        """Return what x's borders hold. A stage may have to look that up in its operands."""
         return self.fill
 
     cdef void run(self, const Band* band) noexcept nogil:
@@ -207,7 +207,7 @@ cdef class Chain(Kernel):
         return 0
 
     cdef int choose_bands(self, Isa isa, int threads, Py_ssize_t batch) except -1:
-        """Bands as high as half the cache allows, but enough of them for the threads."""
+        """Make bands as high as half the cache allows, but enough of them for the threads."""
         cdef const Link* last = &self.links[self.link_count - 1]
         cdef const Image* image
         cdef Py_ssize_t index, rows = last.image.size[0]
@@ -236,7 +236,7 @@ cdef class Chain(Kernel):
         return 0
 
     cdef Py_ssize_t count_strips(self, double room, double least) noexcept:
-        """Enough for the lowest band to fit in `room` bytes. At the full width, a band needs `least` rows."""
+        """Return how many strips make the lowest band fit in `room` bytes. At the full width, a band needs `least` rows."""
         cdef Py_ssize_t index, rows = max(LEAST_ROWS, self.unit)
         cdef double nbytes = 0, repeated = 0, most = rows / least
         cdef const Image* image

@@ -1,6 +1,6 @@
 # Conversions between element types. Each kind runs as a stage of a chain, or as a step of its own.
 
-from weebill._kernels.code_pixels cimport CodePixelsMicrokernels, CodeRows
+from weebill._kernels.int8_pixels cimport Int8PixelsMicrokernels, Int8Rows
 from weebill._kernels.linear cimport LinearMicrokernels, Quantization, ScaledRows, read_quantization
 from weebill._kernels.stream cimport Call, Kernel, Operand, ceil_div
 
@@ -37,7 +37,7 @@ cdef struct Converter:
     Quantization params
     Py_ssize_t x_itemsize, y_itemsize
     const LinearMicrokernels* linear
-    const CodePixelsMicrokernels* int8
+    const Int8PixelsMicrokernels* int8
     const CastMicrokernels* casts
 
 
@@ -49,13 +49,13 @@ cdef str prepare_converter(Converter* converter, Isa isa, spec):
         scale, zero_point, highest = spec.params
         converter.params = Quantization(scale, -zero_point, highest - zero_point, False)
     converter.linear = <const LinearMicrokernels*>isa.microkernels("linear")
-    converter.int8 = <const CodePixelsMicrokernels*>isa.microkernels("code_pixels")
+    converter.int8 = <const Int8PixelsMicrokernels*>isa.microkernels("int8_pixels")
     converter.casts = <const CastMicrokernels*>isa.microkernels("convert")
     name, converter.x_itemsize, converter.y_itemsize = CONVERSIONS[converter.kind]
     return name
 
 
-cdef void convert(const Converter* self, const Operand* operands, CodeRows rows, Py_ssize_t channel) noexcept nogil:
+cdef void convert(const Converter* self, const Operand* operands, Int8Rows rows, Py_ssize_t channel) noexcept nogil:
     """Convert some pixels, whose first channel has the factor at position `channel`."""
     cdef Quantization params = self.params
     cdef ScaledRows scaled = ScaledRows(<const float*>rows.x, NULL, rows.x_stride, rows.pixels, rows.channels)
@@ -100,7 +100,7 @@ cdef class ConvertStage(Lines):
     cdef void visit(self, const Band* band, const Line* line) noexcept nogil:
         cdef const Py_ssize_t* x_pitch = &self.x.pitch[0]
         cdef Py_ssize_t corner, y_stride = self.y.pitch[line.axis]
-        cdef CodeRows rows = CodeRows(line.y, line.y, y_stride, y_stride, line.pixels, line.channels)
+        cdef Int8Rows rows = Int8Rows(line.y, line.y, y_stride, y_stride, line.pixels, line.channels)
         if self.converter.kind not in (REQUANTIZE, LOOK_UP):
             corner = band.x.origin + line.row * x_pitch[0] + line.depth * x_pitch[1] + line.column * x_pitch[2]
             rows.x, rows.x_stride = address(&band.x, &self.x, corner + line.channel), x_pitch[line.axis]
@@ -109,14 +109,14 @@ cdef class ConvertStage(Lines):
         else:
             convert(&self.converter, band.operands, rows, line.channel - self.first)
 
-    cdef void convert_runs(self, const Operand* operands, CodeRows rows) noexcept nogil:
+    cdef void convert_runs(self, const Operand* operands, Int8Rows rows) noexcept nogil:
         cdef Py_ssize_t count = rows.pixels * rows.channels, run = self.pixels_in_run * rows.channels
         cdef Py_ssize_t rest = count % run
-        convert(&self.converter, operands, CodeRows(rows.x, rows.y, run, run, count // run, run), 0)
+        convert(&self.converter, operands, Int8Rows(rows.x, rows.y, run, run, count // run, run), 0)
         if rest:
             rows.x = <const char*>rows.x + (count - rest) * self.converter.x_itemsize
             rows.y = <char*>rows.y + (count - rest) * self.converter.y_itemsize
-            convert(&self.converter, operands, CodeRows(rows.x, rows.y, rest, rest, 1, rest), 0)
+            convert(&self.converter, operands, Int8Rows(rows.x, rows.y, rest, rest, 1, rest), 0)
 
 
 @cython.final
@@ -135,7 +135,7 @@ cdef class ConvertStep(Kernel):
         cdef uint8_t[::1] y = octets(call.operands[0]), x = octets(call.operands[1])
         cdef Py_ssize_t start = index * CONVERTED_IN_A_TASK
         cdef Py_ssize_t count = min(<Py_ssize_t>CONVERTED_IN_A_TASK, self.count - start)
-        cdef CodeRows row = CodeRows(
+        cdef Int8Rows row = Int8Rows(
             &x[start * self.converter.x_itemsize], &y[start * self.converter.y_itemsize], count, count, 1, count
         )
         convert(&self.converter, call.operands + 2, row, 0)

@@ -1,4 +1,4 @@
-from weebill._kernels.code_pixels cimport CodeArithmetic, CodePixelsMicrokernels, CodeRows
+from weebill._kernels.int8_pixels cimport Int8Operation, Int8PixelsMicrokernels, Int8Rows
 
 
 @cython.final
@@ -8,13 +8,13 @@ cdef class Int8Arithmetic(Lines):
     The operand is int8 too, and has four strides and adjacent channels.
     """
 
-    cdef const CodePixelsMicrokernels* microkernels
-    cdef CodeArithmetic arithmetic
+    cdef const Int8PixelsMicrokernels* microkernels
+    cdef Int8Operation arithmetic
     cdef Py_ssize_t[4] strides
 
     def __init__(self, Isa isa, spec, epilogue):
-        cdef CodeArithmetic* c = &self.arithmetic
-        self.microkernels = <const CodePixelsMicrokernels*>isa.microkernels("code_pixels")
+        cdef Int8Operation* c = &self.arithmetic
+        self.microkernels = <const Int8PixelsMicrokernels*>isa.microkernels("int8_pixels")
         self.strides = spec.strides[:4]
         c.multiplies = spec.combination == COMBINE_MULTIPLY
         c.y_zero, c.x_zero = spec.zero_points
@@ -25,7 +25,7 @@ cdef class Int8Arithmetic(Lines):
     cdef void visit(self, const Band* band, const Line* line) noexcept nogil:
         cdef Py_ssize_t at = band.image * self.strides[0] + line.row * self.strides[1] + line.depth * self.strides[2]
         cdef const void* x = &octets(band.operands[0])[at + line.column * self.strides[3] + line.channel - self.first]
-        cdef CodeRows rows = CodeRows(
+        cdef Int8Rows rows = Int8Rows(
             x, line.y, self.strides[1 + line.axis], self.y.pitch[line.axis], line.pixels, line.channels
         )
         self.microkernels.combine(&rows, &self.arithmetic)

@@ -18,8 +18,11 @@ cdef extern from "pixels.h":
 
 cdef extern from "rounding.h":
     cpdef enum:
-        CODE_OFFSET
+        INT8_OFFSET
 
+
+cdef enum:
+    TENSOR, GATE  # the operands of a Load
 
 cdef struct Line:
     Py_ssize_t row, depth, column  # where it starts
@@ -32,7 +35,7 @@ cdef void transpose(
     const TransposeMicrokernels* microkernels, Py_ssize_t itemsize, void* y, Py_ssize_t y_stride,
     const void* x, Py_ssize_t x_stride, Py_ssize_t rows, Py_ssize_t columns
 ) noexcept nogil:
-    """As simd/transpose.h has it, for elements of any size."""
+    """Transpose a block as simd/transpose.h does, for elements of any size."""
     cdef Py_ssize_t row, column
     if itemsize == sizeof(float):
         microkernels.block(<float*>y, y_stride, <const float*>x, x_stride, rows, columns)
@@ -50,7 +53,7 @@ cdef void copy_pixels(
     char* y, Py_ssize_t y_stride, const char* x, Py_ssize_t x_stride, Py_ssize_t pixels, Py_ssize_t repeat,
     Py_ssize_t nbytes
 ) noexcept nogil:
-    """Each pixel of x serves `repeat` of y. Strides count bytes."""
+    """Copy each pixel of x to `repeat` pixels of y. Strides count bytes."""
     cdef Py_ssize_t pixel, left = repeat
     if repeat == 1 and x_stride == nbytes == y_stride:
         pixels, nbytes = 1, pixels * nbytes
@@ -98,11 +101,11 @@ cdef class Lines(Stage):
 
 @cython.final
 cdef class Load(Lines):
-    """Operands: a tensor to assign, add or multiply, with each pixel repeated as in nearest upsampling; a gate or none.
+    """Assigns, adds or multiplies a tensor, with each pixel repeated as in nearest upsampling, and an optional gate.
 
-    Its five strides are for image, space and channel. Either its channels are adjacent, or it is only assigned, as it
-    is, and its pixels are adjacent. `spec.gate` is the gate's stride from image to image, or None. The tensor has the
-    link's element type, and codes are only assigned.
+    The tensor's five strides are for image, space and channel. Either its channels are adjacent, or it is only
+    assigned, as it is, and its pixels are adjacent. `spec.gate` is the gate's stride from image to image, or None. The
+    tensor has the link's element type, and int8 is only assigned.
     """
 
     cdef const PixelsMicrokernels* microkernels
@@ -127,7 +130,7 @@ cdef class Load(Lines):
             self.source = spec.strides[:4]
 
     cdef void visit(self, const Band* band, const Line* line) noexcept nogil:
-        cdef uint8_t[::1] source = octets(band.operands[0])
+        cdef uint8_t[::1] source = octets(band.operands[TENSOR])
         cdef Py_ssize_t size = self.y.itemsize, pitch = self.y.pitch[line.axis], stride = self.strides[1 + line.axis]
         cdef Py_ssize_t repeat = self.repeat[line.axis]
         cdef const void* x = &source[size * (
@@ -153,7 +156,7 @@ cdef class Load(Lines):
             line.channels,
             self.combination,
             self.epilogue,
-            element(band.operands[1], band.image * self.gate_stride + line.channel - self.first, size),
+            element(band.operands[GATE], band.image * self.gate_stride + line.channel - self.first, size),
         )
         self.microkernels.combine(&call)
 
@@ -196,7 +199,7 @@ cdef class Map(Lines):
 
 @cython.final
 cdef class Store(Lines):
-    """Operand: the destination, with five strides like a Load's, and adjacent pixels."""
+    """Stores a link in its operand, which has five strides like a Load's, and adjacent pixels."""
 
     cdef const TransposeMicrokernels* transpose
     cdef Py_ssize_t[5] strides

@@ -19,6 +19,11 @@ cdef extern from "pixels.h":
         WINDOW_WEIGHTED, WINDOW_SUM, WINDOW_MAX
 
 
+# The operands of a convolution.
+cdef enum:
+    WEIGHTS, BIAS, ADDEND
+
+
 cdef class WindowStage(Stage):
     """Finds the phases and their taps from `spec.window`; a subclass gives `sweep`.
 
@@ -112,15 +117,16 @@ cdef class WindowStage(Stage):
 
 @cython.final
 cdef class GemmConv(WindowStage):
-    """Operands: weights in panels of `spec.width` and `spec.fold`, a matrix a group; the bias; a tensor to add.
+    """A dense or grouped float convolution or deconvolution, as an indirect GEMM that reads the windows in place.
 
-    The last two may be omitted. `spec.addend` holds the addend's strides from image to image and from pixel to pixel.
+    The weights are a matrix for each group, in panels of `spec.width` and `spec.fold`. The bias and the addend may be
+    omitted. `spec.addend` holds the addend's strides from image to image and from pixel to pixel.
     """
 
     cdef const GemmMicrokernels* microkernels
     cdef Py_ssize_t groups, width, fold, addend_image, addend_pixel
     cdef bint is_light
-    cdef Py_ssize_t joined  # neighbouring taps that are one piece of x, and go to the tile as one
+    cdef Py_ssize_t joined  # neighbouring taps that are one piece of x, and go to the microkernel as one
 
     def __init__(self, Isa isa, spec, epilogue):
         self.microkernels = float_gemm(isa, self.y.element == FLOAT16)
@@ -148,10 +154,10 @@ cdef class GemmConv(WindowStage):
         return 0
 
     cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil:
-        """The tile takes the pixels of an addend as one run, which the lines of a strip are not."""
+        """The microkernel takes the pixels of an addend as one run, which the lines of a strip are not."""
         cdef Sweep line = sweep[0]
         cdef Py_ssize_t _
-        line.lines = 1 if band.operands[2].data and band.right - band.left < self.y.size[2] else sweep.lines
+        line.lines = 1 if band.operands[ADDEND].data and band.right - band.left < self.y.size[2] else sweep.lines
         for _ in range(sweep.lines // line.lines):
             self.multiply(band, &line)
             line.x, line.y = line.x + line.x_line_stride, line.y + line.y_line_stride
@@ -182,11 +188,11 @@ cdef class GemmConv(WindowStage):
             call.ahead = <const char*>element(band.x.memory, sweep.x, size) + call.ahead_bytes
         for group in range(self.groups):
             call.a = element(band.x.memory, sweep.x + group * depth, size)
-            call.b = element(band.operands[0], group * matrix, size)
+            call.b = element(band.operands[WEIGHTS], group * matrix, size)
             call.b = skip(call.b, sweep.phase.first_tap * depth * self.width, size)
             call.c = element(band.y.memory, sweep.y + group * columns, size)
-            call.bias = element(band.operands[1], group * columns, size)
-            call.addend = element(band.operands[2], first_addend + group * columns, size)
+            call.bias = element(band.operands[BIAS], group * columns, size)
+            call.addend = element(band.operands[ADDEND], first_addend + group * columns, size)
             multiply_part(self.microkernels, &call, band.first, min(band.last, columns), panel_depth)
 
 
@@ -228,7 +234,7 @@ cdef class Depthwise(WindowStage):
         call.y_stride, call.y_line_stride = sweep.y_stride, sweep.y_line_stride
         call.lines, call.pixels, call.channels = sweep.lines, sweep.pixels, self.y.channels
         call.taps, call.tap_count = self.taps + sweep.phase.first_tap, sweep.phase.tap_count
-        call.weights, call.bias = <const float*>band.operands[0].data, <const float*>band.operands[1].data
+        call.weights, call.bias = <const float*>band.operands[WEIGHTS].data, <const float*>band.operands[BIAS].data
         if call.weights:
             call.weights = skip(call.weights, sweep.phase.first_tap, round_up(call.channels * size, self.vector_bytes))
         call.reduction, call.epilogue = self.reduction, self.epilogue

@@ -5,7 +5,7 @@ from libc.stdint cimport int8_t, int32_t, uint8_t
 from libc.string cimport memset
 
 from weebill._kernels.chain cimport INT8, Band, Held, Image, Reach, address, first_input, stop_input
-from weebill._kernels.code_pixels cimport CodePixelsMicrokernels, CodeRows, Rounding
+from weebill._kernels.int8_pixels cimport Int8PixelsMicrokernels, Int8Rows, Rounding
 from weebill._kernels.gemm cimport (
     B_OPERANDS, B_SCALES, B_SUMS, B_VALUES, B_ZEROS, GemmCall, GemmMicrokernels, element, microkernels_of, skip
 )
@@ -18,7 +18,7 @@ from weebill import costs
 
 cdef extern from "rounding.h":
     enum:
-        CODE_OFFSET
+        INT8_OFFSET
 
 
 include "integer_conv.pxi"

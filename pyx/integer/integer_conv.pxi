@@ -10,19 +10,19 @@ cdef enum:
 
 @cython.final
 cdef class IntegerConv(WindowStage):
-    """A convolution or a deconvolution of a link of codes: dense, grouped or depthwise.
+    """A convolution or a deconvolution of an int8 link: dense, grouped or depthwise.
 
-    It gives floats, or codes if `spec.rounding` is set. The last operand has a factor for each channel of y, by
+    It gives float32, or int8 by `spec.rounding`. The last operand has a factor for each channel of y, by
     which it is multiplied before it is rounded.
 
-    On a set that packs activations in 16 bits, it first widens the rows that a band reads, borders and all, into the
+    On an instruction set that packs activations in 16 bits, it first widens the rows that a band reads, borders and all, into the
     scratch. `x` then describes those, so that the window's taps and sweeps lead through them.
     """
 
     cdef const GemmMicrokernels* microkernels
-    cdef Image source  # the codes
+    cdef Image source  # the int8 link
     cdef Py_ssize_t groups, width, nr  # a depthwise convolution is one group
-    cdef Py_ssize_t joined  # neighbouring taps that are one piece of x, and go to the tile as one
+    cdef Py_ssize_t joined  # neighbouring taps that are one piece of x, and go to the microkernel as one
     cdef Rounding rounding
     cdef int traits
     cdef bint depthwise, is_signed, widens
@@ -43,7 +43,7 @@ cdef class IntegerConv(WindowStage):
         self.least_pixels = self.phase_count * (192 if self.weight_bytes > isa.l2_bytes // 2 else 32)
 
     cdef float border(self, const Operand* operands) noexcept nogil:
-        return -read_quantization(operands + A_SCALE, self.is_signed, False).low - CODE_OFFSET
+        return -read_quantization(operands + A_SCALE, self.is_signed, False).low - INT8_OFFSET
 
     cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
         cdef Py_ssize_t tap, depth = self.x.channels // self.groups
@@ -77,7 +77,7 @@ cdef class IntegerConv(WindowStage):
                 extent = min(extent, self.source.pitch[axis - 1] // self.source.pitch[axis])
             pitch *= max(0, extent)
         self.x.pitch[0] = pitch
-        # At most twice the codes, whose size the chain has checked; and the rest of the last word.
+        # At most twice the int8 link, whose size the chain has checked; and the rest of the last word.
         pitch *= max(1, ceil_div((most_rows - 1) * reach.step + reach.high - reach.low, reach.divisor) + 1)
         self.x.itemsize = self.microkernels.a_itemsize
         self.scratch_bytes = pitch * self.x.itemsize + 4
@@ -89,7 +89,7 @@ cdef class IntegerConv(WindowStage):
         WindowStage.run(self, &wide)
 
     cdef Held widen(self, const Band* band) noexcept nogil:
-        """What the band reads, in the longest pieces that have no gaps."""
+        """Widen what the band reads, in the longest pieces that have no gaps."""
         cdef const Py_ssize_t* source = &self.source.pitch[0]
         cdef const Py_ssize_t* target = &self.x.pitch[0]
         cdef Py_ssize_t[3] first = [band.start, 0, band.left]
@@ -141,7 +141,7 @@ cdef class IntegerConv(WindowStage):
     cdef void multiply(
         self, const Band* band, GemmCall* call, Py_ssize_t group, Py_ssize_t first_tap, Py_ssize_t x, Py_ssize_t y
     ) noexcept nogil:
-        """One group's panels, for the pixels that start at the offsets `x` and `y`."""
+        """Multiply by one group's panels, for the pixels that start at the offsets `x` and `y`."""
         cdef const Operand* operands = band.operands
         cdef Py_ssize_t columns = self.y.channels // self.groups, padded = round_up(columns, self.width)
         cdef Py_ssize_t tap_bytes = round_up(call.depth, self.microkernels.kr), taps = self.tap_count // self.joined

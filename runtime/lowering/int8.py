@@ -3,7 +3,7 @@
 from math import prod
 from typing import NamedTuple
 
-from .._kernels.integer import MeanOfCodes
+from .._kernels.integer import Int8Mean
 from .._kernels.pixelwise import COMBINE_ADD, COMBINE_MULTIPLY, Int8Arithmetic
 from ..graph import DType
 from ..steps.builder import Builder
@@ -19,7 +19,7 @@ Bounds = tuple[float, float]
 
 
 class ArithmeticSpec(NamedTuple):
-    """The fields of `struct code_arithmetic` in pyx/simd/code_pixels.h. Each pair is the link's, then the operand's."""
+    """The fields of `struct int8_operation` in pyx/simd/int8_pixels.h. Each pair is the link's, then the operand's."""
 
     first: int
     last: int
@@ -64,5 +64,5 @@ def mean(builder: Builder, x: Tensor) -> Tensor:
     """Plan the mean of each channel of an int8 image. The result is float32."""
     order, (batch, channels, *size), params = channels_last(x.ndim), x.shape, quant_params(x.dtype)
     x, y = builder.dense(x, order), builder.new(FLOAT, (batch, channels) + (1,) * len(size), order)
-    builder.step(builder.descriptor(MeanOfCodes, batch, prod(size), channels, params.scale, params.zero_point), y, x)
+    builder.step(builder.descriptor(Int8Mean, batch, prod(size), channels, params.scale, params.zero_point), y, x)
     return y

@@ -111,7 +111,7 @@ def _rounding(result: Result, factors: Tensor | None) -> tuple[tuple[float, ...]
 
 
 def _joined_taps(target: costs.Target, window: Window, depth: int, groups: int) -> int:
-    """Where channels would leave words part empty, as a picture's three do, a row of taps is read as one piece."""
+    """Return how many taps are read as one piece: a whole row, where channels would leave words part empty."""
     adjacent = groups == 1 and len(window.kernel) > 1 and window.dilations[-1] == 1 and not window.transposed
     return window.kernel[-1] if adjacent and depth % target.int8_kr else 1
 
@@ -130,8 +130,9 @@ def int8_cost(target: costs.Target, window: Window, x: Shape, y: Shape, groups: 
 
 
 def float_is_faster(target: costs.Target, window: Window, groups: int, layer: Layer, y: Shape) -> bool:
-    """Floats have Winograd, forms that fill the lanes of narrow layers, and on some CPUs the wider vectors.
+    """Whether a quantized layer is estimated to run faster in float32.
 
+    Floats have Winograd's method, forms that fill the lanes of narrow layers, and on some CPUs the wider vectors.
     Either way the input is rounded first. Integers win a near tie, since their weights take less memory.
     """
     x, weights = layer.x.shape, layer.weights

@@ -21,9 +21,9 @@ from .window import Window
 def max_pool(builder: Builder, x: Tensor, window: Window, shape: Shape) -> Tensor:
     if x.dtype.kind == "f":
         return _pool(builder, x, window, shape, WINDOW_MAX).tensor(shape)
-    from .._kernels.integer import MaxOfCodes
+    from .._kernels.integer import Int8MaxPool
 
-    return _pool(builder, x, window, shape, WINDOW_MAX, MaxOfCodes).tensor(shape)
+    return _pool(builder, x, window, shape, WINDOW_MAX, Int8MaxPool).tensor(shape)
 
 
 def average_pool(builder: Builder, x: Tensor, window: Window, shape: Shape, counts: list["int | Array"]) -> Tensor:

@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.pixelwise import CODE_OFFSET
+from .._kernels.pixelwise import INT8_OFFSET as INT8_OFFSET
 from ..graph import Array, DType
 from .tensor import FLOAT
 
-INT8_OFFSET = CODE_OFFSET
-"""How much less than its quantized value an element holds."""
 INT8_STORAGE = np.dtype(np.int8 if INT8_OFFSET else np.uint8)
-"""How an int8 tensor is held inside a plan: as this CPU's dot products take it, signed on ARM and unsigned on x86."""
+"""How an int8 tensor is held inside a plan: as this CPU's dot products take it, signed on ARM and unsigned on x86.
+
+An element is its quantized value less `INT8_OFFSET`.
+"""
 
 
 class QuantParams(NamedTuple):

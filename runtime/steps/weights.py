@@ -1,4 +1,4 @@
-"""A model's weights, packed once per layout and shared by all its plans and clones."""
+"""A model's weights, prepacked once for each layout and shared by all its plans and clones."""
 
 from collections.abc import Callable, Mapping
 from math import prod
@@ -21,7 +21,7 @@ class Layout(Protocol):
     """
 
     def packed_type(self, shape: Shape) -> tuple[DType, Shape]:
-        """The type and shape of the packed form of weights of this shape."""
+        """Return the type and shape of the prepacked form of weights of this shape."""
 
     def pack(self, source: Array, packed: Array) -> None:
         """Fill all of `packed`."""
@@ -57,7 +57,7 @@ class WeightStore:
         return [*self._constants] or [*self._plain | self._packed]
 
     def tensor(self, name: str, packed: bool) -> Tensor:
-        """A constant with a `value`; or, for a reader that takes it `packed`, with `weights`, whose source can go."""
+        """Return a constant with a `value`; or, for a reader that takes it `packed`, one with `weights`."""
         tensors = self._packed if packed else self._plain
         if name not in tensors:
             given = self._constants[name]
@@ -80,7 +80,7 @@ class WeightStore:
         self.slabs = Slabs(self.nbytes, memory_limit)
 
     def held(self) -> "dict[str, Array | Held]":
-        """What another store needs in order to start where this one is."""
+        """Return what another store needs in order to start where this one is."""
         held: dict[str, Array | Held] = {name: tensor.data for name, tensor in self._plain.items()}
         for name, tensor in self._packed.items():
             assert tensor.weights is not None
@@ -89,7 +89,7 @@ class WeightStore:
         return held
 
     def arrays(self) -> dict[str, Array]:
-        """The constants as the graph had them."""
+        """Return the constants as the graph had them."""
         unpacked = {name: tensor.weights.source() for name, tensor in self._packed.items() if tensor.weights}
         return unpacked | {name: tensor.data for name, tensor in self._plain.items()}
 

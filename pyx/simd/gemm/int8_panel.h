@@ -133,13 +133,13 @@ INLINE void store_codes(const struct gemm_call *g, const struct limits *limits, 
     UNROLL for (int r = 0; r < mr; r += together) {
         vec four[4];
         UNROLL for (int i = 0; i < 4; i++) four[i] = y[r * nv + (i < together * nv && r * nv + i < mr * nv ? i : 0)];
-        codes[r] = round_codes(limits, four);
+        codes[r] = round_to_int8(limits, four);
     }
     if (__builtin_expect(g->columns == nv * VL, 1)) {
         UNROLL for (int r = 0; r < mr; r++) {
             ivec some = codes[r - r % together];
             if (nv == 3) b_store(c[r], some, nv * VL);
-            else memcpy(c[r], (const code *)&some + r % together * nv * VL, nv * VL);
+            else memcpy(c[r], (const qint8 *)&some + r % together * nv * VL, nv * VL);
         }
     } else {
         ivec held[ROWS];
@@ -215,8 +215,8 @@ INLINE void tile(const struct gemm_call *g, const struct columns *columns, ptrdi
 INLINE void panel_as(const struct gemm_call *g, int depthwise, const int nv) {
     struct columns columns;
     prepare(g, &columns, depthwise);
-    const size_t a_size = depthwise ? sizeof(code) : sizeof(packed_code);
-    const size_t c_size = g->rounding ? sizeof(code) : sizeof(float);
+    const size_t a_size = depthwise ? sizeof(qint8) : sizeof(packed_code);
+    const size_t c_size = g->rounding ? sizeof(qint8) : sizeof(float);
     struct cursor next = {(uintptr_t)g->a,
                           (uintptr_t)g->c,
                           g->a_stride * a_size,
@@ -282,7 +282,7 @@ static void pack_a(const struct gemm_activations *x, void *to) {
 }
 
 static void widen(void *restrict to, const void *restrict from, ptrdiff_t count) {
-    for (ptrdiff_t i = 0; i < count; i++) ((packed_code *)to)[i] = ((const code *)from)[i] + CODE_OFFSET - PACKED_OFFSET;
+    for (ptrdiff_t i = 0; i < count; i++) ((packed_code *)to)[i] = ((const qint8 *)from)[i] + INT8_OFFSET - PACKED_OFFSET;
 }
 
 #define INT8_TILE                                                                        \

@@ -9,7 +9,7 @@
  * -128 * -128, so it needs weights that are `narrow`.
  */
 #if defined(WB_DOT)
-enum { TAP_GROUP = 4, TAP_STEP = 4, TAP_OFFSET = CODE_OFFSET, NEEDS_NARROW_TAPS = 0 };
+enum { TAP_GROUP = 4, TAP_STEP = 4, TAP_OFFSET = INT8_OFFSET, NEEDS_NARROW_TAPS = 0 };
 
 /* Each channel's codes are zipped into a word. A lone tap fills it, and meets weights of 0 in the other places. */
 INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, const int8_t *b, ptrdiff_t width,
@@ -17,7 +17,7 @@ INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, con
     int8x16_t w[VECTORS], x[TAP_GROUP];
     UNROLL for (int v = 0; v < nv; v++) w[v] = w_load(b + v * VL * TAP_GROUP);
     UNROLL for (int r = 0; r < mr; r++) {
-        UNROLL for (int i = 0; i < TAP_GROUP; i++) x[i] = vld1q_s8((const code *)a[r] + taps[i < count ? i : 0]);
+        UNROLL for (int i = 0; i < TAP_GROUP; i++) x[i] = vld1q_s8((const qint8 *)a[r] + taps[i < count ? i : 0]);
         const int8x16x2_t even = vzipq_s8(x[0], x[2]), odd = vzipq_s8(x[1], x[3]);
         UNROLL for (int v = 0; v < nv; v++) {
             const int8x16_t words = vzipq_s8(even.val[v / 2], odd.val[v / 2]).val[v % 2];
@@ -28,7 +28,7 @@ INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, con
 }
 
 #elif defined(WB_NEON)
-enum { TAP_GROUP = 1, TAP_STEP = 2, TAP_OFFSET = CODE_OFFSET, NEEDS_NARROW_TAPS = 1 };
+enum { TAP_GROUP = 1, TAP_STEP = 2, TAP_OFFSET = INT8_OFFSET, NEEDS_NARROW_TAPS = 1 };
 
 /* Eight channels, in two vectors of sums. Each step runs over all the rows, so that an in-order core need not wait. */
 INLINE void add_eight(ivec *sum, const int16x8_t *products, int v, const int mr, const int nv) {
@@ -45,7 +45,7 @@ INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, con
         const ptrdiff_t tap = taps[i];
         if (nv > 2) {
             int8x16_t w = vld1q_s8(b + i * width), x[ROWS];
-            UNROLL for (int r = 0; r < mr; r++) x[r] = vld1q_s8((const code *)a[r] + tap);
+            UNROLL for (int r = 0; r < mr; r++) x[r] = vld1q_s8((const qint8 *)a[r] + tap);
             UNROLL for (int r = 0; r < mr; r++) {
                 int8x8_t x0 = vget_low_s8(x[r]), w0 = vget_low_s8(w), x1 = vget_high_s8(x[r]), w1 = vget_high_s8(w);
                 low[r] = i ? vmlal_s8(low[r], x0, w0) : vmull_s8(x0, w0);
@@ -53,7 +53,7 @@ INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, con
             }
         } else {
             int8x8_t w = vld1_s8(b + i * width), x[ROWS];
-            UNROLL for (int r = 0; r < mr; r++) x[r] = vld1_s8((const code *)a[r] + tap);
+            UNROLL for (int r = 0; r < mr; r++) x[r] = vld1_s8((const qint8 *)a[r] + tap);
             UNROLL for (int r = 0; r < mr; r++) low[r] = i ? vmlal_s8(low[r], x[r], w) : vmull_s8(x[r], w);
         }
     }
@@ -74,7 +74,7 @@ INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, con
     UNROLL for (int v = 0; v < nv; v++) {
         const ivec w = w_pairs(b + v * VL * TAP_GROUP);
         UNROLL for (int r = 0; r < mr; r++) {
-            const code *x = (const code *)a[r] + v * VL;
+            const qint8 *x = (const qint8 *)a[r] + v * VL;
             sum[r * nv + v] = i_dot_pairs(sum[r * nv + v], count == 2 ? c_pairs(x + first, x + second) : c_widen(x + first), w);
         }
     }

@@ -36,14 +36,14 @@ INLINE int32_t word_at(const void *p) {
 }
 
 #if defined(WB_AVX2) || defined(WB_AVX512)
-INLINE ivec c_widen(const code *p) { return u_load_codes(p, VL, 8); }
+INLINE ivec c_widen(const qint8 *p) { return u_load_codes(p, VL, 8); }
 #endif
 #if defined(WB_AVX512)
-INLINE ivec c_pairs(const code *p, const code *q) { return i_or(c_widen(p), i_shift_left(c_widen(q), 16)); }
+INLINE ivec c_pairs(const qint8 *p, const qint8 *q) { return i_or(c_widen(p), i_shift_left(c_widen(q), 16)); }
 INLINE ivec w_pairs(const int8_t *p) { return _mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i_u *)p)); }
 #elif defined(WB_AVX2)
 /* The broadcasts are only loads, and the shuffle stays within the halves. */
-INLINE ivec c_pairs(const code *p, const code *q) {
+INLINE ivec c_pairs(const qint8 *p, const qint8 *q) {
     const ivec order = _mm256_setr_epi32(0x80088000, 0x80098001, 0x800a8002, 0x800b8003, 0x800c8004, 0x800d8005,
                                          0x800e8006, 0x800f8007);
     vec both = _mm256_blend_ps(v_splat_2((const void *)p), v_splat_2((const void *)q), 0xcc);

@@ -15,8 +15,8 @@ INLINE ivec i_dot(ivec sum, activations a, int word, weights w) {
 INLINE ivec spread_pairs(__m128i first, __m128i second) {
     return (ivec)_mm_unpacklo_epi8(_mm_unpacklo_epi8(first, second), _mm_setzero_si128());
 }
-INLINE ivec c_widen(const code *p) { return spread_pairs(_mm_cvtsi32_si128(word_at(p)), _mm_setzero_si128()); }
-INLINE ivec c_pairs(const code *p, const code *q) {
+INLINE ivec c_widen(const qint8 *p) { return spread_pairs(_mm_cvtsi32_si128(word_at(p)), _mm_setzero_si128()); }
+INLINE ivec c_pairs(const qint8 *p, const qint8 *q) {
     return spread_pairs(_mm_cvtsi32_si128(word_at(p)), _mm_cvtsi32_si128(word_at(q)));
 }
 #else
@@ -30,8 +30,8 @@ INLINE ivec i_dot(ivec sum, activations a, int word, weights w) {
     ivec products = (ivec)(a * w);
     return (void)word, i_add(sum, (i_shift_left(products, 16) >> 16) + (products >> 16));
 }
-INLINE ivec c_widen(const code *p) { return (ivec){p[0], p[1], p[2], p[3]} + CODE_OFFSET; }
-INLINE ivec c_pairs(const code *p, const code *q) { return c_widen(p) | c_widen(q) << 16; }
+INLINE ivec c_widen(const qint8 *p) { return (ivec){p[0], p[1], p[2], p[3]} + INT8_OFFSET; }
+INLINE ivec c_pairs(const qint8 *p, const qint8 *q) { return c_widen(p) | c_widen(q) << 16; }
 #endif
 
 INLINE ivec w_pairs(const int8_t *p) { return (ivec)w_load(p); }

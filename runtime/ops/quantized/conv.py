@@ -17,7 +17,7 @@ from ...steps.tensor import FLOAT, INT32, Tensor, known
 from ..base import Type
 from ..conv import Conv, FusedConv
 from ..typed import dtype_of
-from .operands import centred, check_codes
+from .operands import centred, check_quantized
 
 
 class IntegerConv(FusedConv):
@@ -98,8 +98,8 @@ class ConvInteger(Conv):
 
     def infer(self, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None) -> Type:
         _, shape = self.geometry(x.shape, w.shape, None)
-        check_codes(x, x_zero)
-        check_codes(w, w_zero, w.shape[:1])
+        check_quantized(x, x_zero)
+        check_quantized(w, w_zero, w.shape[:1])
         return INT32, shape
 
     def evaluate(self, x: Array, w: Array, x_zero: "Array | None" = None, w_zero: "Array | None" = None) -> Array:

@@ -13,7 +13,7 @@ from ...steps.builder import Builder
 from ...steps.tensor import FLOAT, INT32, Tensor, known
 from ..base import REQUIRED, Operator, Type
 from ..matmul import MatMul
-from .operands import centred, check_codes, with_factors
+from .operands import centred, check_quantized, with_factors
 
 
 class PackActivations(Operator):
@@ -72,8 +72,8 @@ class MatMulInteger(MatMul):
 
     def infer(self, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Type:
         _, shape = super().infer(Tensor(FLOAT, a.shape), Tensor(FLOAT, b.shape))
-        check_codes(a, a_zero, a.shape[-2:-1], (*a.shape[:-1], 1))
-        check_codes(b, b_zero, b.shape[1:][-1:], (*b.shape[:-2], 1, *b.shape[1:][-1:]))
+        check_quantized(a, a_zero, a.shape[-2:-1], (*a.shape[:-1], 1))
+        check_quantized(b, b_zero, b.shape[1:][-1:], (*b.shape[:-2], 1, *b.shape[1:][-1:]))
         return INT32, shape
 
     def evaluate(self, a: Array, b: Array, a_zero: "Array | None" = None, b_zero: "Array | None" = None) -> Any:

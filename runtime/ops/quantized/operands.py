@@ -13,7 +13,7 @@ from ...steps.tensor import INT32, Tensor
 from ..arithmetic import common_type
 
 
-def check_codes(x: Tensor, zero_point: Tensor | None, *shapes: Shape) -> None:
+def check_quantized(x: Tensor, zero_point: Tensor | None, *shapes: Shape) -> None:
     """Check an 8-bit operand. Its zero point must be one number, or have one of `shapes`."""
     if x.dtype.kind not in "iu" or x.dtype.itemsize != 1:
         raise InputError(f"quantized values must be int8 or uint8, but are {type_name(x.dtype)}")

@@ -1,24 +1,24 @@
 #include "dot.h"
 
-#include "code_pixels.h"
+#include "int8_pixels.h"
 
-enum { CODES = 4 * VL }; /* in a vector */
+enum { BYTES = 4 * VL }; /* in a vector */
 
 /* Pixels without gaps are one long pixel. */
-INLINE struct code_rows joined(const struct code_rows *rows) {
-    struct code_rows r = *rows;
+INLINE struct int8_rows joined(const struct int8_rows *rows) {
+    struct int8_rows r = *rows;
     if (r.x_stride == r.channels && r.y_stride == r.channels) r.channels *= r.pixels, r.pixels = 1;
     return r;
 }
 
 /* Up to a vector of bytes, xored with `flip`, less their zero point. What lies past `count` is unspecified. */
-INLINE void load_steps(vec steps[4], const code *p, ptrdiff_t count, int zero, const int flip) {
+INLINE void load_steps(vec steps[4], const qint8 *p, ptrdiff_t count, int zero, const int flip) {
 #if defined(WB_NEON)
     UNROLL for (int half = 0; half < 2; half++) {
         const ptrdiff_t left = count - 8 * half;
         int8x8_t bytes = vdup_n_s8(0);
         if (left > 0) bytes = left >= 8 ? vld1_s8(p + 8 * half) : vcreate_s8(load_word((const uint8_t *)p + 8 * half, left));
-        int16x8_t wide = vsubl_s8(veor_s8(bytes, vdup_n_s8(flip)), vdup_n_s8(zero - CODE_OFFSET));
+        int16x8_t wide = vsubl_s8(veor_s8(bytes, vdup_n_s8(flip)), vdup_n_s8(zero - INT8_OFFSET));
         steps[2 * half] = i_to_float(vmovl_s16(vget_low_s16(wide)));
         steps[2 * half + 1] = i_to_float(vmovl_s16(vget_high_s16(wide)));
     }
@@ -27,7 +27,7 @@ INLINE void load_steps(vec steps[4], const code *p, ptrdiff_t count, int zero, c
         const ptrdiff_t left = count - i * VL;
         ivec x = i_splat(0);
         if (left >= VL) x = c_widen(p + i * VL);
-        else if (left > 0) x = i_xor(u_load_codes((const uint8_t *)p + i * VL, left, 8), i_splat(CODE_OFFSET));
+        else if (left > 0) x = i_xor(u_load_codes((const uint8_t *)p + i * VL, left, 8), i_splat(INT8_OFFSET));
         steps[i] = i_to_float(i_add(i_xor(x, i_splat(flip)), i_splat(-zero)));
     }
 #endif
@@ -53,11 +53,11 @@ INLINE void load_table(struct table *t, const uint8_t *table) {
 }
 INLINE ptrdiff_t look_up_some(const struct table *t, uint8_t *y, const uint8_t *from, ptrdiff_t count) {
 #if defined(WB_AVX512)
-    count = count < CODES ? count : CODES;
-    ivec x = _mm512_maskz_loadu_epi8(~0ull >> (CODES - count), from);
+    count = count < BYTES ? count : BYTES;
+    ivec x = _mm512_maskz_loadu_epi8(~0ull >> (BYTES - count), from);
 #else
-    count = count < CODES ? 16 : CODES;
-    ivec x = count == CODES ? i_load(from) : _mm256_zextsi128_si256(_mm_loadu_si128((const __m128i_u *)from));
+    count = count < BYTES ? 16 : BYTES;
+    ivec x = count == BYTES ? i_load(from) : _mm256_zextsi128_si256(_mm_loadu_si128((const __m128i_u *)from));
 #endif
     ivec index = i_and(x, i_splat(0x7f7f7f7f)), low = i_splat(0), high = low;
     UNROLL for (int i = 0; i < 8; i++) {
@@ -69,7 +69,7 @@ INLINE ptrdiff_t look_up_some(const struct table *t, uint8_t *y, const uint8_t *
     b_store(y, _mm512_mask_blend_epi8(_mm512_movepi8_mask(x), low, high), count);
 #else
     x = _mm256_blendv_epi8(low, high, x);
-    count == CODES ? b_store(y, x, CODES) : b_store(y, x, 16);
+    count == BYTES ? b_store(y, x, BYTES) : b_store(y, x, 16);
 #endif
     return count;
 }
@@ -85,7 +85,7 @@ INLINE ptrdiff_t look_up_some(const struct table *t, uint8_t *y, const uint8_t *
     uint8x16_t x = vld1q_u8(from), part[4];
     UNROLL for (int i = 0; i < 4; i++) part[i] = vqtbl4q_u8(t->quarters[i], veorq_u8(x, vdupq_n_u8(64 * i)));
     vst1q_u8(y, vorrq_u8(vorrq_u8(part[0], part[1]), vorrq_u8(part[2], part[3])));
-    return (void)count, CODES;
+    return (void)count, BYTES;
 }
 #else
 enum { LEAST_LOOKED_UP = 4 };
@@ -100,8 +100,8 @@ INLINE ptrdiff_t look_up_some(const struct table *t, uint8_t *y, const uint8_t *
 }
 #endif
 
-static void look_up(const struct code_rows *rows, const uint8_t table[256]) {
-    const struct code_rows r = joined(rows);
+static void look_up(const struct int8_rows *rows, const uint8_t table[256]) {
+    const struct int8_rows r = joined(rows);
     struct table t;
     load_table(&t, table);
     for (ptrdiff_t pixel = 0; pixel < r.pixels; pixel++) {
@@ -113,7 +113,7 @@ static void look_up(const struct code_rows *rows, const uint8_t table[256]) {
     }
 }
 
-INLINE void combine_some(const struct code_arithmetic *c, const struct limits *limits, code *y, const code *x,
+INLINE void combine_some(const struct int8_operation *c, const struct limits *limits, qint8 *y, const qint8 *x,
                          ptrdiff_t count) {
     vec a[4], b[4];
     load_steps(a, y, count, c->y_zero, 0);
@@ -125,31 +125,31 @@ INLINE void combine_some(const struct code_arithmetic *c, const struct limits *l
         UNROLL for (int i = 0; i < 4; i++) b[i] = v_mul(b[i], v_splat(c->x_factor));
         UNROLL for (int i = 0; i < 4; i++) a[i] = v_add(a[i], b[i]);
     }
-    b_store((uint8_t *)y, round_codes(limits, a), count);
+    b_store((uint8_t *)y, round_to_int8(limits, a), count);
 }
 
-static void combine(const struct code_rows *rows, const struct code_arithmetic *arithmetic) {
-    const struct code_rows r = joined(rows);
-    const struct code_arithmetic c = *arithmetic;
+static void combine(const struct int8_rows *rows, const struct int8_operation *arithmetic) {
+    const struct int8_rows r = joined(rows);
+    const struct int8_operation c = *arithmetic;
     const struct limits limits = limits_of(&c.rounding);
     for (ptrdiff_t pixel = 0; pixel < r.pixels; pixel++) {
-        const code *x = r.x + pixel * r.x_stride;
-        code *y = (code *)r.y + pixel * r.y_stride;
+        const qint8 *x = r.x + pixel * r.x_stride;
+        qint8 *y = (qint8 *)r.y + pixel * r.y_stride;
         ptrdiff_t i = 0;
-        ROLLED for (; i + CODES <= r.channels; i += CODES) combine_some(&c, &limits, y + i, x + i, CODES);
-        if (i < r.channels) combine_some(&c, &limits, y + i, x + i, (r.channels - i) % CODES);
+        ROLLED for (; i + BYTES <= r.channels; i += BYTES) combine_some(&c, &limits, y + i, x + i, BYTES);
+        if (i < r.channels) combine_some(&c, &limits, y + i, x + i, (r.channels - i) % BYTES);
     }
 }
 
-static void largest(const struct code_rows *rows, const ptrdiff_t *taps, ptrdiff_t tap_count) {
-    const struct code_rows r = *rows;
+static void largest(const struct int8_rows *rows, const ptrdiff_t *taps, ptrdiff_t tap_count) {
+    const struct int8_rows r = *rows;
     for (ptrdiff_t pixel = 0; pixel < r.pixels; pixel++)
-        for (ptrdiff_t i = 0; i < r.channels; i += CODES) {
-            const code *x = r.x + pixel * r.x_stride + i;
+        for (ptrdiff_t i = 0; i < r.channels; i += BYTES) {
+            const qint8 *x = r.x + pixel * r.x_stride + i;
             uint8_t *y = (uint8_t *)r.y + pixel * r.y_stride + i;
             ivec most = i_load(x + taps[0]);
             ROLLED for (ptrdiff_t tap = 1; tap < tap_count; tap++) most = c_max(most, i_load(x + taps[tap]));
-            r.channels - i >= CODES ? b_store(y, most, CODES) : b_store(y, most, r.channels - i);
+            r.channels - i >= BYTES ? b_store(y, most, BYTES) : b_store(y, most, r.channels - i);
         }
 }
 
@@ -158,33 +158,33 @@ INLINE void store_scaled(float *y, const vec steps[4], ptrdiff_t count, float sc
         if (i * VL < count) v_store_upto(y + i * VL, v_mul(steps[i], v_splat(scale)), count - i * VL);
 }
 
-INLINE void dequantize_as(const struct code_rows *rows, int zero, float scale, const int flip) {
-    const struct code_rows r = joined(rows);
+INLINE void dequantize_as(const struct int8_rows *rows, int zero, float scale, const int flip) {
+    const struct int8_rows r = joined(rows);
     vec steps[4];
     for (ptrdiff_t pixel = 0; pixel < r.pixels; pixel++) {
-        const code *x = r.x + pixel * r.x_stride;
+        const qint8 *x = r.x + pixel * r.x_stride;
         float *y = (float *)r.y + pixel * r.y_stride;
         ptrdiff_t i = 0;
-        ROLLED for (; i < r.channels && is_flushed(scale); i++) y[i] = ((uint8_t)(x[i] ^ flip ^ CODE_OFFSET) - zero) * scale;
-        ROLLED for (; i + CODES <= r.channels; i += CODES) {
-            load_steps(steps, x + i, CODES, zero, flip);
-            store_scaled(y + i, steps, CODES, scale);
+        ROLLED for (; i < r.channels && is_flushed(scale); i++) y[i] = ((uint8_t)(x[i] ^ flip ^ INT8_OFFSET) - zero) * scale;
+        ROLLED for (; i + BYTES <= r.channels; i += BYTES) {
+            load_steps(steps, x + i, BYTES, zero, flip);
+            store_scaled(y + i, steps, BYTES, scale);
         }
         if (i < r.channels) {
-            load_steps(steps, x + i, (r.channels - i) % CODES, zero, flip);
-            store_scaled(y + i, steps, (r.channels - i) % CODES, scale);
+            load_steps(steps, x + i, (r.channels - i) % BYTES, zero, flip);
+            store_scaled(y + i, steps, (r.channels - i) % BYTES, scale);
         }
     }
 }
 
-static void dequantize(const struct code_rows *rows, int zero, float scale, int is_signed) {
-    !is_signed == !CODE_OFFSET ? dequantize_as(rows, zero, scale, 0) : dequantize_as(rows, zero, scale, 0x80);
+static void dequantize(const struct int8_rows *rows, int zero, float scale, int is_signed) {
+    !is_signed == !INT8_OFFSET ? dequantize_as(rows, zero, scale, 0) : dequantize_as(rows, zero, scale, 0x80);
 }
 
 /* Floats add this many steps exactly. */
 enum { EXACT_PIXELS = 1 << 16 };
 
-INLINE void total_some(const struct code_rows *r, ptrdiff_t first, ptrdiff_t count, int zero, float scale) {
+INLINE void total_some(const struct int8_rows *r, ptrdiff_t first, ptrdiff_t count, int zero, float scale) {
     vec all[4] = {0}, steps[4];
     for (ptrdiff_t pixel = 0; pixel < r->pixels;) {
         const ptrdiff_t stop = r->pixels - pixel < EXACT_PIXELS ? r->pixels : pixel + EXACT_PIXELS;
@@ -198,10 +198,10 @@ INLINE void total_some(const struct code_rows *r, ptrdiff_t first, ptrdiff_t cou
     store_scaled((float *)r->y + first, all, count, scale);
 }
 
-static void total(const struct code_rows *r, int zero, float scale) {
+static void total(const struct int8_rows *r, int zero, float scale) {
     ptrdiff_t i = 0;
-    for (; i + CODES <= r->channels; i += CODES) total_some(r, i, CODES, zero, scale);
-    if (i < r->channels) total_some(r, i, (r->channels - i) % CODES, zero, scale);
+    for (; i + BYTES <= r->channels; i += BYTES) total_some(r, i, BYTES, zero, scale);
+    if (i < r->channels) total_some(r, i, (r->channels - i) % BYTES, zero, scale);
 }
 
-MICROKERNELS(code_pixels) = {look_up, combine, largest, dequantize, total};
+MICROKERNELS(int8_pixels) = {look_up, combine, largest, dequantize, total};
