@@ -236,7 +236,7 @@ cdef class Chain(Kernel):
         return 0
 
     cdef Py_ssize_t count_strips(self, double room, double least) noexcept:
-        """Return how many strips make the lowest band fit in `room` bytes. At the full width, a band needs `least` rows."""
+        """Return how many strips let the lowest band fit `room` bytes. A band of full width needs `least` rows."""
         cdef Py_ssize_t index, rows = max(LEAST_ROWS, self.unit)
         cdef double nbytes = 0, repeated = 0, most = rows / least
         cdef const Image* image

@@ -15,8 +15,8 @@ cdef class IntegerConv(WindowStage):
     It gives float32, or int8 by `spec.rounding`. The last operand has a factor for each channel of y, by
     which it is multiplied before it is rounded.
 
-    On an instruction set that packs activations in 16 bits, it first widens the rows that a band reads, borders and all, into the
-    scratch. `x` then describes those, so that the window's taps and sweeps lead through them.
+    On an instruction set that packs activations in 16 bits, it first widens the rows that a band reads, borders and
+    all, into the scratch. `x` then describes those, so that the window's taps and sweeps lead through them.
     """
 
     cdef const GemmMicrokernels* microkernels

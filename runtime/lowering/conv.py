@@ -12,7 +12,7 @@ from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, HALF, Tensor
 from .chain import StageSpec, is_image
 from .chain_policy import chain_to_extend
-from .gemm import float_config
+from .gemm import DeferredWeights, constant_weights, float_config
 from .layouts import Panels
 from .window import Window
 
@@ -88,14 +88,14 @@ def convolve(
     bias = bias and builder.dense(bias)
     if window.transposed and groups == 1 and (y := in_blocks(builder, window, x, weights, bias, shape)):
         return y
-    if weights.weights is not None and weights.weights.expanded is not None and weights.size > builder.isa.l2_bytes:
-        x = builder.stored(x)  # The layer before is then done with its own expanded weights, and their room is free.
+    if isinstance(weights.deferred, DeferredWeights) and weights.size > builder.isa.l2_bytes:
+        x = builder.stored(x)  # The layer before is then done with its own unpacked weights, and their room is free.
     # Float16 has too few digits for any of Winograd's transforms but the smallest.
-    transforms = not builder.low_memory and suits_winograd(window, groups, weights, shape)
+    transforms = not builder.low_memory and suits_winograd(window, groups, constant_weights(weights), shape)
     transforms = transforms and not (x.dtype == HALF and len(window.kernel) == 1)
     method = direct(builder, window, weights, groups, x.dtype)
     if transforms and len(window.kernel) == 1:
-        method = winograd_1d(builder, method, weights)
+        method = winograd_1d(builder, method, constant_weights(weights))
     elif transforms:
         method = winograd(builder, method, 4 if x.dtype == FLOAT and _fills_tiles(shape, 4) else 2)
     return method.add(builder, x, bias, shape, window.positions(x.shape, shape) * (2.0 * weights.size))
@@ -119,8 +119,8 @@ def direct(builder: Builder, window: Window, weights: Tensor, groups: int, dtype
         )
     view, order = window.weight_axes(weights.shape, groups)
     depth, columns = view[order[2]], view[order[3]]
-    if dtype == FLOAT and weights.weights is not None and weights.weights.expanded is not None:
-        packed = weights.weights.expanded(builder)
+    if isinstance(weights.deferred, DeferredWeights):
+        packed = weights.deferred.unpack()
         width, fold = packed.shape[-1], 1
     else:
         width, fold = config.narrow_panel(columns, depth)

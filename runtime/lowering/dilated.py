@@ -11,7 +11,7 @@ from ..steps.tensor import FLOAT, Tensor, channels_last, derive
 from . import elementwise, float16
 from .conv import NO_ADDEND, POINTWISE, ConvMethod, GemmConvSpec
 from .functions import ADD
-from .gemm import float_config
+from .gemm import constant_weights, float_config
 from .layouts import Panels
 from .window import Window
 
@@ -24,7 +24,8 @@ def by_taps(builder: Builder, window: Window, x: Tensor, weights: Tensor, bias: 
     x, (out_channels, in_channels), config = builder.stored(x), weights.shape[:2], float_config(builder.isa, x.dtype)
     width, taps = config.panel_width(out_channels), prod(window.kernel)
     packed = builder.packed(
-        weights, Panels(width, in_channels, out_channels, (out_channels, in_channels, taps), (2, 1, 0), x.dtype)
+        constant_weights(weights),
+        Panels(width, in_channels, out_channels, (out_channels, in_channels, taps), (2, 1, 0), x.dtype),
     )
     nbytes = packed.buffer.nbytes // taps
     spec, y = GemmConvSpec(POINTWISE, 1, width, 1, nbytes), builder.new(x.dtype, shape, channels_last(len(shape)))

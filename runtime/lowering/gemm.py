@@ -3,14 +3,16 @@
 pyx/simd/meson.build has the table of configurations. Each format of weights has a function here that gives a `Matrix`.
 """
 
+from collections.abc import Callable
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from .._kernels.stream import WEIGHTS_PAIRED, GemmConfig, Isa
-from ..graph import Array, DType, Shape
+from ..graph import Array, DType, Node, Shape
 from ..steps.builder import Builder
+from ..steps.deferred import Deferred
 from ..steps.tensor import HALF, INT32, Tensor, derive, known, pinned
 from .layouts import ColumnSums, Panels
 
@@ -49,6 +51,28 @@ class Matrix(NamedTuple):
     def operands(self) -> tuple[Tensor | None, ...]:
         """They are in the order in which `point_at_panel` in pyx/simd/gemm.pxd reads them."""
         return self.values, self.scales, self.zeros, self.sums
+
+
+class DeferredWeights(Deferred):
+    """Float32 weights that the model holds in fewer bits.
+
+    A GEMM calls `unpack`, which adds a step that writes their panels into the arena. Any other method takes `floats`,
+    which are ordinary constant weights.
+    """
+
+    __slots__ = ("floats", "unpack")
+
+    def __init__(self, node: Node | None, floats: Tensor, unpack: Callable[[], Tensor]) -> None:
+        super().__init__(node)
+        self.floats, self.unpack = floats, unpack
+
+    def emit(self, builder: Builder, tensor: Tensor, destination: Tensor | None) -> Tensor:
+        return builder.stored(self.floats)
+
+
+def constant_weights(weights: Tensor) -> Tensor:
+    """Return weights in a form that `Builder.packed` prepacks just once, if they are constant."""
+    return weights.deferred.floats if isinstance(weights.deferred, DeferredWeights) else weights
 
 
 def float_config(isa: Isa, dtype: DType) -> GemmConfig:

@@ -10,8 +10,7 @@ from .._kernels.stream import GemmConfig, Isa
 from ..graph import Array, Shape
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor
-from ..steps.weights import Weights
-from .gemm import Matrix, MatrixFormat
+from .gemm import DeferredWeights, Matrix, MatrixFormat
 from .layouts import Panels
 
 
@@ -99,25 +98,22 @@ def gather_columns(
     return y
 
 
-class PackedKernels(Weights):
-    """The float weights of a convolution, held as halves or as bytes with a scale for each output channel."""
+def narrow_conv_weights(builder: Builder, name: str, form: Format, parts: list[Tensor | None], shape: Shape) -> Tensor:
+    """Return the float32 weights of a convolution that are held as float16, or as bytes with a scale a channel."""
+    values, *others = parts
+    assert values is not None and values.weights is not None
 
-    __slots__ = ("form", "parts")
-
-    def __init__(self, name: str, form: Format, parts: list[Tensor | None], shape: Shape) -> None:
-        held = [x.weights if x else None for x in parts]
-        assert held[0] is not None
-        super().__init__(held[0].store, lambda: _floats(held).reshape(shape), shape)
-        held[0].adopt(name, self)
-        self.form, self.parts = form, parts
-
-    def expanded(self, builder: Builder) -> Tensor:
-        values, *others = self.parts
-        assert values is not None
-        matrix = prepacked(builder, builder.isa.gemm("weight_only"), self.form, values, *others)
-        y = builder.new(FLOAT, (1, matrix.values.shape[1], self.form.depth, matrix.format.width))
+    def unpack() -> Tensor:
+        matrix = prepacked(builder, builder.isa.gemm("weight_only"), form, values, *others)
+        y = builder.new(FLOAT, (1, matrix.values.shape[1], form.depth, matrix.format.width))
         builder.step(builder.descriptor(UnpackPanels, matrix.format), y, *matrix.operands)
         return y
+
+    held = [x and x.weights for x in parts]
+    floats = values.weights.derived(name, FLOAT, shape, lambda: _floats(held).reshape(shape))
+    weights = Tensor(FLOAT, shape)
+    weights.deferred = DeferredWeights(builder.node, floats, unpack)
+    return weights
 
 
 def _floats(parts: list[Any]) -> Array:

@@ -3,7 +3,7 @@
 from ..errors import InputError, show_shape
 from ..graph import Node
 from ..lowering.matmul import DeferredMatMul, pack_activations
-from ..lowering.packed import Format, PackedKernels, config_of, gather_columns, prepacked
+from ..lowering.packed import Format, config_of, gather_columns, narrow_conv_weights, prepacked
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, HALF, INT64, Tensor
 from .base import REQUIRED, Operator
@@ -89,4 +89,4 @@ class PackedWeights(Operator):
     output_types = (FLOAT,)
 
     def plan(self, builder: Builder, *parts: Tensor | None) -> Tensor:
-        return PackedKernels(self.node.outputs[0], _format(self), [*parts], self.attrs["shape"]).tensor(FLOAT)
+        return narrow_conv_weights(builder, self.node.outputs[0], _format(self), [*parts], self.attrs["shape"])

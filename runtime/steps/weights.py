@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from math import prod
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 from weakref import ref
 
 import numpy as np
@@ -99,9 +99,6 @@ class Weights:
 
     __slots__ = ("_derived", "_packed", "_source", "_source_bytes", "_store", "shape")
 
-    expanded: "Callable[[Any], Tensor] | None" = None
-    """For a convolution's that are held in fewer bits: given a builder, it adds the step that makes their panels."""
-
     def __init__(
         self, store: WeightStore, source: Array | Callable[[], Array] | None, shape: Shape, source_bytes: int = 0
     ) -> None:
@@ -132,14 +129,11 @@ class Weights:
         assert source is not None
         return source() if callable(source) else source
 
-    def derived(self, name: str, dtype: DType, function: Callable[[Array], Array]) -> Tensor:
-        """Weights of the same shape that `function` makes from these. Only their packings are kept."""
-        return self.adopt(name, Weights(self.store, lambda: function(self.source()), self.shape)).tensor(dtype)
-
-    def adopt(self, name: str, derived: "Weights") -> "Weights":
-        """Keep the packings of weights that are made from these. Any others of the same `name` share them."""
+    def derived(self, name: str, dtype: DType, shape: Shape, make: Callable[[], Array]) -> Tensor:
+        """Return weights that `make` computes from these. Only their packings are kept, here and under `name`."""
+        derived = Weights(self.store, make, shape)
         derived._packed = self._derived.setdefault(name, {})
-        return derived
+        return derived.tensor(dtype)
 
     def held(self, dtype: DType) -> Held:
         source = self._source  # first, since a clone may be packing it

@@ -67,18 +67,19 @@ class IntegerConv(FusedConv):
     def _weights(self, layer: Layer, window: Window) -> Tensor:
         """Return the weights dequantized."""
         weights, scales, zero_points = layer.weights, layer.weight_scales, layer.weight_zero_points
-        assert weights.weights is not None and scales is not None
+        held = weights.weights
+        assert held is not None and scales is not None
         view, order = window.weight_axes(weights.shape, self.plain.groups)
 
-        def dequantize(source: Array) -> Array:
-            floats = source.astype(FLOAT)
+        def dequantize() -> Array:
+            floats = held.source().astype(FLOAT)
             matrices = floats.reshape(view).transpose(order)
             if zero_points is not None:
                 matrices -= zero_points.data.reshape(view[0], 1, 1, -1)
             matrices *= scales.data.reshape(view[0], 1, 1, -1)
             return floats
 
-        return weights.weights.derived(self.node.outputs[0], FLOAT, dequantize)
+        return held.derived(self.node.outputs[0], FLOAT, weights.shape, dequantize)
 
 
 def _rounded_floats(builder: Builder, layer: Layer, window: Window) -> Tensor:

@@ -14,11 +14,10 @@ from ...lowering.functions import CLAMP
 from ...lowering.int8 import Bounds
 from ...ops.activation import activation_of
 from ...steps.quantized import QuantParams
-from ...steps.tensor import FLOAT
 from ..conv_functions import MOST_FUNCTIONS, function_of
 from ..typed_graph import FLOAT32, TypedGraph, is_conv
 from . import INTEGER_CONVS
-from .parameters import keeps_values
+from .parameters import keeps_values, without_factors
 
 _IDENTITY = np.arange(256, dtype=np.uint8)
 
@@ -54,16 +53,6 @@ def _arithmetic(typed: TypedGraph, name: str) -> tuple[Node | None, Bounds | Non
     if node is None or node.op not in ("Add", "Mul") or (clamp and np.isnan(clamp).any()):
         return None, None
     return node, clamp
-
-
-def _without_factors(typed: TypedGraph, name: str) -> tuple[str, str]:
-    """Split a product with constant factors into its two inputs. They are finite, so a border's zeros stay zeros."""
-    product = typed.graph.producer(name, "Mul")
-    if product is not None and (split := typed.graph.split_constant(product)):
-        x, factors = split
-        if factors.size > 1 and factors.dtype == FLOAT and np.isfinite(factors).all():
-            return x, product.inputs[1] if product.inputs[0] == x else product.inputs[0]
-    return name, ""
 
 
 class _Chooser:
@@ -106,7 +95,7 @@ class _Chooser:
         if self._is_int8(name) or self._int8_operands(name):
             return True
         # An integer convolution quantizes its result itself, after the functions that follow it.
-        name, _ = _without_factors(self.typed, name)
+        name, _ = without_factors(self.graph, name)
         for _ in range(MOST_FUNCTIONS):
             node = self.graph.producer(name)
             if node is None or function_of(self.graph, node, 5) is None:
@@ -160,7 +149,7 @@ class _Writer:
         node, clamp = _arithmetic(self.typed, name)
         if node is not None and types.keys() >= {*node.inputs}:
             return self.typed.add(before, f"weebill.{node.op}", node.inputs, params, to=params, clamp=clamp)
-        inputs = [*_without_factors(self.typed, name)]
+        inputs = [*without_factors(self.graph, name)]
         return self.typed.add(before, "weebill.Convert", inputs, params, to=params, for_chain=for_chain)
 
     def _look_up(self, before: Node, name: str, table: Array, result: QuantParams, rank: int = 0) -> str:

@@ -3,6 +3,7 @@
 A matrix product quantizes its own input. A convolution gets the types of its input and result from ../assign_types.py.
 """
 
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from ...steps.tensor import FLOAT
 from ..rewrite import Rewriter
 from .int8_weights import LAYERS, Int8Weights, int8_weights, static_layer, weight_traits
 from .parameters import parameters_of_node, without_factors
+from .requantize import tabulable_nodes
 
 
 class Input(NamedTuple):
@@ -37,32 +39,26 @@ def fuse_static_layers(graph: Rewriter) -> None:
         elif layer is not None:
             products[node] = layer
     rounded = {node.inputs[0]: params for node, (params, _) in products.items()}
-    inputs = {name: _static_input(graph, name, params, products) for name, params in rounded.items()}
+    tables = tabulable_nodes(graph) if products else {}
+    inputs = {name: _static_input(graph, name, params, products, tables) for name, params in rounded.items()}
     packings: dict[Any, str] = {}
     for node, (_, weights) in products.items():
         _replace_product(graph, node, node, inputs[node.inputs[0]], weights, packings)
 
 
-def _static_input(graph: Rewriter, name: str, params: QuantParams, products: dict[Node, Any]) -> Input:
-    """Unless something else needs the rounded values, the products do the work of the QuantizeLinear too."""
+def _static_input(
+    graph: Rewriter, name: str, params: QuantParams, products: Container[Node], tables: dict[Node, Node]
+) -> Input:
+    """The products do the work of the QuantizeLinear too, unless a table does or others need the rounded values."""
     scale = graph.constant(np.array(params.scale, FLOAT), "scale")
     zero_point = graph.constant(np.array(params.zero_point, np.uint8), "zero")
     pair = graph.producer(name, "DequantizeLinear")
     source = pair and graph.sole_producer(pair.inputs[0], "QuantizeLinear")
     is_shared = graph.is_output(name) or any(reader not in products for reader in graph.readers(name))
-    if not source or is_shared or parameters_of_node(graph, source) != params or _ends_a_table(graph, source):
+    if not source or is_shared or parameters_of_node(graph, source) != params or tables.get(source) is not source:
         return Input(name, scale, zero_point, already_quantized=True)
     x, factors = without_factors(graph, source.inputs[0])
     return Input(x, scale, zero_point, factors)
-
-
-def _ends_a_table(graph: Rewriter, node: Node) -> bool:
-    """Whether a QuantizeLinear's input is a function of an earlier one's values, so that a table can do both."""
-    if graph.tabulable is None:
-        from .requantize import tabulable_nodes
-
-        graph.tabulable = tabulable_nodes(graph)
-    return graph.tabulable.get(node) is not node
 
 
 def fuse_dynamic_layers(graph: Rewriter) -> None:
@@ -74,7 +70,10 @@ def fuse_dynamic_layers(graph: Rewriter) -> None:
         last = cast and cast.attrs["to"] == 1 and graph.sole_reader(cast.outputs[0], "Mul")
         if not source or not cast or not last or len(source.outputs) != 3:
             continue
-        (_, x_scale, x_zero_point), (_, name, zero_point, weight_zero_point, *_) = source.outputs, (*node.inputs, "", "")
+        (_, x_scale, x_zero_point), (_, name, zero_point, weight_zero_point, *_) = (
+            source.outputs,
+            (*node.inputs, "", ""),
+        )
         other_factor = last.inputs[1] if last.inputs[0] == cast.outputs[0] else last.inputs[0]
         product = graph.producer(other_factor, "Mul")
         split = product and graph.split_constant(product)

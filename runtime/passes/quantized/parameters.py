@@ -1,5 +1,7 @@
 """Tells by which parameters a tensor of a quantized graph has been rounded."""
 
+import numpy as np
+
 from ...dtypes import element_type, is_4bit
 from ...graph import DType, Node
 from ...ops.quantized.linear import UINT8, integer_range
@@ -73,3 +75,13 @@ def origin(graph: Rewriter, name: str, op: str) -> Node | None:
 def parameters_of(graph: Rewriter, name: str) -> QuantParams | None:
     """Return the parameters by which a float tensor is known to be rounded."""
     return parameters_of_node(graph, origin(graph, name, "DequantizeLinear"))
+
+
+def without_factors(graph: Rewriter, name: str) -> tuple[str, str]:
+    """Split a product with constant factors into its two inputs. They are finite, so a border's zeros stay zeros."""
+    product = graph.producer(name, "Mul")
+    if product is not None and (split := graph.split_constant(product)):
+        x, factors = split
+        if factors.size > 1 and factors.dtype == FLOAT and np.isfinite(factors).all():
+            return x, product.inputs[1] if product.inputs[0] == x else product.inputs[0]
+    return name, ""

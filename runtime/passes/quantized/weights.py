@@ -9,7 +9,7 @@ from ...steps.tensor import known
 from ..folding import fold_constants
 from ..rewrite import Rewriter
 from . import DEQUANTIZING
-from .integer_layers import static_layer
+from .int8_weights import static_layer
 
 
 def keep_narrow_weights(graph: Rewriter) -> None:
