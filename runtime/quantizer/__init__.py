@@ -28,11 +28,11 @@ from ..passes import optimize
 from ..system.threads import thread_count
 from . import opsets
 from .choices import ladders, takes_int4
-from .feeds import Feeds, Samples
 from .forms import quantized
 from .layers import Layer, find_weights, tied
 from .measures import seconds
 from .report import Report, judged
+from .samples import Feeds, Samples
 from .search import Search, chosen
 from .source import FloatModel
 from .survey import Progress, Survey

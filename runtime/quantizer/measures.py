@@ -15,7 +15,7 @@ from ..errors import InputError
 from ..graph import Array
 from ..model import Model
 from .channels import Channels, masked, pooled
-from .feeds import Feed
+from .samples import Feed
 
 
 class Error(NamedTuple):

@@ -9,12 +9,12 @@ from ..engine.feed import quoted
 from ..errors import InputError, WeebillError, blame, ignoring, show_shape
 from ..graph import Graph
 from ..model import Model
+from .augmentation import cropped, has_picture, varied
 from .calibration import Statistics, observed
-from .feeds import Feed, Feeds
 from .forms import quantized
 from .layers import Layer, WeightView
 from .measures import Baseline
-from .variations import cropped, has_picture, varied
+from .samples import Feed, Feeds
 
 Progress: TypeAlias = Callable[[str, int, int | None], None]
 

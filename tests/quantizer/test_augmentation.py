@@ -5,7 +5,7 @@ from tests.quantizer.models import float_model
 from tests.support import node, normal
 from weebill import quantize_model
 from weebill.graph import ValueInfo
-from weebill.quantizer.variations import cropped, varied
+from weebill.quantizer.augmentation import cropped, varied
 
 
 @pytest.mark.parametrize(("shape", "dtype"), [((2, 3, 20, 33), "f4"), ((1, 40, 16, 3), "u1"), ((1, 1, 16, 16), "f2")])
