@@ -28,6 +28,12 @@ SCALE_VECTOR = 3 * MULTIPLY_ADD
 """To turn a vector of int32 accumulators into floats or into quantized values."""
 CONVERT_VECTOR = 2 * MULTIPLY_ADD
 """To quantize or to dequantize a vector inside a chain."""
+CONVERT_BETWEEN_LAYERS = 4 * MULTIPLY_ADD
+"""For a vector to pass between an int8 layer and a float one: its conversion, and its store and load as floats."""
+COSTLY_ACTIVATION = 12 * MULTIPLY_ADD
+"""For a vector of floats to pass through an activation that is built on an exponential, such as SiLU."""
+TABLE_ACTIVATION = 4 * MULTIPLY_ADD
+"""For as many quantized values to look their activation up in a table."""
 THIN_PIXEL = 16 * MULTIPLY_ADD
 """To quantize a pixel with a factor for each channel, where its channels do not fill a vector."""
 
@@ -119,14 +125,16 @@ class Target(NamedTuple):
     int8_speed: float
     float16_speed: float = 0.0
     """It is 0 without float16 arithmetic."""
+    reduced_range_gain: float = 1.0
+    """How much faster int8 is where the products of two neighbouring weights can be added in 16 bits."""
 
 
 TARGETS = {
     "generic": Target(4, 4, 2, 0.8),
     "sse2": Target(4, 4, 2, 1.8),
-    "avx2": Target(8, 8, 2, 1.5),
+    "avx2": Target(8, 8, 2, 1.5, reduced_range_gain=1.7),
     "avxvnni": Target(8, 8, 4, 4),
-    "avx512": Target(16, 8, 2, 1.5),
+    "avx512": Target(16, 8, 2, 1.5, reduced_range_gain=1.7),
     "vnni": Target(16, 16, 4, 4),
     # A 32-bit core takes floats at half the rate.
     "armv7": Target(4, 4, 4, 3),

@@ -28,9 +28,10 @@ def layout_of(y: Array) -> str | None:
         return None
     if y.shape[-1] == 6 and (y[..., 5] == np.rint(y[..., 5])).all() and _has_boxes_and_scores(y[..., :5]):
         return "listed"
-    if _has_boxes_and_scores(y):
-        return "rows"
-    return "columns" if _has_boxes_and_scores(y.swapaxes(-1, -2)) else None
+    for layout, rows in ("rows", y), ("columns", y.swapaxes(-1, -2)):
+        if _has_boxes_and_scores(rows) and rows[..., 2:4].min() >= 0:
+            return layout
+    return None
 
 
 def _has_boxes_and_scores(rows: Array) -> bool:

@@ -18,7 +18,7 @@ from .measures import MEASURES, RUINED, Measure, Score, class_axis, is_distribut
 Tensors: TypeAlias = Mapping[str, Array]
 UserMeasure: TypeAlias = Callable[[Tensors, Tensors], float]
 """It is given all outputs of the quantized model and of the float one, for one sample, and returns an error."""
-MeasureChoice: TypeAlias = "str | Mapping[str, str] | UserMeasure | None"
+MeasureChoice: TypeAlias = str | Mapping[str, str] | UserMeasure | None
 
 LEAST_SOUND = 4000
 """The fewest samples in an output that is taken for sound: a quarter of a second at 16 kHz."""
@@ -41,10 +41,15 @@ class Finding(NamedTuple):
             return self.error / self.bound
         return inf if self.error else 0.0
 
-    def __str__(self) -> str:
+    @property
+    def title(self) -> str:
+        """The measure, what it means, and where it was taken."""
         meaning = f" ({MEASURES[self.measure].meaning})" if self.measure in MEASURES else ""
         place = f" in {quoted([self.output])}" if self.output else ""
-        return f"{self.measure}{meaning}{place}: {self.error:.3g}, at most {self.bound:g}"
+        return f"{self.measure}{meaning}{place}"
+
+    def __str__(self) -> str:
+        return f"{self.title}: {self.error:.3g}, at most {self.bound:g}"
 
 
 def worst(findings: Iterable[Finding]) -> Finding:
@@ -58,7 +63,7 @@ def default_measure(name: str, y: Array, takes_tokens: bool) -> str:
         return "relative" if y.dtype in (np.int8, np.uint8) else "labels"
     if layout_of(y):
         return "boxes"
-    is_image = y.ndim == 4 and min(y.shape[2:]) >= 16
+    is_image = y.ndim == 4 and min(y.shape[2:]) >= 16 and not is_distribution(y)
     if is_image and ((y.shape[1] == 1 and _is_mask(y)) or (y.shape[1] > 1 and is_distribution(y, 1))):
         return "iou"
     if "logits" in name.lower() or (y.size > 1 and is_distribution(y, class_axis(y))):
@@ -128,10 +133,6 @@ class Guard:
             chosen = MEASURES[named.get(name, defaults[name])]
             default_bound = chosen.bounds[0] if bits > 4 else chosen.bounds[1]
             self._checks[name] = chosen, float(bound) if bound is not None and name in named else default_bound
-
-    def needed(self, expected: Tensors) -> dict[str, Array]:
-        """The outputs that the guard reads."""
-        return {name: y for name, y in expected.items() if self._function or name in self._checks}
 
     def silent_outputs(self, results: Iterable[Tensors]) -> list[str]:
         """The outputs in which the float model's `results` hold nothing that their measure reads."""

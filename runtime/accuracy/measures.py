@@ -94,7 +94,9 @@ def _relative(found: Array, expected: Array) -> Score:
         others = tuple(axis for axis in range(expected.ndim) if axis != shortest)
         # A quiet channel is judged against the whole, but never against more than a score from 0 to 1 could be.
         floor = min(signal.mean(), 0.25**2)
-        shares = (noise.mean(others) / np.maximum(signal.mean(others), floor)).max()
+        worst = (noise.mean(others) / np.maximum(signal.mean(others), floor)).max()
+        # The worst of many short channels is partly so by chance, which three standard errors allow for.
+        shares = max(shares, worst / (1 + 3 / sqrt(expected.size / sizes[shortest])) ** 2)
     return Score(sqrt(shares), float(shares))
 
 

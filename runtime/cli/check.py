@@ -16,7 +16,7 @@ from ..engine.feed import Feeder, quoted
 from ..errors import InputError
 from ..files import samples
 from ..files.containers import gathered
-from ..graph import Node
+from ..graph import Graph, Node
 from ..model import Model
 from ..onnx.reader import read_model
 from ..passes import optimize
@@ -98,6 +98,10 @@ class _Check:
         model = common.load_model(argparse.Namespace(**vars(self._options) | {"precision": precision}), [*names])
         return model.run({info.name: self._feed[info.name] for info in model.inputs})
 
+    def _start(self, graph: Graph) -> Model:
+        graph.precision = self._model._settings.precision
+        return Model(optimize(graph), self._model._settings)
+
     def _run_reference(self) -> None:
         """Get the reference's outputs, and where they differ or are to be saved, its inner tensors too."""
         self._feed = _typed(self._model, self._feed)
@@ -154,7 +158,7 @@ class _Check:
             }
             ties = Ties(
                 lambda: normalize(read_model(self._options.model), [*tensors]),
-                lambda graph: Model(optimize(graph), self._model._settings),
+                self._start,
                 self._feed,
                 tensors,
                 self._tolerance,

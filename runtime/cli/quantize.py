@@ -5,9 +5,10 @@ import json
 import sys
 from time import monotonic
 
+from ..costs import TARGETS
 from ..errors import InputError
-from ..quantizer import MAX_ERROR, quantize_model
-from . import common, inputs
+from ..quantizer import quantize_model
+from . import against, common, inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,32 +16,48 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help="a float ONNX file")
     add("--calibration", metavar="FOLDER", help="samples: .npz, .npy or picture files")
     add("-o", "--output", metavar="FILE", required=True, help="the ONNX file to write")
-    explanation = f"leave layers in float until the outputs' relative error is at most E (default: {MAX_ERROR})"
+    against.add_measure_argument(parser)
+    explanation = "the bound of --measure, or without that, of the relative error (default: each measure's own)"
     add("--max-error", type=common.amount, metavar="E", help=explanation)
+    add("--target", choices=TARGETS, help="the CPU that the model is for (default: this one)")
     add_mode = parser.add_mutually_exclusive_group().add_argument
     add_mode("--weights-only", action="store_true", help="store small weights, and compute in float; needs no samples")
-    add_mode("--dynamic", action="store_true", help="take the ranges of matrix products at run time; needs no samples")
-    add("--bits", type=int, choices=(8, 4), default=8, help="with --weights-only (default: 8)")
+    add_mode("--dynamic", action="store_true", help="quantize matrix products' inputs at run time; needs no samples")
+    add(
+        "--bits",
+        type=int,
+        choices=(8, 4),
+        default=8,
+        help="of the weights, with --weights-only or --dynamic (default: 8)",
+    )
     add("--threads", type=common.count, metavar="N", help="default: as `weebill info` shows")
     add("--json", action="store_true", help="print the report as JSON")
     inputs.add_picture_arguments(parser)
 
 
 class _Progress:
-    """One line a stage on a terminal. In a log, a line at each stage's start and end, and every few seconds between."""
+    """Shows the stage and its time left: in one line on a terminal, and in a log at its start, its end and between."""
 
     def __init__(self) -> None:
         self._terminal = sys.stderr.isatty()
         self._stage = ""
-        self._shown = 0.0
+        self._shown = self._last = self._started = monotonic()
+        self._first = 0
 
     def __call__(self, stage: str, done: int, total: int | None) -> None:
+        now = monotonic()
+        if stage != self._stage:
+            self._started, self._first = self._last, done - 1
+        self._last = now
         text = f"{stage}: {done}/{total}" if total else f"{stage}: round {done}"
+        left = (now - self._started) / max(done - self._first, 1) * (total - done) if total else 0
+        if left >= 1:
+            text += f", about {left:.0f} s left" if left < 100 else f", about {left / 60:.0f} minutes left"
         if self._terminal:
             print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
-        elif stage != self._stage or done == total or monotonic() > self._shown + 5:
+        elif stage != self._stage or done == total or now > self._shown + 5:
             print(text, file=sys.stderr, flush=True)
-            self._shown = monotonic()
+            self._shown = now
         self._stage = stage
 
     def close(self) -> None:
@@ -55,11 +72,12 @@ def main(options: argparse.Namespace) -> None:
     names = ("max_error", "weights_only", "bits", "dynamic", "size", "mean", "std", "bgr", "letterbox", "threads")
     try:
         settings = {name: getattr(options, name) for name in names}
+        settings |= {"measure": against.chosen_measure(options), "target": options.target}
         report = quantize_model(options.model, options.calibration, options.output, progress=progress, **settings)
     finally:
         progress.close()
     if options.json:
-        layers = [layer._asdict() for layer in report.layers]
-        print(json.dumps(report._asdict() | {"layers": layers, "float_layers": report.float_layers}, indent=2))
+        tables = {name: [row._asdict() for row in getattr(report, name)] for name in ("layers", "errors", "looser")}
+        print(json.dumps(report._asdict() | tables | {"float_layers": report.float_layers}, indent=2))
     else:
         print(f"{report}\nwrote {options.output}")

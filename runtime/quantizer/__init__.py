@@ -1,19 +1,24 @@
 """From a float model and samples to a quantized model.
 
-source     reads the model, and writes the result      layers       finds its weights
-feeds      reads the samples                           variations   degrades pictures
-survey     runs them: calibration, and references      calibration  observes the layers' inputs
-choices    lists the forms that each layer may take    forms        writes each as operators
-search     picks among them by measured error          rounding     computes scales and codes
-opsets     finds the lowest opset for the result
+quantization  leads the work from start to end          source        reads the model, and writes the result
+samples       reads the samples                         evaluation    splits them, and judges a model on them
+layers        finds the weights                         forms         defines what the search chooses among
+matrices      offers the forms of matrices and tables   network       offers those of convolutions
+regions       finds the tensors that stay int8          ranges        chooses their scales
+calibration   observes tensors inside a run             augmentation  varies the pictures that it sees
+rounding      rounds weights                            bias          corrects biases
+pricing       estimates each form's time on the target  search        picks forms by measured error
+float16       marks and simulates float16 layers        opsets        finds the lowest opset for the result
 """
 
 import os
 from collections.abc import Sequence
-from numbers import Real
 
 import numpy as np
 
+from .._kernels.stream import current_isa
+from ..accuracy.guard import MeasureChoice, check_choice
+from ..costs import TARGETS
 from ..engine.feed import quoted
 from ..errors import InputError, UnsupportedError
 from ..files.atomic import replacing
@@ -21,24 +26,19 @@ from ..files.containers import is_container
 from ..files.destinations import check_spares, check_writable
 from ..files.pictures import PictureOptions
 from ..graph import Graph
-from ..loading import load
 from ..model import Model, Settings
 from ..onnx.reader import ModelSource
 from ..passes import optimize
 from ..system.threads import thread_count
 from . import opsets
-from .choices import ladders, takes_int4
-from .forms import quantized
-from .layers import Layer, find_weights, tied
-from .measures import seconds
+from .evaluation import Evaluation
+from .forms import Job, takes_int4
+from .layers import WeightView, find_weights
+from .progress import Progress, ProgressCallback
+from .quantization import Quantization
 from .report import Report, judged
-from .samples import Feeds, Samples
-from .search import Search, chosen
+from .samples import Samples, SampleSource, Spool
 from .source import FloatModel
-from .survey import Progress, Survey
-
-MAX_ERROR = 0.03
-_UNMEASURED = "Time and error were not measured: that needs samples. Check the model's results before you use it."
 
 
 def quantize_model(
@@ -47,6 +47,8 @@ def quantize_model(
     output: str | os.PathLike[str],
     *,
     max_error: float | None = None,
+    measure: MeasureChoice = None,
+    target: str | None = None,
     weights_only: bool = False,
     bits: int = 8,
     dynamic: bool = False,
@@ -56,87 +58,89 @@ def quantize_model(
     bgr: bool = False,
     letterbox: bool = False,
     threads: int | None = None,
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
 ) -> Report:
     """Write a quantized copy of a model to `output`, and report on it.
 
     `samples` is a folder of .npz, .npy or picture files, or an iterable of feeds, arrays or paths, which is read once.
-    `size`, `mean`, `std`, `bgr` and `letterbox` say how pictures are read. Layers stay in float until the relative
-    error of the outputs, on samples kept out of calibration, is at most `max_error`. With `weights_only`, in 8 or 4
-    `bits`, or with `dynamic`, `samples` may be None.
+    `size`, `mean`, `std`, `bgr` and `letterbox` say how pictures are read. With `weights_only` or `dynamic`, in 8 or 4
+    `bits`, `samples` may be None.
+
+    Layers step back towards float until each output's error is within its bound. `measure` is the name of a measure,
+    a dict of such names by output, or a function of the quantized and the float model's outputs that returns an error.
+    `max_error` is its bound; alone, it bounds the relative error. `target` names the CPU that the model is for, such
+    as "pi5", if that is not this one.
 
     `progress` is called with a stage's name, the steps done, and all of them or None.
     """
-    _check_arguments(samples, output, max_error, weights_only, bits, dynamic)
+    _check_arguments(samples, output, weights_only, bits, dynamic)
+    _check_guard(samples, measure, max_error, target)
+    reading = _picture_options(size, mean, std)._replace(bgr=bgr, letterbox=letterbox)
     settings = Settings(None if threads is None else thread_count(threads))
-    progress = progress or (lambda stage, done, total: None)
-    original = FloatModel(source, opsets.LEAST)
     check_writable(output)
-    check_spares(output, original.paths)
-    if bits == 4 and any(map(takes_int4, find_weights(original.graph))):
-        original = FloatModel(source, opsets.INT4)
-    graph = original.graph
-    found = tied(find_weights(graph)) if weights_only else find_weights(graph)
-    if not found:
-        raise UnsupportedError(f"{original.name}: it has no layer with constant float32 or float16 weights to quantize")
     mode = "weights" if weights_only else "dynamic" if dynamic else "static"
+    original, found = _read(source, mode, bits, unread=samples is None and dynamic)
+    check_spares(output, original.paths)
 
     def start(graph: Graph) -> Model:
         return Model(optimize(graph), settings)
 
-    survey = error = place = None
-    if samples is not None:
-        if others := [info.name for info in graph.inputs + graph.outputs if is_container(info)]:
-            raise UnsupportedError(
-                f"{original.name}: only tensors can be measured, and {quoted(others[:1])} is none. "
-                "Choose weights-only or dynamic quantization, without samples"
-            )
-        reading = _picture_options(size, mean, std)._replace(bgr=bgr, letterbox=letterbox)
-        feeds = Feeds(samples, tuple(graph.inputs), reading, output)
-        survey = Survey(graph, [weights for weights in found if isinstance(weights, Layer)], start)
-        survey.take(feeds, progress)
-    with np.errstate(under="ignore"):
-        steps = ladders(found, None if survey is None else survey.statistics, mode, bits)
-        for index, form in enumerate(forms := chosen(steps)):
-            _ = form.code
-            progress("rounding weights", index + 1, len(forms))
-        if survey is not None:
-            max_error = MAX_ERROR if max_error is None else float(max_error)
-            if (noise := survey.kept.error(survey.model).amount) > max_error:
-                raise InputError(
-                    f"{original.name}: two runs on one sample differ by {noise:.2g}, so no error can be measured. "
-                    "Give samples that turn its random numbers off, or quantize it without samples"
-                )
-            Search(survey, lambda forms: start(quantized(graph, forms)), progress).hold(steps, max_error)
-    data = original.to_bytes(quantized(graph, chosen(steps)))
-    result = load(data, threads=threads, precision="float32", cache_dir="")
-    times: Sequence[float | None] = (None, None)
-    if survey is not None:
-        error, place = survey.kept.error(result)
-        times = seconds([survey.model, result], survey.kept.feeds[0])
+    graph, cpu = original.graph, current_isa().target if target is None else TARGETS[target]
+    job = Job(graph, mode, bits, (), start, cpu, Progress(progress))
+    with np.errstate(under="ignore"), Spool(output) as spool:
+        if samples is None:
+            data, report = Quantization(original, found, job).unmeasured()
+        else:
+            _refuse_containers(original)
+            feeds = SampleSource(samples, tuple(graph.inputs), reading, output, spool)
+            evaluation = Evaluation(start(graph.copy()), feeds, spool, job.progress, measure, max_error, bits)
+            job = job._replace(calibration=evaluation.calibration)
+            data, report = Quantization(original, found, job).guarded(evaluation, threads)
     with replacing(output) as file:
         file.write(data)
-    notes = (_UNMEASURED,) if survey is None else tuple(survey.notes())
-    layers = tuple(step.report() for step in steps)
-    report = Report(original.size, len(data), times[0], times[1], error, max_error, layers, notes, worst=place or "")
-    return judged(report, weights_only)
+    return judged(report._replace(target=target), weights_only)
 
 
-def _check_arguments(
-    samples: object, output: object, max_error: object, weights_only: bool, bits: int, dynamic: bool
-) -> None:
+def _read(source: ModelSource, mode: str, bits: int, unread: bool) -> tuple[FloatModel, list[WeightView]]:
+    """The model at the lowest opset that its forms need, and its weights. `unread` leaves large ones in the file."""
+    original = FloatModel(source, opsets.LEAST, unread)
+    found = find_weights(original.graph)
+    # Dynamic matrices hold their 4-bit weights in bytes, and the others in a type that came with a later opset.
+    stored = [each for each in found if mode == "weights" or each.node.op not in ("MatMul", "Gemm")]
+    if bits == 4 and any(map(takes_int4, stored)):
+        del original, found, stored
+        original = FloatModel(source, opsets.INT4, unread)
+        found = find_weights(original.graph)
+    if not found:
+        raise UnsupportedError(f"{original.name}: it has no layer with constant float32 or float16 weights to quantize")
+    return original, found
+
+
+def _refuse_containers(original: FloatModel) -> None:
+    if others := [info.name for info in original.graph.inputs + original.graph.outputs if is_container(info)]:
+        raise UnsupportedError(
+            f"{original.name}: only tensors can be measured, and {quoted(others[:1])} is none. "
+            "Choose weights-only or dynamic quantization, without samples"
+        )
+
+
+def _check_arguments(samples: object, output: object, weights_only: bool, bits: int, dynamic: bool) -> None:
     if not isinstance(output, str | os.PathLike):
         raise InputError(f"output must be a path, got {type(output).__name__}")
     if weights_only and dynamic:
         raise InputError("choose weights-only or dynamic quantization, not both")
-    if bits not in (4, 8) or (bits == 4 and not weights_only):
-        raise InputError(f"bits must be 8, or 4 with weights-only quantization; got {bits!r}")
+    if bits not in (4, 8) or (bits == 4 and not (weights_only or dynamic)):
+        raise InputError(f"bits must be 8, or 4 with weights-only or dynamic quantization; got {bits!r}")
     if samples is None and not (weights_only or dynamic):
         raise InputError("calibration needs samples; without them, choose weights-only or dynamic quantization")
-    if max_error is not None and not (isinstance(max_error, Real) and float(max_error) >= 0):
-        raise InputError(f"the largest error must be a number from 0 up, got {max_error!r}")
-    if max_error is not None and samples is None:
-        raise InputError("a largest error needs samples to measure it on")
+
+
+def _check_guard(samples: object, measure: object, max_error: object, target: object) -> None:
+    check_choice(measure, max_error)
+    if samples is None and (measure is not None or max_error is not None):
+        raise InputError("a measure or a largest error needs samples to measure it on")
+    if target is not None and not (isinstance(target, str) and target in TARGETS):
+        raise InputError(f"there is no target {target!r:.40}; there are {', '.join(TARGETS)}")
 
 
 def _picture_options(

@@ -1,6 +1,6 @@
-"""Other views of a picture: turned, magnified, blurred, faded, unevenly lit and noisy.
+"""Data augmentation: other views of a picture, which are turned, magnified, blurred, faded, unevenly lit and noisy.
 
-A few clean pictures leave many channels of a network nearly silent, and a range taken from them alone clips the first
+A few clean pictures leave many channels of a network inactive, and a range taken from them alone clips the first
 photograph that comes. Calibration therefore also sees such views.
 """
 
@@ -8,10 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..graph import Array, ValueInfo
-
-SIDE = 320
-"""Views are cut to this size where the model allows it. It divides by every usual stride."""
+from ..graph import Array
 
 
 def _channel_axis(x: Array) -> int | None:
@@ -27,23 +24,8 @@ def has_picture(feed: Mapping[str, Array]) -> bool:
     return any(_channel_axis(x) is not None for x in feed.values())
 
 
-def cropped(feed: Mapping[str, Array], inputs: tuple[ValueInfo, ...]) -> dict[str, Array]:
-    """The middle of each picture, along the sides whose size the model leaves free."""
-    result = dict(feed)
-    for name, _, declared in inputs:
-        x = feed[name]
-        if (channels := _channel_axis(x)) is not None:
-            window = [slice(None)] * 4
-            for axis in {1, 2, 3} - {channels}:
-                if x.shape[axis] > SIDE and not (declared and isinstance(declared[axis], int)):
-                    start = (x.shape[axis] - SIDE) // 2
-                    window[axis] = slice(start, start + SIDE)
-            result[name] = x[tuple(window)].copy()
-    return result
-
-
-def varied(feed: Mapping[str, Array], seed: int, wild: bool) -> dict[str, Array]:
-    """A feed with a degraded view in the place of each picture. A `wild` one is also turned and magnified."""
+def augmented(feed: Mapping[str, Array], seed: int) -> dict[str, Array]:
+    """A feed with a turned, magnified and degraded view in the place of each picture."""
     result = dict(feed)
     for name, x in feed.items():
         if (axis := _channel_axis(x)) is not None:
@@ -52,7 +34,7 @@ def varied(feed: Mapping[str, Array], seed: int, wild: bool) -> dict[str, Array]
             low, high = pixels.min(), pixels.max()
             if high > low and np.isfinite(high - low):
                 pixels = (pixels - low) / (high - low)
-                pixels = _degraded(_warped(pixels, random) if wild else pixels, random)
+                pixels = _degraded(_warped(pixels, random), random)
                 result[name] = np.moveaxis(pixels * (high - low) + low, 1, axis).astype(x.dtype)
     return result
 

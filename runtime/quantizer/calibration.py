@@ -1,23 +1,77 @@
-"""What the layers' inputs look like. They are observed inside the run, so no more of them exist at once than usual."""
+"""Observers of a model's tensors. They work inside the run, so no more tensors exist at once than usual."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
+from typing import Protocol
 
 import numpy as np
 
 from ..graph import Array, Graph, Node, Shape
 from ..lowering.matmul import multiply
 from ..ops.base import REQUIRED, Operator
-from ..passes.rewrite import Rewriter
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor
-from .editing import edited
+from .editing import Editor, add_node
 from .layers import Layer
 
 ROWS = 512
 """How many rows of each input go into its moments."""
 DEPTHWISE_ROWS = 64
 """A depthwise layer's blocks are small, and many."""
+
+
+class Observer(Protocol):
+    def plan(self, builder: Builder, x: Tensor) -> Tensor:
+        """Add the steps that observe a tensor, and return what its readers are to get."""
+
+
+class Observe(Operator):
+    """Hands its input to an `Observer`."""
+
+    names = ("weebill.Observe",)
+    attributes = {"observer": REQUIRED}
+
+    def plan(self, builder: Builder, x: Tensor) -> Tensor:
+        observer: Observer = self.attrs["observer"]
+        return observer.plan(builder, x) if x.dtype == FLOAT and 0 not in x.shape else x
+
+
+def observe_input(editor: Editor, original: Node, observer: Observer, index: int = 0) -> None:
+    node = editor.copies[original]
+    editor.set_input(
+        node, index, add_node(editor, node, "weebill.Observe", [node.inputs[index]], {"observer": observer})
+    )
+
+
+def observe_output(editor: Editor, original: Node, observer: Observer) -> None:
+    identity, y = editor.detach_output(original)
+    editor.replace(identity, Node("weebill.Observe", [y], identity.outputs, {"observer": observer}, original.name))
+
+
+def observed(graph: Graph, statistics: "Sequence[Statistics]") -> Graph:
+    """A copy of the graph that fills `statistics` as it runs."""
+    editor = Editor(graph)
+    for each in statistics:
+        observe_input(editor, each.layer.node, each)
+    return editor.finish()
+
+
+def watch(builder: Builder, function: Callable[..., None], *tensors: Tensor) -> None:
+    """Add a step that calls a function on the values of some tensors."""
+
+    def call(*values: Array) -> Array:
+        function(*values)
+        return np.zeros((), FLOAT)
+
+    builder.numpy(call, tensors, [builder.new(FLOAT, ())])
+
+
+def reduce_channels(function: np.ufunc, x: Array, axis: int = 1) -> Array:
+    """Reduce a tensor to one number for each channel."""
+    x = np.moveaxis(x, axis, -1)
+    for _ in range(x.ndim - 1):  # From the outside in, NumPy's inner loops are long.
+        x = function.reduce(x, 0)
+    return x
 
 
 class Statistics:
@@ -30,8 +84,6 @@ class Statistics:
         self.moments = np.zeros((layer.channels * layer.taps // layer.block_size, *[layer.block_size] * 2), np.float32)
         """For each block, the sum of the rows' outer products."""
         self.rows = 0
-        self.products = 0.0
-        """The layer's multiplications."""
         self.headroom = 1.0
         """How much further than usual other inputs may reach."""
         self._random = np.random.default_rng(0)
@@ -56,17 +108,11 @@ class Statistics:
 
     def add(self, x: Array, moments: Array) -> None:
         """Take in an input, and the moments of a sample of it."""
-        layer = self.layer
-        x = np.moveaxis(x, layer.channel_axis, -1)
-        low, high = x, x
-        for _ in range(x.ndim - 1):  # From the outside in, NumPy's inner loops are long.
-            low, high = low.min(0), high.max(0)
+        low, high = (reduce_channels(extreme, x, self.layer.channel_axis) for extreme in (np.minimum, np.maximum))
         moments = self.moments + moments
         if np.isfinite(high - low).all() and np.isfinite(moments).all():
             self.low, self.high, self.moments = np.minimum(self.low, low), np.maximum(self.high, high), moments
             self.rows += self._row_count(x.shape)
-            skipped = prod(layer.node.attrs.get("strides") or ()) if layer.node.op == "Conv" else 1
-            self.products += x.size / layer.channels * layer.values.size / skipped
 
     def _rows(self, x: Array, wanted_rows: int) -> Array:
         """As [row, channel, tap]. `x` has its channels last."""
@@ -86,35 +132,10 @@ class Statistics:
             inside &= places[axis] == wanted
         return np.asarray(x[(batch, *places)] * inside[..., None]).transpose(0, 2, 1)
 
-
-class Observe(Operator):
-    """Passes its input on, and adds it to a layer's statistics."""
-
-    names = ("weebill.Observe",)
-    attributes = {"statistics": REQUIRED}
-
     def plan(self, builder: Builder, x: Tensor) -> Tensor:
         """The moments come from our own kernel: NumPy's BLAS may be slow, or fight the model's threads for cores."""
-        statistics: Statistics = self.attrs["statistics"]
-        shape = statistics.rows_shape(x.shape)
-        if shape is not None and x.dtype == FLOAT:
+        if (shape := self.rows_shape(x.shape)) is not None:
             rows = builder.new(FLOAT, shape)
-
-            def add(x: Array, moments: Array) -> Array:
-                statistics.add(x, moments)
-                return np.zeros((), FLOAT)
-
-            builder.numpy(statistics.sample, [x], [rows])
-            builder.numpy(add, [x, multiply(builder, rows.transpose((0, 2, 1)), rows)], [builder.new(FLOAT, ())])
+            builder.numpy(self.sample, [x], [rows])
+            watch(builder, self.add, x, multiply(builder, rows.transpose((0, 2, 1)), rows))
         return x
-
-
-def observed(graph: Graph, statistics: Sequence[Statistics]) -> Graph:
-    """A copy of the graph that fills `statistics` as it runs."""
-
-    def observe(editor: Rewriter, node: Node, each: Statistics) -> None:
-        seen = editor.name()
-        editor.insert(node, Node("weebill.Observe", node.inputs[:1], [seen], {"statistics": each}, node.name))
-        editor.set_input(node, 0, seen)
-
-    return edited(graph, [(each.layer.node, each) for each in statistics], observe)

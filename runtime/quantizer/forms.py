@@ -1,164 +1,132 @@
-"""The forms that a layer can take, and the standard operators that express each."""
+"""What the search chooses among: the forms that a set of weights can take, and how each is written."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from ..dtypes import type_code
-from ..graph import Graph, Node
+from ..costs import Target
+from ..graph import Array, Graph, Node
+from ..model import Model
 from ..passes.rewrite import Rewriter
 from .calibration import Statistics
-from .editing import edited
-from .layers import Layer, WeightView
-from .rounding import INT4_BLOCK, InputCode, WeightCode, input_code, weight_code
+from .layers import WeightView
+from .progress import Progress
+from .rounding import INT4_BLOCK, WeightCode, weight_code
+
+LEAST_DEPTH = 8
+"""Fewer channels than this to sum over gain nothing from blocks of int4."""
 
 
-class Precision:
-    """One way to quantize one set of weights. This one stores them in `bits` bits, and computes in float.
+class Job(NamedTuple):
+    """What was asked for, and the means to do it."""
 
-    With `statistics`, the weights' codes are fitted to the layer's input.
+    graph: Graph
+    """The float model."""
+    mode: str
+    """One of "static", "dynamic" and "weights"."""
+    bits: int
+    calibration: Sequence[Mapping[str, Array]]
+    """The feeds to calibrate on. There are none without samples, and those that are held out are never among them."""
+    start: Callable[[Graph], Model]
+    """Optimises a graph in place, and makes a model of it."""
+    target: Target
+    progress: Progress
+
+
+class Form:
+    """One way to store and to multiply one set of weights. This one leaves them as they are."""
+
+    name = "float"
+    bits = 32
+    integer = False
+    """Whether the products are taken in integers."""
+    float16 = False
+    """Whether the products are taken in float16, on a CPU that can."""
+    loss: float | None = None
+    """An estimate of the variance of the error that it adds. In a large model, it stands in for a trial."""
+
+    def __init__(self, weights: WeightView) -> None:
+        self.weights = weights
+
+    @property
+    def nbytes(self) -> float:
+        return self.weights.values.size * self.bits / 8
+
+    @property
+    def is_exact(self) -> bool:
+        return self.bits == 32 and not self.float16
+
+    def prepare(self) -> None:
+        """Do the slow part of the work, such as rounding the weights, ahead of `write`."""
+
+    def write(self, editor: Rewriter, node: Node) -> None:
+        """Put this form into a copy of the graph, in which `node` is the copy of the weights' node."""
+
+
+class Choice:
+    """The forms that one set of weights may take, from the most quantized to float, and the `position` of the one in
+    force. `reason` says why that is less quantized than was asked for, and is empty if it is not.
     """
 
-    integer = False
-    """The products are taken in integers."""
+    def __init__(self, weights: WeightView, forms: Sequence[Form], reason: str = "") -> None:
+        self.weights = weights
+        self.forms = [*forms, Form(weights)]
+        self.position = 0
+        self.reason = reason
+
+    @property
+    def form(self) -> Form:
+        return self.forms[self.position]
+
+
+class StoredWeights(Form):
+    """Weights of 8 or 4 bits that are multiplied as floats. With `statistics`, GPTQ rounds them."""
 
     def __init__(self, weights: WeightView, statistics: Statistics | None = None, bits: int = 8) -> None:
-        self.weights = weights
+        super().__init__(weights)
         self.statistics = statistics
         self.bits = bits
-
-    def __str__(self) -> str:
-        return f"int{self.bits} weights"
+        self.name = f"int{bits} weights"
 
     @cached_property
-    def code(self) -> WeightCode:
+    def rounded(self) -> WeightCode:
         return weight_code(self.weights, self.bits, self.statistics)
 
-    def write(self, editor: Rewriter, node: Node) -> None:
-        weights, name = self.weights, node.inputs[self.weights.index]
-        inputs = [editor.constant(self.code.codes, name), editor.constant(self.code.scale, "scale")]
-        attrs = {"axis": weights.input_axis, "block_size": INT4_BLOCK}
-        if self.bits == 8:
-            attrs = {"axis": weights.output_axis}
-        if self.integer:
-            # ONNX Runtime's integer operators need the zero points spelled out.
-            inputs.append(editor.constant(np.zeros(self.code.scale.shape, np.int8), "zero"))
-        floats = Node("DequantizeLinear", inputs, [editor.name("q")], attrs)
-        if self.integer or editor.home(node) is editor.graph:
-            editor.insert(node, floats)
-        else:
-            # ONNX Runtime refuses to load a subgraph that dequantizes outer weights for a float MatMul.
-            editor.prepend(floats)
-        editor.set_input(node, weights.index, floats.outputs[0])
-
-
-class Table(Precision):
-    """An embedding table with a scale for each row. Only the rows that are looked up are dequantized."""
+    def prepare(self) -> None:
+        _ = self.rounded
 
     def write(self, editor: Rewriter, node: Node) -> None:
-        table, indices = node.inputs
-        codes = _add(editor, node, "Gather", [editor.constant(self.code.codes, table), indices])
-        scales = _add(editor, node, "Gather", [editor.constant(self.code.scale[:, None], "scale"), indices])
-        rows = _add(editor, node, "DequantizeLinear", [codes, editor.constant(np.ones((), np.float32), "one")])
-        editor.replace(node, Node("Mul", [rows, scales], node.outputs, name=node.name))
+        write_weights(editor, node, self, *self.rounded)
 
 
-class Tied(Precision):
-    """Weights that are both looked up and multiplied. They are stored once, as the table."""
-
-    def write(self, editor: Rewriter, node: Node) -> None:
-        codes, scale = (part.T if self.weights.output_axis else part for part in self.code)
-        attrs = {"axis": 0} if self.bits == 8 else {"axis": 1, "block_size": INT4_BLOCK}
-        inputs, table = [editor.constant(codes, "table"), editor.constant(scale, "scale")], editor.name("q")
-        nodes = [Node("DequantizeLinear", inputs, [table], attrs)]
-        nodes.append(Node("Transpose", [table], [editor.name("q")], {"perm": (1, 0)}))
-        editor.prepend(*nodes)
-        for name, transposed in self.weights.ties.items():
-            editor.redirect(name, nodes[transposed].outputs[0])
-
-
-class Static(Precision):
-    """Integer products, with the input's range from calibration. The bias and the output stay float.
-
-    The multiplication before QuantizeLinear also keeps other runtimes from taking that node for the end of the layer
-    before, which they would then round a second time, bias and all.
-    """
-
-    integer = True
-    weights: Layer
-
-    def __init__(self, weights: WeightView, statistics: Statistics | None, ranges: Statistics) -> None:
-        super().__init__(weights, statistics)
-        self._ranges = ranges
-
-    def __str__(self) -> str:
-        return "int8"
-
-    @cached_property
-    def input(self) -> InputCode:
-        return input_code(self._ranges, equalise=self.statistics is not None)
-
-    @cached_property
-    def code(self) -> WeightCode:
-        layer = self.weights
-        paired = layer.is_matrix or (layer.node.op == "Conv" and max(layer.values.shape[2:]) == 1)
-        return weight_code(layer, 8, self.statistics, self.input.multipliers, paired)
-
-    def write(self, editor: Rewriter, node: Node) -> None:
-        layer = self.weights
-        later_axes = -1 - layer.channel_axis if layer.is_matrix else layer.values.ndim - 2
-        multipliers = editor.constant(self.input.multipliers.reshape(-1, *[1] * later_axes), "multipliers")
-        scale = editor.constant(np.ones((), np.float32), "one")
-        zero_point = editor.constant(np.array(self.input.zero_point, np.uint8), "zero")
-        x = _add(editor, node, "Mul", [node.inputs[0], multipliers])
-        x = _add(editor, node, "QuantizeLinear", [x, scale, zero_point])
-        editor.set_input(node, 0, _add(editor, node, "DequantizeLinear", [x, scale, zero_point]))
-        super().write(editor, node)
+def write_weights(editor: Rewriter, node: Node, form: Form, values: Array, scales: Array) -> None:
+    """Give a node its weights through a DequantizeLinear."""
+    weights = form.weights
+    inputs = [editor.constant(values, node.inputs[weights.index]), editor.constant(scales, "scale")]
+    attrs = {"axis": weights.output_axis} if form.bits == 8 else {"axis": weights.input_axis, "block_size": INT4_BLOCK}
+    if form.integer:
+        # ONNX Runtime's integer operators need the zero points to be given.
+        inputs.append(editor.constant(np.zeros(scales.shape, np.int8), "zero"))
+    floats = Node("DequantizeLinear", inputs, [editor.name("q")], attrs)
+    if form.integer or editor.home(node) is editor.graph:
+        editor.insert(node, floats)
+    else:
+        # ONNX Runtime refuses to load a subgraph that dequantizes outer weights for a float MatMul.
+        editor.prepend(floats)
+    editor.set_input(node, weights.index, floats.outputs[0])
 
 
-class Dynamic(Precision):
-    """An integer matrix product whose input's range is taken on every run."""
-
-    integer = True
-
-    def __str__(self) -> str:
-        return "dynamic int8"
-
-    @cached_property
-    def code(self) -> WeightCode:
-        return weight_code(self.weights, 8, self.statistics, paired=True)
-
-    def write(self, editor: Rewriter, node: Node) -> None:
-        constant = editor.constant
-        x, weights, *bias = node.inputs
-        if node.attrs.get("transA"):
-            x = _add(editor, node, "Transpose", [x])
-        # Layers with one input share its codes: `merge_duplicates` sees to that.
-        codes, scale, zero_point = (editor.name(hint) for hint in ("codes", "scale", "zero"))
-        editor.insert(node, Node("DynamicQuantizeLinear", [x], [codes, scale, zero_point]))
-        matrix = constant(self.code.codes.T if self.weights.input_axis else self.code.codes, weights)
-        zeros = constant(np.zeros(self.code.scale.shape, np.int8), "zero")
-        sums = editor.name()
-        editor.insert(node, Node("MatMulInteger", [codes, matrix, zero_point, zeros], [sums], name=node.name))
-        sums = _add(editor, node, "Cast", [sums], {"to": type_code(np.dtype(np.float32))})
-        scales = constant(self.code.scale * np.float32(node.attrs.get("alpha", 1)), "scale")
-        last = Node("Mul", [sums, _add(editor, node, "Mul", [scale, scales])], node.outputs)
-        if bias and (beta := node.attrs.get("beta", 1)):
-            if beta != 1:
-                bias = [_add(editor, node, "Mul", [*bias, constant(np.array(beta, np.float32), "beta")])]
-            last = Node("Add", [_add(editor, node, "Mul", last.inputs), *bias], node.outputs)
-        editor.replace(node, last)
+def takes_int4(weights: WeightView) -> bool:
+    """Gather cannot read int4, and a short axis would need nearly a scale for each weight."""
+    return weights.node.op != "Gather" and weights.values.shape[weights.input_axis] >= LEAST_DEPTH
 
 
-def _add(editor: Rewriter, before: Node, op: str, inputs: list[str], attrs: dict[str, int] | None = None) -> str:
-    """Add a node, and return its output."""
-    name = editor.name("q")
-    editor.insert(before, Node(op, inputs, [name], attrs))
-    return name
-
-
-def quantized(graph: Graph, forms: Iterable[Precision]) -> Graph:
-    """A copy of the graph with these forms in it."""
-    changes = [(form.weights.node, form) for form in forms]
-    return edited(graph, changes, lambda editor, node, form: form.write(editor, node))
+def largest_weights(found: Sequence[WeightView], share: float) -> set[WeightView]:
+    """The fewest weights that make up this share of all, and any that are as large as the last of those."""
+    left, least = share * sum(weights.values.size for weights in found), 0
+    for size in sorted((weights.values.size for weights in found), reverse=True):
+        if left > 0:
+            left, least = left - size, size
+    return {weights for weights in found if weights.values.size >= least}

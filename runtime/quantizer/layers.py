@@ -8,10 +8,6 @@ from ..graph import Array, Graph, Node
 
 BLOCK = 512
 """The most weights of one output whose rounding errors make up for one another. Statistics grow with its square."""
-FEW_LAYERS = 30
-"""A network with fewer convolutions in a row is not deep, even at its end."""
-_EPILOGUES = ("Relu", "Clip", "LeakyRelu", "HardSigmoid", "HardSwish", "Add", "Sub", "Mul", "Div")
-"""The operators of the activations that a convolution applies before it rounds."""
 
 
 class WeightView:
@@ -46,22 +42,12 @@ class Layer(WeightView):
         self.is_matrix = node.op in ("MatMul", "Gemm")
         self.channel_axis = 1 if not self.is_matrix else -2 if node.attrs.get("transA") else -1
         """The axis of the input that holds its channels."""
-        self.depth = 0.0
-        """For a convolution, how many come before it, as a share of the most that come before any."""
-        self.source: Layer | None = None
-        """For a convolution, the one that makes its input, with no more than an activation between them."""
         groups = node.attrs.get("group", 1)
         first, second, *kernel = values.shape
         first //= groups
         outputs, self.group_channels = (first, second) if inputs_last else (second, first)
         self.channels = groups * self.group_channels
         self.is_depthwise = node.op == "Conv" and groups > 1 and values.shape[:2] == (groups, 1)
-        steps = prod(node.attrs.get("strides") or ())
-        taken, given = (
-            (self.channels * steps, outputs * groups) if inputs_last else (self.channels, outputs * groups * steps)
-        )
-        self.reuse = values.size / max(taken + given, 1)
-        """Its products for each float that it reads or writes."""
         self.taps = prod(kernel) if node.op == "Conv" and prod(kernel) <= BLOCK else 1
         run = max(size for size in range(1, BLOCK // self.taps + 1) if self.group_channels % size == 0)
         self.block_size = run * self.taps
@@ -93,9 +79,6 @@ def find_weights(graph: Graph) -> list[WeightView]:
                 weights = _weights(node, index, values)
                 if weights is not None and np.isfinite(values).all():
                     found.append(weights)
-    convolutions = {each.node: each for each in found if isinstance(each, Layer) and not each.is_matrix}
-    _set_depths(graph, convolutions)
-    _set_sources(graph, convolutions)
     return found
 
 
@@ -114,29 +97,6 @@ def tied(found: list[WeightView]) -> list[WeightView]:
 def _has_rows(layer: Layer, table: Array) -> bool:
     rows = layer.values.T if layer.output_axis else layer.values
     return rows.shape == table.shape and np.array_equal(rows[0], table[0]) and np.array_equal(rows, table)
-
-
-def _set_depths(graph: Graph, convolutions: dict[Node, Layer]) -> None:
-    counts: dict[str, int] = {}
-    before = {}
-    for node in (node for inner in graph.walk() for node in inner.nodes):
-        count = max([counts.get(name, 0) for name in node.inputs], default=0)
-        if node in convolutions:
-            before[node] = count
-        counts |= dict.fromkeys(node.outputs, count + (node in convolutions))
-    most = max([FEW_LAYERS, *before.values()])
-    for node, count in before.items():
-        convolutions[node].depth = count / most
-
-
-def _set_sources(graph: Graph, convolutions: dict[Node, Layer]) -> None:
-    makers: dict[str, Layer | None] = {}
-    for node in (node for inner in graph.walk() for node in inner.nodes):
-        if node in convolutions:
-            convolutions[node].source, makers[node.outputs[0]] = makers.get(node.inputs[0]), convolutions[node]
-        elif node.op in _EPILOGUES:
-            sources = {makers.get(name) for name in node.inputs if name and name not in graph.constants}
-            makers[node.outputs[0]] = sources.pop() if len(sources) == 1 else None
 
 
 def _weights(node: Node, index: int, values: Array) -> WeightView | None:

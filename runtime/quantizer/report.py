@@ -3,11 +3,14 @@
 from collections import Counter
 from typing import NamedTuple
 
+from ..accuracy.guard import Finding
 from ..errors import printable
+
+_LISTED_LAYERS = 20
 
 
 class LayerReport(NamedTuple):
-    """`form` is "int8", "dynamic int8", "int8 weights", "int4 weights" or "float".
+    """`form` is "int8", "dynamic int8", "int8 weights", "int4 weights", "float" or the like.
 
     `reason` says why the layer is less quantized than was asked for, and is empty if it is not.
     """
@@ -18,6 +21,15 @@ class LayerReport(NamedTuple):
     reason: str
 
 
+class Alternative(NamedTuple):
+    """What a looser bound would give. `time` and `size` are estimates, as shares of the written file's."""
+
+    measure: str
+    max_error: float
+    time: float
+    size: float
+
+
 class Report(NamedTuple):
     """Sizes are in bytes. Without samples, times and errors are None. `str` gives the text that the command prints."""
 
@@ -26,17 +38,27 @@ class Report(NamedTuple):
     seconds_before: float | None
     seconds_after: float | None
     error: float | None
+    """The error of the output that is nearest to its bound, `max_error`, by its `measure`."""
     max_error: float | None
     layers: tuple[LayerReport, ...]
     notes: tuple[str, ...] = ()
     worthwhile: bool = True
     worst: str = ""
-    """Where `error` is: an output, and its channel or row."""
+    """The output that `error` is in."""
+    measure: str = ""
+    errors: tuple[Finding, ...] = ()
+    """Each output's measure, error and bound."""
+    held_out: int = 0
+    """The samples that the errors are from, if those neither calibrated nor steered the search. Otherwise it is 0."""
+    looser: tuple[Alternative, ...] = ()
+    target: str | None = None
+    estimated_time: float | None = None
+    """The time of the layers on the target, as a share of the float model's."""
 
     @property
     def float_layers(self) -> tuple[str, ...]:
         """The names of the layers that compute in float, whatever their weights are stored as."""
-        return tuple(layer.name for layer in self.layers if not layer.form.endswith("int8"))
+        return tuple(layer.name for layer in self.layers if "weights" in layer.form or "float" in layer.form)
 
     def __str__(self) -> str:
         lines = [_row("", "float", "quantized", "")]
@@ -44,33 +66,52 @@ class Report(NamedTuple):
         lines.append(_row("size", _bytes(self.size_before), _bytes(self.size_after), ratio))
         if self.seconds_before and self.seconds_after:
             before, after = (f"{seconds * 1e3:.4g} ms" for seconds in (self.seconds_before, self.seconds_after))
-            lines.append(_row("time", before, after, f"{self.seconds_after / self.seconds_before:.2f} of the time"))
-        if self.error is not None:
-            remark = f"at most {self.max_error:g}" + (f"; the worst is {self.worst}" if self.worst else "")
-            lines.append(_row("error", "0", f"{self.error:.3g}", remark))
+            remark = f"{self.seconds_after / self.seconds_before:.2f} of the time"
+            if self.target and self.estimated_time:
+                remark += f" here; an estimated {self.estimated_time:.2f} on {self.target}"
+            lines.append(_row("time", before, after, remark))
+        lines += [
+            _row("error", "0", f"{each.error:.3g}", f"at most {each.bound:g}, {each.title}") for each in self.errors
+        ]
         counts = Counter(layer.form for layer in self.layers)
         lines.append("layers: " + ", ".join(f"{count} {form}" for form, count in counts.most_common()))
-        for reason in ("it alone", "no sample", "little"):
-            held = [layer for layer in self.layers if reason in layer.reason]
-            if held and reason == "it alone":
-                lines.append("left in float, or in more bits, to keep the error down:")
-                lines += [f"  {printable(each.name)} ({each.op}): {each.form}; {each.reason}" for each in held]
-            elif held:
-                names = printable(", ".join(layer.name for layer in held), 300)
-                lines.append(f"left in float, {held[0].reason} ({len(held)}): {names}")
+        lines += self._reasons()
+        for each in self.looser:
+            gains = f"about {each.time:.2f} of this file's time and {each.size:.2f} of its size"
+            lines.append(f"--measure {each.measure} --max-error {each.max_error:g} would give {gains}")
         return "\n".join([*lines, *self.notes])
+
+    def _reasons(self) -> list[str]:
+        """A line for each reason that several layers share, and one for each layer with a reason of its own."""
+        counts = Counter(layer.reason for layer in self.layers if layer.reason)
+        lines, stepped_back = [], [layer for layer in self.layers if layer.reason.startswith("as ")]
+        if stepped_back:
+            lines.append("left in float, or in more bits, to keep the error down:")
+            listed = stepped_back[:_LISTED_LAYERS]
+            lines += [f"  {printable(each.name)} ({each.op}): {each.form}; {each.reason}" for each in listed]
+            if more := len(stepped_back) - len(listed):
+                lines.append(f"  and {more} more, which --json lists")
+        for reason, count in counts.items():
+            if not reason.startswith("as "):
+                names = printable(", ".join(layer.name for layer in self.layers if layer.reason == reason), 200)
+                lines.append(f"left in float, {reason} ({count}): {names}")
+        return lines
 
 
 def judged(report: Report, weights_only: bool) -> Report:
     """Mark a report whose model gains too little."""
-    smaller = report.size_after < 0.8 * report.size_before
+    is_smaller = report.size_after < 0.8 * report.size_before
+    time = report.estimated_time if report.target else None
+    if time is None and report.seconds_before and report.seconds_after:
+        time = report.seconds_after / report.seconds_before
     if all(layer.form == "float" for layer in report.layers):
         flaw = "no layer can be quantized within the error, so the file is the float model"
-    elif report.seconds_before and report.seconds_after and not weights_only:
-        if report.seconds_after < 0.95 * report.seconds_before:
+    elif time is not None and not weights_only:
+        if time < 0.95:
             return report
-        flaw = "the model is no faster on this CPU, " + ("only smaller" if smaller else "and hardly smaller")
-    elif smaller:
+        gain = "only smaller" if is_smaller else "and hardly smaller"
+        flaw = f"the model is no faster on {report.target or 'this CPU'}, {gain}"
+    elif is_smaller:
         return report
     else:
         flaw = "the file is hardly smaller"

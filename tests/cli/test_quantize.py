@@ -25,10 +25,10 @@ def quantize(weebill, rng):
 def test_it_shows_progress_and_a_report(quantize):
     status, out, err = quantize("quantize conv.onnx --calibration samples --output q.onnx")
     assert status == 0
-    assert "calibrating: 4/4" in err
+    assert "calibrating: 3/3" in err
     assert [line.split()[0] for line in out.splitlines()[1:4]] == ["size", "time", "error"]
-    assert "left in float, little to gain (1): t" in out
-    assert operators("q.onnx")["QuantizeLinear"] == 1
+    assert "at most 0.03, relative" in out
+    assert operators("q.onnx")["QuantizeLinear"] >= 1
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def detections(model, x, least):
 def test_it_keeps_detections_of_what_the_samples_lack(output):
     samples = [as_input(getattr(data, name)()) for name in WITHOUT_FACES]
     report = weebill.quantize_model(model_path("yolov8n"), samples, output, threads=1)
-    assert int(report.worst.split()[1]) >= 4
+    assert report.measure == "boxes"
     assert report.size_after < 0.3 * report.size_before
     assert sum(layer.form == "int8" for layer in report.layers) >= 10
     original, ours = (weebill.load(path, threads=1) for path in (model_path("yolov8n"), output))

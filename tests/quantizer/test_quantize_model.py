@@ -41,7 +41,7 @@ def test_a_folder_of_mixed_sizes_and_strays(model, folder, output):
         (folder / name).write_bytes(b"\0\0\0\1")
     calls = []
     report = quantize_model(model, folder, output, progress=lambda *call: calls.append(call))
-    assert [call for call in calls if call[0] == "calibrating"] == [("calibrating", i + 1, 6) for i in range(6)]
+    assert [call for call in calls if call[0] == "reading samples"] == [("reading samples", i + 1, 6) for i in range(6)]
     assert not report.float_layers
     before, after = weebill.load(model), weebill.load(output)
     assert (after.inputs, after.outputs, after.metadata) == (before.inputs, before.outputs, {"character": "a\nb\n中"})
@@ -55,7 +55,7 @@ def test_linked_folders_are_read_once(model, folder, tmp_path, output):
         (outer / name).symlink_to(target)
     calls = []
     quantize_model(model, outer, output, progress=lambda *call: calls.append(call))
-    assert calls[0] == ("calibrating", 1, 6)
+    assert calls[0] == ("reading samples", 1, 6)
 
 
 def test_the_same_samples_give_the_same_file(model, rng, output):
@@ -165,12 +165,16 @@ def test_an_output_that_cannot_be_written_fails_before_the_work(model, folder):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"bits": 4}, "4 with weights-only"),
+        ({"bits": 4}, "4 with weights-only or dynamic"),
         ({"bits": 2, "weights_only": True}, "bits must be"),
         ({"dynamic": True, "weights_only": True}, "not both"),
         ({"max_error": -1}, "from 0 up"),
         ({"max_error": float("nan")}, "from 0 up"),
         ({"max_error": "0.1"}, "from 0 up"),
+        ({"measure": "psnr"}, "no measure 'psnr'; there are kl, "),
+        ({"measure": {"z": "kl"}}, 'no output "z"'),
+        ({"measure": max}, "give max_error"),
+        ({"target": "pi9"}, "no target 'pi9'"),
         ({"size": 640}, "width, height"),
         ({"threads": 0}, "threads"),
     ],

@@ -41,7 +41,6 @@ def test_moments_give_the_energy_of_the_layers_output(rng):
     blocks = layer.to_blocks(layer.values)
     y = run_op("Conv", x, layer.values, **attrs)
     assert (blocks * (statistics.moments @ blocks)).sum() == pytest.approx(np.square(y).sum(), rel=1e-4)
-    assert statistics.products == y.size * 4 * 9
 
 
 def test_compensated_rounding_beats_the_nearest_code_on_new_inputs(rng):

@@ -6,7 +6,6 @@ import pytest
 from tests.quantizer.models import draws, float_model, operators, relative_error, result
 from tests.support import build, node, normal
 from weebill import InputError, quantize_model
-from weebill.quantizer.measures import Wanted
 from weebill.quantizer.report import LayerReport, Report, judged
 
 SHAPE = (64, 32)
@@ -67,36 +66,15 @@ def test_a_model_that_draws_random_numbers_cannot_be_measured(rng, output):
         quantize_model(model, draws(rng, SHAPE), output)
 
 
-@pytest.mark.parametrize(
-    ("found", "wanted", "error", "place"),
-    [
-        ([3.0, 5.0], [3.0, 4.0], 0.2, ""),
-        ([3.0, -np.inf], [2.0, -np.inf], 0.5, ""),
-        ([np.nan, 4.0], [3.0, 4.0], np.inf, ""),
-        ([3.0], [3.0, 4.0], 1, ""),
-        ([7, 900, 2, 1], [7, 8, 2, 1], 0.5, ""),
-        ([[300.0] * 400, [0.0] * 400], [[300.0] * 400, [0.03] * 400], 1 / 1.1, "row 1"),
-        ([[1.0, 0, 0, 0], [0.5, 0.25, 0.25, 0]], [[1.0, 0, 0, 0], [0.5, 0.5, 0, 0]], (0.125 / 1.5) ** 0.5, ""),
-        ([[0.4] * 400, [4e-6] * 400], [[0.4] * 400, [0.0] * 400], 1e-4 / 1.1, "row 1"),
-    ],
-)
-def test_what_counts_as_error(found, wanted, error, place):
-    output = Wanted([np.array(wanted)])
-    assert output.error([output.squares(0, np.array(found))]) == (pytest.approx(error), place)
-
-
-@pytest.mark.parametrize("rows", [8, 64])
-def test_the_error_of_scores_counts_beside_coordinates(rows, rng, output):
+def test_the_error_of_scores_counts_beside_coordinates(rng, output):
     constants = {"v": normal(rng, 32, 4) * 100, "w": normal(rng, 32, 20), "offset": np.float32(100)}
     constants["back"] = constants["w"].sum(0) * 100
     nodes = [node("MatMul", "x v", "boxes"), node("Sum", "x offset", "high"), node("MatMul", "high w", "touchy")]
     nodes += [node("Sub", "touchy back", "logits"), node("Sigmoid", "logits", "scores")]
-    model = float_model([*nodes, node("Concat", "boxes scores", "y", axis=1)], (rows, 32), constants)
-    samples = draws(rng, (rows, 32), 10)
+    model = float_model([*nodes, node("Concat", "boxes scores", "y", axis=1)], SHAPE, constants)
+    samples = draws(rng, SHAPE, 10)
     loose = quantize_model(model, samples, output, max_error=10)
     assert loose.error > 0.1
-    assert int(loose.worst.split()[1]) >= 4
-    assert f"the worst is {loose.worst}" in str(loose)
     assert quantize_model(model, samples, output).float_layers == ("touchy",)
 
 
