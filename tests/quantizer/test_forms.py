@@ -18,7 +18,7 @@ LAYERS = {
     "dilated 1-D": ("Conv", (1, 8, 40), (5, 8, 3), 0, 5, {"dilations": [3]}),
     "3-D": ("Conv", (1, 8, 4, 5, 6), (4, 8, 2, 2, 2), 0, 4, {}),
     "several blocks": ("Conv", (1, 70, 8, 8), (6, 70, 3, 3), 0, 6, {}),
-    "long kernel": ("Conv", (1, 8, 640), (4, 8, 600), 0, 4, {"strides": [8]}),
+    "long kernel": ("Conv", (1, 8, 900), (4, 8, 600), 0, 4, {"strides": [8]}),
     "grouped": ("Conv", (1, 24, 6, 6), (6, 8, 3, 3), 0, 6, {"group": 3}),
     "depthwise": ("Conv", (1, 12, 9, 9), (12, 1, 3, 3), 0, 12, {"group": 12}),
     "transposed": ("ConvTranspose", (1, 3, 7, 7), (3, 64, 2, 2), 1, 0, {"strides": [2, 2]}),
