@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .arrays.channels import dequantize_per_channel, quantize_per_channel
     from .arrays.concat import concat
     from .arrays.conv_transpose import ConvTranspose, conv_transpose
+    from .arrays.images import prepare_image
     from .arrays.rowwise import dequantize_rowwise, quantize_rowwise
     from .arrays.stochastic import dequantize_stochastic, quantize_stochastic
     from .engine.state import State
@@ -40,6 +41,7 @@ __all__ = [
     "embedding_bag",
     "info",
     "load",
+    "prepare_image",
     "quantize_model",
     "quantize_per_channel",
     "quantize_rowwise",
@@ -59,6 +61,7 @@ _HOMES = {
     "dequantize_rowwise": "arrays.rowwise",
     "dequantize_stochastic": "arrays.stochastic",
     "embedding_bag": "arrays.bags",
+    "prepare_image": "arrays.images",
     "quantize_model": "quantizer",
     "quantize_per_channel": "arrays.channels",
     "quantize_rowwise": "arrays.rowwise",

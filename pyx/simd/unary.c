@@ -24,11 +24,6 @@ INLINE vec softplus(vec x) {
     return v_add(v_max(v_zero(), x), log_ratio(v_ratio(e, v_add(e, v_splat(2.0f)))));
 }
 
-INLINE vec round_down(vec x) {
-    vec nearest = v_nearest(x);
-    return v_if_less(x, nearest, v_sub(nearest, v_splat(1.0f)), nearest);
-}
-
 INLINE vec gelu_1(vec x) {
     gelu(&x, 1);
     return x;
@@ -141,8 +136,8 @@ static void row(int kind, float *y, const float *from, ptrdiff_t count, float fi
     case UNARY_LOG: MAP(v_log(x));
     case UNARY_ABS: MAP(v_abs(x));
     case UNARY_SIGN: MAP(v_if_less(zero, v_abs(x), v_signed_like(one, x), x));
-    case UNARY_FLOOR: MAP(round_down(x));
-    case UNARY_CEIL: MAP(v_mul(round_down(v_mul(x, v_splat(-1.0f))), v_splat(-1.0f)));
+    case UNARY_FLOOR: MAP(v_floor(x));
+    case UNARY_CEIL: MAP(v_mul(v_floor(v_mul(x, v_splat(-1.0f))), v_splat(-1.0f)));
     case UNARY_ROUND: MAP(v_nearest(x));
     case UNARY_ATAN: MAP(arctangent(x));
     case UNARY_SIN:

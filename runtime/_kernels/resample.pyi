@@ -1,13 +1,17 @@
-from .stream import Isa, Kernel
+from typing import Any
 
-class Resample(Kernel):
-    def __init__(self, isa: Isa, outer: int, length: int, size: int, inner: int, taps: int) -> None: ...
+from ..graph import Shape
+from .stream import Isa, Kernel
 
 ZEROS: int
 BORDER: int
 REFLECTION: int
 
+class ResampleRows(Kernel):
+    def __init__(self, isa: Isa, rows: Any, row_elements: int) -> None: ...
+
+class ResampleImage(ResampleRows):
+    def __init__(self, isa: Isa, rows: Any, columns: Any) -> None: ...
+
 class GridSample(Kernel):
-    def __init__(
-        self, isa: Isa, shape: tuple[int, ...], points: int, nearest: bool, padding: int, aligned: bool
-    ) -> None: ...
+    def __init__(self, isa: Isa, shape: Shape, points: int, taps: int, padding: int, aligned: bool) -> None: ...

@@ -3,7 +3,6 @@
 Each is a stage of a chain where its input lies as an image, and otherwise a step. See pyx/conv/conversions.pxi.
 """
 
-from collections.abc import Callable
 from math import lcm
 from typing import NamedTuple
 
@@ -121,13 +120,6 @@ def from_float32(
         return x
     conversion = Conversion(NARROW) if dtype == HALF else Conversion(QUANTIZE, quant_params(dtype))
     return _convert(builder, x, dtype, conversion, Operands(factors=factors), for_chain)
-
-
-def through_float32(builder: Builder, x: Tensor, plan: Callable[[Tensor], Tensor]) -> Tensor:
-    """Pick among the elements of a float16 or an 8-bit tensor, by `plan`, which has a kernel only for float32."""
-    wide, narrow = (WIDEN, NARROW) if x.dtype == HALF else (DEQUANTIZE, QUANTIZE)
-    floats = plan(as_step(builder, x, FLOAT, Conversion(wide), NO_OPERANDS))
-    return as_step(builder, floats, x.dtype, Conversion(narrow), NO_OPERANDS)
 
 
 def is_per_channel(factors: Tensor, shape: Shape, axis: int = 1) -> bool:

@@ -6,10 +6,11 @@ from math import prod
 import numpy as np
 
 from ..errors import InputError, UnsupportedError, show_shape
-from ..graph import Array, Node
-from ..lowering.resample import sample_grid
+from ..graph import Array, DType, Node
+from ..lowering import typed
+from ..lowering.resample import LONGEST_GRID_AXIS, sample_grid
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, Tensor
+from ..steps.tensor import FLOAT, Tensor, derive, known
 from .base import Editor, Operator, Type
 from .checks import check_floats, checked_shape, choice, integers
 
@@ -61,12 +62,12 @@ class GridSample(Operator):
 
     def plan(self, builder: Builder, x: Tensor, grid: Tensor) -> Tensor | list[Tensor]:
         _, shape = self.infer(x, grid)
-        if x.ndim != 4 or self.mode == "cubic" or not x.dtype == grid.dtype == FLOAT or 0 in shape:
+        if x.ndim != 4 or not x.dtype == grid.dtype == FLOAT or 0 in shape or sum(x.shape[2:]) > LONGEST_GRID_AXIS:
             return self.plan_numpy(builder, x, grid)
-        return sample_grid(builder, x, grid, self.mode == "nearest", self.padding, bool(self.attrs["align_corners"]))
+        return sample_grid(builder, x, grid, self.mode, self.padding, bool(self.attrs["align_corners"]))
 
     def _taps(self, coordinates: Array, size: int) -> list[tuple[Array, Array]]:
-        """Along one axis, the index of each pixel that is read, and its weight."""
+        """Return along one axis the index of each pixel that is read, and its weight."""
         aligned = self.attrs["align_corners"]
         at = (coordinates + 1) / 2 * (size - 1) if aligned else ((coordinates + 1) * size - 1) / 2
         at = np.clip(np.nan_to_num(at, nan=-(2.0**30)), -(2.0**30), 2.0**30)
@@ -111,8 +112,27 @@ class AffineGrid(Operator):
             raise InputError(f"matrices of shape {show_shape(theta.shape)} do not fit images of {show_shape(image)}")
         return theta.dtype, (image[0], *image[2:], axes)
 
-    def evaluate(self, theta: Array, size: Array) -> Array:
-        sizes = size.tolist()[2:]
-        lines = [np.linspace(-1, 1, n) * (1 if self.attrs["align_corners"] else 1 - 1 / n) for n in sizes]
-        points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(sizes)], -1).reshape(prod(sizes), -1)
-        return np.reshape(points @ theta.swapaxes(1, 2), (len(theta), *sizes, len(sizes)))
+    def plan(self, builder: Builder, theta: Tensor, size: Tensor) -> Tensor:
+        """The grid is a sum of one term for each axis, and each term is small until it is broadcast."""
+        dtype, shape = self.infer(theta, size)
+        images, *lengths, axes = shape
+        if 0 in shape:
+            return builder.new(dtype, shape)
+        image_stride, row_stride, column_stride = theta.strides
+
+        def column(index: int) -> Tensor:
+            return theta.view(
+                (images, *[1] * axes, axes), (image_stride, *[0] * axes, row_stride), index * column_stride
+            )
+
+        grid = column(axes)
+        for axis, length in enumerate(lengths):
+            line = known(derive(_coordinates, length, self.attrs["align_corners"], dtype), False, (length,))
+            line = line.view((length, *[1] * (axes - axis)), (1, *[0] * (axes - axis)))
+            grid = typed.binary(builder, "add", grid, typed.binary(builder, "mul", line, column(axes - 1 - axis)))
+        return grid
+
+
+def _coordinates(length: int, aligned: bool, dtype: DType) -> Array:
+    """Return where the pixels of an axis lie, from -1 to 1."""
+    return np.asarray(np.linspace(-1, 1, length) * (1 if aligned else 1 - 1 / length), dtype)

@@ -7,11 +7,13 @@ import numpy as np
 
 from ..errors import InputError, show_shape
 from ..graph import Array, Node, Shape
+from ..lowering import typed
 from ..lowering.chain import LINK_TYPES, DeferredChain, is_image
 from ..lowering.chain_policy import loading_chain
-from ..lowering.resample import resample
+from ..lowering.functions import CLAMP, ROUND, Activation
+from ..lowering.resample import FEW_CHANNELS, Taps, inner_size, resample_columns, resample_rows
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, INT64, Tensor, channels_last, derive, known
+from ..steps.tensor import BOOL, FLOAT, INT64, Tensor, channels_last, derive, known
 from .base import Editor, Operator, Type
 from .checks import checked_shape, choice, distinct_axes, elements, integers
 
@@ -131,7 +133,7 @@ class Resize(Operator):
         ]
 
     def _sources(self, axis: Axis) -> Any:
-        """Where each output lies in the input. Sizes go in before the division, so that whole results are exact."""
+        """Return where each output lies in the input. The division comes last, so that whole results are exact."""
         _, length, size, scale, (start, end) = axis
         outputs = np.arange(size, dtype=np.float64)
         if self.transform == "tf_crop_and_resize":
@@ -150,7 +152,7 @@ class Resize(Operator):
         return sources - 0.5 if self.transform in _TRANSFORMS[:3] else sources
 
     def _taps(self, axis: Axis) -> tuple[Array, Array, Array]:
-        """For each output, the indices of its inputs, their weights, and a number to add."""
+        """Return for each output the indices of its inputs, their weights, and a number to add."""
         sources = self._sources(axis)[:, None]
         outside = (sources < 0) | (sources > axis.length - 1)
         sources = sources.clip(-2.0 * axis.length - 4, 3.0 * axis.length + 4)
@@ -215,25 +217,35 @@ class Resize(Operator):
             chain.repeat(shape, tuple([size // length for size, length in zip(shape[2:], x.shape[2:], strict=True)]))
             chain.nodes.append(self.node)
             return chain.tensor(shape)
-        if (
-            x.dtype in LINK_TYPES
-            and x.dtype != FLOAT
-            and self.mode == "nearest"
-            and self.transform != "tf_crop_and_resize"
-        ):
-            from ..lowering.conversions import through_float32
-
-            return through_float32(builder, x, lambda floats: self._resampled(builder, floats, axes))
-        if x.dtype != FLOAT:
+        # float32 holds every value of the narrower types.
+        if x.dtype != FLOAT and (x.dtype.itemsize > 2 or (x.dtype == BOOL and self.mode != "nearest")):
             return self.plan_numpy(builder, x, *arguments)
-        return self._resampled(builder, x, axes)
+        y = self._resampled(builder, x if x.dtype == np.uint8 else typed.cast(builder, x, FLOAT), axes)
+        if x.dtype.kind in "iu" and self.mode != "nearest":
+            limits = np.iinfo(x.dtype)
+            y = typed.apply(builder, y, Activation(CLAMP, float(limits.min), float(limits.max)))
+            y = typed.apply(builder, y, Activation(ROUND))
+        return typed.cast(builder, y, x.dtype)
 
     def _resampled(self, builder: Builder, x: Tensor, axes: list[Axis]) -> Tensor:
         order = builder.stored(x).order()
         x = builder.dense(x, order)
-        # Shrinking comes first, and inner axes, which are the slower, grow while the tensor is small.
-        for axis in sorted(axes, key=lambda a: (a.size > a.length, -order.index(a.axis))):
-            x = resample(builder, x, order, axis.axis, *map(known, derive(self._tables, axis)))
+        axes = sorted(axes, key=lambda axis: order.index(axis.axis))
+        taps = {axis.axis: Taps(*map(known, derive(self._tables, axis))) for axis in axes}
+        # An innermost axis with few channels inside it has a kernel of its own, which also takes the axis before it.
+        columns, rows = None, None
+        if inner_size(x.shape, order, axes[-1].axis) <= FEW_CHANNELS:
+            columns = axes.pop().axis
+            row_elements = x.shape[columns] * inner_size(x.shape, order, columns)
+            if axes and inner_size(x.shape, order, axes[-1].axis) == row_elements:
+                rows = axes[-1].axis, taps[axes.pop().axis]
+        # What shrinks comes first, and inner axes, which are the slower, grow while the tensor is small.
+        for axis in [axis.axis for axis in reversed(axes) if axis.size <= axis.length]:
+            x = resample_rows(builder, x, order, axis, taps[axis])
+        if columns is not None:
+            x = resample_columns(builder, x, order, columns, taps[columns], rows)
+        for axis in [axis.axis for axis in reversed(axes) if axis.size > axis.length]:
+            x = resample_rows(builder, x, order, axis, taps[axis])
         return x
 
 

@@ -30,9 +30,10 @@ def test_the_grid_must_fit(rng):
 
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
 @pytest.mark.parametrize("channels", [1, 17, 70])
-def test_the_kernel_matches_the_numpy_form(rng, isa, padding, channels):
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_the_kernel_matches_the_numpy_form(rng, isa, padding, channels, mode):
     x, grid = normal(rng, 3, channels, 4, 5), 1.5 * normal(rng, 3, 9, 11, 2)
     grid[:, 0, :3, 0] = grid[:, 1, :3, 1] = (np.nan, np.inf, -1e38) if padding != "reflection" else (-1, 0, 1)
-    model, feed = one_node("GridSample", x, grid, padding_mode=padding)
+    model, feed = one_node("GridSample", x, grid, padding_mode=padding, mode=mode)
     assert "grid sample" in kernels_of(model, feed)
-    assert_close(run(model, feed)[0], run_op("GridSample", x.astype(np.float64), grid, padding_mode=padding))
+    assert_close(run(model, feed)[0], run_op("GridSample", x.astype(np.float64), grid, padding_mode=padding, mode=mode))

@@ -82,3 +82,18 @@ def test_scales_that_do_not_give_a_whole_size():
     attrs = {"mode": "linear", "coordinate_transformation_mode": "tf_crop_and_resize"}
     cropped = run_op("Resize", np.arange(9, dtype=np.float32), np.float32([0.25, 0.75]), np.float32([0.6]), **attrs)
     assert_close(cropped, np.float32([2, 3, 4, 5, 6]))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16, np.float32])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_pictures_in_any_layout_stay_in_compiled_code(isa, rng, dtype, mode):
+    """Where an interpolated integer lies half-way between two, it may be rounded to either."""
+    cases = [((1, 21, 37, 3), (1, 17, 290, 3)), ((2, 3, 9, 1100), (2, 3, 18, 500)), ((1, 5, 6, 20), (1, 7, 4, 20))]
+    for shape, sizes in [*cases, ((2, 3, 4, 5, 2), (3, 2, 4, 9, 2)), ((70,), (1500,))]:
+        x, attrs = rng.integers(0, 256, shape).astype(dtype), {"mode": mode, "antialias": int(mode == "cubic")}
+        model, feed = one_node("Resize", x, None, None, np.array(sizes), constant=[3], **attrs)
+        want, (got,) = run_op("Resize", x.astype(np.float64), None, None, np.array(sizes), **attrs), run(model, feed)
+        assert got.dtype == dtype and "numpy" not in kernels_of(model, feed)
+        if dtype != np.float32:
+            want = want.clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+        np.testing.assert_allclose(got, want, rtol=0, atol=1e-3 if dtype == np.float32 else 0.501)

@@ -20,7 +20,7 @@ def test_the_fuzzer_finds_nothing_in_a_short_search():
 def test_the_fuzzer_reports_errors_crashes_and_hangs():
     printed = python("""
         from tools.fuzz import fuzzer as fuzz
-        def check(source, feed, threads):
+        def check(source, feed, threads, precision):
             while threads == 1:
                 pass
             os._exit(9) if threads == 2 else [][0]

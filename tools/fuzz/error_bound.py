@@ -6,7 +6,7 @@ a graph is well conditioned, and wide only where it cancels, or where a value li
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,13 +17,22 @@ from weebill.ops.base import Operator
 
 from .unoptimised import run_unoptimised
 
-RELATIVE_NOISE = 2.0**-15
-"""It stands for the rounding of a long sum, and of Winograd's transforms."""
+
+class Precision(NamedTuple):
+    """What the arithmetic of one type may lose."""
+
+    relative: float
+    """The noise on an input, over its size. It stands for the rounding of long sums and of Winograd's transforms."""
+    absolute: float
+    """The noise on an input that stands for underflow."""
+    largest: float
+    """The square of a larger number may overflow, and whether it does depends on the order of operations."""
+
+
+PRECISIONS = {"float32": Precision(2.0**-15, 0, 1e18), "float16": Precision(2.0**-7, 2.0**-14, 250)}
 MARGIN = 4
 """An element may differ by this many times the most that noise has moved it."""
 MOST_TRIALS = 24
-LARGEST = 1e18
-"""The square of a larger number may overflow, and whether it does depends on the order of operations."""
 
 _EXACT = {
     *("Abs", "ArgMax", "ArgMin", "Cast", "CastLike", "Ceil", "Clip", "Concat", "Equal", "Expand", "Flatten", "Floor"),
@@ -31,7 +40,7 @@ _EXACT = {
     *("NonZero", "Pad", "ReduceMax", "ReduceMin", "Relu", "Reshape", "Round", "Sign", "Slice", "Split", "Squeeze"),
     *("TopK", "Transpose", "Unsqueeze", "Where"),
 }
-"""These round nothing, and get no noise."""
+"""These round nothing, and get no noise, unless their inputs may have been narrowed to float16."""
 _APPROXIMATED = {"Cos", "Elu", "Erf", "Gelu", "GRU", "LogSoftmax", "LSTM", "Mish", "RNN", "Selu", "Sin", "Tanh"}
 _APPROXIMATION_ERROR = 3e-7
 """The absolute error of those operators."""
@@ -44,22 +53,20 @@ _LEAST_SUBNORMAL = float(np.finfo(np.float32).smallest_subnormal)
 class _Noise:
     """One trial's noise. An odd trial has the opposite of the one before, so that a tie falls both ways."""
 
-    def __init__(self, trial: int, relative: float, quantized_inputs: set[str]) -> None:
+    def __init__(self, trial: int, precision: Precision, quantized_inputs: set[str]) -> None:
         self._rng = np.random.default_rng(trial // 2)
         self._sign = -1 if trial % 2 else 1
-        self._relative = relative
+        self._precision = precision
         self._quantized_inputs = quantized_inputs
 
     def wrap(self, op: Operator) -> Callable[..., Any]:
         evaluate, name = op.evaluate, op.node.op
-        if name in _EXACT or not op.reads_data:
+        if (name in _EXACT and not self._precision.absolute) or not op.reads_data:
             return evaluate
 
         def with_noise(*inputs: Any) -> Any:
             results = evaluate(*[self._input(op, position, x) for position, x in enumerate(inputs)])
-            return (
-                [self._output(name, y) for y in results] if isinstance(results, list) else self._output(name, results)
-            )
+            return [self._output(op, y) for y in results] if isinstance(results, list) else self._output(op, results)
 
         return with_noise
 
@@ -67,15 +74,19 @@ class _Noise:
         if not _is_float(x) or position in op.shape_inputs:
             return x
         size = np.abs(x, dtype=np.float64)
-        error = self._relative * size
+        error = self._precision.relative * size + self._precision.absolute
         if op.node.op in _FLUSHING:
             error = np.where(size < _LEAST_NORMAL, size, error)
         if op.node.op == "MatMul" and op.node.inputs[0] in self._quantized_inputs and x.ndim:
             # The activations are rounded to 8 bits, and the weights' zero points are subtracted from the sums.
-            error = error + size.max(-1, keepdims=True, initial=0) * (self._relative if position else 1 / 254)
+            error = error + size.max(-1, keepdims=True, initial=0) * (self._precision.relative if position else 1 / 254)
         return self._moved(x, error)
 
-    def _output(self, name: str, y: Any) -> Any:
+    def _output(self, op: Operator, y: Any) -> Any:
+        name = op.node.op
+        if name == "Resize" and y.dtype.kind in "iu" and op.attrs["mode"] != "nearest":
+            # An interpolated integer may be rounded either way.
+            return np.clip(y + self._sign * np.ones(y.shape), np.iinfo(y.dtype).min, np.iinfo(y.dtype).max)
         if not _is_float(y):
             return y
         if name in _APPROXIMATED:
@@ -96,14 +107,14 @@ def check_values(
     wanted: dict[str, Any],
     source: bytes,
     feed: dict[str, Any],
-    relative: float = RELATIVE_NOISE,
+    precision: Precision = PRECISIONS["float32"],
 ) -> int:
     """Assert that every element is within its bound of the unoptimised one. Return how many results were judged.
 
     `wanted` is what `run_unoptimised` gave. Left out is whatever depends on an infinity, a NaN or a huge number.
     """
     graph = read_model(source).graph
-    unbounded = _unbounded(graph, wanted | feed)
+    unbounded = _unbounded(graph, wanted | feed, precision.largest)
     nodes = [node for inner in graph.walk() for node in inner.nodes]
     quantized_inputs = {node.inputs[0] for node in nodes if node.attrs.get("accuracy_level") == 4 and node.inputs}
     errors = {name: _distance(got, wanted[name]) for name, got in results.items() if name not in unbounded}
@@ -115,7 +126,7 @@ def check_values(
         if not errors or trial == MOST_TRIALS:
             break
         try:
-            noisy = run_unoptimised(source, feed, wrap=_Noise(trial, relative, quantized_inputs).wrap)
+            noisy = run_unoptimised(source, feed, wrap=_Noise(trial, precision, quantized_inputs).wrap)
         except weebill.InputError:
             return 0  # An index or a size lies at a tie.
         for name in errors:
@@ -144,19 +155,19 @@ def _last_place(x: Array) -> Array:
         return np.asarray(np.spacing(np.abs(x)) if _is_float(x) else np.zeros(x.shape), np.float64)
 
 
-def _unbounded(graph: Graph, values: dict[str, Any]) -> set[str]:
-    """The tensors that hold a value beyond LARGEST, or that depend on one which does."""
+def _unbounded(graph: Graph, values: dict[str, Any], largest: float) -> set[str]:
+    """Return the tensors that hold a value beyond `largest`, or that depend on one which does."""
     for inner in graph.walk():
         values = inner.constants | values
-    names = {name for name, x in values.items() if _is_huge(x)}
+    names = {name for name, x in values.items() if _is_beyond(x, largest)}
     for _ in range(2):  # The nodes of a damaged model may be out of order.
         for node in graph.nodes:
-            if names.intersection(node.reads()) or any(map(_is_huge, node.attrs.values())):
+            if names.intersection(node.reads()) or any(_is_beyond(x, largest) for x in node.attrs.values()):
                 names.update(node.outputs)
     return names
 
 
-def _is_huge(value: Any) -> bool:
+def _is_beyond(value: Any, largest: float) -> bool:
     if isinstance(value, float | tuple):
         value = np.array([item for item in np.ravel(np.array(value, object)) if isinstance(item, float)])
-    return _is_float(value) and not (np.abs(value, dtype=np.float64) < LARGEST).all()
+    return _is_float(value) and not (np.abs(value, dtype=np.float64) < largest).all()

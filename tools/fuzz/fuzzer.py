@@ -31,7 +31,7 @@ from weebill.onnx.writer import model_bytes
 
 from ..models.catalog import ROOT
 from .blocks.grower import DATA_KINDS
-from .error_bound import check_values
+from .error_bound import PRECISIONS, check_values
 from .mutations import MUTATIONS, Case, damage_bytes
 from .random_graphs import random_model, resized
 from .unoptimised import run_unoptimised
@@ -71,11 +71,11 @@ def make_case(corpus: Corpus, seed: int) -> tuple[bytes, dict[str, Any]]:
     return damage_bytes(source, random) if raw else source, case.feed
 
 
-def check(source: bytes, feed: dict[str, Any], threads: int) -> str:
+def check(source: bytes, feed: dict[str, Any], threads: int, precision: str) -> str:
     """Return the outcome, or raise. A warm run into used arrays, and an unpickled model, must repeat the first."""
     outcome = "refused at load"
     try:
-        model = weebill.load(source, threads=threads, memory_limit=MEMORY_LIMIT)
+        model = weebill.load(source, threads=threads, memory_limit=MEMORY_LIMIT, precision=precision)
         outcome = "refused in the run"
         feed = {
             name: feed[name]
@@ -97,7 +97,7 @@ def check(source: bytes, feed: dict[str, Any], threads: int) -> str:
         for results in again:
             assert same(results, first), "another run gave another result"
         if len(first) == len(model.outputs):  # one that is declared twice may have two types
-            compare(numbers(first), source, feed)
+            compare(numbers(first), source, feed, model.precision)
     return "ran"
 
 
@@ -114,7 +114,7 @@ def same(a: Any, b: Any) -> bool:
     return np.array_equal(a, b, equal_nan=np.asarray(a).dtype.kind == "f")
 
 
-def compare(results: dict[str, Any], source: bytes, feed: dict[str, Any]) -> None:
+def compare(results: dict[str, Any], source: bytes, feed: dict[str, Any], precision: str) -> None:
     """Hold the results against the unoptimised ones."""
     try:
         wanted = run_unoptimised(source, feed, MEMORY_LIMIT)
@@ -123,18 +123,20 @@ def compare(results: dict[str, Any], source: bytes, feed: dict[str, Any]) -> Non
     for name, got in results.items():
         want = wanted[name]
         assert (got.dtype, got.shape) == (want.dtype, want.shape), f"{name} has another type or shape unoptimised"
-    check_values(results, wanted, source, feed)
+    check_values(results, wanted, source, feed, PRECISIONS[precision])
 
 
 def try_seed(corpus: Corpus, seed: int) -> str:
     source, feed = make_case(corpus, seed)
     isas, unraisable = weebill.info()["isas"], []
     os.environ["WEEBILL_ISA"] = isas[seed % len(isas)]
+    # On x86, only the generic instruction set computes in float16.
+    precision = "float16" if seed // len(isas) % 4 == 3 else "float32"
     sys.unraisablehook = unraisable.append  # where a kernel's failed bounds check ends up
     signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
     try:
         with warnings.catch_warnings(record=True, action="always") as caught:
-            outcome = check(source, feed, 1 + seed % 3)
+            outcome = check(source, feed, 1 + seed % 3, precision)
         assert not unraisable, f"{unraisable[0].exc_value!r} in {unraisable[0].object}"
         assert not caught, f"it warned: {caught[0]}"
     except Exception:

@@ -28,7 +28,7 @@ from .blocks.images import (
 )
 from .blocks.indexing import border, by_elements, by_mask, by_tuples, mirrored_border
 from .blocks.tensors import attention, concat, linear, lookup, normalization, recurrence, reduction, view, vocoder
-from .blocks.typed import other_types, positions, support_vector_machine
+from .blocks.typed import other_types, picture, positions, support_vector_machine, warp
 
 OPSET = 21
 
@@ -38,7 +38,7 @@ OTHER_BLOCKS = [activation, affine, combination, concat, view, reduction, normal
 RARE_BLOCKS = [recurrence, quantized, coded, dynamically_quantized, vocoder, padded, head, head, lookup]
 RARE_BLOCKS += [packed] * 4 + [by_elements, by_tuples, by_mask, border, mirrored_border]
 AWKWARD_BLOCKS = [segment_break, late_shape, late_shape, branch, extremes, extremes, scalar]
-TYPED_BLOCKS = [other_types, other_types, other_types, positions, support_vector_machine]
+TYPED_BLOCKS = [other_types, other_types, other_types, positions, picture, warp, support_vector_machine]
 
 
 def resized(feed: dict[str, Array], seed: int) -> dict[str, Array]:

@@ -152,4 +152,9 @@ INLINE vec v_nearest(vec x) {
     return v_if_less(size, whole, v_signed_like(v_sub(v_add(size, whole), whole), x), x);
 }
 
+INLINE vec v_floor(vec x) {
+    vec nearest = v_nearest(x);
+    return v_if_less(x, nearest, v_sub(nearest, v_splat(1.0f)), nearest);
+}
+
 #endif

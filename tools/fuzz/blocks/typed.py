@@ -53,6 +53,23 @@ def positions(g: Grower, x: Value) -> Value:
     return g.add("Cast", g.inferred(g.pick("ArgMax", "ArgMin"), y, **attrs), to=1)
 
 
+def picture(g: Grower, x: Value) -> Value:
+    """A uint8 frame with its channels last, enlarged so that every interpolated value is whole."""
+    height, width, channels = g.number(1, 20), g.number(1, 150), g.pick(1, 3, 4)
+    frame = g.add("Cast", g.input(4 * g.rng.integers(0, 64, (1, height, width, channels)).astype(np.float32)), to=2)
+    attrs = {"mode": g.pick("linear", "nearest"), "coordinate_transformation_mode": "asymmetric"}
+    return g.add("Cast", g.inferred("Resize", frame, None, [1.0, 2.0, 2.0, 1.0], **attrs), to=1)
+
+
+def warp(g: Grower, x: Value) -> Value:
+    """An image of its own, sampled on the grid of an affine map."""
+    image = g.input(g.data(1, g.pick(1, 3, 20), g.number(2, 9), g.number(2, 9)))
+    size, aligned = [1, image.shape[1], g.number(2, 12), g.number(2, 12)], g.number(0, 1)
+    grid = g.inferred("AffineGrid", g.input(g.normal(1, 2, 3, scale=0.6)), size, align_corners=aligned)
+    attrs = {"mode": g.pick("linear", "cubic"), "padding_mode": g.pick("zeros", "reflection"), "align_corners": aligned}
+    return g.add("GridSample", image, grid, shape=size, **attrs)
+
+
 def support_vector_machine(g: Grower, x: Value) -> Value:
     """A scaler and a classifier, on the first few rows. Only the scores are returned."""
     features, classes = x.shape[-1], g.pick(2, 3, 5)
