@@ -35,12 +35,13 @@ which.
 ## Tabular models
 
 The operators of `ai.onnx.ml` run the default exports of skl2onnx, LightGBM and XGBoost, with missing values and string
-labels. `ZipMap` gives a list of dicts. Tree ensembles have a kernel, and their nodes are checked at load.
+labels. `ZipMap` gives a list of dicts. A pipeline on numbers runs in compiled code, and trees are checked at load.
 
 - Trees add their votes in order, in float32 unless the input is float64, so a tie falls as in ONNX Runtime.
-- If a tree classifier has votes for both of two classes, the larger score wins. ONNX Runtime asks only whether
-  the second is positive.
-- A linear model or an SVM is evaluated by NumPy, and an SVM's kernel function in float64.
+- Of two classes, the one with the larger score is the label, and `post_transform` applies to a single target too. ONNX
+  Runtime departs from ONNX and from the training libraries in both.
+- A regressor of one target counts the equal votes of a leaf once, as skl2onnx's `decision_leaf` needs.
+- An SVM's kernel function is computed in float64. The transforms `PROBIT` and `SOFTMAX_ZERO` run in NumPy.
 
 ## Types
 
@@ -48,7 +49,11 @@ labels. `ZipMap` gives a list of dicts. Tree ensembles have a kernel, and their 
 |---|---|
 | float32 | Every operator, and the type that the kernels are for. |
 | float16 | Computed in float32. Inputs and outputs stay float16, and a `Cast` to float16 rounds. |
-| float64, int8 to int64, uint8 to uint64, bool | Wherever ONNX allows them; arithmetic is mostly NumPy's. |
+| float64, int8 to int64, uint8 to uint32, bool | Wherever ONNX allows them. Kernels do their arithmetic, comparisons, \
+logic, casts, `Where`, reductions, `ArgMax` and `CumSum`; `MatMul` of float64, int32 and int64; `Softmax` and the \
+plain functions of float64; and `Resize` of 8 and 16 bits. NumPy does `Pow` of integers, `TopK`, convolutions, \
+normalizations, and activations other than `Relu`, `Clip`, `Sigmoid` and `Tanh`. |
+| uint64 | Wherever ONNX allows it. NumPy does all its arithmetic. |
 | int4, uint4 | As quantized weights. Products and look-ups keep them two to a byte. |
 | string | An array of `str` objects. The tabular operators, `Cast`, `Equal`, `Where` and `Unique` take it, \
 as do those that reshape, slice, join or gather. |
@@ -101,15 +106,11 @@ graph is planned for the shape that came out.
 """
 
 
-# Their `plan` only finds the cases in which there is nothing to do, or is shared with operators that have a kernel.
-ALSO_NUMPY = ("Atan", "Cast", "CastLike")
-
-
 def runs_as(name: str, kind: type[Operator]) -> str:
     if kind.dynamic:
         return "dynamic"
     plain = kind.plan is Operator.plan_numpy and hasattr(kind, "infer") and kind.reads_data
-    return "NumPy" if plain or kind.stateful or name in ALSO_NUMPY else "native"
+    return "NumPy" if plain or kind.stateful else "native"
 
 
 def page() -> str:

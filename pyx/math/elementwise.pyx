@@ -85,6 +85,9 @@ cdef class Elementwise(Kernel):
     def __init__(self, Isa isa, tuple program, tuple shape, tuple strides):
         cdef Py_ssize_t index, depth = 0, itemsize = 1
         cdef double element_cost = 0
+        # 32-bit NEON takes subnormal numbers for zero, and the generic microkernels do not.
+        if sizeof(void*) == 4 and any([0 < abs(value) < 1e-30 for source in program for value in source[2:]]):
+            isa = Isa("generic", isa.l2_bytes)
         self.unary = <const UnaryMicrokernels*>isa.microkernels("unary")
         self.binary = <const BinaryMicrokernels*>isa.microkernels("binary")
         self.typed = <const TypedMicrokernels*>isa.microkernels("typed")

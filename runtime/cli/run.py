@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays.images import fitted
 from ..engine.feed import quoted
 from ..errors import InputError, blame, printable, show_shape
 from ..files import pictures, samples
@@ -118,7 +119,7 @@ def _show_letterboxes(model: Model, feed: dict[str, Array], options: argparse.Na
         if os.path.isfile(path := inputs.picture_files(model.inputs, options).get(info.name, "")):
             sides = dict(zip(pictures.layout(info)[0], feed[info.name].shape, strict=True))
             size = samples.read_picture(path).size
-            left, top, width, _ = pictures.letterbox(size, (sides["W"], sides["H"]))
+            left, top, width, _ = fitted(size, (sides["W"], sides["H"]))
             print(
                 f"a point (x, y) of the input is (x - {left}, y - {top}) * {size[0] / width:.5g} in {printable(path)}"
             )

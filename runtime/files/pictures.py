@@ -5,16 +5,15 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 
+from ..arrays.images import prepare_pixels
 from ..errors import InputError, pass_on, printable, show_shape
-from ..graph import Array, ValueInfo
+from ..graph import Array, DType, ValueInfo
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_LETTERBOX = (114, 114, 114, 255)
-"""The grey that YOLO models are trained with."""
 
 
 class PictureOptions(NamedTuple):
@@ -89,13 +88,6 @@ def layout(info: ValueInfo) -> tuple[str, dict[str, int]]:
     )
 
 
-def letterbox(size: tuple[int, int], frame: tuple[int, int]) -> tuple[int, int, int, int]:
-    """Return the left, top, width and height of a picture that is as large as fits, in the middle of a frame."""
-    scale = min(frame[0] / size[0], frame[1] / size[1])
-    width, height = (max(round(side * scale), 1) for side in size)
-    return (frame[0] - width) // 2, (frame[1] - height) // 2, width, height
-
-
 def to_input(file: BinaryIO, info: ValueInfo, options: PictureOptions) -> Array:
     """Read a picture in the layout and type of a model's input. An integer input gets pixels from 0 to 255."""
     axes, fixed = layout(info)
@@ -112,42 +104,35 @@ def to_input(file: BinaryIO, info: ValueInfo, options: PictureOptions) -> Array:
             f'the picture is {width}x{height}, but input "{printable(info.name)}" has the shape '
             f"{show_shape(info.shape or ())}; resize it with --size {show_shape(needed)}, or --letterbox"
         )
-    left, top, *inner = letterbox(picture.size, needed) if options.letterbox else (0, 0, *needed)
     if needed != picture.size:
         from PIL import Image
 
         if width * height > (Image.MAX_IMAGE_PIXELS or np.inf):
             raise InputError(f"--size {width}x{height} is over Pillow's limit of {Image.MAX_IMAGE_PIXELS:,} pixels")
-        picture = picture.resize((inner[0], inner[1]), Image.Resampling.BILINEAR)
-    pixels = np.full((height, width, channels), _LETTERBOX[:channels], np.float32)
-    pixels[top : top + picture.height, left : left + picture.width] = np.atleast_3d(np.asarray(picture))
-    if picture.mode == "F":
-        pixels[..., 3:] = 255
-    if options.bgr and channels >= 3:
-        pixels[..., :3] = pixels[..., 2::-1]
-    x = _scale(pixels, info, options)
-    if axes.endswith("CHW"):
-        x = x.transpose(2, 0, 1)
-    return np.ascontiguousarray(x[None] if "N" in axes else x if "C" in axes else x[..., 0])
+    pixels = np.asarray(picture)
+    if picture.mode == "F" and channels > 1:
+        pixels = np.dstack([pixels, pixels, pixels, np.full_like(pixels, 255)][:channels])
+    dtype = np.dtype(np.float32) if info.dtype is None else info.dtype
+    _check_scaling(info, dtype, channels, options)
+    std = options.std if dtype.kind == "f" else 1 / 255
+    x, _, _ = prepare_pixels(
+        pixels, needed, options.letterbox, options.bgr, options.mean, std, None, channels_last=not axes.endswith("CHW")
+    )
+    x = x if "N" in axes else x[0] if "C" in axes else x[0, ..., 0]
+    return (x if dtype.kind == "f" else np.rint(x)).astype(dtype, copy=False)
 
 
-def _scale(pixels: Array, info: ValueInfo, options: PictureOptions) -> Array:
-    dtype = info.dtype or pixels.dtype
+def _check_scaling(info: ValueInfo, dtype: DType, channels: int, options: PictureOptions) -> None:
     if dtype.kind != "f":
         if dtype.kind not in "iu" or dtype == np.int8:
             raise InputError(f'input "{printable(info.name)}" is {dtype}, which cannot hold pixels from 0 to 255')
         if any(options.mean) or set(options.std) != {1}:
             raise InputError(f'--mean and --std need a float input, but "{printable(info.name)}" is {dtype}')
-        return np.rint(pixels).astype(dtype)
     for name, values in (("mean", options.mean), ("std", options.std)):
-        if len(values) not in (1, pixels.shape[2]):
-            raise InputError(f"--{name} has {len(values)} numbers, but the input's channels are {pixels.shape[2]}")
+        if len(values) not in (1, channels):
+            raise InputError(f"--{name} has {len(values)} numbers, but the input's channels are {channels}")
     if not np.isfinite([*options.mean, *options.std]).all() or 0 in options.std:
         raise InputError("--mean and --std must be finite, and --std must not be zero")
-    pixels /= np.float32(255)
-    pixels -= np.array(options.mean, np.float32)
-    pixels /= np.array(options.std, np.float32)
-    return pixels.astype(dtype, copy=False)
 
 
 def from_output(y: Array, bgr: bool = False) -> "Image":

@@ -141,7 +141,7 @@ def test_codes_are_resized_to_the_shape_of_others(isa, rng, size):
     stages = net.stages(normal(rng, 1, 4, 6, 10))
     assert "int8 add" in stages
     assert "numpy" not in stages
-    assert stays_in_codes(stages) == (size == (3, 5))
+    assert stays_in_codes(stages)
 
 
 def test_codes_in_strips(isa, rng, strips):
