@@ -118,7 +118,7 @@ class Folder:
 
     @contextmanager
     def _replacing(self, name: str) -> Iterator[BinaryIO]:
-        from ..files.atomic import replacing
+        from ..system.atomic import replacing
 
         with ignoring(OSError):
             os.makedirs(self.path, 0o700, exist_ok=True)
@@ -133,7 +133,7 @@ class Folder:
 
     def _set_aside(self, name: str) -> None:
         """A mapped file can still be renamed. As a part without a writer, it is removed once nobody maps it."""
-        from ..files.atomic import partial_name
+        from ..system.atomic import partial_name
 
         with ignoring(OSError):
             os.rename(self / name, self / partial_name())

@@ -10,8 +10,8 @@ import numpy as np
 from ..dtypes import type_name
 from ..engine.executor import PLANNING, StepTime
 from ..errors import printable, show_shape
-from ..files.atomic import replacing
 from ..model import engine_of
+from ..system.atomic import replacing
 from . import common, inputs
 from .series import Series
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from .. import ort
 from ..errors import InputError, printable
-from ..files.atomic import replacing
+from ..system.atomic import replacing
 
 INSTALLER = "weebill"
 MODULE = '''"""Weebill's stand-in for ONNX Runtime. `weebill stand-in remove` takes it away."""

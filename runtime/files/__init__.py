@@ -1,1 +1,1 @@
-"""Pictures, sample files and atomic writes, for the commands and the quantizer."""
+"""Pictures and sample files, for the commands and the quantizer."""

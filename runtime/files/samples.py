@@ -14,8 +14,8 @@ import numpy as np
 from ..engine.feed import quoted
 from ..errors import InputError, WeebillError, blame, pass_on, printable
 from ..graph import Array, ValueInfo
+from ..system.atomic import replacing
 from . import pictures, sounds
-from .atomic import replacing
 from .containers import flattened, gathered
 from .pictures import PictureOptions
 

@@ -247,8 +247,8 @@ def _save(source: str | bytes, path: str) -> None:
     """Weebill's optimised forms are its own, so it saves the model as it came, in one file."""
     from pathlib import Path
 
-    from ..files.atomic import replacing
     from ..onnx.writer import model_bytes
+    from ..system.atomic import replacing
 
     if os.fspath(path).endswith(".ort"):
         raise errors.NotImplemented("optimized_model_filepath must name an ONNX file: Weebill writes no .ort files")

@@ -21,7 +21,6 @@ from ..accuracy.guard import MeasureChoice, check_choice
 from ..costs import TARGETS
 from ..engine.feed import quoted
 from ..errors import InputError, UnsupportedError
-from ..files.atomic import replacing
 from ..files.containers import is_container
 from ..files.destinations import check_spares, check_writable
 from ..files.pictures import PictureOptions
@@ -29,6 +28,7 @@ from ..graph import Graph
 from ..model import Model, Settings
 from ..onnx.reader import ModelSource
 from ..passes import optimize
+from ..system.atomic import replacing
 from ..system.threads import thread_count
 from . import opsets
 from .evaluation import Evaluation

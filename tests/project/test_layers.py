@@ -11,7 +11,7 @@ from tools.models.catalog import ROOT
 
 PACKAGE = Path(weebill.__file__).parent
 LAYERS = """
-    __main__ cli ort weebill backend generation quantizer accuracy arrays loading model cache_dir files pickles engine
+    __main__ cli ort weebill backend generation quantizer accuracy files arrays loading model cache_dir pickles engine
     passes ops lowering steps cache onnx about system dtypes graph _kernels errors limits costs _source
 """.split()  # noqa: SIM905
 

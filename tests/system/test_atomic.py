@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from weebill import InputError
-from weebill.files.atomic import replacing
+from weebill.system.atomic import replacing
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

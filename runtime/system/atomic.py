@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import BinaryIO
 
 from ..errors import InputError, ignoring, pass_on
-from ..system.platform import IS_WINDOWS
+from .platform import IS_WINDOWS
 
 
 def partial_name() -> str:
