@@ -10,6 +10,7 @@ from libc.string cimport memcpy, memset
 from weebill._kernels.nest cimport Axis, Nest, locate, make_nest, take_axis
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, interrupted, octets
 from weebill._kernels.transpose cimport TransposeMicrokernels
+from weebill._kernels.typed cimport TypedMicrokernels
 
 from weebill import costs
 from weebill.errors import InputError

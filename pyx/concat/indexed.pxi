@@ -58,16 +58,22 @@ cdef inline Py_ssize_t add_offsets(
     return 0
 
 
-cdef inline bint gather_directly(
-    item_type* result, item_type* table, Py_ssize_t step, index_type* indices, Py_ssize_t count,
-    Coordinate axis
+cdef inline bint move_directly(
+    item_type* dense, item_type* table, Py_ssize_t step, index_type* indices, Py_ssize_t count, Coordinate axis,
+    bint gathers
 ) noexcept nogil:
-    """Gather a dense row in one loop, without offsets. Give up at an index that is negative or too large."""
+    """Move a dense row in one loop, without offsets. Give up at an index that is negative or too large."""
     cdef Py_ssize_t i, stride = axis.stride // <Py_ssize_t>sizeof(item_type)
-    for i in range(count):
-        if <uint64_t><int64_t>indices[i] >= <uint64_t>axis.size:
-            return False
-        result[i] = table[i * step + <Py_ssize_t>indices[i] * stride]
+    if gathers:
+        for i in range(count):
+            if <uint64_t><int64_t>indices[i] >= <uint64_t>axis.size:
+                return False
+            dense[i] = table[i * step + <Py_ssize_t>indices[i] * stride]
+    else:
+        for i in range(count):
+            if <uint64_t><int64_t>indices[i] >= <uint64_t>axis.size:
+                return False
+            table[i * step + <Py_ssize_t>indices[i] * stride] = dense[i]
     return True
 
 
@@ -158,7 +164,7 @@ cdef class IndexedCopy(Kernel):
             not self.columns.strides[INDICES] and self.columns.strides[DENSE] == itemsize == self.columns.strides[TABLE]
         )
         self.is_direct = (
-            operation == GATHER
+            operation in (GATHER, SCATTER)
             and self.coordinate_count == 1
             and itemsize in (1, 4)
             and (self.columns.strides[DENSE], self.columns.strides[INDICES]) == (itemsize, index_bytes)
@@ -217,7 +223,7 @@ cdef class IndexedCopy(Kernel):
                 self.move_run(dense + row * self.rows.strides[DENSE], table + offsets[row], columns)
             return failure
         for row in range(rows):
-            if not (self.is_direct and self.gather_row(dense, table, indices, columns)):
+            if not (self.is_direct and self.move_row(dense, table, indices, columns)):
                 if row == 0 or self.rows.strides[INDICES]:
                     failure = self.find_offsets(offsets, indices, &self.columns, columns)
                     if failure:
@@ -228,19 +234,18 @@ cdef class IndexedCopy(Kernel):
             indices += self.rows.strides[INDICES]
         return 0
 
-    cdef bint gather_row(
-        self, uint8_t* result, uint8_t* table, const uint8_t* indices, Py_ssize_t count
-    ) noexcept nogil:
-        """Try the direct loop on a row, and return whether it took every index."""
+    cdef bint move_row(self, uint8_t* dense, uint8_t* table, const uint8_t* indices, Py_ssize_t count) noexcept nogil:
+        """Try the direct loop on a row, and return whether it took every index. If not, the row is moved again."""
         cdef Py_ssize_t step = self.columns.strides[TABLE]
         cdef Coordinate axis = self.coordinates[0]
+        cdef bint gathers = self.operation == GATHER
         if self.itemsize == 1 and self.wide:
-            return gather_directly(result, table, step, <int64_t*>indices, count, axis)
+            return move_directly(dense, table, step, <int64_t*>indices, count, axis, gathers)
         if self.itemsize == 1:
-            return gather_directly(result, table, step, <int32_t*>indices, count, axis)
+            return move_directly(dense, table, step, <int32_t*>indices, count, axis, gathers)
         if self.wide:
-            return gather_directly(<uint32_t*>result, <uint32_t*>table, step // 4, <int64_t*>indices, count, axis)
-        return gather_directly(<uint32_t*>result, <uint32_t*>table, step // 4, <int32_t*>indices, count, axis)
+            return move_directly(<uint32_t*>dense, <uint32_t*>table, step // 4, <int64_t*>indices, count, axis, gathers)
+        return move_directly(<uint32_t*>dense, <uint32_t*>table, step // 4, <int32_t*>indices, count, axis, gathers)
 
     cdef Py_ssize_t find_offsets(
         self, Py_ssize_t* offsets, const uint8_t* indices, const Axis* along, Py_ssize_t count

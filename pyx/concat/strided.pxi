@@ -30,10 +30,12 @@ cdef class Copy(Kernel):
     """
 
     cdef const TransposeMicrokernels* microkernels
+    cdef const TypedMicrokernels* typed
     cdef CopyAxis* outer
     cdef CopyAxis rows, columns
     cdef Py_ssize_t itemsize, outer_count, block_rows, block_columns, down, across
-    cdef bint same_layout, transposes_words, interleaves_bytes, picks
+    cdef bint same_layout, transposes_words, interleaves_bytes
+    cdef bint picks  # a row is one channel of pixels that have from 2 to 4
 
     def __init__(self, Isa isa, Py_ssize_t itemsize, tuple shape, tuple y_strides, tuple x_strides):
         cdef list axes = merged_axes(itemsize, shape, y_strides, x_strides)
@@ -57,6 +59,7 @@ cdef class Copy(Kernel):
             self.rows, self.columns = self.columns, self.rows
 
         self.microkernels = <const TransposeMicrokernels*>isa.microkernels("transpose")
+        self.typed = <const TypedMicrokernels*>isa.microkernels("typed")
         self.itemsize, self.outer_count = itemsize, len(axes)
         self.outer = <CopyAxis*>self.table(self.outer_count, sizeof(CopyAxis))
         for index in range(self.outer_count):
@@ -111,7 +114,7 @@ cdef class Copy(Kernel):
         cdef int step = self.columns.x // self.itemsize if self.picks else 0
         for _ in range(rows):
             if self.picks:
-                self.microkernels.pick(y, x, columns, step, self.itemsize)
+                self.typed.move(y, 1, x, step, columns, self.itemsize)
             else:
                 copy_run(y, self.columns.y, x, self.columns.x, columns, self.itemsize)
             y += self.rows.y

@@ -34,21 +34,7 @@ static void block(float *y, ptrdiff_t y_stride, const float *x, ptrdiff_t x_stri
         }
 }
 
-/* The compiler vectorises these loops once their steps are constants, with shuffles or NEON's structured loads. */
-INLINE void pick_bytes(uint8_t *restrict y, const uint8_t *restrict x, ptrdiff_t count, const int step) {
-    for (ptrdiff_t i = 0; i < count; i++) y[i] = x[i * step];
-}
-
-INLINE void pick_words(uint32_t *restrict y, const uint32_t *restrict x, ptrdiff_t count, const int step) {
-    for (ptrdiff_t i = 0; i < count; i++) y[i] = x[i * step];
-}
-
-static void pick(void *y, const void *x, ptrdiff_t count, int step, int itemsize) {
-    if (step == 2) itemsize == 1 ? pick_bytes(y, x, count, 2) : pick_words(y, x, count, 2);
-    if (step == 3) itemsize == 1 ? pick_bytes(y, x, count, 3) : pick_words(y, x, count, 3);
-    if (step == 4) itemsize == 1 ? pick_bytes(y, x, count, 4) : pick_words(y, x, count, 4);
-}
-
+/* The compiler vectorises this loop once `planes` is a constant, with shuffles or NEON's structured stores. */
 INLINE void weave(uint8_t *restrict y, const uint8_t *restrict x, ptrdiff_t x_stride, ptrdiff_t count, const int planes) {
     for (ptrdiff_t i = 0; i < count; i++)
         UNROLL for (int p = 0; p < planes; p++) y[i * planes + p] = x[p * x_stride + i];
@@ -60,4 +46,4 @@ static void interleave_bytes(uint8_t *y, const uint8_t *x, ptrdiff_t x_stride, p
     if (planes == 4) weave(y, x, x_stride, count, 4);
 }
 
-MICROKERNELS(transpose) = {block, pick, interleave_bytes};
+MICROKERNELS(transpose) = {block, interleave_bytes};

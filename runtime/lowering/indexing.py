@@ -16,9 +16,10 @@ from .._kernels.copy import (
     IndexedCopy,
     MaskedScatter,
 )
-from ..graph import Array, Shape
+from ..graph import Array, DType, Shape
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, Tensor, varies
+from ..steps.tensor import FLOAT, Tensor, derive, known, varies
+from .elementwise import is_broadcast, new_like
 
 _REDUCTIONS = {"none": SCATTER, "add": SCATTER_ADD, "mul": SCATTER_MUL, "max": SCATTER_MAX, "min": SCATTER_MIN}
 
@@ -77,7 +78,7 @@ def gather(builder: Builder, table: Tensor, indices: Tensor, indexing: Indexing)
     # Computed indices are symbolic in a replayed plan. A view only in the first plan would change the last bits.
     if indices.buffer.shared and (view := _regular_view(table, indices, indexing)):
         return view
-    order = table.order() if len(indexing.shape) == table.ndim and 0 not in table.strides else None
+    order = table.order() if len(indexing.shape) == table.ndim and not is_broadcast(table) else None
     result = builder.new(table.dtype, indexing.shape, order)
     builder.step(_kernel(builder, GATHER, result, table, indices, indexing), result, table, indices)
     return result
@@ -86,7 +87,7 @@ def gather(builder: Builder, table: Tensor, indices: Tensor, indexing: Indexing)
 def scatter(
     builder: Builder, table: Tensor, indices: Tensor, updates: Tensor, indexing: Indexing, reduction: str = "none"
 ) -> None:
-    """Write the updates into a table that `writable_copy` has returned."""
+    """Write the updates into a table that `writable_copy` or `zeros` has returned."""
     if 0 in indexing.shape:
         return
     if reduction == "none" and (view := _regular_view(table, indices, indexing, distinct=True)):
@@ -113,16 +114,24 @@ def writable_copy(builder: Builder, x: Tensor) -> Tensor:
     If `x` lies in the arena and no later step reads it, the copy takes its place and costs nothing. An array of the
     caller's and a constant are never in the arena.
     """
-    if 0 in x.strides:
-        result = builder.new(x.dtype, x.shape)
-    else:
-        result = builder.new(x.dtype, x.shape, order := x.order())
-        if x.is_dense(order):
-            result.strides = x.strides  # They can differ on axes of size 1, which would keep it from being in place.
+    result = new_like(builder, x.dtype, x.shape, x)
     if 0 not in x.shape:
         copy = builder.descriptor(Copy, x.dtype.itemsize, x.shape, result.strides, x.strides)
         builder.step(copy, result, x, in_place=True)
     return result
+
+
+def zeros(builder: Builder, dtype: DType, shape: Shape) -> Tensor:
+    """Return a dense tensor of zeros that later steps may change."""
+    result = builder.new(dtype, shape)
+    builder.write(known(np.zeros((), dtype)).broadcast(shape), result)
+    return result
+
+
+def positions(count: int, dtype: DType, later_axes: int = 0, first: int = 0) -> Tensor:
+    """Return `count` integers from `first` on, along an axis that has `later_axes` of size 1 after it."""
+    values = known(derive(np.arange, first, first + count, 1, dtype), False, (count,))
+    return values.view((count,) + (1,) * later_axes, (1,) + (0,) * later_axes)
 
 
 def _strides(x: Tensor, axes: tuple[int | None, ...]) -> Shape:

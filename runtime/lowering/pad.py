@@ -6,13 +6,14 @@ from .._kernels.copy import PAD_CONSTANT, PAD_EDGE, PAD_REFLECT, PAD_WRAP, Pad
 from ..graph import Shape
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor
+from .elementwise import is_broadcast
 
 MODES = {"constant": PAD_CONSTANT, "reflect": PAD_REFLECT, "edge": PAD_EDGE, "wrap": PAD_WRAP}
 
 
 def padded_order(x: Tensor) -> Shape:
     """Return the order in which the axes of the result lie: that of `x`, unless it is a broadcast."""
-    return tuple(range(x.ndim)) if 0 in x.strides else x.order()
+    return tuple(range(x.ndim)) if is_broadcast(x) else x.order()
 
 
 def pad(

@@ -53,6 +53,13 @@ class Window(NamedTuple):
             axes = zip(position, self.dilations, self.strides, count, strict=True)
             yield position, (..., *[slice(k * d, k * d + (n - 1) * s + 1, s) for k, d, s, n in axes])
 
+    def tap_offsets(self, strides: Shape) -> Array:
+        """Return how far each tap lies from the first, in an image with these strides. They are in row-major order."""
+        offsets = np.zeros((), np.int64)
+        for taps, dilation, stride in zip(self.kernel, self.dilations, strides, strict=True):
+            offsets = np.add.outer(offsets, np.arange(taps, dtype=np.int64) * (dilation * stride))
+        return offsets.ravel()
+
     def spans(self, count: Shape) -> list[int]:
         """How far `count` windows reach along each axis."""
         axes = zip(self.kernel, self.dilations, self.strides, count, strict=True)

@@ -11,7 +11,10 @@ import numpy as np
 from .. import costs, limits
 from ..errors import InputError, ModelError, UnsupportedError, printable, show_shape
 from ..graph import Array, Node, Shape
+from ..lowering.elementwise import combine
+from ..lowering.functions import MUL
 from ..lowering.matmul import multiply
+from ..lowering.reduce import REDUCE_SUM, reduced
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor
 from .base import REQUIRED, Operator, Type
@@ -115,7 +118,12 @@ class Einsum(Operator):
             sides = [prod([sizes[label] for label in side]) for side in (down, across)]
             return reshaped(builder, x, (*x.shape[: len(stack)], *sides))
 
-        y = multiply(builder, matrices(operands[0], left, rows, summed), matrices(operands[1], right, summed, columns))
+        if rows or columns:
+            a, b = matrices(operands[0], left, rows, summed), matrices(operands[1], right, summed, columns)
+            y = multiply(builder, a, b)
+        else:  # A stack of dot products would leave a GEMM's tile all but empty.
+            a, b = matrices(operands[0], left, [], summed), matrices(operands[1], right, [], summed)
+            y = reduced(builder, REDUCE_SUM, combine(builder, MUL, a, b), [a.ndim - 1])
         labels = stack + rows + columns
         y = reshaped(builder, builder.stored(y), tuple([sizes[label] for label in labels]))
         return y.transpose([labels.index(label) for label in output])

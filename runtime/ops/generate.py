@@ -5,12 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from .. import limits
 from ..errors import InputError, ModelError, show_shape
 from ..graph import Array, Node, Shape
+from ..lowering import typed
+from ..lowering.elementwise import select
+from ..lowering.indexing import positions
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, Tensor, derive, known
+from ..steps.tensor import FLOAT, INT64, Tensor, derive, known
 from .base import Operator, Type, axis_index
 from .checks import check_numbers, checked_shape, integer, integers, number
+from .shape import reshaped
 
 
 class ConstantOfShape(Operator):
@@ -71,6 +76,12 @@ class Range(Operator):
         result += start.reshape(())
         return result
 
+    def plan(self, builder: Builder, *bounds: Tensor) -> "Tensor | list[Tensor]":
+        dtype, shape = self.infer(*bounds)
+        if shape[0] * dtype.itemsize > limits.FOLD_BYTES:
+            return self.plan_numpy(builder, *bounds)
+        return known(derive(self.evaluate, *[x.value for x in bounds]), False, shape)
+
 
 class OneHot(Operator):
     names = ("OneHot",)
@@ -93,9 +104,21 @@ class OneHot(Operator):
     def evaluate(self, indices: Array, depth: Array, values: Array) -> Array:
         axis, shape = self._shape(indices.shape, depth)
         hot = np.expand_dims(indices.astype(np.int64), axis)
-        positions = np.arange(shape[axis]).reshape((-1,) + (1,) * (indices.ndim - axis))
-        on: Array = np.where(hot < 0, hot + shape[axis], hot) == positions
+        places = np.arange(shape[axis]).reshape((-1,) + (1,) * (indices.ndim - axis))
+        on: Array = np.where(hot < 0, hot + shape[axis], hot) == places
         return np.where(on, values[1:], values[:1])
+
+    def plan(self, builder: Builder, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
+        dtype, shape = self.infer(indices, depth, values)
+        if 0 in shape:
+            return builder.new(dtype, shape)
+        axis = self.attrs["axis"] % len(shape)
+        hot = builder.stored(typed.cast(builder, indices, INT64))
+        from_end = typed.binary(builder, "less", hot, typed.scalar(0, INT64))
+        hot = builder.stored(select(builder, from_end, typed.with_number(builder, "add", hot, shape[axis]), hot))
+        hot = reshaped(builder, hot, (*shape[:axis], 1, *shape[axis + 1 :]))
+        on = typed.binary(builder, "equal", hot, positions(shape[axis], INT64, indices.ndim - axis))
+        return select(builder, on, values.narrow(0, 1, 1), values.narrow(0, 0, 1))
 
 
 class Trilu(Operator):
@@ -107,6 +130,8 @@ class Trilu(Operator):
     def infer(self, x: Tensor, k: Tensor | None = None) -> Type:
         if x.ndim < 2:
             raise InputError(f"expected matrices, got shape {show_shape(x.shape)}")
+        if k is not None and k.size != 1:
+            raise InputError(f"k must be one number, got shape {show_shape(k.shape)}")
         return x.dtype, x.shape
 
     def evaluate(self, x: Array, k: "Array | None" = None) -> Array:
@@ -114,3 +139,15 @@ class Trilu(Operator):
             return x
         diagonal = 0 if k is None else max(-x.shape[-2], min(integer(k, "k"), x.shape[-1]))
         return np.triu(x, diagonal) if self.attrs["upper"] else np.tril(x, diagonal)
+
+    def plan(self, builder: Builder, x: Tensor, k: Tensor | None = None) -> "Tensor | list[Tensor]":
+        self.infer(x, k)
+        if 0 in x.shape or (k is not None and k.dtype != INT64):
+            return self.plan_numpy(builder, x, k)
+        rows, columns = x.shape[-2:]
+        diagonals = positions(rows + columns - 1, INT64, first=1 - rows)
+        k = typed.scalar(0, INT64) if k is None else k.view((), ())
+        least, most = (k, diagonals) if self.attrs["upper"] else (diagonals, k)
+        kept = builder.stored(typed.binary(builder, "less_equal", least, most))
+        # The mask is a Toeplitz matrix, and so a view of one flag for each diagonal.
+        return select(builder, kept.view((rows, columns), (-1, 1), rows - 1), x, typed.scalar(0, x.dtype))

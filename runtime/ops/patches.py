@@ -8,11 +8,15 @@ import numpy as np
 from .. import costs
 from ..errors import InputError, ModelError, show_shape
 from ..graph import Array, Node, Shape
+from ..lowering.indexing import along_axis, has_kernel, scatter, zeros
 from ..lowering.window import Window
-from ..steps.tensor import Tensor
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, Tensor, derive, known
 from .base import REQUIRED, Operator, Type
-from .checks import check_floats, check_index_type, check_range, checked_shape, integers
+from .checks import check_floats, check_index_type, checked_shape, integers
+from .gather import checked_indices
 from .pool import Pool
+from .shape import reshaped
 from .window import Windowed
 
 
@@ -82,8 +86,17 @@ class MaxUnpool(Windowed):
 
     def evaluate(self, x: Array, indices: Array, wanted: "Array | None" = None) -> Array:
         y = np.zeros(self._shape(x.shape, wanted), x.dtype)
-        check_range("index", indices, y.size)
-        y.put(indices.astype(np.intp), x)
+        y.put(checked_indices(indices, y.size), x)
+        return y
+
+    def plan(
+        self, builder: Builder, x: Tensor, indices: Tensor, wanted: Tensor | None = None
+    ) -> "Tensor | list[Tensor]":
+        y = zeros(builder, *self.infer(x, indices, wanted))
+        flat, indexing = y.view((y.size,), (1,)), along_axis((y.size,), x.shape, 0)
+        if not has_kernel(flat, indices, indexing):
+            return self.plan_numpy(builder, x, indices, wanted)
+        scatter(builder, flat, indices, x, indexing)
         return y
 
 
@@ -114,3 +127,18 @@ class Col2Im(Windowed):
         for position, index in window.taps(count):
             y[index] += blocks[(slice(None), slice(None), *position)]
         return y[tuple([slice(pad, pad + size) for pad, size in zip((0, 0, *window.pads), shape, strict=True)])]
+
+    def plan(self, builder: Builder, x: Tensor, image: Tensor, block: Tensor) -> "Tensor | list[Tensor]":
+        """Add each tap's plane of blocks into a padded image, as a scatter with one index for each tap."""
+        window, count, shape = self._geometry(x.shape, image, block)
+        if x.dtype != FLOAT or 0 in shape:
+            return self.plan_numpy(builder, x, image, block)
+        ends = zip(window.spans(count), window.pads, shape[2:], strict=True)
+        padded = zeros(builder, FLOAT, (*shape[:2], *[max(span, pad + size) for span, pad, size in ends]))
+        batch_stride, plane, *strides = padded.strides
+        offsets = known(derive(Window.tap_offsets, window, tuple(strides)), False, (prod(window.kernel),))
+        steps = [stride * step for stride, step in zip(strides, window.strides, strict=True)]
+        table = padded.view((*shape[:2], plane, *count), (batch_stride, plane, 1, *steps))
+        indexing = along_axis(table.shape, offsets.shape, 2)
+        scatter(builder, table, offsets, reshaped(builder, x, indexing.shape), indexing, "add")
+        return padded.view(shape, padded.strides, sum([pad * n for pad, n in zip(window.pads, strides, strict=True)]))

@@ -68,10 +68,17 @@ class MaxPool(Pool):
         return [y, found]
 
     def plan(self, builder: Builder, x: Tensor) -> Tensor | list[Tensor]:
-        if not is_image(x, *LINK_TYPES) or any(self.node.outputs[1:]):
+        if not is_image(x, *LINK_TYPES):
             return self.plan_numpy(builder, x)
         window, size, _ = self.place(x)
-        return max_pool(builder, x, window, (*x.shape[:2], *size))
+        if not any(self.node.outputs[1:]):
+            return max_pool(builder, x, window, (*x.shape[:2], *size))
+        is_inside = all(span <= length for span, length in zip(window.spans(size), x.shape[2:], strict=True))
+        if x.dtype != FLOAT or any(window.pads) or not is_inside or self.attrs["storage_order"]:
+            return self.plan_numpy(builder, x)
+        from ..lowering.pool_indices import max_pool_with_indices
+
+        return max_pool_with_indices(builder, builder.stored(x), window, size)
 
 
 def _taps_inside(

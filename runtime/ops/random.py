@@ -2,6 +2,7 @@
 
 import os
 from functools import partial
+from math import pi, prod
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,11 @@ import numpy as np
 from ..dtypes import element_type
 from ..errors import InputError, show_shape
 from ..graph import Array, DType, Node, Shape
+from ..lowering import typed
+from ..lowering.elementwise import apply, combine
+from ..lowering.functions import ABS, AFFINE, COS, LOG, MUL, SQRT, Activation
 from ..steps.builder import Builder
-from ..steps.tensor import Tensor
+from ..steps.tensor import FLOAT, INT32, Tensor, derive
 from .base import REQUIRED, Operator, Type
 from .checks import checked_shape
 
@@ -41,8 +45,25 @@ class _Random(Operator):
 
     def plan(self, builder: Builder, *like: Tensor) -> Tensor:
         y = builder.new(*self.infer(*like))
+        if "mean" in self.attrs and self.seed is None and y.dtype == FLOAT:
+            return self._box_muller(builder, y.shape)
         builder.numpy(partial(self._draw, builder.state), like, [y])
         return y
+
+    def _box_muller(self, builder: Builder, shape: Shape) -> Tensor:
+        """Make normal numbers from random bits, on the vector kernels. A seeded series keeps NumPy's slower method."""
+        bits = builder.new(INT32, (2, *shape))
+        builder.numpy(derive(partial, partial(self._draw_bits, builder.state), shape), [], [bits])
+        first, second = (bits.view(shape, bits.strides[1:], half * bits.strides[0]) for half in range(2))
+        radius = apply(builder, typed.cast(builder, first, FLOAT), Activation(ABS))
+        for function in (AFFINE, 2.0**-31, 2.0**-32), (LOG,), (AFFINE, -2.0, 0.0), (SQRT,):
+            radius = apply(builder, radius, Activation(*function))
+        angle = apply(builder, typed.cast(builder, second, FLOAT), Activation(AFFINE, pi * 2.0**-31, 0.0))
+        y = combine(builder, MUL, radius, apply(builder, angle, Activation(COS)))
+        return apply(builder, y, Activation(AFFINE, self.attrs["scale"], self.attrs["mean"]))
+
+    def _draw_bits(self, generators: dict[Any, Any], shape: Shape) -> Any:
+        return self._generator(generators).bit_generator.random_raw(prod(shape)).view(INT32).reshape(2, *shape)
 
     def _generator(self, generators: dict[Any, Any]) -> Any:
         # Without a seed each process has its own, or forked ones would draw the same numbers.

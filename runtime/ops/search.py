@@ -1,4 +1,4 @@
-"""Operators that find elements: the largest, those that are not zero, the best boxes."""
+"""Operators that find elements: the largest, and the best boxes."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from ..lowering.typed import TYPE_NAMES, cast
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, INT32, INT64, Tensor
 from .base import Editor, Operator, Type, axis_index
-from .checks import attributes_to_inputs, check_tensor, integer
+from .checks import attributes_to_inputs, integer
 
 
 class ArgExtreme(Operator):
@@ -104,17 +104,6 @@ def _choose(rows: Array, count: int, largest: bool) -> Array:
     if np.count_nonzero(tied) > room.sum():
         tied &= tied.cumsum(-1) <= room
     return np.asarray(np.flatnonzero(better | tied).reshape(*rows.shape[:-1], count) % rows.shape[-1])
-
-
-class NonZero(Operator):
-    names = ("NonZero",)
-    stable_since = 13
-    dynamic = True
-    output_types = (INT64,)
-
-    def evaluate(self, x: Array) -> Array:
-        check_tensor(x)
-        return np.array(x.nonzero(), INT64) if x.ndim else np.empty((0, int(x != 0)), INT64)
 
 
 class NonMaxSuppression(Operator):

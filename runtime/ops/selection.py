@@ -6,9 +6,28 @@ import numpy as np
 
 from ..errors import InputError, ModelError, show_shape
 from ..graph import Array, Node
+from ..lowering import typed
+from ..lowering.elementwise import select
+from ..lowering.indexing import Indexing, gather, positions
+from ..steps.builder import Builder
 from ..steps.tensor import BOOL, INT64, Tensor
 from .base import Operator, Type, axis_index
 from .checks import check_index_type, check_range, check_tensor
+
+
+class NonZero(Operator):
+    names = ("NonZero",)
+    stable_since = 13
+    dynamic = True
+    output_types = (INT64,)
+
+    def evaluate(self, x: Array) -> Array:
+        check_tensor(x)
+        if not x.ndim or not x.size:
+            return np.empty((x.ndim, np.count_nonzero(x)), INT64)
+        # NumPy searches a vector of bool many times faster than any other array.
+        found = np.flatnonzero(x.astype(BOOL, copy=False))
+        return np.array(np.unravel_index(found, x.shape), INT64)
 
 
 class Compress(Operator):
@@ -21,7 +40,7 @@ class Compress(Operator):
         if condition.dtype != BOOL:
             raise InputError(f"the condition must be bool, not {condition.dtype}")
         x, axis = _along(x, self.attrs["axis"])
-        return x.compress(condition.ravel()[: x.shape[axis]], axis)
+        return x.take(condition.ravel()[: x.shape[axis]].nonzero()[0], axis)
 
 
 class Unique(Operator):
@@ -69,3 +88,21 @@ class ReverseSequence(Operator):
         steps = np.arange(len(x))[:, None]
         y = x[np.where(steps < lengths, lengths - 1 - steps, steps), np.arange(len(lengths))]
         return y.swapaxes(0, self.attrs["time_axis"])
+
+    def plan(self, builder: Builder, x: Tensor, lengths: Tensor) -> "Tensor | list[Tensor]":
+        self.infer(x, lengths)
+        if 0 in x.shape:
+            return self.plan_numpy(builder, x, lengths)
+        time, batch = self.attrs["time_axis"], self.attrs["batch_axis"]
+        lengths = builder.stored(typed.cast(builder, lengths, INT64))
+        steps = positions(x.shape[time], INT64, 1)
+        # A length that is too long leads to an index that is out of range. A negative one is made to do the same.
+        negative = typed.binary(builder, "less", lengths, typed.scalar(0, INT64))
+        last = select(builder, negative, typed.scalar(1 << 62, INT64), typed.with_number(builder, "sub", lengths, 1))
+        last = builder.stored(last)
+        is_reversed = typed.binary(builder, "less_equal", steps, last)
+        sources = builder.stored(select(builder, is_reversed, typed.binary(builder, "sub", last, steps), steps))
+        table_axes = tuple([None if axis == time else axis for axis in range(x.ndim)])
+        return gather(
+            builder, x, sources, Indexing(x.shape, table_axes, (time, batch, *[None] * (x.ndim - 2)), (time,))
+        )

@@ -7,9 +7,10 @@ import numpy as np
 from ..graph import Array, Node, Shape
 from ..lowering import typed
 from ..lowering.along_axis import LONGEST_AXIS, arg_extreme
+from ..lowering.indexing import positions
 from ..lowering.reduce import softmax
 from ..steps.builder import Builder
-from ..steps.tensor import INT32, Tensor, derive, known
+from ..steps.tensor import INT32, Tensor
 from .base import Editor, Operator, Type, axis_index
 from .checks import check_floats
 
@@ -79,6 +80,4 @@ class Hardmax(Softmax):
         if 0 in x.shape or size > LONGEST_AXIS:
             return self.plan_numpy(builder, x)
         best = typed.cast(builder, arg_extreme(builder, "max", x, axis), INT32)
-        positions = known(derive(np.arange, 0, size, 1, INT32), False, (size,))
-        positions = positions.view((size,) + (1,) * later_axes, (1,) + (0,) * later_axes)
-        return typed.cast(builder, typed.binary(builder, "equal", best, positions), x.dtype)
+        return typed.cast(builder, typed.binary(builder, "equal", best, positions(size, INT32, later_axes)), x.dtype)

@@ -43,3 +43,13 @@ def test_a_clone_has_a_series_of_its_own():
         assert np.array_equal(clone.run({})["y0"], wanted)
         assert np.array_equal(model.run({})["y0"], wanted)
         model.trim()
+
+
+def test_unseeded_normal_numbers_are_normal_and_independent():
+    """Each bound is over 7 standard errors wide."""
+    model = weebill.load(one_node("RandomNormalLike", np.zeros((1, 1), "f"), mean=3.0, scale=2.0)[0])
+    first, second = ((model.run({"x0": np.zeros((n, 1000), "f")})["y0"].ravel() - 3) / 2 for n in (1000, 1001))
+    assert [np.mean(second**power) for power in (1, 2, 3, 4)] == pytest.approx([0, 1, 0, 3], abs=0.08)
+    assert np.mean(np.abs(second) > 2) == pytest.approx(0.0455, abs=0.002)
+    assert abs(np.mean(first * second[: first.size])) < 0.01
+    assert abs(np.mean(first[1:] * first[:-1])) < 0.01

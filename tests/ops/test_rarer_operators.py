@@ -84,7 +84,7 @@ def test_indices_and_sizes_are_checked():
     refuses("too large", "RoiAlign", IMAGES, np.float32([[0, 0, 1e30, 5]]), ints(0))
     refuses("the limit is", "RoiAlign", *ALIGN, sampling_ratio=1 << 20)
     refuses("index 400 is out of range", "MaxUnpool", IMAGES[:1, :1], np.full((1, 1, 9, 11), 400), kernel_shape=[2, 2])
-    refuses("length 5", "ReverseSequence", IMAGES, ints(5, 0, 0, 0))
+    refuses("out of range", "ReverseSequence", IMAGES, ints(5, 0, 0, 0))
     refuses("offset must have shape", "DeformConv", *DEFORM[:3], group=2)
     refuses("does not hold", "Col2Im", IMAGES[0], ints(9, 11), ints(3, 3))
     refuses("label 4 is out of range", "NegativeLogLikelihoodLoss", IMAGES[..., 0, 0], ints(0, 4))
