@@ -1,9 +1,4 @@
 from .stream import Isa, Kernel
 
-class Lookup(Kernel): ...
-
-class GatherRows(Lookup):
-    def __init__(self, isa: Isa, outer: int, size: int, count: int, row: int, wide: bool) -> None: ...
-
-class GatherPacked(Lookup):
+class GatherPacked(Kernel):
     def __init__(self, isa: Isa, count: int, table: tuple[object, ...], is_signed: bool, wide: bool) -> None: ...

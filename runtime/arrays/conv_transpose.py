@@ -145,6 +145,8 @@ def _shared_layer(attributes: Attributes, names: tuple[str, ...], threads: int, 
 def _result_shape(op: conv.ConvTranspose, x: Shape, weight: Shape) -> Shape:
     if len(x) != len(weight):
         raise InputError(f"x has shape {show_shape(x)}, but weight has {len(weight)} dimensions ({show_shape(weight)})")
+    if 0 in x[2:]:
+        raise InputError(f"x of shape {show_shape(x)} has no pixels")
     if x[1] != weight[0]:
         raise InputError(f"x has {x[1]} channels, but weight expects {weight[0]} (x has shape {show_shape(x)})")
     return op.geometry(x, weight, None)[1]
