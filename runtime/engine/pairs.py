@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..errors import InputError, printable, show_shape
-from ..graph import Array, Shape, ValueInfo
+from ..graph import Shape, ValueInfo
 from .feed import quoted
 
 _RENAMINGS = (
@@ -86,12 +86,11 @@ def is_free(size: int | str | None) -> bool:
     return not isinstance(size, int) or size < 0
 
 
-def first_shape(
-    info: ValueInfo, output: ValueInfo, appended_axis: int | None, fed: Sequence[tuple[ValueInfo, Array]]
-) -> Shape:
-    """Return the shape at which an input of a state starts. Free sizes are 0, but a batch is that of the feed.
+def first_shape(info: ValueInfo, appended_axis: int | None, fed: Sequence[tuple[ValueInfo, Shape | None]]) -> Shape:
+    """Return the shape at which an input of a state starts, given the other inputs and any shapes that they are fed.
 
-    Only the first free axis can be the batch, and not if the model appends along it or names it as a length.
+    Free sizes are 0, but for the batch. That is the first free axis, unless the model appends along it, or names it as
+    a length, or takes no batches.
     """
     if info.shape is None:
         raise InputError(f"the model declares no shape for {quoted([info.name])}, so give the state its first value")
@@ -99,12 +98,10 @@ def first_shape(
     axis = next((axis for axis, size in enumerate(info.shape) if is_free(size)), None)
     if axis is None or (appended_axis is not None and axis == appended_axis % len(shape)):
         return tuple(shape)
-    name = info.shape[axis]
-    if not isinstance(name, str):
-        batches = [x.shape[0] for own, x in fed if own.shape and is_free(own.shape[0])]
-        shape[axis] = batches[0] if batches else 1
-    elif "batch" in name.lower() or not _LENGTH.search(name):
-        batches = [x.shape[own.shape.index(name)] for own, x in fed if own.shape and name in own.shape]
-        if batches or "batch" in name.lower() or name in (output.shape or ()):
-            shape[axis] = batches[0] if batches else 1
+    name = str(info.shape[axis]) if isinstance(info.shape[axis], str) else ""
+    declared = [(own.shape, given or (1,) * len(own.shape)) for own, given in fed if own.shape]
+    sizes = [given[own.index(name)] for own, given in declared if name in own]
+    sizes += [given[0] for own, given in declared if is_free(own[0])]
+    if "batch" in name.lower() or (sizes and not _LENGTH.search(name.replace(info.name, ""))):
+        shape[axis] = sizes[0] if sizes else 1
     return tuple(shape)

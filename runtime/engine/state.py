@@ -165,9 +165,9 @@ class State:
             raise InputError("a state cannot be changed from inside a run of its model")
 
     def _first_value(self, number: int, fed: list[Array]) -> Array:
-        info, output = self._infos[number], self._engine.outputs[self._positions[number]]
+        info, shapes = self._infos[number], [x.shape for x in fed] or [None] * len(self._fed)
         axis = self._variant.appended_axes.get(info.name)
-        return np.zeros(first_shape(info, output, axis, list(zip(self._fed, fed, strict=False))), info.dtype)
+        return np.zeros(first_shape(info, axis, list(zip(self._fed, shapes, strict=True))), info.dtype)
 
     def _is_extent(self, number: int, array: Array) -> bool:
         return number in self._storage and array.ndim > self._storage[number].ndim

@@ -50,7 +50,7 @@ def steps_of(model, call):
         *[("state", "stateN"), ("past.0.conv", "present.0.conv"), ("past_key_values.0.key", "present.0.key")],
     ],
 )
-@pytest.mark.parametrize("shape", [("batch", 4), (None, 4), (3, 4)], ids=str)
+@pytest.mark.parametrize("shape", [("batch", 4), (None, 4), ("h_dynamic_axes_1", 4), (3, 4)], ids=str)
 def test_the_usual_pairs_are_found(rng, name, result, shape):
     state, frames = accumulator(name, result, shape).state(), normal(rng, 5, 3, 4)
     assert state.pairs == {result: name} and [*state] == [name] and not state[name].any()

@@ -64,7 +64,7 @@ def _numbers(output: Any) -> Any:
     return np.array([[row[key] for key in sorted(row)] for row in output] if isinstance(output, list) else output)
 
 
-def _memory(field: str) -> int | None:
+def memory(field: str) -> int | None:
     try:
         with open("/proc/self/status") as status:
             return next(int(line.split()[1]) * 1024 for line in status if line.startswith(field))
@@ -78,14 +78,14 @@ class Contestant:
     def start(self, runtime: str, path: str, threads: int, feed: Feed, static: bool) -> dict[str, Any]:
         """Import, load and run. Return the outputs, the cold start, and the peak memory after three runs."""
         shapes = {name: x.shape for name, x in feed.items()} if static else None
-        before, start = _memory("VmRSS"), perf_counter()
+        before, start = memory("VmRSS"), perf_counter()
         self.load, self.feed = partial(LOADERS[runtime], path, threads, shapes), feed
         self.run = self.load()
         result = self.run(feed)
         cold = perf_counter() - start
         for _ in range(2):
             result = self.run(feed)
-        peak = _memory("VmHWM")
+        peak = memory("VmHWM")
         return {
             "version": sys.modules[runtime].__version__.split("-")[0],
             "cold": cold,
