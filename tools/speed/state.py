@@ -1,0 +1,101 @@
+"""Times `Model.state` and `Generator` on one thread, beside ONNX Runtime with its state fed back.
+
+python -m tools.speed.state [ROW...]
+
+Each runtime has a process, and they take turns. A ratio is the median of the rounds' ratios.
+"""
+
+import argparse
+import json
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from ..models import exports, prose
+from ..wide import folder
+from .turns import Process
+
+CONTESTANT = "tools.speed.state_contestant"
+ROUNDS = 7
+TOKENIZE = """
+import json, sys, tokenizers
+print(json.dumps(tokenizers.Tokenizer.from_file(sys.argv[1]).encode(sys.stdin.read()).ids))
+"""
+TASKS = {
+    "summary": "Summarize this text.",
+    "rewrite": "Rewrite this text, and correct its spelling and grammar.",
+    "chat": "Tell me a story about a dragon who learns to bake.",
+}
+
+
+def text_of(length: int) -> list[int]:
+    tokens: list[int] = prose.arrays("calibration")["tokens"].ravel()[:length].tolist()
+    return tokens
+
+
+def compared(start: str, *arguments: object, calls: int) -> str:
+    """Start both runtimes by this request, and time `calls` calls in each round."""
+    with ExitStack() as stack:
+        processes = {runtime: Process(stack, CONTESTANT) for runtime in ("weebill", "onnxruntime")}
+        for runtime, process in processes.items():
+            process.ask(start, runtime, *arguments)
+        rounds = [[process.ask("time", calls) for process in processes.values()] for _ in range(ROUNDS)]
+    ours, theirs = (1e3 * median(seconds) for seconds in zip(*rounds, strict=True))
+    return f"{ours:.3g} ms, ONNX Runtime {theirs:.3g} ms, ratio {median(a / b for a, b in rounds):.2f}"
+
+
+def frame(case: str, calls: int) -> str:
+    (path,) = folder.paths([case])
+    return compared("stream", path, calls=calls)
+
+
+def token(name: str, past: int, cache_dtype: str = "float32") -> str:
+    return compared("decode", exports.model_file(name), text_of(past), cache_dtype, calls=8)
+
+
+def prompt_memory(name: str, length: int) -> str:
+    with ExitStack() as stack:
+        process = Process(stack, CONTESTANT)
+        seconds = process.ask("decode", "weebill", exports.model_file(name), text_of(length), "float32")
+        return f"{process.ask('peak') / 1e6:.0f} MB at the peak of the whole process, {seconds:.2f} s with the load"
+
+
+def guesses(name: str, task: str) -> str:
+    """Time a reply of up to 150 tokens, without its prompt."""
+    licence = " ".join(Path("/usr/share/common-licenses/GPL-3").read_text().split("Preamble")[1].split()[:330])
+    question = TASKS[task] if task == "chat" else f"{TASKS[task]}\n\n{licence}"
+    chat = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
+    command = [exports.environment("text_exporters"), "-c", TOKENIZE, exports.export(name) / "tokenizer.json"]
+    prompt = json.loads(subprocess.run(command, input=chat, capture_output=True, text=True, check=True).stdout)
+    with ExitStack() as stack:
+        rates = Process(stack, CONTESTANT).ask("reply", exports.model_file(name), prompt, 150)
+    listed = ", ".join(f"{method} {rate:.0f}" for method, rate in rates.items())
+    return f"tokens a second: {listed}; ratio {rates['with guesses'] / rates['plain loop']:.2f}"
+
+
+def rows() -> Iterator[tuple[str, Callable[[], str]]]:
+    yield "gtcrn", partial(frame, "m_gtcrn", 200)
+    yield "conformer", partial(frame, "m_conformer_chunk8", 30)
+    yield "conformer_short", partial(frame, "m_conformer_chunk2", 30)
+    for label, name in ("genai", "smol_genai_int4"), ("optimum", "smol_q4"):
+        yield f"{label}_64", partial(token, name, 64)
+        yield f"{label}_2000", partial(token, name, 2000)
+        yield f"{label}_2000_float16", partial(token, name, 2000, "float16")
+        yield f"{label}_prompt", partial(prompt_memory, name, 1500)
+        for task in TASKS:
+            yield f"{label}_{task}", partial(guesses, name, task)
+
+
+def main() -> None:
+    measures = dict(rows())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all: {', '.join(measures)}")
+    for row in parser.parse_args().rows or measures:
+        print(f"{row}: {measures[row]()}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
