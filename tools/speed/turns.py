@@ -21,8 +21,8 @@ Request = tuple[Any, ...]
 class Process:
     """A module that `serve`s requests in a process of its own, which ends with the stack."""
 
-    def __init__(self, stack: ExitStack, module: str) -> None:
-        command = [sys.executable, "-m", module]
+    def __init__(self, stack: ExitStack, module: str, *arguments: str) -> None:
+        command = [sys.executable, "-m", module, *arguments]
         pipe = subprocess.PIPE
         self.process = stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=catalog.ROOT))
         stack.callback(self.process.kill)

@@ -22,29 +22,29 @@ ROUND_SECONDS = 0.008
 Row = dict[str, Any]
 
 
-def race(ours: Process, theirs: Process, count: int) -> list[tuple[float, float]]:
+def race(ours: Process, theirs: Process, count: int, quick: bool) -> list[tuple[float, float]]:
     """The seconds of a call in each runtime, round by round. With a `count` of 0, a round takes `ROUND_SECONDS`."""
-    slowest = max(process.ask("time", count or 2) for process in (ours, theirs))
-    count = count or max(1, int(ROUND_SECONDS / slowest))
+    slowest = max(process.ask("time", count or (1 if quick else 2)) for process in (ours, theirs))
+    count = count or max(1, int(ROUND_SECONDS / (3 if quick else 1) / slowest))
     rounds = []
-    for turn in range(5 if slowest * count > 0.04 else 9):
+    for turn in range(3 if quick else 5 if slowest * count > 0.04 else 9):
         seconds = {process: process.ask("time", count) for process in ((theirs, ours) if turn % 2 else (ours, theirs))}
         rounds.append((seconds[ours], seconds[theirs]))
     return rounds
 
 
-def measure(ours: Process, theirs: Process, path: Path, interface: str) -> Row:
+def measure(ours: Process, theirs: Process, path: Path, interface: str, quick: bool) -> Row:
     row, (_, use) = {"name": path.stem}, read(path)
     interface = "binding" if use.bind else interface
     if interface in ("out", "binding") and (use.state or not use.has_steady_shapes):
         return row | {"skipped": "its inputs change from call to call, so they cannot be bound once"}
     try:
-        expected = theirs.ask("start", "onnxruntime", interface, path)
+        expected = theirs.ask("start", interface, path)
     except RuntimeError as error:
         return row | {"skipped": f"ONNX Runtime: {error}"}
     try:
-        found = ours.ask("start", "weebill", interface, path)
-        rounds = race(ours, theirs, use.decode)
+        found = ours.ask("start", interface, path)
+        rounds = race(ours, theirs, use.decode, quick)
     except RuntimeError as error:
         return row | {"failed": str(error)}
     if not (apart := difference(found["outputs"], expected["outputs"])) <= use.tolerance:
@@ -79,18 +79,20 @@ def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="tools/compare --wide", description=__doc__)
     parser.add_argument("names", nargs="*", default=["*"], help='with wildcards: "op_*" are operators, "m_*" models')
     parser.add_argument("--interface", choices=INTERFACES, default="run", help="by which Weebill is called")
+    parser.add_argument("--quick", action="store_true", help="take three short rounds, for a first look")
     parser.add_argument("--json", type=Path, help="also write the rows to this file")
     options = parser.parse_args(arguments)
     if not (chosen := paths(options.names)):
         parser.error(f"no case is called {' or '.join(options.names)}")
     print(f"{'case':34}{'Weebill':>13}{'ONNX Runtime':>13}{'ratio':>8}{'first run':>12}")
     rows = []
-    for path in chosen:
-        # Fresh processes: earlier cases would raise malloc's thresholds, and so hide this one's page faults.
-        with ExitStack() as stack:
-            ours, theirs = (Process(stack, "tools.wide.contestant") for _ in range(2))
-            rows.append(measure(ours, theirs, path, options.interface))
-        print(line(rows[-1]), flush=True)
+    with ExitStack() as stack:
+        ours, theirs = (Process(stack, "tools.wide.contestant", runtime) for runtime in ("weebill", "onnxruntime"))
+        for path in chosen:
+            rows.append(measure(ours, theirs, path, options.interface, options.quick))
+            print(line(rows[-1]), flush=True)
+            for process in ours, theirs:
+                process.ask("end")
     for kind, prefix in ("models", "m_"), ("operators", "op_"):
         if timed := [row for row in rows if "ratio" in row and row["name"].startswith(prefix)]:
             print(summary(kind, timed))

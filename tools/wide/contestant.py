@@ -1,5 +1,8 @@
 """One runtime that runs one case through one of its interfaces. `tools.wide` starts a process for each runtime."""
 
+import os
+import pickle
+import sys
 from copy import deepcopy
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +18,7 @@ from .usage import Run, caller, read
 
 INTERFACES = ("run", "out", "session", "binding")
 """`Model.run`, the same with `out=`, `InferenceSession.run`, and IOBinding. ONNX Runtime has the last two."""
+_ENDED = 64
 
 
 def _session(module: ModuleType, path: Path) -> Any:
@@ -59,10 +63,13 @@ def runtime_module(runtime: str, interface: str) -> ModuleType:
 class Contestant:
     """The requests that the driver can make."""
 
-    def start(self, runtime: str, interface: str, path: Path) -> dict[str, Any]:
+    def __init__(self, runtime: str) -> None:
+        self.runtime = runtime
+
+    def start(self, interface: str, path: Path) -> dict[str, Any]:
         """Load the case. Return the seconds to its first result, and the outputs of its first and its fourth call."""
         feed, use = read(path)
-        module, start = runtime_module(runtime, interface), process_time()
+        module, start = runtime_module(self.runtime, interface), process_time()
         self.calls = caller(*opened(module, interface, path, feed), feed, use)
         first = self.calls(1)
         seconds = process_time() - start
@@ -74,6 +81,25 @@ class Contestant:
         self.calls(count)
         return (process_time() - start) / count
 
+    def end(self) -> None:
+        """End this case's process, without a reply of its own."""
+        os._exit(_ENDED)
+
+
+def main(runtime: str) -> None:
+    """Serve each case in a child of its own, forked after the imports.
+
+    In one process, earlier cases would raise malloc's thresholds, and so hide the page faults of later ones.
+    """
+    import_module(runtime)
+    while os.fork():
+        status = os.waitstatus_to_exitcode(os.wait()[1])
+        if status == 0:  # The driver has gone.
+            return
+        reply = None if status == _ENDED else RuntimeError(f"its process ended with the status {status}")
+        os.write(1, pickle.dumps(reply))
+    serve(Contestant(runtime))
+
 
 if __name__ == "__main__":
-    serve(Contestant())
+    main(sys.argv[1])
