@@ -41,14 +41,14 @@ class _Progress:
     def __init__(self) -> None:
         self._terminal = sys.stderr.isatty()
         self._stage = ""
-        self._shown = self._last = self._started = monotonic()
+        self._shown = self._started = monotonic()
         self._first = 0
 
     def __call__(self, stage: str, done: int, total: int | None) -> None:
         now = monotonic()
         if stage != self._stage:
-            self._started, self._first = self._last, done - 1
-        self._last = now
+            # The first step does not count, because the work before the stage is in its time.
+            self._started, self._first = now, done
         text = f"{stage}: {done}/{total}" if total else f"{stage}: round {done}"
         left = (now - self._started) / max(done - self._first, 1) * (total - done) if total else 0
         if left >= 1:

@@ -150,6 +150,15 @@ def quantize(rows: Array, bits: int, block: int, slabs: Slabs | None = None) -> 
     return blocks
 
 
+def matrix_scales(rows: Array, bits: int, block: int, importance: Array) -> Array:
+    """Return `block_scales` of a whole matrix, for the `importance` of each of its columns as [1, column]."""
+    scales = np.empty((len(rows), -(-rows.shape[1] // block)), FLOAT)
+    for (down, across), tile in tiles(rows, block):
+        found = block_scales(in_blocks(tile, block), bits, in_blocks(importance[:, across], block))
+        scales[down, across.start // block :][:, : found.shape[1]] = found
+    return scales
+
+
 def in_blocks(rows: Array, block: int) -> Array:
     """Return a matrix as [row, block, weight], with zeros to fill its last block."""
     padding = -rows.shape[1] % block
@@ -205,8 +214,10 @@ def _nearest(weights: Array, scales: Array, bits: int) -> Array:
     return np.asarray(np.rint(values, out=values).clip(*value_range(bits), out=values))
 
 
-def replace_readers(graph: Rewriter, readers: Sequence[Node], blocks: Blocks, for_file: bool = False) -> None:
-    """Make MatMul, Gemm and Gather nodes read one copy of `blocks`.
+def replace_readers(
+    graph: Rewriter, readers: Sequence[Node], blocks: Blocks, integer: bool = True, for_file: bool = False
+) -> None:
+    """Make MatMul, Gemm and Gather nodes read one copy of `blocks`. With `integer`, products quantize their inputs.
 
     For a file, the scales are stored as float16 if that loses nothing. Any runtime widens them at load.
     """
@@ -233,7 +244,7 @@ def replace_readers(graph: Rewriter, readers: Sequence[Node], blocks: Blocks, fo
         else:
             a, _, addend = (*node.inputs, "")[:3]
             a = new.add("Transpose", a, perm=(1, 0)) if node.attrs.get("transA") else a
-            attrs |= {"K": blocks.depth, "N": height, "accuracy_level": _INT8_ACTIVATIONS}
+            attrs |= {"K": blocks.depth, "N": height, "accuracy_level": _INT8_ACTIVATIONS if integer else 0}
             y = new.add("com.microsoft.MatMulNBits", a, values, scales, opset=1, **attrs)
             y = _times(new, y, node.attrs.get("alpha", 1))
             if addend and node.attrs.get("beta", 1):

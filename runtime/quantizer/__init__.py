@@ -9,6 +9,7 @@ calibration   observes tensors inside a run             augmentation  varies the
 rounding      rounds weights                            bias          corrects biases
 pricing       estimates each form's time on the target  search        picks forms by measured error
 float16       marks and simulates float16 layers        opsets        finds the lowest opset for the result
+blocks        offers the forms of dynamic matrices      gptq          rounds by the Hessian of a layer's inputs
 """
 
 import os

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ..dtypes import type_code
 from ..graph import Node
 from ..passes.rewrite import Rewriter
+from .blocks import block_choices
 from .calibration import Statistics, observed
 from .editing import add_node
 from .forms import Choice, Form, Job, StoredWeights, largest_weights, takes_int4
@@ -19,27 +19,29 @@ from .rounding import INT4_BLOCK, InputCode, WeightCode, input_code, weight_code
 def matrix_choices(found: Sequence[WeightView], job: Job) -> list[Choice]:
     """The choices for the weights of MatMul, Gemm and Gather nodes."""
     found = tied([*found]) if job.mode == "weights" else found
+    large, choices = largest_weights(found, 0.99), list[Choice]()
+    if job.mode == "dynamic":
+        choices, in_blocks = block_choices(found, large, job)
+        found = [weights for weights in found if weights.node not in in_blocks]
     seen: dict[WeightView, Statistics] = {}
-    if job.calibration:
+    if job.calibration and any(isinstance(weights, Layer) for weights in found):
         seen = {layer: Statistics(layer) for layer in found if isinstance(layer, Layer)}
         model = job.start(observed(job.graph, [*seen.values()]))
         for feed in job.progress.track("observing matrices", job.calibration):
             model.run(feed)
-    large = largest_weights(found, 0.99)
     # Weights that several nodes share are rounded once, so that cannot depend on any one input.
     uses = Counter(id(weights.values) for weights in found)
-    choices = []
     for weights in found:
         if weights in seen and not seen[weights].rows:
             choices.append(Choice(weights, [], "no sample reached it"))
             continue
         own = seen.get(weights) if uses[id(weights.values)] == 1 and not weights.ties else None
         forms: list[Form] = []
-        if isinstance(weights, Layer) and job.mode != "weights":
-            forms.append(Static(weights, own, seen[weights]) if job.mode == "static" else Dynamic(weights, own))
+        if isinstance(weights, Layer) and job.mode == "static":
+            forms.append(Static(weights, own, seen[weights]))
         if weights in large:
             stored = Tied if weights.ties else Table if weights.node.op == "Gather" else StoredWeights
-            if job.bits == 4 and takes_int4(weights):
+            if job.mode == "weights" and job.bits == 4 and takes_int4(weights):
                 forms.append(stored(weights, own, 4))
             forms.append(stored(weights, own))
         choices.append(Choice(weights, forms, "" if forms else "little to gain"))
@@ -104,38 +106,3 @@ class Static(StoredWeights):
         x = add_node(editor, node, "QuantizeLinear", [x, scale, zero_point])
         editor.set_input(node, 0, add_node(editor, node, "DequantizeLinear", [x, scale, zero_point]))
         super().write(editor, node)
-
-
-class Dynamic(StoredWeights):
-    """An integer matrix product whose input's range is taken on every run."""
-
-    integer = True
-
-    def __init__(self, weights: WeightView, statistics: Statistics | None) -> None:
-        super().__init__(weights, statistics)
-        self.name = "dynamic int8"
-
-    @cached_property
-    def rounded(self) -> WeightCode:
-        return weight_code(self.weights, 8, self.statistics, paired=True)
-
-    def write(self, editor: Rewriter, node: Node) -> None:
-        constant = editor.constant
-        x, weights, *bias = node.inputs
-        if node.attrs.get("transA"):
-            x = add_node(editor, node, "Transpose", [x])
-        # Layers with one input share its codes: `merge_duplicates` sees to that.
-        codes, scale, zero_point = (editor.name(hint) for hint in ("codes", "scale", "zero"))
-        editor.insert(node, Node("DynamicQuantizeLinear", [x], [codes, scale, zero_point]))
-        matrix = constant(self.rounded.codes.T if self.weights.input_axis else self.rounded.codes, weights)
-        zeros = constant(np.zeros(self.rounded.scale.shape, np.int8), "zero")
-        sums = editor.name()
-        editor.insert(node, Node("MatMulInteger", [codes, matrix, zero_point, zeros], [sums], name=node.name))
-        sums = add_node(editor, node, "Cast", [sums], {"to": type_code(np.dtype(np.float32))})
-        scales = constant(self.rounded.scale * np.float32(node.attrs.get("alpha", 1)), "scale")
-        last = Node("Mul", [sums, add_node(editor, node, "Mul", [scale, scales])], node.outputs)
-        if bias and (beta := node.attrs.get("beta", 1)):
-            if beta != 1:
-                bias = [add_node(editor, node, "Mul", [*bias, constant(np.array(beta, np.float32), "beta")])]
-            last = Node("Add", [add_node(editor, node, "Mul", last.inputs), *bias], node.outputs)
-        editor.replace(node, last)

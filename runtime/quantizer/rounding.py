@@ -7,6 +7,7 @@ import numpy as np
 from ..dtypes import INT4
 from ..graph import Array
 from .calibration import Statistics
+from .gptq import Gptq, damped
 from .layers import Layer, WeightView
 
 HEADROOM = 1.25
@@ -81,8 +82,8 @@ def weight_code(
             largest = np.maximum(largest, weights.output_range(np.add(*_pairs(values, weights.input_axis))))
         steps, limits = _usable(largest / np.float32(127)), (-127, 127)
         scale = steps.reshape(-1)
-    if isinstance(weights, Layer) and (moments := _moments(weights, statistics, multipliers)) is not None:
-        codes = weights.from_blocks(_compensated(weights.to_blocks(values), weights.to_blocks(steps), moments, limits))
+    if isinstance(weights, Layer) and (hessians := _hessians(weights, statistics, multipliers)) is not None:
+        codes = weights.from_blocks(Gptq(hessians).round(weights.to_blocks(values), weights.to_blocks(steps), limits))
     else:
         codes = np.clip(np.rint(values / steps), *limits)
     if paired:
@@ -118,8 +119,8 @@ def _block_scales(values: Array, axis: int) -> Array:
     return best
 
 
-def _moments(layer: Layer, statistics: Statistics | None, multipliers: "Array | None") -> "Array | None":
-    """How the rows that each block multiplies are correlated, with the doubt that their number leaves."""
+def _hessians(layer: Layer, statistics: Statistics | None, multipliers: "Array | None") -> "Array | None":
+    """Return the damped Hessian of each of a layer's blocks, or None if nothing is known about its inputs."""
     size = layer.block_size
     if statistics is None:
         if layer.is_matrix:
@@ -127,41 +128,8 @@ def _moments(layer: Layer, statistics: Statistics | None, multipliers: "Array | 
         # The input of a convolution is mostly smooth, and often positive.
         channel = np.arange(size) // layer.taps
         return np.asarray(np.eye(size) + 0.5 + 2.0 * (channel[:, None] == channel))[None]
-    moments = statistics.moments.astype(np.float64)
+    hessians = statistics.moments.astype(np.float64)
     if multipliers is not None:
         factors = layer.by_input(multipliers).astype(np.float64)
-        moments *= factors * factors.transpose(0, 2, 1)
-    diagonal = np.einsum("bii->bi", moments)
-    doubt = 0.01 + 0.1 * size / statistics.rows
-    diagonal += doubt * (diagonal + 0.1 * diagonal.mean(1, keepdims=True))
-    diagonal[diagonal == 0] = 1
-    return moments
-
-
-def _compensated(values: Array, steps: Array, moments: Array, limits: tuple[int, int]) -> Array:
-    """Round one input's weights at a time, the strongest first, and let the later ones make up for its error.
-
-    With `moments = L L'`, the squared error of the layer's output is the sum over i of `(L[i:, i] . error[i:]) ** 2`.
-    Going from the last i to the first, each code makes its own term as small as it can be.
-    """
-    order = np.argsort(np.einsum("bii->bi", moments), axis=1, kind="stable")[:, :, None]
-    moments = np.take_along_axis(np.take_along_axis(moments, order, 1), order.transpose(0, 2, 1), 2)
-    upper = _cholesky(moments)
-    feedback = np.ascontiguousarray(upper / np.einsum("bii->bi", upper)[:, :, None], np.float32)
-    errors, steps = np.take_along_axis(values, order, 1), np.take_along_axis(steps, order, 1)
-    codes = np.empty_like(errors)
-    for i in reversed(range(values.shape[1])):
-        # Row i still holds the weights, and the rows after it their errors.
-        wanted = np.einsum("bi,bio->bo", feedback[:, i, i:], errors[:, i:])
-        codes[:, i] = np.clip(np.rint(wanted / steps[:, i]), *limits)
-        errors[:, i] -= codes[:, i] * steps[:, i]
-    return np.take_along_axis(codes, np.argsort(order, axis=1), 1)
-
-
-def _cholesky(moments: Array) -> Array:
-    """L', row by row. Like the loop above it avoids BLAS, whose threads take seconds over this on a busy machine."""
-    upper = np.zeros_like(moments)
-    for i in range(moments.shape[1]):
-        row = moments[:, i, i:] - np.einsum("bk,bkj->bj", upper[:, :i, i], upper[:, :i, i:])
-        upper[:, i, i:] = row / np.sqrt(row[:, :1])
-    return upper
+        hessians *= factors * factors.transpose(0, 2, 1)
+    return damped(hessians, statistics.rows)

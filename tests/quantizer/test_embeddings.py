@@ -48,8 +48,7 @@ def test_the_published_model_agrees_with_onnx_runtime(feeds):
     assert found.min() >= 0.985
 
 
-def test_our_dynamic_form_is_as_near_to_float_as_the_published_one(feeds, output):
+def test_our_dynamic_form_is_near_to_float(feeds, output):
     report = weebill.quantize_model(model_path("minilm"), None, output, dynamic=True)
     assert report.size_after < 0.3 * report.size_before
-    ours, published = (cosines(path, model_path("minilm"), feeds[::7]) for path in (output, model_path("minilm_q")))
-    assert ours.mean() >= published.mean() > 0.97
+    assert cosines(output, model_path("minilm"), feeds[::7]).mean() > 0.998

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import weebill
-from tests.quantizer.models import assert_portable, draws, float_model, operators, relative_error, result
+from tests.quantizer.models import assert_portable, draws, float_model, relative_error, result
 from tests.support import kernels_of, node, normal
 from weebill import quantize_model
 from weebill.dtypes import is_4bit
@@ -59,11 +59,13 @@ def test_every_channel_of_a_layer_matches_float(name, mode, rng, output):
     dynamic = mode == "dynamic" and "Conv" not in op
     form = "int8" if mode == "static" else "dynamic int8" if dynamic else f"int{4 if four else 8} weights"
     assert [layer.form for layer in report.layers] == [form]
+    assert_portable(output, x, result(model, x), tolerance)
+    if dynamic:
+        return
     file = read_model(output)
     (codes,) = [value for value in file.graph.constants.values() if value.size == constants["w"].size]
     assert (codes.dtype, is_4bit(codes.dtype)) == (np.int8, four)
     assert (file.opsets, file.ir_version) == (({"": 21}, 10) if four else ({"": 13}, 7))
-    assert_portable(output, x, result(model, x), tolerance)
 
 
 def test_codes_pass_through_a_depthwise_layer_where_the_error_allows(rng, output):
@@ -123,22 +125,13 @@ def test_equalising_saves_small_channels_with_large_weights(rng, output):
     assert report.error < 0.05
 
 
-@pytest.mark.parametrize("mode", ["static", "dynamic"])
-def test_no_pair_of_matrix_weights_can_saturate_16_bits(mode, rng, output):
+def test_no_pair_of_matrix_weights_can_saturate_16_bits(rng, output):
     mixing = normal(rng, 3, 65)
     model = float_model([node("MatMul", "x w", "y")], (40, 65), {"w": 1 + 0.02 * normal(rng, 65, 300)})
     samples = [x @ mixing for x in draws(rng, (40, 3))]
-    quantize_model(model, samples, output, max_error=1, **MODES[mode][0])
+    quantize_model(model, samples, output, max_error=1)
     (codes,) = [value for value in read_model(output).graph.constants.values() if value.shape == (65, 300)]
     assert 120 < np.abs(codes[:64:2].astype(int) + codes[1::2]).max() <= 128
-
-
-def test_dynamic_layers_share_their_inputs_codes(rng, output):
-    nodes = [node("MatMul", "x v", "a"), node("MatMul", "x w", "b"), node("Mul", "a b", "y")]
-    model = float_model(nodes, (5, 32), {"v": normal(rng, 32, 8), "w": normal(rng, 32, 8)})
-    quantize_model(model, None, output, dynamic=True)
-    counts = operators(output)
-    assert (counts["DynamicQuantizeLinear"], counts["MatMulInteger"]) == (1, 2)
 
 
 def test_a_table_gets_a_scale_a_row(rng, output):
