@@ -3,7 +3,7 @@
 cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport uint16_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from weebill._kernels.chain cimport FLOAT16, Reach
 from weebill._kernels.gemm cimport (
@@ -198,11 +198,15 @@ cdef class GemmConv(WindowStage):
 
 @cython.final
 cdef class Depthwise(WindowStage):
-    """Depthwise convolution and pooling. Operands: the weights, as one panel, and the bias; either may be omitted."""
+    """Depthwise convolution and pooling. Operands: the weights, as one panel, and the bias; either may be omitted.
+
+    Where a few channels would leave most lanes empty, a `group` of adjacent pixels is taken as one pixel with all their
+    channels. The weights and the bias are then repeated in the scratch.
+    """
 
     cdef const PixelsMicrokernels* microkernels
     cdef int reduction
-    cdef Py_ssize_t vector_bytes
+    cdef Py_ssize_t vector_bytes, group
     cdef bint is_low  # a picture of so few rows that many taps meet its border
 
     def __init__(self, Isa isa, spec, epilogue):
@@ -224,6 +228,14 @@ cdef class Depthwise(WindowStage):
     cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
         cdef bint flat = self.kernel[1] == self.y.size[1] == self.dilations[0] == 1
         self.is_low = flat and self.x.size[0] + self.y.size[0] * self.strides[0] + self.pads[0] < 256
+        cdef Py_ssize_t channels = self.y.channels, lanes = self.vector_bytes // self.y.itemsize
+        cdef int axis = 0 if self.y.size[1] == 1 == self.y.size[2] else 2
+        self.group = 1
+        if 3 * channels <= lanes and self.strides[axis] == 1 and self.x.pitch[axis] == channels == self.y.pitch[axis]:
+            while self.group * channels % lanes:
+                self.group += 1
+        if self.group > 1 and self.reduction == WINDOW_WEIGHTED:
+            self.scratch_bytes = (self.tap_count + 1) * self.group * channels * self.y.itemsize
         return WindowStage.bind(self, owner, most_rows)
 
     cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil:
@@ -242,9 +254,34 @@ cdef class Depthwise(WindowStage):
         if self.is_low:
             call.row = sweep.index // self.y.size[2] * self.strides[0] - self.pads[0]
             call.row_step, call.rows = self.strides[0], self.x.size[0]
-        cdef bint may_slide = self.reads_vectors and self.y.size[2] > 1
-        if not (may_slide and self.microkernels.slide(&call, self.kernel[2], self.strides[2])):
+        cdef bint may_slide = self.reads_vectors and self.y.size[2] > 1 and self.group == 1
+        if self.group > 1 and sweep.pixels >= self.group:
+            self.sweep_in_groups(band, call)
+        elif not (may_slide and self.microkernels.slide(&call, self.kernel[2], self.strides[2])):
             self.microkernels.window(&call)
+
+    cdef void sweep_in_groups(self, const Band* band, WindowCall call) noexcept nogil:
+        cdef Py_ssize_t tap, size = self.y.itemsize, channels = self.group * call.channels
+        cdef Py_ssize_t left_over = call.pixels % self.group, last = (call.pixels - self.group) * call.channels
+        if call.weights:
+            for tap in range(call.tap_count):
+                self.repeat(element(band.scratch, tap * channels, size), skip(call.weights, tap, self.vector_bytes))
+            call.weights = element(band.scratch, 0, size)
+        if call.bias:
+            call.bias = self.repeat(element(band.scratch, call.tap_count * channels, size), call.bias)
+        call.pixels //= self.group
+        call.channels = call.x_stride = call.y_stride = channels
+        self.microkernels.window(&call)
+        if left_over:  # The last group overlaps the one before it.
+            call.x, call.y, call.pixels = skip(call.x, last, size), skip(call.y, last, size), 1
+            self.microkernels.window(&call)
+
+    cdef inline float* repeat(self, float* to, const float* values) noexcept nogil:
+        """Write the values of one pixel's channels for each pixel of a group, and return where."""
+        cdef Py_ssize_t pixel, nbytes = self.y.channels * self.y.itemsize
+        for pixel in range(self.group):
+            memcpy(skip(to, pixel, nbytes), values, nbytes)
+        return to
 
 
 @cython.final

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from .. import costs
 from .._kernels.chain import SMALL_CACHE
-from .._kernels.window import WINDOW_SUM, WINDOW_WEIGHTED, Depthwise, GemmConv, Spread
+from .._kernels.window import WINDOW_WEIGHTED, Depthwise, GemmConv
 from .._kernels.winograd import SLICED_BLOCK, Winograd, Winograd1d, WinogradWeights
 from ..graph import DType, Shape
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, HALF, Tensor
+from ..steps.tensor import FLOAT, HALF, Tensor, channels_last
 from .chain import StageSpec, is_image
 from .chain_policy import chain_to_extend
 from .gemm import DeferredWeights, constant_weights, float_config
@@ -18,6 +18,8 @@ from .window import Window
 
 POINTWISE = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0))
 NO_ADDEND = (None,)
+MOST_MULTIPLIER = 5
+"""From so many output channels for each input channel on, a GEMM for each group is faster than a depthwise layer."""
 LEAST_TILES = 12
 """Of Winograd's method. With fewer, to transform the weights costs more than it saves."""
 MOST_TRANSFORMED_BYTES = 1 << 20
@@ -86,8 +88,8 @@ def convolve(
 ) -> Tensor:
     """Plan a convolution or a deconvolution that `fits_kernel`. `shape` is the result's."""
     bias = bias and builder.dense(bias)
-    if window.transposed and groups == 1 and (y := in_blocks(builder, window, x, weights, bias, shape)):
-        return y
+    if groups > 1 and weights.shape[1] == 1 < weights.shape[0] // groups < MOST_MULTIPLIER and not window.transposed:
+        x, groups = _with_repeated_channels(builder, x, weights.shape[0] // groups), weights.shape[0]
     if isinstance(weights.deferred, DeferredWeights) and weights.size > builder.isa.l2_bytes:
         x = builder.stored(x)  # The layer before is then done with its own unpacked weights, and their room is free.
     # Float16 has too few digits for any of Winograd's transforms but the smallest.
@@ -101,14 +103,27 @@ def convolve(
     return method.add(builder, x, bias, shape, window.positions(x.shape, shape) * (2.0 * weights.size))
 
 
+def _with_repeated_channels(builder: Builder, x: Tensor, count: int) -> Tensor:
+    """Return x with each channel so many times in a row, which makes a channel multiplier a depthwise convolution."""
+    x, y = (
+        builder.stored(x),
+        builder.new(x.dtype, (x.shape[0], x.shape[1] * count, *x.shape[2:]), channels_last(x.ndim)),
+    )
+    for copy in range(count):
+        builder.write(x, y.view(x.shape, (y.strides[0], count, *y.strides[2:]), copy))
+    return y
+
+
 def direct(builder: Builder, window: Window, weights: Tensor, groups: int, dtype: DType = FLOAT) -> ConvMethod:
     """Each tap is multiplied by itself."""
-    taps, depthwise = prod(window.kernel), groups > 1 and weights.shape[:2] == (groups, 1)
+    # One channel counts as depthwise only at a stride of 1, where that stage puts its vectors along the pixels.
+    depthwise = weights.shape[:2] == (groups, 1) and (groups > 1 or window.strides[-1] == 1)
+    taps = prod(window.kernel)
     config = float_config(builder.isa, dtype)
     lanes, phases = config.lanes, window[:3] if window.transposed else ()
     if depthwise:
         panels = Panels(groups + -groups % lanes, taps, groups, (groups, taps), (1, 0), dtype, phases=phases)
-        packed = builder.packed(weights, panels)
+        packed = builder.packed(constant_weights(weights), panels)
         return ConvMethod(
             Depthwise,
             DepthwiseSpec(window.for_chain(), WINDOW_WEIGHTED),
@@ -143,17 +158,19 @@ def suits_winograd(window: Window, groups: int, weights: Tensor, shape: Shape) -
         return False
     if window[:3] != ((3, 3), (1, 1), (1, 1)):
         return window.strides == (1,) and _suits_signal(weights.shape, window.dilations[0], shape[2])
-    given, taken = weights.shape[:2]
+    out_channels, in_channels = weights.shape[:2]
     return (
-        taken >= 16 and given >= 8 and (_fills_tiles(shape, 4) or (min(taken, given) >= 64 and _fills_tiles(shape, 2)))
+        in_channels >= 16
+        and out_channels >= 8
+        and (_fills_tiles(shape, 4) or (min(in_channels, out_channels) >= 64 and _fills_tiles(shape, 2)))
     )
 
 
 def _suits_signal(weights: Shape, dilation: int, length: int) -> bool:
     """The signal must be long enough to pay for a second, larger copy of the weights."""
-    given, taken, taps = weights
-    long = length >= max(4 * (given + taken), 16 * taps * dilation)
-    return long and min(given, taken) >= 16 and 3 <= taps <= 64 and dilation <= 64
+    out_channels, in_channels, taps = weights
+    long = length >= max(4 * (out_channels + in_channels), 16 * taps * dilation)
+    return long and min(out_channels, in_channels) >= 16 and 3 <= taps <= 64 and dilation <= 64
 
 
 def _fills_tiles(shape: Shape, side: int) -> bool:
@@ -161,10 +178,10 @@ def _fills_tiles(shape: Shape, side: int) -> bool:
     return tiles >= LEAST_TILES and (8 if side == 4 else 3) * tiles <= shape[2] * shape[3]
 
 
-def suits_slices(cache: int, points: int, taken: int, given: int) -> bool:
+def suits_slices(cache: int, points: int, in_channels: int, out_channels: int) -> bool:
     """Whether Winograd's weights overflow a small cache, which holds a block's sums and a slice of what it takes."""
-    held = SLICED_BLOCK * (given + SLICE) + SLICE * given
-    return cache <= SMALL_CACHE and held < cache / (points * FLOAT.itemsize) < taken * given
+    held = SLICED_BLOCK * (out_channels + SLICE) + SLICE * out_channels
+    return cache <= SMALL_CACHE and held < cache / (points * FLOAT.itemsize) < in_channels * out_channels
 
 
 def winograd(builder: Builder, plain: ConvMethod, side: int) -> ConvMethod:
@@ -200,42 +217,6 @@ def winograd_1d(builder: Builder, plain: ConvMethod, weights: Tensor) -> ConvMet
     spec = Winograd1dSpec(plain.spec, cut(weights.shape[2])[1], width, packed.buffer.nbytes)
     product_cost = costs.WINOGRAD_MULTIPLY_ADD[1, 4] / lanes
     return ConvMethod(Winograd1d, spec, packed, spec.weight_bytes, plain.overlap, product_cost, (plain.packed,))
-
-
-def in_blocks(
-    builder: Builder, window: Window, x: Tensor, weights: Tensor, bias: Tensor | None, shape: Shape
-) -> Tensor | None:
-    """Plan a deconvolution that turns each pixel into a block of its own, if one product for all its taps is better."""
-    if window.kernel != window.strides or max(window.dilations) > 1 or any(window.pads):
-        return None
-    if tuple(window.spans(x.shape[2:])) != shape[2:]:
-        return None
-    taken, given, taps, pixels = x.shape[1], shape[1], prod(window.kernel), prod(x.shape[2:])
-    dtype = x.dtype
-    config = float_config(builder.isa, dtype)
-    lanes = config.lanes
-    if dtype == FLOAT and x.deferred is None and x.weights is None and pixels >= 64 and x.is_dense():
-        from .._kernels.deconv import Planar
-
-        packed = builder.packed(weights, Panels(taken, given * taps, taken, (taken, given * taps), (1, 0)))
-        y, ones = builder.new(x.dtype, shape), (1,) * (5 - x.ndim)
-        kernel = builder.descriptor(Planar, shape[0], taken, given, ones + x.shape[2:], ones + window.kernel)
-        builder.step(kernel, y, x, packed, bias)
-        return y
-    if 2 * given > lanes:
-        return None
-    # One phase at a time would leave lanes empty. The taps become channels, which are then spread out.
-    width, fold = config.narrow_panel(taps * given, taken)
-    packed = builder.packed(weights, Panels(width, taken, taps * given, (taken, given, taps), (0, 2, 1), dtype, fold))
-    bias = bias and builder.dense(bias.broadcast((taps, given)))
-    stage = StageSpec(GemmConv, GemmConvSpec(POINTWISE, 1, width, fold, packed.buffer.nbytes), packed, bias, None)
-    chain, flops = chain_to_extend(builder, x), 2.0 * shape[0] * pixels * weights.size
-    cost = costs.CONVOLUTION_MULTIPLY_ADD * flops / (2 * min(width, 16))
-    chain.extend(builder.node, stage, (shape[0], taps * given, *x.shape[2:]), cost, flops)
-    chain.extend(
-        None, StageSpec(Spread, DepthwiseSpec(window.for_chain(), WINDOW_SUM)), shape, costs.SCALAR * prod(shape), 0
-    )
-    return chain.tensor(shape)
 
 
 MOST_PHASES = 4096

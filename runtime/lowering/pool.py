@@ -19,6 +19,13 @@ from .window import Window
 
 
 def max_pool(builder: Builder, x: Tensor, window: Window, shape: Shape) -> Tensor:
+    """A large window is taken along the last axis first, and then along the others, which gives the same maximum."""
+    *others, last = window.kernel
+    if prod(window.kernel) > 2 * (prod(others) + last) and window.strides[-1] == 1:
+        ones, zeros = (1,) * len(others), (0,) * len(others)
+        along = Window((*ones, last), (*ones, 1), (*ones, window.dilations[-1]), (*zeros, window.pads[-1]))
+        x = max_pool(builder, x, along, (*x.shape[:-1], shape[-1]))
+        window = window._replace(kernel=(*others, 1), pads=(*window.pads[:-1], 0))
     if x.dtype.kind == "f":
         return _pool(builder, x, window, shape, WINDOW_MAX).tensor(shape)
     from .._kernels.integer import Int8MaxPool

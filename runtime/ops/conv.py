@@ -99,6 +99,12 @@ class Conv(Windowed):
 
             if dilated.is_sparse(window, x.shape, weights, shape):
                 return dilated.by_taps(builder, window, x, weights, bias and builder.dense(bias), shape)
+        if window.transposed and self.groups == 1:
+            from ..lowering.deconv import by_sub_pixels
+
+            bias = bias and builder.dense(bias)
+            if (y := by_sub_pixels(builder, window, x, weights, bias, shape)) is not None:
+                return y
         return convolve(builder, window, self.groups, x, weights, bias, shape)
 
 
