@@ -100,6 +100,10 @@ if host_machine.cpu_family() in ['aarch64', 'arm']
   # ARM kernels have pages of up to 64 kB, and refuse a library whose segments are aligned to less.
   link_args += cc.get_supported_link_arguments('-Wl,-z,max-page-size=65536')
 endif
+if host_machine.system() == 'windows'
+  # Python would not find GCC's own libraries, OpenMP's among them.
+  link_args += '-static'
+endif
 extension = {
   'c_args': c_args,
   'link_args': link_args,
@@ -116,11 +120,14 @@ shared = custom_target(
 )
 py.extension_module('_shared', shared, kwargs: extension + {'c_args': c_args + ['-Os']})
 
+openmp = dependency('openmp', required: get_option('openmp'))
+threads = host_machine.system() == 'windows' ? [] : dependency('threads')
 py.extension_module(
   'stream',
   'stream/stream.pyx',
+  'stream/system.c',
   cython_args: cython_args + ['--module-name=weebill._kernels.stream'],
-  dependencies: [dependency('openmp', required: get_option('openmp')), dependency('threads'), libm],
+  dependencies: [openmp, threads, libm],
   link_with: microkernels,
   kwargs: extension,
 )

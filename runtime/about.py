@@ -10,7 +10,7 @@ __version__ = "0.1.0"
 
 def info() -> dict[str, Any]:
     """The version, the instruction set in use and those available, the default threads and why, and OpenMP."""
-    threads, reason = default_threads() if OPENMP else (1, "built without OpenMP")
+    threads, reason = default_threads()
     return {
         "version": __version__,
         "isa": current_isa().name,

@@ -26,7 +26,7 @@ cdef class Arena:
     cdef int remap(self, capacity) except -1:
         self.mapping, self.memory, self.nbytes, self.capacity = None, NULL, 0, 0
         try:
-            mapping = mmap.mmap(-1, capacity, flags=mmap.MAP_PRIVATE)
+            mapping = platform.anonymous_mapping(capacity)
         except (OSError, MemoryError) as error:
             raise MemoryLimitError(f"the system refused an arena of {capacity} bytes") from error
         if capacity >= 4 << 20 and hasattr(mmap, "MADV_HUGEPAGE"):
@@ -40,7 +40,7 @@ cdef class Arena:
     cdef int shrink(self, Py_ssize_t nbytes) except -1:
         cdef Py_ssize_t kept = round_up(nbytes, mmap.PAGESIZE)
         if kept < self.nbytes:
-            self.mapping.madvise(mmap.MADV_DONTNEED, kept)
+            platform.discard(self.mapping, kept)
             self.nbytes = kept
         return 0
 

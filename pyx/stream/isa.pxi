@@ -35,10 +35,7 @@ cdef class Isa:
 
 def current_isa():
     """The set that WEEBILL_ISA names, or else the best one."""
-    cdef const char* forced = getenv("WEEBILL_ISA")
-    if not forced or not forced[0]:
-        return isas[ISAS[len(ISAS) - 1]]
-    name = forced.decode(errors="replace")
+    name = variable("WEEBILL_ISA") or ISAS[len(ISAS) - 1]
     if name not in isas:
         raise UnsupportedError(f'WEEBILL_ISA is "{printable(name)}", but this CPU runs only {", ".join(ISAS)}')
     return isas[name]

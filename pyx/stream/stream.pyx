@@ -6,9 +6,8 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cython.parallel cimport prange
-from libc.stdint cimport uint32_t
-from libc.stdlib cimport calloc, free, getenv
-from libc.string cimport memset
+from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memcmp, memset
 
 from weebill._kernels.meter cimport charge
 
@@ -17,13 +16,24 @@ import sys
 
 from weebill import costs
 from weebill.errors import CancelledError, InputError, MemoryLimitError, UnsupportedError, blame, printable
+from weebill.system import cores, platform
 
+
+cdef extern from "system.h" nogil:
+    struct Cpus "cpus":
+        uint64_t[16] words
+    double wb_seconds()
+    const char* wb_variable(const char* name)
+    Py_ssize_t wb_reported_l2_bytes()
+    bint wb_was_forked()
+    void wb_after_fork(void (*function)() noexcept nogil)
+    bint wb_is_first_thread()
+    int wb_startable_threads(int wanted)
+    void wb_own_cpus(Cpus* cpus)
+    void wb_move_to(const Cpus* cpus)
 
 cdef extern from "machine.h" nogil:
-    const int WB_OPENMP, WB_LINUX, WB_GUARD
-    bint wb_was_forked()
-    bint wb_is_first_thread()
-    bint wb_is_placed()
+    const int WB_OPENMP, WB_GUARD
     void wb_poison(const void* memory, size_t size)
     void wb_unpoison(const void* memory, size_t size)
     void* wb_calloc(size_t count, size_t size)
@@ -36,10 +46,15 @@ cdef extern from "machine.h" nogil:
     uint32_t wb_float_flags()
     void wb_set_float_flags(uint32_t flags)
     void wb_flush_subnormals(bint flushes)
-    double wb_seconds()
+    int wb_count_bits(uint64_t word)
+    struct Pool "pool":
+        int workers
+        double next_probe
+    Pool* wb_own_pool()
+    bint wb_openmp_binds()
     int wb_openmp_cpus(int* cpus, int room)
 
-include "caches.pxi"
+include "cores.pxi"
 include "gemm_config.pxi"
 include "isa.pxi"
 include "arrays.pxi"
@@ -67,11 +82,14 @@ cdef void* allocate(Py_ssize_t count, Py_ssize_t itemsize) except NULL:
     return memory
 
 
+cdef str variable(const char* name):
+    cdef const char* value = wb_variable(name)
+    return value.decode("utf-8", "replace") if value else ""
+
+
 def thread_variables():
     """WEEBILL_THREADS and OMP_NUM_THREADS, or "". Every array function asks, and os.environ is ten times slower."""
-    cdef const char* own = getenv("WEEBILL_THREADS")
-    cdef const char* openmp = getenv("OMP_NUM_THREADS")
-    return own.decode("latin-1") if own else "", openmp.decode("latin-1") if openmp else ""
+    return variable("WEEBILL_THREADS"), variable("OMP_NUM_THREADS")
 
 
 def openmp_cpus():
@@ -146,7 +164,7 @@ cdef class Stream:
     cdef Waking waking
 
     def __init__(self, threads):
-        self.threads = min(threads, MOST_THREADS) if WB_OPENMP else 1
+        self.threads = min(threads, MOST_THREADS)
         self.isa = current_isa()
         self.large_needs = []
         self.team.members = <Member*>allocate(self.threads, sizeof(Member))
@@ -284,22 +302,17 @@ cdef class Stream:
     cdef int advance(self, Run* run, double shared_cost) except -1:
         """Run kernels up to the next Python step or a failure. Raise if the run is interrupted."""
         cdef int size = self.threads if should_wake(&self.waking, shared_cost) and has_shared_step(run) else 1
-        cdef bint opens_region = size > 1 and opens_own_region()
         self.alarm = Alarm(Terms(NULL, 0), GOING, wb_float_flags(), 0)
         if self.cancellation is not None:
             self.alarm.terms = self.cancellation.terms
         self.team.size, self.team.dismissed = size, False
-        cdef Host* host = call_host(&self.team) if size > 1 and not opens_region else NULL
         with nogil:
-            if opens_region:
-                self.run_region(run)
-            elif host:
-                self.run_hosted(run, host)
-            else:
-                self.team.size = 1
+            if size == 1:
                 self.run_kernels(run)
-        if host:
-            return_host(host)
+            elif opens_region():
+                self.run_in_region(run)
+            else:
+                self.run_with_workers(run)
         wb_unpoison(self.memory, self.in_use)
         note_finish(&self.waking, shared_cost)
         if self.alarm.state == SIGNALLED:
@@ -308,10 +321,11 @@ cdef class Stream:
             self.cancellation.explain(self.alarm.state)
         return PyErr_CheckSignals()
 
-    cdef void run_region(self, Run* run) noexcept nogil:
+    cdef void run_in_region(self, Run* run) noexcept nogil:
         cdef int member, size = region_size(self.team.size)
         cdef double start = wb_seconds()
         cdef double[2] working = [start, start]
+        place_followers(&self.team, True)
         for member in prange(size, num_threads=size, schedule="static"):
             if member == 0:
                 working[0] = wb_seconds()
@@ -322,10 +336,13 @@ cdef class Stream:
                 follow(&self.team, member)
         note_wait(&self.waking, working[0] - start + wb_seconds() - working[1])
 
-    cdef void run_hosted(self, Run* run, Host* host) noexcept nogil:
+    cdef void run_with_workers(self, Run* run) noexcept nogil:
+        place_followers(&self.team, False)
+        cdef Worker* borrowed = borrow_workers(&self.team)
         self.run_kernels(run)
         cdef double done = wb_seconds()
-        dismiss_host(host)
+        wb_write(&self.team.dismissed, True)
+        return_workers(borrowed)
         note_wait(&self.waking, wb_seconds() - done)
 
     cdef void run_kernels(self, Run* run) noexcept nogil:

@@ -1,4 +1,4 @@
-# How the threads of one parallel region share out the steps of a run.
+# How the threads of a team share out the steps of a run.
 #
 # This is work stealing. The calling thread leads: it runs small steps alone, and offers the tasks of a large one as a
 # range of chunks for each member. A member takes from the front of its own range, then steals from the back of the
@@ -19,6 +19,7 @@ cdef struct Member:
 cdef struct Team:
     Member* members
     int size
+    Cpus cpus  # where the followers are to run, unless it is empty
     PyObject* kernel
     Call call  # with the first member's scratch
     Py_ssize_t scratch_pitch, chunk_tasks
@@ -86,6 +87,7 @@ cdef void work(Team* team, int me) noexcept nogil:
 cdef void follow(Team* team, int me) noexcept nogil:
     cdef uint32_t chunks
     cdef unsigned turn = 0
+    wb_move_to(&team.cpus)
     while not wb_read(&team.dismissed):
         chunks = wb_read(&team.members[me].chunks)
         if chunks & 0xffff < chunks >> 16:

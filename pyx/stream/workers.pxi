@@ -1,58 +1,52 @@
-# Who opens a parallel region, and with how many workers.
+# Where the followers of a team come from: an OpenMP region, or a pool of plain threads.
 #
-# libgomp keeps a pool of workers for each thread that has ever opened a region. So only the process's first thread
-# opens its own. Any other leads from outside OpenMP, and borrows a host: a thread that opens the region for the rest.
-# There are then as many pools as runs have overlapped, however many threads have called. The exception is a thread
-# that has been placed on certain CPUs: a host's workers would run elsewhere.
-#
-# After a fork, the first thread borrows a host too. It has the record of a pool, which any library may have made, but
-# not the workers, so its next region would wait for ever.
+# libgomp keeps a pool of workers for each thread that has ever opened a region, and a fork loses them. So only the
+# process's first thread opens a region, and only if it has not been forked. Any other caller borrows plain workers, as
+# does every caller in a build without OpenMP. There are then as many of those as overlapping runs have needed, however
+# many threads have called. If OpenMP has been told to bind its threads, it alone knows where, and serves every caller.
 
-cdef extern from "<pthread.h>" nogil:
-    ctypedef struct pthread_t:
-        pass
-    int pthread_create(pthread_t* thread, const void* attributes, void* (*start)(void*) noexcept nogil, void* argument)
-    int pthread_atfork(void (*before)() noexcept nogil, void (*parent)() noexcept nogil, void (*child)() noexcept nogil)
+cdef extern from "pythread.h" nogil:
+    ctypedef void* PyThread_type_lock
+    const unsigned long NO_THREAD "((unsigned long)-1)"
+    unsigned long PyThread_start_new_thread(void (*function)(void*) noexcept nogil, void* argument)
+    PyThread_type_lock PyThread_allocate_lock()
+    bint PyThread_acquire_lock(PyThread_type_lock lock, bint wait)
+    void PyThread_release_lock(PyThread_type_lock lock)
+    void PyThread_free_lock(PyThread_type_lock lock)
 
-cdef extern from "<semaphore.h>" nogil:
-    ctypedef struct sem_t:
-        pass
-    int sem_init(sem_t* semaphore, int shared, unsigned value)
-    int sem_post(sem_t* semaphore)
-    int sem_wait(sem_t* semaphore)
-    int sem_trywait(sem_t* semaphore)
+cdef double PROBE_GAP = 1  # seconds before threads that the system has refused to OpenMP are asked for again
+cdef double WORKER_SPIN = 1e-3  # seconds for which a plain worker stays awake for the next call
 
-cdef extern from "probe.h" nogil:
-    struct Pool "pool":
-        int workers
-        double next_probe
-
-    Pool wb_pool
-    int wb_startable_threads(int wanted)
-
-cdef double PROBE_GAP = 1  # seconds before threads that the system has refused are asked for again
-cdef double HOST_SPIN = 1e-3  # seconds for which a host stays awake for the next call
-
-cdef struct Host:
-    Host* next_idle
-    sem_t calls
+cdef struct Worker:
+    uint32_t borrowed, called, finished
+    PyThread_type_lock call  # released once for each call; NULL until the thread has been started
     Team* team
-    uint32_t finished
+    int member
+    Worker* next  # among those of one team
+    char[64] apart
 
-cdef Host* idle_hosts  # the GIL guards this list
+cdef Worker[MOST_THREADS] workers
 cdef bint forked = wb_was_forked()
+cdef Cpus big_cpus  # empty unless there are little ones too
+for cpu in cores.big_cpus(own_cpus):
+    if cpu < 8 * sizeof(Cpus):
+        big_cpus.words[cpu // 64] |= 1ULL << <int>(cpu % 64)
 
 
 cdef void note_fork() noexcept nogil:
-    global forked, idle_hosts
-    forked, idle_hosts = True, NULL
+    global forked
+    cdef Worker* worker = workers
+    forked = True
+    while worker < &workers[0] + MOST_THREADS and (worker.call or worker.borrowed):
+        worker.call, worker.borrowed = NULL, False
+        worker += 1
 
 
-pthread_atfork(NULL, NULL, note_fork)
+wb_after_fork(note_fork)
 
 
-cdef bint opens_own_region() noexcept:
-    return not forked if wb_is_first_thread() else wb_is_placed()
+cdef bint opens_region() noexcept nogil:
+    return WB_OPENMP and (not forked if wb_is_first_thread() else wb_openmp_binds())
 
 
 cdef int region_size(int wanted) noexcept nogil:
@@ -60,63 +54,84 @@ cdef int region_size(int wanted) noexcept nogil:
 
     Members of the team that get no thread do no harm: the others take their chunks.
     """
-    cdef Pool* pool = &wb_pool
+    cdef Pool* pool = wb_own_pool()
     cdef int missing = wanted - 1 - pool.workers
     if missing > 0 and wb_seconds() >= pool.next_probe:
         pool.workers += max(0, wb_startable_threads(missing + 1) - 1)
         if pool.workers < wanted - 1:
             pool.next_probe = wb_seconds() + PROBE_GAP
-    if wanted > 1:
-        pool.workers = min(pool.workers, wanted - 1)  # a smaller region ends the rest
-    return min(wanted, 1 + pool.workers)
+    pool.workers = min(pool.workers, wanted - 1)  # a smaller region ends the rest
+    return 1 + pool.workers
 
 
-cdef void await_call(Host* host) noexcept nogil:
-    cdef double deadline = wb_seconds() + HOST_SPIN
+cdef void place_followers(Team* team, bint in_region) noexcept nogil:
+    """Keep them on the caller's own CPUs, and among those on the big cores if there are enough for the whole team."""
+    cdef Cpus big
+    cdef int word, count = 0
+    memset(&team.cpus, 0, sizeof(Cpus))
+    if in_region and (wb_openmp_binds() or memcmp(&big_cpus, &team.cpus, sizeof(Cpus)) == 0):
+        return  # OpenMP's workers are already where they belong
+    wb_own_cpus(&team.cpus)
+    for word in range(sizeof(Cpus) // 8):
+        big.words[word] = team.cpus.words[word] & big_cpus.words[word]
+        count += wb_count_bits(big.words[word])
+    if count >= team.size:
+        team.cpus = big
+
+
+cdef void serve(void* argument) noexcept nogil:
+    cdef Worker* worker = <Worker*>argument
+    cdef double deadline
     cdef unsigned turn = 0
-    while (sem_trywait(&host.calls) if wb_seconds() < deadline else sem_wait(&host.calls)) != 0:
-        wb_relax(turn)
-        turn += 1
-
-
-cdef void* serve(void* argument) noexcept nogil:
-    cdef Host* host = <Host*>argument
-    cdef int member, size
     while True:
-        await_call(host)
-        size = region_size(host.team.size - 1)
-        for member in prange(size, num_threads=size, schedule="static"):
-            follow(host.team, 1 + member)
-        wb_write(&host.finished, True)
+        deadline = wb_seconds() + WORKER_SPIN
+        while not wb_read(&worker.called) and wb_seconds() < deadline:
+            wb_relax(turn)
+            turn += 1
+        PyThread_acquire_lock(worker.call, True)
+        wb_write(&worker.called, False)
+        follow(worker.team, worker.member)
+        wb_write(&worker.finished, True)
 
 
-cdef Host* call_host(Team* team) noexcept:
-    """Have a host bring the team's followers. NULL if there can be no host."""
-    global idle_hosts
-    cdef pthread_t thread
-    cdef Host* host = idle_hosts
-    if host:
-        idle_hosts = host.next_idle
-    else:
-        host = <Host*>calloc(1, sizeof(Host))
-        if not (WB_LINUX and host) or sem_init(&host.calls, 0, 0) or pthread_create(&thread, NULL, serve, host):
-            free(host)
-            return NULL
-    host.team, host.finished = team, False
-    sem_post(&host.calls)
-    return host
+cdef bint start(Worker* worker) noexcept nogil:
+    worker.call = PyThread_allocate_lock()
+    if worker.call:
+        PyThread_acquire_lock(worker.call, False)
+        if PyThread_start_new_thread(serve, worker) == NO_THREAD:
+            PyThread_free_lock(worker.call)
+            worker.call = NULL
+    return worker.call != NULL
 
 
-cdef void dismiss_host(Host* host) noexcept nogil:
+cdef Worker* borrow_workers(Team* team) noexcept nogil:
+    """Call as many followers as can be had, and return the list of them."""
+    cdef Worker* borrowed = NULL
+    cdef Worker* worker = workers
+    cdef int member = 1
+    while member < team.size and worker < &workers[0] + MOST_THREADS:
+        if wb_exchange(&worker.borrowed, False, True):
+            if not (worker.call or start(worker)):
+                wb_write(&worker.borrowed, False)
+                break
+            worker.team, worker.member, worker.finished, worker.next = team, member, False, borrowed
+            borrowed, member = worker, member + 1
+            wb_write(&worker.called, True)
+            PyThread_release_lock(worker.call)
+        worker += 1
+    return borrowed
+
+
+cdef void return_workers(Worker* borrowed) noexcept nogil:
+    """Their team has been dismissed. Wait for those that have woken to leave it, and take back the others' calls."""
+    cdef Worker* worker
     cdef unsigned turn = 0
-    wb_write(&host.team.dismissed, True)
-    if sem_trywait(&host.calls) == 0:
-        return  # it never woke
-    while not wb_read(&host.finished):
-        wb_relax(turn)
-        turn += 1
-
-
-cdef void return_host(Host* host) noexcept:
-    global idle_hosts
-    host.next_idle, idle_hosts = idle_hosts, host
+    while borrowed:
+        worker, borrowed = borrowed, borrowed.next
+        if PyThread_acquire_lock(worker.call, False):
+            wb_write(&worker.called, False)
+        else:
+            while not wb_read(&worker.finished):
+                wb_relax(turn)
+                turn += 1
+        wb_write(&worker.borrowed, False)

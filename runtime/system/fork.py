@@ -4,11 +4,12 @@ Python does not reset a module's import lock in the child, which would wait for 
 fork first lets such imports finish. If one does not, the child forgets it, and imports that module from the start.
 """
 
-import os
 import sys
 import time
 from _thread import get_ident
 from importlib import _bootstrap
+
+from .platform import at_fork
 
 PATIENCE_SECONDS = 2.0
 """The import may itself be waiting for the thread that forks."""
@@ -40,4 +41,4 @@ def _forget_imports() -> None:
             del sys.modules[name]
 
 
-os.register_at_fork(before=_await_imports, after_in_child=_forget_imports)
+at_fork(before=_await_imports, after_in_child=_forget_imports)

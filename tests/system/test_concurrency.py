@@ -94,7 +94,7 @@ def test_both_sides_of_a_fork_run():
             return all(same(own.run(feed), want) for own in (model, weebill.load(DETECTOR, threads=3), model))
         def child():
             assert runs()
-            if sys.platform == "linux" and weebill.info()["openmp"]:
+            if sys.platform == "linux":
                 assert len(os.listdir("/proc/self/task")) > 1
             wait = forked(runs)
             return runs() and wait()
@@ -337,7 +337,7 @@ def test_many_callers_of_one_model_share_its_workers():
         workers = len(os.listdir("/proc/self/task")) - 17
         barrier.wait()
         assert results == [True] * 16
-        assert 0 < workers <= 3 or not weebill.info()["openmp"], workers
+        assert 0 < workers <= 3, workers
     """)
 
 
@@ -349,11 +349,13 @@ def test_the_workers_of_a_placed_caller_run_where_they_should(binding):
     python(
         """
         model, feed, masks = weebill.load(DETECTOR, threads=2), image(960, 960), []
+        callers = []
         def call(mask):
             os.sched_setaffinity(0, mask)
-            before = set(os.listdir("/proc/self/task"))
+            callers.append(threading.get_native_id())
             model.run(feed)
-            masks.append([os.sched_getaffinity(int(new)) for new in set(os.listdir("/proc/self/task")) - before])
+            workers = set(map(int, os.listdir("/proc/self/task"))) - {os.getpid(), *callers}
+            masks.append([os.sched_getaffinity(worker) for worker in workers])
         whole = os.sched_getaffinity(0)
         for mask in whole, {max(whole)}:
             thread = threading.Thread(target=call, args=[mask])

@@ -120,9 +120,7 @@ def test_variables_override_the_machine_at_any_time(monkeypatch):
     assert default_threads() == (5, "set by WEEBILL_THREADS")
     assert (thread_count(None), thread_count(np.int64(3))) == (5, 3)
     info = weebill.info()
-    assert (info["threads"], info["threads_reason"]) == (
-        (5, "set by WEEBILL_THREADS") if info["openmp"] else (1, "built without OpenMP")
-    )
+    assert (info["threads"], info["threads_reason"]) == (5, "set by WEEBILL_THREADS")
     monkeypatch.setenv("WEEBILL_THREADS", "")
     monkeypatch.setenv("OMP_NUM_THREADS", "many")
     assert default_threads() == machine
