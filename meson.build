@@ -22,6 +22,12 @@ cc = meson.get_compiler('c')
 # Every fused multiply-add is written out. One that the compiler made up would change quantization codes.
 add_project_arguments('-ffp-contract=off', '-fno-math-errno', language: 'c')
 
+if host_machine.system() == 'windows'
+  assert(cc.get_argument_syntax() == 'gcc', 'On Windows, Weebill needs the GCC of MinGW-w64: see docs/platforms.md.')
+  # GCC does not align the stack there for the AVX registers that it spills.
+  add_project_arguments(cc.get_supported_arguments('-Wa,-muse-unaligned-vector-move'), language: 'c')
+endif
+
 subdir('pyx')
 
 custom_target(

@@ -6,6 +6,7 @@ Everything is kept in `build/cross/`, and made again only when it is missing or 
 import compileall
 import fcntl
 import importlib.util
+import json
 import os
 import platform
 import re
@@ -204,6 +205,60 @@ def lend(modules: Sequence[str], folder: Path) -> Path:
     return folder
 
 
+def cached(compiler: list[str]) -> list[str]:
+    return ["ccache", *compiler] if shutil.which("ccache") else compiler
+
+
+def build_wheel(folder: Path, cross_file: str, options: Sequence[str], platform_tag: str) -> Path:
+    """Build the tree in a folder of its own, by the text of a Meson cross file, compiling only what has changed."""
+    path = folder / "cross.ini"
+    folder.mkdir(parents=True, exist_ok=True)
+    if not path.exists() or path.read_text() != cross_file:
+        shutil.rmtree(folder / "meson", ignore_errors=True)  # Meson reads the file only once.
+        path.write_text(cross_file)
+    shutil.rmtree(folder / "wheel", ignore_errors=True)
+    settings = [f"build-dir={folder / 'meson'}", *[f"setup-args={each}" for each in (f"--cross-file={path}", *options)]]
+    command = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check"]
+    command += [f"--outdir={folder / 'wheel'}", *[f"-C{setting}" for setting in settings], str(ROOT)]
+    environment = {
+        "CCACHE_BASEDIR": str(ROOT),  # With paths relative to the tree, ccache serves every copy of it.
+        "CYTHON_FOR_BUILD": os.environ.get("CYTHON", "cython"),
+        "_PYTHON_HOST_PLATFORM": platform_tag,
+    }
+    run(command, environment)
+    return next((folder / "wheel").glob("*.whl"))
+
+
+def conda_python(subdir: str, root: Path, *options: str) -> Path:
+    """Unpack conda-forge's Python 3.11 for another system, such as "win-64"."""
+    with only_one(f"root-{subdir}"):
+        if not (root / "conda-meta/complete").exists():
+            if not shutil.which("micromamba"):
+                raise SetupError(f"micromamba is missing. It fetches Python for {subdir} from conda-forge")
+            print(f"Fetching Python for {subdir}", flush=True)
+            shutil.rmtree(root, ignore_errors=True)
+            command = ["micromamba", "create", "-y", f"--platform={subdir}", f"--prefix={root}", "-c", "conda-forge"]
+            run([*command, *options, "python=3.11"])
+            (root / "conda-meta/complete").touch()
+    return root
+
+
+def describe_python(root: Path, platform_tag: str, suffix: str, headers: str, library: Mapping[str, object]) -> str:
+    """Write what Meson would otherwise ask a Python that cannot run here (PEP 739), and return the option for that."""
+    details = {
+        "schema_version": "1.0",
+        "base_prefix": str(root),
+        "platform": platform_tag,
+        "language": {"version": "3.11"},
+        "implementation": {"name": "cpython"},
+        "abi": {"flags": [], "extension_suffix": suffix, "stable_abi_suffix": suffix},
+        "libpython": library,
+        "c_api": {"headers": headers},
+    }
+    (root / "build-details.json").write_text(json.dumps(details))
+    return f"-Dpython.build_config={root / 'build-details.json'}"
+
+
 class Build(NamedTuple):
     """One way to compile the tree."""
 
@@ -226,18 +281,7 @@ class Build(NamedTuple):
     def wheel(self) -> Path:
         """Build a wheel, compiling only what has changed."""
         with only_one(self.name):
-            shutil.rmtree(self.folder / "wheel", ignore_errors=True)
-            settings = [f"build-dir={self.folder / 'meson'}"]
-            settings += [f"setup-args={option}" for option in (f"--cross-file={self._cross_file()}", *self.options)]
-            command = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check"]
-            command += [f"--outdir={self.folder / 'wheel'}", *[f"-C{setting}" for setting in settings], str(ROOT)]
-            environment = {
-                "CCACHE_BASEDIR": str(ROOT),  # With paths relative to the tree, ccache serves every copy of it.
-                "CYTHON_FOR_BUILD": os.environ.get("CYTHON", "cython"),
-                "_PYTHON_HOST_PLATFORM": f"linux-{self.architecture.machine}",
-            }
-            run(command, environment)
-            return next((self.folder / "wheel").glob("*.whl"))
+            return build_wheel(self.folder, self._cross_file(), self.options, f"linux-{self.architecture.machine}")
 
     def unpack(self) -> Path:
         """Build, and return a folder from which `weebill` can be imported."""
@@ -248,7 +292,7 @@ class Build(NamedTuple):
         compileall.compile_dir(site, quiet=2)
         return site
 
-    def _cross_file(self) -> Path:
+    def _cross_file(self) -> str:
         architecture = self.architecture
         cpu = None if architecture == HOST else architecture.oldest_cpu
         python = make_python(architecture, cpu, self.folder / "python")
@@ -260,9 +304,9 @@ class Build(NamedTuple):
             compiler = [require("musl-gcc", "musl-tools")]
         # Debian's pyconfig.h includes the architecture's own from /usr/include.
         includes = [f"-I{headers}", f"-idirafter{headers.parent}"]
-        text = f"""
+        return f"""
 [binaries]
-c = {(["ccache"] if shutil.which("ccache") else []) + compiler}
+c = {cached(compiler)}
 ar = '{architecture.program("ar")}'
 strip = '{architecture.program("strip")}'
 python = '{python}'
@@ -279,8 +323,3 @@ cpu_family = '{architecture.family}'
 cpu = '{architecture.machine}'
 endian = 'little'
 """
-        path = self.folder / "cross.ini"
-        if not path.exists() or path.read_text() != text:
-            shutil.rmtree(self.folder / "meson", ignore_errors=True)  # Meson reads the file only once.
-            path.write_text(text)
-        return path

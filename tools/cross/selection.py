@@ -1,4 +1,4 @@
-"""The pytest plugin by which tools/test-arm chooses tests. It runs in the emulated Python."""
+"""The pytest plugin by which tools/test-arm and tools/test-windows choose tests. It runs in the emulated Python."""
 
 import re
 import zlib
@@ -17,6 +17,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--best", action="store_true", help="run them on the CPU's best set only")
     group.addoption("--sets", help="run them on these sets only, with commas between them")
     group.addoption("--cases", type=int, help="run only this many cases of each unmarked function")
+    group.addoption("--native", action="store_true", help="this CPU is real, so run the tests marked native too")
     group.addoption("--seed", default="", help="decides which cases those are")
 
 
@@ -45,7 +46,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Func
     functions: dict[str, list[pytest.Function]] = {}
     for item in items:
         isa = item.callspec.params.get("isa", best) if hasattr(item, "callspec") else best
-        if item.get_closest_marker("native") or isa not in wanted:
+        if (item.get_closest_marker("native") and not config.option.native) or isa not in wanted:
             continue
         tests_kernel = "isa" in item.fixturenames
         if item.get_closest_marker("every_cpu"):
