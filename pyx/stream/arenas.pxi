@@ -28,6 +28,8 @@ cdef class Arena:
         try:
             mapping = platform.anonymous_mapping(capacity)
         except (OSError, MemoryError) as error:
+            if isinstance(error, OSError) and error.errno is None:
+                raise  # a signal handler's TimeoutError, for one
             raise MemoryLimitError(f"the system refused an arena of {capacity} bytes") from error
         if capacity >= 4 << 20 and hasattr(mmap, "MADV_HUGEPAGE"):
             try:

@@ -67,15 +67,15 @@ def test_ctrl_c_ends_a_run():
     python("""
         import signal
         from tests.support import build, node
-        x = np.eye(1000, dtype=np.float32)
-        nodes = [node("MatMul", [f"x{i}", "x0"], f"x{i + 1}") for i in range(20000)]
-        model = weebill.load(build(nodes, {"x0": x}, "x20000"), threads=2)
+        x = np.eye(2000, dtype=np.float32)
+        nodes = [node("MatMul", [f"x{i}", "x0"], f"x{i + 1}") for i in range(2000)]
+        model = weebill.load(build(nodes, {"x0": x}, "x2000"), threads=2)
         threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()
         try:
             model.run({"x0": x}, timeout=60)
             sys.exit("it ran to its end")
         except KeyboardInterrupt:
-            assert model.run({"x0": np.eye(2)})["x20000"].tolist() == [[1, 0], [0, 1]]
+            assert model.run({"x0": np.eye(2)})["x2000"].tolist() == [[1, 0], [0, 1]]
     """)
 
 
