@@ -4,11 +4,13 @@ import ctypes
 import importlib
 import mmap
 import os
+import sys
 
 import numpy as np
 import pytest
 
 import weebill
+from weebill.system import platform
 from weebill.graph import Graph, Node, ValueInfo
 from weebill.onnx.file import ModelFile
 from weebill.onnx.writer import model_bytes
@@ -107,12 +109,13 @@ def guarded(array):
     """A dense copy that ends where its mapping does, so that any access past it crashes."""
     array = np.asarray(array)
     size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = mmap.mmap(-1, size + mmap.PAGESIZE, flags=mmap.MAP_PRIVATE)
-    start = np.frombuffer(memory, np.uint8).ctypes.data
-    assert _libc.mprotect(ctypes.c_void_p(start + size), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    memory = platform.anonymous_mapping(size + mmap.PAGESIZE)
+    page = ctypes.c_void_p(np.frombuffer(memory, np.uint8).ctypes.data + size), ctypes.c_size_t(mmap.PAGESIZE)
+    if sys.platform == "win32":
+        page_noaccess = 1
+        assert ctypes.windll.kernel32.VirtualProtect(*page, page_noaccess, ctypes.byref(ctypes.c_ulong()))
+    else:
+        assert ctypes.pythonapi.mprotect(*page, 0) == 0
     copy = np.ndarray(array.shape, array.dtype, memory, size - array.nbytes)
     copy[...] = array
     return copy
-
-
-_libc = ctypes.CDLL(None)

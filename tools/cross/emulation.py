@@ -24,6 +24,7 @@ MARKED = ("--scope=marked",)
 KERNELS = ("--scope=kernels",)
 BEST_KERNELS = (*KERNELS, "--best", "--cases=3")
 SAMPLE = (*KERNELS, "--best", "--cases=1")
+THREADS = "tests/system/test_any_system.py"
 EVERYTHING = ("--scope=all",)
 EVERY_TEST_ONCE = (*EVERYTHING, "--best", "--cases=2")
 EMULATED_SETS = (*EVERYTHING, "--sets=avxvnni,avx512,avx512vnni", "--cases=9")
@@ -43,9 +44,12 @@ class Machine(NamedTuple):
 
 HOST = builds.HOST or X86_64
 BUILDS = {name: Build(name, architecture) for name, architecture in builds.ARCHITECTURES.items()}
+# Debian's libgomp for armv7 is aligned to 4 kB, so a wheel that held it would not load under a Pi 5's 16 kB pages.
+BUILDS["armv7"] = BUILDS["armv7"]._replace(options=("-Dopenmp=disabled",))
 SIMDE = Build("simde", X86_64, options=("-Dsimde=true",)).quick
-# Debian has no OpenMP library for musl, so this is also the build without one.
+# Debian has no OpenMP library for musl, so this build runs on plain threads.
 MUSL = Build("musl", HOST, options=("-Dopenmp=disabled", "-Doptimization=0"), musl=True)
+NO_OPENMP = Build("no-openmp", HOST, options=("-Dopenmp=disabled",)).quick
 # Clang comes with an OpenMP library for this machine alone.
 CLANG_AARCH64 = Build("clang-aarch64", AARCH64, clang=True, options=("-Dopenmp=disabled",)).quick
 MACHINES = {
@@ -57,7 +61,8 @@ MACHINES = {
     "ivybridge": Machine(BUILDS["x86_64"], "IvyBridge", "generic", MARKED, MARKED),
     "old-numpy": Machine(BUILDS[HOST.name], None, None, None, EVERY_TEST_ONCE),
     "simde": Machine(SIMDE, None, "generic,avx2,avxvnni,avx512,avx512vnni", None, EMULATED_SETS),
-    "musl": Machine(MUSL, None, None, None, SAMPLE),
+    "musl": Machine(MUSL, None, None, None, (*SAMPLE, f"--whole={THREADS}")),
+    "no-openmp": Machine(NO_OPENMP, None, None, None, (*SAMPLE, "--whole=tests/system/")),
     "clang": Machine(Build("clang", HOST, clang=True).quick, None, None, None, BEST_KERNELS),
     "clang-a76": Machine(CLANG_AARCH64, "cortex-a76", "generic,neon,neondot", None, SAMPLE),
 }

@@ -17,8 +17,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--best", action="store_true", help="run them on the CPU's best set only")
     group.addoption("--sets", help="run them on these sets only, with commas between them")
     group.addoption("--cases", type=int, help="run only this many cases of each unmarked function")
-    group.addoption("--native", action="store_true", help="this CPU is real, so run the tests marked native too")
     group.addoption("--seed", default="", help="decides which cases those are")
+    group.addoption("--whole", action="append", default=[], help="also run every test whose path starts with this")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -34,6 +34,8 @@ def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool 
         return True
     if config.option.scope == "all" or not collection_path.match("test_*.py"):
         return None
+    if collection_path.relative_to(config.rootpath).as_posix().startswith(tuple(config.option.whole)):
+        return None
     kernels = config.option.scope == "kernels"
     return None if re.search(r"\b(every_cpu|isa)\b" if kernels else "every_cpu", collection_path.read_text()) else True
 
@@ -46,7 +48,9 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Func
     functions: dict[str, list[pytest.Function]] = {}
     for item in items:
         isa = item.callspec.params.get("isa", best) if hasattr(item, "callspec") else best
-        if (item.get_closest_marker("native") and not config.option.native) or isa not in wanted:
+        if item.nodeid.startswith(tuple(config.option.whole)):
+            chosen.add(item)
+        if item.get_closest_marker("native") or isa not in wanted:
             continue
         tests_kernel = "isa" in item.fixturenames
         if item.get_closest_marker("every_cpu"):

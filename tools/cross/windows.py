@@ -97,8 +97,8 @@ def main() -> int:
     options, extra = parser.parse_known_args()
     install(wheel(quick=not options.full))
     if options.full or extra:
-        return not test("--native", "--best", *extra)
-    return not all([test("--native", *SYSTEM_TESTS), test(*emulation.SAMPLE)])
+        return not test("--whole=tests/", *extra)
+    return not test(*emulation.SAMPLE, *[f"--whole={path}" for path in SYSTEM_TESTS])
 
 
 if __name__ == "__main__":
