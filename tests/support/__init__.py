@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import weebill
-from weebill.system import platform
 from weebill.graph import Graph, Node, ValueInfo
 from weebill.onnx.file import ModelFile
 from weebill.onnx.writer import model_bytes
+from weebill.system import platform
 
 OPSET = 21
 

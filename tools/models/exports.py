@@ -4,6 +4,7 @@ Each gets a folder in the cache; a transformer's also holds its tokenizer and se
 `python -m tools.models.exports NAME...` prints them.
 """
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -44,13 +45,13 @@ def export(name: str) -> Path:
     folder = CACHE / "models" / name
     if not folder.exists():
         field, sources = "vision" if name in VISION else "text", []
+        python = environment("builder_exporters" if name == BUILDER_FAMILIES else f"{field}_exporters")
         if name not in (*VISION, FAMILIES, BUILDER_FAMILIES):
             origin = EXPORTS[name]
             sources = [export(origin) if isinstance(origin, str) else _checkpoint(origin)]
         with _scratch(folder.parent) as scratch:
             (scratch / name).mkdir()
             recipes = Path(__file__).with_name(f"export_{field}.py")
-            python = environment("builder_exporters" if name == BUILDER_FAMILIES else f"{field}_exporters")
             run(python, "-P", recipes, name, *sources, scratch / name)
             (scratch / name).replace(folder)
     return folder
@@ -77,6 +78,8 @@ def environment(name: str) -> Path:
     wanted = ROOT / "tools" / "setup" / "requirements" / f"{folder.name}.txt"
     python, installed = folder / "bin" / "python", folder / "installed.txt"
     if not installed.exists() or installed.read_text() != wanted.read_text():
+        if not importlib.util.find_spec("torch"):
+            raise UnavailableError(f"the environment {name} needs the package torch")
         venv.create(folder, clear=True, symlinks=True)
         packages = sysconfig.get_path("purelib", vars={"base": folder})
         Path(packages, "outer.pth").write_text(sysconfig.get_path("purelib"))

@@ -41,7 +41,7 @@ install_list() {
     cmp -s "$list" "$venv/$1.installed" && return
     say "Installing tools/setup/requirements/$1.txt"
     case $1 in
-        peers | references) install_optional "$list" ;;
+        onnx | peers | references) install_optional "$list" ;;
         apps)
             install_optional "$list"
             pip install --no-deps --no-compile --ignore-requires-python -r "${list%/*}/bare_apps.txt" || [ -z "${CI:-}" ]
