@@ -12,7 +12,8 @@ from tools.models.catalog import ROOT
 PACKAGE = Path(weebill.__file__).parent
 LAYERS = """
     __main__ cli ort weebill backend generation quantizer accuracy files arrays loading model cache_dir pickles engine
-    passes ops lowering steps cache onnx about system dtypes graph _kernels errors limits costs _source
+    passes ops lowering steps cache onnx about system dtypes graph _kernels system.cores system.memory system.platform
+    errors limits costs _source
 """.split()  # noqa: SIM905
 
 
@@ -38,7 +39,8 @@ IMPORTS = {name: set(imports(path)) for name, path in MODULES.items()}
 
 
 def depth(module):
-    return LAYERS.index(module.split(".")[:2][-1])
+    name = module.removeprefix("weebill.")
+    return LAYERS.index(name if name in LAYERS else name.partition(".")[0])
 
 
 def test_imports_point_down():
@@ -47,8 +49,9 @@ def test_imports_point_down():
 
 def test_compiled_modules_import_only_what_lies_below_them():
     source = "".join(path.read_text() for path in ROOT.glob("pyx/*/*.p[xy][xid]"))
-    imported = re.findall(r"^\s*from (weebill(?:\.| import )\w+)", source, re.MULTILINE)
-    assert min(depth(name.replace(" import ", ".")) for name in imported) == LAYERS.index("_kernels")
+    lines = re.findall(r"^\s*from (weebill[\w.]*) c?import \(?\s*(.+)", source, re.MULTILINE)
+    imported = [f"{base}.{name}" for base, names in lines for name in re.findall(r"\w+", names)]
+    assert min(map(depth, imported)) == LAYERS.index("_kernels")
 
 
 def test_operators_leave_kernels_to_the_lowering():
