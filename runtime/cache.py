@@ -10,15 +10,15 @@ Key: TypeAlias = tuple[Hashable, ...]
 
 DEFAULT_BYTES = 8 << 20
 ARRAY_BYTES = 200
-"""A NumPy array without its data."""
+"""The size of a NumPy array without its data."""
 ENTRY_BYTES = 256
-"""An entry and its share of the dict."""
+"""The size of an entry, with its share of the dict."""
 TRIALS = 7
 """In a full cache, one of so many plans that are used only once takes the place of an older one."""
 
 
 class Entry:
-    """A descriptor, a family or a plan, with the entries that it `uses` and the number of those that use it."""
+    """A value in the cache, with the entries that it `uses` and the number of those that use it."""
 
     __slots__ = ("is_descriptor", "key", "nbytes", "users", "uses", "value", "was_hit")
 
@@ -36,7 +36,7 @@ class Entry:
 
 
 class Cache:
-    """Plans and families leave in least-recently-used order, and a descriptor leaves with the last that uses it.
+    """Plans, symbolic or not, leave in least-recently-used order. A descriptor or a history leaves with its last user.
 
     By that order alone, a cycle of more shapes than fit would never hit. So in a full cache a new plan mostly replaces
     the one that was made before it for the same segment, if that has not been used again.
@@ -52,7 +52,7 @@ class Cache:
         self._trials = 0
 
     def plan(self, key: Key) -> Any:
-        """The plan under `key`, or None."""
+        """Return the plan under `key`, or None."""
         entry = self._entries.get(key)
         if entry is None:
             self.plan_misses += 1
@@ -66,7 +66,7 @@ class Cache:
         return self._entries.get(key)
 
     def descriptor(self, key: Key, used: dict[Key, Entry], make: Callable[[], Any]) -> Any:
-        """The descriptor under `key`, noted in `used`. A new one enters the cache with its plan, once that is done."""
+        """Return the descriptor under `key`, and note it in `used`. A new one enters the cache with its plan."""
         entry = used.get(key) or self._entries.get(key)
         if entry is None:
             self.descriptor_misses += 1

@@ -14,7 +14,7 @@ cdef struct Arena:
 
 
 cdef long long take(Arena* arena, long long nbytes) noexcept:
-    """Use the smallest hole that fits, or else grow."""
+    """Return the start of the smallest hole that fits (best fit), or else grow the arena."""
     cdef Hole* holes = arena.holes
     cdef Py_ssize_t index, best = -1
     cdef long long start = arena.size, room = 0

@@ -12,7 +12,7 @@ cdef class Steps:
         self.steps, self.constants = [], set()
 
     def new(self, dtype, tuple shape, order=None):
-        """A tensor in the arena, without gaps, its axes in C order or in `order` (outermost first)."""
+        """Return a dense tensor in the arena, with its axes in C order or in `order` (outermost first)."""
         cdef Buffer buffer = (<Buffer>Buffer.__new__(Buffer)).start(product(shape) * dtype.itemsize, ARENA)
         if buffer.nbytes > LARGE_TENSOR:
             derive(self.check_size, dtype, shape)
@@ -52,7 +52,7 @@ cdef class Steps:
 
 
 cdef list donors(Tensor output, tuple inputs):
-    """The buffers that are read only through views which lie just like the output."""
+    """Return the buffers that are read only through views which lie just like the output."""
     cdef list fitting = [], others = [output.buffer]
     cdef Tensor x
     for x in inputs:

@@ -158,14 +158,14 @@ cpdef bint varies(value) except -1:
 
 
 cpdef object pinned(value):
-    """The value without symbols. The plan that is being recorded then holds for this value alone."""
+    """Return the value without symbols. The plan that is being recorded then holds for this value alone."""
     if isinstance(value, Symbol):
         return (<Symbol>value).pin()
     return pack(type(value), [pinned(item) for item in value]) if varies(value) else value
 
 
 def derive(function, *arguments):
-    """`function(*arguments)`, which sees plain values and is called again for each new shape.
+    """Return `function(*arguments)`. The function sees plain values and is called again for each new shape.
 
     So its branches make no guards. It must be a function of its arguments alone.
     """
@@ -174,5 +174,5 @@ def derive(function, *arguments):
 
 
 cdef tuple identities(tuple values):
-    """The values as part of a key, which must not pin them."""
+    """Return the values in a form for a key. A symbol becomes its slot plus a half, which equals no size."""
     return tuple([(<Symbol>x).slot + 0.5 if isinstance(x, Symbol) else x for x in values]) if varies(values) else values

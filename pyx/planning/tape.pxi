@@ -80,7 +80,7 @@ cdef class Tape:
         self.values, self.entries, self.found = [], [], {}
 
     def input(self, value):
-        """A symbol for the next of the values that `replay` is given. Inputs come before all else."""
+        """Return a symbol for the next of the values that `replay` is given. Inputs come before all else."""
         assert len(self.values) == self.inputs
         self.inputs += 1
         return self.symbol(self.add(value), None)
@@ -100,7 +100,7 @@ cdef class Tape:
         return symbol
 
     cpdef Py_ssize_t slot_of(self, value) except -1:
-        """Where `replay` will leave what stands for this value. Tuples and lists may have symbols inside."""
+        """Return the slot in which `replay` will leave this value. Tuples and lists may have symbols inside."""
         if isinstance(value, Symbol) and not (<Symbol>value).is_pinned:
             assert (<Symbol>value).tape is self and self.found is not None, "a size has outlived its planning"
             return (<Symbol>value).slot
@@ -118,7 +118,7 @@ cdef class Tape:
         return slot
 
     cdef object record(self, int opcode, Py_ssize_t a, Py_ssize_t b, list items=None, dict terms=None):
-        """The result of an entry: a symbol, or the value itself if it is a truth value, None or pinned."""
+        """Add an entry, and return a symbol for its result; or the result itself, if that becomes a guard."""
         key = (opcode, a, b) if items is None else (opcode, a, *items)
         result = self.found.get(key, UNSET)
         if result is not UNSET:
@@ -153,7 +153,7 @@ cdef class Tape:
         return result
 
     cdef object call(self, function, tuple arguments, bint may_fail):
-        """With `may_fail`, a replay makes the call even if nothing needs its result."""
+        """Record a call. With `may_fail`, a replay makes it even if nothing needs its result."""
         cdef Py_ssize_t left = self.slot_of(function), right = self.slot_of(arguments), count = len(self.entries)
         result = self.record(CALL, left, right)
         if len(self.entries) > count:
@@ -184,7 +184,7 @@ cdef class Tape:
         return values
 
     def replay(self, list inputs):
-        """The slots' values for other inputs, or None if a guard does not hold."""
+        """Return the slots' values for other inputs, or None if a guard does not hold."""
         cdef list values = inputs + self.values[len(inputs):]
         cdef Entry entry
         assert len(inputs) == self.inputs
@@ -197,7 +197,7 @@ cdef class Tape:
 
 
 cdef object constant_key(value):
-    """Equal only for constants that can stand for each other."""
+    """Return a key that is equal only for constants that can stand for each other."""
     if type(value) is int or type(value) is str:
         return value
     if isinstance(value, tuple):

@@ -1,4 +1,4 @@
-# The steps of a family of plans, with what varies as slots of its tape. For each shape it makes a program.
+# The steps of a symbolic plan, with what varies as slots of its tape. For each shape it makes a program.
 
 cdef struct Number:
     Py_ssize_t slot, value  # the slot of the tape that holds it; or -1, and the number itself
@@ -94,7 +94,7 @@ cdef class Template:
         return 0
 
     def program(self, list values):
-        """The program for these values of the tape's slots."""
+        """Return the program for these values of the tape's slots."""
         cdef list actions = list(self.actions), constants = []
         cdef Region* regions = <Region*><char*>self.regions
         cdef Region* region

@@ -64,7 +64,7 @@ cdef class Tensor:
         return pinned(self.value)
 
     def tolist(self):
-        """The elements of a known tensor, in one flat list. Unlike `data`, this lets them vary."""
+        """Return the elements of a known tensor in one flat list. Unlike `data`, this lets them vary."""
         if self.sizes is not None:
             return self.sizes.reshape(-1).tolist()
         if type(self.value) is Proxy:
@@ -72,7 +72,7 @@ cdef class Tensor:
         return self.value.reshape(-1).tolist()
 
     cpdef Tensor view(self, tuple shape, tuple strides, skip=0):
-        """Another view of the same buffer, which starts `skip` elements further on."""
+        """Return another view of the same buffer, which starts `skip` elements further on."""
         offset = self.offset + skip * self.dtype.itemsize if skip else self.offset
         return make_tensor(self.dtype, shape, strides, self.buffer, offset)
 
@@ -85,7 +85,7 @@ cdef class Tensor:
         return self.view(tuple(shape), self.strides, start * self.strides[axis])
 
     def broadcast(self, tuple shape):
-        """A view with zero strides where the tensor repeats. The caller has checked that it fits `shape`."""
+        """Return a view with zero strides where the tensor repeats. The caller has checked that it fits `shape`."""
         cdef list strides = [0] * (len(shape) - len(self.shape))
         cdef Py_ssize_t axis
         for axis in range(self.axes()):
@@ -93,7 +93,7 @@ cdef class Tensor:
         return self.view(shape, tuple(strides))
 
     def order(self):
-        """The axes from outermost in memory to innermost."""
+        """Return the axes from outermost in memory to innermost."""
         cdef list order = []
         cdef Py_ssize_t axis, place
         for axis in range(len(self.strides)):
@@ -134,7 +134,7 @@ cdef object product(tuple sizes):
 
 
 cpdef tuple dense_strides(tuple shape, order=None):
-    """The strides of a tensor without gaps whose axes lie in `order`, outermost first."""
+    """Return the strides of a tensor without gaps whose axes lie in `order`, outermost first."""
     cdef list strides = [0] * len(shape)
     cdef Py_ssize_t place, axis
     cdef object step = 1
@@ -146,7 +146,7 @@ cpdef tuple dense_strides(tuple shape, order=None):
 
 
 cpdef Tensor known(value, bint shared=False, tuple shape=None):
-    """A tensor whose data is at hand while planning. Unless `shared` with the model, it counts as part of the plan.
+    """Return a tensor whose data is at hand. Unless `shared` with the model, it counts as part of the plan.
 
     `value` is an array, or a symbol for one. In that case all its sizes vary, unless `shape` gives them.
     """
@@ -166,7 +166,7 @@ cpdef Tensor known(value, bint shared=False, tuple shape=None):
 
 
 cpdef Tensor known_sizes(dtype, sizes):
-    """A known tensor from an array of objects, which are integers or symbols. None if one does not fit the type."""
+    """Return a known tensor from an array of integers and symbols, or None if one does not fit the type."""
     cdef tuple items = tuple(sizes.reshape(-1).tolist())
     cdef object bound = 1 << <object>(8 * dtype.itemsize - 1)
     for size in items:

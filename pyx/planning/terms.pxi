@@ -30,7 +30,7 @@ cdef int add_multiple(dict terms, dict other, tuple factors, scale) except -1:
 
 
 cdef dict divide_terms(dict a, dict b, bint remainder):
-    """Long division. It must leave nothing, or a number if the divisor is one too."""
+    """Divide polynomials by long division. Return None unless that leaves nothing, or a number over a number."""
     cdef dict rest = dict(a), quotient = {}
     cdef tuple divisor = leading(b)
     cdef list factors

@@ -40,7 +40,7 @@ cdef class Instruction:
         return self.dynamic
 
     cpdef list undecided(self, list inputs):
-        """The shape inputs whose values are not known."""
+        """Return the shape inputs whose values are not known."""
         return [i for i in self.shape_inputs if i < len(inputs) and not is_known(inputs[i])]
 
 
@@ -66,7 +66,7 @@ cdef class Memo:
         self.nbytes = 0
 
     cdef Tensor known(self, value, dtype):
-        """`value` may be an array of sizes. If one does not fit the type, there is no result."""
+        """Return the one tensor with this value, which may hold symbols; or None if a size does not fit the type."""
         if value.dtype.hasobject and dtype.kind == "i":
             key = (dtype, value.shape, identities(tuple(value.reshape(-1).tolist())))
             tensor = self.entries.get(key) or known_sizes(dtype, value)
@@ -102,7 +102,7 @@ cdef class Walk:
         return [self.tensors[x] if type(x) is str else x for x in sources]
 
     def live(self, dict last_use, Py_ssize_t position):
-        """The tensors that are used at `position` or later."""
+        """Return the tensors that are used at `position` or later."""
         return {name: x for name, x in self.tensors.items() if <Py_ssize_t>last_use.get(name, -1) >= position}
 
     def advance(self, list instructions, dict readers, Py_ssize_t position):
@@ -144,7 +144,7 @@ cdef class Walk:
         return listed(instruction.op.plan(self.builder, *inputs))
 
     cdef list recall(self, Instruction instruction, list inputs):
-        """The results of a node that has known values or is a view, worked out only once; else None."""
+        """Return the results of a node that has known inputs or is a view, worked out only once; or else None."""
         cdef Tensor x, first = inputs[0] if inputs else None
         cdef Py_ssize_t index
         for index in range(1, len(inputs)):
@@ -181,7 +181,7 @@ cdef class Walk:
         """Evaluate a node now, unless its result is large."""
         cdef Tensor x
         op = instruction.op
-        # A part of a table is a view or a step however small it is, so that its size makes no new family.
+        # A part of a table is a view or a step however small it is, so that its size makes no new symbolic plan.
         if instruction.views and is_table(inputs[0]):
             return None
         cdef list results, types = listed(op.infer(*inputs))

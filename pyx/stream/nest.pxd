@@ -96,25 +96,25 @@ cdef inline Blocking choose_blocking(
     Py_ssize_t matrices,
     Py_ssize_t rows,
     Py_ssize_t columns,
-    Py_ssize_t tile_rows,
+    Py_ssize_t mr,
     Py_ssize_t width,
     Py_ssize_t cached_rows,
     double reading_rows,
-    double least_sums,
+    double least_accumulators,
     bint long_rows,
 ) noexcept nogil:
-    """Blocks of up to `cached_rows`, which stay in the cache while panels of `width` pass, and enough for the threads.
+    """Return enough blocks for the threads, of up to `cached_rows`, which stay cached while panels of `width` pass.
 
-    A block has the work of `least_sums` sums at least, where reading a panel counts as `reading_rows` more rows.
-    `long_rows` is for a function that follows, whose tile is at its best on those.
+    A block has at least `least_accumulators` results, where reading a panel counts as `reading_rows` more rows.
+    `long_rows` asks for wide blocks, on which the microkernel of an activation that follows is fastest.
     """
     cdef Blocking blocks
-    cdef Py_ssize_t panels = ceil_div(columns, width), down = ceil_div(rows, max(8 * tile_rows, cached_rows))
+    cdef Py_ssize_t panels = ceil_div(columns, width), down = ceil_div(rows, max(8 * mr, cached_rows))
     if matrices * panels * down < ENOUGH_TASKS:
-        down = max(down, min(ceil_div(ENOUGH_TASKS, matrices * panels), rows // (2 * tile_rows)))
-    blocks.rows = min(round_up(ceil_div(rows, down), tile_rows), rows)
+        down = max(down, min(ceil_div(ENOUGH_TASKS, matrices * panels), rows // (2 * mr)))
+    blocks.rows = min(round_up(ceil_div(rows, down), mr), rows)
     blocks.down = ceil_div(rows, blocks.rows)
-    cdef Py_ssize_t span = <Py_ssize_t>(least_sums / ((blocks.rows + reading_rows) * width))
+    cdef Py_ssize_t span = <Py_ssize_t>(least_accumulators / ((blocks.rows + reading_rows) * width))
     if long_rows:
         span = max(span, min(4, panels * blocks.down // ENOUGH_TASKS))
     blocks.columns = width * ceil_div(panels, ceil_div(panels, max(span, 1)))

@@ -110,7 +110,7 @@ class Executor:
             plan = self.plan(schedule, start, arrays)
 
     def _run_segment(self, plan: Plan, arrays: list[Array]) -> list[Array]:
-        """Return the arrays that it makes."""
+        """Run a plan, and return the arrays that it makes."""
         if plan.fresh_bytes > self._unchecked_bytes or not self.stream.holds(plan.arena_bytes):
             self.budget.make_room(plan.arena_bytes, plan.fresh_bytes)
         fresh = new_arrays(plan.fresh)
@@ -154,7 +154,7 @@ class Executor:
         return _copy_into(outputs, out, others) if others else outputs
 
     def _trips_of(self, body: Schedule) -> Callable[[list[Array], int], list[Array]]:
-        """What runs one trip of a loop. After a few, the cheapest of them tells what the rest will take."""
+        """Return a function that runs one trip of a loop. After a few, the cheapest tells what the rest will take."""
         cheapest, done = inf, 0
 
         def trip(arrays: list[Array], following: int) -> list[Array]:
@@ -198,7 +198,7 @@ class Executor:
 
 
 def _object_cost(array: Array) -> float:
-    """A sequence is copied whenever it changes, so a loop that builds one takes ever longer."""
+    """Return the cost of handling objects. A sequence is copied whenever it changes, so it costs its length."""
     content = unboxed(array)
     return costs.REFERENCE * len(content) if type(content) is list else costs.OBJECT * array.size
 

@@ -92,7 +92,7 @@ def _fixed_sizes(info: ValueInfo) -> Shape | None:
 
 
 def check_shape(info: ValueInfo, shape: Shape) -> None:
-    """Only fixed sizes bind: two free sizes of the same name may differ."""
+    """Raise unless a shape has the declared rank and fixed sizes. Two free sizes of the same name may differ."""
     if info.shape is None:
         return
     if len(shape) != len(info.shape):
@@ -125,8 +125,8 @@ def _convert(info: ValueInfo, value: Any) -> Array:
     have: DType = array.dtype
     want = have.newbyteorder("=") if info.dtype is None else info.dtype
     untyped = type(value) in (list, tuple, int, float, bool, range)
-    same_family = have.kind == want.kind or (have.kind in "iu" and want.kind in "iu")
-    if have.kind not in "biuf" or not (same_family or untyped):
+    same_kind = have.kind == want.kind or (have.kind in "iu" and want.kind in "iu")
+    if have.kind not in "biuf" or not (same_kind or untyped):
         given = f"is {have}" if isinstance(value, np.ndarray) or have.kind in "biuf" else f"is {_kind(value)}"
         raise InputError(f"{label} must be {want if want.kind in 'biuf' else 'numeric'}, but {given}")
     with np.errstate(all="ignore"):

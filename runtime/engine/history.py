@@ -1,4 +1,4 @@
-"""Learns which sizes and values vary from one run of a segment to the next, and finds the family for a new shape.
+"""Learns which sizes and values vary from one run of a segment to the next, and lists its symbolic plans.
 
 The first plan of a segment has plain sizes, so a model that keeps one shape pays nothing for all this. From the second
 on, whatever has been seen to vary is a symbol. Sizes 0 and 1 never are, since almost every choice depends on them.
@@ -15,13 +15,13 @@ from ..cache import Key
 from ..graph import Array
 from ..steps.tensor import Buffer, Tensor, dense_strides, known, known_sizes
 
-MOST_FAMILIES = 64
+MOST_SYMBOLIC_PLANS = 64
 FREE_RECORDINGS = 24
 """Recording is slower than plain planning. Where so many more have been made than replayed, most are left out."""
 
 
 class Pattern(NamedTuple):
-    """What a segment is handed."""
+    """The arrays that a segment is handed, with symbols for all that varies."""
 
     facts: list[Any]
     """All the sizes, with symbol n as ~n; then the bytes of each array that counts by value, or None for a symbol."""
@@ -30,7 +30,7 @@ class Pattern(NamedTuple):
 
 
 class History:
-    """Of one segment, for one set of types and ranks."""
+    """What has been seen of one segment, at one combination of types and ranks."""
 
     def __init__(self, by_value: tuple[bool, ...], arrays: list[Array]) -> None:
         self._axes = [(array.ndim, axis) for array in arrays for axis in range(array.ndim)]
@@ -41,8 +41,8 @@ class History:
         self._values: dict[int, Any] = {}
         """The slots whose value varies, each with a mask of the elements that do."""
         self._credit = FREE_RECORDINGS
-        self.families: list[tuple[list[Any], Key]] = []
-        """The facts of each, and its key in the cache. The one that served last comes first."""
+        self.symbolic_plans: list[tuple[list[Any], Key]] = []
+        """The facts of each symbolic plan, and its key in the cache. The one that served last comes first."""
 
     def _facts(self, arrays: list[Array]) -> list[Any]:
         return [size for array in arrays for size in array.shape] + [arrays[slot].tobytes() for slot in self._first]
@@ -61,14 +61,14 @@ class History:
         return Pattern(facts, inputs)
 
     def served(self, position: int) -> None:
-        self.families.insert(0, self.families.pop(position))
+        self.symbolic_plans.insert(0, self.symbolic_plans.pop(position))
         self._credit = min(self._credit + 1, FREE_RECORDINGS)
 
     def add(self, facts: list[Any], key: Key) -> None:
-        self.families = [(facts, key), *self.families[: MOST_FAMILIES - 1]]
+        self.symbolic_plans = [(facts, key), *self.symbolic_plans[: MOST_SYMBOLIC_PLANS - 1]]
 
     def learn(self, arrays: list[Array]) -> bool:
-        """Note what varies in arrays that no family fits, and return whether to record their planning."""
+        """Note what varies in arrays that no symbolic plan fits, and return whether to record their planning."""
         pairs = zip(self._facts(arrays)[: len(self._axes)], self._first_facts, strict=False)
         self._sizes = sorted({*self._sizes, *[index for index, (size, first) in enumerate(pairs) if size != first]})
         for slot, first in self._first.items():
@@ -81,7 +81,7 @@ class History:
         return self._credit >= 0
 
     def tensors(self, arrays: list[Array], pattern: Pattern, tape: Tape) -> list[Tensor]:
-        """The arrays as a planning sees them, with the pattern's symbols as the next inputs of the tape."""
+        """Return the arrays as a planning sees them, with the pattern's symbols as the next inputs of the tape."""
         symbols = [tape.input(value) for value in pattern.inputs]
         sizes = (symbols[~fact] if fact < 0 else fact for fact in pattern.facts)
         values = iter(symbols[len(symbols) - len(self._values) :])

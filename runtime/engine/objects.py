@@ -21,7 +21,7 @@ from ..steps.tensor import FLOAT, known
 
 
 def fed(info: ValueInfo, value: Any, numbers: Callable[[ValueInfo, Any], Array]) -> Array:
-    """An input of one of these types, as a run holds it. `numbers` makes a tensor of numbers."""
+    """Return an input of one of these types as a run holds it. `numbers` makes a tensor of numbers."""
     assert info.dtype is not None
     label, parts = f'input "{printable(info.name)}"', container(info.dtype)
     if parts is None:
@@ -111,7 +111,7 @@ class Presenter:
 
 
 def _released(dtype: "DType | None", value: Any) -> Any:
-    """A result that shares no array with the feed or the model. `dtype` is the declared one."""
+    """Return a result that shares no array with the feed or the model. `dtype` is the declared one."""
     parts = None if dtype is None else container(dtype)
     if parts is not None and parts[0] == "optional":
         return _released(parts[1], value)

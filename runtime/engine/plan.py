@@ -1,4 +1,4 @@
-"""A plan is one segment of a run at one set of shapes. A family makes the plans that share all their choices."""
+"""A plan is one segment of a run at one set of shapes. A symbolic plan makes those that differ only in sizes."""
 
 from typing import Any, NamedTuple
 
@@ -15,9 +15,9 @@ class Handover(NamedTuple):
     """How a segment that is not the last leads to the next. Numbers are slots of its plan."""
 
     start: SegmentStart | None
-    """None after a last segment whose results hold objects, and so are not all fresh. They are `carried`."""
+    """The next segment. It is None after a last one whose results hold objects, which are then `carried`."""
     carried: list[int]
-    """What the next is handed, before the results of `dynamic`."""
+    """What the next segment is handed, before the results of `dynamic`."""
     dynamic: Instruction | None
     arguments: list[int | None]
 
@@ -30,12 +30,14 @@ class Arrays(NamedTuple):
     constants: list[Array]
     fresh_bytes: int
     held_bytes: int
-    """Of all the constants that the model does not hold."""
+    """The size of all the constants that only the plan holds."""
     results: list[tuple[DType, Shape] | None]
     """The type and the shape of each step's first result, if a profile is to show them."""
 
 
 class Plan:
+    """A program, with the arrays that it makes and the way on from its end."""
+
     __slots__ = (
         "arena_bytes",
         "constants",
@@ -56,12 +58,12 @@ class Plan:
         self.held_bytes = held_bytes + NUMPY_STEP_BYTES * program.numpy_steps
         self.arena_bytes = program.tensor_bytes + program.scratch_bytes * threads
         self.native = handover is None and not program.numpy_steps
-        """It is the last segment, and all its steps are kernels."""
+        """Whether it is the last segment, and all its steps are kernels."""
         self.nbytes = program.nbytes + self.held_bytes
         self.nbytes += ARRAY_BYTES * (4 + len(self.fresh) + (len(handover.carried) if handover else 0))
 
 
-class Family(NamedTuple):
+class SymbolicPlan(NamedTuple):
     """A planning as it was recorded. Replaying its tape on other sizes gives their plan, if its guards hold."""
 
     tape: Tape
@@ -72,7 +74,7 @@ class Family(NamedTuple):
     threads: int
 
     def plan(self, values: list[Any]) -> Plan:
-        """For these values of the tape's slots."""
+        """Return the plan for these values of the tape's slots."""
         plan = Plan(self.template.program(values), values[self.arrays], self.handover, self.threads)
         plan.nbytes += sum([values[slot].__sizeof__() + values[slot].table_bytes for slot in self.template.descriptors])
         return plan

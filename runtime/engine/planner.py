@@ -17,7 +17,7 @@ from ..errors import InputError, blaming
 from ..graph import DType, Shape
 from ..steps.builder import Builder
 from ..steps.tensor import ARENA, Tensor
-from .plan import Arrays, Family, Handover, Plan
+from .plan import Arrays, Handover, Plan, SymbolicPlan
 from .schedule import Schedule, SegmentStart
 
 MOST_KEYED = 16
@@ -25,7 +25,7 @@ MOST_KEYED = 16
 
 
 class Planner:
-    """Plans one segment. If the tensors that it is handed have symbols in them, it records a family on their tape."""
+    """Plans one segment. If its tensors have symbols in them, it records a symbolic plan on their tape."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Planner:
         self.fresh: list[tuple[Shape, DType]] = []
         self.constants: list[Tensor] = []
 
-    def plan(self, tape: Tape, describes: bool = False) -> tuple[Family, Plan]:
+    def plan(self, tape: Tape, describes: bool = False) -> tuple[SymbolicPlan, Plan]:
         builder, handover, wanted = self.builder, None, []
         try:
             try:
@@ -58,8 +58,8 @@ class Planner:
                 wanted = [*template.slots, arrays]
             finally:
                 values = tape.close(wanted)
-            family = Family(tape, template, arrays, handover, builder.threads)
-            return family, family.plan(values)
+            symbolic = SymbolicPlan(tape, template, arrays, handover, builder.threads)
+            return symbolic, symbolic.plan(values)
         except Exception:
             with blaming(builder.node or "the model"):
                 raise
@@ -91,7 +91,8 @@ class Planner:
         dynamic = instruction.is_dynamic(inputs)
         inputs = [x and self.builder.stored(x) for x in inputs] if dynamic else inputs
         needed = [] if dynamic else [instruction.sources[i] for i in instruction.undecided(inputs)]
-        live = self.walk.live(self.schedule.last_use, position + dynamic)
+        following = position + 1 if dynamic else position
+        live = self.walk.live(self.schedule.last_use, following)
         slots = self._slots([*live.values(), *(filter(None, inputs) if dynamic else ())])
         by_value = {name: name in needed or _is_keyed(x) for name, x in live.items()}
         if any(x.size > limits.SHAPE_ELEMENTS for name, x in live.items() if name in needed):
@@ -100,7 +101,7 @@ class Planner:
             names, keyed = (*by_value, *instruction.outputs), (*by_value.values(), *[False] * len(instruction.outputs))
         else:
             names, keyed = tuple(by_value), tuple(by_value.values())
-        start = SegmentStart(self.start.schedule, position + dynamic, names, keyed)
+        start = SegmentStart(self.start.schedule, following, names, keyed)
         arguments = [None if x is None else slots[x] for x in inputs] if dynamic else []
         return Handover(start, [slots[x] for x in live.values()], instruction if dynamic else None, arguments)
 
@@ -114,14 +115,14 @@ class Planner:
         return slots
 
     def _slot(self, tensor: Tensor) -> int:
-        """The slot of an array that holds just this tensor."""
+        """Return the slot of an array that holds just this tensor."""
         slot, handed = tensor.buffer.slot, len(self.start.names)
         if 0 <= slot < handed and self.tensors[self.start.names[slot]] is tensor:
             return slot
         return self._export(tensor)
 
     def _export(self, tensor: Tensor) -> int:
-        """Have the steps leave a tensor in a new array, and return its slot. A buffer like it just moves there."""
+        """Have the steps leave a tensor in a new array, and return its slot. A whole, dense buffer needs no copy."""
         slot = len(self.start.names) + len(self.fresh)
         self.fresh.append((tensor.shape, tensor.dtype))
         buffer = tensor.buffer

@@ -1,4 +1,4 @@
-"""Finds the plan for a segment and its arrays: in the cache, by replaying a family, or by planning."""
+"""Finds the plan for a segment and its arrays: in the cache, by replaying a symbolic plan, or by planning."""
 
 import sys
 import warnings
@@ -17,7 +17,7 @@ from ..graph import Array
 from ..steps.budget import Budget
 from ..steps.builder import Builder
 from .history import History, Pattern
-from .plan import Family, Plan
+from .plan import Plan, SymbolicPlan
 from .planner import Planner
 from .schedule import Schedule, SegmentStart
 
@@ -25,7 +25,7 @@ MOST_HISTORIES = 4096
 
 
 class PlanSource:
-    """It belongs to one stream."""
+    """Makes the plans of one stream, and keeps them in its cache."""
 
     def __init__(self, stream: Stream, cache: Cache, budget: Budget) -> None:
         self._stream, self._cache, self._budget = stream, cache, budget
@@ -82,15 +82,15 @@ class PlanSource:
 
     def _replay(self, history: History, arrays: list[Array], key: Key) -> Entry | None:
         facts, inputs = history.pattern(arrays)
-        for position, (own, family_key) in enumerate(history.families):
-            if own == facts and (entry := self._cache.entry(family_key)):
-                family: Family = entry.value
+        for position, (own, symbolic_key) in enumerate(history.symbolic_plans):
+            if own == facts and (entry := self._cache.entry(symbolic_key)):
+                symbolic: SymbolicPlan = entry.value
                 # Planning meets the same error, and can name the node.
                 with suppress(WeebillError, MemoryError, OverflowError), np.errstate(all="ignore"):
-                    if (values := family.tape.replay(inputs)) is not None:
-                        plan = family.plan(values)
+                    if (values := symbolic.tape.replay(inputs)) is not None:
+                        plan = symbolic.plan(values)
                         history.served(position)
-                        self._cache.descriptor_misses += len(family.template.descriptors)
+                        self._cache.descriptor_misses += len(symbolic.template.descriptors)
                         return Entry(key, plan, plan.nbytes, [entry])
         return None
 
@@ -106,11 +106,11 @@ class PlanSource:
     ) -> Entry:
         tape, builder = Tape(), Builder(self._stream, self._cache, self._budget, self._state, low_memory)
         tensors = history.tensors(arrays, pattern, tape)
-        family, plan = Planner(schedule, builder, start, tensors, self._stream.check).plan(tape, self.describes)
-        self._cache.descriptor_misses += len(family.template.descriptors)
+        symbolic, plan = Planner(schedule, builder, start, tensors, self._stream.check).plan(tape, self.describes)
+        self._cache.descriptor_misses += len(symbolic.template.descriptors)
         if pattern.inputs:
-            nbytes = tape.nbytes + family.template.nbytes + plan.held_bytes
-            recorded = Entry((object(),), family, nbytes, builder.descriptors.values())
+            nbytes = tape.nbytes + symbolic.template.nbytes + plan.held_bytes
+            recorded = Entry((object(),), symbolic, nbytes, builder.descriptors.values())
             entry = Entry(key, plan, plan.nbytes, [recorded])
             if self._cache.fits(entry):
                 history.add(pattern.facts, recorded.key)
@@ -119,7 +119,7 @@ class PlanSource:
 
 
 def _check_arrays(plan: Plan) -> None:
-    """NumPy has limits of its own, even for an empty array."""
+    """Refuse a result that NumPy cannot hold. It has limits of its own, even for an empty array."""
     for shape, dtype in plan.fresh:
         if len(shape) > limits.RANK or (0 in shape and prod(filter(None, shape)) * dtype.itemsize > sys.maxsize):
             raise InputError(f"a result of shape {printable(show_shape(shape))} is impossible")

@@ -33,7 +33,7 @@ class SegmentStart:
 
 
 class Schedule:
-    """Both sides of an If are laid out in line. A Loop's body is a schedule of its own. Clones share all of this."""
+    """Both branches of an If are laid out in line. A Loop's body is a schedule of its own. Clones share all of this."""
 
     _numbers = count()
 
@@ -78,7 +78,7 @@ class Schedule:
         self._add(operators, graph)
 
     def _create(self, graph: Graph) -> dict[Graph, list[Operator]]:
-        """The operators of a graph and of the sides of its Ifs, but for the readers of shapes, which are set aside."""
+        """Return the operators of a graph and of the branches of its Ifs. Those that read only a shape are set aside."""
         operators: dict[Graph, list[Operator]] = {graph: []}
         for node in graph.nodes:
             op = create(node)
@@ -134,7 +134,7 @@ class Schedule:
                 self.readers[name] = self.readers.get(name, 0) + data
 
     def _keyed_inputs(self, graph: Graph, captured: tuple[str, ...]) -> set[str]:
-        """The small inputs that alone decide a shape or a branch. With their values in the key, planning goes on."""
+        """Return the small inputs that alone decide a shape or a branch. Their values become part of a plan's key."""
         small = [info.name for info in graph.inputs if _is_small(info)][:64]
         # For each tensor, a bit for every small input that its data depends on; -1 if it depends on more than those.
         origins = dict.fromkeys([*[info.name for info in graph.inputs], *captured], -1)

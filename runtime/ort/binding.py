@@ -93,7 +93,7 @@ class IOBinding(Partial):
                 self._buffers[name] = result
 
     def get_outputs(self) -> list[OrtValue]:
-        """In the order in which they were first bound."""
+        """Return the bound outputs, in the order in which they were first bound."""
         return list(self._outputs.values())
 
     def copy_outputs_to_cpu(self) -> list[Any]:
@@ -106,7 +106,7 @@ class IOBinding(Partial):
         self._outputs, self._buffers, self._unplaced, self._shared = {}, {}, set(), None
 
     def synchronize_inputs(self) -> None:
-        """On the CPU, nothing is ever on its way."""
+        """Do nothing, since the CPU has no transfers to wait for."""
 
     synchronize_outputs = synchronize_inputs
 

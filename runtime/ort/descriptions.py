@@ -21,13 +21,13 @@ class NodeArg:
 
 
 def node_arg(info: ValueInfo, sizes: Mapping[str, int]) -> NodeArg:
-    """`sizes` gives values to some of the free ones."""
+    """Describe an input or an output. `sizes` gives values to some of its free sizes."""
     shape = [sizes.get(size, size) if isinstance(size, str) else size for size in info.shape or ()]
     return NodeArg(info.name, type_string(info.dtype), shape)
 
 
 def output_args(model: Model, sizes: Mapping[str, int]) -> list[NodeArg]:
-    """Where the inputs have fixed shapes, planning tells those of the outputs."""
+    """Describe the outputs. Where the inputs have fixed shapes, planning tells those of the outputs."""
     shapes: dict[str, Any] = {
         info.name: tuple(node_arg(info, sizes).shape) for info in model.inputs if _is_fixed(info, sizes)
     }

@@ -54,7 +54,7 @@ class BindingError(RuntimeError, Fail, InvalidArgument): ...
 
 
 def translated(error: WeebillError) -> WeebillError:
-    """The same error, as one that an app written for ONNX Runtime catches."""
+    """Return the same error as one that an app written for ONNX Runtime catches."""
     kinds = {
         CancelledError: Terminated,
         MemoryLimitError: OutOfMemory,

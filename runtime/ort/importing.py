@@ -22,7 +22,7 @@ MODULES = {
 
 
 class Importer:
-    """Without it, Python would load the same files a second time under ONNX Runtime's names."""
+    """A finder and loader that gives the stand-in's modules under ONNX Runtime's names, without loading them again."""
 
     @classmethod
     def find_spec(cls, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:

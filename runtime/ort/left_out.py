@@ -65,7 +65,7 @@ def explain(owner: str, name: str, reason: str) -> str:
 
 
 def refuse(owner: str, name: str) -> NoReturn:
-    """For an attribute that was not found."""
+    """Raise the error for an attribute that was not found."""
     if name in REASONS:
         raise LeftOutError(explain(owner, name, REASONS[name]))
     raise AttributeError(f"{owner!r} has no attribute {name!r}")

@@ -89,7 +89,7 @@ set_default_logger_verbosity = set_default_logger_severity
 
 
 def set_default_logger_callback(callback: Callable[..., Any] | None, *arguments: Any, **options: Any) -> None:
-    """With no log, it is never called."""
+    """Weebill writes no log, so the callback is never called."""
 
 
 def disable_telemetry_events() -> None:

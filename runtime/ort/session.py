@@ -229,7 +229,7 @@ Session = InferenceSession
 
 @cache
 def _workers(process: int) -> Any:
-    """The threads of `run_async`. A forked process has none of its parent's, and so gets its own."""
+    """Return the threads of `run_async`. A forked process has none of its parent's, and so gets its own."""
     from concurrent.futures import ThreadPoolExecutor
 
     return ThreadPoolExecutor(LEAST_STREAMS, "weebill")
@@ -263,7 +263,7 @@ def _save(source: str | bytes, path: str) -> None:
 
 
 def _load_error(source: str | bytes) -> type[WeebillError]:
-    """The class that ONNX Runtime raises for a model that is at fault."""
+    """Return the class that ONNX Runtime raises for a model that is at fault."""
     if isinstance(source, str) and not os.path.exists(source):
         return errors.NoSuchFile
     try:

@@ -12,7 +12,7 @@ from .left_out import Partial
 
 
 def dtype_of(kind: Any) -> DType:
-    """Apps give a NumPy type, or ONNX's number for one."""
+    """Return the type that an app means by a NumPy type, or by ONNX's number for one."""
     return element_type(kind) if isinstance(kind, int) else np.dtype(kind)
 
 
@@ -26,7 +26,7 @@ def check_device(device_type: str) -> None:
 
 
 class OrtDevice(Partial):
-    """The CPU."""
+    """The only device that there is, which is the CPU."""
 
     @staticmethod
     def make(ort_device_name: str, device_id: int, vendor_id: int = -1) -> "OrtDevice":
@@ -52,7 +52,7 @@ class OrtValue(Partial):
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> "OrtValue":
-        """The same bytes, read as another type of their size."""
+        """Return a value over the same bytes, read as another type of their size."""
         if (dtype := element_type(onnx_element_type)).itemsize != data.itemsize:
             raise BindingError(f"an array of {data.dtype} cannot be read as {type_name(dtype)}")
         return cls(np.asarray(data, order="C").view(dtype))
@@ -141,7 +141,7 @@ class _Memory:
 
 
 def array_at(address: int, shape: Sequence[int], dtype: DType, owner: object = None) -> Array:
-    """The caller's memory as an array. Nothing can tell whether it is really there."""
+    """Return the caller's memory as an array. Nothing can tell whether it is really there."""
     sizes = tuple(map(int, shape))
     if min(sizes, default=0) < 0 or not (address or 0 in sizes):
         raise BindingError(f"there can be no tensor of shape {list(sizes)} at address {address}")

@@ -56,7 +56,7 @@ class NumpyStep:
 
 
 def as_list(results: "Array | list[Array]") -> list[Array]:
-    """What `Operator.evaluate` returned, as one entry an output."""
+    """Return the results of `Operator.evaluate` as a list, with one entry for each output."""
     return results if isinstance(results, list) else [results]
 
 

@@ -26,7 +26,7 @@ TESTS = [
     "tests/ops",
     "tests/arrays",
     "tests/passes",
-    "tests/engine/test_families.py",
+    "tests/engine/test_symbolic_plans.py",
     "tests/engine/test_hostile.py",
     "tests/conformance/test_random_graphs.py",
 ]

@@ -1,6 +1,6 @@
 """A plan that is replayed for a new shape gives exactly what a fresh plan gives.
 
-For a longer search: RANDOM_GRAPHS=1000:5000 tools/test tests/engine/test_families.py
+For a longer search: RANDOM_GRAPHS=1000:5000 tools/test tests/engine/test_symbolic_plans.py
 """
 
 import os
@@ -26,9 +26,9 @@ def plannings(monkeypatch):
     """The outcome of each planning that is not a replay."""
     outcomes, plan = [], Planner.plan
 
-    def counted(self, tape):
+    def counted(*arguments):
         outcomes.append("failed")
-        result = plan(self, tape)
+        result = plan(*arguments)
         outcomes[-1] = "planned"
         return result
 
