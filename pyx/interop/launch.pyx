@@ -1,4 +1,8 @@
-"""Runs one kernel outside any model, on a stream that is kept for the next call, and remembers how."""
+"""Runs one kernel outside any model, on a stream that is kept for the next call, and remembers how.
+
+A call's key is a C struct, and a short kernel runs without a stream. With a tuple for a key and a stream for every
+call, each takes 1.3 us longer, and dequantizing 100 rows of 64 is no faster than in PyTorch.
+"""
 
 cimport cython
 from cpython.object cimport PyObject
@@ -10,8 +14,8 @@ from weebill._kernels.stream cimport Call, Kernel, Operand
 
 import numpy
 
-from weebill._kernels import stream as streams
 from weebill import costs
+from weebill._kernels import stream as streams
 from weebill.errors import InputError
 
 
@@ -62,7 +66,7 @@ def count_threads_with(function):
 
 
 def cached(tuple key, Py_ssize_t room=1):
-    """The result of `key[0](*key[1:])`, which takes so much of the cache's room."""
+    """Return `key[0](*key[1:])`, which takes so much of the cache's room."""
     value = cache.get(key)
     if value is None:
         value = key[0](*key[1:])
@@ -142,7 +146,7 @@ cdef bint run_tasks(Kernel kernel, const Call* call) noexcept nogil:
 
 
 cdef Py_ssize_t span(array) except -1:
-    """The bytes from the first element of None, bytes or an array to its end."""
+    """Return the bytes from the first element of None, bytes or an array to its end."""
     if not fields(array):
         return len(array or b"")
     if not array.size:
