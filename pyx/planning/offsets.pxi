@@ -1,5 +1,7 @@
 # The arena's allocator. A template takes room for each buffer at its first step, and gives it back after its last.
 
+from libc.string cimport memmove
+
 cdef enum:
     ALIGNMENT = 64
     HOLES_TRIED = 64  # keeps planning linear in a graph that leaves very many holes

@@ -1,4 +1,9 @@
 # The steps of one plan, and which of them use each buffer. builder.py adds what operators need beyond that.
+#
+# From symbols.pxi: derive.
+# From tensor.pxi: Buffer, Tensor, dense_strides, known, make_tensor, product.
+
+from weebill._kernels.stream cimport ARENA, CONSTANT
 
 LARGE_TENSOR = 64 << 20  # a larger one is held against the system's memory at once, before any table is made for it
 

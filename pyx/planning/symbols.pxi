@@ -2,6 +2,16 @@
 #
 # Whatever tells one value from another leaves a guard on the tape. A comparison guards its answer. Any use that needs
 # the value itself, such as an index, a hash or a message, pins it: the plan then holds for that value alone.
+#
+# From tape.pxi: ADD, DIVIDE, EQUAL, FLOOR_DIVIDE, LESS, LESS_OR_EQUAL, MULTIPLY, PIN, REMAINDER, SUBTRACT, Tape,
+# calculate, pack.
+
+cimport cython
+from cpython.object cimport Py_EQ, Py_GT, Py_LE, Py_LT, Py_NE
+
+from operator import getitem, index as index_of
+
+from numpy import asarray
 
 
 cdef class Symbol:

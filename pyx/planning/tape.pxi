@@ -2,6 +2,13 @@
 #
 # Every value has a slot. An entry computes a slot from earlier ones, and a guard is an entry whose result must be what
 # it was when it was recorded. To replay the tape on other inputs is to plan again without making any choice.
+#
+# From terms.pxi: combine_terms.
+# From symbols.pxi: Proxy, Size, Symbol, varies.
+
+cimport cython
+
+from numpy import bool_, ndarray
 
 cdef enum:
     ADD, SUBTRACT, MULTIPLY, FLOOR_DIVIDE, REMAINDER, DIVIDE, LESS, LESS_OR_EQUAL, EQUAL, CALL, PACK, PIN
@@ -209,3 +216,15 @@ cdef dict terms_of(value):
     if isinstance(value, Symbol):
         return (<Symbol>value).terms
     return ({(): value} if value else {}) if type(value) is int else None
+
+
+cpdef Py_ssize_t footprint(key) except -1:
+    """Return the memory of a key, as if it shared nothing and a third of its items were numbers of their own."""
+    cdef Py_ssize_t nbytes = 48
+    for item in key:
+        nbytes += 20
+        if isinstance(item, tuple):
+            nbytes += footprint(item)
+        elif type(item) is bytes:
+            nbytes += 40 + len(item)
+    return nbytes

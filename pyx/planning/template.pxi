@@ -1,4 +1,16 @@
 # The steps of a symbolic plan, with what varies as slots of its tape. For each shape it makes a program.
+#
+# From tape.pxi: Tape.
+# From symbols.pxi: Symbol.
+# From tensor.pxi: Buffer, NOWHERE, Tensor.
+# From offsets.pxi: ALIGNMENT, Arena, Hole, give, take.
+
+cimport cython
+
+from weebill._kernels.place cimport Place
+from weebill._kernels.stream cimport ARENA, CONSTANT
+
+from weebill._kernels.stream import GUARD_BYTES, Kernel, Program, address
 
 cdef struct Number:
     Py_ssize_t slot, value  # the slot of the tape that holds it; or -1, and the number itself

@@ -1,4 +1,14 @@
 # Tensors as the planner sees them: a type, a shape and a place, but mostly no data.
+#
+# From symbols.pxi: Proxy, Symbol, derive, pinned, varies.
+
+cimport cython
+
+from weebill._kernels.stream cimport ARENA, CONSTANT
+
+from numpy import asarray, ndarray
+
+from weebill.errors import InputError, show_shape
 
 
 @cython.final

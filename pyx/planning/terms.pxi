@@ -2,6 +2,8 @@
 #
 # `terms` maps each product of unknowns, a sorted tuple of their slots, to a coefficient that is not 0. A result that is
 # no polynomial, or a long one, is None here, and becomes an unknown of its own.
+#
+# From tape.pxi: ADD, MULTIPLY, REMAINDER, SUBTRACT.
 
 cdef enum:
     MOST_TERMS = 8

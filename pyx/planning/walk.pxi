@@ -1,4 +1,15 @@
 # The planner's walk over a schedule.
+#
+# From symbols.pxi: Proxy, Symbol, derive, first_symbol, identities, varies.
+# From tensor.pxi: NOWHERE, Tensor, known, known_sizes, make_tensor, product.
+# From steps.pxi: Steps.
+
+cimport cython
+
+from numpy import asarray, ndarray
+
+from weebill import costs
+from weebill.errors import InputError, ModelError, show_shape
 
 cdef enum:
     MOST_FOLDED = 4096  # elements that a node may yield while planning: a larger result is computed by a step

@@ -25,13 +25,13 @@ MODULES = {name_of(path): path for path in PACKAGE.rglob("*.py") if "path" not i
 
 
 def imports(path):
-    """The package's modules that a file imports at run time, also inside functions."""
+    """The package's modules that a file imports anywhere, even under TYPE_CHECKING."""
     waiting = [ast.parse(path.read_bytes())]
     for node in waiting:
         if isinstance(node, ast.ImportFrom) and node.level:
             base = resolve_name("." * node.level + (node.module or ""), name_of(path.with_name("__init__.py")))
             yield from (name if (name := f"{base}.{alias.name}") in MODULES else base for alias in node.names)
-        elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        else:
             waiting += ast.iter_child_nodes(node)
 
 
@@ -61,3 +61,19 @@ def test_operators_leave_kernels_to_the_lowering():
 
 def test_there_are_no_cycles():
     assert set(TopologicalSorter(IMPORTS).static_order()) >= set(MODULES)
+
+
+def test_each_part_of_the_planning_module_lists_what_it_takes_from_the_others():
+    texts = {path.name: path.read_text() for path in ROOT.glob("pyx/planning/*.pxi")}
+    code = {name: re.sub(r'""".*?"""|#[^\n]*', "", text, flags=re.DOTALL) for name, text in texts.items()}
+    homes = {
+        found: name
+        for name, text in code.items()
+        for found in re.findall(r"^c?p?def (?:\w+ )*(\w+)(?<!enum)[(:]", text, re.MULTILINE)
+    }
+    for name, text in code.items():
+        text = re.sub(r"def (?:\w+ )*\w+\(", "(", text)
+        used = set(re.findall(r"(?<![\w.])([A-Z]\w+|\w+(?=\())", text)) & homes.keys()
+        listed = re.findall(r"From (\S+): ([^.]*)\.", texts[name])
+        listed = {(home, each) for home, names in listed for each in re.findall(r"\w+", names) if each in homes}
+        assert listed == {(homes[each], each) for each in used if homes[each] != name}, name
