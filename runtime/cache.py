@@ -20,13 +20,13 @@ TRIALS = 7
 class Entry:
     """A value in the cache, with the entries that it `uses` and the number of those that use it."""
 
-    __slots__ = ("is_descriptor", "key", "nbytes", "users", "uses", "value", "was_hit")
+    __slots__ = ("key", "leaves_with_users", "nbytes", "users", "uses", "value", "was_hit")
 
     def __init__(self, key: Key, value: Any, nbytes: int, uses: Iterable["Entry"] | None = None) -> None:
         self.key = key
         self.value = value
         self.uses = tuple(uses or ())
-        self.is_descriptor = uses is None
+        self.leaves_with_users = uses is None
         self.nbytes = nbytes + footprint(key) + ENTRY_BYTES + 8 * len(self.uses)
         self.users = 0
         self.was_hit = False
@@ -136,5 +136,5 @@ class Cache:
         self.nbytes -= entry.nbytes
         for used in entry.uses:
             used.users -= 1
-            if used.is_descriptor and not used.users:
+            if used.leaves_with_users and not used.users:
                 self._remove(used)

@@ -188,7 +188,7 @@ class Engine:
         """Give the arena and the cache back to the system."""
         with self.lock:
             if not self.running:
-                self.executor.plans.clear()
+                self.executor.cache.clear()
                 self.executor.stream.shed()
                 self._overridden = None
 

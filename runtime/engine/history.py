@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import limits
-from .._kernels.planning import Tape
-from ..cache import Key
+from .._kernels.planning import Tape, footprint
+from ..cache import ARRAY_BYTES, Key
 from ..graph import Array
 from ..steps.tensor import Buffer, Tensor, dense_strides, known, known_sizes
 
@@ -41,8 +41,12 @@ class History:
         self._values: dict[int, Any] = {}
         """The slots whose value varies, each with a mask of the elements that do."""
         self._credit = FREE_RECORDINGS
-        self.symbolic_plans: list[tuple[list[Any], Key]] = []
-        """The facts of each symbolic plan, and its key in the cache. The one that served last comes first."""
+        self.symbolic_plans: list[Key] = []
+        """The keys of its symbolic plans in the cache. The one that served last comes first."""
+        self.nbytes = (
+            4 * footprint(self._first_facts) + ARRAY_BYTES * (4 + 2 * len(self._first)) + 64 * MOST_SYMBOLIC_PLANS
+        )
+        """The most that it grows to."""
 
     def _facts(self, arrays: list[Array]) -> list[Any]:
         return [size for array in arrays for size in array.shape] + [arrays[slot].tobytes() for slot in self._first]
@@ -64,8 +68,8 @@ class History:
         self.symbolic_plans.insert(0, self.symbolic_plans.pop(position))
         self._credit = min(self._credit + 1, FREE_RECORDINGS)
 
-    def add(self, facts: list[Any], key: Key) -> None:
-        self.symbolic_plans = [(facts, key), *self.symbolic_plans[: MOST_SYMBOLIC_PLANS - 1]]
+    def add(self, key: Key) -> None:
+        self.symbolic_plans = [key, *self.symbolic_plans[: MOST_SYMBOLIC_PLANS - 1]]
 
     def learn(self, arrays: list[Array]) -> bool:
         """Note what varies in arrays that no symbolic plan fits, and return whether to record their planning."""

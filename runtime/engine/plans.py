@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import costs, limits
-from .._kernels.planning import Tape
+from .._kernels.planning import Tape, footprint
 from .._kernels.stream import Program, Stream
 from ..cache import Cache, Entry, Key
 from ..errors import CancelledError, InputError, MemoryLimitError, WeebillError, blame, printable, show_shape
@@ -21,8 +21,6 @@ from .plan import Plan, SymbolicPlan
 from .planner import Planner
 from .schedule import Schedule, SegmentStart
 
-MOST_HISTORIES = 4096
-
 
 class PlanSource:
     """Makes the plans of one stream, and keeps them in its cache."""
@@ -31,26 +29,23 @@ class PlanSource:
         self._stream, self._cache, self._budget = stream, cache, budget
         self.describes = False
         """Whether new plans keep the types and the shapes of their steps, for a profile."""
-        self._histories: dict[Key, History] = {}
         self._state: dict[Any, Any] = {}
-
-    def clear(self) -> None:
-        self._cache.clear()
-        self._histories.clear()
 
     def make(self, schedule: Schedule, start: SegmentStart, arrays: list[Array], key: Key) -> tuple[Plan, float]:
         """Make the plan that the cache lacks under `key`, and keep it. Return it with the cost of that for a node."""
         kinds = (start.identity, *[(array.dtype, array.ndim) for array in arrays])
-        if len(self._histories) > MOST_HISTORIES:
-            self._histories.clear()
-        history = self._histories.get(kinds) or self._histories.setdefault(kinds, History(start.by_value, arrays))
+        kept = self._cache.entry(kinds)
+        if kept is None:
+            history = History(start.by_value, arrays)
+            kept = Entry(kinds, history, history.nbytes)
+        history = kept.value
         with self._budget:
             entry = self._replay(history, arrays, key)
         cost = costs.PLAN_NODE if entry is None else costs.REPLAY_NODE
 
         def planned(pattern: Pattern, low_memory: bool = False) -> Entry:
             with self._budget:
-                return self._plan(schedule, start, history, arrays, pattern, key, low_memory)
+                return self._plan(schedule, start, kept, arrays, pattern, key, low_memory)
 
         failure = None
         if entry is None and self._cache.limit != 0 and history.learn(arrays):
@@ -82,9 +77,9 @@ class PlanSource:
 
     def _replay(self, history: History, arrays: list[Array], key: Key) -> Entry | None:
         facts, inputs = history.pattern(arrays)
-        for position, (own, symbolic_key) in enumerate(history.symbolic_plans):
-            if own == facts and (entry := self._cache.entry(symbolic_key)):
-                symbolic: SymbolicPlan = entry.value
+        for position, symbolic_key in enumerate(history.symbolic_plans):
+            if (entry := self._cache.entry(symbolic_key)) and entry.value[0] == facts:
+                symbolic: SymbolicPlan = entry.value[1]
                 # Planning meets the same error, and can name the node.
                 with suppress(WeebillError, MemoryError, OverflowError), np.errstate(all="ignore"):
                     if (values := symbolic.tape.replay(inputs)) is not None:
@@ -98,24 +93,27 @@ class PlanSource:
         self,
         schedule: Schedule,
         start: SegmentStart,
-        history: History,
+        kept: Entry,
         arrays: list[Array],
         pattern: Pattern,
         key: Key,
         low_memory: bool,
     ) -> Entry:
+        """Plan afresh. `kept` holds the segment's history, which stays in the cache as long as a plan does."""
+        history: History = kept.value
         tape, builder = Tape(), Builder(self._stream, self._cache, self._budget, self._state, low_memory)
         tensors = history.tensors(arrays, pattern, tape)
         symbolic, plan = Planner(schedule, builder, start, tensors, self._stream.check).plan(tape, self.describes)
         self._cache.descriptor_misses += len(symbolic.template.descriptors)
+        uses = [kept, *builder.descriptors.values()]
         if pattern.inputs:
-            nbytes = tape.nbytes + symbolic.template.nbytes + plan.held_bytes
-            recorded = Entry((object(),), symbolic, nbytes, builder.descriptors.values())
+            nbytes = tape.nbytes + symbolic.template.nbytes + plan.held_bytes + footprint(pattern.facts)
+            recorded = Entry((object(),), (pattern.facts, symbolic), nbytes, uses)
             entry = Entry(key, plan, plan.nbytes, [recorded])
             if self._cache.fits(entry):
-                history.add(pattern.facts, recorded.key)
+                history.add(recorded.key)
                 return entry
-        return Entry(key, plan, plan.nbytes, builder.descriptors.values())
+        return Entry(key, plan, plan.nbytes, uses)
 
 
 def _check_arrays(plan: Plan) -> None:

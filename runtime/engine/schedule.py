@@ -78,7 +78,7 @@ class Schedule:
         self._add(operators, graph)
 
     def _create(self, graph: Graph) -> dict[Graph, list[Operator]]:
-        """Return the operators of a graph and of the branches of its Ifs. Those that read only a shape are set aside."""
+        """Return the operators of a graph and of its Ifs' branches. Those that read only a shape are set aside."""
         operators: dict[Graph, list[Operator]] = {graph: []}
         for node in graph.nodes:
             op = create(node)

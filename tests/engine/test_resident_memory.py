@@ -14,7 +14,7 @@ LAYERS = 8
 SCALE, ZERO = np.float32(0.01), np.uint8(128)
 
 
-def codes(rng, *shape):
+def int8_values(rng, *shape):
     return rng.integers(-127, 128, shape, np.int8)
 
 
@@ -25,7 +25,7 @@ def float_conv(rng, size):
 def qdq_conv(rng, size):
     nodes = [node("QuantizeLinear", "x s z", "q"), node("DequantizeLinear", "q s z", "r")]
     nodes += [node("DequantizeLinear", "w s", "v"), node("Conv", "r v", "y", pads=[1] * 4)]
-    return nodes, {"w": codes(rng, size, size, 3, 3), "s": SCALE, "z": ZERO}
+    return nodes, {"w": int8_values(rng, size, size, 3, 3), "s": SCALE, "z": ZERO}
 
 
 def dynamic(op, weights, **attrs):
@@ -34,7 +34,7 @@ def dynamic(op, weights, **attrs):
 
 
 def dynamic_conv(rng, size):
-    return dynamic("ConvInteger", codes(rng, size, size, 3, 3), pads=[1] * 4)
+    return dynamic("ConvInteger", int8_values(rng, size, size, 3, 3), pads=[1] * 4)
 
 
 def float_matmul(rng, size):
@@ -47,12 +47,12 @@ def half_matmul(rng, size):
 
 
 def dynamic_matmul(rng, size):
-    return dynamic("MatMulInteger", codes(rng, 4 * size, 4 * size))
+    return dynamic("MatMulInteger", int8_values(rng, 4 * size, 4 * size))
 
 
 def four_bit_matmul(rng, size):
     n = 4 * size
-    constants = {"w": codes(rng, n, n // 32, 16).view(np.uint8), "s": np.full(n * n // 32, SCALE)}
+    constants = {"w": int8_values(rng, n, n // 32, 16).view(np.uint8), "s": np.full(n * n // 32, SCALE)}
     return [node("com.microsoft.MatMulNBits", "x w s", "y", K=n, N=n, block_size=32, accuracy_level=4)], constants
 
 
