@@ -6,7 +6,7 @@ cdef enum:
 cdef enum:
     MOST_MASKS = MOST_OPERANDS - MASKS
     SCORE_FLOATS = 6144  # The scores of a task fit a first-level cache, unless the rows of one tile are more.
-    SOFTMAX_VECTORS = 4  # A softmax sums up to so many at a time, and has another method for a single vector.
+    SOFTMAX_VECTORS = 4  # A softmax sums so many at a time.
 
 # Which rows of probabilities become zeros in place of NaN.
 cpdef enum:
@@ -40,13 +40,16 @@ cdef class Attention(Kernel):
 
     `window` is the first query's position among the keys, and how many keys to the left and to the right of its own a
     query sees, or -1 for all.
+
+    In either kernel, a query's result is the same to the last bit whatever queries come with it. So a KV cache does not
+    depend on how its text was cut into passes, even where quantized activations would magnify a difference.
     """
 
     cdef Microkernels microkernels
     cdef Nest heads
     cdef Py_ssize_t queries, head_size, length, value_size
     cdef Py_ssize_t y_stride, q_stride, score_stride, mask_count
-    cdef Py_ssize_t position, left_window, right_window
+    cdef Py_ssize_t position, left_window, right_window, key_alignment
     cdef Block keys, values
     cdef Mask[MOST_MASKS] masks
     cdef float scale, softcap
@@ -64,6 +67,7 @@ cdef class Attention(Kernel):
         unlimited = <object>self.length + self.queries
         self.left_window = unlimited if left < 0 else min(left, unlimited)
         self.right_window = unlimited if right < 0 else min(right, unlimited)
+        self.key_alignment = SOFTMAX_VECTORS * isa.lanes
         self.scale, self.softcap = scale / softcap if softcap else scale, softcap
         self.clearing, self.lengths, self.mask_count = clearing, lengths, len(kinds)
         matrices = [operand[len(shape):] for operand in strides]
@@ -100,6 +104,8 @@ cdef class Attention(Kernel):
         part.count = count
         part.start = max(0, part.position - self.left_window)
         part.stop = min(count, part.position + part.queries + self.right_window)
+        if part.start < part.stop:  # A row's softmax then rounds alike, in whichever part it falls.
+            part.start -= part.start % self.key_alignment
         return 0
 
     cdef void apply_masks(
@@ -121,6 +127,14 @@ cdef class Attention(Kernel):
             line = &operand[at[MASKS + i] + query * mask.query_stride + start * mask.key_stride]
             block = Block(line, mask.row_stride, mask.key_stride)
             self.microkernels.binary.block(mask.kind, scores, scores, &block, rows, count)
+
+    cdef void apply_window(self, const Part* part, Py_ssize_t query, float* scores) noexcept nogil:
+        """Hide from one of a part's queries the keys that it does not see."""
+        cdef Py_ssize_t key, own = part.position + query - part.start, count = part.stop - part.start
+        for key in range(min(count, own - self.left_window)):
+            scores[key] = -INFINITY
+        for key in range(max(0, own + self.right_window + 1), count):
+            scores[key] = -INFINITY
 
     cdef void softmax(self, float* scores, Py_ssize_t rows, Py_ssize_t count) noexcept nogil:
         """Turn masked scores into probabilities. The float after each row notes whether all its keys are hidden."""
@@ -145,7 +159,7 @@ cdef class BlockedAttention(Attention):
     The scratch holds a head's K and V in panels, for as long as a thread stays with that head, and then the scores.
     """
 
-    cdef Py_ssize_t block_rows, blocks, key_width, value_width, values_at, scores_at, key_alignment, least_keys
+    cdef Py_ssize_t block_rows, blocks, key_width, value_width, values_at, scores_at
 
     def __init__(self, Isa isa, *geometry):
         Attention.__init__(self, isa, *geometry)
@@ -154,7 +168,6 @@ cdef class BlockedAttention(Attention):
         self.value_width = gemm_panel_width(self.microkernels.gemm, self.value_size)
         if self.left_window < self.length:
             self.key_width = min(self.key_width, 2 * isa.lanes)
-        self.key_alignment, self.least_keys = SOFTMAX_VECTORS * isa.lanes, isa.lanes + 1
         cdef Py_ssize_t tile = self.microkernels.gemm.mr[self.value_width // isa.lanes - 1]
         tile *= 1 if tile % self.microkernels.gemm.mr[self.key_width // isa.lanes - 1] == 0 else 2
         # Keys and values that do not stay in the cache are read once a task, so their tasks are longer.
@@ -185,10 +198,6 @@ cdef class BlockedAttention(Attention):
         error = self.find_keys(call, at, &part)
         if error:
             return error
-        # A row's softmax rounds alike in whichever block it falls, so a prompt in chunks gives the same bits as whole.
-        if part.start < part.stop:
-            part.start -= part.start % self.key_alignment
-            part.stop = min(part.count, max(part.stop, part.start + self.least_keys))
 
         cdef Block k = Block(&keys[at[KEYS]], self.keys.stride, self.keys.step)
         cdef Block v = Block(&values[at[VALUES]], self.values.stride, 1)
@@ -205,7 +214,8 @@ cdef class BlockedAttention(Attention):
         if interrupted(call, self.cost / self.tasks):
             return 0
         self.apply_masks(call, at, &scores, part.queries, part.query, part.start, part.stop)
-        self.apply_window(&part, &scores)
+        for i in range(part.queries):
+            self.apply_window(&part, i, scores.data + i * scores.stride)
         self.softmax(scores.data, part.queries, part.stop - part.start)
         self.mix(&part, result, &scores, v, &scratch[self.values_at])
         return 0
@@ -244,17 +254,6 @@ cdef class BlockedAttention(Attention):
         g.epilogue.affine, g.epilogue.scale = self.scale != 1, self.scale
         room += part.start * self.head_size if self.blocks > 1 else 0
         self.multiply(g, k, part.stop - part.start, self.key_width, room, self.key_width * self.head_size)
-
-    cdef void apply_window(self, const Part* part, const Block* scores) noexcept nogil:
-        """Hide from each query the keys that only others of its part see."""
-        cdef Py_ssize_t i, key, own, count = part.stop - part.start
-        cdef float* line
-        for i in range(part.queries):
-            line, own = scores.data + i * scores.stride, part.position + i - part.start
-            for key in range(min(count, own - self.left_window)):
-                line[key] = -INFINITY
-            for key in range(max(0, own + self.right_window + 1), count):
-                line[key] = -INFINITY
 
     cdef void mix(self, const Part* part, float* y, const Block* scores, Block v, float* room) noexcept nogil:
         """Multiply the probabilities by the values."""

@@ -5,6 +5,7 @@ cdef extern from "attention.h" nogil:
         float* y
         const float* x
         const void* cache
+        const void* next
         Py_ssize_t y_stride, x_stride, cache_stride, rows, count, size
         bint half
 
@@ -12,17 +13,12 @@ cdef extern from "attention.h" nogil:
         void (*score)(const AttentionCall* call, float scale) noexcept nogil
         void (*mix)(const AttentionCall* call) noexcept nogil
 
-# A mask of the lowest float leaves a score below the first of these. Beside one above the second, its probability is 0.
-cdef float MASKED_SCORE = -1e38
-cdef float PLAIN_SCORE = -1e37
-
 
 @cython.final
 cdef class DecodeAttention(Attention):
     """Attention that streams the KV cache once for all queries, and for all the heads of a group that shares it.
 
-    Each key is dense. With `half`, the keys and values are float16. A query's result is the same to the last bit
-    whatever queries come with it, which speculative decoding relies on.
+    Each key is dense. With `half`, the keys and values are float16.
 
     A task is one head of keys. Its scratch has a row for each query and head: of queries or results, and of scores.
     """
@@ -62,9 +58,8 @@ cdef class DecodeAttention(Attention):
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef float[::1] y = floats(call.operands[ATTENDED]), queries = floats(call.operands[QUERIES])
         cdef float[::1] scratch = floats(call.scratch)
-        cdef Py_ssize_t[MOST_OPERANDS] at
+        cdef Py_ssize_t[MOST_OPERANDS] at, following
         cdef Py_ssize_t row, query, head, error, rows = self.queries * self.group.size
-        cdef Py_ssize_t itemsize = 2 if self.half else sizeof(float)
         cdef float* scores = &scratch[self.scores_at]
         cdef AttentionCall product
         cdef Part part = Part(0, self.queries, 0, 0, 0, 0)
@@ -83,7 +78,7 @@ cdef class DecodeAttention(Attention):
                 )
             product = AttentionCall(
                 y=scores, y_stride=self.score_stride, x=&scratch[0], x_stride=self.row_stride,
-                cache=call.operands[KEYS].data + (at[KEYS] + part.start * self.keys.step) * itemsize,
+                cache=self.cached(call, at, KEYS, part.start), next=self.cached(call, at, VALUES, part.start),
                 cache_stride=self.keys.step, rows=rows, count=part.stop - part.start, size=self.head_size,
                 half=self.half,
             )
@@ -93,7 +88,8 @@ cdef class DecodeAttention(Attention):
             self.weigh(call, at, &part, scores)
             product.y, product.y_stride = &scratch[0], self.row_stride
             product.x, product.x_stride = scores, self.score_stride
-            product.cache = call.operands[VALUES].data + (at[VALUES] + part.start * self.values.stride) * itemsize
+            locate(&self.heads, min(index + 1, self.tasks - 1), following)
+            product.cache, product.next = product.next, self.cached(call, following, KEYS, part.start)
             product.cache_stride, product.size = self.values.stride, self.value_size
             self.streaming.mix(&product)
         else:
@@ -107,29 +103,18 @@ cdef class DecodeAttention(Attention):
             )
         return 0
 
+    cdef const void* cached(self, const Call* call, const Py_ssize_t* at, int operand, Py_ssize_t key) noexcept nogil:
+        """Return where a key, or its value, lies."""
+        cdef Py_ssize_t stride = self.keys.step if operand == KEYS else self.values.stride
+        return call.operands[operand].data + (at[operand] + key * stride) * (2 if self.half else sizeof(float))
+
     cdef void weigh(self, const Call* call, const Py_ssize_t* at, const Part* part, float* scores) noexcept nogil:
-        """Turn scores into probabilities. A softmax covers just what its query sees, as if that were decoded alone."""
-        cdef Py_ssize_t query, head, start, stop, seen, heads = self.group.size
+        """Turn scores into probabilities."""
+        cdef Py_ssize_t query, head, heads = self.group.size
         cdef Block block = Block(NULL, self.score_stride, 1)
-        cdef float* line
         for query in range(part.queries):
-            start = min(part.stop, max(0, part.position + query - self.left_window))
-            stop = max(start, min(part.stop, part.position + query + self.right_window + 1))
-            line, seen = scores + query * heads * self.score_stride, 0
-            block.data = line + start - part.start
-            if start < stop:
-                self.apply_masks(call, at, &block, heads, query, start, stop)
-                for head in range(heads):
-                    seen = max(seen, unmasked_length(block.data + head * block.stride, stop - start))
-                self.softmax(block.data, heads, seen)
+            block.data = scores + query * heads * self.score_stride
+            self.apply_masks(call, at, &block, heads, query, part.start, part.stop)
             for head in range(heads):
-                memset(line + head * block.stride, 0, (start - part.start) * sizeof(float))
-                memset(block.data + head * block.stride + seen, 0, (part.stop - start - seen) * sizeof(float))
-
-
-cdef inline Py_ssize_t unmasked_length(const float* scores, Py_ssize_t count) noexcept nogil:
-    """Return the length of a row of scores without those at its end whose probability is certain to be 0."""
-    cdef Py_ssize_t length = count
-    while length > 1 and scores[length - 1] < MASKED_SCORE:
-        length -= 1
-    return length if scores[length - 1] > PLAIN_SCORE else count
+                self.apply_window(part, query, block.data + head * block.stride)
+        self.softmax(scores, part.queries * heads, part.stop - part.start)

@@ -3,8 +3,11 @@
 
 #include "attention.h"
 
-/* The accumulators of a tile are MR rows by NR keys, or by NR vectors of a value. */
+/* The accumulators of a tile are MR rows by NR vectors: of keys, or of the elements of a value. */
 enum { MR = 3, NR = 4 };
+
+/* Keys are transposed into a panel of so many of them by so many of their elements. It fits a first-level cache. */
+enum { PANEL_KEYS = NR * VL, PANEL_DEPTH = 64 };
 
 /* A core reads memory half as fast again from four places at once. So while a block of the cache is computed in order,
  * the next is prefetched from its four quarters in turn. At a head size of 64, each quarter is a page.
@@ -15,11 +18,13 @@ INLINE const char *row_at(const struct attention_call *a, ptrdiff_t row, const i
     return (const char *)a->cache + row * a->cache_stride * (half ? 2 : 4);
 }
 
-/* Prefetches `count` elements, from `first` on, of the row of the next block that is paired with `row`. */
+/* Prefetches `count` elements, from `first` on, of the row of the next block that is paired with `row`. The pages after
+ * the last row have never been touched, so each prefetch there would walk the page tables in vain. */
 INLINE void prefetch(const struct attention_call *a, size_t row, ptrdiff_t first, ptrdiff_t count, const int half) {
-    const size_t itemsize = half ? 2 : 4;
-    const size_t ahead = (row / BLOCK + 1) * BLOCK + row % STREAMS * (BLOCK / STREAMS) + row % BLOCK / STREAMS;
-    const uintptr_t start = (uintptr_t)a->cache + (ahead * a->cache_stride + first) * itemsize;
+    const size_t itemsize = half ? 2 : 4, block = (row / BLOCK + 1) * BLOCK, rows = a->count;
+    const size_t ahead = (block < rows ? block : 0) + row % STREAMS * (BLOCK / STREAMS) + row % BLOCK / STREAMS;
+    if (ahead >= rows) return;
+    const uintptr_t start = (uintptr_t)(block < rows ? a->cache : a->next) + (ahead * a->cache_stride + first) * itemsize;
     for (size_t i = 0; i < count * itemsize; i += LINE_BYTES) __builtin_prefetch((const void *)(start + i));
 }
 
@@ -32,52 +37,67 @@ INLINE vec load(const char *row, ptrdiff_t first, ptrdiff_t count, const int hal
     return v_load_halves(padded);
 }
 
+INLINE ptrdiff_t row_tiles(const struct attention_call *a) { return (a->rows + MR - 1) / MR; }
+
 /* A tile at the edge repeats its last row or key. */
 INLINE ptrdiff_t at_most(ptrdiff_t index, ptrdiff_t count) { return index < count ? index : count - 1; }
 
-INLINE void add_products(vec sums[MR][NR], const float *const *q, const char *const *key, ptrdiff_t first,
-                         ptrdiff_t count, const int mr, const int half) {
-    vec queries[MR];
-    EACH(r, mr) queries[r] = v_load_upto(q[r] + first, count);
-    EACH(n, NR) {
-        const vec k = load(key[n], first, count, half);
-        EACH(r, mr) sums[r][n] = v_fma(k, queries[r], sums[r][n]);
+/* Transposes `depth` elements, from `start` on, of the VL keys from `first` on. */
+INLINE void pack_keys(const struct attention_call *a, float *panel, ptrdiff_t first, ptrdiff_t start, ptrdiff_t depth,
+                      const int half) {
+    for (ptrdiff_t k = 0; k < depth; k += VL) {
+        vec square[VL];
+        if (first + VL <= a->count && k + VL <= depth) {
+            EACH(i, VL) square[i] = load(row_at(a, first + i, half), start + k, VL, half);
+        } else {
+            vec edge[VL];
+            ROLLED for (int i = 0; i < VL; i++)
+                edge[i] = load(row_at(a, at_most(first + i, a->count), half), start + k, depth - k, half);
+            EACH(i, VL) square[i] = edge[i];
+        }
+        v_transpose(square);
+        EACH(i, VL) v_store(panel + (k + i) * PANEL_KEYS, square[i]);
     }
 }
 
-/* Scores `mr` rows against VL keys. */
-INLINE void score_tile(const struct attention_call *a, float scale, ptrdiff_t row, ptrdiff_t first, const int mr,
-                       const int half) {
-    const ptrdiff_t whole = a->size / VL * VL;
+/* Adds a panel's products to the scores of `mr` rows against the keys from `first` on. */
+INLINE void score_tile(const struct attention_call *a, float scale, const float *panel, ptrdiff_t row, ptrdiff_t first,
+                       ptrdiff_t start, ptrdiff_t depth, const int mr) {
+    const ptrdiff_t keys = a->count - first;
     const float *q[MR];
-    vec partial[MR][VL / NR];
-    EACH(r, mr) q[r] = a->x + at_most(row + r, a->rows) * a->x_stride;
-    ROLLED for (int part = 0; part < VL / NR; part++) {
-        const char *key[NR];
-        vec sums[MR][NR];
-        EACH(n, NR) {
-            key[n] = row_at(a, at_most(first + part * NR + n, a->count), half);
-            if (!row) prefetch(a, first + part * NR + n, 0, a->size, half);
-            EACH(r, mr) sums[r][n] = v_zero();
-        }
-        ROLLED for (ptrdiff_t k = 0; k < whole; k += VL) add_products(sums, q, key, k, VL, mr, half);
-        if (whole < a->size) add_products(sums, q, key, whole, a->size - whole, mr, half);
-        EACH(r, mr)
-            partial[r][part] = v_add_pairs(v_add_pairs(sums[r][0], sums[r][1]), v_add_pairs(sums[r][2], sums[r][3]));
-    }
+    float *y[MR];
+    vec sums[MR][NR];
     EACH(r, mr) {
-        UNROLL for (int parts = VL / NR / 2; parts; parts /= 2)
-            EACH(i, parts) partial[r][i] = v_add_pairs(partial[r][2 * i], partial[r][2 * i + 1]);
-        float *y = a->y + at_most(row + r, a->rows) * a->y_stride + first;
-        v_store_upto(y, v_mul(partial[r][0], v_splat(scale)), a->count - first);
+        q[r] = a->x + at_most(row + r, a->rows) * a->x_stride + start;
+        y[r] = a->y + at_most(row + r, a->rows) * a->y_stride + first;
+        EACH(n, NR) sums[r][n] = start && n * VL < keys ? v_load_upto(y[r] + n * VL, keys - n * VL) : v_zero();
     }
+    ROLLED for (ptrdiff_t k = 0; k < depth; k++) {
+        vec query[MR];
+        EACH(r, mr) query[r] = v_splat(q[r][k]);
+        EACH(n, NR) {
+            const vec key = v_load(panel + k * PANEL_KEYS + n * VL);
+            EACH(r, mr) sums[r][n] = v_fma(key, query[r], sums[r][n]);
+        }
+    }
+    const vec factor = v_splat(start + depth == a->size ? scale : 1);
+    EACH(r, mr) EACH(n, NR) if (n * VL < keys) v_store_upto(y[r] + n * VL, v_mul(sums[r][n], factor), keys - n * VL);
 }
 
 INLINE void score_as(const struct attention_call *a, float scale, const int half) {
-    for (ptrdiff_t first = 0; first < a->count; first += VL) {
-        ptrdiff_t row = 0;
-        for (; row + 1 < a->rows; row += MR) score_tile(a, scale, row, first, MR, half);
-        if (row < a->rows) score_tile(a, scale, row, first, 1, half);
+    _Alignas(LINE_BYTES) float panel[PANEL_DEPTH * PANEL_KEYS];
+    const ptrdiff_t turns = NR + row_tiles(a);
+    for (ptrdiff_t first = 0; first < a->count; first += PANEL_KEYS) {
+        for (ptrdiff_t start = 0; start < a->size; start += PANEL_DEPTH) {
+            const ptrdiff_t depth = a->size - start < PANEL_DEPTH ? a->size - start : PANEL_DEPTH;
+            /* The first turns fill the panel, and the others use it. Each prefetches a share, so memory never idles. */
+            ROLLED for (ptrdiff_t turn = 0, row = -NR * MR, key = 0; turn < turns; turn++, row += MR) {
+                ROLLED for (; key * turns < (turn + 1) * PANEL_KEYS; key++) prefetch(a, first + key, start, depth, half);
+                if (turn < NR) pack_keys(a, panel + turn * VL, first + turn * VL, start, depth, half);
+                else if (row + 1 < a->rows) score_tile(a, scale, panel, row, first, start, depth, MR);
+                else score_tile(a, scale, panel, row, first, start, depth, 1);
+            }
+        }
     }
 }
 
@@ -97,9 +117,10 @@ INLINE void mix_tile(const struct attention_call *a, ptrdiff_t row, ptrdiff_t co
         y[r] = a->y + at_most(row + r, a->rows) * a->y_stride + column;
         EACH(n, nr) sums[r][n] = first ? v_load_upto(y[r] + n * VL, count) : v_zero();
     }
-    ROLLED for (ptrdiff_t key = first; key < stop; key++) {
+    /* The tiles of a block take turns to prefetch. */
+    ROLLED for (ptrdiff_t key = first, due = first + row / MR; key < stop; key++) {
         vec weight[MR];
-        if (!row) prefetch(a, key, column, nr * VL, half);
+        if (key == due) prefetch(a, key, column, nr * VL, half), due += row_tiles(a);
         EACH(r, mr) weight[r] = v_splat(weights[r][key]);
         EACH(n, nr) {
             const vec value = load(row_at(a, key, half), column + n * VL, count, half);

@@ -1,7 +1,7 @@
 /* Attention for a few queries, which waits for memory: the KV cache is read once, where it lies.
  *
- * A row's result depends neither on how many rows there are, nor on keys whose probability is 0. So a token comes out
- * the same to the last bit, whether it is decoded alone or beside others.
+ * Each sum is one chain of multiply-adds in the order of its terms, as in the GEMM. So a token comes out the same to the
+ * last bit whether it is decoded alone, beside others, or in a prompt.
  */
 #ifndef WB_ATTENTION_H
 #define WB_ATTENTION_H
@@ -13,6 +13,7 @@ struct attention_call {
     float *y;
     const float *x;
     const void *cache;
+    const void *next; /* the cache of the following call, whose first rows are prefetched at the end */
     ptrdiff_t y_stride, x_stride, cache_stride, rows, count, size;
     int half;
 };

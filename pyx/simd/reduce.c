@@ -165,7 +165,10 @@ INLINE float powers(float *y, const float *x, ptrdiff_t count, vec top) {
         v_store_upto(y + i, e, count - i);
         rest = v_add(rest, first_lanes(e, count - i, v_zero()));
     }
-    return v_total(v_add(sum, rest));
+    /* The lanes are added in adjacent pairs, as narrow_softmax adds its elements. */
+    sum = v_add(sum, rest);
+    UNROLL for (int lanes = VL; lanes > 1; lanes /= 2) sum = v_add_pairs(sum, sum);
+    return sum[0];
 }
 
 /* Short rows go through each pass in groups: one alone would mostly wait for its totals and their division. */
@@ -176,13 +179,15 @@ INLINE float powers(float *y, const float *x, ptrdiff_t count, vec top) {
 INLINE void narrow_softmax(ROWS_TO_ROWS) {
     for (ptrdiff_t first = 0; first < rows; first += VL) {
         const int n = rows - first < VL ? rows - first : VL;
-        vec e[VL], sum = v_zero();
+        vec e[VL], sums[VL];
         ROLLED for (int r = 0; r < VL; r++) e[r] = r < n ? v_load_upto(x + (first + r) * x_stride, count) : v_zero();
         transpose(e);
         vec top = e[0];
         ROLLED for (int i = 1; i < count; i++) top = v_max(top, e[i]);
-        ROLLED for (int i = 0; i < count; i++) exp_below(&e[i], 1, top), sum = v_add(sum, e[i]);
-        vec scale = v_div(v_splat(1.0f), sum);
+        ROLLED for (int i = 0; i < count; i++) exp_below(&e[i], 1, top), sums[i] = e[i];
+        ROLLED for (int step = 1; step < count; step *= 2)
+            ROLLED for (int i = 0; i + step < count; i += 2 * step) sums[i] = v_add(sums[i], sums[i + step]);
+        vec scale = v_div(v_splat(1.0f), sums[0]);
         ROLLED for (int i = 0; i < count; i++) e[i] = v_mul(e[i], scale);
         transpose(e);
         ROLLED for (int r = 0; r < n; r++) v_store_upto(y + (first + r) * y_stride, e[r], count);

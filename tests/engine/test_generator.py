@@ -76,6 +76,18 @@ def test_chunks_and_guesses_change_no_bit(isa, form):
         np.testing.assert_array_equal(got, logits[1 : 2 + count])
 
 
+@pytest.mark.parametrize("form", ["optimum", "genai"])
+def test_the_cache_does_not_depend_on_earlier_calls(isa, form):
+    model = weebill.load(FORMS[form]())
+    whole, pieces = (weebill.Generator(model)._decoder for _ in range(2))
+    for end in 2, 3, 12, 14, 16, 17, 25, 90, 91, 95, 150:
+        pieces.logits_after(TEXT[:end], [], {})
+    want = whole.logits_after(TEXT[:151], [], {})
+    for _ in range(2):  # The second time, it computes the last token alone.
+        np.testing.assert_array_equal(pieces.logits_after(TEXT[:151], [], {}), want)
+        np.testing.assert_array_equal(whole.logits_after(TEXT[:151], [], {}), want)
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_only_the_last_logits_are_computed(form):
     model = load(form)

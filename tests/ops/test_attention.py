@@ -49,6 +49,7 @@ def is_fused(nodes, feed, outputs="y", opset=21):
         (33, 400, 4, 32),
         (60, 2000, 40, 40),
         (17, 3, 70, 1, 1),
+        (5, 131, 150, 70, 1),
     ],
 )
 def test_sizes(isa, rng, sizes):

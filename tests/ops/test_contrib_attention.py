@@ -261,3 +261,14 @@ def test_simplified_normalizations(rng):
     model = build([layer], feed, "y sum")
     for got, want in zip(run(model, feed), run_peer(model, feed), strict=True):
         assert_close(got, want)
+
+
+@pytest.mark.parametrize("window", [-1, 5, 70])
+def test_a_token_has_the_same_bits_alone_as_in_a_prompt(isa, rng, window):
+    options = {"num_heads": 6, "kv_num_heads": 2, "local_window_size": window, "outputs": 3}
+    inputs = grouped(rng, 150, 0, [149])
+    whole, *present = run(*one_node(GQA, *inputs, **options))
+    for start, stop in (0, 1), (9, 12), (14, 22), (73, 74), (131, 139):
+        parts = *[x[:, start:stop] for x in inputs[:3]], *[x[:, :, :start] for x in present]
+        y = run(*one_node(GQA, *parts, np.int32([stop - 1]), np.int32(stop), **options))[0]
+        np.testing.assert_array_equal(y, whole[:, start:stop])
