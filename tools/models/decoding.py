@@ -1,6 +1,6 @@
 """Feeds for a decoder, token by token, in the names that Optimum and ONNX Runtime's model builder give its tensors."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -62,3 +62,14 @@ def next_feed(feed: Feed, outputs: Mapping[str, Any], token: int) -> Feed:
         elif name == "use_cache_branch":
             feed[name] = np.array([True])
     return feed
+
+
+def plain_loop(
+    inputs: Sequence[Any], run: Callable[[Feed], Feed], tokens: Sequence[int], past: int = 0, given: Feed | None = None
+) -> Iterator[int]:
+    """Yield the greedy tokens of a decoder that is fed its own cache. `given` replaces inputs that are made up."""
+    feed = first_feed(inputs, tokens, past) | (given or {})
+    while True:
+        outputs = run(feed)
+        yield (token := int(outputs["logits"][0, -1].argmax()))
+        feed = next_feed(feed, outputs, token)

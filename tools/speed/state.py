@@ -6,24 +6,23 @@ Each runtime has a process, and they take turns. A ratio is the median of the ro
 """
 
 import argparse
-import json
-import subprocess
+import os
+import random
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-from ..models import exports, prose
+from tokenizers import Tokenizer
+
+from ..models import exports
 from ..wide import folder
+from . import assistant
 from .turns import Process
 
 CONTESTANT = "tools.speed.state_contestant"
 ROUNDS = 7
-TOKENIZE = """
-import json, sys, tokenizers
-print(json.dumps(tokenizers.Tokenizer.from_file(sys.argv[1]).encode(sys.stdin.read()).ids))
-"""
 TASKS = {
     "summary": "Summarize this text.",
     "rewrite": "Rewrite this text, and correct its spelling and grammar.",
@@ -32,19 +31,19 @@ TASKS = {
 
 
 def text_of(length: int) -> list[int]:
-    tokens: list[int] = prose.arrays("calibration")["tokens"].ravel()[:length].tolist()
-    return tokens
+    """Make up a prompt. Without guesses, no time depends on what it says."""
+    return random.Random(0).choices(range(1000, 40_000), k=length)
 
 
-def compared(start: str, *arguments: object, calls: int) -> str:
-    """Start both runtimes by this request, and time `calls` calls in each round."""
+def compared(start: str, *arguments: object, calls: int, peer: str = "onnxruntime") -> str:
+    """Start Weebill and its peer by this request, and time `calls` calls in each round."""
     with ExitStack() as stack:
-        processes = {runtime: Process(stack, CONTESTANT) for runtime in ("weebill", "onnxruntime")}
+        processes = {runtime: Process(stack, CONTESTANT) for runtime in ("weebill", peer)}
         for runtime, process in processes.items():
             process.ask(start, runtime, *arguments)
         rounds = [[process.ask("time", calls) for process in processes.values()] for _ in range(ROUNDS)]
     ours, theirs = (1e3 * median(seconds) for seconds in zip(*rounds, strict=True))
-    return f"{ours:.3g} ms, ONNX Runtime {theirs:.3g} ms, ratio {median(a / b for a, b in rounds):.2f}"
+    return f"{ours:.3g} ms, {peer} {theirs:.3g} ms, ratio {median(a / b for a, b in rounds):.2f}"
 
 
 def frame(case: str, calls: int) -> str:
@@ -68,12 +67,19 @@ def guesses(name: str, task: str) -> str:
     licence = " ".join(Path("/usr/share/common-licenses/GPL-3").read_text().split("Preamble")[1].split()[:330])
     question = TASKS[task] if task == "chat" else f"{TASKS[task]}\n\n{licence}"
     chat = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
-    command = [exports.environment("text_exporters"), "-c", TOKENIZE, exports.export(name) / "tokenizer.json"]
-    prompt = json.loads(subprocess.run(command, input=chat, capture_output=True, text=True, check=True).stdout)
+    prompt = Tokenizer.from_file(str(exports.export(name) / "tokenizer.json")).encode(chat).ids
     with ExitStack() as stack:
         rates = Process(stack, CONTESTANT).ask("reply", exports.model_file(name), prompt, 150)
     listed = ", ".join(f"{method} {rate:.0f}" for method, rate in rates.items())
     return f"tokens a second: {listed}; ratio {rates['with guesses'] / rates['plain loop']:.2f}"
+
+
+def voice_assistant() -> str:
+    sounds = assistant.recordings()
+    ours, theirs = (assistant.conversation(runtime, sounds) for runtime in ("weebill", "onnxruntime"))
+    form = "{0:.0f} MB at the peak, and {seconds:.1f} s for {spoken:.0f} s of answers"
+    listed = [form.format(result["peak"] / 1e6, **result) for result in (ours, theirs)]
+    return f"{listed[0]}; onnxruntime {listed[1]}; ratio of the peaks {ours['peak'] / theirs['peak']:.2f}"
 
 
 def rows() -> Iterator[tuple[str, Callable[[], str]]]:
@@ -87,9 +93,12 @@ def rows() -> Iterator[tuple[str, Callable[[], str]]]:
         yield f"{label}_prompt", partial(prompt_memory, name, 1500)
         for task in TASKS:
             yield f"{label}_{task}", partial(guesses, name, task)
+    yield "image", partial(compared, "prepare", calls=50, peer="opencv")
+    yield "assistant", voice_assistant
 
 
 def main() -> None:
+    os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1", "WEEBILL_THREADS": "1"}
     measures = dict(rows())
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all: {', '.join(measures)}")

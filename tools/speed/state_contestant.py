@@ -1,7 +1,7 @@
 """One runtime of `tools.speed.state`, in a process of its own."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -9,20 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..models.decoding import first_feed, next_feed
+from ..models.decoding import plain_loop
 from ..wide import usage
-from .contestant import arrays, load_onnxruntime, memory, serve
+from .contestant import load_onnxruntime, memory, serve
 
 END_OF_TURN = 2
-
-
-def plain_loop(model: Any, run: Any, tokens: list[int], past: int = 0) -> Iterator[int]:
-    """Yield the greedy tokens of a decoder that is fed its own cache, in which `past` tokens are made up."""
-    feed = first_feed(model.inputs, tokens, past)
-    while True:
-        outputs = dict(zip([x.name for x in model.outputs], arrays(run(feed)), strict=True))
-        yield (token := int(outputs["logits"][0, -1].argmax()))
-        feed = next_feed(feed, outputs, token)
 
 
 class Contestant:
@@ -49,9 +40,28 @@ class Contestant:
         if runtime == "weebill":
             self.steps = weebill.Generator(model, cache_dtype=cache_dtype, speculate=False).generate(prompt)
         else:
-            self.steps = plain_loop(model, load_onnxruntime(str(path), 1), prompt[-1:], len(prompt) - 1)
+            run, names = load_onnxruntime(str(path), 1), [x.name for x in model.outputs]
+            self.steps = plain_loop(
+                model.inputs, lambda feed: dict(zip(names, run(feed), strict=True)), prompt[-1:], len(prompt) - 1
+            )
         self.time(4)
         return perf_counter() - start
+
+    def prepare(self, runtime: str) -> None:
+        """Fit a camera's BGR frame into a detector's input."""
+        frame = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)
+        if runtime == "weebill":
+            from weebill import prepare_image
+
+            self.steps = (prepare_image(frame, (640, 640), True, True, threads=1) for _ in count())
+        else:
+            import cv2
+
+            cv2.setNumThreads(1)
+            border = 140, 140, 0, 0, cv2.BORDER_CONSTANT
+            boxed = (cv2.copyMakeBorder(cv2.resize(frame, (640, 360)), *border, value=[114] * 3) for _ in count())
+            self.steps = (cv2.dnn.blobFromImage(image, 1 / 255, swapRB=True) for image in boxed)
+        self.time(5)
 
     def time(self, calls: int) -> float:
         """Return the mean seconds of so many steps."""
@@ -74,8 +84,10 @@ class Contestant:
         rates: dict[str, list[float]] = {"plain loop": [], **{method: [] for method in generators}}
         for _ in range(3):
             for method, found in rates.items():
-                is_plain = method == "plain loop"
-                steps = plain_loop(model, model.run, prompt) if is_plain else generators[method].generate(prompt, most)
+                if method in generators:
+                    steps = generators[method].generate(prompt, most)
+                else:
+                    steps = plain_loop(model.inputs, model.run, prompt)
                 tokens, start = [next(steps)], perf_counter()
                 tokens += islice(steps, len(reply) - 1)
                 found.append((len(reply) - 1) / (perf_counter() - start))
