@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from operator import index
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from .errors import InputError, MemoryLimitError, ignoring, pass_on
 from .model import Model, Settings, engine_of
 from .steps.budget import Budget
@@ -75,7 +77,7 @@ def _read(source: Any, settings: Settings, outputs: Sequence[str] | None, entry:
     budget = Budget(settings.memory_limit)
     with budget:
         quantizes = settings.precision == "int8"
-        file = read_model(source, settings.memory_limit, paired=outputs is None, unread=quantizes)
+        file = read_model(source, settings.memory_limit, paired=outputs is None, unread=quantizes, tables=True)
         graph, external = normalize(file, outputs), file.external
         graph.precision = settings.precision
         del file
@@ -84,6 +86,10 @@ def _read(source: Any, settings: Settings, outputs: Sequence[str] | None, entry:
             from .passes.blockwise import quantize_at_load
 
             quantize_at_load(graph, slabs)
+        elif not all(isinstance(value, np.ndarray) for value in graph.constants.values()):
+            from .passes.tables import read_tables
+
+            read_tables(graph)
         graph = optimize_with_defaults(graph) if graph.overridable else optimize(graph, slabs=slabs)
     model = Model(graph, settings, entry=entry)
     engine_of(model).loading_bytes = budget.peak

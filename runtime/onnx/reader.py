@@ -16,9 +16,11 @@ from .file import Function, ModelFile, Reference, Unreadable
 from .protobuf import Message
 from .source import Source
 from .tensors import TensorReader
+from .unread import LEAST_TABLE_BYTES, Span
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview"
 
+_FLOAT = 1
 _IR_VERSION_TAG, _PRODUCER_TAG = b"\x08", b"\x12"
 """Writers start a model with these two fields."""
 _SIGNATURES = (
@@ -43,17 +45,22 @@ _EMPTY: dict[str, Any] = {"f": 0.0, "i": 0, "s": "", "t": {}, "g": {}, "sparse_t
 
 
 def read_model(
-    source: ModelSource, memory_limit: int | None = None, paired: bool = False, unread: bool = False
+    source: ModelSource,
+    memory_limit: int | None = None,
+    paired: bool = False,
+    unread: bool = False,
+    tables: bool = False,
 ) -> ModelFile:
     """Read a model from its path or its bytes. The result shares no memory with either.
 
     With `paired`, the result is for `optimize` alone: its large 4-bit matrices stay bit-packed, as pairs.py says.
-    With `unread`, large float matrices are left in the source, as unread.py says.
+    With `unread`, large float matrices are left in the source, as unread.py says. With `tables`, only large
+    embedding tables are.
     """
     try:
         opened = Source(source)
         try:
-            return _Reader(opened, memory_limit, unread).model(paired)
+            return _Reader(opened, memory_limit, unread, tables).model(paired)
         finally:
             opened.close()
     except InputError:
@@ -70,8 +77,8 @@ def read_header(source: ModelSource) -> Message:
 
 
 class _Reader:
-    def __init__(self, source: Source, memory_limit: int | None, unread: bool) -> None:
-        self._source, self._unread = source, unread
+    def __init__(self, source: Source, memory_limit: int | None, unread: bool, tables: bool) -> None:
+        self._source, self._unread, self._leaves_tables = source, unread, tables
         source.slabs = Slabs(source.size, memory_limit)
         self._tensors = TensorReader(source, memory_limit)
         self._listed = 0
@@ -101,10 +108,9 @@ class _Reader:
         if not source.size:
             raise ModelError("expected an ONNX model, but it is empty")
         try:
-            self._tensors.reserve(0 if self._unread else source.size)
-            model = Decoder(source.read, require, source.span if self._unread else None).message(
-                schema.MODEL, 0, source.size
-            )
+            may_halve = self._leaves_tables and source.size >= LEAST_TABLE_BYTES
+            self._tensors.reserve(0 if self._unread else source.size // 2 if may_halve else source.size)
+            model = Decoder(source.read, require, self._data).message(schema.MODEL, 0, source.size)
             if "graph" not in model:
                 raise ModelError("it has no graph")
             if "opset_import" not in model:
@@ -121,10 +127,16 @@ class _Reader:
         source.check_unchanged()
         return model
 
+    def _data(self, offset: int, size: int) -> Array | Span:
+        """Return a tensor's bytes; or only their place, if it may turn out to be a matrix that stays unread."""
+        waits = self._unread or (self._leaves_tables and size >= LEAST_TABLE_BYTES)
+        return self._source.span(offset, size) if waits else self._source.read(offset, size)
+
     def _graph(self, message: Message, paired: bool = False) -> Graph:
         constants: dict[str, Array] = {}
         for tensor in message.pop("initializer", ()):
-            constants[tensor.get("name", "")] = self._tensors.dense(tensor, paired, self._unread)
+            unread = self._unread or (self._leaves_tables and _is_table(tensor, message))
+            constants[tensor.get("name", "")] = self._tensors.dense(tensor, paired, unread)
         for tensor in message.pop("sparse_initializer", ()):
             constants[tensor.get("values", {}).get("name", "")] = self._tensors.sparse(tensor)
         inputs, outputs = ([_value_info(info) for info in message.get(side, ())] for side in ("input", "output"))
@@ -173,6 +185,15 @@ class _Reader:
         inputs, outputs = ([ValueInfo(name, None, None) for name in message.get(s, ())] for s in ("input", "output"))
         defaults = dict.fromkeys(message.get("attribute", ())) | self._attributes(message.get("attribute_proto", []))
         return Function(Graph(self._nodes(message), inputs, outputs), defaults, _opsets(message))
+
+
+def _is_table(tensor: Message, graph: Message) -> bool:
+    """Whether an initializer is a large float32 matrix that a Gather of its own graph reads."""
+    sizes = tensor.get("dims", ())
+    if len(sizes) != 2 or tensor.get("data_type") != _FLOAT or 4 * sizes[0] * sizes[1] < LEAST_TABLE_BYTES:
+        return False
+    nodes = graph.get("node", ())
+    return any(node.get("op_type") == "Gather" and tensor.get("name") in node.get("input", ()) for node in nodes)
 
 
 def _other_format(head: bytes) -> str | None:

@@ -1,4 +1,4 @@
-"""Large float matrices that stay in their file, so that they can be quantized a few rows at a time."""
+"""Large float matrices that stay in their file, so that they can be quantized or narrowed a few rows at a time."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,6 +9,8 @@ from ..graph import Array, DType, Shape
 
 LEAST_BYTES = 1 << 16
 """A smaller matrix is read at once."""
+LEAST_TABLE_BYTES = 1 << 24
+"""From this size on, a float32 matrix that a Gather reads is worth a look before it is read: see passes/tables.py."""
 
 
 class Span(NamedTuple):

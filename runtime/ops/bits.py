@@ -89,6 +89,16 @@ class BitCast(Operator):
         x = x if x.itemsize == self.dtype.itemsize else x.astype(np.float16)
         return x.view(_BYTE) != 0 if self.dtype.kind == "b" else x.view(self.dtype)
 
+    def plan(self, builder: Builder, x: Tensor) -> "Tensor | list[Tensor]":
+        dtype, shape = self.infer(x)
+        if self.dtype.itemsize < 4 or 0 in shape:
+            return self.plan_numpy(builder, x)
+        y = builder.new(dtype, shape)
+        same_bits = y.view(shape, y.strides)
+        same_bits.dtype = x.dtype
+        builder.write(x, same_bits)
+        return y
+
 
 class _Packing(Operator):
     """The packed values are the digits of a number in base `radix`, `digits` to a group. A group takes `width` bits."""
