@@ -22,6 +22,8 @@ SMALLEST_SHARE = 1 / 12
 """The smallest matrices keep 8 bits, up to this share of the weights: each does as much harm as a large one."""
 HESSIAN_BYTES = 512 << 20
 """The samples are run as often as it takes to hold no more than this in Hessians."""
+_WEIGHT_NOISE, _ACTIVATION_NOISE = 3.0, 1e-4
+"""These are typical variances of rounding errors, relative to the signal. Each bit of a weight quarters the first."""
 
 
 class BlockWeights:
@@ -53,8 +55,7 @@ class BlockForm(Form):
         super().__init__(weights)
         self.stored, self.bits, self.integer = stored, stored.bits, integer
         self.name = f"dynamic int{self.bits}" if integer else f"int{self.bits} weights"
-        # Each bit quarters the variance of the rounding error, and the activations' error adds to the weights'.
-        self.loss = 4.0**-self.bits + integer * 4.0**-7
+        self.loss = _WEIGHT_NOISE / 4**self.bits + integer * _ACTIVATION_NOISE
 
     @property
     def nbytes(self) -> float:
@@ -69,17 +70,15 @@ class BlockForm(Form):
         blockwise.replace_readers(editor, readers, self.stored.blocks, self.integer, for_file=True)
 
 
-def block_choices(found: Sequence[WeightView], large: set[WeightView], job: Job) -> tuple[list[Choice], set[Node]]:
-    """Return a choice for each matrix that can be held in blocks, and all the nodes that those choices stand for.
+def block_choices(
+    matrices: Sequence[Matrix], found: Sequence[WeightView], large: set[WeightView], job: Job
+) -> tuple[list[Choice], set[Node]]:
+    """Return a choice for each matrix but the small tables, and all the nodes that those choices stand for.
 
     A matrix steps back from 4 bits to 8, then to float activations, and then to float.
     """
     views = {weights.node: weights for weights in found}
-    matrices = [
-        matrix
-        for matrix in blockwise.find_matrices([*views], job.graph.constants)
-        if _products(matrix) or views[matrix.readers[0]] in large
-    ]
+    matrices = [matrix for matrix in matrices if _products(matrix) or views[matrix.readers[0]] in large]
     sensitive = _sensitive_readers(job.graph, matrices) if job.bits == 4 else set()
     choices, first = [], []
     for matrix in matrices:
@@ -95,6 +94,12 @@ def block_choices(found: Sequence[WeightView], large: set[WeightView], job: Job)
     if job.calibration:
         _fit_to_samples(first, job)
     return choices, {node for matrix in matrices for node in matrix.readers}
+
+
+def block_fallback(weights: WeightView, job: Job) -> list[Form]:
+    """Return the form for a product whose input has outliers that no static range can hold, if it suits blocks."""
+    matrices = blockwise.find_matrices([weights.node], job.graph.constants)
+    return [BlockForm(weights, BlockWeights(matrix, 8), True) for matrix in matrices]
 
 
 def _products(matrix: Matrix) -> list[Node]:

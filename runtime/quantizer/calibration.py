@@ -1,12 +1,12 @@
 """Observers of a model's tensors. They work inside the run, so no more tensors exist at once than usual."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from math import prod
 from typing import Protocol
 
 import numpy as np
 
-from ..graph import Array, Graph, Node, Shape
+from ..graph import Array, Node, Shape
 from ..lowering.matmul import multiply
 from ..ops.base import REQUIRED, Operator
 from ..steps.builder import Builder
@@ -48,14 +48,6 @@ def observe_output(editor: Editor, original: Node, observer: Observer) -> None:
     editor.replace(identity, Node("weebill.Observe", [y], identity.outputs, {"observer": observer}, original.name))
 
 
-def observed(graph: Graph, statistics: "Sequence[Statistics]") -> Graph:
-    """A copy of the graph that fills `statistics` as it runs."""
-    editor = Editor(graph)
-    for each in statistics:
-        observe_input(editor, each.layer.node, each)
-    return editor.finish()
-
-
 def watch(builder: Builder, function: Callable[..., None], *tensors: Tensor) -> None:
     """Add a step that calls a function on the values of some tensors."""
 
@@ -84,8 +76,6 @@ class Statistics:
         self.moments = np.zeros((layer.channels * layer.taps // layer.block_size, *[layer.block_size] * 2), np.float32)
         """For each block, the sum of the rows' outer products."""
         self.rows = 0
-        self.headroom = 1.0
-        """How much further than usual other inputs may reach."""
         self._random = np.random.default_rng(0)
 
     def rows_shape(self, x: Shape) -> Shape | None:

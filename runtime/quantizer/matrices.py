@@ -6,39 +6,50 @@ from functools import cached_property
 
 import numpy as np
 
-from ..graph import Node
+from ..graph import Array, Node
+from ..passes.blockwise import find_matrices
 from ..passes.rewrite import Rewriter
-from .blocks import block_choices
-from .calibration import Statistics, observed
-from .editing import add_node
+from .blocks import block_choices, block_fallback
+from .calibration import Statistics, observe_input
+from .editing import Editor, add_node
 from .forms import Choice, Form, Job, StoredWeights, largest_weights, takes_int4
 from .layers import Layer, WeightView, tied
-from .rounding import INT4_BLOCK, InputCode, WeightCode, input_code, weight_code
+from .ranges import Quantization, Range, equalized, output_noise
+from .rounding import INT4_BLOCK, WeightCode, weight_code
 
 
 def matrix_choices(found: Sequence[WeightView], job: Job) -> list[Choice]:
-    """The choices for the weights of MatMul, Gemm and Gather nodes."""
-    found = tied([*found]) if job.mode == "weights" else found
-    large, choices = largest_weights(found, 0.99), list[Choice]()
-    if job.mode == "dynamic":
-        choices, in_blocks = block_choices(found, large, job)
-        found = [weights for weights in found if weights.node not in in_blocks]
-    seen: dict[WeightView, Statistics] = {}
-    if job.calibration and any(isinstance(weights, Layer) for weights in found):
-        seen = {layer: Statistics(layer) for layer in found if isinstance(layer, Layer)}
-        model = job.start(observed(job.graph, [*seen.values()]))
-        for feed in job.progress.track("observing matrices", job.calibration):
-            model.run(feed)
+    """Return the choices for the weights of MatMul, Gemm and Gather nodes."""
+    if job.mode == "weights":
+        found = tied([*found])
+        return _single_choices(found, largest_weights(found, 0.99), job)
+    large = largest_weights(found, 0.99)
+    matrices = find_matrices([weights.node for weights in found], job.graph.constants)
+    if job.mode == "static":
+        # A static layer's weights depend on the ranges of its input, so weights that nodes share go into blocks.
+        matrices = [matrix for matrix in matrices if len(matrix.readers) > 1]
+    choices, covered = block_choices(matrices, found, large, job)
+    return choices + _single_choices([weights for weights in found if weights.node not in covered], large, job)
+
+
+def _single_choices(found: Sequence[WeightView], large: set[WeightView], job: Job) -> list[Choice]:
+    """Return a choice for each node. Only weights that are `large` are worth storing small for a float product."""
+    seen = _calibrate([weights for weights in found if isinstance(weights, Layer)], job)
     # Weights that several nodes share are rounded once, so that cannot depend on any one input.
     uses = Counter(id(weights.values) for weights in found)
+    choices = []
     for weights in found:
-        if weights in seen and not seen[weights].rows:
+        statistics, ranges = seen.get(weights, (None, None))
+        if statistics is not None and not statistics.rows:
             choices.append(Choice(weights, [], "no sample reached it"))
             continue
-        own = seen.get(weights) if uses[id(weights.values)] == 1 and not weights.ties else None
+        own = statistics if uses[id(weights.values)] == 1 and not weights.ties else None
         forms: list[Form] = []
-        if isinstance(weights, Layer) and job.mode == "static":
-            forms.append(Static(weights, own, seen[weights]))
+        if job.mode == "static" and own is not None and ranges is not None:
+            forms.append(Static(own, ranges))
+            # A product of one row waits for its weights, and so gains nearly as much from small weights alone.
+            if own.rows > len(job.calibration):
+                forms += block_fallback(weights, job)
         if weights in large:
             stored = Tied if weights.ties else Table if weights.node.op == "Gather" else StoredWeights
             if job.mode == "weights" and job.bits == 4 and takes_int4(weights):
@@ -46,6 +57,31 @@ def matrix_choices(found: Sequence[WeightView], job: Job) -> list[Choice]:
             forms.append(stored(weights, own))
         choices.append(Choice(weights, forms, "" if forms else "little to gain"))
     return choices
+
+
+class _InputRange(Range):
+    """Observes the input of a matrix product, whose channels lie along `axis`."""
+
+    def __init__(self, axis: int) -> None:
+        super().__init__(histogram=False)
+        self._axis = axis
+
+    def add(self, x: Array) -> None:
+        super().add(np.moveaxis(x, self._axis, -1).reshape(-1, x.shape[self._axis], 1))
+
+
+def _calibrate(layers: Sequence[Layer], job: Job) -> dict[WeightView, tuple[Statistics, Range]]:
+    if not (layers and job.calibration):
+        return {}
+    editor, seen = Editor(job.graph), dict[WeightView, tuple[Statistics, Range]]()
+    for layer in layers:
+        seen[layer] = Statistics(layer), _InputRange(layer.channel_axis)
+        for observer in seen[layer]:
+            observe_input(editor, layer.node, observer)
+    model = job.start(editor.finish())
+    for feed in job.progress.track("observing matrices", job.calibration):
+        model.run(feed)
+    return seen
 
 
 class Table(StoredWeights):
@@ -74,7 +110,7 @@ class Tied(StoredWeights):
 
 
 class Static(StoredWeights):
-    """Integer products, with the input's range from calibration. The bias and the output stay float.
+    """Integer products, with the input's ranges from calibration and SmoothQuant. The bias and the output stay float.
 
     The multiplication before QuantizeLinear also keeps other runtimes from taking that node for the end of the layer
     before, which they would then round a second time, bias and all.
@@ -83,14 +119,16 @@ class Static(StoredWeights):
     integer = True
     weights: Layer
 
-    def __init__(self, weights: WeightView, statistics: Statistics | None, ranges: Statistics) -> None:
-        super().__init__(weights, statistics)
-        self._ranges = ranges
+    def __init__(self, statistics: Statistics, ranges: Range) -> None:
+        super().__init__(statistics.layer, statistics)
         self.name = "int8"
-
-    @cached_property
-    def input(self) -> InputCode:
-        return input_code(self._ranges, equalise=self.statistics is not None)
+        self.input: Quantization = equalized(ranges, [statistics])
+        if self.input.multipliers is None:
+            multipliers = np.full(self.weights.channels, 1 / self.input.scale, np.float32)
+            self.input = Quantization(1.0, self.input.zero_point, multipliers)
+        powers = np.einsum("bii->bi", statistics.moments).ravel() / statistics.rows
+        signal = float(powers @ np.square(self.weights.values, dtype=np.float64).sum(self.weights.output_axis))
+        self.loss = output_noise(statistics, self.input) / 12 / signal if signal else 0.0
 
     @cached_property
     def rounded(self) -> WeightCode:
@@ -98,6 +136,7 @@ class Static(StoredWeights):
 
     def write(self, editor: Rewriter, node: Node) -> None:
         layer = self.weights
+        assert self.input.multipliers is not None
         later_axes = -1 - layer.channel_axis
         multipliers = editor.constant(self.input.multipliers.reshape(-1, *[1] * later_axes), "multipliers")
         scale = editor.constant(np.ones((), np.float32), "one")

@@ -10,6 +10,7 @@ from ..lowering.integer_conv import int8_cost
 from ..lowering.window import Window
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor
+from .blocks import BlockForm
 from .calibration import observe_input, observe_output, watch
 from .editing import Editor
 from .forms import Choice, Form, Job
@@ -80,6 +81,8 @@ class Prices:
         if layer.is_matrix:
             shape = prod(x) // layer.channels, layer.channels, layer.values.size // layer.channels
             products = costs.int8_product(target, *shape) if form.integer else costs.float_product(target, *shape, 0)
+            if isinstance(form, BlockForm) and form.integer:
+                products += prod(shape) / form.stored.block / target.int8_lanes * costs.SCALE_VECTOR
             return products + (0 if form.integer else form.nbytes * costs.WEIGHT_BYTE)
         kernel, attrs = layer.values.shape[2:], layer.node.attrs
         strides, dilations = (tuple(attrs.get(name) or (1,) * len(kernel)) for name in ("strides", "dilations"))

@@ -161,7 +161,7 @@ def equalized(observed: Range, readers: Sequence[Statistics]) -> Quantization:
         return Quantization(1.0, zero_point, (multipliers / scale).astype(FLOAT))
 
     candidates = map(candidate, (0, 0.25, 0.5, 0.75, 1))
-    return min(candidates, key=lambda each: sum(_output_noise(reader, each) for reader in readers))
+    return min(candidates, key=lambda each: sum(output_noise(reader, each) for reader in readers))
 
 
 def _weight_ranges(statistics: Statistics) -> Array:
@@ -171,7 +171,7 @@ def _weight_ranges(statistics: Statistics) -> Array:
     return np.asarray(layer.to_blocks(relative).max(2).reshape(layer.channels, -1).max(1).clip(1e-3))
 
 
-def _output_noise(statistics: Statistics, quantization: Quantization) -> float:
+def output_noise(statistics: Statistics, quantization: Quantization) -> float:
     """In proportion to the variance that rounding a layer's input and its weights adds to its output."""
     assert quantization.multipliers is not None
     layer = statistics.layer

@@ -1,4 +1,4 @@
-"""The numbers of a quantized layer: its input's multipliers, and its weights' scales and codes."""
+"""Rounds the weights that DequantizeLinear reads: with a scale for each output channel, or for each block of int4."""
 
 from typing import NamedTuple
 
@@ -10,19 +10,8 @@ from .calibration import Statistics
 from .gptq import Gptq, damped
 from .layers import Layer, WeightView
 
-HEADROOM = 1.25
-"""An input's range, over the widest that calibration saw."""
-QUIET = 0.5
-"""No channel gets a narrower range than this quantile of the layer's: one that slept in calibration may wake."""
 INT4_BLOCK = 32
 _TINY = np.finfo(np.float32).tiny
-
-
-class InputCode(NamedTuple):
-    """An input becomes `round(x * multipliers[channel]) + zero_point`, saturated to uint8."""
-
-    multipliers: Array
-    zero_point: int
 
 
 class WeightCode(NamedTuple):
@@ -30,30 +19,6 @@ class WeightCode(NamedTuple):
 
     codes: Array
     scale: Array
-
-
-def input_code(statistics: Statistics, equalise: bool = True) -> InputCode:
-    """Equalise: a channel's range and its weights' meet halfway, so that neither side wastes most of its codes.
-
-    In a depthwise layer, the weights' own scales take up the whole of each channel's range.
-    """
-    layer = statistics.layer
-    low, high = statistics.low.astype(np.float64), statistics.high.astype(np.float64)
-    reach = np.maximum(high, -low)
-    if not reach.max() > 1e-30:
-        return InputCode(np.full(layer.channels, 16, np.float32), 128)
-    reach = np.maximum(reach, max(np.quantile(reach, QUIET), reach.max() * 1e-3))
-    relative = np.abs(layer.values) / np.maximum(layer.output_range(layer.values), _TINY)
-    weight = layer.to_blocks(relative).max(2).reshape(layer.channels, -1).max(1)
-    balance = 1 / reach if layer.is_depthwise else np.sqrt(np.maximum(weight, 1e-3) / reach)
-    balance = balance if equalise else np.ones(layer.channels)
-    low, high = (low * balance).min(), (high * balance).max()
-    widen = max((reach * balance).max() / max(high, -low), 1) * HEADROOM * statistics.headroom
-    step = (high - low) * widen / 255
-    if not equalise:
-        step = 2 ** np.ceil(np.log2(step))  # The weights' codes are then the same for any range.
-    zero_point = int(np.ceil(-low * 255 / (high - low))) if -low < high else int(-low * 255 / (high - low))
-    return InputCode((balance / step).astype(np.float32), zero_point)
 
 
 def weight_code(

@@ -59,7 +59,7 @@ class Search:
         self._float_time = prices.float_total() or 1
         self._float_bytes = sum(choice.forms[-1].nbytes for choice in choices)
         is_large = sum(choice.weights.values.size for choice in choices) > MOST_WEIGHTS_TO_TRY
-        self._uses_estimates = is_large and any(choice.form.loss is not None for choice in choices)
+        self._uses_estimates = is_large and 2 * sum(choice.form.loss is not None for choice in choices) > len(choices)
         self._trials: dict[Form, list[Finding]] = {}
         self._whole: list[Finding] = []
         self.rejected: list[Candidate] = []

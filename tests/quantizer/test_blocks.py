@@ -167,3 +167,16 @@ def test_a_matrix_that_is_not_finite_stays_in_the_file(rng, tmp_path, output):
     (path := tmp_path / "float.onnx").write_bytes(model)
     assert forms(quantize_model(path, None, output, dynamic=True)) == {"h": "dynamic int8"}
     np.testing.assert_array_equal(read_model(output).graph.constants["w"], constants["w"])
+
+
+@pytest.mark.parametrize("most_weights", [0, 1e6])
+def test_a_static_layer_with_outlying_tokens_steps_back_to_blocks(most_weights, rng, output, monkeypatch):
+    monkeypatch.setattr(search, "MOST_WEIGHTS_TO_TRY", most_weights)
+    gains = np.where(np.arange(60) == 0, 40, 1).astype(np.float32)[:, None]
+    nodes = [node("MatMul", "x v", "calm"), node("Mul", "calm gains", "loud"), node("MatMul", "loud w", "wild")]
+    nodes.append(node("Div", "wild gains", "y"))
+    model = float_model(nodes, (60, 64), {"v": normal(rng, 64, 64), "w": normal(rng, 64, 64), "gains": gains})
+    report = quantize_model(model, draws(rng, (60, 64), 12), output, max_error=0.04)
+    assert forms(report) == {"calm": "int8", "wild": "dynamic int8"}
+    x = normal(rng, 60, 64)
+    assert_portable(output, x, result(model, x), 0.04)

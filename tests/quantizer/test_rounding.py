@@ -4,14 +4,17 @@ import pytest
 from tests.quantizer.models import relative_error
 from tests.support import graph, node, normal, run_op
 from weebill.model import Model
-from weebill.quantizer.calibration import Statistics, observed
+from weebill.quantizer.calibration import Statistics, observe_input
+from weebill.quantizer.editing import Editor
 from weebill.quantizer.layers import Layer
-from weebill.quantizer.rounding import input_code, weight_code
+from weebill.quantizer.rounding import weight_code
 
 
 def observe(layer, x):
     statistics = Statistics(layer)
-    Model(observed(graph([layer.node], {"x": x}, "y", {"w": layer.values}), [statistics])).run({"x": x})
+    editor = Editor(graph([layer.node], {"x": x}, "y", {"w": layer.values}))
+    observe_input(editor, layer.node, statistics)
+    Model(editor.finish()).run({"x": x})
     return statistics
 
 
@@ -53,13 +56,3 @@ def test_compensated_rounding_beats_the_nearest_code_on_new_inputs(rng):
         for known in (None, statistics)
     )
     assert compensated < 0.5 * nearest
-
-
-@pytest.mark.parametrize("shift", [-9, -3, 0, 3, 9])
-def test_no_calibrated_value_is_clipped(shift, rng):
-    x = (normal(rng, 100, 16) + shift) * np.logspace(-2, 2, 16, dtype=np.float32)
-    statistics = observe(Layer(node("MatMul", "x w", "y"), normal(rng, 16, 4)), x)
-    multipliers, zero_point = input_code(statistics)
-    codes = np.rint(x * multipliers) + zero_point
-    assert 0 <= min(codes.min(), zero_point) <= max(codes.max(), zero_point) <= 255
-    assert np.ptp(np.append(codes, zero_point)) > 128

@@ -35,7 +35,7 @@ def test_the_sensitive_layer_alone_stays_float(model, rng, output):
 
 def test_a_tighter_error_leaves_more_in_float(model, rng, output):
     samples = draws(rng, SHAPE, 10)
-    reports = [quantize_model(model, samples, output, max_error=limit) for limit in (10, 0.05, 0.02, 0)]
+    reports = [quantize_model(model, samples, output, max_error=limit) for limit in (10, 0.05, 0.01, 0)]
     assert all(report.error <= report.max_error for report in reports)
     counts = [len(report.float_layers) for report in reports]
     assert counts == [0, 1, counts[2], 5]

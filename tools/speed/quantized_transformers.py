@@ -29,9 +29,9 @@ Models = list[weebill.Model]
 _START, _END = [50258, 50259, 50359, 50363], 50257
 """Whisper's tokens that ask for English without timestamps, and the one that ends a text."""
 _MEASURED = """
-import sys, weebill.cli, weebill.cli.cold_start
+import sys, weebill.cli, weebill.system.platform
 status = weebill.cli.main()
-print(weebill.cli.cold_start._resident("VmHWM") / 1e6)
+print(weebill.system.platform.resident_bytes()[1] / 1e6)
 sys.exit(status)
 """
 
@@ -146,7 +146,9 @@ def quantize(name: str, original: Models, folder: Path, options: argparse.Namesp
             command += ["--calibration", Path(scratch, str(number))] if options.samples else []
             start = perf_counter()
             printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-            total, peak = total + perf_counter() - start, max(peak, float(printed.split()[-1]))
+            report, _, megabytes = printed.rstrip().rpartition("\n")
+            total, peak = total + perf_counter() - start, max(peak, float(megabytes))
+            print(report)
     return {"seconds to quantize": total, "its peak, MB": peak}
 
 
