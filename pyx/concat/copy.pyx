@@ -1,14 +1,16 @@
 """Kernels that only move elements: strided copies, padding, and gathers and scatters by index or by mask.
 
+One more reduces the rows that it gathers.
 Each is in a file of its own, which is included at the end. They share the functions here, which move a run of elements.
 """
 
 cimport cython
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from weebill._kernels.nest cimport Axis, Nest, locate, make_nest, take_axis
-from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, interrupted, octets
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, interrupted, longs, octets
 from weebill._kernels.transpose cimport TransposeMicrokernels
 from weebill._kernels.typed cimport TypedMicrokernels
 
@@ -66,3 +68,4 @@ include "strided.pxi"
 include "pad.pxi"
 include "indexed.pxi"
 include "masked.pxi"
+include "ranges.pxi"

@@ -44,6 +44,52 @@ cdef class Steps:
                 tensor.buffer.donors = donors(tensor, operands[1:])
         self.steps.append((kernel, operands, node or self.node))
 
+    def truncate(self, Py_ssize_t count):
+        """Take back all but so many steps."""
+        cdef Buffer buffer
+        for buffer in self.buffers_from(count):
+            if buffer.first >= count:
+                buffer.first = buffer.last = -1
+            elif buffer.first >= 0:
+                buffer.last = count - 1
+        del self.steps[count:]
+
+    def reserve(self, Tensor tensor, Py_ssize_t step):
+        """Let a new tensor live from an earlier step on, as one must that the trips of a loop fill."""
+        tensor.buffer.first = tensor.buffer.last = step
+
+    def can_merge(self, Tensor result, Tensor place, Py_ssize_t start):
+        """Whether a trip, whose first step is `start`, could make its `result` in the `place` that carries it on."""
+        cdef Buffer made = result.buffer, carried = place.buffer
+        if made.slot != ARENA or not 0 <= carried.first < start <= made.first:
+            return False
+        if result.strides != place.strides or result.offset or made.nbytes != carried.nbytes:
+            return False
+        return carried.last < made.first or (carried.last == made.first and carried in (made.donors or ()))
+
+    def close_loop(self, Py_ssize_t start, dict merged):
+        """Make the steps from `start` on fit to be repeated. `merged` maps buffers to the places that they become."""
+        cdef Tensor tensor
+        cdef Buffer buffer
+        for _, operands, _ in self.steps[start:]:
+            for tensor in operands:
+                if tensor is not None and tensor.buffer in merged:
+                    tensor.buffer.first = tensor.buffer.last = -1
+                    tensor.buffer = (<Tensor>merged[tensor.buffer]).buffer
+        for buffer in self.buffers_from(start):
+            if buffer.first < start:
+                buffer.last = len(self.steps) - 1
+
+    cdef list buffers_from(self, Py_ssize_t start):
+        """Return the buffers that the steps from `start` on use, apart from constants."""
+        cdef Tensor tensor
+        return [
+            tensor.buffer
+            for _, operands, _ in self.steps[start:]
+            for tensor in operands
+            if tensor is not None and tensor.buffer.slot != CONSTANT
+        ]
+
     cpdef Tensor stored(self, Tensor tensor):
         """Return the tensor with a buffer: deferred work becomes steps, and weights are unpacked."""
         cdef Tensor result

@@ -116,13 +116,13 @@ cdef class Walk:
         """Return the tensors that are used at `position` or later."""
         return {name: x for name, x in self.tensors.items() if <Py_ssize_t>last_use.get(name, -1) >= position}
 
-    def advance(self, list instructions, dict readers, Py_ssize_t position):
-        """Plan as far as shapes alone allow, and return the position reached."""
+    def advance(self, list instructions, dict readers, Py_ssize_t position, Py_ssize_t stop):
+        """Plan as far as shapes alone allow, but not beyond `stop`, and return the position reached."""
         cdef Instruction instruction
         cdef list inputs, results
         cdef Tensor tensor
         cdef Py_ssize_t index
-        while position < len(instructions):
+        while position < min(stop, len(instructions)):
             instruction = instructions[position]
             self.builder.node = instruction.node
             self.check()

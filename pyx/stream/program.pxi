@@ -7,6 +7,8 @@ cdef struct Step:
     PyObject* kernel  # NULL for a step that runs Python
     const Place* places
     Py_ssize_t count
+    bint jumps
+    double trip_cost  # of a jump back, if the program's cost does not hold the trips that it starts
 
 
 @cython.final
@@ -16,6 +18,7 @@ cdef class Program:
     cdef Step* steps
     cdef Py_ssize_t count, most_operands, slots
     cdef double shared_cost
+    cdef bint has_loop
     cdef readonly double cost
     cdef object places, constants
     cdef readonly list actions, nodes
@@ -32,7 +35,7 @@ cdef class Program:
             self.slots = max(self.slots, place[index].slot + 1)
         for action in actions:
             count = counts[self.count]
-            self.steps[self.count] = Step(NULL, place, count)
+            self.steps[self.count] = Step(NULL, place, count, type(action) is Jump, 0)
             self.count += 1
             place += count
             if not isinstance(action, Kernel):
@@ -45,7 +48,33 @@ cdef class Program:
             self.scratch_bytes = max(self.scratch_bytes, scratch_pitch(<Kernel>action))
             if is_shared(<PyObject*>action):
                 self.shared_cost += (<Kernel>action).cost
+            if type(action) is Jump and (<Jump>action).distance <= 0:
+                self.has_loop = True
+        if self.has_loop:
+            self.count_trips()
         self.nbytes = 640 + self.count * (sizeof(Step) + 18) + len(places) * 5 // 4
+
+    cdef int count_trips(self) except -1:
+        """Work the costs out again, with each loop's as many times as it is sure to run."""
+        cdef list before = []
+        cdef Py_ssize_t index
+        cdef double cost, shared_cost
+        cdef Jump jump
+        self.cost = self.shared_cost = 0
+        for index, action in enumerate(self.actions):
+            before.append((self.cost, self.shared_cost))
+            self.cost += STEP_COST + action.cost
+            if self.steps[index].kernel and is_shared(<PyObject*>action):
+                self.shared_cost += action.cost
+            if self.steps[index].jumps and (<Jump>action).distance <= 0:
+                jump = action
+                cost, shared_cost = before[index + jump.distance]
+                if jump.is_counted:
+                    self.cost += (jump.trips - 1) * (self.cost - cost)
+                    self.shared_cost += (jump.trips - 1) * (self.shared_cost - shared_cost)
+                else:
+                    self.steps[index].trip_cost = self.cost - cost
+        return 0
 
     def __dealloc__(self):
         wb_free(self.steps)

@@ -6,7 +6,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cython.parallel cimport prange
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memset
 
 from weebill._kernels.meter cimport charge
@@ -14,7 +14,7 @@ from weebill._kernels.meter cimport charge
 import mmap
 import sys
 
-from weebill import costs
+from weebill import costs, limits
 from weebill.errors import CancelledError, InputError, MemoryLimitError, UnsupportedError, blame, printable
 from weebill.system import cores, platform
 
@@ -130,12 +130,14 @@ cdef class Kernel:
         return InputError(f"{self.name} failed with code {code}")
 
 
+include "jumps.pxi"
 include "program.pxi"
 
 cdef struct Run:
     const Step* steps
     Py_ssize_t next, stop, failure
-    double* finished  # when each step did, or NULL
+    double* seconds  # that each step has taken, or NULL
+    double clock  # when the last step ended
 
 
 @cython.final
@@ -150,6 +152,9 @@ cdef class Stream:
     cdef readonly Py_ssize_t arena_bytes  # its claim: see arenas.pxi
     cdef readonly Py_ssize_t in_use  # by the program that is running
     cdef public Cancellation cancellation  # of the current run, or None
+    cdef public Py_ssize_t trips  # of all the loops of the current run
+    cdef Py_ssize_t most_trips
+    cdef double most_cost
     cdef Arena arena  # while a program runs
     cdef char* memory
     cdef char* scratch
@@ -205,7 +210,7 @@ cdef class Stream:
             self.settle_large_run()
         self.recent_need = max(self.recent_need, self.run_need)
         self.recent_runs += 1
-        self.run_cost = self.run_need = 0
+        self.run_cost = self.run_need = self.trips = 0
         if self.recent_runs == SETTLING_RUNS:
             if self.arena_bytes // 2 > self.recent_need + (256 << 10):
                 self.claim(self.recent_need)
@@ -228,20 +233,22 @@ cdef class Stream:
         return 0 if self.cancellation is None else self.cancellation.check()
 
     def run(self, Program program, list arrays, list times=None):
-        """Run a program on the arrays of its slots. `times` receives the clock at the start and after each step."""
-        cdef Run run = Run(program.steps, 0, program.count, 0, NULL)
+        """Run a program on the arrays of its slots. `times` receives the clock, and each step's seconds."""
+        cdef Run run = Run(program.steps, 0, program.count, 0, NULL, 0)
         cdef Py_ssize_t index
         if len(arrays) < program.slots:
             raise InputError(f"the program takes {program.slots} arrays, not {len(arrays)}")
         self.check()
         self.run_cost += program.cost
+        if program.has_loop:
+            self.most_trips, self.most_cost = limits.LOOP_TRIPS, 1e9 * limits.RUN_SECONDS
         try:
             self.prepare(max(program.most_operands, program.slots), program.tensor_bytes, program.scratch_bytes)
             for index in range(program.slots):
                 self.slots[index] = checked_fields(arrays[index]).data
             if times is not None:
-                run.finished = <double*>allocate(program.count, sizeof(double))
-                times.append(wb_seconds())
+                run.seconds, run.clock = <double*>allocate(program.count, sizeof(double)), wb_seconds()
+                times.append(run.clock)
             while run.next < run.stop:
                 if run.steps[run.next].kernel:
                     self.advance(&run, program.shared_cost)
@@ -252,16 +259,16 @@ cdef class Stream:
                     end_step(&run)
                     self.check()
             if times is not None:
-                times += [run.finished[index] for index in range(program.count)]
+                times += [run.seconds[index] for index in range(program.count)]
         finally:
-            wb_free(run.finished)
+            wb_free(run.seconds)
             self.release()
 
     def execute(self, Kernel kernel, *arrays):
         """Run one kernel straight on arrays, or None for omitted ones. The caller has checked their sizes."""
         cdef Py_ssize_t index, count = len(arrays)
-        cdef Step step = Step(<PyObject*>kernel, NULL, count)
-        cdef Run run = Run(&step, 0, 1, 0, NULL)
+        cdef Step step = Step(<PyObject*>kernel, NULL, count, False, 0)
+        cdef Run run = Run(&step, 0, 1, 0, NULL, 0)
         try:
             self.prepare(count, 0, scratch_pitch(kernel))
             for index in range(count):
@@ -356,6 +363,10 @@ cdef class Stream:
                 self.resolve(step)
             if WB_GUARD:
                 self.guard(step, call.scratch.nbytes)
+            if step.jumps:
+                if not self.jump(run, step, &call):
+                    return
+                continue
             if self.team.size > 1 and is_shared(step.kernel):
                 run.failure = lead(&self.team, step.kernel, &call)
             else:
@@ -363,6 +374,23 @@ cdef class Stream:
             if run.failure or wb_read(&self.alarm.state) != GOING:
                 return
             end_step(run)
+
+    cdef bint jump(self, Run* run, const Step* step, const Call* call) noexcept nogil:
+        """Run a `Jump`, and return whether the run goes on."""
+        cdef bint is_taken = (<Jump>step.kernel).is_taken(self.operands)
+        if is_taken and (<Jump>step.kernel).distance <= 0:
+            self.trips += 1
+            self.run_cost += step.trip_cost
+            if self.trips >= self.most_trips:
+                run.failure = TOO_MANY_TRIPS
+            elif step.trip_cost and self.run_cost > self.most_cost:
+                run.failure = TOO_MUCH_WORK
+            if run.failure or interrupted(call, STEP_COST):
+                return False
+        end_step(run)
+        if is_taken:
+            run.next += (<Jump>step.kernel).distance - 1
+        return True
 
     cdef void guard(self, const Step* step, Py_ssize_t scratch_bytes) noexcept nogil:
         """Leave a step only its own buffers in the arena, and NaNs in its scratch."""
@@ -401,6 +429,9 @@ cdef bint has_shared_step(const Run* run) noexcept nogil:
 
 
 cdef inline void end_step(Run* run) noexcept nogil:
-    if run.finished:
-        run.finished[run.next] = wb_seconds()
+    cdef double now
+    if run.seconds:
+        now = wb_seconds()
+        run.seconds[run.next] += now - run.clock
+        run.clock = now
     run.next += 1

@@ -34,3 +34,6 @@ class IndexedCopy(Kernel):
 
 class MaskedScatter(Kernel):
     def __init__(self, isa: Isa, itemsize: int, size: int, source_rows: int, row_size: int) -> None: ...
+
+class RangeReduction(Kernel):
+    def __init__(self, isa: Isa, reduction: str, rows: int, width: int, length: int) -> None: ...

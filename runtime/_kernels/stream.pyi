@@ -73,6 +73,10 @@ class Kernel:
     def error(self, code: int) -> Exception: ...
 
 @final
+class Jump(Kernel):
+    def __init__(self, isa: Isa, distance: int, trips: int = 1, is_counted: bool = False) -> None: ...
+
+@final
 class Program:
     actions: list[Kernel | NumpyStep]
     nodes: list[Node | None]
@@ -97,6 +101,7 @@ class Stream:
     isa: Isa
     arena_bytes: int
     in_use: int
+    trips: int
     cancellation: Cancellation | None
     def __init__(self, threads: int) -> None: ...
     def holds(self, nbytes: int) -> bool: ...

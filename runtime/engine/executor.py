@@ -55,7 +55,6 @@ class Executor:
         """How long all its plans took to make."""
         self._unchecked_bytes = 1 << 20 if memory_limit is None else -1
         self._cost = 0.0
-        self._trips = 0
 
     def run(self, schedule: Schedule, arrays: list[Array], out: "Targets | None" = None) -> list[Array]:
         """Return the outputs for dense, aligned inputs."""
@@ -70,7 +69,7 @@ class Executor:
     def _run_with_python(
         self, schedule: Schedule, plan: Plan, arrays: list[Array], out: "Targets | None" = None
     ) -> list[Array]:
-        self._cost = self._trips = 0
+        self._cost = 0
         with self.budget, np.errstate(all="ignore"):
             results = self._run_segments(schedule, plan, arrays, out)
         for index, name in schedule.declared_numbers.items():
@@ -127,9 +126,11 @@ class Executor:
             return
         times: list[float] = []
         self.stream.run(program, slots, times)
+        start, *seconds = times
         for index, (action, node) in enumerate(zip(program.actions, program.nodes, strict=True)):
             result = plan.results[index] if plan.results else None
-            self._record(node, action.name, action.flops, times[index], times[index + 1], result)
+            self._record(node, action.name, action.flops, start, start + seconds[index], result)
+            start += seconds[index]
 
     def _record(
         self, node: Node | None, kernel: str, flops: float, start: float, end: float, result: "Type | None"
@@ -159,8 +160,8 @@ class Executor:
 
         def trip(arrays: list[Array], following: int) -> list[Array]:
             nonlocal cheapest, done
-            self._trips += 1
-            if self._trips > limits.LOOP_TRIPS:
+            self.stream.trips += 1
+            if self.stream.trips > limits.LOOP_TRIPS:
                 raise InputError(f"the loops of this run have not ended after {limits.LOOP_TRIPS:,} trips, the limit")
             before, plan = self._cost, self.plan(body, body.start, arrays)
             results = self._run_segments(body, plan, arrays, None)

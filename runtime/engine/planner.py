@@ -40,6 +40,7 @@ class Planner:
         self.builder = builder
         self.start = start
         self.tensors = dict(zip(start.names, tensors, strict=True))
+        self.check = check
         self.walk = Walk(builder, self.tensors, check)
         self.fresh: list[tuple[Shape, DType]] = []
         self.constants: list[Tensor] = []
@@ -49,7 +50,7 @@ class Planner:
         try:
             try:
                 with np.errstate(all="ignore"):
-                    position = self.walk.advance(self.schedule.instructions, self.schedule.readers, self.start.position)
+                    position = self._advance()
                     if position < len(self.schedule.instructions):
                         handover = self._hand_over(position)
                     else:
@@ -63,6 +64,23 @@ class Planner:
         except Exception:
             with blaming(builder.node or "the model"):
                 raise
+
+    def _advance(self) -> int:
+        """Plan as far as the segment goes, and return the position of the instruction that ends it."""
+        instructions, position = self.schedule.instructions, self.start.position
+        stop = len(instructions)
+        while (position := self.walk.advance(instructions, self.schedule.readers, position, stop)) < stop:
+            loop = instructions[position]
+            if loop.body is None:
+                break
+            from .loops import plan_in_line
+
+            results = plan_in_line(self.builder, loop, self.walk.inputs(loop.sources), self.check)
+            if results is None:
+                break
+            self.tensors.update(zip(loop.outputs, results, strict=False))
+            position += 1
+        return position
 
     def _arrays(self, describes: bool) -> Arrays:
         held = {*self.builder.constants, *[x.buffer for x in self.constants]}
@@ -88,7 +106,9 @@ class Planner:
         """End the segment before the instruction at `position`."""
         instruction = self.schedule.instructions[position]
         inputs = self.walk.inputs(instruction.sources)
-        dynamic = instruction.is_dynamic(inputs)
+        # A loop may turn out to be steady, once its trip count and its first condition are known.
+        undecided = [inputs[i] for i in instruction.undecided(inputs)] if instruction.body is not None else []
+        dynamic = instruction.is_dynamic(inputs) and not any(x and not x.dtype.hasobject for x in undecided)
         inputs = [x and self.builder.stored(x) for x in inputs] if dynamic else inputs
         needed = [] if dynamic else [instruction.sources[i] for i in instruction.undecided(inputs)]
         following = position + 1 if dynamic else position

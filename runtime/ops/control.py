@@ -1,13 +1,13 @@
 """If and Loop. The schedule lays an If out as a Branch and two Moves, and gives a Loop its body to call."""
 
-from collections.abc import Callable
-from typing import TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from .. import limits
 from ..errors import InputError, ModelError, show_shape
-from ..graph import Array, Graph, Node
+from ..graph import Array, Graph, Node, Shape
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor
 from .base import REQUIRED, Operator
@@ -50,6 +50,8 @@ class Repeating(Operator):
     dynamic = True
     output_types = (None,)
     body: Graph
+    in_line = True
+    """Whether the planner tries to keep all its trips inside the segment: see engine/loops."""
 
     def iterate(self, body: Body, *arguments: "Array | None") -> list[Array]:
         """Arguments: the node's inputs, then what the body takes from the graphs around it."""
@@ -57,10 +59,11 @@ class Repeating(Operator):
 
 
 class Loop(Repeating):
-    names = ("Loop",)
+    names: ClassVar[tuple[str, ...]] = ("Loop",)
     stable_since = 13
-    attributes = {"body": REQUIRED}
+    attributes: ClassVar[Mapping[str, Any]] = {"body": REQUIRED}
     arity = (0, None)
+    shape_inputs = (0, 1)
     typed_results = slice(1, None)
 
     def __init__(self, node: Node) -> None:
@@ -71,6 +74,13 @@ class Loop(Repeating):
         self.carried = len(node.inputs) - 2
         self.body = subgraph(self, "body", 2 + self.carried, 1 + max(self.carried, len(node.outputs)))
         self._decides = _computes_condition(self.body)
+        self.joins = [(0, True)] * (len(self.body.outputs) - 1 - self.carried)
+        """For each scan output, the axis along which the trips' results are joined, and whether that axis is new."""
+
+    def declared_shapes(self, condition: Shape) -> tuple[Shape, Shape]:
+        """Return the shapes of the body's counter and condition, which it may declare as lists of one."""
+        counter, flag = (None if info.shape is None else (1,) * len(info.shape) for info in self.body.inputs[:2])
+        return counter or (), condition if flag is None else flag
 
     def iterate(self, body: Body, *arguments: "Array | None") -> list[Array]:
         limit, condition = arguments[:2]
@@ -78,9 +88,8 @@ class Loop(Repeating):
         carried, captured = values[: self.carried], values[self.carried :]
         trips = None if limit is None else int(_single("the trip count", limit))
         going = np.asarray(True) if condition is None else condition
-        # A body may declare its counter and its condition as lists of one.
-        counter, flag = (None if info.shape is None else (1,) * len(info.shape) for info in self.body.inputs[:2])
-        going = going if flag is None or going.size != 1 else going.reshape(flag)
+        counter, flag = self.declared_shapes(going.shape)
+        going = going if going.size != 1 else going.reshape(flag)
         scans: list[list[Array]] = [[] for _ in self.body.outputs[1 + self.carried :]]
         trip, is_counted = 0, condition is None or not self._decides
         while (trips is None or trip < trips) and (condition is None or _single("the condition", going)):
@@ -88,17 +97,21 @@ class Loop(Repeating):
                 fate = "never end" if trips is None else f"make {trips:,} trips"
                 raise InputError(f"it would {fate}, and the limit is {limits.LOOP_TRIPS:,} trips")
             following = trips - trip - 1 if is_counted and trips else 0
-            going, *results = body([np.full(counter or (), trip, np.int64), going, *carried, *captured], following)
+            going, *results = body([np.full(counter, trip, np.int64), going, *carried, *captured], following)
             carried = results[: self.carried]
             for scan, result in zip(scans, results[self.carried :], strict=True):
-                if scan and result.shape != scan[0].shape:
-                    raise InputError(f"a scan output changes its shape to {show_shape(result.shape)} in trip {trip}")
                 scan.append(result)
             trip += 1
-        for scan, info in zip(scans, self.body.outputs[1 + self.carried :], strict=True):
-            sizes = [size if isinstance(size, int) else 0 for size in info.shape or ()]
-            carried.append(np.stack(scan) if scan else np.empty((0, *sizes), info.dtype or np.float32))
-        return carried
+        return carried + [self._joined(index, scan) for index, scan in enumerate(scans)]
+
+    def _joined(self, index: int, scan: list[Array]) -> Array:
+        """Return the scan output at this position among them, from its result in each trip."""
+        for trip, result in enumerate(scan):
+            if result.shape != scan[0].shape:
+                raise InputError(f"a scan output changes its shape to {show_shape(result.shape)} in trip {trip}")
+        info = self.body.outputs[1 + self.carried + index]
+        sizes = [size if isinstance(size, int) else 0 for size in info.shape or ()]
+        return np.stack(scan) if scan else np.empty((0, *sizes), info.dtype or np.float32)
 
 
 def _computes_condition(body: Graph) -> bool:

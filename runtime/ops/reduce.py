@@ -80,7 +80,8 @@ class Reduce(Operator):
             return np.sqrt(np.square(x, dtype=np.float64).sum(**options)).astype(dtype)
         total = (np.square(x) if kind == REDUCE_SQUARES else np.abs(x) if kind == REDUCE_SIZES else x).sum(**options)
         if op == "ReduceMean":
-            total = total / np.float64(prod([x.shape[axis] for axis in over]))
+            # The mean of nothing is 0, as in ONNX Runtime. PyTorch's empty embedding bags count on that.
+            total = total / np.float64(max(1, prod([x.shape[axis] for axis in over])))
         return total.astype(dtype)
 
     def plan(self, builder: Builder, x: Tensor, axes: Tensor | None = None) -> "Tensor | list[Tensor]":

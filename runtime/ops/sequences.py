@@ -15,7 +15,7 @@ from ..system.memory import require
 from .base import REQUIRED, Operator, axis_index
 from .checks import check_tensor, checked_shape, integer, integers
 from .concat import Concat
-from .control import Body, Repeating, subgraph
+from .control import Body, Loop, Repeating, subgraph
 
 
 def _items(sequence: Array) -> list[Any]:
@@ -139,18 +139,41 @@ class ConcatFromSequence(_OnContainers):
     output_types = (_item_type,)
 
     def evaluate(self, sequence: Array) -> Any:
-        items = _items(sequence)
-        if not items or type(items[0]) is dict:
-            raise InputError("the sequence holds no tensor")
-        # One tensor may be in a sequence many times.
-        require(sum([x.nbytes for x in items]), "the result", 0)
-        axis = self.attrs["axis"]
-        if self.attrs["new_axis"]:
-            checked_shape((1, *items[0].shape))
-            items = [np.expand_dims(x, axis_index(axis, x.ndim + 1)) for x in items]
-        concat = Concat(Node("Concat", self.node.inputs, self.node.outputs, {"axis": axis}))
-        concat.infer(*[Tensor(x.dtype, x.shape) for x in items])
-        return concat.evaluate(*items)
+        return _concatenated(_items(sequence), self.attrs["axis"], self.attrs["new_axis"])
+
+
+def _concatenated(items: list[Any], axis: int, is_new: bool) -> Any:
+    if not items or type(items[0]) is dict:
+        raise InputError("the sequence holds no tensor")
+    # One tensor may be in a sequence many times.
+    require(sum([x.nbytes for x in items]), "the result", 0)
+    if is_new:
+        checked_shape((1, *items[0].shape))
+        items = [np.expand_dims(x, axis_index(axis, x.ndim + 1)) for x in items]
+    concat = Concat(Node("Concat", ["items"], ["result"], {"axis": axis}))
+    concat.infer(*[Tensor(x.dtype, x.shape) for x in items])
+    return concat.evaluate(*items)
+
+
+class JoiningLoop(Loop):
+    """A Loop whose last scan outputs are joined as ConcatFromSequence would: see passes/loop_outputs.py.
+
+    `joins` has the `axis` and the `new_axis` of each of those.
+    """
+
+    names = ("weebill.Loop",)
+    attributes = {"body": REQUIRED, "joins": REQUIRED}
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        joins = self.attrs["joins"]
+        self._stacked = len(self.joins) - len(joins) // 2
+        self.joins[self._stacked :] = zip(joins[::2], map(bool, joins[1::2]), strict=True)
+
+    def _joined(self, index: int, scan: list[Array]) -> Any:
+        if index < self._stacked:
+            return super()._joined(index, scan)
+        return _concatenated(_items(_sequence(scan)), *self.joins[index])
 
 
 class SequenceMap(Repeating):
@@ -158,6 +181,7 @@ class SequenceMap(Repeating):
     attributes = {"body": REQUIRED}
     arity = (1, None)
     typed_results = slice(0)
+    in_line = False
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)

@@ -69,6 +69,7 @@ FUSING: tuple[Pass, ...] = (
     ("assign_types.assign_types", *INTEGER_CONVS, *FLOAT_LAYERS),
     ("conv_functions.attach_functions", *_CONVS, *INTEGER_CONVS),
     ("branches.sink_into_branches", "If"),
+    ("loop_outputs.join_appended_sequences", "ConcatFromSequence"),
 )
 """These may add the runtime's own forms, in the domain "weebill"."""
 

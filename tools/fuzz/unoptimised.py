@@ -8,6 +8,7 @@ from weebill.graph import Array
 from weebill.model import Model, Settings
 from weebill.onnx.reader import read_model
 from weebill.ops.base import Operator
+from weebill.ops.control import Repeating
 from weebill.passes import REQUIRED, SEARCHES, optimize
 from weebill.passes.canonical import normalize
 
@@ -38,7 +39,8 @@ def run_unoptimised(
 def _use_numpy(schedule: Schedule, wrap: Wrapper | None) -> None:
     for instruction in schedule.instructions:
         op = instruction.op
-        if instruction.body is not None:
+        if isinstance(op, Repeating) and instruction.body is not None:
+            op.in_line = False
             _use_numpy(instruction.body, wrap)
         elif hasattr(op, "evaluate"):
             op.plan = op.plan_numpy
