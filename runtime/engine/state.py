@@ -66,6 +66,8 @@ class State:
         self._storage: dict[int, Array] = {}
         self._appended = 1
         """How many rows the next run is expected to add to a cache."""
+        self._room = -1
+        """How many more rows fit the storage of every cache at the least, or -1 if that has to be looked at."""
         self._overwritten = np.zeros(1, np.int32)
         self._unset = set(range(len(self._infos)))
         """The inputs that have had no value yet. A run gives them zeros, whose shape may depend on its feed."""
@@ -197,16 +199,18 @@ class State:
         storage = []
         if self._caches:
             self._check_intact()
-            storage = [*map(self._storage_with_room, self._caches), self._overwritten]
+            if self._room < self._appended:
+                self._room = min([*map(self._make_room, self._caches)])
+            storage = [*map(self._storage.__getitem__, self._caches), self._overwritten]
         given = fed + self._arrays
         return [given[position] for position in self._order] + self._more_inputs + storage
 
-    def _storage_with_room(self, number: int) -> Array:
-        """Return a cache's storage, which is first replaced by a longer one if the next run may need that."""
+    def _make_room(self, number: int) -> int:
+        """Move a cache to a longer storage if the next run may need that. Return how many more rows fit."""
         array, cache, info = self._arrays[number], self._caches[number], self._infos[number]
         in_storage, length = self._is_extent(number, array), array.shape[cache.axis]
-        if in_storage and length + self._appended <= self._storage[number].shape[cache.axis]:
-            return self._storage[number]
+        if in_storage and (room := self._storage[number].shape[cache.axis] - length) >= self._appended:
+            return int(room)
         assert info.shape is not None and info.dtype is not None
         value = self._value(number)
         storage = self._longer_copy(value, cache) if is_free(info.shape[cache.axis]) and value.size else None
@@ -214,17 +218,20 @@ class State:
             storage = self._storage[number] if in_storage else value.astype(cache.dtype, copy=False)
         self._storage[number], self._arrays[number] = storage, extent(value.shape, info.dtype)
         self._charge()
-        return storage
+        return int(storage.shape[cache.axis] - length)
 
     def _longer_copy(self, value: Array, cache: InPlaceCache) -> Array | None:
         """Return a storage that begins with `value`. It has less room where memory is short, and may be None."""
         shape, length = list(value.shape), value.shape[cache.axis]
-        for room in max(int(GROWTH * length), USUAL_ROOM), LEAST_ROOM:
-            shape[cache.axis] = length + max(room, self._appended)
-            with suppress(MemoryLimitError):
-                storage = self._allocate(tuple(shape), cache.dtype)
-                storage[tuple(map(slice, value.shape))] = value
-                return storage
+        room = max(int(GROWTH * length), USUAL_ROOM)
+        # All the caches grow together, and the first must not take what the last, or the run itself, will need.
+        row_bytes = len(self._caches) * value.size // length * cache.dtype.itemsize
+        is_short = not self._budget.fits(2 * (room + self._appended) * row_bytes)
+        shape[cache.axis] = length + max(LEAST_ROOM if is_short else room, self._appended)
+        with suppress(MemoryLimitError):
+            storage = self._allocate(tuple(shape), cache.dtype)
+            storage[tuple(map(slice, value.shape))] = value
+            return storage
         return None
 
     def _allocate(self, shape: Shape, dtype: DType) -> Array:
@@ -241,16 +248,16 @@ class State:
         """Take what a run has made for each input."""
         resized, appended = False, 0
         for number, (old, new) in enumerate(zip(self._arrays, results, strict=True)):
-            if number in self._caches:
-                axis = self._caches[number].axis
-                if self._is_extent(number, new):
-                    appended = max(appended, new.shape[axis] - old.shape[axis])
+            if new.shape == old.shape and new.dtype == old.dtype:
+                continue
+            if cache := self._caches.get(number):
+                if new.ndim == old.ndim:  # Both are extents.
+                    appended = max(appended, new.shape[cache.axis] - old.shape[cache.axis])
                     continue
                 appended = max(appended, 1)
-            elif new.shape == old.shape and new.dtype == old.dtype:
-                continue
             resized = True
             results[number] = self._checked(number, old, new)
+        self._room = -1 if resized else self._room - appended
         self._arrays, self._unset = results, set()
         if self._caches:
             self._appended, self._overwritten[0] = min(appended, USUAL_ROOM), 0
@@ -273,7 +280,8 @@ class State:
         return new
 
     def _charge(self) -> None:
-        """Count the state towards the model's `memory_limit`."""
+        """Count the state towards the model's `memory_limit`, after any change but rows that were added in place."""
+        self._room = -1
         self._budget.state_bytes -= self._charged
         self._budget = self._engine.executor.budget
         self._charged = sum([x.nbytes for x in (*self._arrays, *self._storage.values()) if x is not None])

@@ -31,7 +31,10 @@ _MADE = (
     "use_cache_branch",
     "num_logits_to_keep",
 )
+_MERGED = ". Of the decoders that Optimum exports, load decoder_model_merged.onnx"
 _GQA = "com.microsoft.GroupQueryAttention"
+_COSINES = 7
+"""The position of `cos_cache` among its inputs."""
 _TENSOR_SCALES = {"DynamicQuantizeLinear", "weebill.DynamicParameters"}
 
 
@@ -52,7 +55,8 @@ class Decoder(State):
         tokens = next((infos[name] for name in _TOKENS if name in infos), None)
         if tokens is None or not any("past" in name for name in infos):
             wanted = 'a decoder that takes "input_ids" and a cache, such as "past_key_values.0.key"'
-            raise InputError(f"a generator needs {wanted}, but the model's inputs are {quoted([*infos])}")
+            advice = _MERGED if "encoder_hidden_states" in infos else ""
+            raise InputError(f"a generator needs {wanted}, but the model's inputs are {quoted([*infos])}{advice}")
         pairs = find_pairs(engine.inputs, engine.outputs)
         others = [name for name in engine.output_names if name not in pairs]
         if not others:
@@ -70,7 +74,7 @@ class Decoder(State):
         self._mask = mask = next((infos[name] for name in _MASKS if name in infos), None)
         self._mask_size = size if mask and mask.shape and isinstance(size := mask.shape[-1], int) and size > 0 else None
         self._pads = mask is not None and _reads_length_at_run_time(nodes, mask.name, [*pairs.values()])
-        self.context = min(filter(None, (context, self._mask_size)), default=None)
+        self.context = min(filter(None, (context, self._mask_size, *_rotary_positions(engine))), default=None)
         """The most tokens that it can hold, if that is known."""
         self._one_by_one = tokens.shape is not None and tokens.shape[-1:] == (1,)
         self._is_merged = "use_cache_branch" in infos
@@ -93,6 +97,8 @@ class Decoder(State):
         feed, names = dict(feed or {}), [info.name for info in self._given]
         if own := [name for name in feed if name in _MADE or name in self._numbers]:
             raise InputError(f"feed has {quoted(own)}, which the generator makes itself; it needs {quoted(names)}")
+        if "encoder_hidden_states" in feed.keys() - names and any(".encoder." in name for name in names):
+            raise InputError(f"this decoder cannot compute the keys and values of the encoder's output{_MERGED}")
         if "encoder_attention_mask" in names and "encoder_hidden_states" in feed:
             feed.setdefault("encoder_attention_mask", np.ones(np.shape(feed["encoder_hidden_states"])[:2], np.int64))
         return {name: x.copy() for name, x in zip(names, Feeder(self._given).arrays(feed), strict=True)}
@@ -106,8 +112,10 @@ class Decoder(State):
         total = len(tokens) + len(guesses)
         if self.context is not None and total > self.context:
             raise InputError(f"the context is full: it has room for {self.context} tokens, and {total} are needed")
+        cancellation = self._engine.cancellation
         while (left := len(tokens) - len(self.tokens)) > (size := self._pass_size(left)):
             self._extend(tokens[len(self.tokens) :][:size], 1, total)
+            cancellation.check()  # No run sees a cancellation that comes between two of them.
         return self._extend(tokens[len(self.tokens) :] + guesses, 1 + len(guesses), total)
 
     def _pass_size(self, left: int) -> int:
@@ -129,7 +137,7 @@ class Decoder(State):
                 tokens, self.tokens = self.tokens, []  # If this is interrupted, the next call starts afresh.
                 for number, (_, axis, _) in () if self._pads else self._caches.items():
                     if is_free((self._infos[number].shape or ())[axis]):
-                        self._storage_with_room(number)
+                        self._make_room(number)
                         *shape, _ = self._arrays[number].shape
                         shape[axis] = length
                         self._arrays[number] = extent(tuple(shape), self._arrays[number].dtype)
@@ -141,7 +149,7 @@ class Decoder(State):
         try:
             logits = self._pass(tokens, rows, total)
         except InputError as error:
-            # No model says how long its tables of positions are. If it takes the token at the start, one has ended.
+            # Few models say how long their tables of positions are. If it takes the token at the start, one has ended.
             probe = self._blank()
             probe._pass([max(tokens)], 1, 1)
             raise InputError(f"the context is full: the model does not take {end} tokens. {error}") from error
@@ -185,6 +193,13 @@ class Decoder(State):
 
     def _padded(self, length: int) -> int:
         return self._mask_size or (length + -length % MASK_STEP if self._pads else length)
+
+
+def _rotary_positions(engine: Engine) -> set[int]:
+    """Return the lengths of GroupQueryAttention's tables of cosines, so that too long a prompt is refused at once."""
+    nodes = [node for node in engine.nodes if node.op == _GQA and node.attrs.get("do_rotary")]
+    names = {node.inputs[_COSINES] for node in nodes}
+    return {size for name in names if name in engine.weights for size in engine.weights.tensor(name, False).shape[:1]}
 
 
 def _common_length(a: list[int], b: list[int]) -> int:

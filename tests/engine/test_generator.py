@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import weebill
-from tests.support import assert_close, decoders
+from tests.support import assert_close, build, decoders, node
 from tests.support.fetching import model_path, or_skip
 from tools.models import exports
 from tools.models.decoding import first_feed, next_feed
@@ -236,6 +236,37 @@ def test_a_cancelled_pass_loses_nothing(monkeypatch):
         next(generator.generate(TEXT[:10] + TEXT[30:50]))
     assert generator._decoder.tokens == TEXT[:10]
     assert list(generator.generate(TEXT[:20], 6)) == want
+
+
+def test_a_cancellation_between_two_chunks_ends_the_prompt(monkeypatch):
+    model = load("genai").clone()
+    generator, run = weebill.Generator(model), model._engine.run
+    monkeypatch.setattr(model._engine, "run", lambda *arguments: (run(*arguments), model.cancel())[0])
+    with pytest.raises(weebill.CancelledError):
+        next(generator.generate(TEXT[:300]))
+    assert generator._decoder.tokens == TEXT[:150]
+
+
+def test_too_long_a_prompt_is_refused_before_any_pass(passes):
+    with pytest.raises(weebill.InputError, match="room for 512 tokens, and 800 are needed"):
+        next(weebill.Generator(load("genai")).generate(TEXT * 2))
+    assert not passes
+
+
+def test_spare_room_does_not_take_what_a_memory_limit_leaves():
+    source, row_bytes = decoders.llama(genai=True, layers=8), 16 * decoders.KV_HEADS * decoders.SIZE * 4
+    free = weebill.load(source, threads=1)
+    want = list(weebill.Generator(free).generate(TEXT[:20], 300))
+    limit = free._engine.weights.nbytes + 384 * row_bytes + 1_000_000
+    assert list(weebill.Generator(weebill.load(source, threads=1, memory_limit=limit)).generate(TEXT[:20], 300)) == want
+
+
+def test_a_decoder_for_later_tokens_alone_is_named():
+    inputs = {"input_ids": np.zeros((1, 1), np.int64)} | decoders.caches(["0.decoder.key", "0.encoder.key"], 1)
+    nodes = [node("Add", [*inputs][1:], "present.0.decoder.key"), node("Cast", "input_ids", "logits", to=1)]
+    generator = weebill.Generator(weebill.load(build(nodes, inputs, "logits present.0.decoder.key")))
+    with pytest.raises(weebill.InputError, match=r"load decoder_model_merged\.onnx"):
+        generator.generate([1], feed={"encoder_hidden_states": np.zeros((1, 4, 8), np.float32)})
 
 
 def test_mistakes_are_named():
