@@ -2,10 +2,12 @@
 # models that never run at once share their memory, and there are as many arenas as programs have overlapped.
 #
 # Each stream has a claim: the size that it expects to need again. The largest idle arena is kept as large as the
-# largest claim, the second as the second, and so on. The rest goes back to the system. The GIL guards all of this.
+# largest claim, the second as the second, and so on. The rest goes back to the system. The GIL guards all of this,
+# and where there is none, a critical section does.
 
 cdef list idle_arenas = []
 cdef dict claims = {}  # in bytes, by the stream's address
+cdef object guard = object()
 
 
 @cython.final
@@ -57,22 +59,52 @@ cdef Py_ssize_t best_arena(Py_ssize_t nbytes) noexcept:
     return best
 
 
+cdef bint is_resident(Py_ssize_t nbytes) except -1:
+    """Whether an idle arena is that large."""
+    cdef Py_ssize_t best
+    with cython.critical_section(guard):
+        best = best_arena(nbytes)
+        return best >= 0 and nbytes <= (<Arena>idle_arenas[best]).nbytes
+
+
 cdef Arena borrow_arena(Py_ssize_t nbytes):
-    cdef Py_ssize_t best = best_arena(nbytes)
-    cdef Arena arena = Arena() if best < 0 else idle_arenas.pop(best)
+    cdef Py_ssize_t best
+    cdef Arena arena = None
+    with cython.critical_section(guard):
+        best = best_arena(nbytes)
+        if best >= 0:
+            arena = idle_arenas.pop(best)
+    arena = arena or Arena()
     arena.grow(nbytes)
     return arena
 
 
+cdef int return_arena(Arena arena) except -1:
+    with cython.critical_section(guard):
+        idle_arenas.append(arena)
+    return 0
+
+
+cdef int note_claim(size_t stream, Py_ssize_t nbytes) except -1:
+    with cython.critical_section(guard):
+        if nbytes:
+            claims[stream] = nbytes
+        else:
+            claims.pop(stream, None)
+    return 0
+
+
 cdef int release_unclaimed() except -1:
     cdef Arena arena
-    cdef list ranked = [], sizes = sorted([*claims.values()], reverse=True)
-    # They leave the list first, because a collected stream can bring this function in again at any allocation.
-    while idle_arenas:
-        arena = idle_arenas.pop()
-        ranked.append((-arena.nbytes, len(ranked), arena))
+    cdef list ranked = [], sizes
+    with cython.critical_section(guard):
+        sizes = list(claims.values())
+        # They leave the list first, because a collected stream can bring this function in again at any allocation.
+        while idle_arenas:
+            arena = idle_arenas.pop()
+            ranked.append((-arena.nbytes, len(ranked), arena))
     ranked.sort()
-    for (_, _, arena), nbytes in zip(ranked, sizes):
+    for (_, _, arena), nbytes in zip(ranked, sorted(sizes, reverse=True)):
         arena.shrink(nbytes)
-        idle_arenas.append(arena)
+        return_arena(arena)
     return 0

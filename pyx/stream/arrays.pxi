@@ -7,7 +7,7 @@ from weebill._kernels.ndarray cimport ALIGNED, C_CONTIGUOUS, WRITEABLE, Array, D
 
 import numpy
 
-cdef object ndarray = numpy.ndarray, empty = numpy.empty
+cdef object ndarray = numpy.ndarray
 
 cdef struct Span:
     size_t start, stop
@@ -174,8 +174,3 @@ def plan_key(str segment, tuple by_value, list arrays):
         if by_value[index] is True:
             key += (arrays[index].tobytes(),)
     return key
-
-
-def new_arrays(list kinds):
-    """Return an uninitialised array for each pair of a shape and a type."""
-    return [empty(*kind) for kind in kinds]

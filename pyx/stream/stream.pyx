@@ -9,7 +9,7 @@ from cython.parallel cimport prange
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memset
 
-from weebill._kernels.meter cimport charge
+from weebill._kernels.meter cimport Meter, charge, new_array
 
 import mmap
 import sys
@@ -151,7 +151,8 @@ cdef class Stream:
     cdef readonly Isa isa
     cdef readonly Py_ssize_t arena_bytes  # its claim: see arenas.pxi
     cdef readonly Py_ssize_t in_use  # by the program that is running
-    cdef public Cancellation cancellation  # of the current run, or None
+    cdef readonly bint running  # between `begin` and `settle`
+    cdef Cancellation cancellation  # of the current run, or None
     cdef public Py_ssize_t trips  # of all the loops of the current run
     cdef Py_ssize_t most_trips
     cdef double most_cost
@@ -187,16 +188,12 @@ cdef class Stream:
     cdef int claim(self, Py_ssize_t nbytes) except -1:
         cdef Py_ssize_t before = self.arena_bytes
         self.arena_bytes = nbytes
-        if nbytes:
-            claims[<size_t><PyObject*>self] = nbytes
-        else:
-            claims.pop(<size_t><PyObject*>self, None)
+        note_claim(<size_t><PyObject*>self, nbytes)
         return release_unclaimed() if nbytes < before else 0
 
-    def holds(self, Py_ssize_t nbytes):
+    cpdef bint holds(self, Py_ssize_t nbytes) except -1:
         """Return whether a program that needs an arena of this size would find it resident, and within the claim."""
-        cdef Py_ssize_t best = best_arena(nbytes)
-        return not nbytes or (nbytes <= self.arena_bytes and best >= 0 and nbytes <= (<Arena>idle_arenas[best]).nbytes)
+        return not nbytes or (nbytes <= self.arena_bytes and is_resident(nbytes))
 
     def shed(self):
         """Give up the claim on all that no running program uses."""
@@ -204,8 +201,14 @@ cdef class Stream:
             self.arena.shrink(self.in_use)
         self.claim(self.in_use)
 
-    def settle(self):
-        """Count a finished run, and lower a claim that the next runs are unlikely to need."""
+    cpdef int begin(self, Cancellation cancellation) except -1:
+        """Start a run, which may have several programs."""
+        self.running, self.cancellation = True, cancellation
+        return 0
+
+    cpdef int settle(self) except -1:
+        """End a run, and lower a claim that the next runs are unlikely to need."""
+        self.running, self.cancellation = False, None
         if self.run_need > USUAL_ARENA:
             self.settle_large_run()
         self.recent_need = max(self.recent_need, self.run_need)
@@ -216,6 +219,7 @@ cdef class Stream:
                 self.claim(self.recent_need)
             self.recurring_need = min(self.recurring_need, self.recent_need)
             self.recent_runs = self.recent_need = 0
+        return 0
 
     cdef int settle_large_run(self) except -1:
         """A camera's frames need the same arena again and again. A long utterance or prompt needs its own just once."""
@@ -234,6 +238,9 @@ cdef class Stream:
 
     def run(self, Program program, list arrays, list times=None):
         """Run a program on the arrays of its slots. `times` receives the clock, and each step's seconds."""
+        self.launch(program, arrays, times)
+
+    cdef int launch(self, Program program, list arrays, list times) except -1:
         cdef Run run = Run(program.steps, 0, program.count, 0, NULL, 0)
         cdef Py_ssize_t index
         if len(arrays) < program.slots:
@@ -263,6 +270,7 @@ cdef class Stream:
         finally:
             wb_free(run.seconds)
             self.release()
+        return 0
 
     def execute(self, Kernel kernel, *arrays):
         """Run one kernel straight on arrays, or None for omitted ones. The caller has checked their sizes."""
@@ -303,7 +311,7 @@ cdef class Stream:
         cdef Arena arena = self.arena
         self.arena, self.memory, self.in_use = None, NULL, 0
         if arena is not None:
-            idle_arenas.append(arena)
+            return_arena(arena)
         return 0
 
     cdef int advance(self, Run* run, double shared_cost) except -1:
@@ -416,6 +424,9 @@ cdef class Stream:
             else:
                 data = (self.memory if place.slot == ARENA else self.slots[place.slot]) + place.offset
             self.operands[index] = Operand(data, place.nbytes)
+
+
+include "warm_call.pxi"
 
 
 cdef bint has_shared_step(const Run* run) noexcept nogil:

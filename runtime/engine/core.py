@@ -5,7 +5,7 @@ from _thread import RLock
 from collections.abc import Callable, Collection, Mapping
 from copy import copy
 from numbers import Real
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 from weakref import WeakSet
 
 import numpy as np
@@ -25,6 +25,8 @@ from .schedule import Schedule
 
 WAITING_SECONDS = 0.005
 """How long a call waits for its turn between two looks at its cancellation."""
+Variant: TypeAlias = tuple[Schedule, Callable[[Mapping[str, Any]], list[Array]]]
+"""Another schedule with the same outputs, and what makes its inputs from the feed."""
 
 
 class Settings(NamedTuple):
@@ -80,7 +82,6 @@ class Engine:
         self.feeder = Feeder(self.inputs, self.dropped)
         self.lock = RLock()
         """Whoever holds it may use the executor."""
-        self.running = False
         self.cancellation = Cancellation()
         self._overridden: tuple[Engine, dict[str, Array]] | None = None
         _engines.add(self)
@@ -91,38 +92,59 @@ class Engine:
         out: Mapping[str, Array] | None = None,
         cancellation: Cancellation | None = None,
         optional: Collection[str] = (),
-        variant: tuple[Schedule, Callable[[Mapping[str, Any]], list[Array]]] | None = None,
+        variant: Variant | None = None,
     ) -> list[Array]:
         """Return the outputs in the order of `output_names`.
 
         The arrays in `out` whose names are `optional` are used only if they fit. `cancellation` is by default the
-        engine's own. `variant` is another schedule with the same outputs, and what makes its inputs from the feed.
+        engine's own.
         """
         cancellation = cancellation or self.cancellation
         with self.lock:
-            if self.running:
-                raise InputError("the model was called from inside its own run: use a clone() there")
-            if self.overridable and variant is None:
-                results = self._run_overridden(feed, out, cancellation, optional)
-                if results is not None:
-                    return results
-            schedule, inputs = variant or (self.schedule, self.feeder.arrays)
-            stream, names = self.executor.stream, self.output_names
             try:
-                self.running, stream.cancellation = True, cancellation
-                arrays = inputs(feed)
-                given = None if out is None else (targets(out, self.output_positions, len(names)), names, optional)
-                results = self.executor.run(schedule, arrays, given)
+                executor = self.executor
+                if executor.warm_call is not None and variant is None and executor.profile is None:
+                    results = executor.warm_call.run(feed, out, cancellation)
+                    if results is not None:
+                        return results
+                results = self._run_checked(feed, out, cancellation, optional, variant)
             except MemoryLimitError:
                 raise
             except MemoryError as error:
                 raise MemoryLimitError(f"out of memory. {error}".rstrip()) from error
-            finally:
-                self.running, stream.cancellation = False, None
-                stream.settle()
         if self.entry is not None and self.weights.unsaved:
             self.entry.save(self.weights)
         return results
+
+    def _run_checked(
+        self,
+        feed: Mapping[str, Any],
+        out: Mapping[str, Array] | None,
+        cancellation: Cancellation,
+        optional: Collection[str],
+        variant: Variant | None,
+    ) -> list[Array]:
+        """Run any call: check and convert its arrays, and find or make its plans."""
+        executor, names = self.executor, self.output_names
+        if executor.stream.running:
+            raise InputError("the model was called from inside its own run: use a clone() there")
+        if self.overridable and variant is None:
+            results = self._run_overridden(feed, out, cancellation, optional)
+            if results is not None:
+                return results
+        schedule, inputs = variant or (self.schedule, self.feeder.arrays)
+        try:
+            executor.stream.begin(cancellation)
+            arrays = inputs(feed)
+            given = None if out is None else (targets(out, self.output_positions, len(names)), names, optional)
+            return executor.run(schedule, arrays, given, None if variant else names)
+        finally:
+            executor.stream.settle()
+            executor.budget.settle()
+
+    @property
+    def running(self) -> bool:
+        return self.executor.stream.running
 
     def run_within(self, timeout: float, feed: Mapping[str, Any], out: Mapping[str, Array] | None) -> list[Array]:
         """Like `run`, but cancelled after `timeout` seconds, of which the wait for another thread's run is a part."""
@@ -188,8 +210,7 @@ class Engine:
         """Give the arena and the cache back to the system."""
         with self.lock:
             if not self.running:
-                self.executor.cache.clear()
-                self.executor.stream.shed()
+                self.executor.trim()
                 self._overridden = None
 
     def unfused_graph(self, metadata: dict[str, str]) -> Graph:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import costs, limits
-from .._kernels.stream import Stream, direct_targets, new_arrays, plan_key
+from .._kernels.stream import Stream, WarmCall, direct_targets, plan_key
 from ..cache import Cache
 from ..dtypes import unboxed
 from ..errors import InputError, ModelError, blaming, printable, show_shape
@@ -53,12 +53,22 @@ class Executor:
         """While this is a list, each step that runs is added to it."""
         self.planning_seconds = 0.0
         """How long all its plans took to make."""
-        self._unchecked_bytes = 1 << 20 if memory_limit is None else -1
+        self.unchecked_bytes = 1 << 20 if memory_limit is None else -1
+        """New arrays of up to this size are made without asking the budget."""
+        self.warm_call: WarmCall | None = None
+        """The short way through the next call, if the last two have had the same plan."""
+        self._last_plan: Plan | None = None
         self._cost = 0.0
 
-    def run(self, schedule: Schedule, arrays: list[Array], out: "Targets | None" = None) -> list[Array]:
-        """Return the outputs for dense, aligned inputs."""
+    def run(
+        self, schedule: Schedule, arrays: list[Array], out: "Targets | None" = None, names: list[str] | None = None
+    ) -> list[Array]:
+        """Return the outputs for dense, aligned inputs. With the outputs' `names`, prepare for more such calls."""
         plan = self.plan(schedule, schedule.start, arrays)
+        if plan is not self._last_plan:
+            self.warm_call, self._last_plan = None, plan
+        elif names is not None and plan.native and self.warm_call is None and not _holds_objects(arrays):
+            self.warm_call = WarmCall(self, plan, schedule, names, arrays)
         if schedule.presenter is not None:
             results = self._run_segment(plan, arrays) if plan.native else self._run_with_python(schedule, plan, arrays)
             return _copy_into(schedule.presenter(results), out) if out else schedule.presenter(results)
@@ -66,11 +76,19 @@ class Executor:
             return self._finish_into(plan, arrays, out) if out else self._run_segment(plan, arrays)
         return self._run_with_python(schedule, plan, arrays, out)
 
+    def trim(self) -> None:
+        """Give the cache, the arena and the idle arrays back to the system."""
+        self.warm_call = self._last_plan = None
+        self.cache.clear()
+        self.stream.shed()
+        self.budget.shed()
+
     def _run_with_python(
         self, schedule: Schedule, plan: Plan, arrays: list[Array], out: "Targets | None" = None
     ) -> list[Array]:
         self._cost = 0
         with self.budget, np.errstate(all="ignore"):
+            self.budget.recycles = True
             results = self._run_segments(schedule, plan, arrays, out)
         for index, name in schedule.declared_numbers.items():
             if results[index].dtype.hasobject:
@@ -82,8 +100,11 @@ class Executor:
         key = plan_key(start.identity, start.by_value, arrays)
         plan: Plan | None = self.cache.plan(key)
         if plan is None:
-            began = clock()
+            # What planning allocates, such as prepacked weights, is not needed again in each run.
+            began, recycles, self.budget.recycles = clock(), self.budget.recycles, False
+            self.warm_call = self._last_plan = None
             plan, cost = self.plans.make(schedule, start, arrays, key)
+            self.budget.recycles = recycles
             following = plan.handover and plan.handover.start
             stop = following.position if following else len(schedule.instructions)
             self._cost += cost * (stop - start.position) + 3 * costs.SLOT * len(arrays)
@@ -110,9 +131,9 @@ class Executor:
 
     def _run_segment(self, plan: Plan, arrays: list[Array]) -> list[Array]:
         """Run a plan, and return the arrays that it makes."""
-        if plan.fresh_bytes > self._unchecked_bytes or not self.stream.holds(plan.arena_bytes):
+        if plan.fresh_bytes > self.unchecked_bytes or not self.stream.holds(plan.arena_bytes):
             self.budget.make_room(plan.arena_bytes, plan.fresh_bytes)
-        fresh = new_arrays(plan.fresh)
+        fresh = self.budget.new_arrays(plan.fresh, plan.fresh_bytes)
         if self.profile is None:
             self.stream.run(plan.program, arrays + fresh)
         else:
@@ -147,10 +168,11 @@ class Executor:
             shape, dtype = plan.fresh[index]
             _is_filled(out, index, dtype, shape)
             fresh_bytes += prod(shape) * dtype.itemsize
-        if fresh_bytes > self._unchecked_bytes or not self.stream.holds(plan.arena_bytes):
+        if fresh_bytes > self.unchecked_bytes or not self.stream.holds(plan.arena_bytes):
             self.budget.make_room(plan.arena_bytes, fresh_bytes)
-        for index in others:
-            outputs[index] = np.empty(*plan.fresh[index])
+        fresh = self.budget.new_arrays([plan.fresh[index] for index in others], fresh_bytes) if others else ()
+        for index, array in zip(others, fresh, strict=True):
+            outputs[index] = array
         self._launch(plan, arrays + outputs)
         return _copy_into(outputs, out, others) if others else outputs
 
@@ -196,6 +218,10 @@ class Executor:
                 op.node, "numpy", 0.0, start, clock(), (results[0].dtype, results[0].shape) if results else None
             )
         return results
+
+
+def _holds_objects(arrays: list[Array]) -> bool:
+    return any(x.dtype.hasobject for x in arrays)
 
 
 def _object_cost(array: Array) -> float:

@@ -31,7 +31,8 @@ class IOBinding(Partial):
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         if name not in self._input_names:
             raise BindingError(f"the model has no input {name!r}; its inputs are {sorted(self._input_names)}")
-        self._inputs[name], self._shared = arr_on_cpu, None
+        self._inputs[name] = arr_on_cpu._value if isinstance(arr_on_cpu, OrtValue) else arr_on_cpu
+        self._shared = None
 
     def bind_input(
         self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
@@ -40,7 +41,7 @@ class IOBinding(Partial):
         self.bind_cpu_input(name, array_at(buffer_ptr, shape, dtype_of(element_type)))
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
-        self.bind_cpu_input(name, ortvalue._value)
+        self.bind_cpu_input(name, ortvalue)
 
     def bind_output(
         self,
@@ -70,15 +71,14 @@ class IOBinding(Partial):
         self._unplaced.discard(name)
         self._shared = None
 
-    def _shared_buffers(self, engine: Engine) -> dict[str, str]:
+    def _find_shared_buffers(self, engine: Engine) -> dict[str, str]:
         """Return the pairs of a present and a past with one buffer. A run writes only their new tokens."""
-        if self._shared is None:
-            self._shared = {}
-            placed = {name: x for name, x in self._buffers.items() if name not in self._unplaced}
-            if placed and overlapping([x for x in (*placed.values(), *self._inputs.values()) if type(x) is np.ndarray]):
-                from ..engine.variants import shared_buffers
+        self._shared = {}
+        placed = {name: x for name, x in self._buffers.items() if name not in self._unplaced}
+        if placed and overlapping([x for x in (*placed.values(), *self._inputs.values()) if type(x) is np.ndarray]):
+            from ..engine.variants import shared_buffers
 
-                self._shared = shared_buffers(engine, self._inputs, placed)
+            self._shared = shared_buffers(engine, self._inputs, placed)
         return self._shared
 
     def _check_output(self, name: str) -> None:

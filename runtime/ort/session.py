@@ -86,6 +86,8 @@ class InferenceSession(Stamped, Partial):
         self, output_names: Names, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
         """Return the named outputs in that order; for None or no names, all of them."""
+        if isinstance(input_feed, dict) and OrtValue in map(type, input_feed.values()):
+            input_feed = {name: x._value if isinstance(x, OrtValue) else x for name, x in input_feed.items()}
         results = self.__run(input_feed, run_options)
         if not output_names:
             return results
@@ -106,14 +108,11 @@ class InferenceSession(Stamped, Partial):
         shared: Mapping[str, str] | None = None,
     ) -> list[Any]:
         """Return all the outputs. `out` and `optional` are as in `Engine.run`, and `shared` as in `run_in_place`."""
-        if isinstance(feed, dict):
-            if OrtValue in map(type, feed.values()):
-                feed = {name: x._value if isinstance(x, OrtValue) else x for name, x in feed.items()}
-            # ONNX Runtime does not check the rank of a scalar input, and apps give Silero its rate as [16000].
-            for name in self.__scalars:
-                value = feed.get(name)
-                if (isinstance(value, list) and len(value) == 1) or getattr(value, "shape", ()) == (1,):
-                    feed = {**feed, name: feed[name][0]}
+        # ONNX Runtime does not check the rank of a scalar input, and apps give Silero its rate as [16000].
+        for name in self.__scalars:
+            value = feed.get(name) if isinstance(feed, dict) else None
+            if (isinstance(value, list) and len(value) == 1) or getattr(value, "shape", ()) == (1,):
+                feed = {**feed, name: feed[name][0]}
         cancellation = None if options is None else options._cancellation
         try:
             engine = self.__clones.take(cancellation)
@@ -165,7 +164,9 @@ class InferenceSession(Stamped, Partial):
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
         if not iobinding._outputs:
             raise errors.BindingError("no output is bound")
-        shared = iobinding._shared_buffers(self.__clones.first)
+        shared = iobinding._shared
+        if shared is None:
+            shared = iobinding._find_shared_buffers(self.__clones.first)
         try:
             results = self.__run(iobinding._inputs, run_options, iobinding._buffers, iobinding._unplaced, shared)
         except (errors.InvalidArgument, errors.Fail) as error:

@@ -22,6 +22,7 @@ class Budget(Meter):
         cache: Cache | None = None,
     ) -> None:
         self.limit = limit
+        self.keeps_memory = limit is None
         self.peak = 0
         """The least limit that would have passed every check so far."""
         self.state_bytes = 0

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import weebill
-from tests.support import assert_close, build, kernels_of, node, normal, one_node
+from tests.support import assert_close, build, kernels_of, node, normal, one_node, typed
 from tests.support.fetching import model_path
 from tools.models.catalog import DETECTOR
 from weebill import InputError
@@ -192,8 +192,9 @@ def test_a_warm_run_plans_nothing_allocates_nothing_and_runs_no_python_per_node(
         results = model.run(feed, out=out)
         assert meter.used == 0 and all(results[name] is out[name] for name in out)
 
-    single, small = doubler(), {"x": np.ones((1, 3), np.float32)}
-    target = single.run(small)
+    source, small = one_node("Neg", np.ones((1, 3), np.float32))
+    single = weebill.load(typed(source))
+    target = single.run(small, out=single.run(small))
     assert python_calls(lambda: model.run(feed, out=out)) == python_calls(lambda: single.run(small, out=target))
 
 

@@ -12,6 +12,7 @@ import pytest
 import weebill
 from weebill.graph import Graph, Node, ValueInfo
 from weebill.onnx.file import ModelFile
+from weebill.onnx.reader import read_model
 from weebill.onnx.writer import model_bytes
 from weebill.system import platform
 
@@ -51,6 +52,13 @@ def build(nodes, inputs, outputs, constants=None, opset=OPSET):
     """The bytes of a model. The arguments are `graph`'s."""
     domains = {n.op.rpartition(".")[0]: 1 for n in nodes}
     return model_bytes(ModelFile(graph(nodes, inputs, outputs, constants), domains | {"": opset}))
+
+
+def typed(source):
+    """The model with its outputs declared as float32, as exporters write them. `build` leaves their types open."""
+    file = read_model(source)
+    file.graph.outputs[:] = [ValueInfo(info.name, np.dtype(np.float32), None) for info in file.graph.outputs]
+    return model_bytes(file)
 
 
 def one_node(op, *inputs, constant=(), outputs=1, opset=OPSET, **attrs):
