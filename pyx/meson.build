@@ -57,6 +57,7 @@ families = {
     'winograd_1d',
     'concat',
     'convert',
+    'fourier',
     'reduce',
     'rowwise',
     'search',

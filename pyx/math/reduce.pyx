@@ -1,8 +1,9 @@
-"""Reductions over any axes, and the functions of whole rows: softmax and layer normalization."""
+"""Reductions over any axes, and the functions of whole rows: softmax, layer normalization and Fourier transforms."""
 
 cimport cython
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY, M_PI, cos, sin, sqrt
 from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memset
 
 from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Blocking, Nest, choose_blocking, locate, make_nest, take_axis
 from weebill._kernels.reductions cimport ReduceBlock, ReduceMicrokernels, Standard
@@ -186,3 +187,4 @@ cdef class Normalize(Rows):
 
 
 include "along_axis.pxi"
+include "fourier.pxi"

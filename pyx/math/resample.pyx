@@ -1,13 +1,15 @@
-"""Resampling: by tables of taps, which serves every mode of Resize and `prepare_image`, and at the points of a grid."""
+"""Resampling: by tables of taps, for Resize and `prepare_image`; at the points of a grid; and over boxes."""
 
 cimport cython
+from libc.math cimport ceilf
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, longs, octets, round_up
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, interrupted, longs, octets, round_up
 from weebill._kernels.transpose cimport TransposeMicrokernels
 
 from weebill import costs
+from weebill.errors import InputError
 
 
 cdef extern from "resample.h" nogil:
@@ -17,6 +19,7 @@ cdef extern from "resample.h" nogil:
 
     cpdef enum:
         ZEROS "GRID_ZEROS", BORDER "GRID_BORDER", REFLECTION "GRID_REFLECTION"
+        EDGES "GRID_EDGES", CENTRES "GRID_CENTRES", PIXELS "GRID_PIXELS"
 
     struct Taps "taps":
         const int64_t* indices
@@ -27,7 +30,7 @@ cdef extern from "resample.h" nogil:
     struct GridImage "grid_image":
         const float* data
         Py_ssize_t height, width, channels
-        int taps, padding, aligned
+        int taps, padding, unit
 
     struct ResampleMicrokernels "resample_microkernels":
         void (*blend_rows)(
@@ -185,10 +188,10 @@ cdef class GridSample(Kernel):
     cdef GridImage image
     cdef Py_ssize_t points, image_tasks
 
-    def __init__(self, Isa isa, tuple shape, Py_ssize_t points, int taps, int padding, bint aligned):
+    def __init__(self, Isa isa, tuple shape, Py_ssize_t points, int taps, int padding, int unit):
         images, channels, height, width = shape
         self.microkernels = <const ResampleMicrokernels*>isa.microkernels("resample")
-        self.image = GridImage(NULL, height, width, channels, taps, padding, aligned)
+        self.image = GridImage(NULL, height, width, channels, taps, padding, unit)
         self.points, self.image_tasks = points, ceil_div(points, GRID_POINTS)
         self.name, self.tasks = "grid sample", images * self.image_tasks
         self.flops = 2.0 * images * points * channels * taps * taps
@@ -202,3 +205,6 @@ cdef class GridSample(Kernel):
         image.data = &x[number * image.height * image.width * image.channels]
         self.microkernels.sample(&y[point * image.channels], &image, &grid[2 * point], count)
         return 0
+
+
+include "regions.pxi"

@@ -62,7 +62,7 @@ struct grid_taps {
 
 /* Brings a coordinate into the image, as the padding asks. */
 INLINE vec padded(vec at, const struct grid_image *image, float size) {
-    const float low = image->aligned ? 0 : -0.5f, span = image->aligned ? size - 1 : size;
+    const float low = image->unit == GRID_EDGES ? -0.5f : 0, span = image->unit == GRID_EDGES ? size : size - 1;
     if (image->padding == GRID_REFLECTION && span > 0) {
         const vec period = v_splat(2 * span), distance = v_sub(at, v_splat(low));
         at = v_add(v_splat(low), v_abs(v_fnma(v_nearest(v_div(distance, period)), period, distance)));
@@ -80,8 +80,9 @@ INLINE vec far_cubic(vec distance) {
 NOINLINE void locate(struct grid_taps *taps, const float *coordinates, const struct grid_image *image, float size) {
     const vec one = v_splat(1.0f), half = v_splat(0.5f), far = v_splat(0x1p30f), last = v_splat(size - 1);
     ROLLED for (int i = 0; i < GRID_POINTS; i += VL) {
-        vec at = v_add(v_load(coordinates + i), one), weights[4] = {one, one, one, one};
-        at = image->aligned ? v_mul(v_mul(at, half), last) : v_mul(v_sub(v_mul(at, v_splat(size)), one), half);
+        vec at = v_load(coordinates + i), weights[4] = {one, one, one, one};
+        if (image->unit == GRID_CENTRES) at = v_mul(v_mul(v_add(at, one), half), last);
+        if (image->unit == GRID_EDGES) at = v_mul(v_sub(v_mul(v_add(at, one), v_splat(size)), one), half);
         at = v_if_less(v_sub(v_zero(), far), at, v_min(at, far), v_sub(v_zero(), far)); /* NaN goes far outside too */
         if (image->taps < 4) at = padded(at, image, size);
         vec first = image->taps == 1 ? v_nearest(at) : v_floor(at);

@@ -42,3 +42,18 @@ class TypedMatMul(Kernel):
     def __init__(
         self, isa: Isa, dtype: str, itemsize: int, matrices: int, rows: int, depth: int, columns: int
     ) -> None: ...
+
+LARGEST_RADIX: int
+
+class Fourier(Kernel):
+    def __init__(
+        self,
+        isa: Isa,
+        length: int,
+        inverse: bool,
+        is_half: bool,
+        shape: Shape,
+        strides: tuple[Shape, Shape],
+        y_signal: Shape,
+        x_signal: Shape,
+    ) -> None: ...

@@ -1,4 +1,4 @@
-"""Images that are read at other places than their pixels: along axes by tables, or at the points of a grid."""
+"""Images that are read at other places than their pixels: along axes by tables, on a grid, or over boxes."""
 
 from math import prod
 from typing import NamedTuple
@@ -10,6 +10,8 @@ from ..graph import Array, Shape
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, INT64, Tensor, channels_last, derive, known
 
+FARTHEST = kernels.FARTHEST
+"""The pixels by which a box may be larger than its image, where the number of samples grows with the box."""
 FEW_CHANNELS = 15
 """With no more than these, a pixel does not fill a vector, and the columns are resampled on transposed lines."""
 LONGEST_GRID_AXIS = 1 << 24
@@ -17,6 +19,7 @@ LONGEST_GRID_AXIS = 1 << 24
 _TILE_ELEMENTS = 768
 """About so many elements of a source row, or of a row of the result, make a tile."""
 _PADDINGS = {"zeros": kernels.ZEROS, "border": kernels.BORDER, "reflection": kernels.REFLECTION}
+_UNITS = {"edges": kernels.EDGES, "centres": kernels.CENTRES, "pixels": kernels.PIXELS}
 _GRID_TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 
 
@@ -110,10 +113,23 @@ def resample_columns(
     return y
 
 
-def sample_grid(builder: Builder, x: Tensor, grid: Tensor, mode: str, padding: str, aligned: bool) -> Tensor:
-    """Interpolate images of float32, which have two spatial axes, at the points of a grid."""
+def sample_grid(builder: Builder, x: Tensor, grid: Tensor, mode: str, padding: str, unit: str) -> Tensor:
+    """Interpolate images of float32, which have two spatial axes, at the points of a grid.
+
+    pyx/simd/resample.h describes each `unit` of the coordinates.
+    """
     x, grid = builder.dense(x, channels_last(4)), builder.dense(grid)
     y = builder.new(FLOAT, x.shape[:2] + grid.shape[1:3], channels_last(4))
-    geometry = x.shape, prod(y.shape[2:]), _GRID_TAPS[mode], _PADDINGS[padding], aligned
+    geometry = x.shape, prod(y.shape[2:]), _GRID_TAPS[mode], _PADDINGS[padding], _UNITS[unit]
     builder.step(builder.descriptor(kernels.GridSample, *geometry), y, x, grid)
+    return y
+
+
+def align_regions(
+    builder: Builder, x: Tensor, boxes: Tensor, images: Tensor, shape: Shape, samples: int, scale: float, centred: bool
+) -> Tensor:
+    """Average images of float32 over the bins of boxes, as RoiAlign does. `images` are int64."""
+    operands = builder.dense(x, channels_last(4)), builder.dense(boxes), builder.dense(images)
+    y = builder.new(FLOAT, shape, channels_last(4))
+    builder.step(builder.descriptor(kernels.RoiAlign, x.shape, shape, samples, scale, centred), y, *operands)
     return y

@@ -8,10 +8,17 @@ import numpy as np
 
 from ..errors import InputError, show_shape
 from ..graph import Array, Shape
-from ..steps.tensor import Tensor
-from .base import Operator, Type
+from ..lowering.conv import convolve
+from ..lowering.elementwise import combine
+from ..lowering.functions import ADD, MUL
+from ..lowering.resample import LONGEST_GRID_AXIS, sample_grid
+from ..lowering.window import Window
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, Tensor, channels_last, derive, known
+from .base import Type
 from .checks import check_input_shape
 from .conv import Conv
+from .shape import reshaped
 
 
 class DeformConv(Conv):
@@ -20,7 +27,6 @@ class DeformConv(Conv):
     arity = (3, 5)
     weight_inputs = ()  # type: ignore[assignment]
     takes_deferred = False
-    plan = Operator.plan_numpy  # type: ignore[assignment]
 
     def infer(self, x: Tensor, weights: Tensor, offsets: Any = None, bias: Any = None, mask: Any = None) -> Type:  # type: ignore[override]
         dtype, shape = super().infer(x, weights, bias)
@@ -49,6 +55,42 @@ class DeformConv(Conv):
                 samples *= mask.reshape(batch * sets, -1, 1, places)[:, tap]
             y += self.grouped(weights[(..., *position)], 0) @ self.grouped(samples.reshape(batch, channels, places), 1)
         return y.reshape(shape) if bias is None else y.reshape(shape) + bias.reshape(-1, *[1] * len(sizes))
+
+    def plan(  # type: ignore[override]
+        self, builder: Builder, x: Tensor, weights: Tensor, offsets: Tensor, bias: Any = None, mask: Any = None
+    ) -> Tensor:
+        """Sample an image in which each output has its own window, and convolve it with a stride of one window."""
+        _, shape = self.infer(x, weights, offsets, bias, mask)
+        is_float = all(each.dtype == FLOAT for each in (x, offsets, mask or x))
+        if x.ndim != 4 or not is_float or 0 in (*shape, *x.shape) or sum(x.shape[2:]) > LONGEST_GRID_AXIS:
+            return self.plan_numpy(builder, x, weights, offsets, bias, mask)[0]
+        window, _ = self.geometry(x.shape, weights.shape, None)
+        (batch, channels, *sizes), sets, kernel = x.shape, self.attrs["offset_group"], window.kernel
+        spread = shape[2] * kernel[0], shape[3] * kernel[1]
+
+        offsets = reshaped(builder, offsets, (batch * sets, *kernel, 2, *shape[2:])).transpose((0, 4, 1, 5, 2, 3))
+        # An offset gives the row first, and a grid the column.
+        offsets = offsets.view(offsets.shape, (*offsets.strides[:5], -offsets.strides[5]), offsets.strides[5])
+        places = known(derive(_places, window, shape[2:]), False, offsets.shape[1:])
+        grid = reshaped(builder, builder.dense(combine(builder, ADD, offsets, places)), (batch * sets, *spread, 2))
+        images = x if sets == 1 else reshaped(builder, x, (batch * sets, channels // sets, *sizes))
+        samples = sample_grid(builder, images, grid, "linear", "zeros", "pixels")
+        if mask is not None:
+            mask = reshaped(builder, mask, (batch * sets, *kernel, *shape[2:])).transpose((0, 3, 1, 4, 2))
+            mask = reshaped(builder, mask, (batch * sets, 1, *spread))
+            samples = builder.dense(combine(builder, MUL, samples, mask), channels_last(4))
+        if sets > 1:
+            samples = reshaped(builder, samples, (batch, channels, *spread))
+        return convolve(builder, Window(kernel, kernel, (1, 1), (0, 0)), self.groups, samples, weights, bias, shape)
+
+
+def _places(window: Window, size: Shape) -> Array:
+    """Return the column and the row of each tap without its offset, laid out as the grid of one image is."""
+    rows, columns = (
+        np.add.outer(np.arange(count) * stride - pad, np.arange(taps) * dilation)
+        for count, taps, stride, dilation, pad in zip(size, *window[:4], strict=True)
+    )
+    return np.stack(np.broadcast_arrays(columns, rows[..., None, None]), -1).astype(FLOAT)
 
 
 def _interpolated(pixels: Array, sizes: Shape, at: Array) -> Array:

@@ -8,13 +8,14 @@ import numpy as np
 from .. import costs
 from ..errors import InputError, ModelError, show_shape
 from ..graph import Array, Node
-from ..steps.tensor import Tensor
+from ..lowering.resample import FARTHEST, LONGEST_GRID_AXIS, align_regions
+from ..lowering.typed import cast
+from ..steps.builder import Builder
+from ..steps.tensor import FLOAT, INT64, Tensor
 from ..system.memory import require
 from .base import REQUIRED, Editor, Operator, Type
 from .checks import check_floats, check_index_type, checked_shape, choice
 
-_FARTHEST = 1 << 14
-"""The pixels by which a box may be larger than its image, where the number of samples grows with the box."""
 
 
 def _check_boxes(x: Tensor, boxes: Tensor, columns: int) -> None:
@@ -25,7 +26,7 @@ def _check_boxes(x: Tensor, boxes: Tensor, columns: int) -> None:
 
 def _image(x: Array, index: float) -> Any:
     if not 0 <= index < len(x):
-        raise InputError(f"a box is in image {index}, but the batch has {len(x)}")
+        raise InputError(f"a box is in an image that the batch of {len(x)} does not have")
     return x[int(index)]
 
 
@@ -84,10 +85,18 @@ class RoiAlign(Operator):
                     result[...] = (taps * weights.swapaxes(2, 3)).max(2)
         return y.transpose(0, 3, 1, 2)
 
+    def plan(self, builder: Builder, x: Tensor, boxes: Tensor, images: Tensor) -> Tensor | list[Tensor]:
+        _, shape = self.infer(x, boxes, images)
+        samples, scale = self.attrs["sampling_ratio"], self.attrs["spatial_scale"]
+        is_plain = self.mean and x.dtype == boxes.dtype == FLOAT and samples <= FARTHEST
+        if not is_plain or 0 in shape or sum(x.shape[2:]) > LONGEST_GRID_AXIS:
+            return self.plan_numpy(builder, x, boxes, images)
+        return align_regions(builder, x, boxes, cast(builder, images, INT64), shape, samples, scale, self.centred)
+
     def _taps(self, start: Any, stop: Any, bins: int, size: int) -> tuple[Array, Array]:
         """Return the pixels that each bin reads along one axis, two for each sample, and their weights."""
         step, count = (stop - start if self.centred else max(stop - start, 1)) / bins, self.attrs["sampling_ratio"]
-        if not count and not step * bins <= size + _FARTHEST:
+        if not count and not step * bins <= size + FARTHEST:
             raise InputError(f"a box from {start} to {stop} is too large for an image of {size} pixels")
         count = count or ceil(max(step, 0))
         at = start + np.arange(bins, dtype=start.dtype)[:, None] * step

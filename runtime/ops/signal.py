@@ -7,6 +7,8 @@ import numpy as np
 from ..dtypes import element_type
 from ..errors import InputError, show_shape
 from ..graph import Array, Node, Shape
+from ..lowering import fourier
+from ..steps.builder import Builder
 from ..steps.tensor import Tensor, known
 from .base import Editor, Operator, Type, axis_index
 from .checks import checked_shape, integer, number
@@ -64,6 +66,16 @@ class DFT(Operator):
         else:
             y = np.fft.fft(signal, size, along).take(np.arange(size // 2 + 1), along)
         return spectrum_parts(y)
+
+    def plan(
+        self, builder: Builder, x: Tensor, length: Tensor | None = None, axis: Tensor | None = None
+    ) -> Tensor | list[Tensor]:
+        _, shape = self.infer(x, length, axis)
+        along, size = self._signal(x.shape, length, axis)
+        if not fourier.has_kernel(x, size, shape):
+            return self.plan_numpy(builder, x, length, axis)
+        inverse = bool(self.attrs["inverse"])
+        return fourier.transform(builder, x, along, size, shape, inverse, inverse and bool(self.attrs["onesided"]))
 
 
 class _Table(Operator):

@@ -6,6 +6,8 @@ import numpy as np
 
 from ..errors import InputError, show_shape
 from ..graph import Array, Shape
+from ..lowering import fourier
+from ..steps.builder import Builder
 from ..steps.tensor import Tensor
 from .base import Operator, Type
 from .checks import integer
@@ -51,6 +53,17 @@ class STFT(Operator):
         else:
             spectra = np.fft.fft(frames)
         return spectrum_parts(spectra)
+
+    def plan(
+        self, builder: Builder, x: Tensor, step: Tensor, window: Tensor | None = None, length: Tensor | None = None
+    ) -> Tensor | list[Tensor]:
+        _, shape = self.infer(x, step, window, length)
+        hop, size = self._frames(x.shape, step, window, length)
+        if not fourier.has_kernel(x, size, shape) or (window and window.dtype != x.dtype):
+            return self.plan_numpy(builder, x, step, window, length)
+        parts, part_stride = (x.shape[2], x.strides[2]) if x.ndim == 3 else (1, 0)
+        frames = x.view((*shape[:2], size, parts), (x.strides[0], hop * x.strides[1], x.strides[1], part_stride))
+        return fourier.transform(builder, frames, 2, size, shape, window=window)
 
 
 def spectrum_parts(spectra: Array) -> Array:

@@ -80,7 +80,7 @@ def test_draws_follow_their_probabilities():
 
 
 def test_indices_and_sizes_are_checked():
-    refuses("in image 2", "RoiAlign", IMAGES, BOXES[:1], ints(2))
+    refuses("an image that the batch of 2 does not", "RoiAlign", IMAGES, BOXES[:1], ints(2))
     refuses("too large", "RoiAlign", IMAGES, np.float32([[0, 0, 1e30, 5]]), ints(0))
     refuses("the limit is", "RoiAlign", *ALIGN, sampling_ratio=1 << 20)
     refuses("index 400 is out of range", "MaxUnpool", IMAGES[:1, :1], np.full((1, 1, 9, 11), 400), kernel_shape=[2, 2])

@@ -44,7 +44,7 @@ _EXACT = {
 _APPROXIMATED = {"Cos", "Elu", "Erf", "Gelu", "GRU", "LogSoftmax", "LSTM", "Mish", "RNN", "Selu", "Sin", "Tanh"}
 _APPROXIMATION_ERROR = 3e-7
 """The absolute error of those operators."""
-_FLUSHING = {"Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"}
+_FLUSHING = {"Attention", "Conv", "ConvTranspose", "DeformConv", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"}
 _SATURATING = {"Mish", "Sigmoid", "Softmax", "Softplus", "Swish"}
 _LEAST_NORMAL = float(np.finfo(np.float32).smallest_normal)
 _LEAST_SUBNORMAL = float(np.finfo(np.float32).smallest_subnormal)
