@@ -30,8 +30,8 @@ cdef struct Signal:
 cdef class Fourier(Kernel):
     """Operands: the result, the input, and a dense window of `length` floats or None.
 
-    `shape` and `strides` lead from one signal to the next, in the result and in the input. `y_signal` and `x_signal` are
-    the fields of a Signal. An input that is shorter than `length` is padded with zeros. With `is_half` it is a
+    `shape` and `strides` lead from one signal to the next, in the result and in the input. `y_signal` and `x_signal`
+    are the fields of a Signal. An input that is shorter than `length` is padded with zeros. With `is_half` it is a
     one-sided spectrum, whose other side is its conjugate. No prime factor of `length` is above LARGEST_RADIX.
 
     A task transforms as many signals as a vector has lanes. Real signals of even length are transformed as half as many

@@ -40,7 +40,8 @@ cdef class RoiAlign(Kernel):
             self.positions[index] = index
         self.name, self.tasks = "align regions", boxes * self.rows
         self.scratch_bytes = (self.height + self.width + self.height * self.channels) * sizeof(float)
-        cdef double bins = <double>self.tasks * self.columns, pixels = 4 * bins + <double>boxes * self.height * self.width
+        cdef double bins = <double>self.tasks * self.columns
+        cdef double pixels = 4 * bins + <double>boxes * self.height * self.width
         if samples:
             pixels = min(pixels, 4 * bins * samples * samples)
         self.flops = 2 * pixels * self.channels

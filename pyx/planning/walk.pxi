@@ -196,7 +196,10 @@ cdef class Walk:
         if instruction.views and is_table(inputs[0]):
             return None
         cdef list results, types = listed(op.infer(*inputs))
-        for _, shape in types:
+        for dtype, shape in types:
+            # So are floats of three axes or more that are filled, padded or cut to a shape. They decide no other shape.
+            if instruction.shape_inputs and not instruction.reshapes and dtype.kind == "f" and len(shape) > 2:
+                return None
             if product(shape) > MOST_FOLDED:
                 return None
         if op.cost(*inputs) > costs.WORTH_FOLDING:

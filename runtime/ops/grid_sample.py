@@ -64,7 +64,9 @@ class GridSample(Operator):
         _, shape = self.infer(x, grid)
         if x.ndim != 4 or not x.dtype == grid.dtype == FLOAT or 0 in shape or sum(x.shape[2:]) > LONGEST_GRID_AXIS:
             return self.plan_numpy(builder, x, grid)
-        return sample_grid(builder, x, grid, self.mode, self.padding, "centres" if self.attrs["align_corners"] else "edges")
+        return sample_grid(
+            builder, x, grid, self.mode, self.padding, "centres" if self.attrs["align_corners"] else "edges"
+        )
 
     def _taps(self, coordinates: Array, size: int) -> list[tuple[Array, Array]]:
         """Return along one axis the index of each pixel that is read, and its weight."""

@@ -17,7 +17,6 @@ from .base import REQUIRED, Editor, Operator, Type
 from .checks import check_floats, check_index_type, checked_shape, choice
 
 
-
 def _check_boxes(x: Tensor, boxes: Tensor, columns: int) -> None:
     check_floats(x)
     if x.ndim != 4 or 0 in x.shape[2:] or boxes.ndim != 2 or boxes.shape[1] != columns:
