@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from ..dtypes import type_name
 from ..engine.executor import PLANNING, StepTime
 from ..errors import printable, show_shape
 from ..model import engine_of
+from ..onnx.reader import read_node_metadata
 from ..system.atomic import replacing
 from . import common, inputs
 from .series import Series
@@ -39,18 +41,34 @@ def _figures(seconds: float, flops: float, total: float) -> Row:
     return {"ms": seconds * 1e3, "share": seconds / (total or 1), "gflops": rate}
 
 
-def _trace(run: Sequence[StepTime]) -> bytes:
+def _modules(path: str) -> dict[str, str]:
+    """Return the PyTorch module that each node of a dynamo export came from. Other files have none."""
+    modules = {}
+    for node, metadata in read_node_metadata(path).items():
+        # This is a Python list of the modules from the outermost in, each by its full name, and then the operation.
+        scopes = re.findall("'([^']*)'", metadata.get("pkg.torch.onnx.name_scopes", ""))
+        if len(scopes) > 1 and scopes[-2]:
+            modules[node] = scopes[-2]
+    return modules
+
+
+def _module_of(step: StepTime, modules: dict[str, str]) -> str:
+    """A step that runs several nodes lists their names, and so it lists their modules."""
+    return ", ".join(dict.fromkeys(modules[name] for name in step.node.split(", ") if name in modules))
+
+
+def _trace(run: Sequence[StepTime], modules: dict[str, str]) -> bytes:
     """Return a run in Chrome's trace event format, whose times are in microseconds."""
     events = [
         {
-            "name": printable(step.node or step.op),
+            "name": printable(_module_of(step, modules) or step.node or step.op),
             "cat": printable(step.op),
             "ph": "X",
             "ts": (step.start - run[0].start) * 1e6,
             "dur": step.seconds * 1e6,
             "pid": 1,
             "tid": 1,
-            "args": {"kernel": step.kernel, "flops": step.flops},
+            "args": {"node": printable(step.node), "kernel": step.kernel, "flops": step.flops},
         }
         for step in run
     ]
@@ -80,11 +98,11 @@ def main(options: argparse.Namespace) -> None:
     planning = np.median([sum(step.seconds for step in run if step.kernel == PLANNING) for run in whole])
     runs = [[step for step in run if step.kernel != PLANNING] for run in whole]
     run, times = _typical(runs)
-    total = sum(times)
+    total, modules = sum(times), _modules(options.model)
     steps: list[Row] = []
     groups: dict[str, list[tuple[float, float]]] = {}
     for step, seconds in zip(run, times, strict=True):
-        names = {"node": step.node, "operator": step.op, "kernel": step.kernel}
+        names = {"node": step.node, "module": _module_of(step, modules), "operator": step.op, "kernel": step.kernel}
         dtype, shape = (type_name(step.result[0]), step.result[1]) if step.result else ("", ())
         steps.append(names | {"type": dtype, "shape": shape} | _figures(seconds, step.flops, total))
         groups.setdefault(step.op, []).append((seconds, step.flops))
@@ -97,14 +115,13 @@ def main(options: argparse.Namespace) -> None:
         steps = sorted(steps, key=lambda row: -row["ms"])[: options.top]
     if options.trace:
         with replacing(options.trace) as file:
-            file.write(_trace(whole[runs.index(run)]))
+            file.write(_trace(whole[runs.index(run)], modules))
     if options.json:
         figures = {"total_ms": total * 1e3, "planning_ms": planning * 1e3, "runs": len(runs)}
         print(json.dumps(figures | {"steps": steps, "operators": operators}, indent=1))
         return
-    _print(
-        [step | {"shape": show_shape(step["shape"])} for step in steps], "type", "shape", "operator", "kernel", "node"
-    )
+    columns = ["type", "shape", "operator", "kernel", *(["module"] if modules else []), "node"]
+    _print([step | {"shape": show_shape(step["shape"])} for step in steps], *columns)
     _print(operators, "operator", "steps")
     on = f"{'the sizes that follow ' if series.new_sizes else ''}{common.show_feed(feed)}"
     print(f"{total * 1e3:.3f} ms in {len(run)} steps, and {planning * 1e3:.3f} ms of planning")

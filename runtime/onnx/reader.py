@@ -76,6 +76,19 @@ def read_header(source: ModelSource) -> Message:
         return Decoder(opened.read, require).message(schema.HEADER, 0, opened.size)
 
 
+def read_node_metadata(source: ModelSource) -> dict[str, dict[str, str]]:
+    """Read the metadata of each named node, in subgraphs too. The weights are passed over."""
+    with closing(Source(source)) as opened:
+        graphs = [Decoder(opened.read, require).message(schema.NODE_METADATA, 0, opened.size).get("graph", {})]
+    found = {}
+    while graphs:
+        for node in graphs.pop().get("node", ()):
+            graphs += [attribute["g"] for attribute in node.get("attribute", ()) if "g" in attribute]
+            if "name" in node and "metadata_props" in node:
+                found[node["name"]] = {entry.get("key", ""): entry.get("value", "") for entry in node["metadata_props"]}
+    return found
+
+
 class _Reader:
     def __init__(self, source: Source, memory_limit: int | None, unread: bool, tables: bool) -> None:
         self._source, self._unread, self._leaves_tables = source, unread, tables

@@ -93,6 +93,14 @@ HEADER = Schema(
     (6, "doc_string", TEXT),
     (7, "graph", Schema((2, "name", TEXT), (10, "doc_string", TEXT))),
 )
+_GRAPH_METADATA = Schema()
+_GRAPH_METADATA.add(
+    1,
+    "node[]",
+    Schema((3, "name", TEXT), (5, "attribute[]", Schema((6, "g", _GRAPH_METADATA))), (9, "metadata_props[]", ENTRY)),
+)
+NODE_METADATA = Schema((7, "graph", _GRAPH_METADATA))
+"""A model with only what its exporter has noted on each node. A load skips that, because it holds stack traces."""
 
 ATTRIBUTE_FIELDS = {
     1: "f",

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.passes.test_int8_tensors import Coded
-from tests.support import build, normal
+from tests.support import build, need, normal
 from tools.models.catalog import DETECTOR
 from weebill.onnx.reader import read_model
 
@@ -50,3 +50,19 @@ def test_planning_is_apart_from_the_steps(weebill):
     assert steady["planning_ms"] == 0 < varying["planning_ms"] and varying["runs"] == 5
     assert [step["kernel"] for step in varying["steps"]] == [step["kernel"] for step in steady["steps"]]
     assert json.loads(Path("t.json").read_text())["traceEvents"][0]["cat"] == "Plan"
+
+
+def test_a_dynamo_export_shows_its_modules(weebill):
+    onnx = need("onnx")
+    model = onnx.load("one.onnx")
+    scopes = ["['', 'blocks.0', 'blocks.0.act', 'exp']", "['', 'neg']"]
+    for each, scope in zip(model.graph.node, scopes, strict=True):
+        each.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=scope)
+    model.graph.node[1].op_type = "Softmax"
+    onnx.save(model, "dynamo.onnx")
+    line = "--shape 1x3x4x4 --runs 1"
+    steps = json.loads(weebill.ok(f"profile dynamo.onnx {line} --json --trace t.json"))["steps"]
+    assert (steps[0]["node"], steps[0]["module"], steps[-1]["module"]) == ("first/exp", "blocks.0.act", "")
+    assert json.loads(Path("t.json").read_text())["traceEvents"][0]["name"] == "blocks.0.act"
+    assert {"module", "blocks.0.act"} <= set(weebill.ok(f"profile dynamo.onnx {line}").split())
+    assert "module" not in weebill.ok(f"profile one.onnx {line}")
