@@ -142,6 +142,7 @@ TARGETS = {
     "pi3": Target(4, 4, 4, 1.3),
     "pi4": Target(4, 4, 4, 2),
     "pi5": Target(4, 4, 4, 4, 2),
+    "i8mm": Target(4, 4, 8, 8, 2),
 }
 """The kinds of CPU for which a layer can be priced, on any host."""
 

@@ -31,6 +31,7 @@ elif cpu == 'aarch64'
   sets += {
     'neon': [neon, ['float', 'integer'], 'NEON'],
     'neondot': [neon + dot, ['integer'], 'NEON|DOT|HALF'],
+    'i8mm': [neon + dot + ['-march=armv8.2-a+dotprod+i8mm'], [], 'NEON|DOT|HALF|I8MM'],
   }
 elif cpu == 'arm'
   sets += {'neon': [neon + ['-march=armv7-a', '-mfpu=neon'], ['float', 'integer'], 'NEON']}
@@ -62,6 +63,7 @@ gemms = [
   [['weight_only'], 'weight_only.c', float_sets, []],
   [['int8', 'int8_depthwise'], 'int8.c', integer_sets, []],
   [['int8_reduced'], 'int8.c', ['avx2'], ['-DWB_REDUCED_RANGE']],
+  [['int8'], 'int8_i8mm.c', ['i8mm'], []],
   [['int8_blocks'], 'int8_blocks.c', integer_sets, []],
 ]
 

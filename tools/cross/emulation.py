@@ -30,6 +30,7 @@ EVERY_TEST_ONCE = (*EVERYTHING, "--best", "--cases=2")
 EMULATED_SETS = (*EVERYTHING, "--sets=avxvnni,avx512,avx512vnni", "--cases=9")
 # The dot product set differs from plain NEON in the integer and float16 microkernels only.
 DOT_KERNELS = (*SAMPLE, "-k", "every_cpu or integer or quantized or codes or packed or float16")
+INT8_KERNELS = (*SAMPLE, "-k", "integer or quantized")
 
 
 class Machine(NamedTuple):
@@ -56,6 +57,7 @@ MACHINES = {
     "a7": Machine(BUILDS["armv7"], "cortex-a7", "generic,neon", SAMPLE, BEST_KERNELS),
     "a53": Machine(BUILDS["aarch64"], "cortex-a53", "generic,neon", SAMPLE, BEST_KERNELS),
     "a76": Machine(BUILDS["aarch64"], "cortex-a76", "generic,neon,neondot", DOT_KERNELS, BEST_KERNELS),
+    "i8mm": Machine(BUILDS["aarch64"], "max,sve=off,pauth=off", "generic,neon,neondot,i8mm", INT8_KERNELS, BEST_KERNELS),
     "a9": Machine(BUILDS["armv7"], "cortex-a9", "generic,neon", None, MARKED),
     "a9-no-neon": Machine(BUILDS["armv7"], "cortex-a9,neon=off", "generic", MARKED, MARKED),
     "ivybridge": Machine(BUILDS["x86_64"], "IvyBridge", "generic", MARKED, MARKED),

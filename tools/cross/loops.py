@@ -10,7 +10,7 @@ from typing import NamedTuple
 from . import builds
 from .builds import AARCH64, ARMV7, Architecture, Build, SetupError
 
-HOT = re.compile("gemm|integer|slide")
+HOT = re.compile("gemm_float |gemm_int8 |slide")
 """The microkernels whose loops are checked. Those that slide are the float depthwise ones."""
 LEAST_FMA_SHARE = 0.7
 
@@ -89,7 +89,7 @@ def faults(architecture: Architecture, hot: list[Loop]) -> Iterator[str]:
             if loop.count(pattern):
                 yield f"{loop.tile} {what}"
     # A folded tile multiplies whole vectors of A, so it has no use for lanes.
-    products = [loop for loop in hot if loop.tile.startswith("neon gemm ") and "folded" not in loop.tile]
+    products = [loop for loop in hot if loop.tile.startswith("neon_float32 gemm_float panel")]
     if not products:
         yield "no float GEMM loop was found"
         return

@@ -8,7 +8,7 @@
 #endif
 
 /* What a CPU may have. meson.build says which of these each set needs. */
-enum { AVX2 = 1, AVX_VNNI = 2, AVX512 = 4, AVX512_VNNI = 8, NEON = 16, DOT = 32, HALF = 64 };
+enum { AVX2 = 1, AVX_VNNI = 2, AVX512 = 4, AVX512_VNNI = 8, NEON = 16, DOT = 32, HALF = 64, I8MM = 128 };
 
 #if defined(__x86_64__)
 static unsigned features(void) {
@@ -29,7 +29,8 @@ static unsigned features(void) {
 #elif defined(__aarch64__) && defined(__linux__)
 static unsigned features(void) {
     const unsigned long bits = getauxval(AT_HWCAP);
-    return NEON | (bits & HWCAP_ASIMDDP ? DOT : 0) | (bits & HWCAP_ASIMDHP ? HALF : 0);
+    const unsigned i8mm = getauxval(AT_HWCAP2) & 1 << 13 /* HWCAP2_I8MM */ ? I8MM : 0;
+    return NEON | (bits & HWCAP_ASIMDDP ? DOT : 0) | (bits & HWCAP_ASIMDHP ? HALF : 0) | i8mm;
 }
 #elif defined(__aarch64__) && defined(__APPLE__)
 static unsigned features(void) { return NEON | DOT | HALF; }
