@@ -14,7 +14,7 @@
 
 /* What is known of a layer's int8 weights. It lets some instruction sets add two products in 16 bits. */
 enum weight_traits {
-    WEIGHTS_PAIRED = 1, /* reduced range: no even row and the next add up to more than 128 either way */
+    WEIGHTS_REDUCED_RANGE = 1, /* no even row and the next add up to more than 128 either way */
     WEIGHTS_NARROW = 2, /* none is -128 */
 };
 
@@ -104,7 +104,7 @@ struct gemm_microkernels {
     int streams;
     void (*row)(const struct gemm_call *call, ptrdiff_t apart);
 
-    const struct gemm_microkernels *reduced_range; /* a faster one for weights that are WEIGHTS_PAIRED */
+    const struct gemm_microkernels *reduced_range; /* a faster one for weights that are WEIGHTS_REDUCED_RANGE */
 };
 
 /* Defines this instruction set's configuration of a format: GEMM(int8) = {...}. */

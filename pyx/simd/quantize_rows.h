@@ -62,7 +62,7 @@ INLINE void store_some(void *row, ptrdiff_t at, const ivec codes[4], ptrdiff_t c
     if (packs) count = (count + GROUP - 1) & -GROUP;
 #if !defined(WB_VNNI) && !defined(WB_NEON) && !defined(WB_REDUCED_RANGE)
     if (packs) {
-        packed_code *y = (packed_code *)row + at;
+        packed_value *y = (packed_value *)row + at;
         b_store((uint8_t *)y, h_narrow(codes[0], codes[1]), count < 2 * VL ? 2 * count : 4 * VL);
         if (count > 2 * VL) b_store((uint8_t *)(y + 2 * VL), h_narrow(codes[2], codes[3]), 2 * count - 4 * VL);
         return;
@@ -96,7 +96,7 @@ INLINE void round_rows(const struct steps *s, struct scaled_rows r, uint8_t *y, 
 INLINE void round_all(const struct quantization *q, struct scaled_rows r, uint8_t *y, ptrdiff_t y_stride, int is_signed,
                       const int packs) {
     const struct steps s = steps_of(q);
-    const ptrdiff_t size = packs ? sizeof(packed_code) : 1;
+    const ptrdiff_t size = packs ? sizeof(packed_value) : 1;
     if (!r.factors && r.x_stride == r.count && y_stride == r.count * size) r.count *= r.rows, r.rows = 1;
     if (r.factors && q->scale == 1) round_rows(&s, r, y, y_stride, is_signed, packs, UNIT);
     else round_rows(&s, r, y, y_stride, is_signed, packs, ANY);

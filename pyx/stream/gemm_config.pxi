@@ -5,7 +5,7 @@ from weebill._kernels.gemm cimport MOST_NARROW_PANELS, GemmMicrokernels, gemm_pa
 
 cdef extern from "gemm.h":
     cpdef enum:
-        WEIGHTS_PAIRED, WEIGHTS_NARROW
+        WEIGHTS_REDUCED_RANGE, WEIGHTS_NARROW
 
 
 @cython.final

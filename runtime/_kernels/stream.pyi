@@ -13,7 +13,7 @@ ISAS: tuple[str, ...]
 ARENA: int
 CONSTANT: int
 
-WEIGHTS_PAIRED: int
+WEIGHTS_REDUCED_RANGE: int
 WEIGHTS_NARROW: int
 
 @final

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.stream import WEIGHTS_PAIRED, GemmConfig, Isa
+from .._kernels.stream import WEIGHTS_REDUCED_RANGE, GemmConfig, Isa
 from ..graph import Array, DType, Node, Shape
 from ..steps.builder import Builder
 from ..steps.deferred import Deferred
@@ -82,7 +82,7 @@ def float_config(isa: Isa, dtype: DType) -> GemmConfig:
 def int8_config(isa: Isa, traits: int) -> GemmConfig:
     """Return the fastest configuration that is exact for weights with these traits."""
     config = isa.gemm("int8")
-    return config.reduced_range if config.reduced_range and traits & WEIGHTS_PAIRED else config
+    return config.reduced_range if config.reduced_range and traits & WEIGHTS_REDUCED_RANGE else config
 
 
 def _stack_strides(stack: Shape, columns: int) -> Shape:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import costs
 from .._kernels import integer
-from .._kernels.stream import WEIGHTS_PAIRED, GemmConfig
+from .._kernels.stream import WEIGHTS_REDUCED_RANGE, GemmConfig
 from ..graph import DType, Shape
 from ..steps.builder import Builder
 from ..steps.quantized import INT8_STORAGE, quant_params
@@ -72,7 +72,8 @@ def convolve(
     cost = int8_cost(isa.target, window, x.shape, shape, groups, weights.size)
     joined = 1 if depthwise else _joined_taps(isa.target, window, depth, groups)
     if joined > 1 and depth % 2:
-        traits &= ~WEIGHTS_PAIRED  # Joining an odd number of rows makes other pairs than those that were checked.
+        # Joining an odd number of rows makes other pairs than those that were checked.
+        traits &= ~WEIGHTS_REDUCED_RANGE
     if depthwise:
         # There is one panel, whose rows are the taps.
         config, groups, channels, taps = isa.gemm("int8_depthwise"), 1, shape[1], prod(window.kernel)

@@ -57,7 +57,9 @@ MACHINES = {
     "a7": Machine(BUILDS["armv7"], "cortex-a7", "generic,neon", SAMPLE, BEST_KERNELS),
     "a53": Machine(BUILDS["aarch64"], "cortex-a53", "generic,neon", SAMPLE, BEST_KERNELS),
     "a76": Machine(BUILDS["aarch64"], "cortex-a76", "generic,neon,neondot", DOT_KERNELS, BEST_KERNELS),
-    "i8mm": Machine(BUILDS["aarch64"], "max,sve=off,pauth=off", "generic,neon,neondot,i8mm", INT8_KERNELS, BEST_KERNELS),
+    "i8mm": Machine(
+        BUILDS["aarch64"], "max,sve=off,pauth=off", "generic,neon,neondot,i8mm", INT8_KERNELS, BEST_KERNELS
+    ),
     "a9": Machine(BUILDS["armv7"], "cortex-a9", "generic,neon", None, MARKED),
     "a9-no-neon": Machine(BUILDS["armv7"], "cortex-a9,neon=off", "generic", MARKED, MARKED),
     "ivybridge": Machine(BUILDS["x86_64"], "IvyBridge", "generic", MARKED, MARKED),

@@ -3,7 +3,7 @@
 
 #include "../gemm.h"
 
-/* Rows of a tile by its width. The sums, a row of B and what is held of A must fit in the registers. */
+/* Rows of a tile by its width. The accumulators, a row of B and what is held of A must fit in the registers. */
 #if defined(V_LANES) && VREGS == 32
 enum { ROWS_1 = 8, ROWS_2 = 8, ROWS_3 = 6 };
 #elif defined(V_LANES)
@@ -31,13 +31,13 @@ struct progress {
 };
 
 /* Adds the products of `fold` columns of A, from k on, and as many interleaved rows of B. */
-INLINE void step(vec *sum, const real **a, ptrdiff_t k, const real *b, const int mr, const int nv, const int fold) {
+INLINE void step(vec *acc, const real **a, ptrdiff_t k, const real *b, const int mr, const int nv, const int fold) {
     vec w[VECTORS], x[MOST_ROWS];
     UNROLL for (int v = 0; v < nv; v++) w[v] = v_load(b + v * VL);
     UNROLL for (int r = -LOADS_AHEAD, next = 0; r < mr; r++, next++) {
         if (next < mr)
             x[next] = fold == 4 ? v_splat_4(a[next] + k) : fold == 2 ? v_splat_2(a[next] + k) : v_splat(a[next][k]);
-        if (r >= 0) UNROLL for (int v = 0; v < nv; v++) sum[r * nv + v] = v_accumulate(w[v], x[r], sum[r * nv + v]);
+        if (r >= 0) UNROLL for (int v = 0; v < nv; v++) acc[r * nv + v] = v_accumulate(w[v], x[r], acc[r * nv + v]);
     }
 }
 
@@ -48,7 +48,7 @@ INLINE void step(vec *sum, const real **a, ptrdiff_t k, const real *b, const int
 #endif
 
 /* Adds the products of `mr` rows of A and `nv` vectors of B. */
-INLINE void accumulate(const struct gemm_call *g, vec *sum, const real **a, struct prefetch *prefetch, const int mr,
+INLINE void accumulate(const struct gemm_call *g, vec *acc, const real **a, struct prefetch *prefetch, const int mr,
                        const int nv, const int fold, const int in_order) {
     const real *b = g->b;
     const ptrdiff_t b_stride = fold > 1 ? nv * VL : g->b_stride;
@@ -59,7 +59,7 @@ INLINE void accumulate(const struct gemm_call *g, vec *sum, const real **a, stru
         const ptrdiff_t end = k + g->depth;
 #ifdef IN_ORDER_LOOP
         if (in_order && k < end - 3) {
-            b = accumulate_in_order(sum, a, k, g->depth / 4, b, b_stride, &ahead, prefetch->step);
+            b = accumulate_in_order(acc, a, k, g->depth / 4, b, b_stride, &ahead, prefetch->step);
             k = end - g->depth % 4;
         }
 #endif
@@ -69,7 +69,7 @@ INLINE void accumulate(const struct gemm_call *g, vec *sum, const real **a, stru
             UNROLL for (int i = 0; i < LINES_AHEAD; i++) __builtin_prefetch((const void *)(ahead + i * LINE), 0, 2);
             ahead += prefetch->step;
             if (fold > 1) {
-                UNROLL for (int i = 0; i < 4; i += fold, b += b_stride) step(sum, a, k + i, b, mr, nv, fold);
+                UNROLL for (int i = 0; i < 4; i += fold, b += b_stride) step(acc, a, k + i, b, mr, nv, fold);
                 continue;
             }
             UNROLL for (int r = 0; r < mr; r++) four[r] = q_load(a[r] + k);
@@ -78,10 +78,10 @@ INLINE void accumulate(const struct gemm_call *g, vec *sum, const real **a, stru
                 UNROLL for (int v = 0; v < nv; v++) w[v] = v_load(b + v * VL);
                 UNROLL for (int r = 0; r < mr; r++)
                     UNROLL for (int v = 0; v < nv; v++)
-                        sum[r * nv + v] = v_fma_lane(w[v], four[r], lane, sum[r * nv + v]);
+                        acc[r * nv + v] = v_fma_lane(w[v], four[r], lane, acc[r * nv + v]);
             }
         }
-        ROLLED for (; k < end; k += fold, b += b_stride) step(sum, a, k, b, mr, nv, fold);
+        ROLLED for (; k < end; k += fold, b += b_stride) step(acc, a, k, b, mr, nv, fold);
     } while (++tap < g->tap_count);
     prefetch->next = ahead;
 }
@@ -109,34 +109,34 @@ INLINE void tile(const struct gemm_call *g, const real *bias, ptrdiff_t valid, s
         if (!--p->left) next_line(g, p);
     }
 
-    vec sum[MOST_ROWS * VECTORS];
-    UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = fold > 1 ? v_zero() : v_load(bias + i % nv * VL);
+    vec acc[MOST_ROWS * VECTORS];
+    UNROLL for (int i = 0; i < mr * nv; i++) acc[i] = fold > 1 ? v_zero() : v_load(bias + i % nv * VL);
     if (fold == 1 && sizeof(real) == sizeof(float) && __builtin_expect(g->resume, 0)) {
         const real *from = p->c;
         UNROLL for (int r = 0; r < mr; r++, from += g->c_stride)
             UNROLL for (int v = 0; v < nv; v++)
-                sum[r * nv + v] = v_load_upto((even ? from : c[r]) + v * VL, v < nv - 1 ? VL : tail);
+                acc[r * nv + v] = v_load_upto((even ? from : c[r]) + v * VL, v < nv - 1 ? VL : tail);
     }
-    accumulate(g, sum, a, &p->prefetch, mr, nv, fold, in_order);
+    accumulate(g, acc, a, &p->prefetch, mr, nv, fold, in_order);
     if (fold > 1)
         UNROLL for (int r = 0; r < mr; r++)
             UNROLL for (int v = 0; v < wide; v++) {
-                vec x = v_add_pairs(sum[r * nv + 2 * v], sum[r * nv + (2 * v + 1 < nv ? 2 * v + 1 : 2 * v)]);
-                sum[r * wide + v] = v_add(v_load(bias + v * VL), fold == 4 ? v_add_pairs(x, x) : x);
+                vec x = v_add_pairs(acc[r * nv + 2 * v], acc[r * nv + (2 * v + 1 < nv ? 2 * v + 1 : 2 * v)]);
+                acc[r * wide + v] = v_add(v_load(bias + v * VL), fold == 4 ? v_add_pairs(x, x) : x);
             }
 
     if (p->addend)
         UNROLL for (int r = 0; r < mr; r++, p->addend += g->addend_stride) {
             if (r && r >= valid) break;
             UNROLL for (int v = 0; v < wide; v++)
-                sum[r * wide + v] = v_add(sum[r * wide + v], v_load_upto(p->addend + v * VL, v < wide - 1 ? VL : tail));
+                acc[r * wide + v] = v_add(acc[r * wide + v], v_load_upto(p->addend + v * VL, v < wide - 1 ? VL : tail));
         }
-    finish(&g->epilogue, sum, mr * wide);
+    finish(&g->epilogue, acc, mr * wide);
     const ptrdiff_t c_stride = g->c_stride;
     UNROLL for (int r = 0; r < mr; r++) {
         if (r && r >= valid) break;
         if (even) c[r] = p->c, p->c += c_stride;
-        UNROLL for (int v = 0; v < wide; v++) v_store_upto(c[r] + v * VL, sum[r * wide + v], v < wide - 1 ? VL : tail);
+        UNROLL for (int v = 0; v < wide; v++) v_store_upto(c[r] + v * VL, acc[r * wide + v], v < wide - 1 ? VL : tail);
     }
 }
 

@@ -1,4 +1,4 @@
-/* Part of float.c, for float16. A sum drifts there as it grows, so a deep product is cut into runs, whose results are
+/* Part of float.c, for float16. An accumulator drifts there as it grows, so a deep product is cut into runs, whose results are
  * added in float32. */
 
 enum { RUN = 256, RUN_ROWS = 48, RUN_WIDTH = VECTORS * VL };

@@ -1,22 +1,14 @@
 /* All of an "int8" GEMM but its inner loops: the zero points, the scaling and the epilogue.
  *
  * C = epilogue(S * (a_scale * b_scales) + bias + addend), where S is the exact int32 product of A and B, each less its
- * zero point. The includer declares the tile's shape first, as ROWS, VECTORS, KR and STREAMS, and
- * whether it HAS_DEPTHWISE. It then defines the two inner loops that are declared below, and its configuration from
- * INT8_GEMM.
+ * zero point. The includer declares the tile's shape first, as ROWS, VECTORS, KR and STREAMS, with
+ * SHORT_SUM and HAS_DEPTHWISE as int8.c has them. It then defines the two inner loops that are declared below, and its
+ * configuration from INT8_GEMM.
  */
 #include "../quantize_rows.h"
 #include "row.h"
 
 enum { LINE = 64, FEW_ROWS = 2 };
-
-/* A Cortex-A76 takes four times as long to convert a vector as to subtract. So there a sum of so few products that it
- * stays below 2^22 starts from the bits of ROUNDER, and a subtraction converts it. */
-#if defined(WB_DOT)
-enum { SHORT_SUM = (1 << 22) / (255 * 128) };
-#else
-enum { SHORT_SUM = 0 };
-#endif
 
 #include "int8_steps.h"
 
@@ -68,9 +60,9 @@ struct cursor {
     uintptr_t ahead, step;
 };
 
-/* The sum of the codes in up to RUN_VECTORS vectors of A. Each half of a lane adds its own, and cannot overflow. */
+/* The sum of the values in up to RUN_VECTORS vectors of A. Each half of a lane adds its own, and cannot overflow. */
 enum { RUN_VECTORS = 128 };
-INLINE int32_t code_total(const packed_code *a, ptrdiff_t vectors) {
+INLINE int32_t value_total(const packed_value *a, ptrdiff_t vectors) {
     const ivec even = i_splat(0x00ff00ff);
     ivec halves = i_splat(0);
     for (ptrdiff_t v = 0; v < vectors; v++) {
@@ -81,70 +73,70 @@ INLINE int32_t code_total(const packed_code *a, ptrdiff_t vectors) {
 }
 
 /* Minus the sum of a row of A, less its zero point: each unit of B's zero point adds this much to a product. */
-NOINLINE int32_t row_correction(const struct gemm_call *g, const packed_code *a) {
+NOINLINE int32_t row_correction(const struct gemm_call *g, const packed_value *a) {
     uint32_t total = (uint32_t)g->a_zero * g->depth * g->tap_count;
     for (ptrdiff_t tap = 0; tap < g->tap_count; tap++) {
-        const packed_code *from = a + g->taps[tap], *const end = from + g->depth;
+        const packed_value *from = a + g->taps[tap], *const end = from + g->depth;
         for (size_t left = (size_t)g->depth / (VL * GROUP), run; left; left -= run, from += run * VL * GROUP)
-            total -= code_total(from, run = left < RUN_VECTORS ? left : RUN_VECTORS);
+            total -= value_total(from, run = left < RUN_VECTORS ? left : RUN_VECTORS);
         ROLLED for (; from < end; from++) total -= *from + PACKED_OFFSET;
     }
     return total;
 }
 
 /* Adds the products of `mr` rows of A, as they are packed, and `nv` vectors of B. The weights may be `narrow`. */
-INLINE void multiply_rows(const struct gemm_call *g, ivec *sum, const void *const *rows, struct cursor *next,
+INLINE void multiply_rows(const struct gemm_call *g, ivec *acc, const void *const *rows, struct cursor *next,
                           const int mr, const int nv, const int narrow);
 /* Gives the products of the one row of A and STREAMS panels of the full width. */
 INLINE void multiply_streams(const struct gemm_call *g, ivec *products, const int8_t *const *b);
 
 /* Weights with a zero point take two passes: the products with the zero point, negated, and then their own. */
-INLINE void multiply_channels(const struct gemm_call *g, const struct columns *columns, ivec *sum,
+INLINE void multiply_channels(const struct gemm_call *g, const struct columns *columns, ivec *acc,
                               const void *const *rows, const int mr, const int nv) {
     ptrdiff_t left = g->tap_count;
     const ptrdiff_t *const end = g->taps + left;
     const int8_t *b = g->b;
     if (__builtin_expect(g->b_zeros != NULL, 0)) {
-        UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = i_xor(sum[i], i_splat(-1));
-        ROLLED for (ptrdiff_t i = 0; i < left; i++) add_taps(sum, rows, g->taps + i, columns->zero_taps, 0, mr, nv, 1);
-        UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = i_xor(sum[i], i_splat(-1));
+        UNROLL for (int i = 0; i < mr * nv; i++) acc[i] = i_xor(acc[i], i_splat(-1));
+        ROLLED for (ptrdiff_t i = 0; i < left; i++) add_taps(acc, rows, g->taps + i, columns->zero_taps, 0, mr, nv, 1);
+        UNROLL for (int i = 0; i < mr * nv; i++) acc[i] = i_xor(acc[i], i_splat(-1));
     }
     if (!NEEDS_NARROW_TAPS || g->b_traits & WEIGHTS_NARROW) {
         ROLLED for (; left > (TAP_STEP == 2); left -= TAP_STEP, b += TAP_STEP * g->b_stride) {
             ptrdiff_t taps[TAP_STEP]; /* past the last, they meet weights of 0 */
             UNROLL for (int i = 0; i < TAP_STEP; i++) taps[i] = end[i < left ? i - left : -left];
-            add_taps(sum, rows, taps, b, g->b_stride, mr, nv, TAP_STEP);
+            add_taps(acc, rows, taps, b, g->b_stride, mr, nv, TAP_STEP);
         }
     }
-    ROLLED for (; left > 0; left--, b += g->b_stride) add_taps(sum, rows, end - left, b, 0, mr, nv, 1);
+    ROLLED for (; left > 0; left--, b += g->b_stride) add_taps(acc, rows, end - left, b, 0, mr, nv, 1);
 }
 
-NOINLINE void copy_codes(void *y, const ivec *codes, ptrdiff_t first, ptrdiff_t count) {
-    const uint8_t *from = (const uint8_t *)codes + first;
+NOINLINE void copy_quantized(void *y, const ivec *quantized, ptrdiff_t first, ptrdiff_t count) {
+    const uint8_t *from = (const uint8_t *)quantized + first;
     UNROLL for (int piece = 2 * VL; piece; piece /= 2)
         if (count & piece) memcpy(y, from, piece), y = (uint8_t *)y + piece, from += piece;
 }
 
-/* Four vectors of sums become one of codes, which holds as many rows as fit. */
-INLINE void store_codes(const struct gemm_call *g, const struct limits *limits, const vec *y, void *const *c,
+/* Four vectors of accumulators become one of quantized values, which holds as many rows as fit. */
+INLINE void store_quantized(const struct gemm_call *g, const struct limits *limits, const vec *y, void *const *c,
                         const int mr, const int nv) {
     const int together = 4 / nv;
-    ivec codes[ROWS];
+    ivec quantized[ROWS];
     UNROLL for (int r = 0; r < mr; r += together) {
         vec four[4];
         UNROLL for (int i = 0; i < 4; i++) four[i] = y[r * nv + (i < together * nv && r * nv + i < mr * nv ? i : 0)];
-        codes[r] = round_to_int8(limits, four);
+        quantized[r] = round_to_int8(limits, four);
     }
     if (__builtin_expect(g->columns == nv * VL, 1)) {
         UNROLL for (int r = 0; r < mr; r++) {
-            ivec some = codes[r - r % together];
+            ivec some = quantized[r - r % together];
             if (nv == 3) b_store(c[r], some, nv * VL);
             else memcpy(c[r], (const qint8 *)&some + r % together * nv * VL, nv * VL);
         }
     } else {
         ivec held[ROWS];
-        UNROLL for (int r = 0; r < mr; r += together) held[r / together] = codes[r];
-        UNROLL for (int r = 0; r < mr; r++) copy_codes(c[r], held + r / together, r % together * nv * VL, g->columns);
+        UNROLL for (int r = 0; r < mr; r += together) held[r / together] = quantized[r];
+        UNROLL for (int r = 0; r < mr; r++) copy_quantized(c[r], held + r / together, r % together * nv * VL, g->columns);
     }
 }
 
@@ -168,26 +160,26 @@ INLINE void tile(const struct gemm_call *g, const struct columns *columns, ptrdi
             if (!--next->left) next->a += next->a_wrap, next->c += next->c_wrap, next->left = g->line;
         }
     }
-    ivec sum[ROWS * VECTORS];
+    ivec acc[ROWS * VECTORS];
     if (__builtin_expect(g->b_zeros && !columns->depthwise, 0)) {
         int32_t corrections[ROWS];
         UNROLL for (int r = 0; r < mr; r++) corrections[r] = row_correction(g, a[r]);
         UNROLL for (int i = 0; i < mr * nv; i++)
-            sum[i] = i_add(columns->start[i % nv], u_mul(i_splat(corrections[i / nv]), columns->zero[i % nv]));
+            acc[i] = i_add(columns->start[i % nv], u_mul(i_splat(corrections[i / nv]), columns->zero[i % nv]));
     } else {
-        UNROLL for (int i = 0; i < mr * nv; i++) sum[i] = columns->start[i % nv];
+        UNROLL for (int i = 0; i < mr * nv; i++) acc[i] = columns->start[i % nv];
     }
-    if (HAS_DEPTHWISE && columns->depthwise) multiply_channels(g, columns, sum, a, mr, nv);
-    else if (NEEDS_NARROW && !(g->b_traits & WEIGHTS_NARROW)) multiply_rows(g, sum, a, next, mr, nv, 0);
-    else multiply_rows(g, sum, a, next, mr, nv, 1);
+    if (HAS_DEPTHWISE && columns->depthwise) multiply_channels(g, columns, acc, a, mr, nv);
+    else if (NEEDS_NARROW && !(g->b_traits & WEIGHTS_NARROW)) multiply_rows(g, acc, a, next, mr, nv, 0);
+    else multiply_rows(g, acc, a, next, mr, nv, 1);
 
     vec y[ROWS * VECTORS];
-    UNROLL for (int i = 0; i < mr * nv; i++) y[i] = i_as_float(sum[i]);
+    UNROLL for (int i = 0; i < mr * nv; i++) y[i] = i_as_float(acc[i]);
     if (SHORT_SUM > 0 && columns->is_short)
         UNROLL for (int i = 0; i < mr * nv; i++) y[i] = v_sub(y[i], v_splat(ROUNDER));
-    else if (g->b_scales) UNROLL for (int i = 0; i < mr * nv; i++) y[i] = i_to_float(sum[i]);
+    else if (g->b_scales) UNROLL for (int i = 0; i < mr * nv; i++) y[i] = i_to_float(acc[i]);
     if (columns->only_rounds) {
-        /* Not fused, so that sets without that instruction give the same codes. */
+        /* Not fused, so that instruction sets without that instruction round alike. */
         UNROLL for (int i = 0; i < mr * nv; i++) y[i] = v_mul(y[i], columns->scale[i % nv]);
         UNROLL for (int i = 0; i < mr * nv; i++) y[i] = v_add(y[i], columns->bias[i % nv]);
     } else {
@@ -209,13 +201,13 @@ INLINE void tile(const struct gemm_call *g, const struct columns *columns, ptrdi
         }
         UNROLL for (int i = 0; i < mr * nv; i++) y[i] = v_mul(y[i], columns->factor[i % nv]);
     }
-    store_codes(g, &columns->limits, y, c, mr, nv);
+    store_quantized(g, &columns->limits, y, c, mr, nv);
 }
 
 INLINE void panel_as(const struct gemm_call *g, int depthwise, const int nv) {
     struct columns columns;
     prepare(g, &columns, depthwise);
-    const size_t a_size = depthwise ? sizeof(qint8) : sizeof(packed_code);
+    const size_t a_size = depthwise ? sizeof(qint8) : sizeof(packed_value);
     const size_t c_size = g->rounding ? sizeof(qint8) : sizeof(float);
     struct cursor next = {(uintptr_t)g->a,
                           (uintptr_t)g->c,
@@ -274,7 +266,7 @@ static void row(const struct gemm_call *g, ptrdiff_t apart) {
 }
 
 static ptrdiff_t packed_row_bytes(ptrdiff_t depth, ptrdiff_t block, int bits) {
-    return (depth + KR - 1) / KR * KR * sizeof(packed_code);
+    return (depth + KR - 1) / KR * KR * sizeof(packed_value);
 }
 
 static void pack_a(const struct gemm_activations *x, void *to) {
@@ -282,12 +274,12 @@ static void pack_a(const struct gemm_activations *x, void *to) {
 }
 
 static void widen(void *restrict to, const void *restrict from, ptrdiff_t count) {
-    for (ptrdiff_t i = 0; i < count; i++) ((packed_code *)to)[i] = ((const qint8 *)from)[i] + INT8_OFFSET - PACKED_OFFSET;
+    for (ptrdiff_t i = 0; i < count; i++) ((packed_value *)to)[i] = ((const qint8 *)from)[i] + INT8_OFFSET - PACKED_OFFSET;
 }
 
 #define INT8_TILE                                                                        \
     .itemsize = sizeof(float), .accumulates_integers = 1, .signed_bytes = 1, .lanes = VL, \
     .mr = {ROWS, ROWS, VECTORS > 2 ? ROWS : 0, VECTORS > 3 ? ROWS : 0}
 #define INT8_GEMM                                                                                            \
-    INT8_TILE, .a_itemsize = sizeof(packed_code), .kr = KR, .halved = HALVED, .packed_row_bytes = packed_row_bytes, \
-    .pack_a = pack_a, .widen = sizeof(packed_code) > 1 ? widen : NULL, .panel = panel, .streams = STREAMS, .row = row
+    INT8_TILE, .a_itemsize = sizeof(packed_value), .kr = KR, .halved = HALVED, .packed_row_bytes = packed_row_bytes, \
+    .pack_a = pack_a, .widen = sizeof(packed_value) > 1 ? widen : NULL, .panel = panel, .streams = STREAMS, .row = row

@@ -1,9 +1,9 @@
-/* The two steps of the integer tile, each on `mr` rows by `nv` vectors of sums. The includer gives ROWS and VECTORS.
+/* The two steps of the int8 microkernel, each on `mr` rows by `nv` vectors of accumulators. The includer gives ROWS and VECTORS.
  *
- *   add_word(sum, a, k, run, word, b, ...)     adds the products of a word of each row with the weights at b. The word is
+ *   add_word(acc, a, k, run, word, b, ...)     adds the products of a word of each row with the weights at b. The word is
  *                                              at a[r] + k, or is number `word` of run[r].
- *   add_taps(sum, a, taps, b, width, ..., n)   adds the products of the codes at a[r] + taps[i] with each channel's
- *                                              weights, for n = 1 or TAP_STEP taps. A code counts as TAP_OFFSET less.
+ *   add_taps(acc, a, taps, b, width, ..., n)   adds the products of the values at a[r] + taps[i] with each channel's
+ *                                              weights, for n = 1 or TAP_STEP taps. A value counts as TAP_OFFSET less.
  *
  * Without dot products, NEON adds two products in 16 bits before it widens them. That is exact unless both are
  * -128 * -128, so it needs weights that are `narrow`.
@@ -11,8 +11,8 @@
 #if defined(WB_DOT)
 enum { TAP_GROUP = 4, TAP_STEP = 4, TAP_OFFSET = INT8_OFFSET, NEEDS_NARROW_TAPS = 0 };
 
-/* Each channel's codes are zipped into a word. A lone tap fills it, and meets weights of 0 in the other places. */
-INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, const int8_t *b, ptrdiff_t width,
+/* Each channel's values are zipped into a word. A lone tap fills it, and meets weights of 0 in the other places. */
+INLINE void add_taps(ivec *acc, const void *const *a, const ptrdiff_t *taps, const int8_t *b, ptrdiff_t width,
                      const int mr, const int nv, const int count) {
     int8x16_t w[VECTORS], x[TAP_GROUP];
     UNROLL for (int v = 0; v < nv; v++) w[v] = w_load(b + v * VL * TAP_GROUP);
@@ -21,7 +21,7 @@ INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, con
         const int8x16x2_t even = vzipq_s8(x[0], x[2]), odd = vzipq_s8(x[1], x[3]);
         UNROLL for (int v = 0; v < nv; v++) {
             const int8x16_t words = vzipq_s8(even.val[v / 2], odd.val[v / 2]).val[v % 2];
-            __asm__ volatile("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum[r * nv + v]) : "w"(w[v]), "w"(words));
+            __asm__ volatile("sdot %0.4s, %1.16b, %2.16b" : "+w"(acc[r * nv + v]) : "w"(w[v]), "w"(words));
         }
     }
     (void)width;
@@ -30,15 +30,15 @@ INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, con
 #elif defined(WB_NEON)
 enum { TAP_GROUP = 1, TAP_STEP = 2, TAP_OFFSET = INT8_OFFSET, NEEDS_NARROW_TAPS = 1 };
 
-/* Eight channels, in two vectors of sums. Each step runs over all the rows, so that an in-order core need not wait. */
-INLINE void add_eight(ivec *sum, const int16x8_t *products, int v, const int mr, const int nv) {
+/* Eight channels, in two vectors of accumulators. Each step runs over all the rows, so that an in-order core need not wait. */
+INLINE void add_eight(ivec *acc, const int16x8_t *products, int v, const int mr, const int nv) {
     UNROLL for (int r = 0; r < mr; r++) {
-        sum[r * nv + v] = vaddw_s16(sum[r * nv + v], vget_low_s16(products[r]));
-        if (v + 1 < nv) sum[r * nv + v + 1] = vaddw_s16(sum[r * nv + v + 1], vget_high_s16(products[r]));
+        acc[r * nv + v] = vaddw_s16(acc[r * nv + v], vget_low_s16(products[r]));
+        if (v + 1 < nv) acc[r * nv + v + 1] = vaddw_s16(acc[r * nv + v + 1], vget_high_s16(products[r]));
     }
 }
 
-INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, const int8_t *b, ptrdiff_t width,
+INLINE void add_taps(ivec *acc, const void *const *a, const ptrdiff_t *taps, const int8_t *b, ptrdiff_t width,
                      const int mr, const int nv, const int count) {
     int16x8_t low[ROWS], high[ROWS];
     UNROLL for (int i = 0; i < count; i++) {
@@ -57,8 +57,8 @@ INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, con
             UNROLL for (int r = 0; r < mr; r++) low[r] = i ? vmlal_s8(low[r], x[r], w) : vmull_s8(x[r], w);
         }
     }
-    add_eight(sum, low, 0, mr, nv);
-    if (nv > 2) add_eight(sum, high, 2, mr, nv);
+    add_eight(acc, low, 0, mr, nv);
+    if (nv > 2) add_eight(acc, high, 2, mr, nv);
 }
 
 #elif defined(WB_REDUCED_RANGE)
@@ -68,14 +68,14 @@ enum { TAP_GROUP = 2, TAP_STEP = 2, TAP_OFFSET = 0, NEEDS_NARROW_TAPS = 0 };
 #else
 enum { TAP_GROUP = 2, TAP_STEP = 2, TAP_OFFSET = 0, NEEDS_NARROW_TAPS = 0 };
 
-INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, const int8_t *b, ptrdiff_t width,
+INLINE void add_taps(ivec *acc, const void *const *a, const ptrdiff_t *taps, const int8_t *b, ptrdiff_t width,
                      const int mr, const int nv, const int count) {
     const ptrdiff_t first = taps[0], second = taps[count - 1];
     UNROLL for (int v = 0; v < nv; v++) {
         const ivec w = w_pairs(b + v * VL * TAP_GROUP);
         UNROLL for (int r = 0; r < mr; r++) {
             const qint8 *x = (const qint8 *)a[r] + v * VL;
-            sum[r * nv + v] = i_dot_pairs(sum[r * nv + v], count == 2 ? c_pairs(x + first, x + second) : c_widen(x + first), w);
+            acc[r * nv + v] = i_dot_pairs(acc[r * nv + v], count == 2 ? c_pairs(x + first, x + second) : c_widen(x + first), w);
         }
     }
     (void)width;
@@ -85,21 +85,21 @@ INLINE void add_taps(ivec *sum, const void *const *a, const ptrdiff_t *taps, con
 #if defined(WB_NEON) && !defined(WB_DOT)
 enum { HALVED = 1, NEEDS_NARROW = 1 };
 
-/* Spelled out, so that they keep their order: left to itself, GCC starts more products than it has registers for. */
+/* These are written out, so that they keep their order: left to itself, GCC starts more products than it has registers for. */
 #if defined(__aarch64__)
-#define LOAD_PAIR(x, p) __asm__ volatile("ld1r {%0.4h}, [%1], #2" : "=w"(x), "+r"(p) : "m"(*(const packed_code(*)[2])p))
+#define LOAD_PAIR(x, p) __asm__ volatile("ld1r {%0.4h}, [%1], #2" : "=w"(x), "+r"(p) : "m"(*(const packed_value(*)[2])p))
 #define MULTIPLY(y, a, b) __asm__ volatile("smull %0.8h, %1.8b, %2.8b" : "=&w"(y) : "w"(a), "w"(b))
 #define MULTIPLY_ADD(y, a, b) __asm__ volatile("smlal %0.8h, %1.8b, %2.8b" : "+w"(y) : "w"(a), "w"(b))
 #define ADD_PAIRS(y, x) __asm__ volatile("sadalp %0.4s, %1.8h" : "+w"(y) : "w"(x))
 #else
-#define LOAD_PAIR(x, p) __asm__ volatile("vld1.16 {%P0[]}, [%1]!" : "=w"(x), "+r"(p) : "m"(*(const packed_code(*)[2])p))
+#define LOAD_PAIR(x, p) __asm__ volatile("vld1.16 {%P0[]}, [%1]!" : "=w"(x), "+r"(p) : "m"(*(const packed_value(*)[2])p))
 #define MULTIPLY(y, a, b) __asm__ volatile("vmull.s8 %q0, %P1, %P2" : "=w"(y) : "w"(a), "w"(b))
 #define MULTIPLY_ADD(y, a, b) __asm__ volatile("vmlal.s8 %q0, %P1, %P2" : "+w"(y) : "w"(a), "w"(b))
 #define ADD_PAIRS(y, x) __asm__ volatile("vpadal.s16 %q0, %q1" : "+w"(y) : "w"(x))
 #endif
 
 /* It moves the rows on by itself, and so has no use for k. */
-INLINE void add_word(ivec *sum, const packed_code **a, ptrdiff_t k, const activations *run, int word, const int8_t *b,
+INLINE void add_word(ivec *acc, const packed_value **a, ptrdiff_t k, const activations *run, int word, const int8_t *b,
                      const int mr, const int nv, const int narrow) {
     const int together = VREGS == 32 ? mr : 2; /* rows whose products are under way */
     int8x8_t x[2][ROWS];
@@ -115,7 +115,7 @@ INLINE void add_word(ivec *sum, const packed_code **a, ptrdiff_t k, const activa
                 }
                 if (narrow && !half) continue;
                 if (half && first + together == mr && v + 1 < nv) w = w_load(b + (v + 1) * VL * GROUP);
-                UNROLL for (int r = first; r < first + together; r++) ADD_PAIRS(sum[r * nv + v], products[r]);
+                UNROLL for (int r = first; r < first + together; r++) ADD_PAIRS(acc[r * nv + v], products[r]);
             }
         }
     }
@@ -125,13 +125,13 @@ INLINE void add_word(ivec *sum, const packed_code **a, ptrdiff_t k, const activa
 #else
 enum { HALVED = 0, NEEDS_NARROW = 0 };
 
-INLINE void add_word(ivec *sum, const packed_code **a, ptrdiff_t k, const activations *run, int word, const int8_t *b,
+INLINE void add_word(ivec *acc, const packed_value **a, ptrdiff_t k, const activations *run, int word, const int8_t *b,
                      const int mr, const int nv, const int narrow) {
     weights w[VECTORS];
     UNROLL for (int v = 0; v < nv; v++) w[v] = w_load(b + v * VL * GROUP);
     UNROLL for (int r = 0; r < mr; r++) {
         activations x = run ? run[r] : a_one(a[r] + k);
-        UNROLL for (int v = 0; v < nv; v++) sum[r * nv + v] = i_dot(sum[r * nv + v], x, word, w[v]);
+        UNROLL for (int v = 0; v < nv; v++) acc[r * nv + v] = i_dot(acc[r * nv + v], x, word, w[v]);
     }
     (void)narrow;
 }

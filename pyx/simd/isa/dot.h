@@ -1,20 +1,20 @@
-/* How each instruction set multiplies 8-bit codes, exactly.
+/* How each instruction set multiplies quantized 8-bit values, exactly.
  *
- * A packed activation is its code, from 0 to 255, less PACKED_OFFSET. GROUP of them make a 32-bit word. Weights are
- * int8, GROUP rows of a column together. A set that cannot multiply bytes exactly packs activations in 16 bits. Each
- * set's file gives:
+ * A packed activation is its value, from 0 to 255, less PACKED_OFFSET. GROUP of them make a 32-bit word. Weights are
+ * int8, GROUP rows of a column together. An instruction set that cannot multiply bytes exactly packs activations in
+ * 16 bits. The file of each gives:
  *
  *   w_load(p)               VL columns of GROUP weights
  *   a_run(p), a_one(p)      RUN words of activations, or one
- *   i_dot(sum, a, word, w)  sum + the products of one word of `a` with each column of `w`
+ *   i_dot(acc, a, word, w)  acc + the products of one word of `a` with each column of `w`
  *   h_narrow(a, b)          the lanes of two vectors as 16-bit numbers, where activations are packed so
  *
  * All but NEON take the taps of a depthwise convolution in pairs of 16-bit numbers:
  *
- *   c_widen(p)              VL codes, from 0 to 255, one to a lane
+ *   c_widen(p)              VL values, from 0 to 255, one to a lane
  *   c_pairs(p, q)           the same, with those at q in the upper halves
  *   w_pairs(p)              VL pairs of weights
- *   i_dot_pairs(sum, a, w)  sum + both products of each lane
+ *   i_dot_pairs(acc, a, w)  acc + both products of each lane
  */
 #ifndef WB_DOT_H
 #define WB_DOT_H
@@ -67,9 +67,9 @@ INLINE ivec w_pairs(const int8_t *p) { return _mm256_cvtepi8_epi16(_mm_loadu_si1
 #endif
 
 #if !defined(WB_DOT)
-INLINE activations a_run(const packed_code *p) { return a_one(p); }
+INLINE activations a_run(const packed_value *p) { return a_one(p); }
 #endif
 
-enum { GROUP = 4 / sizeof(packed_code) };
+enum { GROUP = 4 / sizeof(packed_value) };
 
 #endif

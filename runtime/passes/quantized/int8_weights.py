@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._kernels.stream import WEIGHTS_NARROW, WEIGHTS_PAIRED
+from ..._kernels.stream import WEIGHTS_NARROW, WEIGHTS_REDUCED_RANGE
 from ...graph import Array, Node
 from ...steps.quantized import QuantParams
 from ...steps.tensor import FLOAT
@@ -96,7 +96,7 @@ def weight_traits(matrix: Array, may_pair: bool = True) -> int:
     least = matrix.min()
     traits = WEIGHTS_NARROW if least > -128 else 0
     if may_pair and len(matrix) > 1 and ((least >= -64 and matrix.max() <= 64) or _has_small_pairs(matrix)):
-        traits |= WEIGHTS_PAIRED
+        traits |= WEIGHTS_REDUCED_RANGE
     return traits
 
 

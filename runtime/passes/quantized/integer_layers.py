@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._kernels.stream import WEIGHTS_PAIRED
+from ..._kernels.stream import WEIGHTS_REDUCED_RANGE
 from ...graph import Node
 from ...steps.quantized import QuantParams
 from ...steps.tensor import FLOAT
@@ -114,7 +114,7 @@ def _replace_product(
     transposed, values = bool(layer.attrs.get("transB")), graph.constants[weights.name]
     matrix = values.T if transposed else values
     traits = weight_traits(matrix)
-    key = x, len(matrix), traits & WEIGHTS_PAIRED, graph.home(last)
+    key = x, len(matrix), traits & WEIGHTS_REDUCED_RANGE, graph.home(last)
     if key not in packings:
         packings[key] = graph.name(x.x)
         attrs = {"depth": len(matrix), "already_quantized": x.already_quantized, "traits": traits}
