@@ -74,7 +74,7 @@ cdef void multiply_once(
     if b.step == 1 and g.columns % microkernels.gemm.lanes == 0 and (g.rows <= 16 or g.depth <= 64):
         g.b, g.b_stride = b.data, b.stride
     elif b.step != 1 and g.rows == 1:
-        # The GEMM tile only finishes these sums, as their product with 1.
+        # The GEMM microkernel only finishes these dot products, as their product with 1.
         microkernels.reduce.dots(room, b.data, b.step, g.columns, <const float*>g.a, g.depth)
         g.a, g.depth, g.b = &one, 1, room
     else:

@@ -1,4 +1,4 @@
-#include "codes.h"
+#include "bytes.h"
 #include "vec_math.h"
 
 #include "attention.h"

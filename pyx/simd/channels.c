@@ -1,4 +1,4 @@
-#include "codes.h"
+#include "bytes.h"
 
 #include "formats.h"
 
@@ -68,7 +68,7 @@ static void encode(uint8_t *y, const float *x, ptrdiff_t stride, ptrdiff_t rows,
 
 INLINE void decode_vector(float *y, const uint8_t *x, ptrdiff_t n, const float *scale, const float *zero, int each,
                           int flip) {
-    vec codes = u_to_float(i_xor(u_load_codes(x, n, 8), i_splat(flip)));
+    vec codes = u_to_float(i_xor(u_unpack(x, n, 8), i_splat(flip)));
     vec steps = v_sub(codes, each ? v_load_upto(zero, n) : v_splat(*zero));
     /* The operator, unlike v_mul, keeps a subnormal scale on armv7. */
     v_store_upto(y, steps * (each ? v_load_upto(scale, n) : v_splat(*scale)), n);

@@ -1,4 +1,4 @@
-#include "codes.h"
+#include "bytes.h"
 
 #include "concat.h"
 

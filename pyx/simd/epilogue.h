@@ -1,4 +1,4 @@
-/* What a tile does to its sums while they are still in registers. */
+/* What a microkernel does to its accumulators while they are still in registers. */
 #ifndef WB_EPILOGUE_H
 #define WB_EPILOGUE_H
 

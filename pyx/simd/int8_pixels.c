@@ -27,7 +27,7 @@ INLINE void load_steps(vec steps[4], const qint8 *p, ptrdiff_t count, int zero, 
         const ptrdiff_t left = count - i * VL;
         ivec x = i_splat(0);
         if (left >= VL) x = c_widen(p + i * VL);
-        else if (left > 0) x = i_xor(u_load_codes((const uint8_t *)p + i * VL, left, 8), i_splat(INT8_OFFSET));
+        else if (left > 0) x = i_xor(u_unpack((const uint8_t *)p + i * VL, left, 8), i_splat(INT8_OFFSET));
         steps[i] = i_to_float(i_add(i_xor(x, i_splat(flip)), i_splat(-zero)));
     }
 #endif
@@ -133,7 +133,7 @@ static void combine(const struct int8_rows *rows, const struct int8_operation *a
     const struct int8_operation c = *arithmetic;
     const struct limits limits = limits_of(&c.rounding);
     for (ptrdiff_t pixel = 0; pixel < r.pixels; pixel++) {
-        const qint8 *x = r.x + pixel * r.x_stride;
+        const qint8 *x = (const qint8 *)r.x + pixel * r.x_stride;
         qint8 *y = (qint8 *)r.y + pixel * r.y_stride;
         ptrdiff_t i = 0;
         ROLLED for (; i + BYTES <= r.channels; i += BYTES) combine_some(&c, &limits, y + i, x + i, BYTES);
@@ -145,7 +145,7 @@ static void largest(const struct int8_rows *rows, const ptrdiff_t *taps, ptrdiff
     const struct int8_rows r = *rows;
     for (ptrdiff_t pixel = 0; pixel < r.pixels; pixel++)
         for (ptrdiff_t i = 0; i < r.channels; i += BYTES) {
-            const qint8 *x = r.x + pixel * r.x_stride + i;
+            const qint8 *x = (const qint8 *)r.x + pixel * r.x_stride + i;
             uint8_t *y = (uint8_t *)r.y + pixel * r.y_stride + i;
             ivec most = i_load(x + taps[0]);
             ROLLED for (ptrdiff_t tap = 1; tap < tap_count; tap++) most = c_max(most, i_load(x + taps[tap]));
@@ -162,7 +162,7 @@ INLINE void dequantize_as(const struct int8_rows *rows, int zero, float scale, c
     const struct int8_rows r = joined(rows);
     vec steps[4];
     for (ptrdiff_t pixel = 0; pixel < r.pixels; pixel++) {
-        const qint8 *x = r.x + pixel * r.x_stride;
+        const qint8 *x = (const qint8 *)r.x + pixel * r.x_stride;
         float *y = (float *)r.y + pixel * r.y_stride;
         ptrdiff_t i = 0;
         ROLLED for (; i < r.channels && is_flushed(scale); i++) y[i] = ((uint8_t)(x[i] ^ flip ^ INT8_OFFSET) - zero) * scale;
@@ -190,7 +190,7 @@ INLINE void total_some(const struct int8_rows *r, ptrdiff_t first, ptrdiff_t cou
         const ptrdiff_t stop = r->pixels - pixel < EXACT_PIXELS ? r->pixels : pixel + EXACT_PIXELS;
         vec sum[4] = {0};
         ROLLED for (; pixel < stop; pixel++) {
-            load_steps(steps, r->x + pixel * r->x_stride + first, count, zero, 0);
+            load_steps(steps, (const qint8 *)r->x + pixel * r->x_stride + first, count, zero, 0);
             UNROLL for (int i = 0; i < 4; i++) sum[i] = v_add(sum[i], steps[i]);
         }
         UNROLL for (int i = 0; i < 4; i++) all[i] = v_add(all[i], sum[i]);

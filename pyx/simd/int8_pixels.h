@@ -7,7 +7,7 @@
 #include "rounding.h"
 
 struct int8_rows {
-    const qint8 *x;
+    const void *x; /* of qint8 */
     void *y;
     ptrdiff_t x_stride, y_stride, pixels, channels;
 };

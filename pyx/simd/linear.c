@@ -17,7 +17,7 @@ INLINE vec look_up(const float *table, ivec index) {
 
 INLINE void requantize_part(const struct steps *s, const struct scaled_rows *r, float *y, ptrdiff_t at, ptrdiff_t count,
                             const float *table, const enum scaling scaling) {
-    vec step = rounded(s, r->x, r->factors, at, count, scaling), value = v_sub(step, v_splat(ROUNDER));
+    vec step = to_steps(s, r->x, r->factors, at, count, scaling), value = v_sub(step, v_splat(ROUNDER));
     if (scaling == ANY) value = table ? look_up(table, i_add(v_bits(step), s->origin)) : v_mul(value, s->scale);
     v_store_upto(y + at, value, count);
 }

@@ -35,7 +35,7 @@ INLINE struct steps steps_of(const struct quantization *g) {
 }
 
 /* The steps of up to `count` floats from x[at] on, plus ROUNDER. */
-INLINE vec rounded(const struct steps *s, const float *x, const float *factors, ptrdiff_t at, ptrdiff_t count,
+INLINE vec to_steps(const struct steps *s, const float *x, const float *factors, ptrdiff_t at, ptrdiff_t count,
                    const enum scaling scaling) {
     vec value = v_load_upto(x + at, count);
     if (scaling == UNIT || factors) value = v_mul(value, v_load_upto(factors + at, count));
@@ -43,52 +43,52 @@ INLINE vec rounded(const struct steps *s, const float *x, const float *factors, 
     return v_add(v_min(at_least(value, s->low), s->high), v_splat(ROUNDER));
 }
 
-/* The codes, from 0 up, of `count` floats from x[at] on. Those of zeros follow, up to four vectors. */
-INLINE void four_codes(const struct steps *s, ivec codes[4], const float *x, const float *factors, ptrdiff_t at,
+/* The quantized values, from 0 up, of `count` floats from x[at] on. Those of zeros follow, up to four vectors. */
+INLINE void quantize_four(const struct steps *s, ivec values[4], const float *x, const float *factors, ptrdiff_t at,
                        ptrdiff_t count, const enum scaling scaling) {
     UNROLL for (int i = 0; i < 4; i++) {
         vec step = v_splat(ROUNDER);
-        if (i == 0 || i * VL < count) step = rounded(s, x, factors, at + i * VL, count - i * VL, scaling);
-        codes[i] = i_add(v_bits(step), s->origin);
+        if (i == 0 || i * VL < count) step = to_steps(s, x, factors, at + i * VL, count - i * VL, scaling);
+        values[i] = i_add(v_bits(step), s->origin);
     }
 }
 
-INLINE void store_bytes(uint8_t *y, const ivec codes[4], ptrdiff_t count, int is_signed) {
-    b_store(y, is_signed ? i_xor(b_narrow(codes), i_splat((int32_t)0x80808080)) : b_narrow(codes), count);
+INLINE void store_bytes(uint8_t *y, const ivec values[4], ptrdiff_t count, int is_signed) {
+    b_store(y, is_signed ? i_xor(b_narrow(values), i_splat((int32_t)0x80808080)) : b_narrow(values), count);
 }
 
 /* `count` activations and those that fill up their last word; or, unless `packs`, so many bytes. */
-INLINE void store_some(void *row, ptrdiff_t at, const ivec codes[4], ptrdiff_t count, int is_signed, const int packs) {
+INLINE void store_some(void *row, ptrdiff_t at, const ivec values[4], ptrdiff_t count, int is_signed, const int packs) {
     if (packs) count = (count + GROUP - 1) & -GROUP;
 #if !defined(WB_VNNI) && !defined(WB_NEON) && !defined(WB_REDUCED_RANGE)
     if (packs) {
         packed_value *y = (packed_value *)row + at;
-        b_store((uint8_t *)y, h_narrow(codes[0], codes[1]), count < 2 * VL ? 2 * count : 4 * VL);
-        if (count > 2 * VL) b_store((uint8_t *)(y + 2 * VL), h_narrow(codes[2], codes[3]), 2 * count - 4 * VL);
+        b_store((uint8_t *)y, h_narrow(values[0], values[1]), count < 2 * VL ? 2 * count : 4 * VL);
+        if (count > 2 * VL) b_store((uint8_t *)(y + 2 * VL), h_narrow(values[2], values[3]), 2 * count - 4 * VL);
         return;
     }
 #endif
-    store_bytes((uint8_t *)row + at, codes, count, is_signed);
+    store_bytes((uint8_t *)row + at, values, count, is_signed);
 }
 
 /* `y_stride` counts bytes. */
 INLINE void round_rows(const struct steps *s, struct scaled_rows r, uint8_t *y, ptrdiff_t y_stride, int is_signed,
                        const int packs, const enum scaling scaling) {
-    ivec codes[4];
+    ivec values[4];
     for (; r.rows > 0; r.rows--, r.x += r.x_stride, y += y_stride) {
         ptrdiff_t i = 0;
         ROLLED for (; i + 4 * VL <= r.count; i += 4 * VL) {
-            four_codes(s, codes, r.x, r.factors, i, 4 * VL, scaling);
-            store_some(y, i, codes, 4 * VL, is_signed, packs);
+            quantize_four(s, values, r.x, r.factors, i, 4 * VL, scaling);
+            store_some(y, i, values, 4 * VL, is_signed, packs);
         }
         if (scaling == UNIT && !packs && i + 2 * VL <= r.count) {
-            four_codes(s, codes, r.x, r.factors, i, 2 * VL, scaling);
-            store_some(y, i, codes, 2 * VL, is_signed, packs);
+            quantize_four(s, values, r.x, r.factors, i, 2 * VL, scaling);
+            store_some(y, i, values, 2 * VL, is_signed, packs);
             i += 2 * VL;
         }
         if (i < r.count) {
-            four_codes(s, codes, r.x, r.factors, i, r.count - i, scaling);
-            store_some(y, i, codes, r.count - i, is_signed, packs);
+            quantize_four(s, values, r.x, r.factors, i, r.count - i, scaling);
+            store_some(y, i, values, r.count - i, is_signed, packs);
         }
     }
 }

@@ -1,4 +1,4 @@
-#include "codes.h"
+#include "bytes.h"
 #include "vec_math.h"
 
 #include "resample.h"
@@ -13,7 +13,7 @@ INLINE void blend_vectors(float *y, const char *x, const int itemsize, ptrdiff_t
         const char *row = x + (ptrdiff_t)taps->indices[tap] * stride * itemsize;
         EACH(v, vectors) {
             const void *from = row + v * VL * itemsize;
-            const vec values = itemsize == 1 ? u_to_float(u_load_codes(from, lanes, 8)) : v_load_upto(from, lanes);
+            const vec values = itemsize == 1 ? u_to_float(u_unpack(from, lanes, 8)) : v_load_upto(from, lanes);
             sums[v] = v_fma(v_splat(weight), values, sums[v]);
         }
     }

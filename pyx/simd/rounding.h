@@ -18,7 +18,7 @@ struct rounding {
     int zero, least, most; /* from 0 to 255 */
 };
 
-#ifdef WB_CODES_H
+#ifdef WB_BYTES_H
 /* Adding this rounds to a whole number, which then stands in the low bits. armv7 has no other way to round to even. */
 #define ROUNDER 0x1.8p23f
 

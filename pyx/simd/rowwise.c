@@ -1,4 +1,4 @@
-#include "codes.h"
+#include "bytes.h"
 
 #include "formats.h"
 
@@ -87,7 +87,7 @@ INLINE void encode_block(uint8_t *y, const float *x, ptrdiff_t n, int bits, vec 
     ivec codes = b_narrow(q);
     if (bits < 8) codes = b_join(b_min(codes, (1 << bits) - 1), bits);
     if (bits < 4) codes = b_join(codes, 4);
-    b_store(y, codes, code_bytes(n, bits));
+    b_store(y, codes, packed_size(n, bits));
 }
 
 /* The same n <= 4 * VL columns of each row. */
@@ -100,12 +100,12 @@ INLINE void encode_strip(uint8_t *y, ptrdiff_t y_stride, const float *x, ptrdiff
 INLINE ptrdiff_t encode_rows(uint8_t *y, ptrdiff_t y_stride, const float *x, ptrdiff_t stride, ptrdiff_t rows,
                              ptrdiff_t n, int bits, const float *low, const float *high, ptrdiff_t ahead) {
     float biases[GROUP_ROWS], factors[GROUP_ROWS];
-    rows = choose_scales(y + code_bytes(n, bits), y_stride, rows, bits, low, high, biases, factors);
+    rows = choose_scales(y + packed_size(n, bits), y_stride, rows, bits, low, high, biases, factors);
     const ptrdiff_t rest = (size_t)n % (4 * VL), whole = n - rest, next = (size_t)4 * rows * stride;
     for (ptrdiff_t row = 0; whole && row < rows; row++) {
         vec bias = v_splat(biases[row]), factor = v_splat(factors[row]);
         const float *at = x + row * stride, *last = at + whole - 4 * VL;
-        uint8_t *codes = y + row * y_stride, *last_codes = codes + code_bytes(whole - 4 * VL, bits);
+        uint8_t *codes = y + row * y_stride, *last_codes = codes + packed_size(whole - 4 * VL, bits);
         ptrdiff_t skew = -(uintptr_t)at / sizeof *at % VL;
         if (whole >= 64 * VL && skew && skew * bits % 8 == 0) { /* aligned loads are worth one block more */
             encode_block(codes, at, 4 * VL, bits, bias, factor);
@@ -117,7 +117,7 @@ INLINE ptrdiff_t encode_rows(uint8_t *y, ptrdiff_t y_stride, const float *x, ptr
         }
         fetch_near(last, next, 16 * VL), encode_block(last_codes, last, 4 * VL, bits, bias, factor);
     }
-    y += code_bytes(whole, bits), x += whole;
+    y += packed_size(whole, bits), x += whole;
     if (rest == VL) encode_strip(y, y_stride, x, stride, rows, VL, bits, biases, factors, ahead);
     else if (rest == 2 * VL) encode_strip(y, y_stride, x, stride, rows, 2 * VL, bits, biases, factors, ahead);
     else if (rest) encode_strip(y, y_stride, x, stride, rows, rest, bits, biases, factors, ahead);
@@ -139,7 +139,7 @@ INLINE void load_trailer(const uint8_t *p, int bits, vec *scale, vec *bias) {
 
 /* A 4-bit or 2-bit code times a half is exact anyway. */
 INLINE vec decoded(const uint8_t *codes, ptrdiff_t n, int bits, vec scale, vec bias) {
-    vec x = u_to_float(u_load_codes(codes, n, bits));
+    vec x = u_to_float(u_unpack(codes, n, bits));
     return bits == 8 ? v_fused(x, scale, bias) : v_fma(x, scale, bias);
 }
 
@@ -147,8 +147,8 @@ INLINE vec decoded(const uint8_t *codes, ptrdiff_t n, int bits, vec scale, vec b
 INLINE ptrdiff_t decode_rows(float *y, const uint8_t *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n, int bits, int few) {
     for (ptrdiff_t row = 0; row < rows; row++, x += stride, y += n) {
         vec scale, bias;
-        if (!is_sound(x + code_bytes(n, bits), bits)) return row;
-        load_trailer(x + code_bytes(n, bits), bits, &scale, &bias);
+        if (!is_sound(x + packed_size(n, bits), bits)) return row;
+        load_trailer(x + packed_size(n, bits), bits, &scale, &bias);
         if (bits == 8 && (is_flushed(scale[0]) || is_flushed(bias[0]))) {
             wb_rowwise_generic.decode(y, x, 0, 1, n, 8);
             continue;
@@ -171,7 +171,7 @@ INLINE ptrdiff_t decode_rows(float *y, const uint8_t *x, ptrdiff_t stride, ptrdi
         }
         for (; i + VL <= n; i += VL, codes += VL * bits / 8) v_store(y + i, decoded(codes, VL, bits, scale, bias));
         if (i == n) continue;
-        if (i && n * bits % 8 == 0) v_store(y + n - VL, decoded(x + code_bytes(n - VL, bits), VL, bits, scale, bias));
+        if (i && n * bits % 8 == 0) v_store(y + n - VL, decoded(x + packed_size(n - VL, bits), VL, bits, scale, bias));
         else v_store_part(y + i, decoded(codes, n - i, bits, scale, bias), n - i);
     }
     return rows;
@@ -198,8 +198,8 @@ INLINE const void *row_to_fetch(const uint8_t *table, ptrdiff_t stride, const ui
  * counts here: the fewer a row takes, the more rows the CPU has under way. */
 INLINE ptrdiff_t bag_strip(float *y, const struct lookups *l, ptrdiff_t first, ptrdiff_t stop, float divisor,
                            ptrdiff_t column, int vectors, ptrdiff_t n, int bits, int maximum) {
-    const uint8_t *table = l->table + code_bytes(column, bits), *indices = l->indices;
-    const ptrdiff_t trailer = code_bytes(l->columns, bits) - code_bytes(column, bits), size = l->index_bytes;
+    const uint8_t *table = l->table + packed_size(column, bits), *indices = l->indices;
+    const ptrdiff_t trailer = packed_size(l->columns, bits) - packed_size(column, bits), size = l->index_bytes;
     vec total[STRIP];
     UNROLL for (int k = 0; k < vectors; k++) total[k] = v_splat(maximum ? -__builtin_inff() : 0);
     const float *weight = l->weights ? l->weights + first : NULL;
@@ -220,7 +220,7 @@ INLINE ptrdiff_t bag_strip(float *y, const struct lookups *l, ptrdiff_t first, p
             if (!maximum && __builtin_expect(weight != NULL, 0))
                 scale = v_mul(scale, v_splat(*weight)), bias = v_mul(bias, v_splat(*weight)), weight++;
             UNROLL for (int k = 0; k < vectors; k++) {
-                vec codes = v_load_mixed_codes(row + k * VL * bits / 8, n, bits);
+                vec codes = v_unpack_mixed(row + k * VL * bits / 8, n, bits);
                 total[k] = maximum ? v_max(total[k], v_fused(codes, scale, bias))
                                    : v_fused(codes, scale, v_add(total[k], bias));
             }
@@ -255,7 +255,7 @@ static ptrdiff_t bag(float *y, const struct lookups *lookups, ptrdiff_t first, p
         for (ptrdiff_t i = first; i < stop; i++) {
             uint64_t index = index_at((const uint8_t *)l.indices + i * l.index_bytes, l.index_bytes);
             if (index >= (uint64_t)l.rows || (l.weights && !__builtin_isfinite(l.weights[i]))) return i;
-            if (!is_sound(l.table + (ptrdiff_t)index * l.stride + code_bytes(l.columns, l.bits), l.bits)) return i;
+            if (!is_sound(l.table + (ptrdiff_t)index * l.stride + packed_size(l.columns, l.bits), l.bits)) return i;
         }
     return stop;
 }

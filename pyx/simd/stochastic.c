@@ -1,4 +1,4 @@
-#include "codes.h"
+#include "bytes.h"
 
 #include "formats.h"
 
@@ -84,7 +84,7 @@ static void encode(uint8_t *y, ptrdiff_t size, const float *x, ptrdiff_t n, int 
 }
 
 INLINE vec decoded(const uint8_t *x, ptrdiff_t n, int shift, ivec mask, vec step, vec low) {
-    return v_add(v_mul(u_to_float(i_and(u_shift_right(u_load_codes(x, n, 8), shift), mask)), step), low);
+    return v_add(v_mul(u_to_float(i_and(u_shift_right(u_unpack(x, n, 8), shift), mask)), step), low);
 }
 
 static void decode(float *y, const uint8_t *x, ptrdiff_t size, ptrdiff_t n, int bits, float step, float low) {

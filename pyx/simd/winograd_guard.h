@@ -31,7 +31,7 @@ struct winograd_guard {
 #define MOST_RANGE 16
 #define MOST_INPUT 4e3f /* above this, the transforms might overflow */
 #else
-#include "codes.h"
+#include "bytes.h"
 #define MOST_RANGE 128
 #define MOST_INPUT 1e30f
 #endif

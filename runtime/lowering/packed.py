@@ -1,4 +1,4 @@
-"""Products and look-ups on weights that stay packed: halves, or codes with a scale for each block."""
+"""Products and look-ups on weights that stay narrow: float16, or quantized values with a scale for each block."""
 
 from typing import Any, NamedTuple
 
@@ -17,13 +17,13 @@ from .layouts import Panels
 class Format(NamedTuple):
     """How three constants hold a matrix of `depth` rows by `columns`, which they have `transposed` or not.
 
-    - The codes: bytes, with 8 // bits rows in each, the first in the low bits. Only 8-bit codes may be signed.
-      At 16 bits they are the bits of halves, and the other two are omitted.
+    - The values: bytes, with 8 // bits rows in each, the first in the low bits. Only 8-bit values may be signed.
+      At 16 bits they are the bits of float16 numbers, and the other two are omitted.
     - The scales, with a row for each `block` of rows.
-    - The zero points, likewise, as bytes or floats, and as if the codes were unsigned; or omitted for 2^(bits - 1).
+    - The zero points, likewise, as bytes or floats, and as if the values were unsigned; or omitted for 2^(bits - 1).
 
-    With `rounded`, a product may round its other operand to 8 bits. A convolution's matrix is transposed, and its
-    constant has the `taps` of each channel together, where the matrix has the channels of each tap.
+    With `rounded`, a product quantizes its activations dynamically, to 8 bits. A convolution's matrix is transposed,
+    and its constant has the `taps` of each channel together, where the matrix has the channels of each tap.
     """
 
     depth: int
@@ -117,8 +117,8 @@ def narrow_conv_weights(builder: Builder, name: str, form: Format, parts: list[T
 
 
 def _floats(parts: list[Any]) -> Array:
-    codes, scales, zeros = (x and x.source() for x in parts)
+    values, scales, zeros = (x and x.source() for x in parts)
     if scales is None:
-        return np.asarray(codes.view(np.float16), FLOAT)
-    unsigned = codes.astype(FLOAT) + 128 * (codes.dtype.kind == "i")
+        return np.asarray(values.view(np.float16), FLOAT)
+    unsigned = values.astype(FLOAT) + 128 * (values.dtype.kind == "i")
     return np.asarray((unsigned - (128 if zeros is None else zeros)) * scales)

@@ -35,7 +35,7 @@ class RoundRows(Operator):
 
 
 class PackedMatMul(Operator):
-    """Inputs: A, or its `RoundRows`; the codes, the scales and the zero points."""
+    """Its inputs are A, or its `RoundRows`; the quantized values, the scales and the zero points."""
 
     names = ("weebill.PackedMatMul",)
     attributes = dict.fromkeys(Format._fields, REQUIRED) | Format._field_defaults
@@ -80,7 +80,7 @@ class PackedGather(Operator):
 
 
 class PackedWeights(Operator):
-    """Gives a convolution its weights, of this `shape`. Inputs: the codes, the scales and the zero points."""
+    """Gives a convolution its weights, of this `shape`. It takes the values, the scales and the zero points."""
 
     names = ("weebill.PackedWeights",)
     attributes = {**PackedMatMul.attributes, "shape": REQUIRED}

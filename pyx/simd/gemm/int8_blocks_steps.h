@@ -15,7 +15,7 @@
 #ifndef WB_PLANES_H
 #define WB_PLANES_H
 
-#include "codes.h"
+#include "bytes.h"
 
 #if defined(__ARM_FEATURE_DOTPROD)
 /* The vector units are the limit here, and loads are free. A sum starts as the bits of a float whose last place is 1.

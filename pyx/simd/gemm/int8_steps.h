@@ -63,7 +63,10 @@ INLINE void add_taps(ivec *acc, const void *const *a, const ptrdiff_t *taps, con
 
 #elif defined(WB_REDUCED_RANGE)
 enum { TAP_GROUP = 2, TAP_STEP = 2, TAP_OFFSET = 0, NEEDS_NARROW_TAPS = 0 };
-#define add_taps(...) (void)0
+
+/* This form has no depthwise convolution. */
+INLINE void add_taps(ivec *acc, const void *const *a, const ptrdiff_t *taps, const int8_t *b, ptrdiff_t width,
+                     const int mr, const int nv, const int count) {}
 
 #else
 enum { TAP_GROUP = 2, TAP_STEP = 2, TAP_OFFSET = 0, NEEDS_NARROW_TAPS = 0 };

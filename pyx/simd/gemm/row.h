@@ -1,5 +1,5 @@
 /* What the microkernels for one row of A, and those for block-scaled weights, share. Their C is float32. */
-#include "codes.h"
+#include "bytes.h"
 
 #include "../gemm.h"
 
@@ -18,7 +18,7 @@ INLINE const uint8_t *panel_at(const struct gemm_call *g, ptrdiff_t column) {
 /* The zero points of a vector of columns, `at` elements into the call's. */
 INLINE vec zeros_at(const struct gemm_call *g, ptrdiff_t at, int bits) {
     if (!g->b_zeros) return v_splat(1 << (bits - 1));
-    if (g->b_zero_bytes == 1) return u_to_float(u_load_codes((const uint8_t *)g->b_zeros + at, VL, 8));
+    if (g->b_zero_bytes == 1) return u_to_float(u_unpack((const uint8_t *)g->b_zeros + at, VL, 8));
     return v_load((const float *)g->b_zeros + at);
 }
 

@@ -7,7 +7,7 @@
 #include <sys/auxv.h>
 #endif
 
-/* What a CPU may have. meson.build says which of these each set needs. */
+/* What a CPU may have. meson.build says which of these each instruction set needs. */
 enum { AVX2 = 1, AVX_VNNI = 2, AVX512 = 4, AVX512_VNNI = 8, NEON = 16, DOT = 32, HALF = 64, I8MM = 128 };
 
 #if defined(__x86_64__)

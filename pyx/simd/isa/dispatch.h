@@ -2,7 +2,7 @@
 #ifndef WB_DISPATCH_H
 #define WB_DISPATCH_H
 
-/* The sets of this build, slowest first, and whether this CPU has every feature that one needs. */
+/* These give the instruction sets of this build, slowest first, and whether this CPU has every feature that one needs. */
 int wb_set_count(void);
 const char *wb_set_name(int index);
 int wb_runs_set(int index);

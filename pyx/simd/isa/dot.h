@@ -19,7 +19,7 @@
 #ifndef WB_DOT_H
 #define WB_DOT_H
 
-#include "codes.h"
+#include "bytes.h"
 
 #include "../rounding.h"
 
@@ -36,7 +36,7 @@ INLINE int32_t word_at(const void *p) {
 }
 
 #if defined(WB_AVX2) || defined(WB_AVX512)
-INLINE ivec c_widen(const qint8 *p) { return u_load_codes(p, VL, 8); }
+INLINE ivec c_widen(const qint8 *p) { return u_unpack(p, VL, 8); }
 #endif
 #if defined(WB_AVX512)
 INLINE ivec c_pairs(const qint8 *p, const qint8 *q) { return i_or(c_widen(p), i_shift_left(c_widen(q), 16)); }

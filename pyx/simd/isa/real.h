@@ -1,4 +1,4 @@
-/* The numbers that a float tile reads and writes. Some families are compiled a second time, for float16. */
+/* The numbers that a float microkernel reads and writes. Some families are compiled a second time, for float16. */
 #ifndef WB_REAL_H
 #define WB_REAL_H
 

@@ -1,6 +1,6 @@
-/* A thin layer over each instruction set's vectors, so that a tile is written once.
+/* A thin layer over each instruction set's vectors, so that a microkernel is written once.
  *
- * A set's header gives `vec` (VL floats), `ivec` (VL 32-bit integers), VREGS (how many vector registers there are) and
+ * The header of each gives `vec` (VL floats), `ivec` (VL 32-bit integers), VREGS (how many vector registers there are) and
  * the primitives that vec_generic.h documents. Microkernels do arithmetic through these only: on armv7, GCC turns + and * on
  * float vectors into scalar code. Nothing here needs alignment beyond the element's, or touches memory past a count.
  */
@@ -23,7 +23,7 @@
 /* Makes a pointer that steps through a loop stay one register, where the compiler would spill a table of offsets. */
 #define KEEP_IN_REGISTER(pointer) __asm__("" : "+r"(pointer))
 
-/* Defines this set's table of a family: MICROKERNELS(gemm) = {...} is a `struct gemm_microkernels`. */
+/* Defines this instruction set's table of a family: MICROKERNELS(gemm) = {...} is a `struct gemm_microkernels`. */
 #define MICROKERNELS(family) TABLE_OF(family, WB_SET)
 #define TABLE_OF(family, set) TABLE_NAMED(family, set)
 #define TABLE_NAMED(family, set) const struct family##_microkernels wb_##family##_##set
@@ -58,8 +58,8 @@ INLINE vec v_clamp_from_0(vec x, vec high) {
 INLINE vec v_load_upto(const real *p, ptrdiff_t n) { return n >= VL ? v_load(p) : v_load_part(p, n); }
 INLINE void v_store_upto(real *p, vec x, ptrdiff_t n) { n >= VL ? v_store(p, x) : v_store_part(p, x, n); }
 
-/* sum + a * b, in the sum's own register and in the order written. Left to itself, GCC reorders an unrolled tile on x86
- * until the sums no longer fit in the registers, which costs a quarter of its speed; on armv7 it spills some too. */
+/* Returns sum + a * b, in the accumulator's own register and in the order written. Left to itself, GCC reorders an unrolled
+ * loop on x86 until the accumulators spill, which costs a quarter of its speed; on armv7 it spills some too. */
 INLINE vec v_accumulate(vec a, vec b, vec sum) {
 #if (defined(WB_AVX2) || defined(WB_AVX512)) && !defined(WB_EMULATED)
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));

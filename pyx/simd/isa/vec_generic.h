@@ -35,7 +35,7 @@ INLINE vec v_if_less(vec a, vec b, vec x, vec y) {
     ivec less = a < b;
     return (vec)((less & (ivec)x) | (~less & (ivec)y));
 }
-/* A NaN in b is the result. One in a is the result on some sets only. */
+/* A NaN in b is the result. One in a is the result on some instruction sets only. */
 INLINE vec v_min(vec a, vec b) { return v_if_less(a, b, a, b); }
 INLINE vec v_max(vec a, vec b) { return v_if_less(b, a, a, b); }
 

@@ -58,7 +58,7 @@ INLINE quad q_load(const real *p) { return vld1_f16(p); }
 #if defined(__clang__)
 #define FMA_LANE(lane) c = vfmaq_lane_f16(c, a, q, lane)
 #else
-/* The lane must be in one of the first 16 registers. Given the intrinsic, GCC 12 keeps the sums there too, and spills. */
+/* The lane must be in one of the first 16 registers. Given the intrinsic, GCC 12 keeps the accumulators there too, and spills. */
 #define FMA_LANE(lane) __asm__("fmla %0.8h, %1.8h, %2.h[" #lane "]" : "+w"(c) : "w"(a), "x"(q))
 #endif
 INLINE vec v_fma_lane(vec a, quad q, int lane, vec c) {

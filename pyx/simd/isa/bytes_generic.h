@@ -1,6 +1,6 @@
-/* The primitives of codes.h in the compiler's own vector types. */
+/* The primitives of bytes.h in the compiler's own vector types. */
 typedef uint32_t words __attribute__((vector_size(16)));
-typedef uint8_t octets __attribute__((vector_size(16)));
+typedef uint8_t byte_vector __attribute__((vector_size(16)));
 
 INLINE ivec u_select(ivec mask, ivec a, ivec b) { return (mask & a) | (~mask & b); }
 INLINE ivec u_min(ivec a, ivec b) { return u_select((words)a < (words)b, a, b); }
@@ -22,10 +22,10 @@ INLINE ivec u_round(vec x) {
     return __builtin_convertvector(x + shift - shift, ivec);
 }
 
-/* code * scale + bias, with the product exact. */
-INLINE vec v_fused(vec code, vec scale, vec bias) {
+/* value * scale + bias, with the product exact. */
+INLINE vec v_fused(vec value, vec scale, vec bias) {
     typedef double wide __attribute__((vector_size(32)));
-    wide product = __builtin_convertvector(code, wide) * __builtin_convertvector(scale, wide);
+    wide product = __builtin_convertvector(value, wide) * __builtin_convertvector(scale, wide);
     return __builtin_convertvector(product + __builtin_convertvector(bias, wide), vec);
 }
 INLINE vec v_load_halves(const uint16_t *p) {
@@ -38,9 +38,9 @@ INLINE void v_splat_halves(const uint8_t *p, vec *first, vec *second) {
     *first = v_splat(wb_from_half(load_word(p, 2))), *second = v_splat(wb_from_half(load_word(p + 2, 2)));
 }
 
-/* The first n codes of 8, 4 or 2 bits, 0 < n <= VL, one to a lane. The first code is in the low bits of its byte. */
-INLINE ivec u_load_codes(const uint8_t *p, ptrdiff_t n, int bits) {
-    uint32_t word = load_word(p, code_bytes(n, bits));
+/* The first n values of 8, 4 or 2 bits, 0 < n <= VL, one to a lane. The first value is in the low bits of its byte. */
+INLINE ivec u_unpack(const uint8_t *p, ptrdiff_t n, int bits) {
+    uint32_t word = load_word(p, packed_size(n, bits));
     return (ivec)(words){word, word >> bits, word >> 2 * bits, word >> 3 * bits} & ((1 << bits) - 1);
 }
 
@@ -52,7 +52,7 @@ INLINE ivec b_narrow(const ivec q[4]) {
         x[i] = (int32_t) __builtin_convertvector(u_min(u_signed_max(q[i], i_splat(0)), i_splat(255)), four);
     return x;
 }
-INLINE ivec b_min(ivec x, uint8_t top) { return u_select((ivec)((octets)x < top), x, i_splat(top * 0x01010101u)); }
+INLINE ivec b_min(ivec x, uint8_t top) { return u_select((ivec)((byte_vector)x < top), x, i_splat(top * 0x01010101u)); }
 /* Joins neighbouring bytes that hold `bits` bits each. The result is in the first half of the vector. */
 INLINE ivec b_join(ivec x, int bits) {
     typedef uint16_t pairs __attribute__((vector_size(16)));

@@ -1,4 +1,4 @@
-/* AVX-512. codes_generic.h says what each primitive does. */
+/* AVX-512. bytes_generic.h says what each primitive does. */
 INLINE ivec u_min(ivec a, ivec b) { return _mm512_min_epu32(a, b); }
 INLINE ivec u_max(ivec a, ivec b) { return _mm512_max_epu32(a, b); }
 INLINE ivec u_signed_max(ivec a, ivec b) { return _mm512_max_epi32(a, b); }
@@ -14,7 +14,7 @@ INLINE ivec u_shift_right(ivec x, int n) { return _mm512_srli_epi32(x, n); }
 INLINE vec u_to_float(ivec x) { return _mm512_cvtepi32_ps(x); }
 INLINE ivec u_round(vec x) { return _mm512_cvtps_epi32(x); }
 
-INLINE vec v_fused(vec code, vec scale, vec bias) { return v_fma(code, scale, bias); }
+INLINE vec v_fused(vec value, vec scale, vec bias) { return v_fma(value, scale, bias); }
 INLINE vec v_load_halves(const uint16_t *p) { return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i_u *)p)); }
 INLINE void v_store_halves(uint16_t *p, vec x) { _mm256_storeu_si256((__m256i_u *)p, _mm512_cvtps_ph(x, 0)); }
 INLINE void v_splat_halves(const uint8_t *p, vec *first, vec *second) {
@@ -22,8 +22,8 @@ INLINE void v_splat_halves(const uint8_t *p, vec *first, vec *second) {
     *first = _mm512_moveldup_ps(pairs), *second = _mm512_movehdup_ps(pairs);
 }
 
-INLINE ivec u_load_codes(const uint8_t *p, ptrdiff_t n, int bits) {
-    __m128i x = n < VL      ? _mm_maskz_loadu_epi8((1u << code_bytes(n, bits)) - 1, p)
+INLINE ivec u_unpack(const uint8_t *p, ptrdiff_t n, int bits) {
+    __m128i x = n < VL      ? _mm_maskz_loadu_epi8((1u << packed_size(n, bits)) - 1, p)
                 : bits == 8 ? _mm_loadu_si128((const __m128i_u *)p)
                 : bits == 4 ? _mm_loadu_si64(p)
                             : _mm_cvtsi32_si128(load_word(p, 4));
@@ -34,9 +34,9 @@ INLINE ivec u_load_codes(const uint8_t *p, ptrdiff_t n, int bits) {
     return i_and(_mm512_rorv_epi32(words, places), i_splat((1 << bits) - 1));
 }
 /* A permutation looks at the low 4 bits of a lane, so it both masks and converts. At 4 bits, the lanes take turns at
- * the two words of the codes. */
-INLINE vec v_load_mixed_codes(const uint8_t *p, ptrdiff_t n, int bits) {
-    if (bits == 8 || n < VL) return u_to_float(u_load_codes(p, n, bits));
+ * the two words of the values. */
+INLINE vec v_unpack_mixed(const uint8_t *p, ptrdiff_t n, int bits) {
+    if (bits == 8 || n < VL) return u_to_float(u_unpack(p, n, bits));
     ivec lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
     ivec x = bits == 4 ? _mm512_srlv_epi32(_mm512_set1_epi64(load_word(p, 8)), i_shift_left(u_shift_right(lanes, 1), 2))
                        : _mm512_srlv_epi32(i_splat(load_word(p, 4)), i_shift_left(lanes, 1));

@@ -1,4 +1,4 @@
-/* NEON on aarch64 and armv7. codes_generic.h says what each primitive does. */
+/* NEON on aarch64 and armv7. bytes_generic.h says what each primitive does. */
 #define WORDS vreinterpretq_u32_s32
 #define OF_WORDS vreinterpretq_s32_u32
 
@@ -13,7 +13,7 @@ INLINE ivec u_mul(ivec a, ivec b) { return OF_WORDS(vmulq_u32(WORDS(a), WORDS(b)
 INLINE ivec u_shift_right(ivec x, int n) { return OF_WORDS(WORDS(x) >> n); }
 INLINE vec u_to_float(ivec x) { return vcvtq_f32_s32(x); }
 /* armv7 rounds the product too. */
-INLINE vec v_fused(vec code, vec scale, vec bias) { return v_fma(code, scale, bias); }
+INLINE vec v_fused(vec value, vec scale, vec bias) { return v_fma(value, scale, bias); }
 
 #if defined(__aarch64__)
 INLINE ivec u_round(vec x) { return vcvtnq_s32_f32(x); }
@@ -43,8 +43,8 @@ INLINE void v_splat_halves(const uint8_t *p, vec *first, vec *second) {
     *first = vdupq_lane_f32(pair, 0), *second = vdupq_lane_f32(pair, 1);
 }
 
-INLINE ivec u_load_codes(const uint8_t *p, ptrdiff_t n, int bits) {
-    uint32x4_t word = vdupq_n_u32(load_word(p, code_bytes(n, bits)));
+INLINE ivec u_unpack(const uint8_t *p, ptrdiff_t n, int bits) {
+    uint32x4_t word = vdupq_n_u32(load_word(p, packed_size(n, bits)));
     return i_and(OF_WORDS(vshlq_u32(word, (ivec){0, -bits, -2 * bits, -3 * bits})), i_splat((1 << bits) - 1));
 }
 

@@ -1,4 +1,4 @@
-/* AVX2. codes_generic.h says what each primitive does. */
+/* AVX2. bytes_generic.h says what each primitive does. */
 INLINE ivec u_min(ivec a, ivec b) { return _mm256_min_epu32(a, b); }
 INLINE ivec u_max(ivec a, ivec b) { return _mm256_max_epu32(a, b); }
 INLINE ivec u_signed_max(ivec a, ivec b) { return _mm256_max_epi32(a, b); }
@@ -13,7 +13,7 @@ INLINE ivec u_shift_right(ivec x, int n) { return _mm256_srli_epi32(x, n); }
 INLINE vec u_to_float(ivec x) { return _mm256_cvtepi32_ps(x); }
 INLINE ivec u_round(vec x) { return _mm256_cvtps_epi32(x); }
 
-INLINE vec v_fused(vec code, vec scale, vec bias) { return v_fma(code, scale, bias); }
+INLINE vec v_fused(vec value, vec scale, vec bias) { return v_fma(value, scale, bias); }
 INLINE vec v_load_halves(const uint16_t *p) { return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i_u *)p)); }
 INLINE void v_store_halves(uint16_t *p, vec x) { _mm_storeu_si128((__m128i_u *)p, _mm256_cvtps_ph(x, 0)); }
 INLINE void v_splat_halves(const uint8_t *p, vec *first, vec *second) {
@@ -21,9 +21,9 @@ INLINE void v_splat_halves(const uint8_t *p, vec *first, vec *second) {
     *first = _mm256_moveldup_ps(pairs), *second = _mm256_movehdup_ps(pairs);
 }
 
-INLINE ivec u_load_codes(const uint8_t *p, ptrdiff_t n, int bits) {
+INLINE ivec u_unpack(const uint8_t *p, ptrdiff_t n, int bits) {
     if (bits == 8) return _mm256_cvtepu8_epi32(n == VL ? _mm_loadu_si64(p) : _mm_cvtsi64_si128(load_word(p, n)));
-    uint64_t word = load_word(p, code_bytes(n, bits));
+    uint64_t word = load_word(p, packed_size(n, bits));
     ivec shifts = _mm256_setr_epi32(0, bits, 2 * bits, 3 * bits, 4 * bits, 5 * bits, 6 * bits, 7 * bits);
     return i_and(_mm256_srlv_epi32(bits == 4 ? i_splat(word) : _mm256_set1_epi16(word), shifts), i_splat((1 << bits) - 1));
 }

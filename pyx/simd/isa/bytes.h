@@ -1,8 +1,8 @@
-/* What the microkernels of the packed formats need beyond vec.h: lanes as unsigned words (u_), and an ivec as 4 * VL bytes
- * (b_). codes_generic.h documents the primitives. They give the same bits on every set, except for v_fused on armv7.
+/* What microkernels for quantized values need beyond vec.h: lanes as unsigned words (u_), and an ivec as 4 * VL bytes (b_).
+ * bytes_generic.h documents the primitives. They give the same bits on every instruction set, but for v_fused on armv7.
  */
-#ifndef WB_CODES_H
-#define WB_CODES_H
+#ifndef WB_BYTES_H
+#define WB_BYTES_H
 
 #include "half.h"
 #include "vec.h"
@@ -16,17 +16,17 @@ INLINE uint64_t load_word(const uint8_t *p, ptrdiff_t n) {
     return word;
 }
 
-/* The bytes that n codes take. */
-INLINE ptrdiff_t code_bytes(ptrdiff_t n, int bits) { return bits == 8 ? n : (ptrdiff_t)(((size_t)n * bits + 7) / 8); }
+/* Returns the bytes that n bit-packed values take. */
+INLINE ptrdiff_t packed_size(ptrdiff_t n, int bits) { return bits == 8 ? n : (ptrdiff_t)(((size_t)n * bits + 7) / 8); }
 
 #if defined(WB_AVX512)
-#include "codes_avx512.h"
+#include "bytes_avx512.h"
 #elif defined(WB_AVX2)
-#include "codes_avx2.h"
+#include "bytes_avx2.h"
 #elif defined(WB_NEON)
-#include "codes_neon.h"
+#include "bytes_neon.h"
 #else
-#include "codes_generic.h"
+#include "bytes_generic.h"
 #endif
 
 #if !defined(WB_AVX512)
@@ -36,12 +36,12 @@ INLINE void b_store(uint8_t *p, ivec x, ptrdiff_t n) {
     UNROLL for (int piece = 4 * VL; piece; piece /= 2)
         if (n & piece) memcpy(p, from, piece), p += piece, from += piece;
 }
-/* u_load_codes as floats, with the lanes in whichever order is cheapest; and the way back to their own. */
-INLINE vec v_load_mixed_codes(const uint8_t *p, ptrdiff_t n, int bits) { return u_to_float(u_load_codes(p, n, bits)); }
+/* u_unpack as floats, with the lanes in whichever order is cheapest; and the way back to their own. */
+INLINE vec v_unpack_mixed(const uint8_t *p, ptrdiff_t n, int bits) { return u_to_float(u_unpack(p, n, bits)); }
 INLINE vec v_unmix(vec x, ptrdiff_t n, int bits) { return x; }
 #endif
 
-/* VNNI's dot products. With the intrinsics, GCC copies each sum to another register and back. */
+/* VNNI's dot products. With the intrinsics, GCC copies each accumulator to another register and back. */
 #if defined(WB_EMULATED)
 #define VNNI(name, sum, a, b) sum = emulated_##name(sum, a, b)
 #elif defined(WB_AVX512)
@@ -82,7 +82,7 @@ INLINE void fetch_near(const void *p, ptrdiff_t ahead, int bytes) {
     UNROLL for (int i = 0; i < bytes; i += 64) __builtin_prefetch((const void *)((uintptr_t)p + ahead + i));
 }
 
-/* Whether this set would take x for zero, so that a row that depends on it goes to the generic tile. */
+/* Returns whether this instruction set takes x for zero. A row that depends on x then goes to the generic microkernel. */
 INLINE int is_flushed(float x) {
 #if defined(WB_NEON) && !defined(__aarch64__)
     return (wb_bits(x) & INT32_MAX) - 1 < 0x7fffff;
