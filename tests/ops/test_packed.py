@@ -19,6 +19,7 @@ SIZES = [
     (3, 47, 16),
     (4, 128, 33),
     (9, 77, 24),
+    (13, 520, 40),
     (1, 2200, 13),
     (1, 40, 333),
     (14, 2200, 50),
@@ -51,7 +52,7 @@ def rounded(a, block):
 
 @pytest.mark.parametrize("level", [0, 4])
 @pytest.mark.parametrize(
-    ("block", "zeros"), [(32, None), (16, "codes"), (128, "codes"), (48, None), (64, "floats"), (8, None)]
+    ("block", "zeros"), [(32, None), (16, "codes"), (128, "codes"), (48, None), (64, "floats"), (8, None), (400, None)]
 )
 @pytest.mark.parametrize("bits", [2, 4, 8])
 def test_weights_quantized_in_blocks(isa, rng, bits, block, zeros, level):
@@ -300,3 +301,14 @@ def test_a_wrong_input_is_refused(rng):
             run(*one_node(NBITS, normal(rng, 2, 31), *parts, constant=(1, 2), accuracy_level=level, **attrs))
     with pytest.raises(weebill.WeebillError, match="does not fit K, N"):
         weebill.load(one_node(NBITS, normal(rng, 2, 32), *parts, constant=(1, 2), **attrs | {"N": 9})[0])
+
+
+@pytest.mark.parametrize(("bits", "block", "zeros"), [(4, 32, None), (8, 128, None), (8, 64, "codes")])
+def test_a_quantized_row_does_not_depend_on_the_other_rows(isa, rng, bits, block, zeros):
+    (parts, attrs, _), a = blockwise(rng, 256, 200, bits, block, zeros), normal(rng, 15, 256)
+    results = [
+        run(*one_node(NBITS, a[:rows], *parts, constant=(1, 2, 3), accuracy_level=4, **attrs))[0]
+        for rows in (15, 1, 2, 4, 7)
+    ]
+    for y in results:
+        np.testing.assert_array_equal(y, results[0][: len(y)])

@@ -1,21 +1,50 @@
-/* How each instruction set multiplies packed codes by activations from -127 to 127, exactly.
+/* How each instruction set multiplies bit-packed weights by activations from -127 to 127, exactly.
  *
- * A `plane` is one code of each byte of a vector of words: four rows of VL columns. A `partial` holds the sums of up to
- * eight planes, in 16 bits where that is quicker. Each set gives:
+ * A `plane` is what one multiplication takes of a vector of words: one weight of each byte, which makes four rows of VL
+ * columns. A `partial` accumulates the products of a chunk, in 16 bits where that is quicker. Each instruction set gives:
  *
- *   p_plane(words, index, bits)                the plane of each byte's code number `index`
- *   p_four(run, word)                          a word of the 16 activations at `run`
- *   p_dot(sum, first, plane, four, word, bits) sum, unless this is the `first`, + the plane times that word
+ *   p_plane(words, index, bits)                plane number `index` of the vector at `words`
+ *   p_store_run(to, run)                       stores RUN activations as they are multiplied by 8-bit weights
+ *   p_four(run, word)                          a word of the activations at `run`
+ *   p_dot(sum, first, plane, four, word, bits) sum + the plane times that word; with `first`, sum is known to be 0
  *   p_start(end, bits)                         the sum to begin with
- *   p_total(sum, end, bits)                    each column's sum, of codes less 2^(bits - 1), times the activations' scale
+ *   p_total(sum, end, bits)                    each column's sum, of weights less 2^(bits - 1), times the activations' scale
  *
- * `end` is what `end_chunk` made of that scale, and of the `offset` that the subtraction adds to a sum. A set that makes
- * 8-bit codes signed has no use for the offset with those.
+ * `end` is what `end_chunk` made of that scale, and of the `offset` that the subtraction adds to a sum. An instruction
+ * set that has SIGNED_BYTES has no use for the offset at 8 bits.
  */
-#ifndef WB_PLANES_H
-#define WB_PLANES_H
+#ifndef WB_INT8_BLOCKS_STEPS_H
+#define WB_INT8_BLOCKS_STEPS_H
 
 #include "bytes.h"
+
+enum { RUN = 16 };
+
+/* A tile has ROWS rows, as many as leave registers for a row of B and what is held of A. */
+#if defined(WB_VNNI)
+enum { ROWS = VREGS == 32 ? 8 : 6, SIGNED_BYTES = 0, HAS_DOT = 1, WIDENS = 0 };
+#elif defined(__ARM_FEATURE_DOTPROD)
+enum { ROWS = 8, SIGNED_BYTES = 1, HAS_DOT = 1, WIDENS = 0 };
+#elif defined(WB_AVX2)
+enum { ROWS = 4, SIGNED_BYTES = 0, HAS_DOT = 0, WIDENS = 1 };
+#else
+enum { ROWS = VREGS == 32 ? 4 : 2, SIGNED_BYTES = 1, HAS_DOT = 0, WIDENS = 0 };
+#endif
+
+/* AVX2 cannot add two products of full bytes without saturating, so for 8-bit weights it takes activations of 16 bits. */
+INLINE int value_bytes(int bits) { return WIDENS && bits == 8 ? 2 : 1; }
+
+/* A sum of 256 products stays below 2^22. Without dot products, those of narrower weights are added in 16 bits. */
+INLINE int longest_chunk(int bits) { return HAS_DOT || bits == 8 ? 256 : 2 * RUN; }
+
+INLINE void p_store_run(int8_t *to, const int8_t *run) {
+#if defined(WB_AVX2) && !defined(WB_VNNI)
+    const __m128i order = _mm_setr_epi8(0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15);
+    _mm256_storeu_si256((__m256i_u *)to, _mm256_cvtepi8_epi16(_mm_shuffle_epi8(_mm_loadu_si128((const __m128i_u *)run), order)));
+#else
+    memcpy(to, run, RUN);
+#endif
+}
 
 #if defined(__ARM_FEATURE_DOTPROD)
 /* The vector units are the limit here, and loads are free. A sum starts as the bits of a float whose last place is 1.
@@ -54,7 +83,12 @@ INLINE ivec p_four(const int8_t *run, int word) {
 #endif
 }
 
-INLINE ivec unsigned_plane(ivec words, int index, int bits) {
+INLINE ivec p_plane(const float *from, int index, int bits) {
+    const ivec words = v_bits(v_load(from));
+#if defined(WB_AVX2) && !defined(WB_VNNI)
+    /* The even bytes are one plane of 16-bit numbers, and the odd bytes another. */
+    if (bits == 8) return index ? _mm256_srli_epi16(words, 8) : i_and(words, i_splat(0x00ff00ff));
+#endif
     if (bits == 8) return words;
 #if defined(WB_NEON)
     if ((index + 1) * bits == 8) return (ivec)((uint8x16_t)words >> (8 - bits));
@@ -64,40 +98,39 @@ INLINE ivec unsigned_plane(ivec words, int index, int bits) {
 
 #if defined(WB_VNNI)
 typedef ivec partial;
-INLINE ivec p_plane(ivec words, int index, int bits) { return unsigned_plane(words, index, bits); }
 INLINE partial p_start(const struct chunk_end *end, int bits) { return p_four((const int8_t *)&end->offset, 0); }
 INLINE partial p_dot(partial sum, int first, ivec plane, ivec four, int word, int bits) {
     VNNI(dpbusd, sum, plane, four);
+#if !defined(WB_EMULATED)
+    __asm__ volatile("" : "+v"(sum)); /* keeps the order written */
+#endif
     return sum;
 }
 INLINE vec p_total(partial sum, const struct chunk_end *end, int bits) { return scaled(sum, end); }
 
-#else
-INLINE ivec p_plane(ivec words, int index, int bits) {
-    return bits == 8 ? i_xor(words, i_splat(0x80808080)) : unsigned_plane(words, index, bits);
-}
-
-#if defined(__ARM_FEATURE_DOTPROD)
+#elif defined(__ARM_FEATURE_DOTPROD)
 typedef ivec partial;
-/* Or the compiler would load once, and copy. */
+/* Without this the compiler would load once, and copy. */
 INLINE ivec load_again(const void *p) {
     typedef ivec __attribute__((aligned(4), may_alias)) unaligned;
     return *(const volatile unaligned *)p;
 }
 INLINE partial p_start(const struct chunk_end *end, int bits) { return load_again(end->start); }
+/* With the intrinsic, GCC copies accumulators from register to register. */
+#define DOT_WORD(n) __asm__ volatile("sdot %0.4s, %1.16b, %2.4b[" #n "]" : "+w"(sum) : "w"(plane), "w"(four))
 INLINE partial p_dot(partial sum, int first, ivec plane, ivec four, int word, int bits) {
-    const int8x16_t w = (int8x16_t)plane, a = (int8x16_t)four;
-    return word == 0   ? vdotq_laneq_s32(sum, w, a, 0)
-           : word == 1 ? vdotq_laneq_s32(sum, w, a, 1)
-           : word == 2 ? vdotq_laneq_s32(sum, w, a, 2)
-                       : vdotq_laneq_s32(sum, w, a, 3);
+    if (word == 0) DOT_WORD(0);
+    else if (word == 1) DOT_WORD(1);
+    else if (word == 2) DOT_WORD(2);
+    else DOT_WORD(3);
+    return sum;
 }
 INLINE vec p_total(partial sum, const struct chunk_end *end, int bits) {
     return v_fma(i_as_float(sum), v_splat(end->scale), i_as_float(load_again(end->shift)));
 }
 
 #elif defined(WB_NEON)
-/* Two columns in each half: four sums of 16 bits for each, or two of 32 for 8-bit codes. */
+/* Two columns in each half: four sums of 16 bits for each, or two of 32 for 8-bit weights. */
 typedef struct {
     int16x8_t low, high;
 } partial;
@@ -135,18 +168,16 @@ INLINE ivec add_up(partial sum, const struct chunk_end *end, int bits) {
 INLINE vec p_total(partial sum, const struct chunk_end *end, int bits) { return scaled(add_up(sum, end, bits), end); }
 
 #else
-/* Two sums of 16 bits for each column; or, for 8-bit codes, one of 32. */
+/* Two sums of 16 bits for each column; or, for 8-bit weights, one of 32. */
 typedef ivec partial;
 #if defined(WB_AVX2)
 INLINE ivec add_halves(ivec x) { return _mm256_madd_epi16(x, _mm256_set1_epi16(1)); }
-INLINE ivec pair_products(ivec plane, ivec a, int bits) {
-    if (bits == 8) return _mm256_maddubs_epi16(_mm256_abs_epi8(plane), _mm256_sign_epi8(a, plane));
-    return _mm256_maddubs_epi16(plane, a);
-}
-/* In the order written, or GCC takes all the products first, and spills them. */
-INLINE ivec add_pairs(ivec sum, ivec pairs, int bits) {
-    if (bits == 8) __asm__ volatile("vpaddd %1, %0, %0" : "+x"(sum) : "x"(add_halves(pairs)));
-    else __asm__ volatile("vpaddw %1, %0, %0" : "+x"(sum) : "x"(pairs));
+/* These keep the order written, or GCC takes all the products first, and spills them. */
+INLINE partial p_dot(partial sum, int first, ivec plane, ivec four, int word, int bits) {
+    ivec product;
+    if (first) return _mm256_maddubs_epi16(plane, four);
+    if (bits == 8) __asm__ volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=&x"(product) : "x"(plane), "x"(four));
+    else __asm__ volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+x"(sum), "=&x"(product) : "x"(plane), "x"(four));
     return sum;
 }
 #else
@@ -154,23 +185,18 @@ typedef int16_t shorts __attribute__((vector_size(16)));
 typedef uint16_t unsigned_shorts __attribute__((vector_size(16)));
 INLINE ivec add_halves(ivec x) { return (i_shift_left(x, 16) >> 16) + (x >> 16); }
 INLINE shorts even_bytes(ivec x) { return (shorts)((unsigned_shorts)x << 8) >> 8; }
-INLINE ivec pair_products(ivec plane, ivec a, int bits) {
+INLINE partial p_dot(partial sum, int first, ivec plane, ivec four, int word, int bits) {
     const shorts even = bits == 8 ? even_bytes(plane) : (shorts)plane & 255;
-    return (ivec)(even * even_bytes(a) + ((shorts)plane >> 8) * ((shorts)a >> 8));
-}
-INLINE ivec add_pairs(ivec sum, ivec pairs, int bits) {
-    return bits == 8 ? i_add(sum, add_halves(pairs)) : (ivec)((shorts)sum + (shorts)pairs);
+    const shorts pairs = even * even_bytes(four) + ((shorts)plane >> 8) * ((shorts)four >> 8);
+    return bits == 8 ? i_add(sum, add_halves((ivec)pairs)) : (ivec)((shorts)sum + pairs);
 }
 #endif
-INLINE partial p_start(const struct chunk_end *end, int bits) { return i_splat(0); }
-INLINE partial p_dot(partial sum, int first, ivec plane, ivec four, int word, int bits) {
-    const ivec pairs = pair_products(plane, four, bits);
-    return !first ? add_pairs(sum, pairs, bits) : bits == 8 ? add_halves(pairs) : pairs;
+INLINE partial p_start(const struct chunk_end *end, int bits) {
+    return bits == 8 && !SIGNED_BYTES ? p_four((const int8_t *)&end->offset, 0) : i_splat(0);
 }
 INLINE vec p_total(partial sum, const struct chunk_end *end, int bits) {
     return scaled(bits == 8 ? sum : i_add(add_halves(sum), p_four((const int8_t *)&end->offset, 0)), end);
 }
-#endif
 #endif
 
 #endif
