@@ -60,6 +60,7 @@ families = {
     'fourier',
     'reduce',
     'rowwise',
+    'rowwise_matmul',
     'search',
     'stochastic',
     'transpose',

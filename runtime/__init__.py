@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .arrays.concat import concat
     from .arrays.conv_transpose import ConvTranspose, conv_transpose
     from .arrays.images import prepare_image
-    from .arrays.rowwise import dequantize_rowwise, quantize_rowwise
+    from .arrays.rowwise import dequantize_rowwise, matmul_rowwise, quantize_rowwise
     from .arrays.stochastic import dequantize_stochastic, quantize_stochastic
     from .engine.state import State
     from .generation import Generator
@@ -41,6 +41,7 @@ __all__ = [
     "embedding_bag",
     "info",
     "load",
+    "matmul_rowwise",
     "prepare_image",
     "quantize_model",
     "quantize_per_channel",
@@ -61,6 +62,7 @@ _HOMES = {
     "dequantize_rowwise": "arrays.rowwise",
     "dequantize_stochastic": "arrays.stochastic",
     "embedding_bag": "arrays.bags",
+    "matmul_rowwise": "arrays.rowwise",
     "prepare_image": "arrays.images",
     "quantize_model": "quantizer",
     "quantize_per_channel": "arrays.channels",

@@ -57,6 +57,7 @@ cdef enum:
 
 include "rows.pxi"
 include "rowwise.pxi"
+include "rowwise_matmul.pxi"
 include "bags.pxi"
 include "stochastic.pxi"
 include "channels.pxi"

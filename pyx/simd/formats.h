@@ -35,6 +35,22 @@ struct rowwise_microkernels {
     ptrdiff_t (*bag)(float *y, const struct lookups *lookups, ptrdiff_t first, ptrdiff_t stop, float divisor);
 };
 
+enum { GROUP_QUERIES = 16 }; /* the most that are multiplied in one call */
+
+/* y[query][row] is the product of a dense query of x with a row of the table. The table's strides count bytes. */
+struct row_products {
+    float *y, *scratch; /* the scratch is as large as x */
+    const float *x;
+    const uint8_t *table;
+    ptrdiff_t y_stride, queries, rows, stride, columns, ahead;
+    int bits;
+};
+
+struct rowwise_matmul_microkernels {
+    /* Returns `rows`, or else the first row whose scale or bias is not finite. */
+    ptrdiff_t (*multiply)(const struct row_products *products);
+};
+
 /* One row, whose codes lie in planes of `size` bytes. */
 struct stochastic_microkernels {
     /* The codes of (x - low) * factor. They are rounded by the noise that `key` selects, or to nearest if it is NULL. */

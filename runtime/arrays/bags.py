@@ -8,9 +8,9 @@ from .._kernels.formats import BadLookup, EmbeddingBag, damaged_row
 from .._kernels.launch import call
 from ..errors import InputError, printable, show_shape
 from ..graph import Array
-from .arguments import FLOAT, bit_width, deliver, dense, floats, integers, packed_bytes, rows_of, target
+from .arguments import FLOAT, bit_width, deliver, dense, floats, integers, target
 from .launch import Done, launch
-from .rowwise import WIDTHS, columns_of
+from .rowwise import WIDTHS, columns_of, table_rows
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -56,10 +56,7 @@ def _bags(
     bits = bit_width(bits, WIDTHS)
     if not isinstance(mode, str) or mode not in ("sum", "mean", "max"):
         raise InputError(f'mode must be "sum", "mean" or "max", but is {printable(repr(mode))}')
-    table = packed_bytes(packed)
-    if table.ndim != 2:
-        raise InputError(f"packed must have 2 dimensions, but has shape {show_shape(table.shape)}")
-    table, rows, size, stride = rows_of("packed", table)
+    table, rows, size, stride = table_rows(packed)
     columns = columns_of(size, bits, columns)
     lookups = _positions("indices", indices)
     starts = None if offsets is None else _positions("offsets", offsets)

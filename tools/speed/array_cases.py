@@ -76,6 +76,18 @@ def _bags(bits: int, rows: int, bags: int) -> Work:
     )
 
 
+def _search(bits: int, queries: int, rows: int, columns: int) -> Work:
+    """The peer multiplies by the table as float32."""
+    packed = np.tile(weebill.quantize_rowwise(_normal(1000, columns), bits), (rows // 1000, 1))
+    x = (_normal(columns) if queries == 1 else _normal(queries, columns)) / columns**0.5
+
+    def peer() -> Call:
+        return partial(np.matmul, x, weebill.dequantize_rowwise(packed, bits).T)
+
+    nbytes = packed.nbytes + 4 * queries * rows
+    return Work(partial(weebill.matmul_rowwise, x, packed, bits), peer, nbytes, flops=2 * queries * rows * columns)
+
+
 def _sub_scale_sum(a: Array) -> Call:
     """The three passes that a training step makes over a gradient anyway."""
     b, d, rate = _normal(*a.shape, seed=1), np.empty_like(a), np.float32(0.023)
@@ -169,6 +181,9 @@ def _cases() -> Iterator[Case]:
         for rows, bags in ((100_000, 256), (1_000_000, 32), (1_000_000, 256), (1_000_000, 4096)):
             size, prepare = f"{bags}x40-of-{rows}x64", partial(_bags, bits, rows, bags)
             yield Case(f"embedding_bag-{bits}bit", size, "pytorch", prepare, rows < 1_000_000)
+        for queries, rows in ((1, 10_000), (1, 100_000), (16, 100_000)):
+            size, prepare = f"{queries}-of-{rows}x384", partial(_search, bits, queries, rows, 384)
+            yield Case(f"matmul_rowwise-{bits}bit", size, "numpy", prepare, rows < 100_000)
     picture = [(640, 640, 3), (640, 640, 1)]
     for group, size, shapes, axis, dtype in (
         ("channels", "4x1x24x160x160", [(1, 24, 160, 160)] * 4, 1, np.float32),
