@@ -90,6 +90,8 @@ cdef class ArgExtreme(AlongAxis):
     """Finds the first largest or smallest element along an axis, or the `last`. Operands: the positions, the input."""
 
     cdef const ArgEntry* entry
+    cdef const TransposeMicrokernels* transpose
+    cdef Py_ssize_t tile_lines  # if not 0, so many short rows at a time are transposed, for vectors to run across them
     cdef bint last
 
     def __init__(self, Isa isa, str operation, bint last, *geometry):
@@ -98,15 +100,37 @@ cdef class ArgExtreme(AlongAxis):
         self.last, self.name = last, "arg " + operation.split()[0]
         if self.count >= LEAST_VECTOR_ROW:
             self.cost = costs.SCAN * self.flops
+        if self.inner == 1 and self.itemsize == 4 and self.count <= 6 * isa.lanes and self.lines >= 16:
+            self.transpose = <const TransposeMicrokernels*>isa.microkernels("transpose")
+            self.tile_lines = 128 if self.count <= 32 else 64
+            self.task_lines = round_up(self.task_lines, self.tile_lines)
+            self.tasks = self.line_tasks = ceil_div(self.lines, self.task_lines)
+            self.scratch_bytes = self.tile_lines * self.count * 4
 
     cdef void run_lines(self, const Call* call, Lines* lines, Py_ssize_t x_offset, Py_ssize_t y_offset) noexcept nogil:
         cdef int64_t[::1] positions = longs(call.operands[0])
+        cdef const uint8_t* x = &octets(call.operands[1])[x_offset * self.itemsize]
+        cdef Py_ssize_t first = 0, count = self.count
+        cdef Lines tile = Lines(0, count, 1, 0, 1, self.tile_lines)
+        if not self.tile_lines:
+            self.find(&positions[y_offset], x, lines[0])
+            return
+        while first < lines.lines:
+            tile.lines = min(self.tile_lines, lines.lines - first)
+            self.transpose.block(
+                &floats(call.scratch)[0], self.tile_lines, <const float*>x + first * count, count, tile.lines, count
+            )
+            self.find(&positions[y_offset + first], <const uint8_t*>call.scratch.data, tile)
+            first += tile.lines
+
+    cdef void find(self, int64_t* positions, const uint8_t* x, Lines lines) noexcept nogil:
         cdef Py_ssize_t line
         if self.last:
-            x_offset, lines.x_step = x_offset + (self.count - 1) * lines.x_step, -lines.x_step
-        self.entry.find(&positions[y_offset], &octets(call.operands[1])[x_offset * self.itemsize], lines)
+            x += (self.count - 1) * lines.x_step * self.itemsize
+            lines.x_step = -lines.x_step
+        self.entry.find(positions, x, &lines)
         if self.last:
-            for line in range(y_offset, y_offset + lines.lines):
+            for line in range(lines.lines):
                 positions[line] = self.count - 1 - positions[line]
 
 

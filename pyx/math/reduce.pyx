@@ -8,6 +8,7 @@ from libc.string cimport memset
 from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Blocking, Nest, choose_blocking, locate, make_nest, take_axis
 from weebill._kernels.reductions cimport ReduceBlock, ReduceMicrokernels, Standard
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, interrupted, longs, octets, round_up
+from weebill._kernels.transpose cimport TransposeMicrokernels
 from weebill._kernels.typed cimport ArgEntry, Lines, MapEntry, ProductEntry, ScanEntry, TypedMicrokernels, find_entry
 
 from weebill import costs

@@ -1,11 +1,11 @@
-"""Kernels whose work depends on the data: TopK, non-maximum suppression, decision trees and the votes of SVMs."""
+"""Kernels whose work depends on the data: TopK, non-maximum suppression, look-ups, trees and the votes of SVMs."""
 
 cimport cython
-from libc.math cimport INFINITY, NAN, exp, fabs
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.math cimport INFINITY, NAN, exp, fabs, isnan
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, interrupted, ints, longs
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, interrupted, ints, longs, octets
 
 from numpy import dtype, empty
 
@@ -26,5 +26,6 @@ cdef object INT64 = dtype("int64")
 
 include "ranking.pxi"
 include "suppression.pxi"
+include "lookup.pxi"
 include "forest.pxi"
 include "one_versus_one.pxi"

@@ -44,8 +44,41 @@ enum { ARG_LANES = 4 * VL };
 /* Whether a takes the place of b. A NaN beats every number. */
 #define BEATS(a, b, OP) (!((a) OP (b)) & ((b) == (b)))
 
-/* Lines that lie side by side are taken a vector at a time. So is a long dense line, as ARG_LANES interleaved ones. */
+/* A number's rank is an integer in the same order, or with a `flip` of -1 in the opposite one. NaN has the highest. */
+#define FLOAT_RANK(type, rank, largest, infinity)                                                   \
+    typedef rank rank_##type;                                                                       \
+    INLINE rank rank_of_##type(const type *x, rank flip) {                                          \
+        rank bits;                                                                                  \
+        memcpy(&bits, x, sizeof bits);                                                              \
+        const int top = 8 * sizeof bits - 1;                                                        \
+        const rank size = bits & largest, sign = bits >> top ^ flip, nan = (infinity - size) >> top; \
+        return (((size ^ sign) - sign) & ~nan) | (largest & nan);                                   \
+    }
+#define INTEGER_RANK(type) \
+    typedef type rank_##type; \
+    INLINE type rank_of_##type(const type *x, type flip) { return *x ^ flip; }
+FLOAT_RANK(float32, int32, INT32_MAX, 0x7f800000)
+FLOAT_RANK(float64, int64, INT64_MAX, 0x7ff0000000000000)
+INTEGER_RANK(int32)
+INTEGER_RANK(int64)
+enum { FLIP_max = 0, FLIP_min = -1 };
+
+/* Lines that lie side by side are taken a vector at a time. A dense line takes two reductions of integers, which the
+ * compiler vectorizes: the highest rank, and the first position that has it. */
 #define ARG(name, type, OP)                                                                                    \
+    INLINE int32 first_##name##_##type(const type *x, int32 count) {                                           \
+        rank_##type best = rank_of_##type(x, FLIP_##name);                                                     \
+        int32 found = count;                                                                                   \
+        ROLLED for (int32 i = 0; i < count; i++) {                                                             \
+            const rank_##type rank = rank_of_##type(x + i, FLIP_##name);                                       \
+            best = rank > best ? rank : best;                                                                  \
+        }                                                                                                      \
+        ROLLED for (int32 i = 0; i < count; i++) {                                                             \
+            const int32 place = i | (INT32_MAX & -(int32)(rank_of_##type(x + i, FLIP_##name) != best));        \
+            found = place < found ? place : found;                                                             \
+        }                                                                                                      \
+        return found;                                                                                          \
+    }                                                                                                          \
     NOINLINE void abreast_##name##_##type(type *restrict best, int32 *restrict at, const type *x, ptrdiff_t step, \
                                           int32 count, ptrdiff_t lanes) {                                      \
         INDEPENDENT for (ptrdiff_t lane = 0; lane < lanes; lane++) best[lane] = x[lane], at[lane] = 0;         \
@@ -71,21 +104,12 @@ enum { ARG_LANES = 4 * VL };
         }                                                                                                      \
         for (ptrdiff_t line = 0; line < l.lines; line++) {                                                     \
             const type *x = (const type *)from + line * l.x_stride;                                            \
-            const ptrdiff_t lanes = l.count >= 16 * ARG_LANES ? ARG_LANES : VL;                                \
-            ptrdiff_t found = 0, i = 1;                                                                        \
+            ptrdiff_t found = 0;                                                                               \
             type held = x[0];                                                                                  \
-            if (l.x_step == 1 && l.count >= 3 * VL) {                                                          \
-                abreast_##name##_##type(best, at, x, lanes, l.count / lanes, lanes);                           \
-                ROLLED for (ptrdiff_t lane = 0; lane < lanes; lane++) {                                        \
-                    const ptrdiff_t place = at[lane] * lanes + lane;                                           \
-                    const type next = best[lane];                                                              \
-                    if (BEATS(next, held, OP) | (!BEATS(held, next, OP) & (place < found)))                    \
-                        held = next, found = place;                                                            \
-                }                                                                                              \
-                i = l.count - l.count % lanes;                                                                 \
-            }                                                                                                  \
-            ROLLED for (; i < l.count; i++)                                                                    \
-                if (BEATS(x[i * l.x_step], held, OP)) held = x[i * l.x_step], found = i;                       \
+            if (l.x_step == 1 && l.count >= 2 * VL) found = first_##name##_##type(x, l.count);                 \
+            else                                                                                               \
+                ROLLED for (ptrdiff_t i = 1; i < l.count; i++)                                                 \
+                    if (BEATS(x[i * l.x_step], held, OP)) held = x[i * l.x_step], found = i;                   \
             y[line * l.y_stride] = found;                                                                      \
         }                                                                                                      \
     }

@@ -29,7 +29,7 @@ KERNELS |= {"fit range", "int8 depthwise", "int8 gemm", "int8 matmul", "quantize
 KERNELS |= {"dequantize", "int8 add", "int8 deconvolution", "int8 max pool", "int8 mean", "int8 multiply", "table"}
 KERNELS |= {"2-bit matmul", "4-bit matmul", "8-bit matmul", "float16 matmul", "packed gather", "quantize blocks"}
 KERNELS |= {"arg max", "cumulative", "float64 matmul", "grid sample", "one versus one"}
-KERNELS |= {"align regions", "fourier"}
+KERNELS |= {"align regions", "fourier", "look up"}
 JOINED = [{"depthwise", "gemm"}, {"winograd", "gemm"}, {"gemm", "add"}, {"gemm", "multiply"}, {"gemm", "max pool"}]
 FUSED = {"weebill.Attention", "weebill.Conv", "weebill.HardGate", "weebill.Normalize", "Swish"}
 

@@ -121,7 +121,17 @@ def test_mixed_types_and_broadcasts_are_one_step(rng, isa, shape):
     np.testing.assert_array_equal(run(model, feed, threads=2)[0], want, strict=True)
 
 
-SHAPES = [(7, 3, 1), (90, 3, 1), (5, 70, 1), (2, 5000, 1), (3, 9, 5), (2, 1100, 9), (2, 6, 600)]
+SHAPES = [
+    (7, 3, 1),
+    (90, 3, 1),
+    (5, 70, 1),
+    (150, 19, 1),
+    (70, 40, 1),
+    (2, 5000, 1),
+    (3, 9, 5),
+    (2, 1100, 9),
+    (2, 6, 600),
+]
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.int64, *FLOATS])

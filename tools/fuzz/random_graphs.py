@@ -29,7 +29,7 @@ from .blocks.images import (
 from .blocks.indexing import border, by_elements, by_mask, by_tuples, mirrored_border
 from .blocks.signals import deformed, regions, spectrogram, spectrum
 from .blocks.tensors import attention, concat, linear, lookup, normalization, recurrence, reduction, view, vocoder
-from .blocks.typed import other_types, picture, positions, support_vector_machine, warp
+from .blocks.typed import categories, other_types, picture, positions, support_vector_machine, warp
 
 OPSET = 21
 
@@ -40,7 +40,7 @@ RARE_BLOCKS = [recurrence, quantized, coded, dynamically_quantized, vocoder, pad
 RARE_BLOCKS += [packed] * 4 + [by_elements, by_tuples, by_mask, border, mirrored_border]
 AWKWARD_BLOCKS = [segment_break, late_shape, late_shape, branch, extremes, extremes, scalar]
 TYPED_BLOCKS = [other_types, other_types, other_types, positions, picture, warp, support_vector_machine]
-SIGNAL_BLOCKS = [spectrum, spectrogram, regions, deformed]
+LAST_BLOCKS = [spectrum, spectrogram, regions, deformed, categories]
 
 
 def resized(feed: dict[str, Array], seed: int) -> dict[str, Array]:
@@ -86,7 +86,7 @@ def random_model(seed: int, data_kind: str = "normal") -> tuple[ModelFile, dict[
     if g.chance(0.3):
         outputs.append(ValueInfo(g.pick(*TYPED_BLOCKS)(g, g.pick(*g.values)).name, FLOAT, None))
     if g.chance(0.15):
-        outputs.append(ValueInfo(g.pick(*SIGNAL_BLOCKS)(g, g.pick(*g.values)).name, FLOAT, None))
+        outputs.append(ValueInfo(g.pick(*LAST_BLOCKS)(g, g.pick(*g.values)).name, FLOAT, None))
     inputs = [ValueInfo(name, FLOAT, (None,) * x.ndim) for name, x in g.feed.items()]
-    opsets = {"": OPSET, "com.microsoft": 1, "ai.onnx.ml": 1}
+    opsets = {"": OPSET, "com.microsoft": 1, "ai.onnx.ml": 2}
     return ModelFile(Graph(g.nodes, inputs, outputs, g.constants), opsets), g.feed, g.steps

@@ -8,9 +8,11 @@ from ...errors import InputError, ModelError, printable, show_shape
 from ...graph import Array, Node
 from ...lowering import typed
 from ...lowering.elementwise import select
+from ...lowering.indexing import positions
+from ...lowering.lookup import SortedTable
 from ...lowering.reduce import REDUCE_MAX, REDUCE_SIZES, REDUCE_SQUARES, reduced
 from ...steps.builder import Builder
-from ...steps.tensor import FLOAT, INT64, Tensor, known
+from ...steps.tensor import FLOAT, INT32, INT64, Tensor, known
 from ..base import REQUIRED, Type
 from ..checks import check_index_type, check_range, checked_shape, choice
 from ..gather import Gather
@@ -162,6 +164,9 @@ class OneHotEncoder(Tabular):
         name = self.one_of("cats_int64s", "cats_strings")
         self.categories = self.listed(name, LIST_TYPES[name[5:]])
         self.places = {category: place for place, category in enumerate(self.categories.tolist())}
+        if not self.categories.dtype.hasobject:
+            places = np.arange(self.categories.size, dtype=INT32)
+            self._table = SortedTable(self.categories, places, -1 if self.attrs["zeros"] else None)
 
     def infer(self, x: Tensor) -> Type:
         if x.dtype.hasobject != self.categories.dtype.hasobject:
@@ -177,10 +182,10 @@ class OneHotEncoder(Tabular):
             raise InputError(f"{printable(repr(items[places.argmin()]))} is not one of its categories")
         return np.equal(places.reshape(*x.shape, 1), np.arange(self.categories.size))
 
-    def plan(self, builder: Builder, x: Tensor) -> "Tensor | list[Tensor]":
+    def plan(self, builder: Builder, x: Tensor) -> Tensor:
         self.infer(x)
-        if not self.attrs["zeros"] or len(self.places) < self.categories.size:
-            return self.plan_numpy(builder, x)
-        column = builder.stored(typed.cast(builder, x, INT64))
+        column = self._table.look_up(builder, typed.cast(builder, x, INT64))
         column = column.view((*column.shape, 1), (*column.strides, 0))
-        return typed.cast(builder, typed.binary(builder, "equal", column, constant(self.categories)), FLOAT)
+        return typed.cast(
+            builder, typed.binary(builder, "equal", column, positions(self.categories.size, INT32)), FLOAT
+        )

@@ -7,9 +7,11 @@ import numpy as np
 from ...dtypes import STRING, boxed, container, unboxed
 from ...errors import InputError, ModelError
 from ...graph import Array, Node
-from ...steps.tensor import FLOAT, INT64
+from ...lowering.lookup import SortedTable
+from ...steps.builder import Builder
+from ...steps.tensor import FLOAT, INT64, Tensor
 from ...system.memory import require
-from ..base import Editor
+from ..base import Editor, Type
 from ..checks import checked_shape, choice
 from .base import LIST_TYPES, Tabular, table_shape
 
@@ -62,7 +64,7 @@ class LabelEncoder(Tabular):
         **{f"{side}_{kind}": () for side in ("keys", "values") for kind in LIST_TYPES},
         **{**_DEFAULTS, "default_float": -0.0, "default_tensor": ()},
     }
-    dynamic = True
+    takes_deferred = takes_strings = True
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
@@ -78,8 +80,20 @@ class LabelEncoder(Tabular):
         default = self.attrs[{"O": "default_string", "f": "default_float"}.get(values.dtype.kind, "default_int64")]
         if len(self.attrs["default_tensor"]):
             default = self.listed("default_tensor", values.dtype, 1).item()
-        self.evaluate = self.present = _Lookup(keys, values, default)
+        self.evaluate = _Lookup(keys, values, default)
         self.output_types = (values.dtype,)
+        self.dynamic = keys.dtype.hasobject or values.dtype.hasobject
+        if self.dynamic:
+            self.present = self.evaluate
+        else:
+            self._table = SortedTable(keys, values, default)
+        self.dtype = values.dtype
+
+    def infer(self, x: Tensor) -> Type:
+        return self.dtype, x.shape
+
+    def plan(self, builder: Builder, x: Tensor) -> Tensor:
+        return self._table.look_up(builder, x)
 
     def _side(self, side: str) -> Array:
         name = self.one_of(*[f"{side}_{kind}" for kind in LIST_TYPES])

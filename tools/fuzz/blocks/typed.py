@@ -53,6 +53,14 @@ def positions(g: Grower, x: Value) -> Value:
     return g.add("Cast", g.inferred(g.pick("ArgMax", "ArgMin"), y, **attrs), to=1)
 
 
+def categories(g: Grower, x: Value) -> Value:
+    """Whole numbers of an input of its own, looked up among keys in no order."""
+    y, keys = _whole_numbers(g, x, np.dtype("int64")), (g.rng.permutation(19)[: g.number(1, 12)] - 9).tolist()
+    if g.chance(0.3):
+        return g.add("ai.onnx.ml.OneHotEncoder", y, cats_int64s=keys)
+    return g.add("ai.onnx.ml.LabelEncoder", y, keys_int64s=keys, values_floats=g.normal(len(keys)).tolist())
+
+
 def picture(g: Grower, x: Value) -> Value:
     """A uint8 frame with its channels last, enlarged so that every interpolated value is whole."""
     height, width, channels = g.number(1, 20), g.number(1, 150), g.pick(1, 3, 4)
