@@ -219,12 +219,14 @@ def _nodes(graph: Graph, operators: Collection[str] | None = None) -> list[Node]
 def _rounders(graph: Graph) -> list[Node]:
     """The nodes that round computed floats to 8 bits, for their output or inside a product."""
     types = tensor_types(graph)
+    # A MatMulNBits is decomposed into these weights and a MatMul.
+    in_blocks = {node.outputs[0] for node in _nodes(graph) if node.attrs.get("accuracy_level") == 4}
 
     def rounds(node: Node) -> bool:
         if node.op == "Cast":
             source = types.get(node.inputs[0])
             return source is not None and source.kind == "f" and types.get(node.outputs[0]) in (np.int8, np.uint8)
-        return node.op in QUANTIZING or node.attrs.get("accuracy_level") == 4
+        return node.op in QUANTIZING or (node.op == "MatMul" and node.inputs[1] in in_blocks)
 
     return [node for node in _nodes(graph) if rounds(node) and node.inputs[0] not in graph.constants]
 

@@ -176,7 +176,7 @@ def bit_packed(values: Array, bits: int) -> Array:
 
 
 def block_scales(weights: Array, bits: int, importance: "Array | None" = None) -> Array:
-    """Return a scale for each block of [row, block, weight], as a float16 number wherever one is near enough.
+    """Return a scale for each block of [row, block, weight].
 
     At 4 bits the sign of the scale turns the extreme weight towards -8, the side that has one value more. A search then
     tries several magnitudes, refits each by least squares, and keeps the best, as llama.cpp's quantizers do. Each
@@ -184,23 +184,19 @@ def block_scales(weights: Array, bits: int, importance: "Array | None" = None) -
     """
     low, high = weights.min(2), weights.max(2)
     if bits == 8:
-        scales = np.maximum(high, -low) / np.float32(127)
-    else:
-        extreme = np.where(high > -low, high, low)
-        # In units of the extreme, no sum below can overflow or underflow.
-        relative = weights * _reciprocal(-extreme)[..., None]
-        best, most_explained = np.zeros_like(extreme), np.zeros_like(extreme)
-        for magnitude in _INT4_EXTREMES:
-            values = np.rint(relative * np.float32(magnitude)).clip(*value_range(4))
-            weighted = values if importance is None else values * importance
-            along, length = (np.einsum("rbw,rbw->rb", weighted, other) for other in (relative, values))
-            fitted = along * _reciprocal(length)
-            best = np.where(fitted * along > most_explained, fitted, best)
-            most_explained = np.maximum(fitted * along, most_explained)
-        scales = best * -extreme
-    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-        halves = scales.astype(HALF).astype(FLOAT)
-        return np.asarray(np.where(np.abs(halves - scales) <= np.abs(scales) / 64, halves, scales))
+        return np.asarray(np.maximum(high, -low) / np.float32(127))
+    extreme = np.where(high > -low, high, low)
+    # In units of the extreme, no sum below can overflow or underflow.
+    relative = weights * _reciprocal(-extreme)[..., None]
+    best, most_explained = np.zeros_like(extreme), np.zeros_like(extreme)
+    for magnitude in _INT4_EXTREMES:
+        values = np.rint(relative * np.float32(magnitude)).clip(*value_range(4))
+        weighted = values if importance is None else values * importance
+        along, length = (np.einsum("rbw,rbw->rb", weighted, other) for other in (relative, values))
+        fitted = along * _reciprocal(length)
+        best = np.where(fitted * along > most_explained, fitted, best)
+        most_explained = np.maximum(fitted * along, most_explained)
+    return np.asarray(best * -extreme)
 
 
 def _reciprocal(x: Array) -> Array:
@@ -214,23 +210,12 @@ def _nearest(weights: Array, scales: Array, bits: int) -> Array:
     return np.asarray(np.rint(values, out=values).clip(*value_range(bits), out=values))
 
 
-def replace_readers(
-    graph: Rewriter, readers: Sequence[Node], blocks: Blocks, integer: bool = True, for_file: bool = False
-) -> None:
-    """Make MatMul, Gemm and Gather nodes read one copy of `blocks`. With `integer`, products quantize their inputs.
-
-    For a file, the scales are stored as float16 if that loses nothing. Any runtime widens them at load.
-    """
+def replace_readers(graph: Rewriter, readers: Sequence[Node], blocks: Blocks, integer: bool = True) -> None:
+    """Make MatMul, Gemm and Gather nodes read one copy of `blocks`. With `integer`, products quantize their inputs."""
     height, count, block_bytes = blocks.values.shape
     block = block_bytes * 8 // blocks.bits
-    values = graph.constant(blocks.values, "w")
-    with np.errstate(over="ignore", under="ignore"):
-        halves = blocks.scales.astype(HALF) if for_file else None
-    if halves is not None and np.array_equal(halves, blocks.scales):
-        scales = graph.name("s")
-        graph.prepend(Node("Cast", [graph.constant(halves, "s")], [scales], {"to": 1}))
-    else:
-        scales = graph.constant(blocks.scales, "s")
+    # Float16 scales behind a Cast would be smaller, but ONNX Runtime gives zeros for them unless it folds constants.
+    values, scales = graph.constant(blocks.values, "w"), graph.constant(blocks.scales, "s")
     if any(node.op == "Gather" for node in readers):
         table = graph.name("w")
         graph.prepend(Node("Reshape", [values, graph.constant(np.array([height, -1], np.int64))], [table]))

@@ -18,7 +18,7 @@ from .forms import Choice, Form, Job
 from .gptq import Gptq, damped
 from .layers import WeightView
 
-SMALLEST_SHARE = 1 / 12
+SMALLEST_SHARE = 1 / 24
 """The smallest matrices keep 8 bits, up to this share of the weights: each does as much harm as a large one."""
 HESSIAN_BYTES = 512 << 20
 """The samples are run as often as it takes to hold no more than this in Hessians."""
@@ -59,7 +59,7 @@ class BlockForm(Form):
 
     @property
     def nbytes(self) -> float:
-        return self.weights.values.size * (self.bits / 8 + 2 / self.stored.block)
+        return self.weights.values.size * (self.bits / 8 + 4 / self.stored.block)
 
     def prepare(self) -> None:
         _ = self.stored.blocks
@@ -67,7 +67,7 @@ class BlockForm(Form):
     def write(self, editor: Rewriter, node: Node) -> None:
         assert isinstance(editor, Editor)
         readers = [editor.copies[reader] for reader in self.stored.matrix.readers]
-        blockwise.replace_readers(editor, readers, self.stored.blocks, self.integer, for_file=True)
+        blockwise.replace_readers(editor, readers, self.stored.blocks, self.integer)
 
 
 def block_choices(

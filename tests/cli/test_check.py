@@ -7,7 +7,7 @@ import pytest
 from tests.support import build, need, node, normal, run
 from tests.support.fetching import model_path
 from tools.models import catalog
-from weebill import load
+from weebill import load, quantize_model
 from weebill.accuracy.difference import Difference, Figures
 from weebill.ops import find
 
@@ -337,3 +337,15 @@ def test_float16_shows_its_cost_and_names_a_layer_that_overflows(weebill, rng, g
     assert ("this CPU computes in float32" in out) != real
     assert (f'Conv "loud" {"overflows" if real else "would overflow"}' in out) == (gain > 1)
     assert (out.startswith("y  differs by 0.00") and "matches float32" in out) == (real and gain == 1)
+
+
+@pytest.mark.parametrize(("gain", "status"), [(1, 0), (1.2, 1)])
+def test_a_tie_inside_a_block_quantized_product_is_no_fault(weebill, rng, gain, status):
+    x, w = np.rint(normal(rng, 40, 32) * 3), normal(rng, 32, 16)
+    x[:, 0], x[0, 1], w[0] = 127, 20.4999, 0
+    Path("float.onnx").write_bytes(build([node("MatMul", "x w", "y")], {"x": x}, "y", {"w": w}))
+    quantize_model("float.onnx", None, "q.onnx", dynamic=True)
+    other = x.copy()
+    other[0, 1] = 20.5001
+    np.savez("tie.npz", x=x, y=load("q.onnx").run({"x": other})["y"] * np.float32(gain))
+    assert (weebill("check q.onnx --reference tie.npz").status == 1) == status

@@ -36,8 +36,8 @@ def test_each_weight_is_within_half_a_step_of_its_block(rng, order, shape, size)
     rows[0, :16] = 0
     blocks = blockwise.quantize(rows, 8, 16)
     largest = np.abs(blockwise.in_blocks(rows, 16)).max(2)
-    np.testing.assert_allclose(blocks.scales, largest / 127, rtol=1 / 64)
-    bound = np.maximum(blocks.scales * 0.5001, largest - 126.999 * blocks.scales)
+    np.testing.assert_allclose(blocks.scales, largest / 127, rtol=1e-6)
+    bound = blocks.scales * 0.5001
     assert (np.abs(blockwise.in_blocks(dequantized(blocks) - rows, 16)) <= bound[..., None]).all()
 
 

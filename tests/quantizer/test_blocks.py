@@ -7,8 +7,9 @@ import pytest
 
 import weebill
 from tests.quantizer.models import assert_portable, draws, float_model, operators, relative_error, result
-from tests.support import kernels_of, node, normal
+from tests.support import kernels_of, need, node, normal
 from weebill import quantize_model
+from weebill.accuracy.peer import peer_tensors
 from weebill.graph import Graph, ValueInfo
 from weebill.onnx.reader import read_model
 from weebill.quantizer import blocks, search
@@ -62,6 +63,14 @@ def test_a_product_runs_in_integers(op, shape, weight_shape, attrs, bits, has_sa
     assert any(f"{bits}-bit matmul" in kernel for kernel in kernels_of(output, {"x": x}))
     assert relative_error(result(output, x), result(model, x)) < TOLERANCES[bits]
     assert_portable(output, x, result(output, x), 0.01)
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_onnx_runtime_needs_no_optimization_to_run_it(bits, rng, output):
+    model, x = hidden_layer(node("MatMul", "x w", "h"), (9, 1024), {"w": normal(rng, 1024, 24)}), normal(rng, 9, 1024)
+    quantize_model(model, None, output, dynamic=True, bits=bits)
+    need("onnxruntime")
+    assert relative_error(peer_tensors(str(output), {"x": x}, ["y"])["y"], result(output, x)) < 0.01
 
 
 def test_an_outlier_costs_only_its_own_block_precision(rng, output):
