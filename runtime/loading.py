@@ -32,14 +32,15 @@ def load(
     """Read and optimise an ONNX model.
 
     `threads` defaults to the cores that the process may use. `memory_limit` bounds weights, arena, cache and outputs,
-    in bytes, and `cache_bytes` the cache alone. `outputs` names the tensors to return, inner ones included.
+    in bytes, and defaults to $WEEBILL_MEMORY_LIMIT. `cache_bytes` bounds the cache alone.
+    `outputs` names the tensors to return, inner ones included.
     `precision` may be "float16", for CPUs that compute in it, or "int8", which quantizes the large matrices as they are
     read. It defaults to $WEEBILL_PRECISION, or else "float32".
     `cache_dir` is a folder that keeps the model ready for later loads. It defaults to $WEEBILL_CACHE_DIR; "" is none.
     """
     settings = Settings(
         None if threads is None else thread_count(threads),
-        None if memory_limit is None else _byte_count("memory_limit", memory_limit),
+        _default_memory_limit() if memory_limit is None else _byte_count("memory_limit", memory_limit),
         None if cache_bytes is None else _byte_count("cache_bytes", cache_bytes),
         _precision(precision),
     )
@@ -113,6 +114,27 @@ def _precision(given: str | None) -> str:
     if not isinstance(value, str) or value not in PRECISIONS:
         raise InputError(f'{name} must be "float32", "float16" or "int8", but is {value!r:.40}')
     return value
+
+
+def _default_memory_limit() -> int | None:
+    text = os.environ.get("WEEBILL_MEMORY_LIMIT")
+    if not text:
+        return None
+    if (count := parse_bytes(text)) is None:
+        raise InputError(f"WEEBILL_MEMORY_LIMIT must be bytes, such as 200M or 1GiB, but is {text!r:.40}")
+    return count
+
+
+def parse_bytes(text: str) -> int | None:
+    """Return the bytes that a text such as "200M" or "1GiB" stands for, or None if it is no such text."""
+    import re
+
+    match = re.fullmatch(r"(\d{1,30}(?:\.\d+)?) ?([kmg]?)(i?)b?", text.lower())
+    if match is None:
+        return None
+    number, prefix, is_binary = match.groups()
+    power = {"": 0, "k": 1, "m": 2, "g": 3}[prefix]
+    return int(float(number) * (1024 if is_binary else 1000) ** power)
 
 
 def _byte_count(name: str, value: Any) -> int:

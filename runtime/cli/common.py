@@ -10,7 +10,7 @@ from .. import load
 from ..errors import printable
 from ..files.containers import show_size
 from ..graph import Array
-from ..loading import PRECISIONS
+from ..loading import PRECISIONS, parse_bytes
 from ..model import Model
 
 T = TypeVar("T")
@@ -29,12 +29,9 @@ def amount(text: str) -> float:
 
 
 def _byte_count(text: str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmg]?)(i?)b?", text.lower())
-    if match is None:
+    if (found := parse_bytes(text)) is None:
         raise argparse.ArgumentTypeError(f"expected bytes, such as 200M or 1GiB, got {text!r}")
-    number, prefix, is_binary = match.groups()
-    power = {"": 0, "k": 1, "m": 2, "g": 3}[prefix]
-    return int(float(number) * (1024 if is_binary else 1000) ** power)
+    return found
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:

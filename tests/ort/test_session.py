@@ -320,3 +320,17 @@ def test_a_classifier_with_labels_that_are_strings(runtime):
     assert [arg.type for arg in session.get_outputs()] == ["tensor(string)", "seq(map(string,tensor(float)))"]
     labels, maps = session.run(None, {session.get_inputs()[0].name: x[1:3]})
     assert (labels.tolist(), maps[0]) == (["low", "high"], {"high": 0, "low": 1})
+
+
+def test_a_memory_limit_from_the_environment(monkeypatch):
+    large = FEED | {"x": np.zeros((1000, 200, 2), np.float32)}
+    monkeypatch.setenv("WEEBILL_MEMORY_LIMIT", "1.5 MB")
+    session = ort.InferenceSession(MODEL)
+    with pytest.raises(MemoryError, match="memory_limit is 1500000") as caught:
+        session.run(None, large)
+    assert isinstance(caught.value, ort.errors.Fail)
+    assert session.run(["y"], FEED)[0].tolist() == [[[-1, -2]]]
+    weebill.load(MODEL, memory_limit=10**7).run(large)
+    monkeypatch.setenv("WEEBILL_MEMORY_LIMIT", "lots")
+    with pytest.raises(ort.errors.InvalidArgument, match=r"WEEBILL_MEMORY_LIMIT must be bytes.*'lots'"):
+        ort.InferenceSession(MODEL)
