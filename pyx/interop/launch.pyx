@@ -54,8 +54,8 @@ cdef dict cache = {}
 cdef Py_ssize_t cache_used = 0
 CACHE_ROOM = 1024  # in entries of a kilobyte or less
 
-# The `execute` of each idle stream, by thread count. A call takes one out and puts it back. That needs no lock, so it
-# is safe in a signal handler or after a fork.
+# The `execute` of each idle stream, by thread count. A call takes one out and puts it back. That needs only the GIL, or
+# without one a critical section, so it is safe in a signal handler or after a fork.
 cdef dict idle = {}
 
 
@@ -77,10 +77,11 @@ def cached(tuple key, Py_ssize_t room=1):
 cdef int remember(key, value, Py_ssize_t room) except -1:
     """A full cache starts again, so that a hit need not record anything."""
     global cache_used
-    cache_used += room
-    if cache_used > CACHE_ROOM:
-        cache_used = room
-        cache.clear()
+    with cython.critical_section(idle):
+        cache_used += room
+        if cache_used > CACHE_ROOM:
+            cache_used = room
+            cache.clear()
     cache[key] = value
     return 0
 
@@ -98,15 +99,21 @@ cdef int run(Kernel kernel, threads, tuple arguments) except -1:
     cdef list pool = idle.get(threads)
     if pool is None:
         pool = idle.setdefault(threads, [])
-    cdef Py_ssize_t count = len(pool)
-    method = pool[count - 1] if count else streams.Stream(threads).execute
-    if count:
-        PyList_SetSlice(pool, count - 1, count, NULL)
+    cdef Py_ssize_t count
+    method = None
+    with cython.critical_section(idle):
+        count = len(pool)
+        if count:
+            method = pool[count - 1]
+            PyList_SetSlice(pool, count - 1, count, NULL)
+    if method is None:
+        method = streams.Stream(threads).execute
     try:
         method(*arguments)
     finally:
         if kernel.scratch_bytes < 1 << 20:
-            pool.append(method)
+            with cython.critical_section(idle):
+                pool.append(method)
     return 0
 
 

@@ -264,3 +264,14 @@ cdef bint ask(Meter meter, double size) noexcept:
             meter.refusal = str(error) if isinstance(error, MemoryError) else error
         return False
     return True
+
+
+@cython.final
+cdef class Tally:
+    """A count of bytes that any thread may add to. Unlike a lock, it is safe in a finalizer and across a fork."""
+
+    cdef readonly long long value
+
+    def add(self, long long nbytes):
+        with cython.critical_section(self):
+            self.value += nbytes

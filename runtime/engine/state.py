@@ -151,7 +151,7 @@ class State:
 
     def __del__(self) -> None:
         if self._charged:
-            self._budget.state_bytes -= self._charged
+            self._budget.states.add(-self._charged)
 
     def _number(self, name: str) -> int:
         if not isinstance(name, str) or name not in self._numbers:
@@ -282,7 +282,7 @@ class State:
     def _charge(self) -> None:
         """Count the state towards the model's `memory_limit`, after any change but rows that were added in place."""
         self._room = -1
-        self._budget.state_bytes -= self._charged
+        self._budget.states.add(-self._charged)
         self._budget = self._engine.executor.budget
         self._charged = sum([x.nbytes for x in (*self._arrays, *self._storage.values()) if x is not None])
-        self._budget.state_bytes += self._charged
+        self._budget.states.add(self._charged)

@@ -1,6 +1,6 @@
 """Holds a model's memory to `memory_limit`, and to what the system has left."""
 
-from .._kernels.meter import Meter
+from .._kernels.meter import Meter, Tally
 from .._kernels.stream import Stream
 from ..cache import Cache
 from ..errors import MemoryLimitError
@@ -25,8 +25,8 @@ class Budget(Meter):
         self.keeps_memory = limit is None
         self.peak = 0
         """The least limit that would have passed every check so far."""
-        self.state_bytes = 0
-        """What the model's states hold."""
+        self.states = Tally()
+        """What the model's states hold. Any thread may free one."""
         self._weights = weights or WeightStore()
         self._stream = stream
         self._cache = cache
@@ -43,7 +43,7 @@ class Budget(Meter):
 
     def fits(self, nbytes: int) -> bool:
         """Whether the limit leaves room for an arena and outputs of this size."""
-        return self.limit is None or self._weights.nbytes + self.state_bytes + self.used + nbytes <= self.limit
+        return self.limit is None or self._weights.nbytes + self.states.value + self.used + nbytes <= self.limit
 
     def reserve(self, nbytes: int, what: str) -> None:
         """Raise unless so many more bytes fit between two runs."""
@@ -57,13 +57,13 @@ class Budget(Meter):
 
     def _fit(self, arena: int, nbytes: int, what: str, bound: str = "") -> None:
         weights, others = self._weights.nbytes, self.used
-        total = weights + self.state_bytes + arena + others + nbytes
+        total = weights + self.states.value + arena + others + nbytes
         self.peak = max(self.peak, total)
         if self.limit is None:
             return
         if total > self.limit:
             parts = {"weights": weights, "the arena": arena, what: nbytes, "other arrays": others}
-            parts["states"] = self.state_bytes
+            parts["states"] = self.states.value
             listed = ", ".join([f"{size} for {part}" for part, size in parts.items() if size])
             raise MemoryLimitError(f"it needs {total} bytes{bound} ({listed}), but memory_limit is {self.limit}")
         if self._stream is not None and self._cache is not None:

@@ -1,12 +1,14 @@
 """A model's weights, prepacked once for each layout and shared by all its plans and clones."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from math import prod
 from typing import NamedTuple, Protocol
 from weakref import ref
 
 import numpy as np
 
+from .._kernels.meter import Tally
 from ..graph import Array, DType, Shape
 from ..system.huge_pages import Slabs
 from .tensor import Tensor, known
@@ -40,7 +42,7 @@ class WeightStore:
     """Owns every constant of a model, with all that is derived or packed from one, and counts their bytes."""
 
     def __init__(self, constants: "Mapping[str, Array | Held] | None" = None) -> None:
-        self.nbytes = 0
+        self.tally = Tally()
         self.slabs = Slabs()
         self.unsaved = False
         """A packing has been added since a cache folder last took what is `held`."""
@@ -49,6 +51,10 @@ class WeightStore:
         self._constants = constants or {}
         self._plain: dict[str, Tensor] = {}
         self._packed: dict[str, Tensor] = {}
+
+    @property
+    def nbytes(self) -> int:
+        return self.tally.value
 
     def __contains__(self, name: str) -> bool:
         return name in self._constants or name in self._plain or name in self._packed
@@ -71,7 +77,7 @@ class WeightStore:
             else:
                 assert source is not None
                 tensors[name] = known(source, shared=True)
-            self.nbytes += nbytes
+            self.tally.add(nbytes)
         return tensors[name]
 
     def seal(self, memory_limit: int | None) -> None:
@@ -105,7 +111,7 @@ class Weights:
         """`source` is the array, or a function that makes it whenever it is needed; None if a packing will give it."""
         self._store = ref(store)  # tensors are not collected, so a cycle through one would never be freed
         self._source: Array | Callable[[], Array] | None = source
-        self._source_bytes = source_bytes
+        self._source_bytes = [source_bytes]  # of clones that race to drop the source, only one can pop this
         self.shape = shape
         self._packed: dict[tuple[type, Layout], Array] = {}
         self._derived: dict[str, dict[tuple[type, Layout], Array]] = {}
@@ -159,13 +165,14 @@ class Weights:
         if key not in self._packed:
             made = pack(self.source(), layout, store.slabs)
             if self._packed.setdefault(key, made) is made:
-                store.nbytes += made.nbytes
+                store.tally.add(made.nbytes)
                 store.unsaved = True
         packed = self._packed[key]
-        nbytes = store.idle.pop(id(packed), 0)
+        store.tally.add(store.idle.pop(id(packed), 0))
         if hasattr(layout, "unpack") and not callable(self._source):
-            self._source, self._source_bytes, nbytes = None, 0, nbytes - self._source_bytes
-        store.nbytes += nbytes
+            self._source = None
+            with suppress(IndexError):
+                store.tally.add(-self._source_bytes.pop())
         return packed
 
 

@@ -14,7 +14,10 @@ _RECLAIMABLE = ("total_active_file", "total_inactive_file"), ("active_file", "in
 """This memory counts as used but is reclaimable, in cgroups of version 1 and 2."""
 
 _credit = SPARE_BYTES
-"""So many bytes may be allocated before the next look at the system."""
+"""So many bytes may be allocated before the next look at the system.
+
+Threads change it without a lock. An update that is lost only moves that look, for which `SPARE_BYTES` leaves room.
+"""
 
 
 def require(nbytes: int, what: str, taken: int) -> None:

@@ -2,14 +2,16 @@
 
 import os
 import sys
+import sysconfig
 import threading
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import weebill
-from tests.support import build, node, normal
+from tests.support import build, node, normal, typed
 from tests.support.fetching import model_path
 from tests.support.processes import python
 from tools.models.catalog import DETECTOR
@@ -60,6 +62,43 @@ def test_many_threads_on_a_cold_model(rng, clones):
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(work, range(6)))
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="tools/test-free-threaded runs it")
+def test_a_free_threaded_python_keeps_its_gil_off():
+    code = """
+        import importlib, pkgutil
+        for module in pkgutil.iter_modules(weebill._kernels.__path__, "weebill._kernels."):
+            importlib.import_module(module.name)
+        weebill.load(DETECTOR).run(image(32, 32))
+        print(sys._is_gil_enabled())
+    """
+    assert python(code, PYTHON_GIL=None) == "False\n"
+
+
+def test_threads_race_for_all_that_models_share(rng):
+    """Clones pack the same weights, arenas change hands, and one thread frees what another has made."""
+    weights = {f"w{i}": normal(rng, 64, 64) / 8 for i in range(8)}
+    feed = {"x0": normal(rng, 100, 64)}
+    source = typed(build([node("MatMul", [f"x{i}", f"w{i}"], f"x{i + 1}") for i in range(8)], feed, "x8", weights))
+    alone = weebill.load(source, threads=1)
+    wanted, packed = alone.run(feed)["x8"], weebill.quantize_rowwise(feed["x0"])
+    start, outputs = threading.Barrier(4, timeout=60), deque(maxlen=3)
+
+    def work(model):
+        start.wait()
+        for turn in range(20):
+            outputs.append(y := model.run(feed)["x8"])
+            np.testing.assert_array_equal(y, wanted)
+            np.testing.assert_array_equal(weebill.quantize_rowwise(feed["x0"]), packed)
+            if turn % 7 == 6:
+                model.trim()
+
+    with ThreadPoolExecutor(4) as pool:
+        for _ in range(10):
+            model = weebill.load(source, threads=1)
+            list(pool.map(work, [model.clone() for _ in range(4)]))
+            assert model._engine.weights.nbytes == alone._engine.weights.nbytes
 
 
 def model_that_calls(name, function):
