@@ -71,6 +71,8 @@ cdef enum:
 
 cdef double STEP_COST = costs.STEP, SHARED_STEP = costs.WORTH_SHARING, FAULT_COST = costs.PAGE_FAULT_BYTE
 
+cdef object is_finalizing = sys.is_finalizing
+
 OPENMP = WB_OPENMP
 GUARD_BYTES = WB_GUARD
 
@@ -182,7 +184,8 @@ cdef class Stream:
         wb_free(self.team.members)
         wb_free(self.slots)
         wb_free(self.operands)
-        if self.arena_bytes and claims is not None:
+        # While Python shuts down, the modules that give memory back may already be empty.
+        if self.arena_bytes and claims is not None and not is_finalizing():
             self.claim(0)
 
     cdef int claim(self, Py_ssize_t nbytes) except -1:

@@ -252,3 +252,12 @@ def test_the_soak_sees_a_leak():
 
     early, late = soak.watch(leak, 100)
     assert late - early > 20e6
+
+
+@pytest.mark.native
+def test_models_that_live_until_python_shuts_down_go_quietly():
+    python("""
+        os.models = sys.models = [weebill.load(DETECTOR) for _ in range(2)]
+        for model, size in zip(os.models, (32, 320)):
+            model.run(image(size, size))
+    """)
