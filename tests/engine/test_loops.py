@@ -141,9 +141,12 @@ def test_embedding_bags_as_torchscript_exports_them(reduction, weighted, width):
 
 
 def test_embedding_bags_as_dynamo_exports_them():
-    body = nodes_of("at = Reshape k one; to = Add at one; a = Slice starts at to; b = Slice ends at to; e = Equal a b")
+    body = nodes_of("at = Reshape k one; gap = CastLike unit at; to = Add at gap")
+    body += nodes_of("a = Slice starts at to; b = Slice ends at to; e = Equal a b")
     body.append(branches("e", "row", "none = Identity zeros", "part = Slice rows a b; total = ReduceSum part zero"))
-    body += nodes_of("longer = SequenceInsert found row; next = Add k unit; more = Less next six")
+    body += nodes_of(
+        "longer = SequenceInsert found row; step = CastLike unit k; next = Add k step; more = Less next six"
+    )
     inner = loop("- yes nothing first", "list k1", body, {"found": X, "k": (np.int64, ())}, "more longer next")
     inputs = inner.attrs["body"].inputs
     inputs[2] = inputs[2]._replace(dtype=weebill.dtypes.container_type("seq", np.dtype(np.float32)), shape=None)

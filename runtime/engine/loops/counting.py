@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ... import limits
-from ...graph import Array
+from ...graph import Array, DType
 from ...ops.base import Operator
 from ...steps.tensor import Tensor, derive
 from ..schedule import Instruction, Schedule
@@ -85,19 +85,26 @@ class Counting:
                 found[source] = derive(_for_all_trips, value.value) if _is_small(value) else None
             elif source in self._inductions:
                 first, step = self._inductions[source]
-                if (step := self._known(step)) is not None and _is_small(step):
-                    found[source] = attempt(_progression, first.value, step.value, trips)
+                if depth and (step := self._values(step, trips, found, depth - 1)) is not None:
+                    found[source] = attempt(_progression, first.value, step, trips)
             elif source in self._producers and depth:
                 found[source] = self._computed(self._producers[source], trips, found, depth - 1)
         return found[source]
 
+    def _tensor(self, source: Any) -> Any:
+        return self._tensors.get(source) if isinstance(source, str) else source
+
     def _known(self, source: Any) -> Tensor | None:
-        tensor = self._tensors.get(source) if isinstance(source, str) else source
+        tensor: Tensor | None = self._tensor(source)
         return tensor if tensor is not None and tensor.is_known else None
 
     def _computed(self, instruction: Instruction, trips: int, found: dict[Any, Any], depth: int) -> Any:
         op, sources = instruction.op, instruction.sources
         function: Callable[..., Any]
+        if op.node.op == "CastLike":
+            x, like = self._values(sources[0], trips, found, depth), self._tensor(sources[1])
+            like = like or self._values(sources[1], trips, found, depth)
+            return None if x is None or like is None else attempt(_cast, x, like.dtype)
         if op.node.op in ELEMENTWISE or op.node.op == "Concat":
             function, moving = _joined if op.node.op == "Concat" else _elementwise, range(len(sources))
         elif op.reshapes:
@@ -137,6 +144,10 @@ def _elementwise(op: Operator, *arrays: Array) -> "Array | None":
     aligned = [x if x.ndim == ndim else x[:, None] for x in arrays]
     dtype, _ = op.infer(*[Tensor(x.dtype, x.shape) for x in aligned])
     return np.asarray(op.evaluate(*aligned), dtype)
+
+
+def _cast(x: Array, dtype: DType) -> "Array | None":
+    return x.astype(dtype) if dtype.kind in "biuf" and dtype.metadata is None else None
 
 
 def _reshaped(op: Any, x: Array, argument: "Array | None" = None) -> Array:
