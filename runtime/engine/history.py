@@ -16,8 +16,10 @@ from ..graph import Array
 from ..steps.tensor import Buffer, Tensor, dense_strides, known, known_sizes
 
 MOST_SYMBOLIC_PLANS = 64
-FREE_RECORDINGS = 24
-"""Recording is slower than plain planning. Where so many more have been made than replayed, most are left out."""
+FIRST_CREDIT, MOST_CREDIT = 10, 24
+"""Recording takes half as long again as plain planning, so it costs a credit. A replay, which saves more, earns two."""
+FIRST_PAUSE = 4
+"""Without credit, so many plannings are plain before the next is recorded. Each further pause is twice as long."""
 
 
 class Pattern(NamedTuple):
@@ -40,7 +42,7 @@ class History:
         """The positions of the facts that vary."""
         self._values: dict[int, Any] = {}
         """The slots whose value varies, each with a mask of the elements that do."""
-        self._credit = FREE_RECORDINGS
+        self._credit, self._pause = FIRST_CREDIT, FIRST_PAUSE
         self.symbolic_plans: list[Key] = []
         """The keys of its symbolic plans in the cache. The one that served last comes first."""
         self.nbytes = (
@@ -66,7 +68,7 @@ class History:
 
     def served(self, position: int) -> None:
         self.symbolic_plans.insert(0, self.symbolic_plans.pop(position))
-        self._credit = min(self._credit + 1, FREE_RECORDINGS)
+        self._credit, self._pause = min(max(self._credit, 0) + 2, MOST_CREDIT), FIRST_PAUSE
 
     def add(self, key: Key) -> None:
         self.symbolic_plans = [key, *self.symbolic_plans[: MOST_SYMBOLIC_PLANS - 1]]
@@ -81,7 +83,11 @@ class History:
                 self._values[slot] = self._values.get(slot, False) | changed
         if not (self._sizes or self._values):
             return False
-        self._credit = self._credit - 1 if self._credit > -8 else 0
+        self._credit -= 1
+        if self._credit < -self._pause:
+            # No symbolic plan has served for long, so the oldest are not worth a try each time.
+            del self.symbolic_plans[FIRST_CREDIT:]
+            self._credit, self._pause = 0, 2 * self._pause
         return self._credit >= 0
 
     def tensors(self, arrays: list[Array], pattern: Pattern, tape: Tape) -> list[Tensor]:

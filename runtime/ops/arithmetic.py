@@ -173,6 +173,10 @@ class Mod(Operator):
     arity = (2, 2)
     takes_deferred = True
 
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.takes_sizes = not self.attrs["fmod"]
+
     def infer(self, a: Tensor, b: Tensor) -> Type:
         check_numbers(a)
         return common_type(a, b)

@@ -16,6 +16,8 @@ from tools.models.catalog import DETECTOR
 from weebill._kernels.planning import Tape
 from weebill.engine.planner import Planner
 from weebill.onnx.writer import model_bytes
+from weebill.ops.elementary import Elementary
+from weebill.steps.tensor import pinned, varies
 
 SEEDS = range(*map(int, os.environ.get("RANDOM_GRAPHS", "0:120").split(":")))
 BATCH = 10
@@ -180,3 +182,28 @@ def test_plans_in_use_outgrow_only_the_default_bound(rng, monkeypatch, cache_byt
     for _ in range(3):
         model.run(feed)
     assert model.stats().plan_misses == misses
+
+
+def test_same_pads_that_are_computed_from_the_size(rng, plannings):
+    nodes, constants = [], {"w": normal(rng, 3, 3, 3, 3), "two": 2, "zeros": [0, 0], "after": [1, 1]}
+    for i in range(4):
+        nodes += [node("Shape", f"x{i}", f"size{i}", start=2), node("Mod", f"size{i} two", f"before{i}")]
+        nodes += [node("Concat", f"zeros before{i} zeros after", f"pads{i}", axis=0)]
+        nodes += [node("Pad", f"x{i} pads{i}", f"p{i}"), node("Conv", f"p{i} w", f"x{i + 1}", strides=[2, 2])]
+    feeds = [{"x0": normal(rng, 1, 3, *size)} for size in rng.integers(40, 64, (30, 2))]
+    assert compare(build(nodes, feeds[0], "x4", constants), feeds, plannings) <= 5
+
+
+def test_recording_is_given_up_where_it_never_serves(rng, monkeypatch):
+    recorded, plan = [], Elementary.plan
+
+    def pinning(op, builder, x):
+        recorded.append(varies(x.shape))
+        pinned(x.shape)
+        return plan(op, builder, x)
+
+    monkeypatch.setattr(Elementary, "plan", pinning)
+    model = weebill.load(build([node("Tan", "x", "y")], {"x": normal(rng, 2)}, "y"))
+    for size in range(2, 302):
+        model.run({"x": np.zeros(size, np.float32)})
+    assert len(recorded) == 300 and sum(recorded) <= 16 and sum(recorded[100:]) <= 2
