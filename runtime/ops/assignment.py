@@ -6,13 +6,14 @@ from math import prod
 import numpy as np
 
 from ..errors import InputError, show_shape
-from ..graph import Array
-from ..lowering.indexing import masked_scatter
+from ..graph import Array, Shape
+from ..lowering.indexing import along_axis, has_kernel, masked_scatter, scatter, writable_copy
 from ..steps.builder import Builder
 from ..steps.tensor import BOOL, Tensor, broadcast_shape, known, varies
-from .base import Operator, Type
-from .checks import checked_shape
-from .gather import tuple_index
+from .base import REQUIRED, Operator, Type, axis_index
+from .checks import check_index_type, checked_shape
+from .gather import checked_indices, tuple_index
+from .shape import reshaped
 
 _LARGEST_KNOWN_GRID = 1 << 20
 """The most elements of a grid that is made while planning, where a scatter may find that it is just a slice."""
@@ -43,6 +44,46 @@ class IndexGrid(Operator):
         for position, x in enumerate(parts):
             builder.write(x.broadcast(shape[:-1]), grid.view(shape[:-1], grid.strides[:-1], position))
         return grid
+
+
+class Assign(Operator):
+    """Gives `x` with `x[:, ..., :, indices] = updates`, where the updates may have any shape of the right size."""
+
+    names = ("weebill.Assign",)
+    attributes = {"axis": REQUIRED}
+    arity = (3, 3)
+    takes_strings = True
+
+    def _shape(self, x: Shape, indices: Shape) -> Shape:
+        """Return the shape of the elements that are written."""
+        axis = axis_index(self.attrs["axis"], len(x))
+        return *broadcast_shape((*x[:axis], 1), indices), *x[axis + 1 :]
+
+    def infer(self, x: Tensor, indices: Tensor, updates: Tensor) -> Type:
+        check_index_type(indices)
+        shape = self._shape(x.shape, indices.shape)
+        if updates.dtype != x.dtype or updates.size != prod(shape):
+            raise InputError(
+                f"updates must be {x.dtype} of shape {show_shape(shape)}, "
+                f"got {updates.dtype} of shape {show_shape(updates.shape)}"
+            )
+        return x.dtype, x.shape
+
+    def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:
+        axis, y = self.attrs["axis"], x.copy()
+        whole = np.indices((*x.shape[:axis], 1), sparse=True)[:axis]
+        y[(*whole, checked_indices(indices, x.shape[axis]))] = updates.reshape(self._shape(x.shape, indices.shape))
+        return y
+
+    def plan(self, builder: Builder, x: Tensor, indices: Tensor, updates: Tensor) -> "Tensor | list[Tensor]":
+        self.infer(x, indices, updates)
+        indexing = along_axis(x.shape, indices.shape, self.attrs["axis"])
+        if indices.ndim != 1 or not has_kernel(x, indices, indexing):
+            return self.plan_numpy(builder, x, indices, updates)
+        updates = reshaped(builder, updates, indexing.shape)
+        y = writable_copy(builder, x)
+        scatter(builder, y, indices, updates, indexing)
+        return y
 
 
 class MaskedScatter(Operator):

@@ -27,6 +27,29 @@ def fuse_index_grids(graph: Rewriter) -> None:
             Node("Shape", [grid], shape.outputs, {"end": -1}, shape.name),
         )
         graph.bypass(concat, grid)
+        _assign_along_axis(graph, scatter, parts)
+
+
+def _assign_along_axis(graph: Rewriter, scatter: Node, parts: list[str]) -> None:
+    """Drop the grid of `x[:, ..., :, indices] = updates`, and the Reshape that fits the updates to it."""
+    (x, _, updates), axis = scatter.inputs, len(parts) - 1
+    reshape = graph.producer(updates, "Reshape")
+    is_whole = all(_is_whole_axis(graph, parts[each], x, each, axis - each) for each in range(axis))
+    if reshape is not None and is_whole and scatter.attrs.get("reduction", "none") == "none":
+        inputs = [x, parts[-1], reshape.inputs[0]]
+        graph.replace(scatter, Node("weebill.Assign", inputs, scatter.outputs, {"axis": axis}, scatter.name))
+
+
+def _is_whole_axis(graph: Rewriter, name: str, x: str, axis: int, later_axes: int) -> bool:
+    """Whether `name` counts through an axis of `x`, and has so many axes of size 1 after its own."""
+    reshape = graph.producer(name, "Reshape")
+    count = reshape and graph.producer(reshape.inputs[0], "Range")
+    size = count and graph.producer(count.inputs[1], "Gather")
+    shape = size and _shape_node(graph, size.inputs[0])
+    if not (reshape and count and size and shape) or shape.inputs != [x] or reshape.inputs[1] not in graph.constants:
+        return False
+    numbers = [graph.scalar(each) for each in (count.inputs[0], count.inputs[2], size.inputs[1])]
+    return numbers == [0, 1, axis] and graph.constants[reshape.inputs[1]].tolist() == [-1] + [1] * later_axes
 
 
 def _expansion(graph: Rewriter, name: str) -> Node | None:

@@ -22,6 +22,8 @@ def exported(function, x):
 
 def into_slices(x):
     x[..., -1] = 7
+    x[:, 1:] = x[:, :-1] + 1
+    x[:, :, [2, 0]] = x[:, :, :2] * 3
     x[:, 1:, :2] = x[:, 1:, 1:3] * 2
     return x
 
@@ -37,7 +39,9 @@ def under_masks(x):
 def test_exports_at_new_shapes(rng, function):
     model = exported(function, normal(rng, 2, 3, 4))
     operators = {each.op for each in model._engine.nodes}
-    assert ("weebill.IndexGrid" if function is into_slices else "weebill.MaskedScatter") in operators
+    assert (
+        {"weebill.Assign", "weebill.IndexGrid"} if function is into_slices else {"weebill.MaskedScatter"}
+    ) <= operators
     assert "NonZero" not in operators
     for shape in (2, 3, 4), (3, 5, 6), (1, 2, 3), (4, 70, 90), (0, 2, 3), (5, 80, 30):
         x = normal(rng, *shape)
