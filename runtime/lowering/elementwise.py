@@ -140,7 +140,8 @@ def arithmetic(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
     """Do as `combine` does, but take a constant of one element as a parameter of the program."""
     for x, c in (a, b), (b, a):
         array = c.buffer.array  # of one element also where ConstantOfShape or Expand has repeated it
-        if array is not None and array.size == 1 and broadcast_shape(x.shape, c.shape) == x.shape:
+        # A number that follows from a size that varies is no ndarray. As a parameter, it would pin that size.
+        if type(array) is ndarray and array.size == 1 and broadcast_shape(x.shape, c.shape) == x.shape:
             function = as_affine(kind, array.item(), c is a)
             if function is not None:
                 return x if function == (AFFINE, 1, 0) else apply(builder, x, function)

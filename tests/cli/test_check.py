@@ -47,7 +47,7 @@ def test_the_operator_at_fault_is_named(weebill, monkeypatch):
     nodes = [node("Exp", "x", "a"), node("CumSum", "a axis", "b"), node("Neg", "b", "y")]
     Path("sum.onnx").write_bytes(build(nodes, {"x": (np.float32, (5,))}, "y", {"axis": 0}))
     assert "matches" in weebill.ok("check sum.onnx")
-    monkeypatch.setattr(find("CumSum"), "evaluate", lambda self, x, axis: x)
+    monkeypatch.setattr(find("CumSum"), "plan", lambda self, builder, x, axis: x)
     status, out, _ = weebill("check sum.onnx")
     assert status == 1
     assert '"b", made by CumSum' in out

@@ -157,6 +157,16 @@ def test_a_replay_that_fails_gives_the_error_of_a_fresh_plan(rng, plannings):
     assert compare(build(nodes, feeds[0], "y", {"table": normal(rng, 7)}), feeds, plannings) == 3
 
 
+@pytest.mark.parametrize("op", ["Add", "Mul", "Div"])
+@pytest.mark.parametrize("layer", ["Conv", "MatMul"])
+def test_arithmetic_with_a_size_does_not_pin_it(rng, plannings, layer, op):
+    nodes = [node("Shape", "x", "shape"), node("Gather", "shape two", "size"), node("Cast", "size", "number", to=1)]
+    nodes += [node(layer, "x w" if layer == "Conv" else "w x", "a"), node(op, "a number", "y")]
+    constants = {"two": np.int64(2), "w": normal(rng, 8, 8, 3) if layer == "Conv" else normal(rng, 8, 8)}
+    source = build(nodes, {"x": (np.float32, (1, 8, "n"))}, "y", constants)
+    assert compare(source, [{"x": normal(rng, 1, 8, size)} for size in range(28, 40)], plannings) <= 3
+
+
 def test_pictures_of_new_sizes(rng, plannings):
     sizes = rng.integers(4, 12, (24, 2)) * 32
     feeds = [{"x": normal(rng, 1, 3, *size)} for size in sizes]
