@@ -49,7 +49,7 @@ def reduced(
     x = builder.stored(x)
     long = [axis for axis in x.order() if axis in axes and x.shape[axis] > 1]
     is_short = len(long) == 1 and has_short_rows(x, long[0])
-    if x.dtype != FLOAT or (is_short and not root and centre is None):
+    if x.dtype != FLOAT or (is_short and centre is None):
         assert centre is None
         return builder.stored(_reduced_typed(builder, kind, x, long, is_short, mean, root))
     if min([stride for size, stride in zip(x.shape, x.strides, strict=True) if size != 1], default=1) != 1:
@@ -77,7 +77,7 @@ def _reduced_typed(
 ) -> Tensor:
     """Reduce by the typed kernels: one axis after another, or a short axis as an expression of its slices."""
     dtype, operation = x.dtype, _OPERATIONS.get(kind, "add")
-    wide = typed.DOUBLE if dtype != FLOAT and (mean or root) else typed.compute_type(operation, dtype)
+    wide = typed.DOUBLE if root or (mean and dtype != FLOAT) else typed.compute_type(operation, dtype)
     assert wide is not None
     if wide == FLOAT and dtype != FLOAT:
         return typed.cast(builder, reduced(builder, kind, typed.cast(builder, x, FLOAT), axes), dtype)
@@ -152,6 +152,8 @@ def normalize(
         y = x if mean is None else combine(builder, SUB, x, mean)
         y = combine(builder, MUL, y, inverse_deviation(builder, variance, epsilon))
     else:
+        if _as_row(scale, x.shape, axes) is None and _as_row(bias, x.shape, axes) is None:
+            axes = tuple([axis for axis in x.order() if axis in axes])  # The order within a row then does not matter.
         y, x, rows = _as_rows(builder, x, axes)
         scale_row = _as_row(scale, x.shape, axes)
         bias_row = _as_row(bias, x.shape, axes) if scale is None or scale_row else None

@@ -13,7 +13,7 @@ from ..lowering.pool import average_pool, max_pool
 from ..lowering.reduce import REDUCE_MAX, REDUCE_SUM, reduced
 from ..lowering.window import Window
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, HALF, INT64, Tensor, derive, known
+from ..steps.tensor import FLOAT, HALF, INT64, Tensor, channels_last, derive, known
 from . import create
 from .base import REQUIRED, Operator, Type
 from .window import Windowed
@@ -129,7 +129,16 @@ class AveragePool(Pool):
         if not is_image(x, FLOAT, HALF):
             return self.plan_numpy(builder, x)
         window, size, after = self.place(x)
-        return average_pool(builder, x, window, (*x.shape[:2], *size), self._counts(x.shape, window, size, after))
+        is_untouched = (window.kernel[-1], window.strides[-1], window.pads[-1], after[-1]) == (1, 1, 0, 0)
+        if x.ndim < 4 or x.shape[1] != 1 or not is_untouched:
+            return average_pool(builder, x, window, (*x.shape[:2], *size), self._counts(x.shape, window, size, after))
+        # One channel would leave the vectors empty, so the last axis takes its place. PyTorch exports LRN in this way.
+        swap, size = (0, x.ndim - 1, *range(2, x.ndim - 1)), size[:-1]
+        x = builder.stored(x).transpose(swap)
+        window = Window(window.kernel[:-1], window.strides[:-1], window.dilations[:-1], window.pads[:-1])
+        y = average_pool(builder, x, window, (*x.shape[:2], *size), self._counts(x.shape, window, size, after))
+        y = builder.stored(y).transpose(channels_last(y.ndim))
+        return y.view((y.shape[0], 1, *y.shape[1:]), (y.strides[0], *y.strides))
 
 
 class GlobalPool(Operator):

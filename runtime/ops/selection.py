@@ -14,6 +14,8 @@ from ..steps.tensor import BOOL, INT64, Tensor
 from .base import Operator, Type, axis_index
 from .checks import check_index_type, check_range, check_tensor
 
+_FEW_ELEMENTS = 256
+
 
 class NonZero(Operator):
     names = ("NonZero",)
@@ -25,6 +27,8 @@ class NonZero(Operator):
         check_tensor(x)
         if not x.ndim or not x.size:
             return np.empty((x.ndim, np.count_nonzero(x)), INT64)
+        if x.size <= _FEW_ELEMENTS:
+            return np.array(x.nonzero(), INT64)
         # NumPy searches a vector of bool many times faster than any other array.
         found = np.flatnonzero(x.astype(BOOL, copy=False))
         return np.array(np.unravel_index(found, x.shape), INT64)

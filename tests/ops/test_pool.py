@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import weebill
+from tests.ops.checking import check
 from tests.support import assert_close, normal, one_node, run, run_op, run_peer
 
 
@@ -104,3 +105,12 @@ def test_a_window_may_overhang_a_small_input_by_less_than_a_stride(isa, rng, op,
         assert_close(run_op(op, x.astype(np.float64), **attrs), want)
     with pytest.raises(weebill.InputError, match="too small"):
         run_op(op, x, **attrs | {"strides": [2, 2]})
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 9, 21), (1, 1, 7, 4, 35)])
+@pytest.mark.parametrize("count_include_pad", [0, 1])
+def test_an_average_that_leaves_the_last_axis_of_one_channel_alone(rng, shape, count_include_pad):
+    x, others = normal(rng, *shape), len(shape) - 3
+    attrs = {"kernel_shape": [5] + [1] * others, "pads": ([2] + [0] * others) * 2, "strides": [2] + [1] * others}
+    want = run_op("AveragePool", x.astype(np.float64), count_include_pad=count_include_pad, **attrs)
+    check(want.astype(np.float32), "AveragePool", x, count_include_pad=count_include_pad, tolerance=1e-6, **attrs)
