@@ -6,6 +6,8 @@ from weebill import ops
 from weebill.onnx.file import CURRENT
 from weebill.ops.base import Operator
 
+from .operator_types import INTEGERS, probe
+
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
 
 INTRODUCTION = f"""\
@@ -49,10 +51,8 @@ labels. `ZipMap` gives a list of dicts. A pipeline on numbers runs in compiled c
 |---|---|
 | float32 | Every operator, and the type that the kernels are for. |
 | float16 | Computed in float32. Inputs and outputs stay float16, and a `Cast` to float16 rounds. |
-| float64, int8 to int64, uint8 to uint32, bool | Wherever ONNX allows them. Kernels do their arithmetic, comparisons, \
-logic, casts, `Where`, reductions, `ArgMax` and `CumSum`; `MatMul` of float64, int32 and int64; `Softmax` and the \
-plain functions of float64; and `Resize` of 8 and 16 bits. NumPy does `Pow` of integers, `TopK`, convolutions, \
-normalizations, and activations other than `Relu`, `Clip`, `Sigmoid` and `Tanh`. |
+| float64, int8 to int64, uint8 to uint32, bool | Wherever ONNX allows them. [The list](#list) says which of \
+them each operator leaves to NumPy. |
 | uint64 | Wherever ONNX allows it. NumPy does all its arithmetic. |
 | int4, uint4 | As quantized weights. Products and look-ups keep them two to a byte. |
 | string | An array of `str` objects. The tabular operators, `Cast`, `Equal`, `Where` and `Unique` take it, \
@@ -93,24 +93,59 @@ A node that reads a string or one of these containers runs like a dynamic operat
 - With a `seed`, a random operator gives the same series of results each time the model is loaded, but not the numbers
   of another runtime.
 
+## What runs in NumPy
+
+A NumPy step takes the GIL, allocates, and costs 5 microseconds or more. `weebill profile` shows each with the kernel
+`numpy`. Besides the operators and the types that the list names, these forms take one:
+
+| Operators | Form |
+|---|---|
+| Conv, ConvTranspose, the pools | More than three spatial axes. A convolution's weights that are not constant are \
+also packed by NumPy in each run, and so are those of a recurrent layer. |
+| MaxPool | With its indices: padding, `storage_order`, or any type but float32 and float16 |
+| GridSample, DeformConv | Any other number of spatial axes than two |
+| RoiAlign | The mode `max` |
+| DFT, STFT | A length above 65,536, or one with a prime factor above 61 |
+| ScatterElements, ScatterND | The reduction `mean`, and any reduction of another type than float32 and float16 |
+| CumSum, CumProd | An axis that is not constant |
+| LayerNormalization | With its mean or its inverse deviation as an output |
+| BatchNormalization | Parameters that are not constant |
+| QuantizeLinear, DequantizeLinear | Of activations: more than one scale, or other types than 8 bits and float32 |
+| MatMulInteger | A zero point for each row, or for each matrix |
+| The attention operators | The scores as an output. Some forms of mask and of lengths are prepared by a small step. |
+| The random operators | All. Without a seed, RandomNormal and RandomNormalLike take only their bits from NumPy. |
+| Most operators | An empty input |
+
+After a *dynamic* operator, whose output shape depends on data, the rest of the graph is planned for the shape that came
+out. These uses stay in compiled code, though the list does not call their operators native:
+
+- `Loop` and `Scan`, unless their shapes change from trip to trip or they carry strings or containers.
+- `NonZero` in PyTorch's `x[mask] = y[mask]`.
+- `GatherBlockQuantized` of whole rows of a constant table.
+- `LabelEncoder` between numbers. `ZipMap`, and a last `LabelEncoder` that names a class, are applied after the run.
+
 ## List
 
-*Native* operators have a kernel, at least for float32, or are views that cost nothing, or are rewritten at load.
-*NumPy* steps take the GIL and allocate. After a *dynamic* operator, whose output shape depends on data, the rest of the
-graph is planned for the shape that came out.
+*Native* operators have a kernel, or are views that cost nothing, or are decomposed at load. The types that such an
+operator leaves to NumPy were found by running it on each type but uint64.
 
-| Operator | From opset | Runs as | Attributes |
-|---|---|---|---|
-| Constant | any | native | `sparse_value` `value` `value_float` `value_floats` `value_int` `value_ints` \
+| Operator | From opset | Runs as | In NumPy for | Attributes |
+|---|---|---|---|---|
+| Constant | any | native |  | `sparse_value` `value` `value_float` `value_floats` `value_int` `value_ints` \
 `value_string` `value_strings` |
 """
 
 
-def runs_as(name: str, kind: type[Operator]) -> str:
-    if kind.dynamic:
-        return "dynamic"
+def runs_as(name: str, kind: type[Operator]) -> tuple[str, str]:
+    """Return how an operator runs, and the types that it leaves to NumPy if it is native."""
+    if kind.dynamic or name == "ai.onnx.ml.LabelEncoder":
+        return "dynamic", ""
     plain = kind.plan is Operator.plan_numpy and hasattr(kind, "infer") and kind.reads_data
-    return "NumPy" if plain or kind.stateful else "native"
+    found = {} if plain or "." in name else probe(name, kind.arity[0] if kind.arity[1] else 2)
+    if plain or kind.stateful or (found and all(found.values())):
+        return "NumPy", ""
+    types = [dtype for dtype, uses_numpy in found.items() if uses_numpy]
+    return "native", ", ".join(types).replace(", ".join(INTEGERS), "integers")
 
 
 def page() -> str:
@@ -120,7 +155,7 @@ def page() -> str:
         if not name.startswith("weebill."):
             attributes = " ".join(f"`{attribute}`" for attribute in sorted(kind.attributes))
             since = kind.since if kind.since > 1 else "any"
-            rows.append(f"| {name} | {since} | {runs_as(name, kind)} | {attributes} |")
+            rows.append(f"| {name} | {since} | {' | '.join(runs_as(name, kind))} | {attributes} |")
     return "\n".join([*text, *sorted(rows), ""])
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import combinations
 from math import prod
 from string import ascii_letters
 from typing import Any
@@ -22,6 +23,7 @@ from .checks import checked_shape
 from .shape import reshaped
 
 Labels = list[int]
+Term = tuple[Tensor, Labels]
 
 
 class Einsum(Operator):
@@ -97,36 +99,73 @@ class Einsum(Operator):
         inputs, output, sizes = self._resolve([x.shape for x in operands])
         if len(inputs) == 1 and sorted(inputs[0]) == sorted(output):
             return operands[0].transpose([inputs[0].index(label) for label in output])
-        if len(operands) != 2 or dtype != FLOAT or 0 in sizes:
+        if dtype != FLOAT or 0 in sizes:
             return self.plan_numpy(builder, *operands)
-        left, right = inputs
-        stack = [label for label in output if label in left and label in right]
-        rows = [label for label in left if label in output and label not in right]
-        columns = [label for label in right if label in output and label not in left]
-        summed = [label for label in left if label in right and label not in output]
-        # Diagonals, and sums over one operand's own axes, are no matrix product.
-        if (
-            len(left) != len(stack + rows + summed)
-            or len(right) != len(stack + summed + columns)
-            or any(len(set(labels)) != len(labels) for labels in inputs)
-        ):
-            return self.plan_numpy(builder, *operands)
-
-        def matrices(x: Tensor, labels: Labels, down: Labels, across: Labels) -> Tensor:
-            order = [labels.index(label) for label in stack + down + across]
-            x = x.broadcast(tuple([sizes[label] for label in labels])).transpose(order)
-            sides = [prod([sizes[label] for label in side]) for side in (down, across)]
-            return reshaped(builder, x, (*x.shape[: len(stack)], *sides))
-
-        if rows or columns:
-            a, b = matrices(operands[0], left, rows, summed), matrices(operands[1], right, summed, columns)
-            y = multiply(builder, a, b)
-        else:  # A stack of dot products would leave a GEMM's tile all but empty.
-            a, b = matrices(operands[0], left, [], summed), matrices(operands[1], right, [], summed)
-            y = reduced(builder, REDUCE_SUM, combine(builder, MUL, a, b), [a.ndim - 1])
-        labels = stack + rows + columns
-        y = reshaped(builder, builder.stored(y), tuple([sizes[label] for label in labels]))
+        terms = [_diagonal(x, labels) for x, labels in zip(operands, inputs, strict=True)]
+        for position, term in enumerate(terms):
+            terms[position] = _summed(builder, term, _needed(output, terms, position))
+        while len(terms) > 1:
+            first, second = _next_pair(terms, output, sizes)
+            needed = _needed(output, terms, first, second)
+            terms[first] = _contracted(builder, terms[first], terms.pop(second), needed, sizes)
+        y, labels = terms[0]
         return y.transpose([labels.index(label) for label in output])
+
+
+def _needed(output: Labels, terms: list[Term], *positions: int) -> Labels:
+    """Return the labels that must outlast the terms at these positions, with those of the output first."""
+    others = [label for position, (_, labels) in enumerate(terms) if position not in positions for label in labels]
+    return [*dict.fromkeys(output + others)]
+
+
+def _diagonal(x: Tensor, labels: Labels) -> Term:
+    """Return a view in which each label has one axis."""
+    distinct = [*dict.fromkeys(labels)]
+    strides = [sum([x.strides[axis] for axis, each in enumerate(labels) if each == label]) for label in distinct]
+    return x.view(tuple([x.shape[labels.index(label)] for label in distinct]), tuple(strides)), distinct
+
+
+def _summed(builder: Builder, term: Term, needed: Labels) -> Term:
+    """Sum over the axes that are not needed."""
+    x, labels = term
+    kept = [axis for axis, label in enumerate(labels) if label in needed]
+    if len(kept) == len(labels):
+        return term
+    y = reduced(builder, REDUCE_SUM, x, [axis for axis in range(x.ndim) if axis not in kept])
+    return y.transpose(kept), [labels[axis] for axis in kept]
+
+
+def _next_pair(terms: list[Term], output: Labels, sizes: list[int]) -> tuple[int, int]:
+    """Choose greedily the two terms whose product is the smallest, as opt_einsum does."""
+
+    def product_size(pair: tuple[int, int]) -> int:
+        labels = {*terms[pair[0]][1], *terms[pair[1]][1]}
+        return prod([sizes[label] for label in _needed(output, terms, *pair) if label in labels])
+
+    return min(combinations(range(len(terms)), 2), key=product_size)
+
+
+def _contracted(builder: Builder, first: Term, second: Term, needed: Labels, sizes: list[int]) -> Term:
+    """Multiply two terms, and sum over the labels that they share and that are not needed."""
+    left, right = first[1], second[1]
+    stack = [label for label in needed if label in left and label in right]
+    rows = [label for label in left if label not in right]
+    columns = [label for label in right if label not in left]
+    summed = [label for label in left if label in right and label not in needed]
+
+    def matrices(x: Tensor, labels: Labels, down: Labels, across: Labels) -> Tensor:
+        order = [labels.index(label) for label in stack + down + across]
+        x = x.broadcast(tuple([sizes[label] for label in labels])).transpose(order)
+        sides = [prod([sizes[label] for label in side]) for side in (down, across)]
+        return reshaped(builder, x, (*x.shape[: len(stack)], *sides))
+
+    if rows or columns:
+        y = multiply(builder, matrices(*first, rows, summed), matrices(*second, summed, columns))
+    else:  # A stack of dot products would leave a GEMM's tile all but empty.
+        a, b = matrices(*first, [], summed), matrices(*second, [], summed)
+        y = reduced(builder, REDUCE_SUM, combine(builder, MUL, a, b), [a.ndim - 1])
+    labels = stack + rows + columns
+    return reshaped(builder, builder.stored(y), tuple([sizes[label] for label in labels])), labels
 
 
 def _expand(term: str, extra: int) -> list[str | int]:

@@ -20,6 +20,9 @@ CASES = {
     "ij,jk->ik": [(2, 0), (0, 4)],
     "ij,ij->i": [(2, 1), (2, 4)],
     "ij,jk,kl->il": [(2, 3), (3, 4), (4, 5)],
+    "bi,oij,bj->bo": [(2, 3), (5, 3, 4), (2, 4)],
+    "iij,k,jl,l->": [(3, 3, 2), (4,), (2, 5), (1,)],
+    "ab,cd,bc,a->da": [(2, 3), (4, 5), (3, 4), (2,)],
 }
 
 
@@ -30,9 +33,10 @@ def test_equations(rng, equation, dtype):
     check(np.asarray(np.einsum(equation, *operands), dtype), "Einsum", *operands, equation=equation)
 
 
-def test_a_product_of_two_runs_as_kernels(rng):
-    model = one_node("Einsum", sample(rng, 2, 3, 4, 5), sample(rng, 2, 6, 3), equation="bchw,bkc->bhwk")
-    assert "matmul" in kernels_of(*model)
+@pytest.mark.parametrize("equation", [equation for equation in CASES if equation != "ij,jk->ik"])
+def test_floats_run_as_kernels(rng, equation):
+    operands = [sample(rng, *shape) for shape in CASES[equation]]
+    assert "numpy" not in kernels_of(*one_node("Einsum", *operands, equation=equation))
 
 
 def test_errors(rng):
