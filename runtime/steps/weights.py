@@ -11,9 +11,12 @@ import numpy as np
 from .._kernels.meter import Tally
 from ..graph import Array, DType, Shape
 from ..system.huge_pages import Slabs
+from ..system.platform import trim_heap
 from .tensor import Tensor, known
 
 ALIGNMENT = 64
+TRIMMED_BYTES = 16 << 20
+"""The heap is trimmed each time that prepacking has freed so much."""
 
 
 class Layout(Protocol):
@@ -48,6 +51,7 @@ class WeightStore:
         """A packing has been added since a cache folder last took what is `held`."""
         self.idle: dict[int, int] = {}
         """The bytes of restored packings, by their id. Like any other, one counts only once a plan needs it."""
+        self._freed = 0
         self._constants = constants or {}
         self._plain: dict[str, Tensor] = {}
         self._packed: dict[str, Tensor] = {}
@@ -84,6 +88,14 @@ class WeightStore:
         """Let go of the arrays. A later schedule can use only the tensors that have been made."""
         self._constants = {}
         self.slabs = Slabs(self.nbytes, memory_limit)
+
+    def note_freed(self, nbytes: int) -> None:
+        """Count a source that has been dropped. Small ones leave holes in the heap, which few packings can reuse."""
+        self.tally.add(-nbytes)
+        self._freed += nbytes
+        if self._freed >= TRIMMED_BYTES:
+            self._freed = 0
+            trim_heap()
 
     def held(self) -> "dict[str, Array | Held]":
         """Return what another store needs in order to start where this one is."""
@@ -172,7 +184,7 @@ class Weights:
         if hasattr(layout, "unpack") and not callable(self._source):
             self._source = None
             with suppress(IndexError):
-                store.tally.add(-self._source_bytes.pop())
+                store.note_freed(self._source_bytes.pop())
         return packed
 
 

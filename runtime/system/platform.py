@@ -8,6 +8,7 @@ import mmap
 import os
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, BinaryIO, NoReturn
 
 IS_WINDOWS = sys.platform == "win32"
@@ -26,6 +27,9 @@ if sys.platform == "win32":
         size = ctypes.c_size_t(len(mapping) - start)
         _kernel32().VirtualAlloc(address, size, mem_reset, page_noaccess)
         _kernel32().VirtualUnlock(address, size)  # Pages that were never locked leave the working set.
+
+    def trim_heap() -> None:
+        """The heap gives free pages back by itself here."""
 
     def open_for_reading(path: str, flags: int) -> int:
         import _winapi
@@ -96,6 +100,13 @@ else:
     def discard(mapping: mmap.mmap, start: int) -> None:
         """Give back an anonymous mapping's pages from `start` on. They stay usable, with any contents."""
         mapping.madvise(mmap.MADV_DONTNEED if sys.platform == "linux" else mmap.MADV_FREE, start)
+
+    def trim_heap() -> None:
+        """Give back the free pages in the middle of the heap, which glibc would keep."""
+        with suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            ctypes.CDLL(None).malloc_trim(0)
 
     def open_for_reading(path: str, flags: int) -> int:
         """An opener for `open`. It does not wait for a pipe's writer, and lets others rename the file meanwhile."""
