@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, decoders
 
 import weebill
 import weebill.ort
@@ -75,16 +75,19 @@ class Transcriber:
     START = "<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"
 
     def __init__(self, folder: Path) -> None:
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        # Decoding needs only the vocabulary, which takes a fraction of a whole tokenizer's memory.
+        vocabulary = json.loads((folder / "vocab.json").read_bytes())
+        self.pieces = sorted(vocabulary, key=vocabulary.get)
+        special = json.loads((folder / "added_tokens.json").read_bytes())
+        self.start, self.end = [special[name] for name in self.START], vocabulary["<|endoftext|>"]
         self.encoder = weebill.load(folder / "encoder_model.onnx")
         self.decoder = weebill.load(folder / "decoder_model_merged.onnx")
 
     def transcribe(self, samples: np.ndarray) -> str:
         audio = self.encoder.run({"input_features": log_mel(samples)})["last_hidden_state"]
-        *start, end = map(self.tokenizer.token_to_id, [*self.START, "<|endoftext|>"])
-        # The generator's cache is of no use for other audio, so it goes when this call ends.
-        tokens = weebill.Generator(self.decoder).generate(start, 200, [end], feed={"encoder_hidden_states": audio})
-        return self.tokenizer.decode(list(tokens)).strip()
+        generator = weebill.Generator(self.decoder)  # Its cache is of no use for other audio, so it is not kept.
+        tokens = generator.generate(self.start, 200, [self.end], feed={"encoder_hidden_states": audio})
+        return decoders.ByteLevel().decode([self.pieces[token] for token in tokens if token < self.end]).strip()
 
 
 class Chat:

@@ -13,6 +13,11 @@ QUESTIONS = (
     "Please tell me how a rainbow forms.",
     "I have some eggs, a little milk, and a bag of flour in my kitchen. What can I cook for my family tonight?",
 )
+SENTENCE = (
+    "When the rain had stopped and the sun came out from behind the hills, we walked down to the river, where the "
+    "children were already waiting for us with their boats."
+)
+"""The voice takes about 10 s for it."""
 
 
 def model_paths() -> list[Path]:
@@ -29,4 +34,4 @@ def recordings(questions: tuple[str, ...] = QUESTIONS) -> list[bytes]:
 def conversation(runtime: str, sounds: list[bytes]) -> dict[str, Any]:
     """Return what `Contestant.converse` gives in a new process."""
     with ExitStack() as stack:
-        return Process(stack, CONTESTANT).ask("converse", runtime, model_paths(), sounds)
+        return Process(stack, CONTESTANT).ask("converse", runtime, model_paths(), sounds, SENTENCE)

@@ -62,8 +62,11 @@ class Contestant:
             sounds.append((np.pad(sound, example["RATE"]) * 32767).astype("<i2").tobytes())
         return sounds
 
-    def converse(self, runtime: str, paths: list[Path], sounds: list[bytes]) -> dict[str, Any]:
-        """Play each sound and wait for its answer. Return the text, the seconds of speech and of work, and the peak."""
+    def converse(self, runtime: str, paths: list[Path], sounds: list[bytes], sentence: str) -> dict[str, Any]:
+        """Play each sound and wait for its answer. Then have a long sentence spoken in one piece.
+
+        Return the conversation's text, its seconds of speech and of work, and the peak memory after each part.
+        """
         if runtime == "onnxruntime":
             peer: Any = SimpleNamespace(load=PeerModel, Generator=PeerGenerator, CancelledError=InterruptedError)
             peer.ort = SimpleNamespace(install=lambda: None)
@@ -73,8 +76,9 @@ class Contestant:
         with redirect_stderr(text):
             for sound in sounds:
                 assistant.converse(io.BytesIO(sound), sink)
-        spoken = sum(samples) / assistant.voice.config["audio"]["sample_rate"]
-        return {"text": text.getvalue(), "spoken": spoken, "seconds": perf_counter() - start, "peak": memory("VmHWM")}
+        rate, seconds, peak = assistant.voice.config["audio"]["sample_rate"], perf_counter() - start, memory("VmHWM")
+        result = {"text": text.getvalue(), "spoken": sum(samples) / rate, "seconds": seconds, "peak": peak}
+        return result | {"sentence": sum(map(len, assistant.voice.speak(sentence))) / rate, "last": memory("VmHWM")}
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Times `Model.state` and `Generator` on one thread, beside ONNX Runtime with its state fed back.
 
 python -m tools.speed.state [ROW...]
+python -m tools.speed.state --llama MODEL.onnx MODEL.gguf
 
 Each runtime has a process, and they take turns. A ratio is the median of the rounds' ratios.
 """
@@ -59,7 +60,22 @@ def prompt_memory(name: str, length: int) -> str:
     with ExitStack() as stack:
         process = Process(stack, CONTESTANT)
         seconds = process.ask("decode", "weebill", exports.model_file(name), text_of(length), "float32")
-        return f"{process.ask('peak') / 1e6:.0f} MB at the peak of the whole process, {seconds:.2f} s with the load"
+        return f"{process.ask('peak') / 1e6:.0f} MB at the peak of the whole process, {seconds:.2f} s"
+
+
+def beside_llama(ours: Path, theirs: Path, past: int) -> str:
+    """Both keep their cache in float16. This needs llama-cpp-python, which pip compiles for the CPU."""
+    with ExitStack() as stack:
+        files = {"weebill": ours.resolve(), "llama.cpp": theirs.resolve()}
+        processes = {runtime: Process(stack, CONTESTANT) for runtime in files}
+        prompts = [processes[name].ask("decode", name, path, text_of(past), "float16") for name, path in files.items()]
+        rounds = [[process.ask("time", 8) for process in processes.values()] for _ in range(ROUNDS)]
+        peaks = [process.ask("peak") for process in processes.values()]
+    figures = zip(files, prompts, zip(*rounds, strict=True), peaks, strict=True)
+    return "; ".join(
+        f"{name}: prompt {prompt:.2f} s, token {1e3 * median(seconds):.3g} ms, peak {peak / 1e6:.0f} MB"
+        for name, prompt, seconds, peak in figures
+    )
 
 
 def guesses(name: str, task: str) -> str:
@@ -77,9 +93,12 @@ def guesses(name: str, task: str) -> str:
 def voice_assistant() -> str:
     sounds = assistant.recordings()
     ours, theirs = (assistant.conversation(runtime, sounds) for runtime in ("weebill", "onnxruntime"))
-    form = "{0:.0f} MB at the peak, and {seconds:.1f} s for {spoken:.0f} s of answers"
-    listed = [form.format(result["peak"] / 1e6, **result) for result in (ours, theirs)]
-    return f"{listed[0]}; onnxruntime {listed[1]}; ratio of the peaks {ours['peak'] / theirs['peak']:.2f}"
+    peaks = [f"{ours[key] / 1e6:.0f} MB, onnxruntime {theirs[key] / 1e6:.0f} MB" for key in ("peak", "last")]
+    return (
+        f"{ours['seconds']:.1f} s for {ours['spoken']:.0f} s of answers; "
+        f"peak {peaks[0]}, ratio {ours['peak'] / theirs['peak']:.2f}; "
+        f"with a sentence of {ours['sentence']:.0f} s {peaks[1]}, ratio {ours['last'] / theirs['last']:.2f}"
+    )
 
 
 def rows() -> Iterator[tuple[str, Callable[[], str]]]:
@@ -102,7 +121,11 @@ def main() -> None:
     measures = dict(rows())
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all: {', '.join(measures)}")
-    for row in parser.parse_args().rows or measures:
+    parser.add_argument("--llama", nargs=2, type=Path, metavar=("ONNX", "GGUF"), help="compare with llama.cpp instead")
+    options = parser.parse_args()
+    if options.llama:
+        measures = {f"after_{past}": partial(beside_llama, *options.llama, past) for past in (64, 2000)}
+    for row in options.rows or measures:
         print(f"{row}: {measures[row]()}", flush=True)
 
 

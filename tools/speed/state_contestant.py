@@ -16,6 +16,22 @@ from .contestant import load_onnxruntime, memory, serve
 END_OF_TURN = 2
 
 
+def llama_loop(path: Path, prompt: list[int]) -> Iterator[int]:
+    """Return llama.cpp's greedy tokens. Its file is not mapped, which would count repacked weights twice."""
+    from llama_cpp import Llama, llama_get_logits_ith
+
+    options = {"n_threads": 1, "n_threads_batch": 1, "n_batch": 256, "use_mmap": False, "flash_attn": False}
+    model = Llama(str(path), n_ctx=len(prompt) + 128, verbose=False, **options)
+
+    def steps(tokens: list[int]) -> Iterator[int]:
+        while True:
+            model.eval(tokens)
+            tokens = [int(np.ctypeslib.as_array(llama_get_logits_ith(model.ctx, -1), [model.n_vocab()]).argmax())]
+            yield tokens[0]
+
+    return steps(prompt)
+
+
 class Contestant:
     """`stream` and `decode` set up an iterator, of which `time` then takes steps."""
 
@@ -33,19 +49,23 @@ class Contestant:
         self.time(5)
 
     def decode(self, runtime: str, path: Path, prompt: list[int], cache_dtype: str) -> float:
-        start = perf_counter()
-        import weebill
-
-        model = weebill.load(path, threads=1)
-        if runtime == "weebill":
-            self.steps = weebill.Generator(model, cache_dtype=cache_dtype, speculate=False).generate(prompt)
+        """Return the seconds until the first token, after the load. ONNX Runtime gets a made-up cache."""
+        if runtime == "llama.cpp":
+            self.steps = llama_loop(path, prompt)
         else:
-            run, names = load_onnxruntime(str(path), 1), [x.name for x in model.outputs]
-            self.steps = plain_loop(
-                model.inputs, lambda feed: dict(zip(names, run(feed), strict=True)), prompt[-1:], len(prompt) - 1
-            )
-        self.time(4)
-        return perf_counter() - start
+            import weebill
+
+            model = weebill.load(path, threads=1)
+            if runtime == "weebill":
+                self.steps = weebill.Generator(model, cache_dtype=cache_dtype, speculate=False).generate(prompt)
+            else:
+                run, names = load_onnxruntime(str(path), 1), [x.name for x in model.outputs]
+                self.steps = plain_loop(
+                    model.inputs, lambda feed: dict(zip(names, run(feed), strict=True)), prompt[-1:], len(prompt) - 1
+                )
+        seconds = self.time(1)
+        self.time(3)
+        return seconds
 
     def prepare(self, runtime: str) -> None:
         """Fit a camera's BGR frame into a detector's input."""
