@@ -9,7 +9,6 @@ from ...graph import Array, Node
 from ...lowering import typed
 from ...lowering.elementwise import select
 from ...lowering.indexing import positions
-from ...lowering.lookup import SortedTable
 from ...lowering.reduce import REDUCE_MAX, REDUCE_SIZES, REDUCE_SQUARES, reduced
 from ...steps.builder import Builder
 from ...steps.tensor import FLOAT, INT32, INT64, Tensor, known
@@ -165,6 +164,8 @@ class OneHotEncoder(Tabular):
         self.categories = self.listed(name, LIST_TYPES[name[5:]])
         self.places = {category: place for place, category in enumerate(self.categories.tolist())}
         if not self.categories.dtype.hasobject:
+            from ...lowering.lookup import SortedTable
+
             places = np.arange(self.categories.size, dtype=INT32)
             self._table = SortedTable(self.categories, places, -1 if self.attrs["zeros"] else None)
 

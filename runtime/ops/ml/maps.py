@@ -7,7 +7,6 @@ import numpy as np
 from ...dtypes import STRING, boxed, container, unboxed
 from ...errors import InputError, ModelError
 from ...graph import Array, Node
-from ...lowering.lookup import SortedTable
 from ...steps.builder import Builder
 from ...steps.tensor import FLOAT, INT64, Tensor
 from ...system.memory import require
@@ -86,6 +85,8 @@ class LabelEncoder(Tabular):
         if self.dynamic:
             self.present = self.evaluate
         else:
+            from ...lowering.lookup import SortedTable
+
             self._table = SortedTable(keys, values, default)
         self.dtype = values.dtype
 
