@@ -49,11 +49,12 @@ def test_memory_is_predicted(weebill):
 
 def test_operators_that_run_in_numpy_are_marked(weebill):
     nodes = [node("Relu", "x", "a"), node("Tan", "a", "b"), node("NonZero", "b", "c"), node("Not", "m", "n")]
-    nodes += [node("Pow", "c seven", "d"), node("Shape", "d", "s"), node("Pow", "s seven", "y")]
+    nodes += [node("Cast", "c", "f", to=1), node("Cosh", "f", "d"), node("Shape", "d", "s")]
+    nodes += [node("Cast", "s", "t", to=1), node("Cosh", "t", "y")]
     inputs = {"x": (np.float32, ("n", 5)), "m": (bool, (2,))}
-    Path("mixed.onnx").write_bytes(build(nodes, inputs, "y d n", {"seven": 7}))
+    Path("mixed.onnx").write_bytes(build(nodes, inputs, "y d n"))
     lines = [" ".join(line.split()) for line in weebill.ok("inspect mixed.onnx").splitlines()]
-    assert {"Relu 1", "Tan 1 in NumPy", "NonZero 1 in NumPy", "Pow 2 1 in NumPy", "Shape 1"} <= set(lines)
+    assert {"Relu 1", "Tan 1 in NumPy", "NonZero 1 in NumPy", "Cosh 2 1 in NumPy", "Shape 1"} <= set(lines)
 
 
 def test_a_search_with_a_kernel_is_not_marked(weebill):
