@@ -1,5 +1,8 @@
 """A loop of steady shapes runs inside one program. Any other gives the same results, a trip at a time."""
 
+import os
+import re
+
 import numpy as np
 import pytest
 
@@ -205,3 +208,58 @@ def test_new_lengths_replay_a_loop(monkeypatch):
         np.testing.assert_allclose(model.run({"x": x, "h0": X[:1]})["ys"][:, 0], -X[0] - x.cumsum(0), atol=1e-5)
         if length == 6:
             monkeypatch.setattr(loops, "plan_in_line", None)
+
+
+STATEMENTS = [
+    "y = Add a b",
+    "y = Sub a b",
+    "y = Tanh a",
+    "y = Identity a",
+    "y = Transpose a",
+    "y = Softmax a",
+    "yp = MatMul a b; y = Tanh yp",
+    "yp = MatMul a w; yq = Add yp b; y = Sigmoid yq",
+    "yp = Concat a b axis:0; y = Slice yp two six1",
+    "yp = ReduceMean a one; y = Expand yp square",
+    "yp = Mod i four; yq = Slice b zero one; yr = Unsqueeze yp one; y = ScatterND a yr yq",
+    "yp = Unsqueeze i zero; yq = Add yp four; yr = Slice long yp yq; y = Mul yr a",
+    "y = If a b",
+    "y = Loop a b",
+]
+
+
+def random_nodes(rng, names, prefix, count, counter):
+    """Nodes over 4x4 tensors, whose results are added to `names`."""
+    made = []
+    for index in range(count):
+        y, (a, b) = f"{prefix}_{index}_", map(str, rng.choice(names[-6:], 2))
+        statement = STATEMENTS[rng.integers(len(STATEMENTS) - 2 * (len(prefix) > 8))]
+        if "If" in statement:
+            sides = []
+            for side, own in enumerate([[*names], [*names]]):
+                sides.append(graph(random_nodes(rng, own, f"{y}{side}", 2, counter), {}, own[-1:]))
+            made += nodes_of(f"{y}m = ReduceMean {a} keepdims:0; {y}c = Greater {y}m threshold")
+            made.append(node("If", [f"{y}c"], [y], then_branch=sides[0], else_branch=sides[1]))
+        elif "Loop" in statement:
+            own = [*names, f"{y}a", f"{y}b"]
+            inputs = {f"{y}i": (np.int64, ()), f"{y}go": (bool, ()), f"{y}a": W, f"{y}b": W}
+            body = graph(random_nodes(rng, own, y, 3, f"{y}i"), inputs, [f"{y}go", *own[-2:]])
+            made.append(node("Loop", ["three", "", a, b], [y, f"{y}other"], body=body))
+        else:
+            words = {"a": a, "b": b, "i": counter, **{f"y{end}": y + end for end in ("", "p", "q", "r")}}
+            made += nodes_of(re.sub(r"\b([abi]|y[pqr]?)\b", lambda found, words=words: words[found[0]], statement))
+        names.append(y)
+    return made
+
+
+@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("RANDOM_LOOPS", "0:60").split(":"))))
+def test_random_bodies(seed):
+    """Buffers share the arena, and results take their inputs' places. None of that may reach into another trip."""
+    rng, names = np.random.default_rng(seed), ["outer", "h1", "h2", "h3"]
+    body = random_nodes(rng, names, "t", rng.integers(1, 9), "i")
+    body += [node("Identity", [str(name)], [f"r{index}"]) for index, name in enumerate(rng.choice(names[-7:], 4))]
+    nodes = nodes_of("outer = Exp x; s1 = Neg x; s2 = Transpose outer")
+    nodes.append(loop("five yes s1 s2 x", "e1 e2 e3 ys", body, dict.fromkeys(names[1:4], W), "on r0 r1 r2 r3"))
+    constants = {"five": 5, "three": 3, "six1": [6], "square": [4, 4], "threshold": np.float32(0.3141)}
+    feed = {"x": normal(rng, 4, 4) / 2, "long": normal(rng, 9, 4)}
+    check([*nodes, node("Add", "e1 e2", "sum")], feed, "sum e3 ys", peer=False, **constants)
