@@ -5,13 +5,15 @@ from itertools import count
 from sys import intern
 from typing import Any
 
+import numpy as np
+
 from .._kernels.planning import Instruction as Instruction
 from ..errors import WeebillError, blame
 from ..graph import Graph, Node, ValueInfo
 from ..ops import create, find
 from ..ops.base import Operator
-from ..ops.control import Branch, If, Move, Repeating
-from ..steps.tensor import Tensor
+from ..ops.control import Branch, If, Loop, Move, Repeating
+from ..steps.tensor import INT64, Tensor, known
 from ..steps.weights import WeightStore
 
 SMALL_INPUT = 8
@@ -102,12 +104,7 @@ class Schedule:
             if isinstance(op, If):
                 self._add_branches(operators, op)
             elif isinstance(op, Repeating):
-                captured = tuple(name for name in op.body.captured() if name not in self.weights)
-                loop = self._append(op, [*node.inputs, *captured], node.outputs)
-                try:
-                    loop.body = Schedule(op.body, self.weights, captured)
-                except WeebillError as error:
-                    raise blame(node, error) from error
+                self._add_loop(op)
             else:
                 self._append(op, node.inputs, node.outputs)
             if self._shape_readers:
@@ -117,6 +114,23 @@ class Schedule:
         sources = [self._source(name, index in op.weight_inputs) for index, name in enumerate(inputs)]
         self.instructions.append(Instruction(op, sources, outputs, type(op) is Branch, type(op) is Move))
         return self.instructions[-1]
+
+    def _add_loop(self, op: Repeating) -> None:
+        node = op.node
+        captured = tuple(name for name in op.body.captured() if name not in self.weights)
+        loop = self._append(op, [*node.inputs, *captured], [*node.outputs])
+        try:
+            loop.body = Schedule(op.body, self.weights, captured)
+        except WeebillError as error:
+            raise blame(node, error) from error
+        if isinstance(op, Loop) and op.counts_trips:
+            # The null character keeps these names apart from the graph's own.
+            *uncut, trips = [f"\0{len(self.instructions)} {index}" for index in range(len(op.joins) + 1)]
+            loop.outputs[:] = [*(node.outputs + [""] * op.carried)[: op.carried], *uncut, trips]
+            for source, name, (axis, _) in zip(uncut, node.outputs[op.carried :], op.joins, strict=False):
+                cut = create(Node("Slice", [source, "start", trips, "axis"], [name], name=node.name))
+                sources: list[Any] = [source, known(np.array([0], INT64)), trips, known(np.array([axis], INT64))]
+                self.instructions += [Instruction(cut, sources, [name], False, False)] if name else []
 
     def _add_branches(self, operators: dict[Graph, list[Operator]], op: If) -> None:
         node = op.node

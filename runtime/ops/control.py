@@ -77,6 +77,15 @@ class Loop(Repeating):
         self.joins = [(0, True)] * (len(self.body.outputs) - 1 - self.carried)
         """For each scan output, the axis along which the trips' results are joined, and whether that axis is new."""
 
+    @property
+    def counts_trips(self) -> bool:
+        """Whether its last result is the number of trips, to which the schedule then cuts each scan output.
+
+        So a loop that data ends can run in compiled code too, with room in those for all the trips that it may make.
+        """
+        has_limit_and_condition = all(self.node.inputs[:2]) and self._decides
+        return has_limit_and_condition and bool(self.joins) and all(is_new for _, is_new in self.joins)
+
     def declared_shapes(self, condition: Shape) -> tuple[Shape, Shape]:
         """Return the shapes of the body's counter and condition, which it may declare as lists of one."""
         counter, flag = (None if info.shape is None else (1,) * len(info.shape) for info in self.body.inputs[:2])
@@ -102,7 +111,8 @@ class Loop(Repeating):
             for scan, result in zip(scans, results[self.carried :], strict=True):
                 scan.append(result)
             trip += 1
-        return carried + [self._joined(index, scan) for index, scan in enumerate(scans)]
+        joined = [self._joined(index, scan) for index, scan in enumerate(scans)]
+        return carried + joined + ([np.array([trip], np.int64)] if self.counts_trips else [])
 
     def _joined(self, index: int, scan: list[Array]) -> Array:
         """Return the scan output at this position among them, from its result in each trip."""

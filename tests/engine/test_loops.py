@@ -82,6 +82,14 @@ def test_data_ends_a_loop(limit):
     check([loop(f"{limit} yes h0", "last", body, {"h": H}, "more t")], feeds, "last")
 
 
+def test_data_ends_a_loop_that_has_scan_outputs():
+    """As in greedy decoding. Only their length ends the segment."""
+    body = "t = Mul h half; m = ReduceMax t keepdims:0; more = Greater m half; y = Neg t"
+    nodes = [loop("six yes h0", "last ys ms", body, {"h": H}, "more t y m"), node("Add", "ys last", "z")]
+    feeds = [{"h0": np.abs(H) * scale} for scale in (0.1, 1e4, 3, 5)]
+    assert "jump" in check(nodes, feeds, "z ms", steady=False)
+
+
 @pytest.mark.parametrize(
     ("body", "results"),
     [
@@ -173,7 +181,7 @@ def test_branches_and_loops_inside_a_loop():
     [
         ("six yes h0", "t = Concat h h0 axis:0; y = ReduceSum t", "on t y"),
         ("first yes h0", "t = Neg h; y = Exp t", "on t y"),
-        ("six yes h0", "t = Mul h half; m = ReduceMax t keepdims:0; more = Greater m half; y = Exp t", "more t y"),
+        ("- yes h0", "t = Mul h half; m = ReduceMax t keepdims:0; more = Greater m half; y = Exp t", "more t y"),
         ("six yes h0", "t = Neg h; n = NonZero t; y = ReduceSum n", "on t y"),
     ],
 )

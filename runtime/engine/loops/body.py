@@ -18,6 +18,8 @@ from .slices import Ragged, moving_slice, ragged_slice, read_ragged
 
 ENDLESS = 2**63 - 1
 """The most trips of a loop that has no trip count."""
+MOST_SPARE_BYTES = 16 << 20
+"""The largest scan output that is given room for trips which may never run."""
 
 
 class Unsteady(Exception):
@@ -76,9 +78,12 @@ class Body:
             raise Unsteady
         return self.most if self.condition is None else None
 
-    def stack(self, result: Tensor, axis: int) -> Tensor:
-        """Return a tensor that has each trip's `result` along a new axis."""
-        if (trips := self.trips()) is None or result.ndim >= limits.RANK:
+    def stack(self, result: Tensor, axis: int, is_cut: bool = False) -> Tensor:
+        """Return a tensor that has each trip's `result` along a new axis. One that `is_cut` later may have more room."""
+        trips = self.trips()
+        if trips is None and is_cut and not self.builder.low_memory and self.most <= limits.LOOP_TRIPS:
+            trips = self.most if self.most * result.size * result.dtype.itemsize <= MOST_SPARE_BYTES else None
+        if trips is None or result.ndim >= limits.RANK:
             raise Unsteady
         result = self.builder.stored(result)
         stacked = self.builder.new(result.dtype, (*result.shape[:axis], trips, *result.shape[axis:]))

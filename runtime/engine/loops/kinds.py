@@ -7,7 +7,7 @@ import numpy as np
 from ...ops.base import axis_index
 from ...ops.control import Loop
 from ...ops.shape import reshaped
-from ...steps.tensor import BOOL, INT64, Tensor, known
+from ...steps.tensor import BOOL, INT64, Tensor, known, known_sizes
 from .body import Body, Unsteady
 from .slices import row_at
 
@@ -35,11 +35,14 @@ def plan_loop(op: Loop, body: Body, inputs: list[Any]) -> list[Tensor]:
     results = body.plan()
     for result, (axis, is_new) in zip(results[1 + op.carried :], op.joins, strict=True):
         axis = axis_index(axis, result.ndim + is_new)
-        y = body.stack(result, axis)
+        y = body.stack(result, axis, op.counts_trips)
         if not is_new:
             y = reshaped(builder, y, (*y.shape[:axis], y.shape[axis] * y.shape[axis + 1], *y.shape[axis + 2 :]))
         outputs.append(y)
     body.close(results, results[0])
+    if op.counts_trips:
+        trips = body.trips()
+        outputs.append(body.counter.broadcast((1,)) if trips is None else known_sizes(INT64, np.array([trips], object)))
     return outputs
 
 
