@@ -4,6 +4,7 @@ Usage: python -m tools.speed.guarantees [timeouts | memory]. It needs Linux.
 """
 
 import sys
+from contextlib import suppress
 from time import perf_counter
 
 import numpy as np
@@ -21,10 +22,8 @@ SHORT_SENTENCE, LONG_SENTENCE = (1, 30), (1, 300)
 def lateness(model: weebill.Model, feed: catalog.Feed, timeout: float) -> float:
     """Return the seconds by which a run has outlasted its timeout, whether it was cancelled or came to its end."""
     start = perf_counter()
-    try:
+    with suppress(weebill.CancelledError):
         model.run(feed, timeout=timeout)
-    except weebill.CancelledError:
-        pass
     return max(0.0, perf_counter() - start - timeout)
 
 
