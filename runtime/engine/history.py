@@ -16,8 +16,8 @@ from ..graph import Array
 from ..steps.tensor import Buffer, Tensor, dense_strides, known, known_sizes
 
 MOST_SYMBOLIC_PLANS = 64
-FIRST_CREDIT, MOST_CREDIT = 10, 24
-"""Recording takes half as long again as plain planning, so it costs a credit. A replay, which saves more, earns two."""
+FIRST_CREDIT, MOST_CREDIT = 5, 24
+"""A recording takes up to three times as long as plain planning, so it costs a credit. A replay earns two."""
 FIRST_PAUSE = 4
 """Without credit, so many plannings are plain before the next is recorded. Each further pause is twice as long."""
 
@@ -66,6 +66,10 @@ class History:
                 inputs.append(arrays[slot].copy())
         return Pattern(facts, inputs)
 
+    def worth_trying(self) -> list[Key]:
+        """Return the symbolic plans to replay. In a pause they are tried only after 1, 2, 4 and so on misses."""
+        return self.symbolic_plans if self._credit >= 0 or (-self._credit).bit_count() == 1 else []
+
     def served(self, position: int) -> None:
         self.symbolic_plans.insert(0, self.symbolic_plans.pop(position))
         self._credit, self._pause = min(max(self._credit, 0) + 2, MOST_CREDIT), FIRST_PAUSE
@@ -85,8 +89,6 @@ class History:
             return False
         self._credit -= 1
         if self._credit < -self._pause:
-            # No symbolic plan has served for long, so the oldest are not worth a try each time.
-            del self.symbolic_plans[FIRST_CREDIT:]
             self._credit, self._pause = 0, 2 * self._pause
         return self._credit >= 0
 

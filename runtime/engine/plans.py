@@ -77,7 +77,7 @@ class PlanSource:
 
     def _replay(self, history: History, arrays: list[Array], key: Key) -> Entry | None:
         facts, inputs = history.pattern(arrays)
-        for position, symbolic_key in enumerate(history.symbolic_plans):
+        for position, symbolic_key in enumerate(history.worth_trying()):
             if (entry := self._cache.entry(symbolic_key)) and entry.value[0] == facts:
                 symbolic: SymbolicPlan = entry.value[1]
                 # Planning meets the same error, and can name the node.

@@ -216,4 +216,4 @@ def test_recording_is_given_up_where_it_never_serves(rng, monkeypatch):
     model = weebill.load(build([node("Tan", "x", "y")], {"x": normal(rng, 2)}, "y"))
     for size in range(2, 302):
         model.run({"x": np.zeros(size, np.float32)})
-    assert len(recorded) == 300 and sum(recorded) <= 16 and sum(recorded[100:]) <= 2
+    assert len(recorded) == 300 and sum(recorded) <= 11 and sum(recorded[100:]) <= 2

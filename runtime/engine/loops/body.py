@@ -79,7 +79,7 @@ class Body:
         return self.most if self.condition is None else None
 
     def stack(self, result: Tensor, axis: int, is_cut: bool = False) -> Tensor:
-        """Return a tensor that has each trip's `result` along a new axis. One that `is_cut` later may have more room."""
+        """Return a tensor that has each trip's `result` along a new axis. One that `is_cut` later may be longer."""
         trips = self.trips()
         if trips is None and is_cut and not self.builder.low_memory and self.most <= limits.LOOP_TRIPS:
             trips = self.most if self.most * result.size * result.dtype.itemsize <= MOST_SPARE_BYTES else None
