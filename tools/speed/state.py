@@ -24,9 +24,25 @@ from .turns import Process
 
 CONTESTANT = "tools.speed.state_contestant"
 ROUNDS = 7
+ARTICLE = (
+    "The town council of Millbrook voted on Tuesday to rebuild the old stone bridge over the Alder River. The bridge, "
+    "which was built in 1887, has been closed to cars since a flood damaged two of its arches last spring. The work "
+    "will cost about four million dollars, and the state has agreed to pay for half of it. Mayor Helen Ortiz said that "
+    "the closure has hurt the shops on the east bank, because customers must now drive eleven miles to reach them. "
+    "Some residents wanted a wider bridge of steel and concrete, but the council decided to keep the original design "
+    "and to add a separate path for bicycles. Construction will begin in March and is expected to take eighteen "
+    "months. Until then, a free ferry will carry pedestrians across the river every half hour."
+)
+LETTER = (
+    "Dear Mr. Patel, i am writing becuase the washing machine that we bought from your shop last month have stopped "
+    "working. It makes a loud noise when it start, and the water dont drain at the end of the cycle. We called your "
+    "service number three times last week, but nobody has came to look at it. We have two small childs, so we realy "
+    "need a machine that works. Could you please send someone to repair it before Friday, or else give us our money "
+    "back? I have attached a copy of the reciept. Thank you for you help. Yours sincerely, Anna Berg"
+)
 TASKS = {
-    "summary": "Summarize this text.",
-    "rewrite": "Rewrite this text, and correct its spelling and grammar.",
+    "summary": f"{ARTICLE}\n\nSummarize this article.",
+    "rewrite": f"{LETTER}\n\nRewrite this letter with correct spelling and grammar.",
     "chat": "Tell me a story about a dragon who learns to bake.",
 }
 
@@ -80,14 +96,14 @@ def beside_llama(ours: Path, theirs: Path, past: int) -> str:
 
 def guesses(name: str, task: str) -> str:
     """Time a reply of up to 150 tokens, without its prompt."""
-    licence = " ".join(Path("/usr/share/common-licenses/GPL-3").read_text().split("Preamble")[1].split()[:330])
-    question = TASKS[task] if task == "chat" else f"{TASKS[task]}\n\n{licence}"
-    chat = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
-    prompt = Tokenizer.from_file(str(exports.export(name) / "tokenizer.json")).encode(chat).ids
+    chat = f"<|im_start|>user\n{TASKS[task]}<|im_end|>\n<|im_start|>assistant\n"
+    tokenizer = Tokenizer.from_file(str(exports.export(name) / "tokenizer.json"))
+    prompt = tokenizer.encode(chat).ids
     with ExitStack() as stack:
-        rates = Process(stack, CONTESTANT).ask("reply", exports.model_file(name), prompt, 150)
+        reply, rates = Process(stack, CONTESTANT).ask("reply", exports.model_file(name), prompt, 150)
     listed = ", ".join(f"{method} {rate:.0f}" for method, rate in rates.items())
-    return f"tokens a second: {listed}; ratio {rates['with guesses'] / rates['plain loop']:.2f}"
+    ratio = rates["with guesses"] / rates["plain loop"]
+    return f"tokens a second: {listed}; ratio {ratio:.2f}, for {len(reply)} tokens: {tokenizer.decode(reply)!r}"
 
 
 def voice_assistant() -> str:

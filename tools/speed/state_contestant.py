@@ -16,6 +16,12 @@ from .contestant import load_onnxruntime, memory, serve
 END_OF_TURN = 2
 
 
+def before_any_loop(tokens: list[int], length: int = 8) -> list[int]:
+    """Cut a reply where it repeats so many of its own tokens. Small models do that, and it would flatter guessing."""
+    grams = [tuple(tokens[start : start + length]) for start in range(len(tokens) - length + 1)]
+    return tokens[: next((start for start, gram in enumerate(grams) if gram in grams[:start]), None)]
+
+
 def llama_loop(path: Path, prompt: list[int]) -> Iterator[int]:
     """Return llama.cpp's greedy tokens. Its file is not mapped, which would count repacked weights twice."""
     from llama_cpp import Llama, llama_get_logits_ith
@@ -93,26 +99,26 @@ class Contestant:
     def peak(self) -> int | None:
         return memory("VmHWM")
 
-    def reply(self, path: Path, prompt: list[int], most: int) -> dict[str, float]:
-        """Return the tokens a second after the first, by each method. All must give the same tokens."""
+    def reply(self, path: Path, prompt: list[int], most: int) -> tuple[list[int], dict[str, float]]:
+        """Return a reply, and its tokens a second after the first by each method. All must give the same tokens."""
         import weebill
 
         model = weebill.load(path, threads=1)
-        generators = {"without guesses": weebill.Generator(model, speculate=False)}
-        generators["with guesses"] = weebill.Generator(model)
-        reply = list(generators["without guesses"].generate(prompt, most, END_OF_TURN))
-        rates: dict[str, list[float]] = {"plain loop": [], **{method: [] for method in generators}}
+        reply = before_any_loop(list(weebill.Generator(model).generate(prompt, most, END_OF_TURN)))
+        methods = {
+            "plain loop": lambda: plain_loop(model.inputs, model.run, prompt),
+            "without guesses": lambda: weebill.Generator(model, speculate=False).generate(prompt, len(reply)),
+            "with guesses": lambda: weebill.Generator(model).generate(prompt, len(reply)),
+        }
+        rates: dict[str, list[float]] = {method: [] for method in methods}
         for _ in range(3):
             for method, found in rates.items():
-                if method in generators:
-                    steps = generators[method].generate(prompt, most)
-                else:
-                    steps = plain_loop(model.inputs, model.run, prompt)
+                steps = methods[method]()
                 tokens, start = [next(steps)], perf_counter()
                 tokens += islice(steps, len(reply) - 1)
                 found.append((len(reply) - 1) / (perf_counter() - start))
                 np.testing.assert_array_equal(tokens, reply)
-        return {method: median(found) for method, found in rates.items()}
+        return reply, {method: median(found) for method, found in rates.items()}
 
 
 if __name__ == "__main__":
