@@ -1,8 +1,11 @@
 """Empirical bias correction (Nagel et al., 2019): each int8 layer gets back the mean output that it has in float.
 
 Rounding shifts the mean of a layer's output, and the shifts add up through the network. The published method corrects
-one layer after another, each on the activations of the quantized and corrected layers before it. Here one pass over the
-samples does that for all layers: each applies its running estimate as the run goes through it.
+one layer after another, each on the activations of the quantized and corrected layers before it. Here one run of a
+sample does that for all layers, since each is corrected as the run goes through it.
+
+Much of a shift belongs to one sample alone, such as the rounding error of a flat background, and would harm the others.
+So the mean of the samples' shifts is shrunk by how much they disagree, as in the James-Stein estimator.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -18,48 +21,47 @@ from ..steps.tensor import FLOAT, Tensor
 from .calibration import observe_output, reduce_channels, watch
 from .editing import Editor
 
-LEAST_VALUES = 64
-"""The mean of fewer values of a channel is more noise than bias."""
+LEAST_SHIFTS = 3
+"""Fewer shifts than this cannot show whether they agree."""
 
 
-class _Mean:
-    """Observes the mean of each channel of a tensor, over all runs so far."""
+def _channel_means(y: Array) -> Array:
+    return np.asarray(reduce_channels(np.add, y) / (y.size // y.shape[1]), FLOAT)
 
-    def __init__(self) -> None:
-        self._sums: Array = np.zeros(())
-        self.count = 0
 
-    @property
-    def value(self) -> Array:
-        return self._sums / max(self.count, 1)
-
-    def add(self, y: Array) -> None:
-        self._sums = self._sums + reduce_channels(np.add, y).astype(np.float64)
-        self.count += y.size // y.shape[1]
+class _Means(list[Array]):
+    """Observes the mean of each channel of a tensor, each time that it is made."""
 
     def plan(self, builder: Builder, y: Tensor) -> Tensor:
-        watch(builder, self.add, y)
+        watch(builder, lambda values: self.append(_channel_means(values)), y)
         return y
 
 
-class _Corrector(_Mean):
-    """Shifts each channel of a tensor, so that its mean over all runs so far becomes `wanted`."""
+class _Corrector:
+    """Shifts each channel of a tensor to the next of the `wanted` means, and notes the shifts."""
 
-    wanted: Array = np.zeros(())
+    def __init__(self) -> None:
+        self.wanted: list[Array] = []
+        self.shifts: list[Array] = []
 
-    @property
-    def correction(self) -> Array:
-        shift = np.nan_to_num(self.wanted - self.value, posinf=0, neginf=0)
-        return np.asarray(shift * (self.count >= LEAST_VALUES), FLOAT)
+    def _shift(self, y: Array) -> Array:
+        shift = np.zeros(y.shape[1], FLOAT)
+        if self.wanted and np.isfinite(needed := self.wanted.pop(0) - _channel_means(y)).all():
+            self.shifts.append(shift := needed)
+        return shift.reshape(-1, *[1] * (y.ndim - 2))
 
     def plan(self, builder: Builder, y: Tensor) -> Tensor:
-        def correct(y: Array) -> Array:
-            self.add(y)
-            return self.correction.reshape(-1, *[1] * (y.ndim - 2))
-
         shift = builder.new(FLOAT, (y.shape[1], *[1] * (y.ndim - 2)))
-        builder.numpy(correct, [y], [shift])
+        builder.numpy(self._shift, [y], [shift])
         return arithmetic(builder, ADD, y, shift)
+
+
+def common_shift(shifts: Sequence[Array]) -> Array:
+    """Return what some samples' shifts have in common: their mean, less the share of it that chance explains."""
+    values = np.array(shifts, np.float64)
+    mean, chance = values.mean(0), values.var(0, ddof=1).sum() / len(values)
+    size = np.square(mean).sum()
+    return np.asarray(mean * (1 - chance / size if size > chance else 0), FLOAT)
 
 
 class BiasCorrection:
@@ -73,23 +75,27 @@ class BiasCorrection:
         start: Callable[[Graph], Model],
     ) -> None:
         self._feeds, self._start = feeds, start
-        editor, means = Editor(graph), {node: _Mean() for node in layers}
-        for node, mean in means.items():
-            observe_output(editor, node, mean)
+        editor, means = Editor(graph), {node: _Means() for node in layers}
+        for node, observer in means.items():
+            observe_output(editor, node, observer)
         model = start(editor.finish())
-        self._means: list[dict[Node, Array]] = []
+        self._means: list[dict[Node, list[Array]]] = []
         for feed in feeds:
             model.run(feed)
-            self._means.append({node: mean.value for node, mean in means.items()})
+            self._means.append({node: observer.copy() for node, observer in means.items()})
+            for observer in means.values():
+                observer.clear()
 
     def shifts(self, quantized: Editor, layers: Sequence[Node]) -> dict[Node, Array]:
-        """What to add to the biases of these layers. It uses up the editor, which holds the quantized model."""
+        """Return what to add to the biases of these layers. It uses up the editor, which holds the quantized model."""
         correctors = {node: _Corrector() for node in layers}
         for node, corrector in correctors.items():
             observe_output(quantized, node, corrector)
         model = self._start(quantized.finish())
         for feed, means in zip(self._feeds, self._means, strict=True):
             for node, corrector in correctors.items():
-                corrector.wanted = means[node]
+                corrector.wanted = means[node].copy()
             model.run(feed)
-        return {node: corrector.correction for node, corrector in correctors.items() if corrector.count}
+        return {
+            node: common_shift(each.shifts) for node, each in correctors.items() if len(each.shifts) >= LEAST_SHIFTS
+        }

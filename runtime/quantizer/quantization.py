@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import ceil, floor, inf, log10
 
 from .._kernels.stream import current_isa
-from ..accuracy.guard import worst
+from ..accuracy.guard import Finding, worst
 from ..accuracy.timing import seconds
 from ..engine.feed import quoted
 from ..errors import InputError
@@ -63,12 +63,17 @@ class Quantization:
         """The most quantized file whose error is within its bound, and its report."""
         job, network = self._job, self._network
         prices = Prices(self._choices, network.regions, job, job.calibration[0])
+
+        def corrected(forms: Sequence[Form]) -> Model:
+            return self._start(forms, network.corrections(forms))
+
+        def try_alone(form: Form, thorough: bool) -> list[Finding]:
+            if thorough:
+                return evaluation.judge(corrected([form]), evaluation.steering)
+            return evaluation.try_out(self._start([form], {}))
+
         search = Search(
-            self._choices,
-            prices,
-            lambda forms: evaluation.steer(self._start(forms, network.corrections(forms))),
-            lambda form: evaluation.try_out(self._start([form], {})),
-            job.progress,
+            self._choices, prices, lambda forms: evaluation.steer(corrected(forms)), try_alone, job.progress
         )
         search.drop_unprofitable()
         self._prepare()

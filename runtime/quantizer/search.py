@@ -22,6 +22,8 @@ LEAST_TIME = 1e5
 """In nanoseconds. The estimate for a model that takes less is too rough to leave any layer in float for."""
 MOST_WEIGHTS_TO_TRY = 50e6
 """In a larger model, the forms' own estimates of their losses stand in for trials."""
+CONFIRMED_SHARE = 0.05
+"""A quick trial is repeated thoroughly if it shows more than this share of all loss."""
 _RUINED = 1e6
 
 
@@ -43,7 +45,7 @@ class Candidate(NamedTuple):
 class Search:
     """`measure` judges a whole model of some forms, and `try_alone` the float model with one form in it.
 
-    A model passes if none of its findings is over its bound.
+    The second argument of `try_alone` asks for a thorough trial. A model passes if no finding is over its bound.
     """
 
     def __init__(
@@ -51,7 +53,7 @@ class Search:
         choices: Sequence[Choice],
         prices: Prices,
         measure: Callable[[Sequence[Form]], list[Finding]],
-        try_alone: Callable[[Form], list[Finding]],
+        try_alone: Callable[[Form, bool], list[Finding]],
         progress: Progress,
     ) -> None:
         self._choices, self._prices = choices, prices
@@ -82,6 +84,7 @@ class Search:
             return
         for choice in self._progress.track("trying each layer", self._choices):
             self._loss(choice.form)
+        self._confirm_largest_losses()
         steps: list[Step] = []
         goal = self._total_loss() / min(worst(self._whole).excess, _RUINED)
         while (not steps or self._total_loss() > goal) and self._extend(steps):
@@ -105,6 +108,16 @@ class Search:
         for step in steps[:passed]:
             step.choice.reason = step.reason
 
+    def _confirm_largest_losses(self) -> None:
+        """Try the forms that seem to lose most again, as a whole model is: on all samples, with corrected biases."""
+        doubtful = [choice.form for choice in self._choices if choice.form in self._trials]
+        while doubtful:
+            form = max(doubtful, key=self._loss)
+            if self._loss(form) <= CONFIRMED_SHARE * self._total_loss():
+                return
+            doubtful.remove(form)
+            self._trials[form] = self._try_alone(form, True)
+
     def _measure_whole(self, done: int, total: int | None) -> list[Finding]:
         findings = self._measure([choice.form for choice in self._choices])
         if worst(findings).excess > 1:
@@ -121,7 +134,7 @@ class Search:
         if form.is_exact or self._uses_estimates:
             return form.loss or 0.0
         if form not in self._trials:
-            self._trials[form] = self._try_alone(form)
+            self._trials[form] = self._try_alone(form, False)
         return sum(
             min(alone.loss, _RUINED) / min(whole.loss or 1, _RUINED) * min(whole.excess, _RUINED) ** 2
             for alone, whole in zip(self._trials[form], self._whole, strict=True)
