@@ -48,6 +48,16 @@ def test_every_edge_of_the_tile(isa, rng):
         assert_array_equal(y, (wide(a) - wide(a_zero)) @ (wide(b) - wide(b_zero)))
 
 
+@pytest.mark.parametrize("out_channels", [1, 8, 9, 17, 24, 25, 56, 72])
+@pytest.mark.parametrize("in_channels", [8, 12, 40])
+def test_panels_that_fill_half_a_vector(isa, rng, in_channels, out_channels):
+    x, w = codes(rng, (1, in_channels, 5, 7)), codes(rng, (out_channels, in_channels, 3, 3))
+    x_zero, w_zero = codes(rng, (), x.dtype), codes(rng, (), w.dtype)
+    attrs = {"pads": [1] * 4, "strides": [1, 1], "dilations": [1, 1], "group": 1}
+    y = run_op("ConvInteger", x, w, x_zero, w_zero, constant=(1, 3), **attrs)
+    assert_array_equal(y, convolve(wide(x) - wide(x_zero), wide(w) - wide(w_zero), None, **attrs))
+
+
 @pytest.mark.every_cpu
 @pytest.mark.parametrize("paired", [False, True])
 def test_one_row_reads_several_panels_at_once(isa, rng, paired):

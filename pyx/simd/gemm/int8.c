@@ -31,8 +31,61 @@ enum { SHORT_SUM = 0 };
 
 #include "int8_panel.h"
 
+#if defined(WB_AVX512)
+/* With fewer terms than this, adding up the lanes costs what multiply_halves has saved. */
+enum { LEAST_TERMS_FOR_HALVES = 48 };
+
+/* The products for 8 or 24 columns, which would leave half a vector idle. Each column gets two lanes, which take two
+ * words of A at once and are added at the end. The depth must be a multiple of two words. */
+INLINE void multiply_halves(const struct gemm_call *g, ivec *products, const void *const *rows, const int nv) {
+    const ivec low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    const ivec even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+    const ivec high = i_add(low, i_splat(VL / 2)), odd = i_add(even, i_splat(1));
+    const int mr = ROWS, halves = 2 * nv - 1;
+    const ptrdiff_t b_stride = g->b_stride * GROUP;
+    const int8_t *b = g->b;
+    ivec pairs[ROWS][3];
+    UNROLL for (int i = 0; i < mr * halves; i++) pairs[i / halves][i % halves] = i_splat(0);
+    for (ptrdiff_t tap = 0; tap < g->tap_count; tap++) {
+        ROLLED for (ptrdiff_t k = g->taps[tap], end = k + g->depth; k < end; k += 2 * GROUP, b += 2 * b_stride) {
+            weights w[3];
+            UNROLL for (int h = 0; h < halves; h++) {
+                const int8_t *first = b + h / 2 * VL * GROUP;
+                w[h] = _mm512_permutex2var_epi32(w_load(first), h % 2 ? high : low, w_load(first + b_stride));
+            }
+            UNROLL for (int r = 0; r < mr; r++) {
+                const activations x = v_bits(v_splat_2((const void *)((const packed_value *)rows[r] + k)));
+                UNROLL for (int h = 0; h < halves; h++) pairs[r][h] = i_dot(pairs[r][h], x, 0, w[h]);
+            }
+        }
+    }
+    UNROLL for (int i = 0; i < mr * nv; i++) {
+        const int h = i % nv * 2;
+        const ivec first = pairs[i / nv][h], second = pairs[i / nv][h + 1 < halves ? h + 1 : h];
+        products[i] = i_add(_mm512_permutex2var_epi32(first, even, second), _mm512_permutex2var_epi32(first, odd, second));
+    }
+}
+
+/* It is not inlined, since GCC would keep the caller's accumulators in registers and spill these. */
+NOINLINE void half_panel(const struct gemm_call *g, ivec *products, const void *const *rows) {
+    if (g->columns > VL) multiply_halves(g, products, rows, 2);
+    else multiply_halves(g, products, rows, 1);
+}
+#endif
+
 INLINE void multiply_rows(const struct gemm_call *g, ivec *acc, const void *const *rows, struct cursor *next,
                           const int mr, const int nv, const int narrow) {
+#if defined(WB_AVX512)
+    if (mr == ROWS && nv < 3 && g->columns <= nv * VL - VL / 2 && g->depth % (2 * GROUP) == 0 &&
+        g->tap_count * g->depth >= LEAST_TERMS_FOR_HALVES) {
+        ivec products[2 * ROWS];
+        const void *copies[ROWS];
+        UNROLL for (int r = 0; r < mr; r++) copies[r] = rows[r];
+        half_panel(g, products, copies);
+        UNROLL for (int i = 0; i < mr * nv; i++) acc[i] = i_add(acc[i], products[i]);
+        return;
+    }
+#endif
     const int8_t *b = g->b;
     const ptrdiff_t b_stride = g->b_stride * GROUP;
     uintptr_t ahead = next->ahead;

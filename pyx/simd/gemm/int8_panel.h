@@ -111,11 +111,13 @@ INLINE void multiply_channels(const struct gemm_call *g, const struct columns *c
     ROLLED for (; left > 0; left--, b += g->b_stride) add_taps(acc, rows, end - left, b, 0, mr, nv, 1);
 }
 
+#if !defined(WB_AVX512)
 NOINLINE void copy_quantized(void *y, const ivec *quantized, ptrdiff_t first, ptrdiff_t count) {
     const uint8_t *from = (const uint8_t *)quantized + first;
     UNROLL for (int piece = 2 * VL; piece; piece /= 2)
         if (count & piece) memcpy(y, from, piece), y = (uint8_t *)y + piece, from += piece;
 }
+#endif
 
 /* Four vectors of accumulators become one of quantized values, which holds as many rows as fit. */
 INLINE void store_quantized(const struct gemm_call *g, const struct limits *limits, const vec *y, void *const *c,
@@ -134,9 +136,17 @@ INLINE void store_quantized(const struct gemm_call *g, const struct limits *limi
             else memcpy(c[r], (const qint8 *)&some + r % together * nv * VL, nv * VL);
         }
     } else {
+#if defined(WB_AVX512)
+        UNROLL for (int r = 0; r < mr; r++) {
+            const int first = r % together * nv * VL;
+            const uint64_t mask = UINT64_MAX >> (64 - g->columns) << first;
+            _mm512_mask_storeu_epi8((void *)((uintptr_t)c[r] - first), mask, quantized[r - r % together]);
+        }
+#else
         ivec held[ROWS];
         UNROLL for (int r = 0; r < mr; r += together) held[r / together] = quantized[r];
         UNROLL for (int r = 0; r < mr; r++) copy_quantized(c[r], held + r / together, r % together * nv * VL, g->columns);
+#endif
     }
 }
 
