@@ -150,12 +150,13 @@ class Network:
     def _quantizations(self) -> dict[str, Quantization]:
         """How each tensor that can be int8 is quantized. That does not depend on which layers are chosen."""
         found: dict[str, Quantization] = {}
+        depths = self.regions.depths() if has_picture(self._job.calibration[0]) else {}
         for group in self._job.progress.track("choosing ranges", self.regions.groups()):
             observed = [self._ranges[name] for name in group]
             if group[0] not in self._equalized:
                 found |= dict.fromkeys(group, ranges.least_squares(observed))
             elif readers := [self._statistics[x] for x in self._equalized[group[0]] if self._statistics[x].rows]:
-                found[group[0]] = ranges.equalized(observed[0], readers)
+                found[group[0]] = ranges.equalized(observed[0], readers, depths.get(group[0], ranges.DEEP))
         return found
 
     @cached_property

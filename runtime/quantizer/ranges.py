@@ -22,6 +22,8 @@ MOST_HEADROOM = 2
 """The most headroom for a whole tensor, whose quieter channels have room to spare already."""
 CLIPPING_WEIGHT = 10
 """How much more an error from clipping counts than one from rounding. Large activations are what a network found."""
+DEEP = 16
+"""A channel has all its headroom after this many layers. The first ones find edges, which every picture shows."""
 GPTQ_SHARE = 0.25
 """About this share of the noise from rounding weights to nearest is left after GPTQ."""
 PICTURE_CHANNELS = 4
@@ -140,16 +142,17 @@ def least_squares(ranges: Sequence[Range], function: Callable[[Array], Array] | 
     return min(dict.fromkeys(candidates), key=cost)
 
 
-def equalized(observed: Range, readers: Sequence[Statistics]) -> Quantization:
+def equalized(observed: Range, readers: Sequence[Statistics], depth: int = DEEP) -> Quantization:
     """SmoothQuant (Xiao et al., 2023): each channel gets a multiplier, and the readers' weights take its inverse.
 
     The migration strength is the one that gives the least noise in the readers' outputs. That is 1 for a depthwise
-    layer, whose own scales take up the whole of each channel's range.
+    layer, whose own scales take up the whole of each channel's range. `depth` counts the layers since a picture.
     """
     if not observed.peak > _TINY:
         return covering(0, 0)
     seen = _at_least_median(np.maximum(observed.high, -observed.low))
     reach = np.minimum(seen * observed.channel_headroom(), observed.peak * observed.headroom())
+    reach = seen * (reach / seen) ** min(depth / DEEP, 1)
     low, high = observed.low * reach / seen, observed.high * reach / seen
     weight_ranges = np.max([_weight_ranges(each) for each in readers], 0)
 

@@ -120,6 +120,14 @@ class Regions:
                 groups |= dict.fromkeys(merged, merged)
         return [*{id(group): group for group in groups.values()}.values()]
 
+    def depths(self) -> dict[str, int]:
+        """For each tensor, the most layers that lie on one way to it."""
+        depths: dict[str, int] = defaultdict(int)
+        for node in self._nodes:
+            depth = max((depths[name] for name in node.inputs), default=0) + (node in self._layers)
+            depths |= dict.fromkeys(filter(None, node.outputs), depth)
+        return depths
+
     def private_tensors(self) -> dict[str, list[Node]]:
         """The int8 tensors that no link reads or makes, each with the layers that read it."""
         links = [node for node in self.whole.nodes if node in self._links]
