@@ -1,16 +1,19 @@
 """The benchmark suite. It is collected only when it is named, as `tools/bench` does, and needs no peer."""
 
 import argparse
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
 import weebill
+from tests.benchmarks.summary import board_like, markdown
 from tools.speed.machine import copy_speed, cpu_name
 
 FOLDER = Path(__file__).resolve().parent
 RATES = pytest.StashKey[list]()
+MODELS = pytest.StashKey[dict]()
 PAUSE = 0.1  # A peer's workers spin for up to 60 ms after its last run.
 
 
@@ -72,6 +75,8 @@ def measure(request, benchmark, quick):
         elif threads > 1:
             time.sleep(PAUSE)
         request.config.stash.setdefault(RATES, []).append((request.node.name, seconds, rates))
+        if request.node.originalname == "test_model":
+            request.config.stash.setdefault(MODELS, {}).setdefault((group, threads), {})[runtime] = seconds
 
     return run
 
@@ -81,7 +86,9 @@ def pytest_benchmark_update_machine_info(machine_info):
     machine_info["weebill"] = weebill.info() | {"cpu": cpu_name()}
 
 
+@pytest.hookimpl(wrapper=True)
 def pytest_terminal_summary(terminalreporter, config):
+    yield  # The tables of pytest-benchmark come first.
     if rows := config.stash.get(RATES, None):
         title = f"{cpu_name()}, {weebill.info()['isa']}; memcpy reads and writes {2 * copy_speed():.1f} GB/s"
         terminalreporter.section(title)
@@ -89,3 +96,8 @@ def pytest_terminal_summary(terminalreporter, config):
         for name, seconds, rates in rows:
             shown = "".join(f"{rate:9.1f} {unit}" for unit, rate in rates.items() if unit != "calls/s")
             terminalreporter.line(f"{name:<{width}}{seconds * 1e6:12.1f} us{shown}")
+    if times := config.stash.get(MODELS, None):
+        cpuinfo = Path("/proc/cpuinfo")
+        board = board_like(cpuinfo.read_text() if cpuinfo.exists() else "", sys.maxsize < 1 << 32)
+        terminalreporter.section("to post")
+        terminalreporter.line("\n".join([f"Weebill {weebill.__version__} on {title}", "", *markdown(times, board)]))

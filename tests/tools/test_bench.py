@@ -1,13 +1,16 @@
 """A smoke test of the benchmark suite, which a plain `pytest` does not collect."""
 
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 
 import weebill
+from tests.benchmarks.summary import board_like, markdown
 from tests.support import need
+from tools.arm_speed.boards import BOARDS
 from tools.models.catalog import ROOT
 from tools.speed.array_cases import CASES
 
@@ -29,7 +32,8 @@ def python(*arguments):
 def test_the_quick_mode_needs_no_peer_and_saves_and_compares_runs(tmp_path):
     need("pytest_benchmark")
     command = "-c", WITHOUT_PEERS, "tests/benchmarks", "--quick", "--threads=1", f"--benchmark-storage={tmp_path}"
-    assert "GB/s" in python(*command, "--benchmark-save=first")
+    rates, _, post = python(*command, "--benchmark-save=first").partition(" to post ")
+    assert "GB/s" in rates and "| detector-1x3x256x256 | 1 |" in post and "Name (time" not in post
     (saved,) = tmp_path.glob("*/0001_first.json")
     run = json.loads(saved.read_text())
     assert run["machine_info"]["weebill"]["isa"] == weebill.info()["isa"]
@@ -39,6 +43,16 @@ def test_the_quick_mode_needs_no_peer_and_saves_and_compares_runs(tmp_path):
     timed = {group.partition("-")[0] for group, info in records if "isa" in info}
     assert timed == {case.group.partition("-")[0] for case in CASES} | {"detector", "cache", "stream", "token"}
     assert "0001_first" in python(*command, "--benchmark-compare", "-k", "stream").partition("Name (time")[2]
+
+
+@pytest.mark.parametrize("name", BOARDS)
+def test_a_board_finds_its_own_estimates(tmp_path, name):
+    BOARDS[name].describe(tmp_path)
+    board = board_like((tmp_path / "proc/cpuinfo").read_text(), is_32_bit=name.endswith("-32"))
+    assert board == BOARDS[name]
+    heads, _, alone, together = markdown({("yolov8n-1x3x320x320", n): {"weebill": 0.5 / n} for n in (1, 4)}, board)
+    assert board.title in heads and alone.endswith("| 1 | 500.00 |  |")
+    assert re.search(r"\| 4 \| 125.00 \| [\d.]+ \|$", together)
 
 
 def test_the_suite_is_collected_only_when_it_is_named():

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..cross import builds
-from ..cross.builds import AARCH64, SetupError
+from ..cross.builds import SetupError
 from .boards import CORES, Board
 
 HERE = Path(__file__).resolve().parent
-PHASES = ["python", "import", "load", "first", "warm"]
-CXX_LIBRARIES = Path("/usr/aarch64-linux-gnu/lib")
-"""The peers need the C++ library, which comes with the cross compiler."""
+PHASES = ["python", "import", "load", "first", "warm", "setup", "team"]
+FUTEX = {"aarch64": 98, "arm": 240}
+"""The number of that system call."""
 
 
 class Block(NamedTuple):
@@ -22,7 +22,8 @@ class Block(NamedTuple):
 
     address: int
     runs: int
-    words: list[int]
+    code: list[str]
+    """The bytes of each instruction, in hexadecimal."""
     misses: list[int]
     """Of each hierarchy, those in its first level and those in all."""
 
@@ -39,27 +40,36 @@ class Phase(NamedTuple):
     other_threads: int
 
 
-def count(board: Board, site: Path, arguments: Sequence[str | Path], folder: Path) -> dict[str, Phase]:
-    """Run guest.py with the packages in `site`. It leaves its files in `folder`."""
-    root, plugin = builds.make_root(AARCH64).resolve(), folder / "count.so"
+def emulate(board: Board, site: Path, arguments: Sequence[str | Path], folder: Path) -> list[Phase]:
+    """Run Python with these arguments and the packages in `site`, and return the phases that it marks."""
+    architecture, plugin = board.architecture, folder / "count.so"
+    root, triple = builds.make_root(architecture).resolve(), architecture.triple
     builds.run(["cc", "-O2", "-shared", "-fPIC", HERE / "count.c", "-o", plugin])
     board.describe(folder / "board")
-    own = root / "usr/lib" / AARCH64.triple
-    libraries = [root / "lib" / AARCH64.triple, own, own / "blas", own / "lapack", CXX_LIBRARIES]
+    own = root / "usr/lib" / triple
+    # The peers need the C++ library, which comes with the cross compiler.
+    libraries = [root / "lib" / triple, own, own / "blas", own / "lapack", Path("/usr", triple, "lib")]
     # Not `ld.so python3`: started so, ncnn finds no CPU features in QEMU's /proc/self/auxv.
     (folder / "board/lib").mkdir()
-    shutil.copy(libraries[0] / "ld-linux-aarch64.so.1", folder / "board/lib")
-    settings = [f"file={plugin}", f"out={folder}/counts", *[f"caches={board.hierarchy(busy)}" for busy in (1, CORES)]]
-    command = [builds.require("qemu-aarch64", "qemu-user"), "-cpu", board.cpu, "-L", folder / "board"]
+    shutil.copy(next(libraries[0].glob("ld-linux*")), folder / "board/lib")
+    settings = [f"file={plugin}", f"out={folder}/counts", f"futex={FUTEX[architecture.family]}"]
+    settings += [f"caches={board.hierarchy(busy)}" for busy in (1, CORES)]
+    command = [builds.require(f"qemu-{architecture.family}", "qemu-user"), "-cpu", board.cpu, "-L", folder / "board"]
     command += ["-plugin", ",".join(setting.replace(",", ",,") for setting in settings)]
     command += ["-E", "LD_LIBRARY_PATH=" + ":".join(map(str, libraries))]
-    command += [root / "usr/bin/python3", "-s", "-P", HERE / "guest.py", *arguments, folder]
+    command += [root / "usr/bin/python3", "-s", "-P", *arguments]
     environment = {"PYTHONHOME": f"{root}/usr", "PYTHONPATH": str(site), "PYTHONHASHSEED": "0", "HOME": str(folder)}
-    environment |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PATH": os.environ["PATH"]}
+    environment |= {"OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1", "PATH": os.environ["PATH"]}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
         raise SetupError(f"it ended with status {done.returncode}:\n{done.stderr[-2000:]}")
-    return dict(zip(PHASES, read_phases((folder / "counts").read_text()), strict=True))
+    return list(read_phases((folder / "counts").read_text()))
+
+
+def count(board: Board, site: Path, arguments: Sequence[str | Path], folder: Path) -> dict[str, Phase]:
+    """Run guest.py, which leaves its files in `folder`."""
+    phases = emulate(board, site, [HERE / "guest.py", *arguments, str(CORES), folder], folder)
+    return dict(zip(PHASES, phases, strict=True))
 
 
 def read_phases(text: str) -> Iterator[Phase]:
@@ -68,8 +78,7 @@ def read_phases(text: str) -> Iterator[Phase]:
     caches: list[list[int]] = []
     for first, *rest in filter(None, map(str.split, text.splitlines())):
         if first == "block":
-            words = [int(rest[3][at : at + 8], 16) for at in range(0, len(rest[3]), 8)]
-            blocks[int(rest[0])] = Block(int(rest[1]), int(rest[2]), words, list(map(int, rest[4:])))
+            blocks[int(rest[0])] = Block(int(rest[1]), int(rest[2]), rest[3].split(","), list(map(int, rest[4:])))
         elif first == "caches":
             caches.append(list(map(int, rest)))
         elif first == "end":

@@ -13,19 +13,21 @@ from typing import NamedTuple
 
 from ..cross.builds import SetupError
 from . import pipelines
-from .boards import LINE, Board
+from .boards import CORES, LINE, Board
 from .counting import Phase
 
-MULTIPLY = re.compile(r"(f?ml[as]|fml[as]l2?|[su]dot|[su]ml[as]l2?|[su]mull2?|[su]adalp) v")
+MULTIPLY = re.compile(
+    r"(f?ml[as]|fml[as]l2?|[su]dot|[su]ml[as]l2?|[su]mull2?|[su]adalp) v|v(fm[as]|ml[as]l?|mull|padal)\."
+)
 WINDOWS = 100
 """How many of the sampled windows go through the pipeline model, which is slow."""
 
 
 class Estimate(NamedTuple):
-    """Of a warm run, but for `instructions`."""
+    """The figures of a warm run, which is on one thread unless they say otherwise."""
 
     instructions: dict[str, int]
-    """Of each phase."""
+    """Those of each phase. For "team", they are those that pass on one core while all cores run the model."""
     other_threads: int
     """Instructions that are left out."""
     cycles: int
@@ -34,8 +36,23 @@ class Estimate(NamedTuple):
     memory_bytes: int
     crowded_memory_bytes: int
     """With a quarter of the shared cache."""
+    team_memory_bytes: int
+    """On all cores."""
     functions: dict[str, dict[str, int]]
     """The hottest first: cycles, instructions, multiplies, first_cache_bytes, memory_reads, crowded_memory_reads."""
+
+    @property
+    def idle_share(self) -> float:
+        """The share of all the cores' time that goes to the serial part, to waits and to repeated work."""
+        return 1 - self.instructions["warm"] / (CORES * self.instructions["team"])
+
+    def milliseconds(self, board: Board) -> float:
+        """Return the time on all cores: that of the busiest one's instructions, and that of the traffic."""
+        return board.milliseconds(self.cycles / CORES / (1 - self.idle_share), self.team_memory_bytes)
+
+    def bound(self, board: Board) -> float:
+        """Return the milliseconds of cores that share the work evenly, but share nothing in the cache."""
+        return (self.cycles / CORES / board.gigahertz + self.crowded_memory_bytes / board.bandwidth) / 1e6
 
 
 @cache
@@ -71,12 +88,13 @@ def estimate(phases: dict[str, Phase], board: Board, name: Callable[[int], str])
     warm = phases["warm"]
     if len(warm.windows) < 2:
         raise SetupError("the run is too short to sample")
-    text = pipelines.disassemble({word for block in warm.blocks.values() for word in block.words})
+    listings = pipelines.disassemble([block.code for block in warm.blocks.values()], board.architecture.family)
+    text = dict(zip(warm.blocks, listings, strict=True))
     functions: dict[str, Counter[str]] = defaultdict(Counter)
-    for block in warm.blocks.values():
+    for index, block in warm.blocks.items():
         functions[name(block.address)].update(
-            instructions=block.runs * len(block.words),
-            multiplies=block.runs * sum(bool(MULTIPLY.match(text[word])) for word in block.words),
+            instructions=block.runs * len(block.code),
+            multiplies=block.runs * sum(bool(MULTIPLY.match(line)) for line in text[index]),
             first_cache_bytes=LINE * block.misses[0],
             memory_reads=LINE * block.misses[1],
             crowded_memory_reads=LINE * block.misses[3],
@@ -86,15 +104,15 @@ def estimate(phases: dict[str, Phase], board: Board, name: Callable[[int], str])
     # rate for its exact count. A function that no window met takes the mean rate.
     ordered = sorted(warm.windows, key=lambda window: warm.blocks[statistics.mode(window)].address)
     taken = min(WINDOWS, len(ordered))
-    windows = [[warm.blocks[index] for index in ordered[int((i + 0.5) * len(ordered) / taken)]] for i in range(taken)]
-    code = [[text[word] for block in window for word in block.words] for window in windows]
+    windows = [ordered[int((i + 0.5) * len(ordered) / taken)] for i in range(taken)]
+    code = [[line for index in window for line in text[index]] for window in windows]
     rates = [total / len(lines) for total, lines in zip(pipelines.cycles(board.pipeline, code), code, strict=True)]
     seen: Counter[str] = Counter()
     spent: dict[str, float] = defaultdict(float)
     for window, rate in zip(windows, rates, strict=True):
-        for block in window:
-            seen[name(block.address)] += len(block.words)
-            spent[name(block.address)] += len(block.words) * rate
+        for block in map(warm.blocks.__getitem__, window):
+            seen[name(block.address)] += len(block.code)
+            spent[name(block.address)] += len(block.code) * rate
     mean = statistics.mean(rates)
     for function, own in functions.items():
         own["cycles"] = round(own["instructions"] * (spent[function] / seen[function] if seen[function] else mean))
@@ -108,5 +126,6 @@ def estimate(phases: dict[str, Phase], board: Board, name: Callable[[int], str])
         first_cache_bytes=LINE * alone[0],
         memory_bytes=LINE * sum(alone[-2:]),
         crowded_memory_bytes=LINE * sum(crowded[-2:]),
+        team_memory_bytes=LINE * sum(phases["team"].caches[0][-2:]),
         functions=dict(sorted(functions.items(), key=lambda item: -item[1]["cycles"])[:60]),
     )

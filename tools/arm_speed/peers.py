@@ -1,4 +1,4 @@
-"""The peers' aarch64 wheels, and a model in each peer's format."""
+"""The peers' ARM wheels, and a model in each peer's format."""
 
 import importlib.util
 import shutil
@@ -15,17 +15,20 @@ KEPT = catalog.CACHE / "arm-speed"
 WHEELS = {"onnxruntime": "onnxruntime==1.32.0", "xnnpack": "ai-edge-litert==2.4.1", "ncnn": "ncnn==1.0.20261020"}
 PNNX = "pnnx==20261020"
 """ncnn's converter, which runs on the host."""
-AARCH64 = ["--python-version=3.11", *[f"--platform=manylinux{age}_aarch64" for age in ("_2_28", "_2_27", "2014")]]
+AGES = ("_2_31", "_2_28", "_2_27", "2014")
+"""The versions of manylinux that the emulated Debian can run."""
 
 
 class UnsuitableError(Exception):
     """The model cannot be put in a peer's format."""
 
 
-def _install(requirement: str, *options: str) -> Path:
-    folder = KEPT / requirement.replace("==", "-")
+def _install(requirement: str, machine: str = "") -> Path:
+    """Install a package for another machine, or else for this one, and return its folder."""
+    folder = KEPT / machine / requirement.replace("==", "-")
+    options = ["--python-version=3.11", *[f"--platform=manylinux{age}_{machine}" for age in AGES]] if machine else []
     if not folder.exists():
-        with catalog._scratch(KEPT) as scratch:
+        with catalog._scratch(folder.parent) as scratch:
             command = [sys.executable, "-m", "pip", "install", "--no-deps", "--only-binary=:all:", *options]
             builds.run([*command, f"--target={scratch / 'site'}", requirement])
             if not folder.exists():
@@ -33,9 +36,11 @@ def _install(requirement: str, *options: str) -> Path:
     return folder
 
 
-def site(peer: str) -> Path:
+def site(peer: str, machine: str = "aarch64") -> Path:
     """A folder from which the emulated Python can import a peer."""
-    return _install(WHEELS[peer], *AARCH64)
+    if machine != "aarch64" and peer != "ncnn":
+        raise UnsuitableError("it has no 32-bit wheel")
+    return _install(WHEELS[peer], machine)
 
 
 def convert(peer: str, path: Path, feed: catalog.Feed, folder: Path) -> Path:
