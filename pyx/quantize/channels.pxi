@@ -72,9 +72,9 @@ cdef class BandBounds(ChannelKernel):
 
 @cython.final
 cdef class QuantizePerChannel(ChannelKernel):
-    """Operands: codes, scale, zero point, weights; and with several bands, the result of BandBounds.
+    """Operands: the quantized values, scale, zero point, weights; and with several bands, the result of BandBounds.
 
-    Scales map onto least..most, and codes are clipped to floor..ceiling.
+    Scales map onto least..most, and quantized values are clipped to floor..ceiling.
     """
 
     cdef const RowwiseMicrokernels* rows
@@ -99,7 +99,7 @@ cdef class QuantizePerChannel(ChannelKernel):
         return 0
 
     cdef bint quantize_runs(self, const Call* call, Py_ssize_t channel) noexcept nogil:
-        cdef uint8_t[:, :, ::1] codes = octet_cube(call.operands[0], self.outer, self.channels, self.inner)
+        cdef uint8_t[:, :, ::1] values = octet_cube(call.operands[0], self.outer, self.channels, self.inner)
         cdef const float[:, :, ::1] w = float_cube(call.operands[3], self.outer, self.channels, self.inner)
         cdef Py_ssize_t row
         cdef float run_low, run_high, scale, zero, low = 0, high = 0
@@ -112,13 +112,13 @@ cdef class QuantizePerChannel(ChannelKernel):
         self.choose(low, high, &scale, &zero)
         store(call, channel, scale, zero)
         self.microkernels.encode(
-            &codes[0, channel, 0], &w[0, channel, 0], self.stride, self.outer, self.inner, &scale, &zero, False,
+            &values[0, channel, 0], &w[0, channel, 0], self.stride, self.outer, self.inner, &scale, &zero, False,
             self.floor, self.ceiling, 4 * max(self.inner, 2048),
         )
         return True
 
     cdef Py_ssize_t quantize_strip(self, const Call* call, Block block) noexcept nogil:
-        cdef uint8_t[:, :, ::1] codes = octet_cube(call.operands[0], self.outer, self.channels, self.inner)
+        cdef uint8_t[:, :, ::1] values = octet_cube(call.operands[0], self.outer, self.channels, self.inner)
         cdef const float[:, :, ::1] w = float_cube(call.operands[3], self.outer, self.channels, self.inner)
         cdef const float[:, :, ::1] bounds = float_cube(call.operands[4], 2 * self.bands, self.channels, self.inner)
         cdef Py_ssize_t channel, column
@@ -140,7 +140,7 @@ cdef class QuantizePerChannel(ChannelKernel):
             for column in range(channel * self.inner, (channel + 1) * self.inner):
                 scales[column], zeros[column] = scale, zero
         self.microkernels.encode(
-            &codes[block.row, block.first, 0], &w[block.row, block.first, 0], self.stride, block.rows, block.width,
+            &values[block.row, block.first, 0], &w[block.row, block.first, 0], self.stride, block.rows, block.width,
             scales, zeros, True, self.floor, self.ceiling, self.ahead(block.width),
         )
         return 0
@@ -168,7 +168,7 @@ cdef inline void store(const Call* call, Py_ssize_t channel, float scale, float 
 
 @cython.final
 cdef class DequantizePerChannel(ChannelKernel):
-    """Operands: the result, codes, scale, zero point."""
+    """Operands: the result, the quantized values, scale, zero point."""
 
     cdef int flip
 
@@ -198,9 +198,9 @@ cdef class DequantizePerChannel(ChannelKernel):
 
     cdef inline void decode(self, const Call* call, Block block, float* scales, float* zeros) noexcept nogil:
         cdef float[:, :, ::1] y = float_cube(call.operands[0], self.outer, self.channels, self.inner)
-        cdef const uint8_t[:, :, ::1] codes = octet_cube(call.operands[1], self.outer, self.channels, self.inner)
+        cdef const uint8_t[:, :, ::1] values = octet_cube(call.operands[1], self.outer, self.channels, self.inner)
         self.microkernels.decode(
-            &y[block.row, block.first, 0], &codes[block.row, block.first, 0], self.stride, block.rows, block.width,
+            &y[block.row, block.first, 0], &values[block.row, block.first, 0], self.stride, block.rows, block.width,
             scales, zeros, self.strips, self.flip,
         )
 

@@ -26,7 +26,7 @@ cdef extern from "linear.h" nogil:
 cdef inline Quantization read_quantization(
     const Operand* operands, bint is_signed, bint already_quantized
 ) noexcept nogil:
-    """That of 8-bit codes, from two operands: a scale and a zero point. Either may be omitted."""
+    """Return the quantization of 8-bit values, from two operands: a scale and a zero point. Either may be omitted."""
     cdef float scale = (<const float*>operands[0].data)[0] if operands[0].data else 1
     cdef int zero = ((<const uint8_t*>operands[1].data)[0] if operands[1].data else 0) ^ (0x80 if is_signed else 0)
     return Quantization(scale, -zero, 255 - zero, already_quantized)

@@ -13,7 +13,7 @@ cdef struct Group:
     Py_ssize_t first, count, stride, ahead
     const float* x
     float[GROUP_ROWS] low, high
-    bint mixed  # the last row had both signs: a hint for the tile
+    bint mixed  # the last row had both signs: a hint for the microkernel
 
 
 cdef inline int fault_of(float low, float high) noexcept nogil:

@@ -1,4 +1,4 @@
-# Row-wise 8, 4 and 2 bits: a row's codes, then its scale and bias, as floats at 8 bits and as halves below.
+# Row-wise 8, 4 and 2 bits: a row's quantized values, then its scale and bias, as floats at 8 bits and as halves below.
 
 cdef inline Py_ssize_t packed_row_bytes(Py_ssize_t columns, int bits) noexcept nogil:
     return (<int64_t>columns * bits + 7) // 8 + (8 if bits == 8 else 4)

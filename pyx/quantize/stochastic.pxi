@@ -1,4 +1,4 @@
-# Stochastic row-wise 1, 2, 4 and 8 bits: a row's header, then its codes in planes.
+# Stochastic row-wise 1, 2, 4 and 8 bits: a row's header, then its quantized values in planes.
 
 cdef packed struct Header:
     uint8_t bits, padding

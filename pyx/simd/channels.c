@@ -29,7 +29,7 @@ static void bounds(float *low, float *high, const float *x, ptrdiff_t stride, pt
     for (; row < rows; row++) bound_rows(low, high, x + row * stride, stride, 1, n, ahead);
 }
 
-/* n <= 4 * VL codes. It is a true division: a reciprocal gives other codes. */
+/* Quantizes n <= 4 * VL values. It is a true division: a reciprocal rounds some differently. */
 INLINE void encode_block(uint8_t *y, const float *x, ptrdiff_t n, const float *scales, const float *zeros, int each,
                          vec least, vec most) {
     ivec q[4];
@@ -41,8 +41,8 @@ INLINE void encode_block(uint8_t *y, const float *x, ptrdiff_t n, const float *s
         vec zero = each ? v_load_upto(zeros + i, n - i) : v_splat(*zeros);
         vec steps = v_div(v_load_upto(x + i, n - i), scale);
         /* With 1.5 * 2^23 added, a float is rounded to an integer, and its low byte is that integer's. */
-        vec code = v_add(v_add(steps, v_splat(0x1.8p23f)), zero);
-        q[k] = i_and(v_bits(v_clamp(code, least, most)), i_splat(255));
+        vec level = v_add(v_add(steps, v_splat(0x1.8p23f)), zero);
+        q[k] = i_and(v_bits(v_clamp(level, least, most)), i_splat(255));
     }
     b_store(y, b_narrow(q), n);
 }
@@ -68,8 +68,8 @@ static void encode(uint8_t *y, const float *x, ptrdiff_t stride, ptrdiff_t rows,
 
 INLINE void decode_vector(float *y, const uint8_t *x, ptrdiff_t n, const float *scale, const float *zero, int each,
                           int flip) {
-    vec codes = u_to_float(i_xor(u_unpack(x, n, 8), i_splat(flip)));
-    vec steps = v_sub(codes, each ? v_load_upto(zero, n) : v_splat(*zero));
+    vec values = u_to_float(i_xor(u_unpack(x, n, 8), i_splat(flip)));
+    vec steps = v_sub(values, each ? v_load_upto(zero, n) : v_splat(*zero));
     /* The operator, unlike v_mul, keeps a subnormal scale on armv7. */
     v_store_upto(y, steps * (each ? v_load_upto(scale, n) : v_splat(*scale)), n);
 }

@@ -51,9 +51,9 @@ struct rowwise_matmul_microkernels {
     ptrdiff_t (*multiply)(const struct row_products *products);
 };
 
-/* One row, whose codes lie in planes of `size` bytes. */
+/* One row, whose quantized values lie in planes of `size` bytes. */
 struct stochastic_microkernels {
-    /* The codes of (x - low) * factor. They are rounded by the noise that `key` selects, or to nearest if it is NULL. */
+    /* Rounds (x - low) * factor by the noise that `key` selects, or to nearest if it is NULL. */
     void (*encode)(uint8_t *y, ptrdiff_t size, const float *x, ptrdiff_t n, int bits, float low, float factor,
                    const uint64_t *key, ptrdiff_t ahead);
     void (*decode)(float *y, const uint8_t *x, ptrdiff_t size, ptrdiff_t n, int bits, float step, float low);
@@ -64,10 +64,10 @@ struct channels_microkernels {
     /* Widens each column's low <= -0 and high >= +0 to hold the block. A NaN ends up in one of the two. */
     void (*bounds)(float *low, float *high, const float *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n,
                    ptrdiff_t ahead);
-    /* Codes are clipped to least..most. */
+    /* Quantized values are clipped to least..most. */
     void (*encode)(uint8_t *y, const float *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n, const float *scale,
                    const float *zero, int each, int least, int most, ptrdiff_t ahead);
-    /* Codes are read as unsigned after an exclusive or with `flip`, and the zero points are shifted to match. */
+    /* Quantized values are read as unsigned after an exclusive or with `flip`, and the zero points are shifted to match. */
     void (*decode)(float *y, const uint8_t *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t n, const float *scale,
                    const float *zero, int each, int flip);
 };

@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 /* A float x is round(x / scale) steps from zero, with ties to even, and at least `low` and at most `high`. NaN is `low`.
- * For 8-bit codes, -low is the zero point as a number from 0 to 255.
+ * For 8-bit values, -low is the zero point as a number from 0 to 255.
  */
 struct quantization {
     float scale, low, high;

@@ -10,7 +10,7 @@ static void widen(float *y, const uint16_t *halves, ptrdiff_t n) {
     ROLLED for (; i < n; i++) y[i] = wb_from_half(halves[i]);
 }
 
-/* Floats are compared by their bits, which loses neither a NaN, the sign of a zero nor a subnormal on any set. One end
+/* Floats are compared by their bits, which loses neither a NaN, the sign of a zero nor a subnormal on any CPU. One end
  * of a row is its unsigned maximum. The other is its signed maximum if it has both signs, else its unsigned minimum. */
 INLINE ivec other_end(ivec a, ivec b, int mixed) { return mixed ? u_signed_max(a, b) : u_min(a, b); }
 
@@ -79,15 +79,15 @@ INLINE ptrdiff_t choose_scales(uint8_t *y, ptrdiff_t y_stride, ptrdiff_t rows, i
     return rows;
 }
 
-/* n <= 4 * VL codes. A subnormal cannot change one: the factor is at most 255e8. */
+/* Quantizes n <= 4 * VL values. A subnormal cannot change one: the factor is at most 255e8. */
 INLINE void encode_block(uint8_t *y, const float *x, ptrdiff_t n, int bits, vec bias, vec factor) {
     ivec q[4];
     UNROLL for (int i = 0; i < 4; i++)
         q[i] = i * VL < n ? u_round(v_mul(v_sub(v_load_padded(x + i * VL, n - i * VL, bias), bias), factor)) : i_splat(0);
-    ivec codes = b_narrow(q);
-    if (bits < 8) codes = b_join(b_min(codes, (1 << bits) - 1), bits);
-    if (bits < 4) codes = b_join(codes, 4);
-    b_store(y, codes, packed_size(n, bits));
+    ivec values = b_narrow(q);
+    if (bits < 8) values = b_join(b_min(values, (1 << bits) - 1), bits);
+    if (bits < 4) values = b_join(values, 4);
+    b_store(y, values, packed_size(n, bits));
 }
 
 /* The same n <= 4 * VL columns of each row. */
@@ -105,17 +105,17 @@ INLINE ptrdiff_t encode_rows(uint8_t *y, ptrdiff_t y_stride, const float *x, ptr
     for (ptrdiff_t row = 0; whole && row < rows; row++) {
         vec bias = v_splat(biases[row]), factor = v_splat(factors[row]);
         const float *at = x + row * stride, *last = at + whole - 4 * VL;
-        uint8_t *codes = y + row * y_stride, *last_codes = codes + packed_size(whole - 4 * VL, bits);
+        uint8_t *values = y + row * y_stride, *last_values = values + packed_size(whole - 4 * VL, bits);
         ptrdiff_t skew = -(uintptr_t)at / sizeof *at % VL;
         if (whole >= 64 * VL && skew && skew * bits % 8 == 0) { /* aligned loads are worth one block more */
-            encode_block(codes, at, 4 * VL, bits, bias, factor);
-            at += skew, codes += skew * bits / 8;
+            encode_block(values, at, 4 * VL, bits, bias, factor);
+            at += skew, values += skew * bits / 8;
         }
-        for (; at < last; at += 4 * VL, codes += VL / 2 * bits) {
+        for (; at < last; at += 4 * VL, values += VL / 2 * bits) {
             if (ahead) fetch(at, ahead, 16 * VL);
-            fetch_near(at, next, 16 * VL), encode_block(codes, at, 4 * VL, bits, bias, factor);
+            fetch_near(at, next, 16 * VL), encode_block(values, at, 4 * VL, bits, bias, factor);
         }
-        fetch_near(last, next, 16 * VL), encode_block(last_codes, last, 4 * VL, bits, bias, factor);
+        fetch_near(last, next, 16 * VL), encode_block(last_values, last, 4 * VL, bits, bias, factor);
     }
     y += packed_size(whole, bits), x += whole;
     if (rest == VL) encode_strip(y, y_stride, x, stride, rows, VL, bits, biases, factors, ahead);
@@ -137,9 +137,9 @@ INLINE void load_trailer(const uint8_t *p, int bits, vec *scale, vec *bias) {
     else v_splat_halves(p, scale, bias);
 }
 
-/* A 4-bit or 2-bit code times a half is exact anyway. */
-INLINE vec decoded(const uint8_t *codes, ptrdiff_t n, int bits, vec scale, vec bias) {
-    vec x = u_to_float(u_unpack(codes, n, bits));
+/* A 4-bit or 2-bit value times a half is exact anyway. */
+INLINE vec decoded(const uint8_t *values, ptrdiff_t n, int bits, vec scale, vec bias) {
+    vec x = u_to_float(u_unpack(values, n, bits));
     return bits == 8 ? v_fused(x, scale, bias) : v_fma(x, scale, bias);
 }
 
@@ -158,21 +158,21 @@ INLINE ptrdiff_t decode_rows(float *y, const uint8_t *x, ptrdiff_t stride, ptrdi
                 if (i < n) v_store(y + i, decoded(x + i * bits / 8, VL, bits, scale, bias));
             continue;
         }
-        const uint8_t *codes = x;
+        const uint8_t *values = x;
         ptrdiff_t i = 0, skew = -(uintptr_t)y / sizeof *y % VL;
         if (n >= 32 * VL && skew && skew * bits % 8 == 0) { /* a store across two lines takes twice as long */
             v_store(y, decoded(x, VL, bits, scale, bias));
-            i = skew, codes += skew * bits / 8;
+            i = skew, values += skew * bits / 8;
         }
-        for (; i + 4 * VL <= n; i += 4 * VL, codes += VL / 2 * bits) {
+        for (; i + 4 * VL <= n; i += 4 * VL, values += VL / 2 * bits) {
             fetch(y + i, FAR, 16 * VL);
             UNROLL for (int k = 0; k < 4; k++)
-                v_store(y + i + k * VL, decoded(codes + k * VL * bits / 8, VL, bits, scale, bias));
+                v_store(y + i + k * VL, decoded(values + k * VL * bits / 8, VL, bits, scale, bias));
         }
-        for (; i + VL <= n; i += VL, codes += VL * bits / 8) v_store(y + i, decoded(codes, VL, bits, scale, bias));
+        for (; i + VL <= n; i += VL, values += VL * bits / 8) v_store(y + i, decoded(values, VL, bits, scale, bias));
         if (i == n) continue;
         if (i && n * bits % 8 == 0) v_store(y + n - VL, decoded(x + packed_size(n - VL, bits), VL, bits, scale, bias));
-        else v_store_part(y + i, decoded(codes, n - i, bits, scale, bias), n - i);
+        else v_store_part(y + i, decoded(values, n - i, bits, scale, bias), n - i);
     }
     return rows;
 }
@@ -220,9 +220,9 @@ INLINE ptrdiff_t bag_strip(float *y, const struct lookups *l, ptrdiff_t first, p
             if (!maximum && __builtin_expect(weight != NULL, 0))
                 scale = v_mul(scale, v_splat(*weight)), bias = v_mul(bias, v_splat(*weight)), weight++;
             UNROLL for (int k = 0; k < vectors; k++) {
-                vec codes = v_unpack_mixed(row + k * VL * bits / 8, n, bits);
-                total[k] = maximum ? v_max(total[k], v_fused(codes, scale, bias))
-                                   : v_fused(codes, scale, v_add(total[k], bias));
+                vec values = v_unpack_mixed(row + k * VL * bits / 8, n, bits);
+                total[k] = maximum ? v_max(total[k], v_fused(values, scale, bias))
+                                   : v_fused(values, scale, v_add(total[k], bias));
             }
         }
     }

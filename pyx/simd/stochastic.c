@@ -23,24 +23,24 @@ struct row {
     int bits;
 };
 
-/* Shifts the codes of n <= BLOCK elements in below those of the later planes. With noise, the factor and the top are
+/* Shifts the quantized values of n <= BLOCK elements in below those of the later planes. With noise, the factor and the top are
  * in fixed point, with 16 bits of fraction, and the addition is exact: a value on the grid never moves. */
-INLINE void add_plane(ivec codes[VECTORS], const float *x, ptrdiff_t n, const struct row *row, ivec counter, int random,
+INLINE void add_plane(ivec values[VECTORS], const float *x, ptrdiff_t n, const struct row *row, ivec counter, int random,
                       int single) {
     ivec noise[VECTORS];
     UNROLL for (int i = 0; i < VECTORS; i++) {
         int j = i * VL;
-        ivec code = i_splat(0);
+        ivec level = i_splat(0);
         if (j < n) {
-            code = u_round(v_mul(v_sub(v_load_padded(x + j, n - j, row->low), row->low), row->factor));
-            code = u_min(code, row->top);
+            level = u_round(v_mul(v_sub(v_load_padded(x + j, n - j, row->low), row->low), row->factor));
+            level = u_min(level, row->top);
             if (random && j % 32 < 16) {
                 ivec both = hash(i_add(counter, i_splat((j / 32 * 128 + j % 16) * GOLDEN)), row->key);
                 noise[i] = i_and(both, i_splat(0xffff)), noise[i + 16 / VL] = u_shift_right(both, 16);
             }
-            if (random) code = u_shift_right(i_add(code, noise[i]), 16);
+            if (random) level = u_shift_right(i_add(level, noise[i]), 16);
         }
-        codes[i] = single ? code : i_or(i_shift_left(codes[i], row->bits), code);
+        values[i] = single ? level : i_or(i_shift_left(values[i], row->bits), level);
     }
 }
 
@@ -50,28 +50,28 @@ INLINE void encode_row(uint8_t *y, ptrdiff_t size, const float *x, ptrdiff_t n, 
                       i_splat(((1 << bits) - 1) << (random ? 16 : 0)), i_splat(key >> 32), bits};
     ivec first = i_add(u_mul(u_lanes(), i_splat(GOLDEN)), i_splat(key));
     for (ptrdiff_t j = 0; j < size; j += BLOCK, first = i_add(first, i_splat(BLOCK * 4 * GOLDEN))) {
-        ivec codes[VECTORS];
+        ivec values[VECTORS];
         ptrdiff_t bytes = size - j < BLOCK ? size - j : BLOCK;
-        UNROLL for (int i = 0; i < VECTORS; i++) codes[i] = i_splat(0);
+        UNROLL for (int i = 0; i < VECTORS; i++) values[i] = i_splat(0);
         if (bits == 8 && bytes == BLOCK) {
             fetch(x + j, ahead, 4 * BLOCK);
-            add_plane(codes, x + j, BLOCK, &row, first, random, 1);
+            add_plane(values, x + j, BLOCK, &row, first, random, 1);
         } else if (bits == 4 && size + j + BLOCK <= n) {
             fetch(x + j, ahead, 4 * BLOCK), fetch(x + size + j, ahead, 4 * BLOCK);
-            add_plane(codes, x + size + j, BLOCK, &row, i_add(first, i_splat(16 * GOLDEN)), random, 1);
-            add_plane(codes, x + j, BLOCK, &row, first, random, 0);
+            add_plane(values, x + size + j, BLOCK, &row, i_add(first, i_splat(16 * GOLDEN)), random, 1);
+            add_plane(values, x + j, BLOCK, &row, first, random, 0);
         } else
             for (int plane = 8 / bits - 1; plane >= 0; plane--) {
                 ptrdiff_t start = plane * size + j, count = n - start < bytes ? n - start : bytes;
                 if (count <= 0) continue;
                 ivec counter = i_add(first, i_splat(plane * 16 * GOLDEN));
                 fetch(x + start, ahead, 4 * BLOCK);
-                if (count == BLOCK) add_plane(codes, x + start, BLOCK, &row, counter, random, 0);
-                else add_plane(codes, x + start, count, &row, counter, random, 0);
+                if (count == BLOCK) add_plane(values, x + start, BLOCK, &row, counter, random, 0);
+                else add_plane(values, x + start, count, &row, counter, random, 0);
             }
         UNROLL for (int i = 0; i < BLOCK; i += 4 * VL) {
-            if (bytes >= i + 4 * VL) b_store(y + j + i, b_narrow(codes + i / VL), 4 * VL);
-            else if (bytes > i) b_store(y + j + i, b_narrow(codes + i / VL), bytes - i);
+            if (bytes >= i + 4 * VL) b_store(y + j + i, b_narrow(values + i / VL), 4 * VL);
+            else if (bytes > i) b_store(y + j + i, b_narrow(values + i / VL), bytes - i);
         }
     }
 }
