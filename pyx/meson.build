@@ -55,6 +55,7 @@ families = {
     'resample',
     'winograd',
     'winograd_1d',
+    'winograd_phase',
     'concat',
     'convert',
     'fourier',

@@ -45,6 +45,14 @@ SCATTERED_BYTE = 0.1
 """To copy a byte in short runs that lie apart."""
 SPILL_BYTE = 0.125
 """For a byte to go out to memory and come back, because a chain has ended."""
+MEMORY_BYTE = MULTIPLY_ADD / 4
+"""For a byte to pass between memory and a small cache, as on a board whose memory moves four bytes a cycle."""
+KEPT_BYTE = MULTIPLY_ADD / 12
+"""To move a byte within the cache, as a chain does with the rows that the next band needs too."""
+BAND = 100.0
+"""To start a stage of a chain on a band."""
+BAND_WEIGHT_BYTE = MULTIPLY_ADD / 8
+"""For each byte of its weights, what a stage loses on the last tile of a band, which is only part full."""
 ARITHMETIC = 0.06
 """One cheap vector operation, such as a load or a sum, for each element."""
 SCAN = 0.1

@@ -1,8 +1,10 @@
+from importlib import import_module
+
 import numpy as np
 import pytest
 
 import tools  # noqa: F401 (it turns off the telemetry of peers)
-from weebill._kernels import chain
+from weebill._kernels import chain, stream
 from weebill._kernels.stream import BUILT_ISAS, ISAS, Isa
 from weebill.engine.history import History
 
@@ -50,15 +52,17 @@ def isa(request, monkeypatch):
 
 @pytest.fixture
 def strips(monkeypatch):
-    """Makes chains block for a tiny cache, and lists the strips that each is cut into."""
-    counts, kind = [], chain.Chain
+    """Makes new models block for a tiny cache, and lists the strips that each chain is cut into."""
+    counts, kind, usual = [], chain.Chain, stream.current_isa
 
-    def cramped(isa, *geometry):
-        kernel = kind(Isa(isa.name, 64 << 10), *geometry)
+    def counting(*geometry):
+        kernel = kind(*geometry)
         counts.append(kernel.strips)
         return kernel
 
-    monkeypatch.setattr(chain, "Chain", cramped)
+    import_module("weebill.lowering.chain_cuts")  # It only prices its chains, so it keeps the class itself.
+    monkeypatch.setattr(chain, "Chain", counting)
+    monkeypatch.setattr(stream, "current_isa", lambda: Isa(usual().name, 64 << 10))
     return counts
 
 

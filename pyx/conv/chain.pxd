@@ -43,6 +43,8 @@ cdef class Stage:
     cdef Py_ssize_t column_unit  # the channels of y can be shared out in multiples of this; 0 if they cannot
     cdef Py_ssize_t weight_bytes
     cdef Py_ssize_t least_pixels  # of y in a band, for the stage to run well
+    cdef Py_ssize_t block_pixels, block_bytes  # of y and of scratch, if it reads its weights for each block of a band
+    cdef double block_cost  # of preparing the weights for such a block
     cdef float fill  # of x's borders
     cdef bint flushes_subnormals  # it computes sums of float products
     cdef bint reads_vectors  # it reads whole vectors, past x's last channel

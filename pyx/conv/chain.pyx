@@ -14,11 +14,13 @@ Each link has an element type, and its pitches and offsets count elements of tha
 cimport cython
 from cpython.object cimport PyObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
+from libc.math cimport INFINITY, ceil
 from libc.stdint cimport uint8_t, uint16_t
 from libc.string cimport memmove, memset
 
 from weebill._kernels.stream cimport Call, Isa, ceil_div, round_up
 
+from weebill import costs
 from weebill.errors import MemoryLimitError
 
 
@@ -27,9 +29,6 @@ cdef extern from "half.h" nogil:
 
 cdef extern from "machine.h" nogil:
     void wb_flush_subnormals(bint flushes)
-
-cpdef enum:
-    SMALL_CACHE = 256 << 10  # a core with more has a third level too, whose hits cost less than strips and slices do
 
 cdef enum:
     LINE = 64  # bytes
@@ -83,6 +82,9 @@ cdef class Stage:
         pass
 
 
+include "traffic.pxi"
+
+
 cdef Py_ssize_t common_multiple(Py_ssize_t a, Py_ssize_t b) noexcept:
     cdef Py_ssize_t multiple = max(a, b)
     while multiple % min(a, b):
@@ -128,6 +130,7 @@ cdef class Chain(Kernel):
     cdef Columns* columns
     cdef Py_ssize_t link_count, stage_offset
     cdef readonly Py_ssize_t strips
+    cdef readonly double overhead  # what traffic and blocking cost for one image, where the cache is small
     cdef Py_ssize_t unit, units, bands  # a band is a whole number of units, and a unit some rows of the last link
     cdef Py_ssize_t parts, column_unit  # a small image is shared out by channels too
 
@@ -140,11 +143,11 @@ cdef class Chain(Kernel):
         self.link_count = len(links)
         self.links = <Link*>self.table(self.link_count, sizeof(Link))
         self.lay_out(isa, links, destination)
+        self.cost, self.flops = cost, flops
         self.choose_bands(isa, threads, batch)
         self.cut_strips()
         self.place_links()
         self.name = "+".join(dict.fromkeys([(<Stage>stage).name for stage in self.owned if (<Stage>stage).name]))
-        self.cost, self.flops = cost, flops
 
     cdef inline PyObject* maker(self, Py_ssize_t link) noexcept nogil:
         return self.stages[self.links[link].first_stage]
@@ -207,7 +210,7 @@ cdef class Chain(Kernel):
         return 0
 
     cdef int choose_bands(self, Isa isa, int threads, Py_ssize_t batch) except -1:
-        """Make bands as high as half the cache allows, but enough of them for the threads."""
+        """Make bands as high as half the cache allows, or as traffic.pxi says, but enough of them for the threads."""
         cdef const Link* last = &self.links[self.link_count - 1]
         cdef const Image* image
         cdef Py_ssize_t index, rows = last.image.size[0]
@@ -224,16 +227,46 @@ cdef class Chain(Kernel):
         self.unit = round_up(self.unit, stage.reach[0].granule)
         self.units = ceil_div(rows, self.unit)
         cdef double room = isa.l2_bytes / 2.0 - min(weight_bytes, isa.l2_bytes / 4.0)
-        self.strips = self.count_strips(room + isa.l2_bytes * (0.25 if isa.l2_bytes <= SMALL_CACHE else 4), least)
+        cdef bint is_small = isa.l2_bytes <= SMALL_CACHE and self.link_count > 1
+        if is_small:
+            self.find_cheapest_blocks(isa.l2_bytes, threads, batch)
+        else:
+            self.strips = self.count_strips(room + 4 * isa.l2_bytes, least)
         batch *= self.strips
         cdef double fitting = room * self.strips / row_bytes
         cdef Py_ssize_t most = max(1, <Py_ssize_t>(rows / least / self.strips))
-        self.bands = min(<Py_ssize_t>((rows - 1) / max(fitting, LEAST_ROWS)) + 1, most, self.units)
+        if not is_small:
+            self.bands = min(<Py_ssize_t>((rows - 1) / max(fitting, LEAST_ROWS)) + 1, most, self.units)
         if threads > 1 and batch * self.bands < TASKS_PER_THREAD * threads:
-            self.bands = min(ceil_div(TASKS_PER_THREAD * threads, batch), most, self.units)
+            self.bands = max(self.bands, min(ceil_div(TASKS_PER_THREAD * threads, batch), most, self.units))
             self.even_out(threads, batch)
         self.tasks = batch * self.bands * self.parts
         return 0
+
+    cdef void find_cheapest_blocks(self, double cache, int threads, Py_ssize_t batch) noexcept:
+        """Try counts of strips and heights of bands that rise by about a quarter at a time."""
+        cdef Py_ssize_t index, units, bands, strips = 1, most = PY_SSIZE_T_MAX
+        cdef Py_ssize_t unit = self.channel_unit(), tasks
+        cdef double cost, work = self.cost / batch
+        cdef bint splits_channels = unit and self.links[self.link_count - 1].image.channels >= 2 * threads * unit
+        for index in range(self.link_count):
+            most = min(most, self.links[index].image.size[2] // max(NARROWEST_STRIP, self.links[index].granule))
+        self.overhead, self.strips, self.bands = INFINITY, 1, 1
+        while strips <= max(most, 1):
+            units, bands = 1, 0
+            while bands != 1:
+                bands = ceil_div(self.units, units)
+                cost = blocking_cost(
+                    self.links, self.link_count, self.stages, cache, threads, work, strips, bands,
+                    ceil_div(self.units, bands) * self.unit, 2 * cache if units > 1 else INFINITY,
+                )
+                tasks = batch * strips * bands
+                if not (splits_channels and tasks < TASKS_PER_THREAD * threads):
+                    cost += work * (round_up(tasks, threads) - tasks) / tasks  # Some threads idle at the end.
+                if cost < self.overhead:
+                    self.overhead, self.strips, self.bands = cost, strips, bands
+                units += 1 + units // 4
+            strips += 1 + strips // 4
 
     cdef Py_ssize_t count_strips(self, double room, double least) noexcept:
         """Return how many strips let the lowest band fit `room` bytes. A band of full width needs `least` rows."""
@@ -287,21 +320,25 @@ cdef class Chain(Kernel):
         cdef Py_ssize_t index, columns = self.links[self.link_count - 1].image.channels
         if batch * self.bands % threads == 0:
             return
-        self.column_unit = self.link_count > 1
-        for index in range(1, self.link_count - 1):
-            if not self.only_converts(index):
-                self.column_unit = 0
-        for index in range(self.links[self.link_count - 1].first_stage, self.links[self.link_count - 1].stop_stage):
-            if self.column_unit:
-                self.column_unit = (<Stage>self.stages[index]).column_unit and max(
-                    self.column_unit, (<Stage>self.stages[index]).column_unit
-                )
+        self.column_unit = self.channel_unit()
         if self.column_unit:
             index = ceil_div(columns, self.column_unit)
             if index % threads == 0 or index >= 2 * threads or (self.units < threads and index > 1):
                 self.parts = min(index, threads)
                 return
         self.bands = min(self.units, round_up(self.bands, threads))
+
+    cdef Py_ssize_t channel_unit(self) noexcept:
+        """Return the multiple in which threads can share out the last link's channels, or 0 if they cannot."""
+        cdef Py_ssize_t index, unit = self.link_count > 1
+        for index in range(1, self.link_count - 1):
+            if not self.only_converts(index):
+                return 0
+        for index in range(self.links[self.link_count - 1].first_stage, self.links[self.link_count - 1].stop_stage):
+            if not (unit and (<Stage>self.stages[index]).column_unit):
+                return 0
+            unit = max(unit, (<Stage>self.stages[index]).column_unit)
+        return unit
 
     cdef bint only_converts(self, Py_ssize_t link) noexcept:
         """Whether a link is the one before it in another type."""

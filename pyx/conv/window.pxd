@@ -1,6 +1,7 @@
 # The stages that make each pixel from a window of the link before.
 
 from weebill._kernels.chain cimport Band, Stage
+from weebill._kernels.gemm cimport GemmMicrokernels
 from weebill._kernels.phases cimport Phase, Series
 
 
@@ -23,3 +24,12 @@ cdef class WindowStage(Stage):
     cdef Series series(self, int axis, Py_ssize_t phase) noexcept
     cdef void list_taps(self, const Phase* phase) noexcept
     cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil
+
+
+cdef class GemmConv(WindowStage):
+    cdef const GemmMicrokernels* microkernels
+    cdef Py_ssize_t groups, width, fold, addend_image, addend_pixel
+    cdef bint is_light
+    cdef Py_ssize_t joined  # neighbouring taps that are one piece of x, and go to the microkernel as one
+
+    cdef void multiply(self, const Band* band, const Sweep* sweep) noexcept nogil

@@ -7,7 +7,7 @@ from libc.string cimport memcpy, memset
 
 from weebill._kernels.chain cimport FLOAT16, Reach
 from weebill._kernels.gemm cimport (
-    GemmCall, GemmMicrokernels, element, float_gemm, float_microkernels, multiply_part, skip
+    GemmCall, element, float_gemm, float_microkernels, multiply_part, skip
 )
 from weebill._kernels.phases cimport phase_series
 from weebill._kernels.pixels cimport PixelsMicrokernels, WindowCall
@@ -115,18 +115,12 @@ cdef class WindowStage(Stage):
         pass
 
 
-@cython.final
 cdef class GemmConv(WindowStage):
     """A dense or grouped float convolution or deconvolution, as an indirect GEMM that reads the windows in place.
 
     The weights are a matrix for each group, in panels of `spec.width` and `spec.fold`. The bias and the addend may be
     omitted. `spec.addend` holds the addend's strides from image to image and from pixel to pixel.
     """
-
-    cdef const GemmMicrokernels* microkernels
-    cdef Py_ssize_t groups, width, fold, addend_image, addend_pixel
-    cdef bint is_light
-    cdef Py_ssize_t joined  # neighbouring taps that are one piece of x, and go to the microkernel as one
 
     def __init__(self, Isa isa, spec, epilogue):
         self.microkernels = float_gemm(isa, self.y.element == FLOAT16)

@@ -60,9 +60,8 @@ cdef class Winograd1d(WinogradStage):
         self.taps = <ptrdiff_t*>owner.table(self.pieces[1].count, sizeof(ptrdiff_t))
         for piece in range(self.pieces[1].count):
             self.taps[piece] = piece * self.dilation * self.pitch
-        # An odd number of cache lines apart, the points fall into different sets.
-        self.input_plane = round_up((self.block + self.overhang) * self.pitch, 2 * LINE_FLOATS) + LINE_FLOATS
-        self.output_plane = round_up(self.block * self.width, 2 * LINE_FLOATS) + LINE_FLOATS
+        self.input_plane = odd_lines((self.block + self.overhang) * self.pitch, 4)
+        self.output_plane = odd_lines(self.block * self.width, 4)
         self.scratch_bytes = POINTS * 4 * (self.input_plane + self.output_plane)
         return 0
 

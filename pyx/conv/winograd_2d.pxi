@@ -20,9 +20,6 @@ cdef extern from "winograd.h" nogil:
     struct WinogradMicrokernels "winograd_microkernels":
         Transform small, large
 
-cpdef enum:
-    SLICED_BLOCK = 24  # tiles
-
 cdef enum:
     TAPS = 9
     MOST_BLOCK = 96  # tiles
@@ -60,6 +57,7 @@ cdef class Winograd(WinogradStage):
     Tiles of `spec.side` pixels lie on a fixed grid from the image's corner, so a pixel's value does not depend on the
     bands. They are taken a block at a time: transformed, multiplied by each panel at each point, and transformed back.
 
+    For a small cache, `spec.block` says how many tiles a block has, and the rest is as in chain.pxd.
     Where few channels are made from many, a block would overflow a small cache. With `spec.slice`, so many input
     channels are transformed at a time, and each slice resumes the accumulators of all the panels.
 
@@ -84,19 +82,18 @@ cdef class Winograd(WinogradStage):
         for axis in range(2):
             self.reach[2 * axis] = Reach(1, -self.pads[axis], 2 - self.pads[axis], 1, self.side)
         self.width = self.column_unit = self.direct_width
-        self.slice = spec.slice
+        self.slice, self.block = spec.slice, spec.block
         self.edges = (0, *spec.edges, 0)
         self.l2_bytes = isa.l2_bytes
         self.name = "winograd"
         self.least_pixels = self.side * self.side * (48 if self.is_heavy() else 16)
+        if self.block:
+            self.least_pixels = self.block_pixels = self.side * self.side * self.block
+            self.block_bytes, self.block_cost = spec.block_bytes, spec.block_cost
 
     cdef inline bint is_heavy(self) noexcept:
         """Whether each block pays for the weights again, to fetch or to transform them. Blocks are then long."""
-        return not self.slice and (self.weight_bytes > self.l2_bytes // 2 or not self.transformed)
-
-    cdef inline Py_ssize_t plane(self, Py_ssize_t count) noexcept:
-        """An odd number of cache lines apart, the points fall into different sets."""
-        return (round_up(count * self.gemm.itemsize, 2 * LINE) + LINE) // self.gemm.itemsize
+        return self.weight_bytes > self.l2_bytes // 2 or not self.transformed
 
     cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
         cdef Py_ssize_t size = self.gemm.itemsize
@@ -106,14 +103,16 @@ cdef class Winograd(WinogradStage):
         self.pitch += LINE // size if self.pitch * size % 1024 == 0 else 0
         self.output_pitch = round_up(round_up(self.y.channels if self.slice else 1, self.width), self.gemm.lanes)
         # A block is a whole number of the GEMM microkernel's rows.
-        self.unit = round_up(8, self.gemm.mr[ceil_div(self.width * self.fold, self.gemm.lanes) - 1])
-        self.block = self.l2_bytes // 8 // (self.points * size * (self.pitch + self.width)) // self.unit * self.unit
-        self.block = round_up(60 if self.is_heavy() else min(max(self.block, 16), 48), self.unit)
-        self.block = SLICED_BLOCK if self.slice else min(self.block, MOST_BLOCK)
+        self.unit = self.gemm.mr[ceil_div(self.width * self.fold, self.gemm.lanes) - 1]
+        if not self.block:
+            self.unit = round_up(8, self.unit)
+            self.block = self.l2_bytes // 8 // (self.points * size * (self.pitch + self.width)) // self.unit * self.unit
+            self.block = round_up(60 if self.is_heavy() else min(max(self.block, 16), 48), self.unit)
+        self.block = min(self.block, MOST_BLOCK)
         self.block = min(self.block, ceil_div(most_rows, self.side) * ceil_div(self.y.size[2], self.side))
-        self.input_plane = self.plane(self.block * self.pitch)
-        self.output_plane = self.plane(self.block * self.output_pitch)
-        self.weight_plane = 0 if self.transformed else self.plane(self.x.channels * self.width)
+        self.input_plane = odd_lines(self.block * self.pitch, size)
+        self.output_plane = odd_lines(self.block * self.output_pitch, size)
+        self.weight_plane = 0 if self.transformed else odd_lines(self.x.channels * self.width, size)
         self.scratch_bytes = size * self.points * (self.input_plane + self.output_plane)
         self.scratch_bytes += size * self.span * self.weight_plane
         return 0

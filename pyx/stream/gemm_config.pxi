@@ -26,6 +26,10 @@ cdef class GemmConfig:
                 return width, gemm.narrow[index].kr
         return gemm_panel_width(gemm, columns), gemm.kr
 
+    def mr(self, Py_ssize_t width):
+        """Return the rows of the tile for a panel of this width, which is one that the other methods give."""
+        return microkernels_of(self).mr[min(max(width - 1, 0) // self.lanes, 3)]
+
     def packed_row_words(self, Py_ssize_t depth, Py_ssize_t block, int b_bits):
         """Return the number of 32-bit words in a row of packed activations."""
         return microkernels_of(self).packed_row_bytes(depth, block, b_bits) // 4

@@ -11,7 +11,7 @@ from ..graph import DType, Node, Shape
 from ..steps.builder import Builder
 from ..steps.deferred import Deferred, order_of
 from ..steps.quantized import INT8_STORAGE
-from ..steps.tensor import FLOAT, HALF, INT32, Tensor, channels_last
+from ..steps.tensor import FLOAT, HALF, INT32, Tensor, channels_last, derive, pinned
 from .functions import AFFINE, GATE, NONE, Activation, fits_epilogue
 from .window import spatial
 
@@ -88,6 +88,23 @@ class Link(NamedTuple):
     channels: int
     stages: list[StageSpec]
     dtype: DType
+    node: Node | None = None
+    """The node after which a profile names the step."""
+    cost_before: float = 0.0
+    flops_before: float = 0.0
+    """Those of all the links before it."""
+
+    def geometry(self) -> tuple[Any, ...]:
+        """Return the link as the kernel takes it."""
+        stages = tuple([(stage.kind, stage.spec, stage.epilogue) for stage in self.stages])
+        return self.size, self.channels, stages, _ELEMENTS[self.dtype]
+
+    def loaded_from(self, x: Tensor | None) -> "Link":
+        """Return a link that loads this one from a dense channels-last tensor."""
+        rows, depth, width = self.size
+        line = width * self.channels
+        strides = ImageStrides(rows * depth * line, depth * line, line, self.channels, 1)
+        return Link(self.size, self.channels, [StageSpec(Load, LoadSpec(0, self.channels, strides), x, None)], self.dtype)
 
     @property
     def row_bytes(self) -> int:
@@ -154,7 +171,7 @@ def followed_by(epilogue: Epilogue, function: Activation) -> Epilogue | None:
 class DeferredChain(Deferred):
     """Image layers that will run as one step. A chain has only one reader, so each method adds to it in place."""
 
-    __slots__ = ("batch", "cost", "flops", "links", "nodes", "size", "stage_count", "weight_bytes")
+    __slots__ = ("batch", "cost", "flops", "links", "size", "stage_count", "weight_bytes")
 
     def __init__(self, node: Node | None, shape: Shape, dtype: DType) -> None:
         """Start a chain whose first link is still to be loaded."""
@@ -163,8 +180,6 @@ class DeferredChain(Deferred):
         self.links = [Link(spatial(shape[2:]), shape[1], [], dtype)]
         self.size = prod(shape)
         """The number of elements in the last link."""
-        self.nodes: list[Node | None] = []
-        """The nodes after which a profile names the step."""
         self.cost = self.flops = 0.0
         self.weight_bytes = self.stage_count = 0
 
@@ -225,9 +240,9 @@ class DeferredChain(Deferred):
         self, node: Node | None, stage: StageSpec, shape: Shape, cost: float, flops: float, dtype: "DType | None" = None
     ) -> None:
         """Add a link of this shape, which `stage` makes from the last. Its type is by default the same."""
-        self.links.append(Link(spatial(shape[2:]), shape[1], [stage], self.dtype if dtype is None else dtype))
+        dtype = self.dtype if dtype is None else dtype
+        self.links.append(Link(spatial(shape[2:]), shape[1], [stage], dtype, node, self.cost, self.flops))
         self.size = prod(shape)
-        self.nodes.append(node)
         self.stage_count += 1
         self.cost += cost
         self.flops += flops
@@ -235,7 +250,7 @@ class DeferredChain(Deferred):
 
     def upsampled_channels(self, lanes: int, aligned: bool) -> Shape:
         """Return the `edges` of pyx/conv/winograd_2d.pxi, in whole vectors, if tiles are `aligned` with the repeats."""
-        _, channels, stages, _ = self.links[-1]
+        channels, stages = self.links[-1].channels, self.stages
         if len(self.links) > 1 or not aligned:
             return 0, 0, channels, channels
         loads = [(s.spec, gcd(s.spec.repeat[0], s.spec.repeat[2], 4)) for s in stages if s.kind is Load]
@@ -249,8 +264,7 @@ class DeferredChain(Deferred):
         return *first, *last[::-1]
 
     def then(self, function: Activation) -> bool:
-        _, channels, stages, _ = self.links[-1]
-        stage = stages[-1]
+        channels, stage = self.links[-1].channels, self.stages[-1]
         epilogue = followed_by(stage.epilogue, function) if stage.finishes(channels) else None
         if epilogue is None:
             if self.stage_count >= MOST_STAGES:
@@ -339,19 +353,32 @@ class DeferredChain(Deferred):
             last = links[-1]
             store = StageSpec(Store, LoadSpec(0, last.channels, image_strides(destination)), destination)
             links = [*links[:-1], last._replace(stages=[*last.stages, store])]
-        geometry = []
-        operands: list[Tensor | None] = []
-        for size, channels, stages, dtype in links:
-            specs = []
-            for stage in stages:
-                specs.append((stage.kind, stage.spec, stage.epilogue))
-                operands += stage.operands
-            geometry.append((size, channels, tuple(specs), _ELEMENTS[dtype]))
-        descriptor = builder.descriptor(
-            kernel.Chain, builder.threads, self.batch, tuple(geometry), strides, self.cost, self.flops
-        )
-        builder.step(descriptor, destination, *operands, node=_joint_node(*self.nodes) or self.node)
+        totals = [(link.cost_before, link.flops_before) for link in links[1:]] + [(self.cost, self.flops)]
+        start, first, (cost, flops) = 0, links[0], (0.0, 0.0)
+        for stop in [*self._cuts(builder, links, strides, [cost for cost, _ in totals]), len(links) - 1]:
+            piece, link, y = [first, *links[start + 1 : stop + 1]], links[stop], destination
+            if stop < len(links) - 1:
+                y = builder.new(link.dtype, (self.batch, link.channels, *link.size), channels_last(5))
+                first = link.loaded_from(y)
+            geometry = tuple([link.geometry() for link in piece]), strides if y is destination else image_strides(y)[:4]
+            work = totals[stop][0] - cost, totals[stop][1] - flops
+            operands = [operand for link in piece for stage in link.stages for operand in stage.operands]
+            descriptor = builder.descriptor(kernel.Chain, builder.threads, self.batch, *geometry, *work)
+            builder.step(descriptor, y, *operands, node=_joint_node(*[link.node for link in piece]) or self.node)
+            start, (cost, flops) = stop, totals[stop]
         return destination
+
+    def _cuts(self, builder: Builder, links: list[Link], strides: Shape | None, work: list[float]) -> list[int]:
+        """Return the inner links that are better stored."""
+        if builder.isa.l2_bytes > kernel.SMALL_CACHE or len(links) < 3:
+            return []
+        from .chain_cuts import cheapest_cuts
+
+        geometry = tuple([link.geometry() for link in links])
+        loads = tuple([link.loaded_from(None).geometry() for link in links])
+        itemsizes, per_image = tuple([link.dtype.itemsize for link in links]), tuple([x / self.batch for x in work])
+        mask = pinned(derive(cheapest_cuts, builder.isa, builder.threads, geometry, strides, loads, itemsizes, per_image))
+        return [index for index in range(len(links)) if mask >> index & 1]
 
 
 def _joint_node(*candidates: Node | None) -> Node | None:

@@ -1,6 +1,7 @@
 """Decides where chains begin and end, and gives an image operator a chain for its input."""
 
 from .. import costs
+from .._kernels.chain import SMALL_CACHE
 from .._kernels.pixelwise import COMBINE_ADD, COMBINE_MULTIPLY
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor, bucketed, derive
@@ -78,6 +79,8 @@ def is_worth_extending(
     if len(chain.links) == 1 or chain.stage_count >= MOST_STAGES:
         return chain.stage_count < MOST_STAGES
     cache, threads = builder.isa.l2_bytes, builder.threads
+    if cache <= SMALL_CACHE:
+        return True  # chain_cuts.py decides once the chain is complete.
     if chain.weight_bytes + weight_bytes > cache // 2 and min(chain.weight_bytes, weight_bytes) > cache // 32:
         return False
     # Work is repeated where the bands of two threads meet, and where strips do, if a row of every link is too much.

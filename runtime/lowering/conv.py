@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 from .. import costs
 from .._kernels.chain import SMALL_CACHE
 from .._kernels.window import WINDOW_WEIGHTED, Depthwise, GemmConv
-from .._kernels.winograd import SLICED_BLOCK, Winograd, Winograd1d, WinogradWeights
+from .._kernels.winograd import Winograd, Winograd1d, WinogradPhases, WinogradWeights
 from ..graph import DType, Shape
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, HALF, Tensor, channels_last
+from ..steps.tensor import FLOAT, HALF, Tensor, bucketed, channels_last, pinned
 from .chain import StageSpec, is_image
 from .chain_policy import chain_to_extend
 from .gemm import DeferredWeights, constant_weights, float_config
 from .layouts import Panels
 from .window import Window
+from .winograd_blocks import MOST_TRANSFORMED_BYTES, Blocks, Layer, cheapest_blocks
 
 POINTWISE = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0))
 NO_ADDEND = (None,)
@@ -22,10 +23,6 @@ MOST_MULTIPLIER = 5
 """From so many output channels for each input channel on, a GEMM for each group is faster than a depthwise layer."""
 LEAST_TILES = 12
 """Of Winograd's method. With fewer, to transform the weights costs more than it saves."""
-MOST_TRANSFORMED_BYTES = 1 << 20
-"""Larger weights are never whole at Winograd's points."""
-SLICE = 16
-"""Input channels of float32: a cache line."""
 
 
 class GemmConvSpec(NamedTuple):
@@ -43,6 +40,9 @@ class WinogradSpec(NamedTuple):
     side: int
     transformed: bool
     slice: int
+    block: int
+    block_bytes: int
+    block_cost: float
     edges: Shape = ()
 
 
@@ -99,7 +99,10 @@ def convolve(
     if transforms and len(window.kernel) == 1:
         method = winograd_1d(builder, method, constant_weights(weights))
     elif transforms:
-        method = winograd(builder, method, 4 if x.dtype == FLOAT and _fills_tiles(shape, 4) else 2)
+        method = winograd(builder, method, 4 if x.dtype == FLOAT and _fills_tiles(shape, 4) else 2, shape)
+    elif x.dtype == FLOAT and not builder.low_memory and _suits_phases(window, groups, constant_weights(weights), shape):
+        saving = (5 / 8) ** len(window.kernel)
+        method = method._replace(kind=WinogradPhases, overlap=5, product_cost=saving * method.product_cost)
     return method.add(builder, x, bias, shape, window.positions(x.shape, shape) * (2.0 * weights.size))
 
 
@@ -173,38 +176,44 @@ def _suits_signal(weights: Shape, dilation: int, length: int) -> bool:
     return long and min(out_channels, in_channels) >= 16 and 3 <= taps <= 64 and dilation <= 64
 
 
+def _suits_phases(window: Window, groups: int, weights: Tensor, shape: Shape) -> bool:
+    """Whether a deconvolution has two taps along each axis of a phase, and enough work to pay for the transforms."""
+    if not window.transposed or groups > 1 or weights.weights is None or min(weights.shape[:2]) < 32:
+        return False
+    if max(window.dilations) > 1 or window.kernel != tuple([2 * stride for stride in window.strides]):
+        return False
+    phase = [size // stride for size, stride in zip(shape[2:], window.strides, strict=True)]
+    if len(phase) == 1:
+        return phase[0] >= 4 * 2 * LEAST_TILES
+    return len(phase) == 2 and _fills_tiles((*shape[:2], *phase), 4)
+
+
 def _fills_tiles(shape: Shape, side: int) -> bool:
     tiles = -(-shape[2] // side) * -(-shape[3] // side)
     return tiles >= LEAST_TILES and (8 if side == 4 else 3) * tiles <= shape[2] * shape[3]
 
 
-def suits_slices(cache: int, points: int, in_channels: int, out_channels: int) -> bool:
-    """Whether Winograd's weights overflow a small cache, which holds a block's sums and a slice of what it takes."""
-    held = SLICED_BLOCK * (out_channels + SLICE) + SLICE * out_channels
-    return cache <= SMALL_CACHE and held < cache / (points * FLOAT.itemsize) < in_channels * out_channels
-
-
-def winograd(builder: Builder, plain: ConvMethod, side: int) -> ConvMethod:
+def winograd(builder: Builder, plain: ConvMethod, side: int, shape: Shape) -> ConvMethod:
     """It starts from the weights of the direct method, so the model holds them once, whichever a size calls for."""
-    weights, points = plain.packed, (side + 2) ** 2
+    weights, points, cache = plain.packed, (side + 2) ** 2, builder.isa.l2_bytes
     _, panels, depth, width = weights.shape
+    config, itemsize = float_config(builder.isa, weights.dtype), weights.dtype.itemsize
     nbytes, count = plain.weight_bytes // 9 * points, depth // 9 * width
-    if transformed := nbytes <= MOST_TRANSFORMED_BYTES:
+    blocks, block_cost = Blocks(nbytes <= MOST_TRANSFORMED_BYTES), 0.0
+    if cache <= SMALL_CACHE:
+        tiles, mr = bucketed(-(-shape[2] // side) * -(-shape[3] // side)), config.mr(width * plain.spec.fold)
+        can_resume = plain.spec.fold == 1 and weights.dtype == FLOAT
+        layer = Layer(side, pinned(tiles), depth // 9, panels, width, mr, itemsize, can_resume)
+        blocks = cheapest_blocks(layer, cache, builder.threads)
+        block_cost = layer.block_cost(blocks.transformed)
+        nbytes = nbytes if blocks.transformed else plain.weight_bytes
+    if blocks.transformed:
         weights = builder.new(weights.dtype, (panels, points, count))
-        kernel = builder.descriptor(WinogradWeights, side, panels, count, weights.dtype.itemsize)
-        builder.step(kernel, weights, plain.packed)
-    resumes = transformed and plain.spec.fold == 1 and weights.dtype == FLOAT
-    sliced = resumes and suits_slices(builder.isa.l2_bytes, points, depth // 9, panels * width)
-    spec = WinogradSpec(plain.spec, nbytes, side, transformed, SLICE * sliced)
-    return ConvMethod(
-        Winograd,
-        spec,
-        weights,
-        nbytes,
-        side + 1,
-        costs.WINOGRAD_MULTIPLY_ADD[2, side] / float_config(builder.isa, weights.dtype).lanes,
-        (plain.packed,),
-    )
+        builder.step(builder.descriptor(WinogradWeights, side, panels, count, itemsize), weights, plain.packed)
+    channels = blocks.slice + panels * width if blocks.slice else depth // 9 + width
+    spec = WinogradSpec(plain.spec, nbytes, side, *blocks, points * blocks.block * channels * itemsize, block_cost)
+    product_cost = costs.WINOGRAD_MULTIPLY_ADD[2, side] / config.lanes
+    return ConvMethod(Winograd, spec, weights, nbytes, side + 1, product_cost, (plain.packed,))
 
 
 def winograd_1d(builder: Builder, plain: ConvMethod, weights: Tensor) -> ConvMethod:

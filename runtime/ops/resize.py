@@ -215,7 +215,7 @@ class Resize(Operator):
             if not chain.only_loads():
                 chain = DeferredChain.load(builder, builder.dense(chain.tensor(x.shape), channels_last(x.ndim)))
             chain.repeat(shape, tuple([size // length for size, length in zip(shape[2:], x.shape[2:], strict=True)]))
-            chain.nodes.append(self.node)
+            chain.links[0] = chain.links[0]._replace(node=self.node)
             return chain.tensor(shape)
         # float32 holds every value of the narrower types.
         if x.dtype != FLOAT and (x.dtype.itemsize > 2 or (x.dtype == BOOL and self.mode != "nearest")):

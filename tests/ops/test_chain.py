@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import weebill
 from tests.support import assert_close, build, kernels_of, node, normal, run
 from weebill.model import Model
 from weebill.onnx.reader import read_model
@@ -151,3 +152,20 @@ def test_a_function_leaves_the_borders_of_a_narrow_picture_alone(size, isa):
     nodes.append(node("Conv", "b w", "y", pads=[1, 1] * len(size)))
     (y,) = run(build(nodes, {"x": x}, "y", {"w": weights}), {"x": x}, threads=1)
     assert_close(y.reshape(2, 5), [[3, 4.5, 4.5, 4.5, 3]] * 2)
+
+
+@pytest.mark.parametrize("size", [(40, 44), (900,)])
+def test_a_chain_that_overflows_the_cache_is_cut_at_a_narrow_link(rng, strips, size):
+    """Each block widens 4 channels to 192 and narrows them again. One block fits the cache, and three do not."""
+    network, feed = Network(rng, (2, 4, *size)), {"x": normal(rng, 2, 4, *size)}
+    y = "x"
+    for _ in range(3):
+        y = network.add("Relu", network.convolution(y, 4, 192))
+        y = network.convolution(y, 192, 192, 3, group=192, pads=[1, 1] * len(size))
+        y = network.add("Relu", network.convolution(network.add("Relu", y), 192, 4))
+    model = build(network.nodes, feed, [y], network.constants)
+    results = [run(model, feed, threads=threads)[0] for threads in (1, 3)]
+    assert_close(results[0], in_float64(network, feed, y), 1e-4)
+    np.testing.assert_array_equal(*results)
+    steps = weebill.load(model, threads=1)._engine.profile(feed)
+    assert len(steps) > 1 and all(step.node.count(",") % 3 == 2 for step in steps)

@@ -7,6 +7,7 @@ import pytest
 
 import weebill
 from tests.support import assert_close, build, kernels_of, node, normal, one_node, run, run_op, run_peer
+from weebill.lowering.winograd_blocks import SLICE, Blocks
 
 CHANNELS = [1, 3, 7, 15, 16, 17, 33, 50]
 
@@ -140,7 +141,11 @@ def test_the_direct_method_serves_where_winograd_would_pass_the_memory_limit(rng
 @pytest.mark.parametrize("sliced", [False, True])
 def test_winograd_after_upsampling(isa, rng, parts, pads, sliced, monkeypatch):
     """Each part is its channels and its factor. The microkernel leaves out the products that the repeats make zero."""
-    monkeypatch.setattr("weebill.lowering.conv.suits_slices", lambda *_: sliced)
+    monkeypatch.setattr("weebill.lowering.conv.SMALL_CACHE", 1 << 30)
+    monkeypatch.setattr(
+        "weebill.lowering.conv.cheapest_blocks",
+        lambda layer, *_: Blocks(sliced, SLICE * (sliced and layer.can_resume), 2 * layer.mr),
+    )
     size = np.lcm.reduce([factor for _, factor in parts])
     height, width = size * (1 + 13 // size), size * (1 + 17 // size)
     feed = {f"x{i}": normal(rng, 1, c, height // f, width // f) for i, (c, f) in enumerate(parts)}
