@@ -46,10 +46,14 @@ def test_the_quick_mode_needs_no_peer_and_saves_and_compares_runs(tmp_path):
 
 
 @pytest.mark.parametrize("name", BOARDS)
-def test_a_board_finds_its_own_estimates(tmp_path, name):
+def test_a_board_is_known_by_its_cores(tmp_path, name):
     BOARDS[name].describe(tmp_path)
     board = board_like((tmp_path / "proc/cpuinfo").read_text(), is_32_bit=name.endswith("-32"))
     assert board == BOARDS[name]
+
+
+def test_the_table_has_an_estimate_beside_the_time_on_all_cores():
+    board = BOARDS["pi4"]
     heads, _, alone, together = markdown({("yolov8n-1x3x320x320", n): {"weebill": 0.5 / n} for n in (1, 4)}, board)
     assert board.title in heads and alone.endswith("| 1 | 500.00 |  |")
     assert re.search(r"\| 4 \| 125.00 \| [\d.]+ \|$", together)

@@ -144,7 +144,7 @@ def report(name: str, work: Work, options: argparse.Namespace) -> dict[str, Any]
             print(f"{TITLES[runtime]} ran {found.other_threads} instructions on other threads, which are left out.")
         if options.top and (runtime == "weebill" or options.all_functions):
             print(f"\nThe hottest functions of {TITLES[runtime]}\n", *hottest(found, options.top), sep="\n")
-    errors = [f"{case.error:+.0%}" for case in PUBLISHED if case.board == name]
+    errors = [f"{case.error:+.0%}" for case in PUBLISHED if case.board == name and case.error is not None]
     check = f"Against published times, they err by {', '.join(errors)}" if errors else "None has been checked"
     print(f"\nThese are estimates. {check} on this board. Take a difference under 10% for a tie.")
     return {
@@ -157,10 +157,10 @@ def report(name: str, work: Work, options: argparse.Namespace) -> dict[str, Any]
     }
 
 
-def calibration() -> list[str]:
+def calibration(boards: list[str]) -> list[str]:
     """Return a table of the peers' estimates beside the times that they publish."""
     rows = [["runtime", "model", "board", "published, ms", "estimated, ms", "error"]]
-    for case in PUBLISHED:
+    for case in [case for case in PUBLISHED if case.board in boards]:
         board = BOARDS[case.board]
         found = measure(case.runtime, board, Work(*named_model(case.model), case.precision)).estimate.milliseconds(
             board
@@ -206,7 +206,7 @@ def main() -> int:
     inputs.add_arguments(parser, shapes=True)
     options = parser.parse_args()
     if options.calibrate:
-        print(*calibration(), sep="\n")
+        print(*calibration(options.on), sep="\n")
         return 0
     if not options.model:
         parser.error("name a model, or give --calibrate")

@@ -7,8 +7,11 @@ from ..cross.builds import AARCH64, ARMV7, Architecture
 
 LINE = 64
 CORES = 4
-STALLS = 1.0
-"""A real core's cycles over the pipeline model's, in which no load misses the first cache and no branch is missed."""
+STALLS = 1.5
+"""A real core's cycles over the pipeline model's, in which no load misses the first cache and no branch is missed.
+
+It is fitted to the times that are published for a Pi 4.
+"""
 
 
 class Cache(NamedTuple):
@@ -101,13 +104,13 @@ class Published(NamedTuple):
     precision: str
     board: str
     milliseconds: float
-    error: float
-    """As `tools/arm-speed --calibrate` prints it."""
+    error: float | None
+    """What `tools/arm-speed --calibrate` has printed, if it has been run for this case."""
 
 
 PUBLISHED = [
-    Published("xnnpack", "mobilenetv2", "float32", "pi4", 46, 0),
-    Published("xnnpack", "mobilenetv2_qdq", "float32", "pi4", 17, 0),
-    Published("ncnn", "mobilenetv2", "float32", "pi4", 62, 0),
-    Published("ncnn", "yolo11n", "float16", "pi5", 94, 0),
+    Published("xnnpack", "mobilenetv2", "float32", "pi4", 46, -0.09),
+    Published("xnnpack", "mobilenetv2_qdq", "float32", "pi4", 17, -0.04),
+    Published("ncnn", "mobilenetv2", "float32", "pi4", 62, 0.16),
+    Published("ncnn", "yolo11n", "float16", "pi5", 94, None),
 ]
