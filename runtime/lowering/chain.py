@@ -104,7 +104,9 @@ class Link(NamedTuple):
         rows, depth, width = self.size
         line = width * self.channels
         strides = ImageStrides(rows * depth * line, depth * line, line, self.channels, 1)
-        return Link(self.size, self.channels, [StageSpec(Load, LoadSpec(0, self.channels, strides), x, None)], self.dtype)
+        return Link(
+            self.size, self.channels, [StageSpec(Load, LoadSpec(0, self.channels, strides), x, None)], self.dtype
+        )
 
     @property
     def row_bytes(self) -> int:
@@ -377,7 +379,9 @@ class DeferredChain(Deferred):
         geometry = tuple([link.geometry() for link in links])
         loads = tuple([link.loaded_from(None).geometry() for link in links])
         itemsizes, per_image = tuple([link.dtype.itemsize for link in links]), tuple([x / self.batch for x in work])
-        mask = pinned(derive(cheapest_cuts, builder.isa, builder.threads, geometry, strides, loads, itemsizes, per_image))
+        mask = pinned(
+            derive(cheapest_cuts, builder.isa, builder.threads, geometry, strides, loads, itemsizes, per_image)
+        )
         return [index for index in range(len(links)) if mask >> index & 1]
 
 

@@ -23,7 +23,8 @@ def cheapest_cuts(
 ) -> int:
     """Return a mask with a bit for each link that is to be stored.
 
-    For each link, `loads` has what would take its place at the start of a piece, and `work` has the cost of all up to it.
+    For each link, `loads` has what would take its place at the start of a piece, and `work` has the cost of
+    that link and all before it.
     """
     last = len(links) - 1
 
@@ -32,16 +33,17 @@ def cheapest_cuts(
         strides = destination if stop == last else loads[stop][2][0][1].strides[:4]
         return Chain(isa, threads, 1, piece, strides, work[stop] - work[start], 0).overhead
 
-    # A stored link is fetched to be written, written back, and fetched again.
-    sizes = [prod(size) * channels for size, channels, _, _ in links]
-    spills = [
-        costs.TASK + costs.STAGE * size + 3 * byte_cost(threads) * nbytes * miss_rate(2 * nbytes / threads, isa.l2_bytes)
-        for size, nbytes in zip(sizes, map(prod, zip(sizes, itemsizes, strict=True)), strict=True)
-    ]
+    def spill_cost(index: int) -> float:
+        """A stored link is fetched to be written, written back, and fetched again."""
+        size = prod(links[index][0]) * links[index][1]
+        nbytes = size * itemsizes[index]
+        traffic = 3 * nbytes * miss_rate(2 * nbytes / threads, isa.l2_bytes)
+        return float(costs.TASK + costs.STAGE * size + byte_cost(threads) * traffic)
+
     whole = overhead(0, last)
     cheapest = {0: (0.0, 0)}
     for stop in range(1, last + 1):
-        spill, bit = (spills[stop], 1 << stop) if stop < last else (0.0, 0)
+        spill, bit = (spill_cost(stop), 1 << stop) if stop < last else (0.0, 0)
         starts = [(start, *cheapest[start]) for start in cheapest if stop - start < MOST_LINKS]
         pieces = [
             (cost + spill + overhead(start, stop), mask | bit) for start, cost, mask in starts if cost + spill < whole

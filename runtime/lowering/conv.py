@@ -100,7 +100,9 @@ def convolve(
         method = winograd_1d(builder, method, constant_weights(weights))
     elif transforms:
         method = winograd(builder, method, 4 if x.dtype == FLOAT and _fills_tiles(shape, 4) else 2, shape)
-    elif x.dtype == FLOAT and not builder.low_memory and _suits_phases(window, groups, constant_weights(weights), shape):
+    elif (
+        x.dtype == FLOAT and not builder.low_memory and _suits_phases(window, groups, constant_weights(weights), shape)
+    ):
         saving = (5 / 8) ** len(window.kernel)
         method = method._replace(kind=WinogradPhases, overlap=5, product_cost=saving * method.product_cost)
     return method.add(builder, x, bias, shape, window.positions(x.shape, shape) * (2.0 * weights.size))
