@@ -28,6 +28,8 @@ TESTS = [
     "tests/passes",
     "tests/engine/test_symbolic_plans.py",
     "tests/engine/test_hostile.py",
+    "tests/engine/test_loops.py",
+    "tests/engine/test_warm_calls.py",
     "tests/conformance/test_random_graphs.py",
 ]
 
