@@ -50,6 +50,7 @@ families = {
   'float': [
     'attention',
     'binary',
+    'cells',
     'channels',
     'pixels',
     'resample',

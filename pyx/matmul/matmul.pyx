@@ -5,12 +5,13 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
-from weebill._kernels.binary cimport BINARY_ADD, BINARY_MUL, BINARY_SUB, BinaryMicrokernels, Block
+from weebill._kernels.binary cimport BinaryMicrokernels, Block
 from weebill._kernels.gemm cimport (
-    B_OPERANDS, Epilogue, GemmActivations, GemmCall, GemmMicrokernels, describe_weights, element, float_gemm,
-    float_microkernels, gemm_panel_width, microkernels_of, multiply, point_at_panel, skip
+    B_OPERANDS, B_SCALES, B_ZEROS, Epilogue, GemmActivations, GemmCall, GemmMicrokernels, describe_weights, element,
+    float_gemm, float_microkernels, gemm_panel_width, microkernels_of,
+    point_at_panel, skip
 )
-from weebill._kernels.linear cimport Quantization, ScaledRows, read_quantization
+from weebill._kernels.linear cimport LinearMicrokernels, Quantization, ScaledRows, fit_quantization, read_quantization
 from weebill._kernels.nest cimport (
     MOST_OPERANDS, Axis, Blocking, Nest, choose_blocking, locate, make_nest, take_axis, take_rows
 )
@@ -26,7 +27,6 @@ from weebill.errors import InputError
 
 cdef extern from "unary.h":
     enum:
-        UNARY_CLAMP
         UNARY_LEAKY
         UNARY_AFFINE
         UNARY_TANH

@@ -1,5 +1,30 @@
+# The one kernel of recurrent layers. Each step is a product by any GEMM configuration, and then a cell's microkernel.
+
+cdef extern from "cells.h" nogil:
+    cpdef enum:
+        CELL_SOFTSIGN, CELL_SCALED_TANH, CELL_THRESHOLDED_RELU
+
+    struct CellFunction "cell_function":
+        int kind
+        float alpha, beta
+
+    struct Cell "cell":
+        Py_ssize_t size
+        CellFunction[3] functions
+        float clip
+        int couples_gates, resets_product
+        const float* bias
+        const float* peepholes
+        const void* unary
+
+    ctypedef void (*CellStep "cell_step")(const Cell*, const float* x, float* products, float* h, float* c) noexcept
+
+    struct CellsMicrokernels "cells_microkernels":
+        CellStep rnn, lstm, gru, gru_reset
+
+# The operands, as `Operands` in runtime/lowering/recurrent.py names them.
 cdef enum:
-    SEQUENCE, HIDDEN, CELL, PROJECTED, WEIGHTS, BIASES, LENGTHS  # the operands
+    SEQUENCE, HIDDEN, CELL, PROJECTED, BIASES, PEEPHOLES, LENGTHS, WEIGHTS
 
 cdef enum:
     BATCH_ROWS = 16
@@ -7,154 +32,145 @@ cdef enum:
 
 @cython.final
 cdef class Recurrence(Kernel):
-    """The steps of an LSTM (4 gates) or a GRU (3), once the inputs have been multiplied by their weights.
+    """Takes an RNN, a GRU or an LSTM through its steps, once the inputs have been multiplied by their weights.
 
-    Operands, all dense but the biases:
-    - every hidden state [steps, directions, batch, size], or None;
-    - the hidden state and the cell state (or None) [directions, batch, size], which are updated in place;
-    - the projected inputs [directions, steps, batch, gates, size];
-    - the recurrent weights, a matrix of panels for each direction and gate;
-    - their biases [directions, gates, size], with each direction's 2 * gates * size after the last; or None;
-    - the length of each sequence, or None.
-
-    A task takes some sequences through all the steps of one direction.
+    `cell` is a `Cell` of runtime/lowering/recurrent.py, and `r` the `MatrixFormat` of the recurrent weights. They are
+    a matrix for each direction, or one for each of its gates. A task takes some sequences through one direction.
     """
 
-    cdef Microkernels microkernels
-    cdef Py_ssize_t gates, steps, directions, batch, size, width, blocks
-    cdef bint reverse, resets_product
-    cdef float clip
-    cdef Activation[2][3] functions
+    cdef const GemmMicrokernels* gemm
+    cdef const LinearMicrokernels* linear
+    cdef CellStep update, reset
+    cdef Cell[2] cells
+    cdef GemmCall form  # what all the products have in common
+    cdef ptrdiff_t no_offset
+    cdef Py_ssize_t steps, directions, batch, size, task_rows, blocks
+    cdef Py_ssize_t line, columns  # of all the gates, and of one matrix
+    cdef Py_ssize_t apart  # the columns between the streams of the microkernel for one row, or 0
+    cdef bint reverse
 
-    def __init__(
-        self, Isa isa, tuple sizes, Py_ssize_t width, bint reverse, bint resets_product, float clip, tuple functions
-    ):
-        cdef Activation* function
-        self.microkernels = find_microkernels(isa)
-        self.gates, self.steps, self.directions, self.batch, self.size = sizes
-        self.width, self.reverse, self.resets_product, self.clip = width, reverse, resets_product, clip
-        for index in range(self.directions * (self.gates - 1)):
-            function = &self.functions[index // (self.gates - 1)][index % (self.gates - 1)]
-            function.kind, function.alpha, function.beta = functions[index]
-        self.blocks = ceil_div(self.batch, BATCH_ROWS)
+    def __init__(self, Isa isa, GemmConfig config, tuple sizes, r, cell):
+        cdef const CellsMicrokernels* cells = <const CellsMicrokernels*>isa.microkernels("cells")
+        self.gemm, self.linear = microkernels_of(config), <const LinearMicrokernels*>isa.microkernels("linear")
+        self.steps, self.directions, self.batch = sizes
+        self.size, self.line, self.columns, self.reverse = r.depth, cell.gates * r.depth, r.columns, cell.reverse
+        self.name = {1: "rnn", 3: "gru", 4: "lstm"}[cell.gates]
+        self.update = cells.lstm if cell.gates == 4 else cells.gru if cell.gates == 3 else cells.rnn
+        self.reset = cells.gru_reset if self.columns < self.line else NULL
+        for direction in range(self.directions):
+            self.describe_cell(&self.cells[direction], isa, cell, direction)
+        describe_weights(&self.form, r)
+        self.form.a_stride, self.form.c_stride = self.size, self.line
+        if r.width == config.nr and self.columns > r.width:
+            self.apart = ceil_div(self.columns, self.gemm.streams * r.width) * r.width
+
+        # In int8 the whole batch shares the hidden state's scale, and so a task.
+        self.task_rows = self.batch if self.gemm.pack_a else min(self.batch, BATCH_ROWS)
+        self.blocks = ceil_div(self.batch, self.task_rows)
         self.tasks = self.directions * self.blocks
-        self.scratch_bytes = min(self.batch, BATCH_ROWS) * self.gates * self.size * sizeof(float)
-        self.flops = 2.0 * self.gates * self.steps * self.directions * self.batch * self.size * self.size
-        self.cost = costs.float_product(isa.target, self.batch, self.size, self.size)
-        self.cost *= <double>self.gates * self.steps * self.directions
-        self.name = "lstm" if self.gates == 4 else "gru"
+        words = self.line
+        if self.gemm.pack_a:
+            self.name, self.form.taps, self.form.tap_count = "int8 " + self.name, &self.no_offset, 1
+            self.form.a_stride = self.gemm.packed_row_bytes(self.size, 0, 8) // self.gemm.a_itemsize
+            words += config.packed_row_words(self.size, 0, 8)
+        self.scratch_bytes = <object>self.task_rows * words * sizeof(float)
+        self.flops = 2.0 * self.steps * self.directions * self.batch * self.size * self.line
+        self.cost = config.cost(self.batch, self.size, self.line) + costs.TRANSCENDENTAL * self.batch * self.line
+        self.cost *= <double>self.steps * self.directions
         self.flushes_subnormals = True
+
+    cdef int describe_cell(self, Cell* to, Isa isa, cell, Py_ssize_t direction) except -1:
+        count = len(cell.activations) // self.directions
+        for index, function in enumerate(cell.activations[direction * count:(direction + 1) * count]):
+            to.functions[index] = CellFunction(function[0], function[1], function[2])
+        to.size, to.clip, to.unary = self.size, cell.clip, isa.microkernels("unary")
+        to.couples_gates, to.resets_product = cell.input_forget, cell.linear_before_reset
+        return 0
 
     def error(self, code):
         return InputError(f"the length of sequence {code - 1} is not from 0 to {self.steps}")
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef float[::1] sequence = floats(call.operands[SEQUENCE]), projected = floats(call.operands[PROJECTED])
-        cdef float[::1] hidden = floats(call.operands[HIDDEN]), cell = floats(call.operands[CELL])
-        cdef float[::1] sums = floats(call.scratch)
+        cdef float[::1] hidden = floats(call.operands[HIDDEN]), products = floats(call.scratch)
         cdef int32_t[::1] lengths = ints(call.operands[LENGTHS])
-        cdef Py_ssize_t direction = index // self.blocks, first = index % self.blocks * BATCH_ROWS
-        cdef Py_ssize_t rows = min(BATCH_ROWS, self.batch - first), size = self.size, line = self.gates * size
-        cdef Py_ssize_t turn, step, row, gate, state = (direction * self.batch + first) * size
-        cdef const Activation* functions = self.functions[direction]
+        cdef Py_ssize_t direction = index // self.blocks, first = index % self.blocks * self.task_rows
+        cdef Py_ssize_t rows = min(self.task_rows, self.batch - first), size = self.size, line = self.line
+        cdef Py_ssize_t turn, step, row, state = (direction * self.batch + first) * size
+        cdef Py_ssize_t x_stride = self.directions * line
         cdef bint ragged = call.operands[LENGTHS].data != NULL, live
+        cdef float* h = &hidden[state]
+        cdef float* c = element(call.operands[CELL], state, sizeof(float))
         cdef float* x
-        cdef float* h
         cdef float* y
         for row in range(first, first + rows):
             if ragged and not 0 <= lengths[row] <= self.steps:
                 return row + 1
+        cdef Cell cell = self.cells[direction]
+        cell.bias = element(call.operands[BIASES], direction * 2 * line, sizeof(float))
+        cell.peepholes = element(call.operands[PEEPHOLES], direction * 3 * size, sizeof(float))
+        cdef GemmCall g = self.form
+        g.rows = rows
 
         for turn in range(self.steps):
             if interrupted(call, self.cost / self.tasks / self.steps):
                 break
             step = self.steps - 1 - turn if self.reverse or direction else turn
-            x = &projected[((direction * self.steps + step) * self.batch + first) * line]
-            if self.gates == 4:
-                for gate in range(4):
-                    gate = 3 - gate if turn & 1 else gate  # start with the weights that are still in the cache
-                    self.project(call, direction, gate, &hidden[state], size, x, rows)
-            else:
-                self.gru_gates(call, direction, &hidden[state], x, rows)
+            x = &projected[(step * self.batch + first) * x_stride + direction * line]
+            g.a = self.quantize(&g, h, &products[self.task_rows * line]) if self.gemm.pack_a else h
+            self.multiply(call, &g, direction, 0, turn & 1)
+            if self.reset:
+                self.multiply(call, &g, direction, size, turn & 1)
+                for row in range(rows):
+                    self.reset(&cell, x + row * x_stride, &products[row * line], h + row * size, NULL)
+                g.a, g.a_stride = &products[size], line
+                self.multiply(call, &g, direction, 2 * size, turn & 1)
+                g.a_stride = size
             for row in range(rows):
-                h = &hidden[state + row * size]
                 live = not ragged or step < lengths[first + row]
-                if live and self.gates == 4:
-                    self.lstm_update(functions, h, &cell[state + row * size], &sums[row * line])
-                elif live:
-                    self.gru_update(functions, h, &sums[row * line])
+                if live:
+                    self.update(
+                        &cell, x + row * x_stride, &products[row * line], h + row * size, c + row * size if c else NULL
+                    )
                 if call.operands[SEQUENCE].data:
                     y = &sequence[step * self.directions * self.batch * size + state + row * size]
                     if live:
-                        memcpy(y, h, size * sizeof(float))
+                        memcpy(y, h + row * size, size * sizeof(float))
                     else:
                         memset(y, 0, size * sizeof(float))
         return 0
 
-    cdef void project(
-        self, const Call* call, Py_ssize_t direction, Py_ssize_t gate, const float* h, Py_ssize_t h_stride,
-        const float* x, Py_ssize_t rows
-    ) noexcept nogil:
-        """Set one gate's sums to h R + bias + x. `x` may be NULL."""
-        cdef float[::1] weights = floats(call.operands[WEIGHTS]), biases = floats(call.operands[BIASES])
-        cdef Py_ssize_t size = self.size
-        cdef GemmCall g
-        memset(&g, 0, sizeof(g))
-        g.a, g.a_stride, g.rows, g.depth = h, h_stride, rows, size
-        g.b, g.b_stride = &weights[(direction * self.gates + gate) * size * round_up(size, self.width)], self.width
-        g.c, g.c_stride = <float*>call.scratch.data + gate * size, self.gates * size
-        if call.operands[BIASES].data:
-            g.bias = &biases[(direction * 2 * self.gates + gate) * size]
-        if x:
-            g.addend, g.addend_stride = x + gate * size, g.c_stride
-        multiply(self.microkernels.gemm, &g, 0, size)
+    cdef float* quantize(self, GemmCall* g, const float* h, float* packed) noexcept nogil:
+        """Quantize the hidden states dynamically into `packed`, give a call their parameters, and return `packed`."""
+        cdef GemmActivations activations
+        activations.rows = ScaledRows(h, NULL, self.size, g.rows, self.size)
+        activations.quantization = fit_quantization(self.linear, h, g.rows * self.size)
+        self.gemm.pack_a(&activations, packed)
+        g.a_scale, g.a_zero = activations.quantization.scale, <int>-activations.quantization.low
+        return packed
 
-    cdef void lstm_update(self, const Activation* functions, float* h, float* c, float* sums) noexcept nogil:
-        """The sums are the input, output and forget gates', then the candidate's."""
-        cdef Py_ssize_t size = self.size
-        cdef float* candidate = sums + 3 * size
-        self.activate(&functions[0], sums, 3 * size)
-        self.activate(&functions[1], candidate, size)
-        self.combine(BINARY_MUL, candidate, candidate, sums)
-        self.combine(BINARY_MUL, c, c, sums + 2 * size)
-        self.combine(BINARY_ADD, c, c, candidate)
-        self.microkernels.unary.row(functions[2].kind, h, c, size, functions[2].alpha, functions[2].beta)
-        self.combine(BINARY_MUL, h, h, sums + size)
-
-    cdef void gru_gates(
-        self, const Call* call, Py_ssize_t direction, float* h, float* x, Py_ssize_t rows
+    cdef void multiply(
+        self, const Call* call, GemmCall* g, Py_ssize_t direction, Py_ssize_t start, bint backwards
     ) noexcept nogil:
-        """Leave the update gate first in each row of sums, and the candidate's sum third."""
-        cdef Py_ssize_t row, size = self.size
-        cdef float* sums = <float*>call.scratch.data
-        cdef float* reset
-        self.project(call, direction, 0, h, size, x, rows)
-        self.project(call, direction, 1, h, size, x, rows)
-        if self.resets_product:
-            self.project(call, direction, 2, h, size, NULL, rows)
-        for row in range(rows):
-            reset = sums + (3 * row + 1) * size
-            self.activate(&self.functions[direction][0], reset - size, 2 * size)
-            if self.resets_product:
-                self.combine(BINARY_MUL, reset, reset, reset + size)
-                self.combine(BINARY_ADD, reset + size, reset, x + (3 * row + 2) * size)
+        """Multiply by the matrix that gives the products from column `start` on, and add their bias.
+
+        Every other step goes `backwards` through the panels, to begin with those that are still in the cache.
+        """
+        cdef Py_ssize_t width = g.b_stride, at = direction * self.line + start, turn, column
+        cdef Py_ssize_t matrix = at // self.columns * round_up(self.columns, width)
+        cdef bint streams = g.rows == 1 and self.apart
+        cdef Py_ssize_t turns = ceil_div(self.apart if streams else self.columns, width)
+        for turn in range(turns):
+            column = (turns - 1 - turn if backwards else turn) * width
+            point_at_panel(g, call.operands + WEIGHTS, matrix, column)
+            g.b_scales = element(call.operands[WEIGHTS + B_SCALES], at + column, sizeof(float))
+            g.b_zeros = element(call.operands[WEIGHTS + B_ZEROS], at + column, g.b_zero_bytes)
+            g.bias = element(call.operands[BIASES], (direction + 1) * self.line + at + column, sizeof(float))
+            g.c = <float*>call.scratch.data + start + column
+            if streams:
+                g.columns = self.columns - column
+                self.gemm.row(g, self.apart)
             else:
-                self.combine(BINARY_MUL, reset, reset, h + row * size)
-        if not self.resets_product:
-            self.project(call, direction, 2, sums + size, 3 * size, x, rows)
-
-    cdef void gru_update(self, const Activation* functions, float* h, float* sums) noexcept nogil:
-        cdef float* candidate = sums + 2 * self.size
-        self.activate(&functions[1], candidate, self.size)
-        self.combine(BINARY_SUB, h, h, candidate)
-        self.combine(BINARY_MUL, h, h, sums)
-        self.combine(BINARY_ADD, h, h, candidate)
-
-    cdef void activate(self, const Activation* function, float* x, Py_ssize_t count) noexcept nogil:
-        if self.clip:
-            self.microkernels.unary.row(UNARY_CLAMP, x, x, count, -self.clip, self.clip)
-        self.microkernels.unary.row(function.kind, x, x, count, function.alpha, function.beta)
-
-    cdef void combine(self, int kind, float* y, float* a, float* b) noexcept nogil:
-        cdef Block result = Block(y, 0, 1), left = Block(a, 0, 1), right = Block(b, 0, 1)
-        self.microkernels.binary.block(kind, &result, &left, &right, 1, self.size)
+                g.columns, g.ahead_bytes = min(width, self.columns - column), width * g.b_column_bytes
+                g.ahead = skip(g.b, -g.ahead_bytes if backwards else g.ahead_bytes, 1)
+                self.gemm.panel(g)

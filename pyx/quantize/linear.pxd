@@ -1,5 +1,6 @@
 # simd/linear.h documents these.
 
+from libc.math cimport rintf
 from libc.stdint cimport int32_t, uint8_t
 
 from weebill._kernels.stream cimport Operand
@@ -30,3 +31,17 @@ cdef inline Quantization read_quantization(
     cdef float scale = (<const float*>operands[0].data)[0] if operands[0].data else 1
     cdef int zero = ((<const uint8_t*>operands[1].data)[0] if operands[1].data else 0) ^ (0x80 if is_signed else 0)
     return Quantization(scale, -zero, 255 - zero, already_quantized)
+
+
+cdef inline Quantization fit_quantization(
+    const LinearMicrokernels* microkernels, const float* x, Py_ssize_t count
+) noexcept nogil:
+    """Return the quantization to uint8 that just holds some floats and 0, as DynamicQuantizeLinear finds it."""
+    cdef float[2] extent
+    microkernels.extent(extent, x, count)
+    cdef float scale = (extent[1] - extent[0]) / <float>255
+    if scale == 0:
+        scale = 1
+    cdef float zero = rintf(-extent[0] / scale)
+    zero = min(zero, <float>255) if zero > 0 else 0
+    return Quantization(scale, -zero, 255 - zero, False)

@@ -5,7 +5,6 @@ A task takes a run of elements or a block of rows of its own. The stream's OpenM
 """
 
 cimport cython
-from libc.math cimport rintf
 
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, octets
 from weebill._kernels.views cimport float_rows
@@ -51,11 +50,6 @@ cdef class FitRange(Kernel):
         cdef float[::1] scale = floats(call.operands[0])
         cdef const float[::1] x = floats(call.operands[2])
         cdef uint8_t[::1] zero_point = octets(call.operands[1])
-        cdef float[2] extent
-        self.microkernels.extent(extent, &x[0], self.count)
-        scale[0] = (extent[1] - extent[0]) / <float>255
-        if scale[0] == 0:
-            scale[0] = 1
-        cdef float zero = rintf(-extent[0] / scale[0])
-        zero_point[0] = <uint8_t>min(zero, <float>255) if zero > 0 else 0
+        cdef Quantization fitted = fit_quantization(self.microkernels, &x[0], self.count)
+        scale[0], zero_point[0] = fitted.scale, <uint8_t>-fitted.low
         return 0

@@ -111,9 +111,9 @@ cdef inline void point_at_panel(GemmCall* call, const Operand* b, Py_ssize_t mat
 
 
 cdef inline void multiply_in_blocks(const GemmMicrokernels* microkernels, GemmCall whole) noexcept nogil:
-    """A deep panel of float32, some rows of B at a time, so that they and those fetched ahead stay in the cache.
+    """Multiply by a deep float32 panel some rows at a time, so that they and those prefetched stay in the cache.
 
-    Each block resumes the sums where the last one left them, so the result is that of one call.
+    Each block resumes the accumulators where the last one left them, so the result is that of one call.
     """
     cdef GemmCall call = whole
     cdef Py_ssize_t rows = BLOCK_BYTES // sizeof(float) // whole.b_stride // 16 * 16
@@ -139,7 +139,7 @@ cdef inline void multiply_in_blocks(const GemmMicrokernels* microkernels, GemmCa
 cdef inline void multiply(
     const GemmMicrokernels* microkernels, const GemmCall* whole, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
-    """`multiply_part`, for all of each panel's rows."""
+    """Call `multiply_part` for all of each panel's rows."""
     multiply_part(microkernels, whole, start, stop, whole.depth * (whole.tap_count if whole.taps else 1))
 
 

@@ -7,6 +7,9 @@ CLEAR_NAN: int
 ALL_KEYS: int
 KEY_COUNTS: int
 LAST_KEYS: int
+CELL_SOFTSIGN: int
+CELL_SCALED_TANH: int
+CELL_THRESHOLDED_RELU: int
 
 class MatMul(Kernel):
     def __init__(
@@ -38,16 +41,7 @@ class UnpackPanels(Kernel):
     def __init__(self, isa: Isa, b: tuple[object, ...]) -> None: ...
 
 class Recurrence(Kernel):
-    def __init__(
-        self,
-        isa: Isa,
-        sizes: Shape,
-        width: int,
-        reverse: bool,
-        resets_product: bool,
-        clip: float,
-        functions: tuple[tuple[int, float, float], ...],
-    ) -> None: ...
+    def __init__(self, isa: Isa, config: GemmConfig, sizes: Shape, r: tuple[object, ...], cell: object) -> None: ...
 
 class Attention(Kernel):
     def __init__(

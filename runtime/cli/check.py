@@ -28,7 +28,7 @@ Tensors = dict[str, Any]
 
 TOLERANCES = {"float32": 2e-3, "float16": 0.05}
 APPROXIMATE = {"com.microsoft.DynamicQuantizeLSTM": 0.1}
-"""The operators whose inputs only ONNX Runtime rounds to 8 bits, and the difference that this can cause."""
+"""These operators round to 8 bits inside, where no tie can be pinned. Each has the difference that this can cause."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -172,8 +172,8 @@ class _Check:
         """Why agreement has not been shown although nothing is at fault, and what would settle it. It may be empty."""
         if findings.approximated:
             return (
-                f"{self._origin(findings.approximated[0])} differs no more than it may, since only ONNX Runtime rounds "
-                "that operator's inputs to 8 bits. Check it --against the float model"
+                f"{self._origin(findings.approximated[0])} differs no more than it may, since each of its steps rounds "
+                "to 8 bits in a way that cannot be pinned. Check it --against the float model"
             )
         if findings.unsettled:
             advice = "Make a reference of all tensors with --save"

@@ -89,11 +89,16 @@ def _stack_strides(stack: Shape, columns: int) -> Shape:
     return tuple([prod(stack[axis + 1 :]) * columns for axis in range(len(stack))])
 
 
-def float_matrix(builder: Builder, b: Tensor, view: Shape, order: Shape) -> Matrix:
+def row_panel_width(config: GemmConfig, columns: int) -> int:
+    """Return the width of panels that mostly meet one row, whose microkernel takes only the widest."""
+    return config.panel_width(min(pinned(columns), config.nr))
+
+
+def float_matrix(builder: Builder, b: Tensor, view: Shape, order: Shape, for_one_row: bool = False) -> Matrix:
     """Prepack weights that, reshaped to `view` and transposed by `order`, are a stack of matrices."""
     *stack, depth, columns = [view[axis] for axis in order]
     dtype, config = b.dtype, float_config(builder.isa, b.dtype)
-    width = config.panel_width(columns)
+    width = row_panel_width(config, columns) if for_one_row else config.panel_width(columns)
     values = builder.packed(b, Panels(width, depth, columns, view, order, dtype))
     form = MatrixFormat("matmul", depth, columns, width, 8 * dtype.itemsize, depth * dtype.itemsize)
     strides = _stack_strides(tuple(stack), values.shape[1] * width)

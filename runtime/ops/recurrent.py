@@ -6,20 +6,19 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .. import costs
+from .._kernels import matmul as kernels
 from ..errors import InputError, ModelError, UnsupportedError, printable, show_shape
 from ..graph import Array, Node
 from ..lowering import functions
-from ..lowering.matmul import multiply
-from ..lowering.recurrent import Cell, recur
+from ..lowering.recurrent import Cell, Projection, project, recur
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor
 from . import activation as unary
 from .base import Operator, Type
 from .checks import check_floats, choice
-from .shape import reshaped
 
-# name: the unary tile's function or None, the defaults of the parameters that it takes, and its NumPy form
-_ACTIVATIONS: dict[str, tuple[int | None, tuple[float, ...], Callable[..., Any]]] = {
+# Each activation has its number in the microkernels, the defaults of the parameters that it takes, and its NumPy form.
+_ACTIVATIONS: dict[str, tuple[int, tuple[float, ...], Callable[..., Any]]] = {
     "sigmoid": (functions.SIGMOID, (), unary.sigmoid),
     "tanh": (functions.TANH, (), np.tanh),
     "relu": (functions.CLAMP, (), lambda x: np.maximum(x, 0)),
@@ -28,9 +27,9 @@ _ACTIVATIONS: dict[str, tuple[int | None, tuple[float, ...], Callable[..., Any]]
     "leakyrelu": (functions.LEAKY, (0.01,), lambda x, a: np.where(x < 0, a * x, x)),
     "hardsigmoid": (functions.HARD_SIGMOID, (0.2, 0.5), lambda x, a, b: np.clip(a * x + b, 0, 1)),
     "elu": (functions.ELU, (1.0,), lambda x, a: np.where(x < 0, a * np.expm1(x), x)),
-    "thresholdedrelu": (None, (1.0,), lambda x, a: np.where(x > a, x, 0)),
-    "scaledtanh": (None, (1.0, 1.0), lambda x, a, b: a * np.tanh(b * x)),
-    "softsign": (None, (), lambda x: x / (1 + np.abs(x))),
+    "thresholdedrelu": (kernels.CELL_THRESHOLDED_RELU, (1.0,), lambda x, a: np.where(x > a, x, 0)),
+    "scaledtanh": (kernels.CELL_SCALED_TANH, (1.0, 1.0), lambda x, a, b: a * np.tanh(b * x)),
+    "softsign": (kernels.CELL_SOFTSIGN, (), lambda x: x / (1 + np.abs(x))),
 }
 _SHARED = {
     "activation_alpha": (),
@@ -69,7 +68,7 @@ class Recurrent(Operator):
         # Only the activations that take a parameter use one up.
         given = iter(self.attrs["activation_alpha"]), iter(self.attrs["activation_beta"])
         self.functions: list[Callable[[Array], Array]] = []
-        self.activations: list[Any] = []
+        activations: list[Any] = []
         for name in names:
             if name.lower() not in _ACTIVATIONS:
                 raise UnsupportedError(f'activation "{printable(name)}" is not supported')
@@ -77,7 +76,9 @@ class Recurrent(Operator):
             values = [next(source, default) for source, default in zip(given, defaults, strict=False)]
             self.functions.append(lambda x, function=function, values=values: function(x, *values))  # type: ignore[misc]
             parameters = (0.0, np.inf) if kind == functions.CLAMP else (*values, 1.0, 1.0)[:2]
-            self.activations.append(None if kind is None else (kind, *parameters))
+            activations.append((kind, *parameters))
+        options = bool(self.attrs.get("linear_before_reset")), bool(self.attrs.get("input_forget"))
+        self.cell = Cell(self.gates, self.states, self.reverse, *options, self.clip or np.inf, tuple(activations))
 
     def infer(self, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | None) -> list[Type]:
         check_floats(x)
@@ -106,7 +107,7 @@ class Recurrent(Operator):
         )
 
     def step(self, f: list[Any], x: Array, r: Array, bias: Array, peepholes: Any, *states: Array) -> list[Array]:
-        """The next states, from the projected input. `x`, `r` and `bias` have the gates on their first axis."""
+        """Return the next states, from the projected input. `x`, `r` and `bias` have the gates on their first axis."""
         raise NotImplementedError
 
     def clipped(self, x: Array) -> Array:
@@ -141,19 +142,18 @@ class Recurrent(Operator):
 
     def plan(self, builder: Builder, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | None) -> list[Tensor]:
         self.infer(x, w, r, *optional)
-        bias, lengths, *initial, peepholes = (*optional, *[None] * 5)[:5]
-        rare = peepholes or self.attrs.get("input_forget") or None in self.activations
-        if rare or x.dtype != FLOAT or 0 in x.shape or 0 in r.shape:
+        if x.dtype != FLOAT or 0 in x.shape or 0 in r.shape:
             return self.plan_numpy(builder, x, w, r, *optional)
+        x = x.transpose((1, 0, 2)) if self.attrs["layout"] else x
+        return self.plan_steps(builder, project(builder, self.cell, x, w, r), *optional)
+
+    def plan_steps(self, builder: Builder, projection: Projection, *optional: Tensor | None) -> list[Tensor]:
+        biases, lengths, *initial, peepholes = (*optional, *[None] * 5)[:5]
         swap = (1, 0, 2) if self.attrs["layout"] else (0, 1, 2)
-        x = x.transpose(swap)
-        steps, batch, features = x.shape
-        projected = multiply(builder, reshaped(builder, x, (steps * batch, features)), w, transposed=True)
-        linear_first = bool(self.attrs.get("linear_before_reset"))
-        cell = Cell(self.gates, self.states, self.reverse, linear_first, self.clip or 0.0, tuple(self.activations))
-        initial = [state and state.transpose(swap) for state in initial]
-        kept = bool(self.node.outputs[0])
-        sequence, *states = recur(builder, cell, projected, (steps, batch), r, bias, lengths, initial, kept)
+        initial, kept = [state and state.transpose(swap) for state in initial], bool(self.node.outputs[0])
+        sequence, *states = recur(
+            builder, self.cell, projection, initial, kept, biases=biases, peepholes=peepholes, lengths=lengths
+        )
         if self.attrs["layout"]:
             sequence = sequence.transpose((2, 0, 1, 3))
         return [sequence, *[state.transpose(swap) for state in states]]
@@ -163,10 +163,8 @@ class RNN(Recurrent):
     names = ("RNN",)
     attributes = _SHARED
     arity = (3, 6)
-    weight_inputs = ()
     defaults = ("Tanh",)
     gates = 1
-    plan = Operator.plan_numpy  # type: ignore[assignment]
 
     def step(self, f: list[Any], x: Array, r: Array, bias: Array, peepholes: Any, *states: Array) -> list[Array]:
         return [f[0](self.clipped(x[0] + states[0] @ r[0] + bias[0]))]

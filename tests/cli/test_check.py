@@ -114,7 +114,7 @@ def test_random_draws_are_taken_from_the_reference(weebill, rng, names, gain, st
     assert weebill("check m.onnx --reference drawn.npz").status == status
 
 
-def test_a_recurrent_layer_that_only_onnx_runtime_rounds_is_no_fault(weebill, rng):
+def test_a_recurrent_layer_that_rounds_inside_is_no_fault(weebill, rng):
     need("onnxruntime")
     constants = {name: rng.integers(-64, 64, (1, 8, 32), np.int8) for name in "wr"}
     constants |= {"scale": np.float32([0.01]), "zero": np.int8([0])}
@@ -122,7 +122,7 @@ def test_a_recurrent_layer_that_only_onnx_runtime_rounds_is_no_fault(weebill, rn
     nodes = [node("com.microsoft.DynamicQuantizeLSTM", inputs, "y", hidden_size=8)]
     Path("m.onnx").write_bytes(build(nodes, {"x": ("f4", (9, 2, 8))}, "y", constants))
     status, out, _ = weebill("check m.onnx")
-    assert status == 0 or (status == 3 and "only ONNX Runtime rounds" in out)
+    assert status == 0 or (status == 3 and "cannot be pinned" in out)
 
 
 def detections(rng, scores, anchors):

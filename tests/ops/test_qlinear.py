@@ -107,7 +107,6 @@ def test_weights_packed_in_blocks(rng, bits, symmetric):
 
 
 def test_a_dynamic_lstm(rng, tmp_path):
-    """It runs in float here, and the peer also rounds its inputs."""
     constants = {"w": normal(rng, 2, 32, 12) / 4, "r": normal(rng, 2, 32, 8) / 4}
     lstm = node("LSTM", "x w r", "y", hidden_size=8, direction="bidirectional")
     (tmp_path / "float.onnx").write_bytes(float_model([lstm], (5, 1, 12), constants, rank=4))

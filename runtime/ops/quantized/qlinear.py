@@ -177,27 +177,3 @@ class Alias(QLinear):
 
     def decompose(self, s: Decomposition, *x: str) -> str:
         return s.add(self.plain, *x, **self.float_attrs)
-
-
-class DynamicQuantizeLSTM(QLinear):
-    """The layer runs in float, on the dequantized weights."""
-
-    names = ("com.microsoft.DynamicQuantizeLSTM",)
-    attributes = dict.fromkeys(
-        ["activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size", "input_forget"]
-    )
-    arity = (1, 12)
-
-    def decompose(self, s: Decomposition, *x: str) -> list[str]:
-        shape = s.constant([0, 1, -1])
-        weights = [
-            s.add(
-                "Transpose",
-                Operand(w, s.add("Reshape", scale, shape), s.add("Reshape", zero, shape)).floats(s),
-                perm=(0, 2, 1),
-            )
-            for w, scale, zero in [(x[1], x[8], x[9]), (x[2], x[10], x[11])]
-        ]
-        outputs = [name and s.editor.name() for name in self.node.outputs]
-        s.add("LSTM", x[0], *weights, *x[3:8], outputs=outputs, **self.float_attrs)
-        return outputs
