@@ -107,22 +107,28 @@ INLINE void multiply_rows(const struct gemm_call *g, ivec *acc, const void *cons
     next->ahead = ahead;
 }
 
-INLINE void multiply_streams(const struct gemm_call *g, ivec *products, const int8_t *const *b) {
+INLINE void multiply_streams_as(const struct gemm_call *g, ivec *products, const int8_t *const *b, const int narrow) {
     enum { NR = VECTORS * VL };
     const packed_value *a = g->a;
     ivec acc[STREAMS * VECTORS];
     UNROLL for (int i = 0; i < STREAMS * VECTORS; i++) acc[i] = i_splat(0);
     ROLLED for (ptrdiff_t k = 0, depth = g->depth; k < depth; k += KR) {
         const activations x = a_one(a + k);
-        UNROLL for (int s = 0; s < STREAMS; s++) {
-            const int8_t *from = b[s] + k * NR;
-            weights w[VECTORS];
-            UNROLL for (int v = 0; v < VECTORS; v++) w[v] = w_load(from + v * VL * KR);
-            fetch_near(from, WEIGHTS_AHEAD, NR * KR);
-            UNROLL for (int v = 0; v < VECTORS; v++) acc[s * VECTORS + v] = i_dot(acc[s * VECTORS + v], x, 0, w[v]);
+        UNROLL for (int first = 0; first < STREAMS * VECTORS; first += ROW_GROUP) {
+            const int8_t *from[ROW_GROUP];
+            UNROLL for (int i = 0; i < ROW_GROUP; i++) {
+                from[i] = b[(first + i) / VECTORS] + k * NR + (first + i) % VECTORS * VL * KR;
+                if ((first + i) % VECTORS == 0) fetch_near(from[i], WEIGHTS_AHEAD, NR * KR);
+            }
+            add_row_word(acc + first, x, from, narrow);
         }
     }
     UNROLL for (int i = 0; i < STREAMS * VECTORS; i++) products[i] = acc[i];
+}
+
+INLINE void multiply_streams(const struct gemm_call *g, ivec *products, const int8_t *const *b) {
+    if (NEEDS_NARROW && !(g->b_traits & WEIGHTS_NARROW)) multiply_streams_as(g, products, b, 0);
+    else multiply_streams_as(g, products, b, 1);
 }
 
 #if defined(WB_REDUCED_RANGE)

@@ -7,7 +7,6 @@
 #include <math.h>
 
 #include "int8_blocks_steps.h"
-#include "row.h"
 
 enum { STREAMS = VREGS == 32 || VL == 8 ? 4 : 2 };
 enum { NV = 2, WIDTH = NV * VL, LINE = 64, MOST = (ROWS > 4 ? ROWS : 4) * NV };
@@ -128,9 +127,65 @@ struct cursor {
     struct prefetch ahead;
 };
 
+INLINE ivec load_words(const struct cursor *at, int word, int vector) {
+    ivec words = v_bits(v_load((const float *)(at->b[vector / NV] + at->done) + word * WIDTH + vector % NV * VL));
+    HOLD(words);
+    return words;
+}
+
+/* Each step takes a word of some vectors of B. Where there are registers for it, it loads those of the next step first. */
+INLINE void multiply_words(partial *part, const int first, const struct cursor *at, const int mr, const int nv,
+                           const int bits) {
+    const int planes = 8 / bits * value_bytes(bits), across = LOADS_AHEAD && HAS_DOT && nv > NV ? 2 * NV : NV;
+    const int groups = nv / across, steps = bits / 2 * groups;
+    ivec words[2][2 * NV];
+    UNROLL for (int step = LOADS_AHEAD ? -1 : 0; step < steps; step++) {
+        const int next = LOADS_AHEAD ? step + 1 : step;
+        UNROLL for (int v = 0; v < across; v++)
+            if (next < steps) words[next & 1][v] = load_words(at, next / groups, next % groups * across + v);
+        if (step < 0) continue;
+        UNROLL for (int index = 0, turn = step / groups * planes; index < planes; index++, turn++) {
+            ivec four[ROWS], plane[2 * NV];
+            UNROLL for (int r = 0; r < mr; r++)
+                if (LOADS_AHEAD) four[r] = p_four(at->a[r] + at->k, turn);
+            UNROLL for (int v = 0; v < across; v++) {
+                plane[v] = p_plane(words[step & 1][v], index, bits);
+                HOLD(plane[v]);
+            }
+            UNROLL for (int r = 0; r < mr; r++) {
+                partial *sum = part + r * nv + step % groups * across;
+                if (!LOADS_AHEAD) four[r] = p_four(at->a[r] + at->k, turn);
+                UNROLL for (int v = 0; v < across; v++) sum[v] = p_dot(sum[v], first && !turn, plane[v], four[r], turn, bits);
+            }
+        }
+    }
+}
+
+#if defined(HAS_DOT_TWO)
+/* Here each step takes two words of a panel. A row's activations are loaded while the row before is multiplied. */
+INLINE void multiply_word_pairs(partial *part, const struct cursor *at, const int mr, const int nv) {
+    UNROLL for (int word = 0; word < 4; word += 2) {
+        ivec words[2][NV], fours[ROWS][2];
+        UNROLL for (int first = 0; first < nv; first += NV) {
+            UNROLL for (int r = LOADS_AHEAD ? -1 : 0; r < mr; r++) {
+                const int next = LOADS_AHEAD ? r + 1 : r;
+                UNROLL for (int i = 0; i < 2; i++)
+                    if (!first && next < mr) {
+                        fours[next][i] = p_four(at->a[next] + at->k, word + i);
+                        HOLD(fours[next][i]);
+                    }
+                UNROLL for (int i = 0; i < 2 * NV; i++)
+                    if (!next) words[i / NV][i % NV] = load_words(at, word + i / NV, first + i % NV);
+                if (r >= 0) p_dot_two(part + r * nv + first, words, fours[r]);
+            }
+        }
+    }
+}
+#endif
+
 /* Adds the products of the next run of each of `mr` rows with each of `np` panels. */
 INLINE void multiply_run(partial *part, const int first, struct cursor *at, const int mr, const int np, const int bits) {
-    const int planes = 8 / bits * value_bytes(bits), nv = np * NV, run_bytes = RUN * bits / 8 * WIDTH;
+    const int run_bytes = RUN * bits / 8 * WIDTH;
     if (np > 1) {
         UNROLL for (int p = 0; p < np; p++) fetch_near(at->b[p] + at->done, WEIGHTS_AHEAD, run_bytes);
     } else {
@@ -141,21 +196,11 @@ INLINE void multiply_run(partial *part, const int first, struct cursor *at, cons
             KEEP_IN_REGISTER(at->ahead.next);
         } while (--lines);
     }
-    UNROLL for (int word = 0; word < bits / 2; word++)
-        UNROLL for (int p = 0; p < np; p++) {
-            const float *words = (const float *)(at->b[p] + at->done) + word * WIDTH;
-            UNROLL for (int index = 0, turn = word * planes; index < planes; index++, turn++) {
-                ivec four[ROWS], plane[NV];
-                UNROLL for (int r = 0; r < mr; r++)
-                    if (LOADS_AHEAD) four[r] = p_four(at->a[r] + at->k, turn);
-                UNROLL for (int v = 0; v < NV; v++) plane[v] = p_plane(words + v * VL, index, bits);
-                UNROLL for (int r = 0; r < mr; r++) {
-                    partial *sum = part + r * nv + p * NV;
-                    if (!LOADS_AHEAD) four[r] = p_four(at->a[r] + at->k, turn);
-                    UNROLL for (int v = 0; v < NV; v++) sum[v] = p_dot(sum[v], first && !turn, plane[v], four[r], turn, bits);
-                }
-            }
-        }
+#if defined(HAS_DOT_TWO)
+    if (bits == 8) multiply_word_pairs(part, at, mr, np * NV);
+    else
+#endif
+        multiply_words(part, first, at, mr, np * NV, bits);
     at->k += RUN * value_bytes(bits), at->done += run_bytes;
     KEEP_IN_REGISTER(at->k);
     KEEP_IN_REGISTER(at->done);
@@ -170,7 +215,7 @@ INLINE const int8_t *row_at(const struct gemm_call *g, ptrdiff_t row, int r) {
  * for each chunk, so a tall tile leaves them in memory, and gives the registers to the integer ones. */
 INLINE void tile(const struct gemm_call *g, ptrdiff_t apart, ptrdiff_t row, struct prefetch *ahead, vec *result,
                  const int mr, const int np, const int bits) {
-    const int nv = np * NV, in_memory = mr * nv > (VREGS == 32 ? 8 : 4) && np == 1;
+    const int nv = np * NV, in_memory = np == 1 ? mr * nv > VREGS / 4 : sizeof(partial) > sizeof(vec) && bits == 8;
     const ptrdiff_t block = g->block, chunk = chunk_values(block, bits);
     struct cursor at = {0};
     if (ahead) at.ahead = *ahead;

@@ -3,10 +3,11 @@
  * A `plane` is what one multiplication takes of a vector of words: one weight of each byte, which makes four rows of VL
  * columns. A `partial` accumulates the products of a chunk, in 16 bits where that is quicker. Each instruction set gives:
  *
- *   p_plane(words, index, bits)                plane number `index` of the vector at `words`
+ *   p_plane(words, index, bits)                plane number `index` of a vector of words
  *   p_store_run(to, run)                       stores RUN activations as they are multiplied by 8-bit weights
  *   p_four(run, word)                          a word of the activations at `run`
  *   p_dot(sum, first, plane, four, word, bits) sum + the plane times that word; with `first`, sum is known to be 0
+ *   p_dot_two(sum, words, fours)               takes p_dot's place at 8 bits on plain NEON: two words, by two vectors
  *   p_start(end, bits)                         the sum to begin with
  *   p_total(sum, end, bits)                    each column's sum, of weights less 2^(bits - 1), times the activations' scale
  *
@@ -16,7 +17,7 @@
 #ifndef WB_INT8_BLOCKS_STEPS_H
 #define WB_INT8_BLOCKS_STEPS_H
 
-#include "bytes.h"
+#include "row.h"
 
 enum { RUN = 16 };
 
@@ -83,8 +84,7 @@ INLINE ivec p_four(const int8_t *run, int word) {
 #endif
 }
 
-INLINE ivec p_plane(const float *from, int index, int bits) {
-    const ivec words = v_bits(v_load(from));
+INLINE ivec p_plane(ivec words, int index, int bits) {
 #if defined(WB_AVX2) && !defined(WB_VNNI)
     /* The even bytes are one plane of 16-bit numbers, and the odd bytes another. */
     if (bits == 8) return index ? _mm256_srli_epi16(words, 8) : i_and(words, i_splat(0x00ff00ff));
@@ -135,23 +135,40 @@ typedef struct {
     int16x8_t low, high;
 } partial;
 INLINE partial p_start(const struct chunk_end *end, int bits) { return (partial){vdupq_n_s16(0), vdupq_n_s16(0)}; }
-INLINE partial p_dot(partial sum, int first, ivec plane, ivec four, int word, int bits) {
-    const int8x16_t w = (int8x16_t)plane, a = (int8x16_t)four;
-    const int8x8_t low = vget_low_s8(w), a_low = vget_low_s8(a);
+/* With the intrinsics, GCC copies accumulators from register to register, and changes the order. */
 #if defined(__aarch64__)
-    if (bits < 8 && !first) {
-        /* With the intrinsics, GCC copies the sums from register to register. */
-        __asm__ volatile("smlal %0.8h, %1.8b, %2.8b" : "+w"(sum.low) : "w"(w), "w"(a));
-        __asm__ volatile("smlal2 %0.8h, %1.16b, %2.16b" : "+w"(sum.high) : "w"(w), "w"(a));
-        return sum;
-    }
-    const partial x = {vmull_s8(low, a_low), vmull_high_s8(w, a)};
+#define WIDEN(name, use, y, w, a)                                                  \
+    __asm__ volatile("s" name " %0.8h, %1.8b, %2.8b" : use(y.low) : "w"(w), "w"(a)); \
+    __asm__ volatile("s" name "2 %0.8h, %1.16b, %2.16b" : use(y.high) : "w"(w), "w"(a))
+#define ADD_PAIRS(y, x) __asm__ volatile("sadalp %0.4s, %1.8h" : "+w"(y) : "w"(x))
 #else
-    if (bits < 8 && !first) return (partial){vmlal_s8(sum.low, low, a_low), vmlal_s8(sum.high, vget_high_s8(w), a_low)};
-    const partial x = {vmull_s8(low, a_low), vmull_s8(vget_high_s8(w), a_low)};
+#define WIDEN(name, use, y, w, a)                                                       \
+    __asm__ volatile("v" name ".s8 %q0, %e1, %e2" : use(y.low) : "w"(w), "w"(a)); \
+    __asm__ volatile("v" name ".s8 %q0, %f1, %e2" : use(y.high) : "w"(w), "w"(a))
+#define ADD_PAIRS(y, x) __asm__ volatile("vpadal.s16 %q0, %q1" : "+w"(y) : "w"(x))
 #endif
-    if (bits < 8) return x;
-    return (partial){(int16x8_t)vpadalq_s16((ivec)sum.low, x.low), (int16x8_t)vpadalq_s16((ivec)sum.high, x.high)};
+INLINE partial p_dot(partial sum, int first, ivec plane, ivec four, int word, int bits) {
+    if (first) {
+        WIDEN("mull", "=w", sum, plane, four);
+    } else {
+        WIDEN("mlal", "+w", sum, plane, four);
+    }
+    return sum;
+}
+/* Two products of an activation and a weight fit in 16 bits, since no activation is -128. */
+#define HAS_DOT_TWO
+INLINE void p_dot_two(partial *sum, ivec words[2][2], const ivec *fours) {
+    enum { TOGETHER = VREGS == 32 ? 2 : 1 };
+    partial products[2];
+    UNROLL for (int first = 0; first < 2; first += TOGETHER) {
+        UNROLL for (int word = 0; word < 2; word++)
+            UNROLL for (int v = first; v < first + TOGETHER; v++)
+                products[v] = p_dot(word ? products[v] : sum[v], !word, words[word][v], fours[word], word, 8);
+        UNROLL for (int v = first; v < first + TOGETHER; v++) {
+            ADD_PAIRS(sum[v].low, products[v].low);
+            ADD_PAIRS(sum[v].high, products[v].high);
+        }
+    }
 }
 INLINE ivec add_up(partial sum, const struct chunk_end *end, int bits) {
     const ivec low = (ivec)sum.low, high = (ivec)sum.high;

@@ -1,7 +1,9 @@
-/* The two steps of the int8 microkernel, each on `mr` rows by `nv` vectors of accumulators. The includer gives ROWS and VECTORS.
+/* The steps of the int8 microkernels, on `mr` rows by `nv` vectors of accumulators. The includer gives ROWS and VECTORS.
  *
  *   add_word(acc, a, k, run, word, b, ...)     adds the products of a word of each row with the weights at b. The word is
  *                                              at a[r] + k, or is number `word` of run[r].
+ *   add_row_word(acc, x, b, narrow)            adds the products of a lone row's word x with the weights at each of
+ *                                              ROW_GROUP addresses.
  *   add_taps(acc, a, taps, b, width, ..., n)   adds the products of the values at a[r] + taps[i] with each channel's
  *                                              weights, for n = 1 or TAP_STEP taps. A value counts as TAP_OFFSET less.
  *
@@ -125,6 +127,25 @@ INLINE void add_word(ivec *acc, const packed_value **a, ptrdiff_t k, const activ
     (void)k, (void)run, (void)word;
 }
 
+enum { ROW_GROUP = 4 };
+
+INLINE void add_row_word(ivec *acc, activations x, const int8_t *const *b, const int narrow) {
+    int16x8_t products[ROW_GROUP];
+    int8x8_t w[2][ROW_GROUP];
+    UNROLL for (int half = 0; half < 2; half++) {
+        UNROLL for (int i = 0; i < ROW_GROUP; i++) {
+            w[half][i] = vld1_s8(b[i] + 8 * half);
+            HOLD(w[half][i]);
+        }
+        if (half && !narrow) UNROLL for (int i = 0; i < ROW_GROUP; i++) ADD_PAIRS(acc[i], products[i]);
+        UNROLL for (int i = 0; i < ROW_GROUP; i++) {
+            if (half && narrow) MULTIPLY_ADD(products[i], x.val[half], w[half][i]);
+            else MULTIPLY(products[i], x.val[half], w[half][i]);
+        }
+    }
+    UNROLL for (int i = 0; i < ROW_GROUP; i++) ADD_PAIRS(acc[i], products[i]);
+}
+
 #else
 enum { HALVED = 0, NEEDS_NARROW = 0 };
 
@@ -137,5 +158,16 @@ INLINE void add_word(ivec *acc, const packed_value **a, ptrdiff_t k, const activ
         UNROLL for (int v = 0; v < nv; v++) acc[r * nv + v] = i_dot(acc[r * nv + v], x, word, w[v]);
     }
     (void)narrow;
+}
+
+enum { ROW_GROUP = LOADS_AHEAD ? 2 * VECTORS : VECTORS };
+
+INLINE void add_row_word(ivec *acc, activations x, const int8_t *const *b, const int narrow) {
+    weights w[ROW_GROUP];
+    UNROLL for (int i = 0; i < ROW_GROUP; i++) {
+        w[i] = w_load(b[i]);
+        HOLD(w[i]);
+    }
+    UNROLL for (int i = 0; i < ROW_GROUP; i++) acc[i] = i_dot(acc[i], x, 0, w[i]);
 }
 #endif

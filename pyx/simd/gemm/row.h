@@ -6,6 +6,14 @@
 /* How far ahead weights are prefetched, in bytes. From further away, that slows down the CPU's own prefetching. */
 enum { WEIGHTS_AHEAD = 384 };
 
+/* Has a vector computed here, in a register of its own. GCC would otherwise compute it just before its use, for which
+ * an in-order ARM core then waits. */
+#if defined(WB_NEON)
+#define HOLD(x) __asm__ volatile("" : "+w"(x))
+#else
+#define HOLD(x) (void)0
+#endif
+
 /* The first column of a row's stream. One that would start past the end repeats the first, and is not stored. */
 INLINE ptrdiff_t stream_column(const struct gemm_call *g, int stream, ptrdiff_t apart) {
     return stream * apart < g->columns ? stream * apart : 0;

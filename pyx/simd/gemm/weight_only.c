@@ -11,11 +11,23 @@ enum { NV = ROW_VECTORS, NR = NV * VL };
 /* Takes the next row out of some words, and `stores` it as `row` of `to`, or adds it times a[row] to `part`. */
 INLINE void next_row(ivec *words, const vec *zero, const vec *scale, size_t row, float *to, const float *a, vec *part,
                      const int stores, const int bits) {
+    /* Each operation runs over all the vectors, so that an in-order core need not wait. */
+    vec x[NV], factor = stores ? v_zero() : v_splat(a[row]);
+    HOLD(factor);
+    UNROLL for (int stage = 0; stage < 3; stage++)
+        UNROLL for (int v = 0; v < NV; v++) {
+            if (stage == 0) x[v] = i_as_float(i_and(words[v], i_splat((1 << bits) - 1)));
+            if (stage == 1) x[v] = u_to_float(v_bits(x[v]));
+            if (stage == 2) x[v] = v_sub(x[v], zero[v]);
+            HOLD(x[v]);
+        }
     UNROLL for (int v = 0; v < NV; v++) {
-        const vec centred = v_sub(u_to_float(i_and(words[v], i_splat((1 << bits) - 1))), zero[v]);
         words[v] = u_shift_right(words[v], bits);
-        if (stores) v_store(to + row * NR + v * VL, v_mul(centred, scale[v]));
-        else part[v] = v_accumulate(centred, v_splat(a[row]), part[v]);
+        HOLD(words[v]);
+    }
+    UNROLL for (int v = 0; v < NV; v++) {
+        if (stores) v_store(to + row * NR + v * VL, v_mul(x[v], scale[v]));
+        else part[v] = v_accumulate(x[v], factor, part[v]);
     }
 }
 

@@ -6,7 +6,8 @@
  *
  *   w_load(p)               VL columns of GROUP weights
  *   a_run(p), a_one(p)      RUN words of activations, or one
- *   i_dot(acc, a, word, w)  acc + the products of one word of `a` with each column of `w`
+ *   i_dot(acc, a, word, w)  acc + the products of one word of `a` with each column of `w`; plain NEON
+ *                           takes several steps for that, which gemm/int8_steps.h interleaves
  *   h_narrow(a, b)          the lanes of two vectors as 16-bit numbers, where activations are packed so
  *
  * All but NEON take the taps of a depthwise convolution in pairs of 16-bit numbers:

@@ -11,6 +11,3 @@ INLINE activations a_one(const packed_value *p) {
     const int16x4_t word = vreinterpret_s16_s32(vdup_n_s32(word_at(p)));
     return (activations){{vreinterpret_s8_s16(vdup_lane_s16(word, 0)), vreinterpret_s8_s16(vdup_lane_s16(word, 1))}};
 }
-INLINE ivec i_dot(ivec acc, activations a, int word, weights w) {
-    return (void)word, vpadalq_s16(vpadalq_s16(acc, vmull_s8(a.val[0], w.val[0])), vmull_s8(a.val[1], w.val[1]));
-}
