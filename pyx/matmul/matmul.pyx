@@ -31,6 +31,10 @@ cdef extern from "unary.h":
         UNARY_AFFINE
         UNARY_TANH
 
+cdef enum:
+    COLUMN_ROWS = 64
+    MOST_LANES = 16
+
 cdef struct Activation:
     int kind
     float alpha, beta
@@ -64,6 +68,24 @@ cdef void pack_panel(
         return
     for row in range(g.depth):
         memcpy(room + row * width, b.data + row * b.stride, g.columns * sizeof(float))
+
+
+cdef void multiply_by_column(const Microkernels* microkernels, GemmCall g, const float* column) noexcept nogil:
+    """Multiply by one dense column in dot products, which fill the lanes. The GEMM microkernel only finishes them."""
+    cdef float[COLUMN_ROWS] dots
+    cdef float[MOST_LANES] one
+    cdef GemmCall part = g
+    cdef Py_ssize_t row = 0
+    memset(one, 0, sizeof(one))
+    one[0] = 1
+    part.a, part.a_stride, part.depth, part.b = dots, 1, 1, one
+    while row < g.rows:
+        part.rows = min(<Py_ssize_t>COLUMN_ROWS, g.rows - row)
+        microkernels.reduce.dots(dots, <const float*>g.a + row * g.a_stride, g.a_stride, part.rows, column, g.depth)
+        part.c = skip(g.c, row * g.c_stride, sizeof(float))
+        part.addend = skip(g.addend, row * g.addend_stride, sizeof(float)) if g.addend else NULL
+        microkernels.gemm.panel(&part)
+        row += part.rows
 
 
 cdef void multiply_once(

@@ -37,6 +37,7 @@ cdef class MatMul(Kernel):
     cdef Activation function  # one that the epilogue cannot do
     # One row takes several streams of panels at once, whose columns are `apart`. A task takes a `span` of each.
     cdef Py_ssize_t apart, span, spans
+    cdef Py_ssize_t strip  # the columns of a B that is not prepacked, which one row takes at once where they lie; or 0
 
     def __init__(
         self, Isa isa, GemmConfig config, tuple shape, tuple strides, b, bint a_is_signed, function, affine
@@ -73,6 +74,8 @@ cdef class MatMul(Kernel):
         if self.rows.size == 1 and has_streams and (self.columns > 3 * self.width or self.format.unpack_b):
             self.choose_streams()
         else:
+            if self.rows.size == 1 and self.b_across == 1 and self.width == config.nr:
+                self.strip = self.format.streams * self.width
             self.choose_blocks(isa.l2_bytes // 2)
             if self.slab < self.depth:
                 self.slab_cost = config.cost(self.blocks.rows, self.slab, self.width)
@@ -89,9 +92,11 @@ cdef class MatMul(Kernel):
         cdef bint in_place = self.prepacked and not self.format.unpack_b
         cdef bint cached = in_place and <double>self.form.b_column_bytes * self.columns <= cached_bytes
         cdef Py_ssize_t cached_rows = 0 if cached else min(256, cached_bytes // row_bytes)
+        cdef double least_accumulators = <double>LEAST_TASK * gemm.kr / self.depth
+        cdef Py_ssize_t least_rows = <Py_ssize_t>(least_accumulators / (panels * self.width))
         self.blocks = choose_blocking(
-            self.outer.size, rows, self.columns, mr, self.width, cached_rows, 3,
-            <double>LEAST_TASK * gemm.kr / self.depth, self.function.kind
+            self.outer.size, rows, self.columns, mr, self.strip or self.width, max(cached_rows, least_rows), 3,
+            least_accumulators, self.function.kind
         )
         self.rows_first = rows <= max(8 * mr, cached_rows)
         if cached and not self.rows_first and self.form.a_stride == self.depth:
@@ -154,11 +159,20 @@ cdef class MatMul(Kernel):
         column = start
         while column < stop:
             self.point_at(call, g, at, column)
+            if 0 < self.strip <= stop - column:
+                self.multiply_strip(g[0])
+                column += self.strip
+                continue
             g.columns = min(self.width, self.columns - column)
             self.multiply_panel(call, g, next_rows + column // self.width * self.share if next_rows else NULL)
             column += self.width
         for row in range(g.rows if self.function.kind else 0):
             self.apply_function(call, at[Y] + row * self.rows.strides[Y], start, stop)
+
+    cdef void multiply_strip(self, GemmCall g) noexcept nogil:
+        """Neighbouring panels are the streams, so that each row of B is read in long pieces."""
+        g.columns, g.b_stride, g.b_column_bytes = self.strip, self.b_down, sizeof(float)
+        self.format.row(&g, self.width)
 
     cdef void point_at(self, const Call* call, GemmCall* g, const Py_ssize_t* at, Py_ssize_t column) noexcept nogil:
         """Give a call its operands, for the rows at these offsets and the panel that starts at `column`."""
@@ -186,7 +200,9 @@ cdef class MatMul(Kernel):
             g.epilogue = whole.epilogue if is_last else Epilogue(0, 0, 0, 0, 0, 0)
             # An addend that is C itself must be read before the first slab overwrites it.
             g.addend = whole.addend if (not done if whole.addend == whole.c else is_last) else NULL
-            if not self.prepacked:
+            if self.columns == 1 and self.b_down == 1 and g.depth >= 2 * self.width:
+                multiply_by_column(&self.microkernels, g, skip(whole.b, done, sizeof(float)))
+            elif not self.prepacked:
                 unpacked = Block(skip(whole.b, done * self.b_down, sizeof(float)), self.b_down, self.b_across)
                 multiply_once(&self.microkernels, g, &unpacked, scratch, self.width)
             else:

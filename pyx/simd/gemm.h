@@ -100,7 +100,7 @@ struct gemm_microkernels {
     int resumes; /* `panel` can go on from an earlier call, so a deep product may be cut into slabs */
     /* One row of A, without taps or rounding. It waits for memory, which is a third faster when it is read in several
      * places at once. So it takes `streams` panels of width nr, whose first columns are `apart`, and the call's
-     * `columns` run on to the end of the row. */
+     * `columns` run on to the end of the row. For floats, the rows of a panel may lie further apart than nr. */
     int streams;
     void (*row)(const struct gemm_call *call, ptrdiff_t apart);
 

@@ -11,9 +11,18 @@ from weebill import InputError
 @pytest.mark.parametrize("b_order", [None, (0, 1), (1, 0)])
 def test_sizes_around_the_tiles(isa, rng, b_order):
     sizes = [(1, 1, 1), (1, 9, 49), (2, 4, 16), (5, 3, 47), (8, 70, 48), (9, 5, 97), (33, 17, 7), (130, 66, 160)]
-    for rows, depth, columns in [*sizes, (3, 7000, 20), (1, 2500, 70), (1100, 300, 3)]:
+    for rows, depth, columns in [*sizes, (3, 7000, 20), (1, 2500, 70), (1100, 300, 3), (2500, 3, 3)]:
         a, b = normal(rng, rows, depth), normal(rng, depth, columns)
         assert_close(run_on_views("MatMul", a, b, orders=[(0, 1), b_order][: 1 + bool(b_order)]), a @ b)
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 9, 192), (1, 40, 437), (150, 37, 1), (3, 9000, 1)])
+def test_one_row_or_one_column_with_fed_weights(isa, rng, rows, depth, columns):
+    feed = {"a": normal(rng, rows, depth), "b": normal(rng, depth, columns), "skip": normal(rng, rows, columns)}
+    bias = normal(rng, columns)
+    nodes = [node("Gemm", "a b bias", "p"), node("Add", "p skip", "s"), node("LeakyRelu", "s", "y", alpha=0.5)]
+    want = np.float64(feed["a"]) @ feed["b"] + bias + feed["skip"]
+    assert_close(run(build(nodes, feed, "y", {"bias": bias}), feed)[0], np.maximum(want, want / 2))
 
 
 @pytest.mark.parametrize("constant", [(), (0,), (1,)])
