@@ -18,14 +18,14 @@ def test_against_the_reference(isa, rng, bits):
         packed, x = quantize_rowwise(normal(rng, rows, columns) - 1, bits), normal(rng, queries, columns)
         out = guarded(np.full((queries, rows), np.nan, np.float32))
         assert matmul_rowwise(guarded(x), guarded(packed), bits, out=out) is out
-        assert_close(out, np.float64(x) @ reference.dequantize_rowwise(packed, bits, columns).T)
+        assert_close(out, x.astype(float) @ reference.dequantize_rowwise(packed, bits, columns).T)
 
 
 @BITS
 def test_a_result_depends_on_neither_the_other_queries_nor_the_threads(isa, rng, bits):
     packed, x = quantize_rowwise(normal(rng, 1500, 200), bits), normal(rng, 3, 7, 200)
     y = matmul_rowwise(x, packed, bits, threads=3)
-    assert_close(y, np.float64(x) @ reference.dequantize_rowwise(packed, bits, 200).T)
+    assert_close(y, x.astype(float) @ reference.dequantize_rowwise(packed, bits, 200).T)
     assert_same(matmul_rowwise(x, packed, bits, threads=1), y)
     assert_same(matmul_rowwise(x[1, 2], packed, bits), y[1, 2])
 

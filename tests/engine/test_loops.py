@@ -51,7 +51,8 @@ def check(nodes, feeds, outputs, steady=True, peer=True, **constants):
             references = [slow.run(feed).values()]
         for reference in references + ([run_peer(source, feed)] if peer else []):
             for y, expected in zip(found.values(), reference, strict=True):
-                np.testing.assert_allclose(y, expected, rtol=1e-5, atol=1e-5, strict=True)
+                assert (y.dtype, y.shape) == (expected.dtype, expected.shape)
+                np.testing.assert_allclose(y, expected, rtol=1e-5, atol=1e-5)
         hits = model.stats().plan_hits
         kernels = [step.kernel for step in engine_of(model).profile(feed)]
         assert (model.stats().plan_hits - hits == 1 and "numpy" not in kernels) == steady

@@ -38,7 +38,9 @@ def check_native(op, *inputs, rtol=0, **options):
     loaded = weebill.load(model, threads=2)
     want = run_unoptimised(model, feed)["y0"]
     label = f"{op} of {[x.dtype.name for x in feed.values()]}, {options}"
-    np.testing.assert_allclose(run(model, feed, threads=2)[0], want, rtol, err_msg=label, strict=True)
+    got = run(model, feed, threads=2)[0]
+    assert (got.dtype, got.shape) == (want.dtype, want.shape), label
+    np.testing.assert_allclose(got, want, rtol, err_msg=label)
     if not rtol:
         np.testing.assert_array_equal(loaded.run(feed)["y0"], want, label)
     assert "numpy" not in kernels_of(loaded, feed), label

@@ -63,7 +63,7 @@ class Net:
             assert got.dtype == want.dtype
             assert_close(got, want, tolerance)
             assert_array_equal(got, shared)
-        return "+".join(kernels_of(model, feed))
+        return "+".join(kernels_of(weebill.load(model, threads=1), feed))
 
 
 @pytest.fixture(params=["integers", "floats"])

@@ -30,7 +30,7 @@ EVERY_TEST_ONCE = (*EVERYTHING, "--best", "--cases=2")
 EMULATED_SETS = (*EVERYTHING, "--sets=avxvnni,avx512,avx512vnni", "--cases=9")
 # The dot product set differs from plain NEON in the integer and float16 microkernels only.
 DOT_KERNELS = (*SAMPLE, "-k", "every_cpu or integer or quantized or int8 or packed or float16")
-INT8_KERNELS = (*SAMPLE, "-k", "integer or quantized or int8")
+INT8_KERNELS = (*SAMPLE, "-k", "test_integer or test_quantized or test_int8_tensors or int8_lstm")
 
 
 class Machine(NamedTuple):
