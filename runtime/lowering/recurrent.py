@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.matmul import Recurrence
+from .._kernels.matmul import CELL_SCALED_TANH, CELL_SOFTSIGN, CELL_THRESHOLDED_RELU, Recurrence
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor, known
 from .gemm import Matrix, float_matrix, int8_matrix, int8_panels, row_panel_width
 from .matmul import DeferredMatMul, pack_activations
 from .quantize import fit_range
+
+SCALED_TANH, SOFTSIGN, THRESHOLDED_RELU = CELL_SCALED_TANH, CELL_SOFTSIGN, CELL_THRESHOLDED_RELU
+"""Only cells have these activations. The others are those of functions.py."""
 
 
 class Cell(NamedTuple):
@@ -109,7 +112,9 @@ def recur(
     sequence = builder.new(FLOAT, (steps, directions, batch, size))
     biases, peepholes, lengths = (x and builder.dense(x) for x in (biases, peepholes, lengths))
     cell_state = states[1] if cell.states > 1 else None
-    operands = Operands(sequence if keeps_sequence else None, states[0], cell_state, projected, biases, peepholes, lengths)
+    operands = Operands(
+        sequence if keeps_sequence else None, states[0], cell_state, projected, biases, peepholes, lengths
+    )
     kernel = builder.descriptor(Recurrence, r.config, (steps, directions, batch), r.format, cell)
     builder.step(kernel, *operands, *r.operands)
     return [sequence, *states]

@@ -6,11 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .. import costs
-from .._kernels import matmul as kernels
 from ..errors import InputError, ModelError, UnsupportedError, printable, show_shape
 from ..graph import Array, Node
 from ..lowering import functions
-from ..lowering.recurrent import Cell, Projection, project, recur
+from ..lowering.recurrent import SCALED_TANH, SOFTSIGN, THRESHOLDED_RELU, Cell, Projection, project, recur
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor
 from . import activation as unary
@@ -27,9 +26,9 @@ _ACTIVATIONS: dict[str, tuple[int, tuple[float, ...], Callable[..., Any]]] = {
     "leakyrelu": (functions.LEAKY, (0.01,), lambda x, a: np.where(x < 0, a * x, x)),
     "hardsigmoid": (functions.HARD_SIGMOID, (0.2, 0.5), lambda x, a, b: np.clip(a * x + b, 0, 1)),
     "elu": (functions.ELU, (1.0,), lambda x, a: np.where(x < 0, a * np.expm1(x), x)),
-    "thresholdedrelu": (kernels.CELL_THRESHOLDED_RELU, (1.0,), lambda x, a: np.where(x > a, x, 0)),
-    "scaledtanh": (kernels.CELL_SCALED_TANH, (1.0, 1.0), lambda x, a, b: a * np.tanh(b * x)),
-    "softsign": (kernels.CELL_SOFTSIGN, (), lambda x: x / (1 + np.abs(x))),
+    "thresholdedrelu": (THRESHOLDED_RELU, (1.0,), lambda x, a: np.where(x > a, x, 0)),
+    "scaledtanh": (SCALED_TANH, (1.0, 1.0), lambda x, a, b: a * np.tanh(b * x)),
+    "softsign": (SOFTSIGN, (), lambda x: x / (1 + np.abs(x))),
 }
 _SHARED = {
     "activation_alpha": (),
