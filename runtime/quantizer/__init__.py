@@ -106,10 +106,8 @@ def _read(source: ModelSource, mode: str, bits: int, unread: bool) -> tuple[Floa
     """The model at the lowest opset that its forms need, and its weights. `unread` leaves large ones in the file."""
     original = FloatModel(source, opsets.LEAST, unread)
     found = find_weights(original.graph)
-    # Dynamic matrices hold their 4-bit weights in bytes, and the others in a type that came with a later opset.
-    stored = [each for each in found if mode == "weights" or each.node.op not in ("MatMul", "Gemm")]
-    if bits == 4 and any(map(takes_int4, stored)):
-        del original, found, stored
+    if mode == "weights" and bits == 4 and any(map(takes_int4, found)):
+        del original, found
         original = FloatModel(source, opsets.INT4, unread)
         found = find_weights(original.graph)
     if not found:

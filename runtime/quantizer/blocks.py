@@ -113,8 +113,9 @@ def _is_table(matrix: Matrix) -> bool:
 def _sensitive_readers(graph: Graph, matrices: Sequence[Matrix]) -> set[Node]:
     """Return the readers of the matrices that keep 8 bits where the others get 4.
 
-    Those are the ones whose products the model returns, such as logits and cached values, tied embeddings, and the
-    smallest. llama.cpp's mixes favour much the same ones by their names.
+    Those are the ones whose products the model returns, such as logits and cached values, tied embeddings, small
+    tables such as those of positions, and the smallest matrices.
+    The mixes of llama.cpp favour much the same ones by their names.
     """
     sizes = [matrix.rows.size for matrix in matrices]
     room, largest = SMALLEST_SHARE * sum(sizes), 0
@@ -123,7 +124,8 @@ def _sensitive_readers(graph: Graph, matrices: Sequence[Matrix]) -> set[Node]:
         largest = size if room >= 0 else largest
     found = _returned_products(graph)
     for matrix in matrices:
-        if (_is_table(matrix) and _products(matrix)) or matrix.rows.size <= largest:
+        is_table, size = _is_table(matrix), matrix.rows.size
+        if size <= largest or (is_table and (_products(matrix) or size <= SMALLEST_SHARE * sum(sizes))):
             found.update(matrix.readers)
     return found
 

@@ -34,6 +34,10 @@ class Job(NamedTuple):
     target: Target
     progress: Progress
 
+    def stores_int4(self, weights: WeightView) -> bool:
+        """Whether these may be int4 behind a DequantizeLinear. Dynamic quantization gives 4 bits only to its blocks."""
+        return self.mode == "weights" and self.bits == 4 and takes_int4(weights)
+
 
 class Form:
     """One way to store and to multiply one set of weights. This one leaves them as they are."""

@@ -12,7 +12,7 @@ from ..passes.rewrite import Rewriter
 from .blocks import block_choices, block_fallback
 from .calibration import Statistics, observe_input
 from .editing import Editor, add_node
-from .forms import Choice, Form, Job, StoredWeights, largest_weights, takes_int4
+from .forms import Choice, Form, Job, StoredWeights, largest_weights
 from .layers import Layer, WeightView, tied
 from .ranges import Quantization, Range, equalized, output_noise
 from .rounding import INT4_BLOCK, WeightCode, weight_code
@@ -52,7 +52,7 @@ def _single_choices(found: Sequence[WeightView], large: set[WeightView], job: Jo
                 forms += block_fallback(weights, job)
         if weights in large:
             stored = Tied if weights.ties else Table if weights.node.op == "Gather" else StoredWeights
-            if job.mode == "weights" and job.bits == 4 and takes_int4(weights):
+            if job.stores_int4(weights):
                 forms.append(stored(weights, own, 4))
             forms.append(stored(weights, own))
         choices.append(Choice(weights, forms, "" if forms else "little to gain"))

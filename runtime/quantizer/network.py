@@ -16,7 +16,7 @@ from .augmentation import augmented, has_picture
 from .bias import BiasCorrection
 from .calibration import Statistics, observe_input, observe_output
 from .editing import Editor, add_node, all_nodes
-from .forms import Choice, Form, Job, StoredWeights, takes_int4, write_weights
+from .forms import Choice, Form, Job, StoredWeights, write_weights
 from .layers import Layer, WeightView
 from .ranges import PICTURE_CHANNELS, Quantization, Range
 from .regions import Regions
@@ -132,7 +132,7 @@ class Network:
             if self._suits_float16(weights) and names[node.name] == 1:
                 forms.append(float16.in_float16(stored() if weights in large else Form(weights)))
             if weights in large:
-                forms += [stored(4), stored()] if self._job.bits == 4 and takes_int4(weights) else [stored()]
+                forms += [stored(4), stored()] if self._job.stores_int4(weights) else [stored()]
             choices.append(Choice(weights, forms, "" if weights in large or node in self._able else "little to gain"))
         return choices
 
