@@ -1,3 +1,4 @@
+import sys
 from importlib import import_module
 
 import numpy as np
@@ -18,6 +19,11 @@ def pytest_collection_modifyitems(config, items):
     if not config.option.full:
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
         items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        pytest.skip("it needs a POSIX system")
 
 
 @pytest.fixture(autouse=True)

@@ -167,6 +167,7 @@ def test_the_caches_are_bounded():
     assert peaks[2] < min(peaks[1] + 50_000, 1 << 20)
 
 
+@pytest.mark.posix
 @pytest.mark.native
 def test_a_signal_handler_may_call_in_the_middle_of_a_call(rng):
     large, small = normal(rng, 2000, 1000), normal(rng, 2, 5)

@@ -137,6 +137,7 @@ def test_a_copy_and_the_bytes_hit(cached, tmp_path):
         assert cached.hit
 
 
+@pytest.mark.posix
 def test_external_data_is_part_of_the_model(cached, tmp_path):
     onnx = need("onnx")
     for value in (1, 2):
@@ -160,6 +161,7 @@ def test_external_data_is_part_of_the_model(cached, tmp_path):
         cached(path)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("parent", [None, "/dev/shm"])
 @pytest.mark.parametrize("is_external", [False, True])
 def test_weights_that_are_edited_through_a_mapping(cached, parent, is_external):
@@ -217,6 +219,7 @@ def test_each_instruction_set_has_an_entry_of_its_own(cached, monkeypatch):
     assert len(cached.entries()) == len(weebill.info()["isas"])
 
 
+@pytest.mark.posix
 def test_errors_are_those_of_a_plain_load(cached, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for source, settings in [

@@ -50,7 +50,8 @@ def test_another_models_entry_is_not_taken(cached):
     assert not cached.hit
 
 
-@pytest.mark.parametrize("spoil", [os.mkdir, os.mkfifo, lambda path: path.write_bytes(b"\xff" * 300)])
+@pytest.mark.posix
+@pytest.mark.parametrize("spoil", [os.mkdir, lambda path: os.mkfifo(path), lambda path: path.write_bytes(b"\xff" * 300)])
 def test_other_things_under_the_same_names_are_passed_over(spoil, cached):
     want = cached(DETECTOR).run(IMAGE)
     for path in list(cached.folder.iterdir()):
@@ -111,6 +112,7 @@ def test_a_kill_while_writing_leaves_nothing_for_long(cached):
     assert len(cached.entries()) == 1 and not list(cached.folder.glob(".*"))
 
 
+@pytest.mark.posix
 @pytest.mark.native
 def test_a_full_disk(cached):
     python(f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000)); {CHECK}", cached.folder)

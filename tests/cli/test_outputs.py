@@ -10,6 +10,7 @@ from tests.quantizer.models import float_model
 from tests.support import need, node, normal
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("link", [os.symlink, os.link])
 @pytest.mark.parametrize(
     ("line", "victim"),

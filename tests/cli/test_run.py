@@ -116,6 +116,7 @@ def test_an_input_picture_is_not_replaced(weebill):
     assert Path("red.png").read_bytes() == before
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize(("name", "options"), [("x.npy", ""), ("red.png", "--size 5x4")])
 def test_an_input_from_a_pipe(weebill, name, options):
     need("PIL.Image").new("RGB", (4, 4), "red").save("red.png")

@@ -91,6 +91,7 @@ def test_what_is_not_a_model_is_named(tmp_path, content, message):
         weebill.load(tmp_path / "m.onnx")
 
 
+@pytest.mark.posix
 def test_what_is_not_a_file(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for name, message in [("absent", "No such file"), ("", "directory"), ("pipe", "a pipe"), ("a\0b", "null")]:
@@ -171,6 +172,7 @@ def test_a_file_that_changes_while_it_is_read(tmp_path, monkeypatch, size, messa
         read_model(path)
 
 
+@pytest.mark.posix
 def test_external_data_and_a_hugging_face_cache(tmp_path):
     blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots" / "0"
     blobs.mkdir()
@@ -184,6 +186,7 @@ def test_external_data_and_a_hugging_face_cache(tmp_path):
         read_model((blobs / "a").read_bytes())
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("shared", [(), ("m.data",), ("m.onnx",), ("m.onnx", "m.data")])
 def test_a_hugging_face_cache_whose_repositories_share_blobs(tmp_path, shared):
     repository = tmp_path / "models--some--model"
@@ -216,6 +219,7 @@ def test_a_producer_that_looks_like_the_signature_of_another_format(producer):
         read_model(whole[:-20])
 
 
+@pytest.mark.posix
 def test_a_tree_of_links_with_data_in_a_subfolder(tmp_path):
     for folder in "real/data", "tree/data":
         (tmp_path / folder).mkdir(parents=True)
@@ -243,6 +247,7 @@ def test_the_higher_of_two_imports_counts(imports):
     assert read_model(holding() + b"".join(more)).opsets == {"": 13}
 
 
+@pytest.mark.posix
 def test_external_data_is_checked(tmp_path):
     folder = tmp_path / "model"
     folder.mkdir()

@@ -48,6 +48,7 @@ def test_a_folder_of_mixed_sizes_and_strays(model, folder, output):
     assert not any("." in each.op for each in read_model(output).graph.nodes)
 
 
+@pytest.mark.posix
 def test_linked_folders_are_read_once(model, folder, tmp_path, output):
     outer = tmp_path / "outer"
     outer.mkdir()
@@ -134,6 +135,7 @@ def test_a_model_without_weights_is_refused(output):
         quantize_model(build([node("Relu", "x", "y")], {"x": ("f4", (2,))}, "y"), None, output, weights_only=True)
 
 
+@pytest.mark.posix
 def test_the_input_is_never_replaced(model, folder, tmp_path):
     data = model.read_bytes()
     (tmp_path / "soft.onnx").symlink_to(model)

@@ -17,6 +17,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     assert os.listdir(tmp_path) == ["result"]
 
 
+@pytest.mark.posix
 def test_links_and_permissions_are_kept(tmp_path):
     real, link = tmp_path / "real", tmp_path / "link"
     real.write_bytes(b"old")
@@ -28,6 +29,7 @@ def test_links_and_permissions_are_kept(tmp_path):
     assert (real.read_bytes(), real.stat().st_mode & 0o777) == (b"new", 0o640)
 
 
+@pytest.mark.posix
 def test_a_pipe_is_written_and_not_replaced(tmp_path):
     pipe, received = tmp_path / "pipe", []
     os.mkfifo(pipe)

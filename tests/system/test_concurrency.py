@@ -123,6 +123,7 @@ def test_a_call_from_inside_a_run_is_refused():
         model.run({"x": [1]})
 
 
+@pytest.mark.posix
 def test_both_sides_of_a_fork_run():
     python(
         FORKED
@@ -143,6 +144,7 @@ def test_both_sides_of_a_fork_run():
     )
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("cache_bytes", [0, 1 << 20], ids=["planning", "warm"])
 def test_a_fork_while_another_thread_is_running(cache_bytes):
     python(
@@ -167,6 +169,7 @@ def test_a_fork_while_another_thread_is_running(cache_bytes):
     )
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("disk", ["slow", "stalled"])
 @pytest.mark.parametrize("work", ["load", "run"])
 def test_a_fork_while_another_thread_imports_on_need(work, disk):
@@ -202,6 +205,7 @@ def test_a_fork_while_another_thread_imports_on_need(work, disk):
     )
 
 
+@pytest.mark.posix
 @gcc
 def test_a_fork_after_another_library_has_used_openmp():
     """Weebill is first imported in the child, so it has not seen the fork."""
@@ -220,6 +224,7 @@ forked(child)()
     )
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
 def test_process_pools(method):
     python(
@@ -235,6 +240,7 @@ def test_process_pools(method):
     )
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("work", ["many steps", "one step", "a loop"])
 def test_ctrl_c_stops_a_long_run(work, threads):
@@ -271,6 +277,7 @@ def test_ctrl_c_stops_a_long_run(work, threads):
     )
 
 
+@pytest.mark.posix
 def test_a_model_works_after_ctrl_c_at_any_moment():
     python("""
         import signal
@@ -304,6 +311,7 @@ def spin_of_an_empty_region():
     )
 
 
+@pytest.mark.posix
 @gcc
 def test_workers_go_to_sleep():
     """They spin for no longer than libgomp does by itself, which depends on the CPU."""
@@ -327,6 +335,7 @@ def test_workers_go_to_sleep():
     )
 
 
+@pytest.mark.posix
 @gcc
 def test_sparse_calls_of_a_small_model_cost_little():
     python(
@@ -344,6 +353,7 @@ def test_sparse_calls_of_a_small_model_cost_little():
     )
 
 
+@pytest.mark.posix
 @gcc
 def test_a_worker_without_a_core_of_its_own_does_not_slow_small_runs():
     python("""
@@ -380,6 +390,7 @@ def test_many_callers_of_one_model_share_its_workers():
     """)
 
 
+@pytest.mark.posix
 @gcc
 @pytest.mark.skipif(sys.platform == "linux" and len(os.sched_getaffinity(0)) < 2, reason="it needs two CPUs")
 @pytest.mark.parametrize("binding", [None, "true"])

@@ -23,6 +23,7 @@ from tools.models.catalog import DETECTOR
 pytestmark = pytest.mark.native
 
 
+@pytest.mark.posix
 def test_import_and_a_run_leave_the_process_alone():
     printed = python(
         """
@@ -135,6 +136,7 @@ def test_in_an_embedded_interpreter(tmp_path):
     assert (done.returncode, done.stdout, done.stderr) == (0, "True 4\n", "")
 
 
+@pytest.mark.posix
 def test_from_a_read_only_install_without_a_home(tmp_path):
     shutil.copytree(Path(weebill.__file__).parent, tmp_path / "weebill", ignore=shutil.ignore_patterns("__pycache__"))
     paths = sorted([tmp_path, *tmp_path.rglob("*")])

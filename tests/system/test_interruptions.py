@@ -68,6 +68,7 @@ def test_at_each_call_of_a_load_and_a_run(tmp_path, kind):
     assert len(raised) == attempt > 300, raised[-1]
 
 
+@pytest.mark.posix
 def test_a_signal_inside_a_registered_operator():
     def handler(number, frame):
         raise ValueError("mine")
