@@ -51,7 +51,11 @@ int wb_is_first_thread(void) {
 
 double wb_seconds(void) {
     struct timespec now;
+#if defined(__APPLE__)
+    clock_gettime(CLOCK_UPTIME_RAW, &now);
+#else
     clock_gettime(CLOCK_MONOTONIC, &now);
+#endif
     return now.tv_sec + 1e-9 * now.tv_nsec;
 }
 

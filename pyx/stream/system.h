@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* On a monotonic clock. */
+/* Reads the monotonic clock that Python's time.perf_counter reads. */
 double wb_seconds(void);
 /* Lets another thread have this core. */
 void wb_yield(void);

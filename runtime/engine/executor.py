@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from math import inf, prod
-from time import monotonic as clock
+from time import perf_counter as clock
 from typing import Any, NamedTuple
 
 import numpy as np

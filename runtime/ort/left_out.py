@@ -50,7 +50,7 @@ _GROUPS = {
     "it describes ONNX Runtime's own build: see `weebill info` and `weebill inspect`": """
         get_all_operator_schema get_all_opkernel_def opkernel schemadef get_default_session_options
         get_session_initializer SessionObjectInitializer check_and_normalize_provider_args onnxruntime_validation
-        capi.onnxruntime_validation capi.onnxruntime_collect_build_info capi._ld_preload
+        capi.onnxruntime_validation capi.onnxruntime_collect_build_info capi._ld_preload capi.version_info
     """,
 }
 REASONS = {name: reason for reason, names in _GROUPS.items() for name in names.split()}

@@ -92,6 +92,7 @@ def test_a_tabular_model_with_long_lists(cached, rng):
     assert cached.hit
 
 
+@pytest.mark.posix
 def test_a_model_outlives_its_entry_and_so_does_its_pickle(cached):
     want = cached(DETECTOR).run(IMAGE)
     model = cached(DETECTOR)
@@ -113,6 +114,7 @@ def test_a_changed_model_misses_even_with_the_same_size_and_date(age, cached, tm
             assert cached(path).run(ROW)["y0"].max() == 64 * value and cached.hit == hit
 
 
+@pytest.mark.posix
 def test_no_stamp_is_trusted_for_a_model_in_a_firmware_image(cached, tmp_path, monkeypatch):
     """There, files of one size can differ in nothing but their contents."""
     monkeypatch.setattr(folder, "signature", lambda status: str(status.st_size))

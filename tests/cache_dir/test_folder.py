@@ -51,7 +51,7 @@ def test_another_models_entry_is_not_taken(cached):
 
 
 @pytest.mark.posix
-@pytest.mark.parametrize("spoil", [os.mkdir, lambda path: os.mkfifo(path), lambda path: path.write_bytes(b"\xff" * 300)])
+@pytest.mark.parametrize("spoil", [os.mkdir, lambda at: os.mkfifo(at), lambda at: at.write_bytes(b"\xff" * 300)])
 def test_other_things_under_the_same_names_are_passed_over(spoil, cached):
     want = cached(DETECTOR).run(IMAGE)
     for path in list(cached.folder.iterdir()):
@@ -104,6 +104,7 @@ def test_racing_processes(cached):
 
 
 @pytest.mark.native
+@pytest.mark.posix
 def test_a_kill_while_writing_leaves_nothing_for_long(cached):
     code = PRELUDE + "os.fsync = lambda _: os.kill(os.getpid(), 9); weebill.load(open(DETECTOR, 'rb').read())"
     done = subprocess.run([sys.executable, "-c", code], env=environment(WEEBILL_CACHE_DIR=str(cached.folder)))

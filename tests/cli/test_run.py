@@ -129,6 +129,7 @@ def test_an_input_from_a_pipe(weebill, name, options):
     np.testing.assert_array_equal(np.load("piped.npy"), np.load("read.npy"))
 
 
+@pytest.mark.posix
 def test_as_a_module_into_a_closed_pipe(weebill):
     reading, writing = os.pipe()
     os.close(reading)

@@ -1,5 +1,5 @@
 import io
-import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -75,5 +75,5 @@ def test_stray_files_are_no_samples(tmp_path):
     for name in ["b.npz", "a.JPG", ".DS_Store", "._a.JPG", "notes.txt", "more/c.npy", ".hidden/d.npy"]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    found = [os.path.relpath(path, tmp_path) for path in samples.sample_files(tmp_path)]
+    found = [Path(path).relative_to(tmp_path).as_posix() for path in samples.sample_files(tmp_path)]
     assert found == ["a.JPG", "b.npz", "more/c.npy"]

@@ -1,4 +1,5 @@
 import os
+import re
 import threading
 
 import pytest
@@ -44,5 +45,5 @@ def test_a_pipe_is_written_and_not_replaced(tmp_path):
 
 @pytest.mark.parametrize("name", ["missing/result", "."])
 def test_a_place_that_cannot_be_written_is_named(tmp_path, name):
-    with pytest.raises(InputError, match=f"cannot write {tmp_path}"), replacing(tmp_path / name):
+    with pytest.raises(InputError, match=re.escape(f"cannot write {tmp_path}")), replacing(tmp_path / name):
         pass

@@ -120,6 +120,7 @@ int main(int count, char **scripts) {
 """
 
 
+@pytest.mark.posix
 def test_in_an_embedded_interpreter(tmp_path):
     config = sysconfig.get_config_vars()
     folders = [config["LIBDIR"], config["LIBPL"]]

@@ -1,4 +1,4 @@
-"""musl gives a thread a stack of 128 kB, where glibc gives 8 MB. Callers, hosts and workers all fit in that."""
+"""musl gives a thread a stack of 128 kB, where glibc gives 8 MB. Callers and workers both fit in that."""
 
 import sys
 
