@@ -21,7 +21,7 @@ class SortedTable:
         self._keys, places = np.unique(keys[::-1], return_index=True)
         self._values, self._has_default = values[::-1][places], default is not None
         if self._has_default:
-            self._values = np.append(self._values, np.array(default, values.dtype))
+            self._values = np.append(self._values, np.array(default).astype(values.dtype))
         self._float_keys = self._keys.astype(DOUBLE)
 
     def look_up(self, builder: Builder, x: Tensor) -> Tensor:
