@@ -9,7 +9,7 @@ from ...errors import InputError, show_shape
 from ...graph import Array, Node
 from ...lowering.recurrent import Int8Weights, project_int8
 from ...steps.builder import Builder
-from ...steps.tensor import FLOAT, Tensor
+from ...steps.tensor import FLOAT, Tensor, known
 from ..base import Type
 from ..recurrent import LSTM
 from .operands import check_quantized
@@ -81,5 +81,8 @@ class DynamicQuantizeLSTM(LSTM):
 
 def _for_each_column(parameter: Tensor, weights: Tensor) -> Tensor:
     """Broadcast a scale or a zero point to [directions, columns]."""
+    if parameter.is_known:  # A view would not be known, and its zero points would be converted in each run.
+        rows = parameter.data.reshape(1 if parameter.size == 1 else weights.shape[0], -1)
+        return known(np.broadcast_to(rows, weights.shape[::2]))
     strides = (0, 0) if parameter.size == 1 else (*parameter.strides, 0)[:2]
     return parameter.view(weights.shape[::2], strides)
