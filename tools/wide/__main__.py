@@ -6,6 +6,7 @@ status is 1 if Weebill refuses a case or disagrees on one.
 
 import argparse
 import json
+import os
 import statistics
 import sys
 from contextlib import ExitStack
@@ -85,6 +86,8 @@ def main(arguments: list[str]) -> int:
     if not (chosen := paths(options.names)):
         parser.error(f"no case is called {' or '.join(options.names)}")
     print(f"{'case':34}{'Weebill':>13}{'ONNX Runtime':>13}{'ratio':>8}{'first run':>12}")
+    # After a product, as in constant folding, the idle threads of NumPy's BLAS would spin and count as CPU time.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     rows = []
     with ExitStack() as stack:
         ours, theirs = (Process(stack, "tools.wide.contestant", runtime) for runtime in ("weebill", "onnxruntime"))
