@@ -36,6 +36,7 @@ SIMPLIFYING: tuple[Pass, ...] = (
     ("folding.unpair_the_rest",),
     _DEQUANTIZE_WEIGHTS,
     ("duplicates.merge_duplicates",),
+    ("transposes.cancel_transposes", "Transpose"),
     ("conv_pads.fold_conv_pads", "Pad"),
     ("conv_affine.fold_conv_affines", *_CONVS),
     ("pointwise.factor_gates", "Conv"),
