@@ -67,6 +67,8 @@ class Evaluation:
         self.calibration = Feeds(calibration)
 
         self.steering: list[Case] = []
+        self._unseen = len(steering) if len(steering) >= LEAST_FOLD else 0
+        """So many of the first steering samples did not calibrate, if they are enough for a mean of their own."""
         self._spent_folds: list[Sequence[Case]] = []
         nbytes = 0
         for reader in (steering + calibration)[:MOST_STEERING]:
@@ -113,7 +115,9 @@ class Evaluation:
 
     def steer(self, model: Model) -> list[Finding]:
         """The errors to expect on new samples: those on the steering samples, with a margin."""
-        groups = [self.judge(model, cases) for cases in (self.steering, *self._spent_folds)]
+        # The weights were fitted to the calibration samples, whose errors would flatter a mean with the others'.
+        parts = (self.steering[: self._unseen], self.steering[self._unseen :], *self._spent_folds)
+        groups = [self.judge(model, cases) for cases in parts if cases]
         return [self._with_margin(worst(findings)) for findings in zip(*groups, strict=True)]
 
     def _with_margin(self, finding: Finding) -> Finding:

@@ -120,3 +120,16 @@ def test_the_report_says_when_it_is_not_worth_it(size, seconds, weights_only, ve
     assert report.worthwhile == ("not worth it" not in str(report)) == (verdict is None)
     assert (verdict or "") in str(report)
     assert "\x1b" not in str(report)
+
+
+def test_calibration_samples_do_not_flatter_the_error_that_steers(rng, output):
+    """Only the samples that steer without calibrating are too loud for the range."""
+    model = float_model([node("MatMul", "x w", "y")], (1, 32), {"w": normal(rng, 32, 32)})
+    samples = draws(rng, (1, 32), 30)
+    for x in samples[13::5]:
+        x *= 100
+
+    def is_far(found, expected):
+        return float(relative_error(found["y"], expected["y"]) > 0.2)
+
+    assert quantize_model(model, samples, output, measure=is_far, max_error=0.5).float_layers == ("y",)
