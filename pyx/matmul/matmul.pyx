@@ -22,6 +22,7 @@ from weebill._kernels.unary cimport UnaryMicrokernels
 from weebill._kernels.views cimport float_rows, int_rows
 
 from weebill import costs
+from weebill._kernels import stream as machine
 from weebill.errors import InputError
 
 

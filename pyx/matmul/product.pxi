@@ -71,7 +71,11 @@ cdef class MatMul(Kernel):
 
         # With three panels or fewer, most streams would be idle. That is still better than unpacking B.
         cdef bint has_streams = self.prepacked and self.format.row and self.width == config.nr
-        if self.rows.size == 1 and has_streams and (self.columns > 3 * self.width or self.format.unpack_b):
+        # Block-scaled weights are those of language models, which come from memory. Where one stream of it is the
+        # fastest, the microkernel for panels reads at that speed, since it prefetches the next panel in order.
+        cdef bint in_order = machine.PREFERS_ONE_STREAM and self.form.block and self.format.accumulates_integers
+        cdef bint streams_pay = self.columns > 3 * self.width and not in_order
+        if self.rows.size == 1 and has_streams and (streams_pay or self.format.unpack_b):
             self.choose_streams()
         else:
             if self.rows.size == 1 and self.b_across == 1 and self.width == config.nr:

@@ -4,6 +4,7 @@ cdef extern from "dispatch.h" nogil:
     int wb_set_count()
     const char* wb_set_name(int index)
     bint wb_runs_set(int index)
+    bint wb_prefers_one_stream()
     const void* wb_find_microkernels(const char* family, const char* set)
 
 
@@ -41,6 +42,7 @@ def current_isa():
     return isas[name]
 
 
+PREFERS_ONE_STREAM = wb_prefers_one_stream()
 BUILT_ISAS = tuple([wb_set_name(index).decode() for index in range(wb_set_count())])
 ISAS = tuple([name for index, name in enumerate(BUILT_ISAS) if wb_runs_set(index)])
 cdef dict isas = {name: Isa(name, l2_bytes) for name in ISAS}

@@ -7,6 +7,7 @@ from ..steps.numpy_step import NumpyStep
 
 OPENMP: int
 GUARD_BYTES: int
+PREFERS_ONE_STREAM: bool
 BUILT_ISAS: tuple[str, ...]
 ISAS: tuple[str, ...]
 

@@ -8,6 +8,7 @@ import pytest
 
 import weebill
 from tests.support import assert_close, build, kernels_of, node, normal, one_node, run, run_peer
+from weebill._kernels import stream
 from weebill.dtypes import INT4, UINT4
 
 NBITS, TABLE = "com.microsoft.MatMulNBits", "com.microsoft.GatherBlockQuantized"
@@ -42,6 +43,12 @@ def blockwise(rng, depth, columns, bits, block, zeros=None, codes=None):
     matrix = (codes - points.repeat(block, 1)) * scales.astype(np.float64).repeat(block, 1)
     attrs = {"K": depth, "N": columns, "bits": bits, "block_size": block}
     return (in_bytes(codes, bits).reshape(columns, blocks, -1), scales, given), attrs, matrix[:, :depth].T
+
+
+@pytest.fixture(autouse=True)
+def several_streams(monkeypatch):
+    """The microkernels for one row are tested on any host."""
+    monkeypatch.setattr(stream, "PREFERS_ONE_STREAM", False)
 
 
 def rounded(a, block):
@@ -303,8 +310,10 @@ def test_a_wrong_input_is_refused(rng):
         weebill.load(one_node(NBITS, normal(rng, 2, 32), *parts, constant=(1, 2), **attrs | {"N": 9})[0])
 
 
+@pytest.mark.parametrize("one_stream", [False, True])
 @pytest.mark.parametrize(("bits", "block", "zeros"), [(4, 32, None), (8, 128, None), (8, 64, "codes")])
-def test_a_quantized_row_does_not_depend_on_the_other_rows(isa, rng, bits, block, zeros):
+def test_a_quantized_row_does_not_depend_on_the_other_rows(isa, rng, monkeypatch, one_stream, bits, block, zeros):
+    monkeypatch.setattr(stream, "PREFERS_ONE_STREAM", one_stream)
     (parts, attrs, _), a = blockwise(rng, 256, 200, bits, block, zeros), normal(rng, 15, 256)
     results = [
         run(*one_node(NBITS, a[:rows], *parts, constant=(1, 2, 3), accuracy_level=4, **attrs))[0]

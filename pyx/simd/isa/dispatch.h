@@ -7,6 +7,9 @@ int wb_set_count(void);
 const char *wb_set_name(int index);
 int wb_runs_set(int index);
 
+/* Whether a core reads memory fastest as one sequential stream. Most are faster with several streams at once. */
+int wb_prefers_one_stream(void);
+
 /* The last table of `family` that needs no feature beyond those of `set`; NULL if there is none. */
 const void *wb_find_microkernels(const char *family, const char *set);
 
