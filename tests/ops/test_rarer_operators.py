@@ -5,7 +5,7 @@ import pytest
 
 import weebill
 from tests.ops.checking import check, ints, refuses
-from tests.support import assert_close, kernels_of, normal, one_node, run, run_op, run_peer
+from tests.support import assert_close, build, kernels_of, node, normal, one_node, run, run_op, run_peer
 
 RNG = np.random.default_rng(0)
 IMAGES = normal(RNG, 2, 4, 9, 11)
@@ -69,6 +69,15 @@ def test_no_boxes_give_no_features():
 def test_bit_cast_sees_the_bits_of_float16():
     check(np.uint16([0x3C00, 0xC000]), "BitCast", np.float16([1, -2]), to=4, opset=26)
     check(np.float16([1, -2]), "BitCast", np.uint16([0x3C00, 0xC000]), to=10, opset=26)
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (40, 33)], ids=str)
+@pytest.mark.parametrize(("source", "target", "to"), [("f4", "i4", 6), ("u4", "f4", 1), ("i8", "f8", 11)])
+def test_bit_cast_of_a_view_keeps_every_bit(rng, shape, source, target, to):
+    x = np.frombuffer(rng.bytes(16_000), source)[: int(np.prod(shape))].reshape(shape)
+    nodes = [node("Transpose", "x", "t"), node("BitCast", "t", "y", to=to)]
+    (y,) = run(build(nodes, {"x": x}, "y", opset=26), {"x": x})
+    assert (y.dtype, y.shape, y.tobytes()) == (np.dtype(target), shape[::-1], x.T.tobytes())
 
 
 def test_draws_follow_their_probabilities():
