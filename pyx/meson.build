@@ -95,7 +95,7 @@ if glue == 'auto' and get_option('optimization') == '3'
   glue = '2'
 endif
 c_args = glue == 'auto' ? [] : ['-O' + glue]
-c_args += ['-DCYTHON_CLINE_IN_TRACEBACK=0', '-DCYTHON_COMPRESS_STRINGS=0', '-Wno-unused-function']
+c_args += ['-DCYTHON_CLINE_IN_TRACEBACK=0', '-DCYTHON_COMPRESS_STRINGS=0', '-Wno-unused-function', '-Wno-unused-const-variable']
 if '@0@'.format(py.get_variable('Py_GIL_DISABLED', 0)) == '1'
   # Importing the modules leaves the GIL off. docs/architecture.md lists what threads share, and what guards it.
   c_args += '-DCYTHON_FREETHREADING_COMPATIBLE=1'
@@ -112,13 +112,14 @@ if host_machine.system() == 'windows'
   # Python would not find GCC's own libraries, OpenMP's among them.
   link_args += '-static'
 endif
-extension = {
-  'c_args': c_args,
-  'link_args': link_args,
-  'include_directories': include_directories('stream', 'simd', 'simd/isa'),
-  'limited_api': '3.11',
-  'install': true,
-  'subdir': 'weebill/_kernels',
+
+# Every module is linked into the stream's library, where runtime/_kernels/__init__.py finds it.
+includes = include_directories('stream', 'simd', 'simd/isa')
+linked = {
+  'c_args': c_args + (get_option('python.allow_limited_api') ? ['-DPy_LIMITED_API=0x030b0000'] : []),
+  'dependencies': py.dependency().partial_dependency(compile_args: true, includes: true),
+  'include_directories': includes,
+  'gnu_symbol_visibility': 'hidden',
 }
 
 # Cython's memoryview support, once for all modules. No kernel's loop calls it.
@@ -126,7 +127,16 @@ shared = custom_target(
   output: '_shared.c',
   command: [meson.get_compiler('cython').cmd_array(), '-3', '--generate-shared=@OUTPUT@'],
 )
-py.extension_module('_shared', shared, kwargs: extension + {'c_args': c_args + ['-Os']})
+libraries = [static_library('_shared', shared, kwargs: linked + {'c_args': linked['c_args'] + ['-Os']})]
+foreach path : modules
+  name = path.split('/')[1]
+  libraries += static_library(
+    name,
+    path + '.pyx',
+    cython_args: cython_args + ['--module-name=weebill._kernels.' + name],
+    kwargs: linked,
+  )
+endforeach
 
 openmp = dependency('openmp', required: get_option('openmp'))
 threads = host_machine.system() == 'windows' ? [] : dependency('threads')
@@ -134,18 +144,14 @@ py.extension_module(
   'stream',
   'stream/stream.pyx',
   'stream/system.c',
+  c_args: c_args,
   cython_args: cython_args + ['--module-name=weebill._kernels.stream'],
   dependencies: [openmp, threads, libm],
+  include_directories: includes,
+  link_args: link_args,
+  link_whole: libraries,
   link_with: microkernels,
-  kwargs: extension,
+  limited_api: '3.11',
+  install: true,
+  subdir: 'weebill/_kernels',
 )
-foreach path : modules
-  name = path.split('/')[1]
-  py.extension_module(
-    name,
-    path + '.pyx',
-    cython_args: cython_args + ['--module-name=weebill._kernels.' + name],
-    dependencies: libm,
-    kwargs: extension,
-  )
-endforeach

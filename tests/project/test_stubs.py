@@ -11,7 +11,7 @@ from tools.models.catalog import ROOT
 from weebill import _kernels
 
 FOLDER = Path(_kernels.__file__).parent
-MODULES = sorted(path.name.partition(".")[0] for path in FOLDER.glob("[!_]*.so"))
+MODULES = sorted(path.stem for path in ROOT.glob("pyx/*/*.pyx"))
 
 
 def declared(body):

@@ -67,9 +67,9 @@ def test_many_threads_on_a_cold_model(rng, clones):
 @pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="tools/test-free-threaded runs it")
 def test_a_free_threaded_python_keeps_its_gil_off():
     code = """
-        import importlib, pkgutil
-        for module in pkgutil.iter_modules(weebill._kernels.__path__, "weebill._kernels."):
-            importlib.import_module(module.name)
+        import importlib, pathlib
+        for stub in pathlib.Path(weebill.__file__).parent.glob("_kernels/*.pyi"):
+            importlib.import_module(f"weebill._kernels.{stub.stem}")
         weebill.load(DETECTOR).run(image(32, 32))
         print(sys._is_gil_enabled())
     """
