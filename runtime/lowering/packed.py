@@ -22,8 +22,10 @@ class Format(NamedTuple):
     - The scales, with a row for each `block` of rows.
     - The zero points, likewise, as bytes or floats, and as if the values were unsigned; or omitted for 2^(bits - 1).
 
-    With `rounded`, a product quantizes its activations dynamically, to 8 bits. A convolution's matrix is transposed,
-    and its constant has the `taps` of each channel together, where the matrix has the channels of each tap.
+    With `quantizes_input`, a product quantizes its activations dynamically, to 8 bits.
+
+    A convolution's matrix is transposed, and its constant has the `taps` of each channel together, where the matrix has
+    the channels of each tap.
     """
 
     depth: int
@@ -31,12 +33,12 @@ class Format(NamedTuple):
     bits: int
     block: int
     transposed: bool
-    rounded: bool = False
+    quantizes_input: bool = False
     taps: int = 1
 
 
 def config_of(isa: Isa, form: Format) -> GemmConfig:
-    return isa.gemm("int8_blocks" if form.rounded else "weight_only")
+    return isa.gemm("int8_blocks" if form.quantizes_input else "weight_only")
 
 
 def _matrix(

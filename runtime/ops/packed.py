@@ -1,4 +1,4 @@
-"""What the passes make of a MatMul, Gemm, Gather or Conv whose weights stay packed."""
+"""The operators that the passes make of a MatMul, Gemm, Gather or Conv whose weights stay narrow."""
 
 from ..errors import InputError, show_shape
 from ..graph import Node
@@ -21,10 +21,10 @@ def _check_left_operand(a: Tensor, depth: int) -> None:
         raise InputError(f"cannot multiply {show_shape(a.shape)} by weights of {depth} rows")
 
 
-class RoundRows(Operator):
-    """Rounds the input of one or more `PackedMatMul` to 8 bits, with a scale for each block."""
+class QuantizeBlocks(Operator):
+    """Quantizes the input of one or more `PackedMatMul` dynamically, to 8 bits with a scale for each block."""
 
-    names = ("weebill.RoundRows",)
+    names = ("weebill.QuantizeBlocks",)
     attributes = dict.fromkeys(["depth", "bits", "block"], REQUIRED)
 
     def plan(self, builder: Builder, a: Tensor) -> Tensor:
@@ -35,7 +35,7 @@ class RoundRows(Operator):
 
 
 class PackedMatMul(Operator):
-    """Its inputs are A, or its `RoundRows`; the quantized values, the scales and the zero points."""
+    """Its inputs are A, or its `QuantizeBlocks`; the quantized values, the scales and the zero points."""
 
     names = ("weebill.PackedMatMul",)
     attributes = dict.fromkeys(Format._fields, REQUIRED) | Format._field_defaults
@@ -47,9 +47,9 @@ class PackedMatMul(Operator):
         self.form = _format(self)
 
     def plan(self, builder: Builder, a: Tensor, values: Tensor, *others: Tensor | None) -> Tensor:
-        if not self.form.rounded:
+        if not self.form.quantizes_input:
             _check_left_operand(a, self.form.depth)
-        y = Tensor(FLOAT if self.form.rounded else a.dtype, (*a.shape[:-1], self.form.columns))
+        y = Tensor(FLOAT if self.form.quantizes_input else a.dtype, (*a.shape[:-1], self.form.columns))
         if 0 in y.shape:
             return builder.new(y.dtype, y.shape)
         config = builder.isa.gemm("float16") if a.dtype == HALF else config_of(builder.isa, self.form)

@@ -5,7 +5,13 @@ from ..steps.tensor import INT64
 from .rewrite import Rewriter
 
 _ELEMENTWISE = ("Add", "Cast", "Div", "Identity", "Mul", "Sub", "Tanh", "weebill.Convert")
-_BY_ROW = ("MatMul", "weebill.IntegerMatMul", "weebill.PackActivations", "weebill.PackedMatMul", "weebill.RoundRows")
+_BY_ROW = (
+    "MatMul",
+    "weebill.IntegerMatMul",
+    "weebill.PackActivations",
+    "weebill.PackedMatMul",
+    "weebill.QuantizeBlocks",
+)
 """Each row of their result depends on one row of their first input."""
 
 

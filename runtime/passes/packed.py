@@ -89,7 +89,7 @@ class Packer:
         for node in self.graph.nodes("weebill.PackedGather"):
             for reader in self.graph.readers(node.inputs[1]):
                 if reader.op == "weebill.PackedMatMul" and reader.attrs["transposed"]:
-                    node.attrs |= {"tied": True, "rounded": reader.attrs["rounded"]}
+                    node.attrs |= {"tied": True, "quantizes_input": reader.attrs["quantizes_input"]}
 
     def _constant(self, value: "Array | None") -> str:
         if value is None:
@@ -111,8 +111,8 @@ class Packer:
             return x if factor == 1 else add("Mul", [x, self.graph.constant(np.array(factor, np.float32))])
 
         a, addend, beta = node.inputs[0], "".join(node.inputs[2:]), node.attrs.get("beta", 1)
-        if form.rounded:
-            a = add("weebill.RoundRows", [a], depth=form.depth, bits=form.bits, block=form.block)
+        if form.quantizes_input:
+            a = add("weebill.QuantizeBlocks", [a], depth=form.depth, bits=form.bits, block=form.block)
         y = times(add("weebill.PackedMatMul", [a, *names], **form._asdict()), node.attrs.get("alpha", 1))
         if addend and beta:
             add("Add", [y, times(addend, beta)])

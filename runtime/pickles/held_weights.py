@@ -13,8 +13,7 @@ def _matrix(new: Replacement, *constants: str) -> narrow_weights.Matrix:
     return narrow_weights.Matrix(depth, columns, bits, block, new.attrs["transposed"], *constants)
 
 
-def _packed_matmul(new: Replacement, a: str, *constants: str) -> str:
-    quantizes_input = new.attrs["rounded"]
+def packed_matmul(new: Replacement, quantizes_input: bool, a: str, *constants: str) -> str:
     a = new.producer(a).inputs[0] if quantizes_input else a
     return narrow_weights.product(new, a, _matrix(new, *constants), quantizes_input)
 
@@ -32,7 +31,7 @@ def _suppression(new: Replacement, kept: str) -> str:
 
 FORMS: dict[str, Form] = {
     "MatMul": _matmul,
-    "weebill.PackedMatMul": _packed_matmul,
+    "weebill.PackedMatMul": lambda new, *inputs: packed_matmul(new, new.attrs["rounded"], *inputs),
     "weebill.PackedGather": lambda new, indices, *parts: narrow_weights.look_up(new, indices, _matrix(new, *parts)),
     "weebill.PackedWeights": lambda new, *parts: narrow_weights.convolution_weights(
         new, _matrix(new, *parts), new.attrs["shape"]

@@ -12,7 +12,10 @@ from ..onnx.writer import model_bytes
 from . import held_weights
 from .rewriting import Form, replace_forms
 
-FORMS: dict[str, Form] = {**held_weights.FORMS}
+FORMS: dict[str, Form] = {
+    **held_weights.FORMS,
+    "weebill.PackedMatMul": lambda new, *inputs: held_weights.packed_matmul(new, new.attrs["quantizes_input"], *inputs),
+}
 """The standard form of each of the runtime's own nodes that `Graph.unfused` can hold."""
 _REGISTERED = "weebill.user."
 _OTHER_OPSETS = {"ai.onnx.ml": 5}

@@ -55,8 +55,8 @@ def _matmul_bits(packer: Packer, node: Node, values: Array, scale: Array, zero: 
     uses, op = uses_of(packer.graph, node.outputs[0]), DequantizeBits(node)
     if uses:
         _check(packer.graph, node)
-        rounded = op.attrs["accuracy_level"] == ROUNDING_LEVEL and op.block % 16 == 0
-        form = Format(op.depth, op.columns, op.bits, op.block, True, rounded)
+        quantizes_input = op.attrs["accuracy_level"] == ROUNDING_LEVEL and op.block % 16 == 0
+        form = Format(op.depth, op.columns, op.bits, op.block, True, quantizes_input)
         parts = values.reshape(op.columns, -1), scale.reshape(op.columns, -1)
         packer.replace([use.node for use in uses], form, *parts, None if zero is None else op.zero_points(zero))
 
