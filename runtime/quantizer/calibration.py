@@ -15,7 +15,7 @@ from .editing import Editor, add_node
 from .layers import Layer
 
 ROWS = 512
-"""How many rows of each input go into its moments."""
+"""How many rows of each input go into its Hessians."""
 DEPTHWISE_ROWS = 64
 """A depthwise layer's blocks are small, and many."""
 
@@ -73,7 +73,7 @@ class Statistics:
         self.layer = layer
         self.low = np.zeros(layer.channels, np.float32)
         self.high = np.zeros(layer.channels, np.float32)
-        self.moments = np.zeros((layer.channels * layer.taps // layer.block_size, *[layer.block_size] * 2), np.float32)
+        self.hessians = np.zeros((layer.channels * layer.taps // layer.block_size, *[layer.block_size] * 2), np.float32)
         """For each block, the sum of the rows' outer products."""
         self.rows = 0
         self._random = np.random.default_rng(0)
@@ -85,7 +85,7 @@ class Statistics:
             return None
         if not layer.is_matrix and len(x) != layer.values.ndim:
             return None
-        return len(self.moments), self._row_count(x), layer.block_size
+        return len(self.hessians), self._row_count(x), layer.block_size
 
     def _row_count(self, x: Shape) -> int:
         return min(prod(x) // self.layer.channels, ROWS if self.layer.group_channels > 1 else DEPTHWISE_ROWS)
@@ -94,14 +94,14 @@ class Statistics:
         """Some of what the layer multiplies by its weights, as [block, row, input]."""
         count = self._row_count(x.shape)
         rows = self._rows(np.moveaxis(x, self.layer.channel_axis, -1), count)
-        return rows.reshape(count, *self.moments.shape[:2]).transpose(1, 0, 2)
+        return rows.reshape(count, *self.hessians.shape[:2]).transpose(1, 0, 2)
 
-    def add(self, x: Array, moments: Array) -> None:
-        """Take in an input, and the moments of a sample of it."""
+    def add(self, x: Array, hessians: Array) -> None:
+        """Take in an input, and the Hessians of a sample of it."""
         low, high = (reduce_channels(extreme, x, self.layer.channel_axis) for extreme in (np.minimum, np.maximum))
-        moments = self.moments + moments
-        if np.isfinite(high - low).all() and np.isfinite(moments).all():
-            self.low, self.high, self.moments = np.minimum(self.low, low), np.maximum(self.high, high), moments
+        hessians = self.hessians + hessians
+        if np.isfinite(high - low).all() and np.isfinite(hessians).all():
+            self.low, self.high, self.hessians = np.minimum(self.low, low), np.maximum(self.high, high), hessians
             self.rows += self._row_count(x.shape)
 
     def _rows(self, x: Array, wanted_rows: int) -> Array:
@@ -123,7 +123,7 @@ class Statistics:
         return np.asarray(x[(batch, *places)] * inside[..., None]).transpose(0, 2, 1)
 
     def plan(self, builder: Builder, x: Tensor) -> Tensor:
-        """The moments come from our own kernel: NumPy's BLAS may be slow, or fight the model's threads for cores."""
+        """The Hessians come from our own kernel, because the threads of NumPy's BLAS would fight the model's."""
         if (shape := self.rows_shape(x.shape)) is not None:
             rows = builder.new(FLOAT, shape)
             builder.numpy(self.sample, [x], [rows])

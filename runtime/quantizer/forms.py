@@ -13,7 +13,7 @@ from ..passes.rewrite import Rewriter
 from .calibration import Statistics
 from .layers import WeightView
 from .progress import Progress
-from .rounding import INT4_BLOCK, WeightCode, weight_code
+from .rounding import INT4_BLOCK, RoundedWeights, round_weights
 
 LEAST_DEPTH = 8
 """Fewer channels than this to sum over gain nothing from blocks of int4."""
@@ -95,8 +95,8 @@ class StoredWeights(Form):
         self.name = f"int{bits} weights"
 
     @cached_property
-    def rounded(self) -> WeightCode:
-        return weight_code(self.weights, self.bits, self.statistics)
+    def rounded(self) -> RoundedWeights:
+        return round_weights(self.weights, self.bits, self.statistics)
 
     def prepare(self) -> None:
         _ = self.rounded

@@ -15,7 +15,7 @@ from .editing import Editor, add_node
 from .forms import Choice, Form, Job, StoredWeights, largest_weights
 from .layers import Layer, WeightView, tied
 from .ranges import Quantization, Range, equalized, output_noise
-from .rounding import INT4_BLOCK, WeightCode, weight_code
+from .rounding import INT4_BLOCK, RoundedWeights, round_weights
 
 
 def matrix_choices(found: Sequence[WeightView], job: Job) -> list[Choice]:
@@ -89,9 +89,9 @@ class Table(StoredWeights):
 
     def write(self, editor: Rewriter, node: Node) -> None:
         table, indices = node.inputs
-        codes = add_node(editor, node, "Gather", [editor.constant(self.rounded.codes, table), indices])
+        integers = add_node(editor, node, "Gather", [editor.constant(self.rounded.integers, table), indices])
         scales = add_node(editor, node, "Gather", [editor.constant(self.rounded.scale[:, None], "scale"), indices])
-        rows = add_node(editor, node, "DequantizeLinear", [codes, editor.constant(np.ones((), np.float32), "one")])
+        rows = add_node(editor, node, "DequantizeLinear", [integers, editor.constant(np.ones((), np.float32), "one")])
         editor.replace(node, Node("Mul", [rows, scales], node.outputs, name=node.name))
 
 
@@ -99,9 +99,9 @@ class Tied(StoredWeights):
     """Weights that are both looked up and multiplied. They are stored once, as the table."""
 
     def write(self, editor: Rewriter, node: Node) -> None:
-        codes, scale = (part.T if self.weights.output_axis else part for part in self.rounded)
+        integers, scale = (part.T if self.weights.output_axis else part for part in self.rounded)
         attrs = {"axis": 0} if self.bits == 8 else {"axis": 1, "block_size": INT4_BLOCK}
-        inputs, table = [editor.constant(codes, "table"), editor.constant(scale, "scale")], editor.name("q")
+        inputs, table = [editor.constant(integers, "table"), editor.constant(scale, "scale")], editor.name("q")
         nodes = [Node("DequantizeLinear", inputs, [table], attrs)]
         nodes.append(Node("Transpose", [table], [editor.name("q")], {"perm": (1, 0)}))
         editor.prepend(*nodes)
@@ -126,13 +126,13 @@ class Static(StoredWeights):
         if self.input.multipliers is None:
             multipliers = np.full(self.weights.channels, 1 / self.input.scale, np.float32)
             self.input = Quantization(1.0, self.input.zero_point, multipliers)
-        powers = np.einsum("bii->bi", statistics.moments).ravel() / statistics.rows
+        powers = np.einsum("bii->bi", statistics.hessians).ravel() / statistics.rows
         signal = float(powers @ np.square(self.weights.values, dtype=np.float64).sum(self.weights.output_axis))
         self.loss = output_noise(statistics, self.input) / 12 / signal if signal else 0.0
 
     @cached_property
-    def rounded(self) -> WeightCode:
-        return weight_code(self.weights, 8, self.statistics, self.input.multipliers, paired=True)
+    def rounded(self) -> RoundedWeights:
+        return round_weights(self.weights, 8, self.statistics, self.input.multipliers, reduced_range=True)
 
     def write(self, editor: Rewriter, node: Node) -> None:
         layer = self.weights

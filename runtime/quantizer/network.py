@@ -20,7 +20,7 @@ from .forms import Choice, Form, Job, StoredWeights, write_weights
 from .layers import Layer, WeightView
 from .ranges import PICTURE_CHANNELS, Quantization, Range
 from .regions import Regions
-from .rounding import WeightCode, weight_code
+from .rounding import RoundedWeights, round_weights
 
 AUGMENTED_SAMPLES = 16
 VIEWS = 2
@@ -70,7 +70,7 @@ class Network:
         self._ranges = {name: Range(name not in self._equalized) for group in self.regions.groups() for name in group}
         outputs = self._layers if self._may_use_float16 else self._tabled
         self._output_ranges = {node: Range(node in self._tabled) for node in outputs}
-        self._rounded: dict[Layer, WeightCode] = {}
+        self._rounded: dict[Layer, RoundedWeights] = {}
         if self._layers and job.calibration:
             self._calibrate()
 
@@ -185,18 +185,20 @@ class Network:
         is_dense = layer.node.op == "Conv" and not layer.is_depthwise
         return is_dense and (max(layer.values.shape[2:]) == 1 or self._job.target.reduced_range_gain > 1)
 
-    def rounded(self, layer: Layer) -> WeightCode:
+    def rounded(self, layer: Layer) -> RoundedWeights:
         """The int8 weights of a layer whose input is int8."""
         if layer not in self._rounded:
             input_scale, _, multipliers = self._quantizations[layer.node.inputs[0]]
-            values, scales = weight_code(layer, 8, self._own_statistics(layer), multipliers, self.reduces_range(layer))
+            values, scales = round_weights(
+                layer, 8, self._own_statistics(layer), multipliers, self.reduces_range(layer)
+            )
             if (bias := self._bias(layer.node)) is not None and bias.ndim:
                 least = np.abs(bias).reshape(-1, len(scales)).max(0) / (input_scale * LARGEST_BIAS)
                 if (least > scales).any():
                     coarser = np.maximum(scales, least).astype(np.float32)
                     ratios = (scales / coarser).reshape(layer.output_range(layer.values).shape)
                     values, scales = np.trunc(values * ratios).astype(np.int8), coarser
-            self._rounded[layer] = WeightCode(values, scales)
+            self._rounded[layer] = RoundedWeights(values, scales)
         return self._rounded[layer]
 
     def _bias(self, layer: Node) -> "Array | None":

@@ -181,5 +181,5 @@ def output_noise(statistics: Statistics, quantization: Quantization) -> float:
     multipliers = layer.by_input(quantization.multipliers).astype(np.float64)
     weights = layer.to_blocks(layer.values) / multipliers
     weight_steps = layer.to_blocks(layer.output_range(layer.from_blocks(weights))) / 127
-    input_powers = np.einsum("bii->bi", statistics.moments)[:, :, None] / statistics.rows * np.square(multipliers)
+    input_powers = np.einsum("bii->bi", statistics.hessians)[:, :, None] / statistics.rows * np.square(multipliers)
     return float(np.square(weights).sum() + GPTQ_SHARE * (np.square(weight_steps) * input_powers).sum())

@@ -14,25 +14,25 @@ INT4_BLOCK = 32
 _TINY = np.finfo(np.float32).tiny
 
 
-class WeightCode(NamedTuple):
-    """Weights are `codes * scale`. `scale` has one entry an output channel, or one a block of int4 codes."""
+class RoundedWeights(NamedTuple):
+    """Weights are `integers * scale`. There is a scale for each output channel, or for each block of int4."""
 
-    codes: Array
+    integers: Array
     scale: Array
 
 
-def weight_code(
+def round_weights(
     weights: WeightView,
     bits: int,
     statistics: Statistics | None,
     multipliers: "Array | None" = None,
-    paired: bool = False,
-) -> WeightCode:
+    reduced_range: bool = False,
+) -> RoundedWeights:
     """Round weights whose input is first scaled by `multipliers`.
 
-    With `paired`, no two neighbours along the input sum to more than 128 either way. Runtimes that multiply uint8 by
-    int8 in 16-bit pairs then cannot saturate, as ONNX Runtime's matrix products otherwise do on x86 without VNNI.
-    Weebill takes its faster AVX2 tile for such weights.
+    With `reduced_range`, no two neighbours along the input sum to more than 128 either way. Runtimes that multiply
+    uint8 by int8 in 16-bit pairs then cannot saturate, as ONNX Runtime's matrix products otherwise do on x86 without
+    VNNI. Weebill takes its faster AVX2 microkernel for such weights.
     """
     values = weights.values
     if multipliers is not None:
@@ -43,20 +43,22 @@ def weight_code(
         steps = scale.take(np.arange(values.shape[weights.input_axis]) // INT4_BLOCK, weights.input_axis)
     else:
         largest = weights.output_range(values)
-        if paired and values.shape[weights.input_axis] > 1:
+        if reduced_range and values.shape[weights.input_axis] > 1:
             largest = np.maximum(largest, weights.output_range(np.add(*_pairs(values, weights.input_axis))))
         steps, limits = _usable(largest / np.float32(127)), (-127, 127)
         scale = steps.reshape(-1)
     if isinstance(weights, Layer) and (hessians := _hessians(weights, statistics, multipliers)) is not None:
-        codes = weights.from_blocks(Gptq(hessians).round(weights.to_blocks(values), weights.to_blocks(steps), limits))
+        integers = weights.from_blocks(
+            Gptq(hessians).round(weights.to_blocks(values), weights.to_blocks(steps), limits)
+        )
     else:
-        codes = np.clip(np.rint(values / steps), *limits)
-    if paired:
-        first, second = _pairs(codes, weights.input_axis)
+        integers = np.clip(np.rint(values / steps), *limits)
+    if reduced_range:
+        first, second = _pairs(integers, weights.input_axis)
         excess = first + second - np.clip(first + second, -128, 128)
         first -= excess // 2
         second -= excess - excess // 2
-    return WeightCode(codes.astype(np.int8, order="C").view(INT4 if bits == 4 else np.int8), scale)
+    return RoundedWeights(integers.astype(np.int8, order="C").view(INT4 if bits == 4 else np.int8), scale)
 
 
 def _pairs(values: Array, axis: int) -> tuple[Array, Array]:
@@ -93,7 +95,7 @@ def _hessians(layer: Layer, statistics: Statistics | None, multipliers: "Array |
         # The input of a convolution is mostly smooth, and often positive.
         channel = np.arange(size) // layer.taps
         return np.asarray(np.eye(size) + 0.5 + 2.0 * (channel[:, None] == channel))[None]
-    hessians = statistics.moments.astype(np.float64)
+    hessians = statistics.hessians.astype(np.float64)
     if multipliers is not None:
         factors = layer.by_input(multipliers).astype(np.float64)
         hessians *= factors * factors.transpose(0, 2, 1)

@@ -63,8 +63,8 @@ def test_every_channel_of_a_layer_matches_float(name, mode, rng, output):
     if dynamic:
         return
     file = read_model(output)
-    (codes,) = [value for value in file.graph.constants.values() if value.size == constants["w"].size]
-    assert (codes.dtype, is_4bit(codes.dtype)) == (np.int8, four)
+    (integers,) = [value for value in file.graph.constants.values() if value.size == constants["w"].size]
+    assert (integers.dtype, is_4bit(integers.dtype)) == (np.int8, four)
     assert (file.opsets, file.ir_version) == (({"": 21}, 10) if four else ({"": 13}, 7))
 
 
@@ -130,8 +130,8 @@ def test_no_pair_of_matrix_weights_can_saturate_16_bits(rng, output):
     model = float_model([node("MatMul", "x w", "y")], (40, 65), {"w": 1 + 0.02 * normal(rng, 65, 300)})
     samples = [x @ mixing for x in draws(rng, (40, 3))]
     quantize_model(model, samples, output, max_error=1)
-    (codes,) = [value for value in read_model(output).graph.constants.values() if value.shape == (65, 300)]
-    assert 120 < np.abs(codes[:64:2].astype(int) + codes[1::2]).max() <= 128
+    (integers,) = [value for value in read_model(output).graph.constants.values() if value.shape == (65, 300)]
+    assert 120 < np.abs(integers[:64:2].astype(int) + integers[1::2]).max() <= 128
 
 
 def test_a_table_gets_a_scale_a_row(rng, output):

@@ -7,7 +7,7 @@ from weebill.model import Model
 from weebill.quantizer.calibration import Statistics, observe_input
 from weebill.quantizer.editing import Editor
 from weebill.quantizer.layers import Layer
-from weebill.quantizer.rounding import weight_code
+from weebill.quantizer.rounding import round_weights
 
 
 def observe(layer, x):
@@ -36,14 +36,14 @@ def test_blocks_hold_each_weight_once_beside_its_channel(op, shape, attrs, rng):
     assert (layer.to_blocks(channel) == layer.by_input(np.arange(layer.channels))).all()
 
 
-def test_moments_give_the_energy_of_the_layers_output(rng):
+def test_hessians_give_the_energy_of_the_layers_output(rng):
     attrs = {"pads": [2, 1, 2, 1], "dilations": [2, 1], "group": 2}
     layer = Layer(node("Conv", "x w", "y", **attrs), normal(rng, 6, 4, 3, 3))
     x = normal(rng, 2, 8, 7, 9) + 1
     statistics = observe(layer, x)
     blocks = layer.to_blocks(layer.values)
     y = run_op("Conv", x, layer.values, **attrs)
-    assert (blocks * (statistics.moments @ blocks)).sum() == pytest.approx(np.square(y).sum(), rel=1e-4)
+    assert (blocks * (statistics.hessians @ blocks)).sum() == pytest.approx(np.square(y).sum(), rel=1e-4)
 
 
 def test_compensated_rounding_beats_the_nearest_code_on_new_inputs(rng):
@@ -52,7 +52,7 @@ def test_compensated_rounding_beats_the_nearest_code_on_new_inputs(rng):
     layer = Layer(node("MatMul", "x w", "y"), normal(rng, 64, 20))
     statistics = observe(layer, seen)
     nearest, compensated = (
-        relative_error(new @ np.multiply(*weight_code(layer, 8, known)), new @ layer.values)
+        relative_error(new @ np.multiply(*round_weights(layer, 8, known)), new @ layer.values)
         for known in (None, statistics)
     )
     assert compensated < 0.5 * nearest
