@@ -10,7 +10,7 @@ from libc.string cimport memcpy
 
 from weebill._kernels.ndarray cimport Array, fields
 from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div
-from weebill._kernels.views cimport octet_rows
+from weebill._kernels.views cimport uint8_rows
 
 from weebill import costs
 
@@ -186,7 +186,7 @@ cdef class Joining(Kernel):
 
     @cython.final
     cdef inline void copy(self, const Call* call, const Block* block, const Part* part) noexcept nogil:
-        cdef uint8_t[:, ::1] y = octet_rows(call.operands[0], self.rows, self.span, self.stride)
+        cdef uint8_t[:, ::1] y = uint8_rows(call.operands[0], self.rows, self.span, self.stride)
         cdef Py_ssize_t begin = max(block.first, part.start), end = min(block.stop, part.start + part.width)
         cdef const uint8_t* x = self.source(call, part, block.row, begin - part.start)
         self.microkernels.copy(&y[block.row, begin], self.stride, x, part.stride, block.rows, end - begin)
@@ -194,7 +194,7 @@ cdef class Joining(Kernel):
     @cython.final
     cdef void zip(self, const Call* call, Block block, const Part* parts, int count) noexcept nogil:
         """Interleave columns, in as many of the block's rows as make whole squares, and copy the rest."""
-        cdef uint8_t[:, ::1] y = octet_rows(call.operands[0], self.rows, self.span, self.stride)
+        cdef uint8_t[:, ::1] y = uint8_rows(call.operands[0], self.rows, self.span, self.stride)
         cdef const uint8_t* columns[ZIP_BYTES]
         cdef Py_ssize_t index, rest = block.rows % (SQUARE_BYTES // parts.width)
         for index in range(count):
@@ -209,13 +209,16 @@ cdef class Joining(Kernel):
         self, const Call* call, const Part* part, Py_ssize_t row, Py_ssize_t column
     ) noexcept nogil:
         cdef Operand operand = part.bound if part.bound.data else call.operands[part.operand]
-        cdef const uint8_t[:, ::1] x = octet_rows(operand, self.rows, part.width, part.stride)
+        cdef const uint8_t[:, ::1] x = uint8_rows(operand, self.rows, part.width, part.stride)
         return &x[row, column]
 
 
 @cython.final
 cdef class Concat(Joining):
-    """Operands: the result, then the inputs. Each of those is given as (start, length, strides), in elements."""
+    """Joins tensors along one axis, with any strides.
+
+    Operands: the result, then the inputs. Each of those is given as (start, length, strides), in elements.
+    """
 
     def __init__(self, Isa isa, Py_ssize_t itemsize, int axis, tuple shape, tuple y_strides, tuple inputs):
         cdef Frame frame

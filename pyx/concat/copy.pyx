@@ -10,7 +10,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from weebill._kernels.nest cimport Axis, Nest, locate, make_nest, take_axis
-from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, interrupted, longs, octets
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, interrupted, longs, uint8s
 from weebill._kernels.transpose cimport TransposeMicrokernels
 from weebill._kernels.typed cimport TypedMicrokernels
 

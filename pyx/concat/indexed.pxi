@@ -115,7 +115,9 @@ cdef inline void reduce_run(float* table, const float* updates, Py_ssize_t count
 
 @cython.final
 cdef class IndexedCopy(Kernel):
-    """Operands: the result, the table and the indices of a gather, or the table, the updates and those of a scatter.
+    """Copies elements by indices, for every gather and scatter.
+
+    Operands: the result, the table and the indices of a gather, or the table, the updates and those of a scatter.
 
     `strides` are those of the dense operand, the table and the indices along the axes of `shape`. `coordinates` has
     the size and the stride of each axis of the table that is indexed, and `coordinate_stride` leads from one
@@ -199,9 +201,9 @@ cdef class IndexedCopy(Kernel):
 
     cdef Py_ssize_t move_block(self, const Call* call, Py_ssize_t block) noexcept nogil:
         cdef bint gathers = self.operation == GATHER
-        cdef uint8_t[::1] dense_bytes = octets(call.operands[0 if gathers else 1])
-        cdef uint8_t[::1] table_bytes = octets(call.operands[1 if gathers else 0])
-        cdef const uint8_t[::1] index_bytes = octets(call.operands[2])
+        cdef uint8_t[::1] dense_bytes = uint8s(call.operands[0 if gathers else 1])
+        cdef uint8_t[::1] table_bytes = uint8s(call.operands[1 if gathers else 0])
+        cdef const uint8_t[::1] index_bytes = uint8s(call.operands[2])
         cdef Py_ssize_t column = block % self.across * self.block_columns
         cdef Py_ssize_t row = block // self.across % self.down * self.block_rows
         cdef Py_ssize_t rows = min(self.block_rows, self.rows.size - row)

@@ -20,9 +20,9 @@ cdef class MaskedScatter(Kernel):
         self.name, self.tasks, self.cost = "masked scatter", 1, costs.INDEX * size + costs.SCALAR * source_rows
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef uint8_t[::1] y = octets(call.operands[0])
-        cdef const uint8_t[::1] mask = octets(call.operands[1]), source = octets(call.operands[2])
-        cdef const uint8_t[::1] row_mask = octets(call.operands[3])
+        cdef uint8_t[::1] y = uint8s(call.operands[0])
+        cdef const uint8_t[::1] mask = uint8s(call.operands[1]), source = uint8s(call.operands[2])
+        cdef const uint8_t[::1] row_mask = uint8s(call.operands[3])
         cdef bint takes_all_rows = call.operands[3].data == NULL
         cdef Py_ssize_t i, row = -1, column = self.row_size, size = self.itemsize
         cdef double look_cost = LOOK_GAP * self.cost / (self.size + self.source_rows)

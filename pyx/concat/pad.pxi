@@ -39,7 +39,9 @@ cdef inline Py_ssize_t source_position(const PadAxis* axis, Py_ssize_t position,
 
 @cython.final
 cdef class Pad(Kernel):
-    """Operands: the result, which is dense; the input; and the constant, which is one element.
+    """Pads a tensor of any element type.
+
+    Operands: the result, which is dense; the input; and the constant, which is one element.
 
     `axes` are in the order of the result's memory, outermost first. Each is (before, kept, after, the input's stride
     in elements). Unless the mode is constant, none keeps 0 elements.
@@ -83,8 +85,8 @@ cdef class Pad(Kernel):
         self.cost = self.rows * (costs.ROW + costs.COPY_BYTE * self.row.size * self.pixel_bytes)
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef uint8_t[::1] result = octets(call.operands[0])
-        cdef const uint8_t[::1] value = octets(call.operands[2])
+        cdef uint8_t[::1] result = uint8s(call.operands[0])
+        cdef const uint8_t[::1] value = uint8s(call.operands[2])
         cdef const uint8_t* x = <const uint8_t*>call.operands[1].data  # It may be empty, or have negative strides.
         cdef Py_ssize_t first_row = index // self.across * self.block_rows
         cdef Py_ssize_t first = index % self.across * self.block_columns

@@ -22,7 +22,9 @@ cdef list merged_axes(Py_ssize_t itemsize, tuple shape, tuple y_strides, tuple x
 
 @cython.final
 cdef class Copy(Kernel):
-    """Operands: destination, source. Strides count elements, and the source's may be zero or negative.
+    """Copies a tensor from one strided layout to another.
+
+    Operands: destination, source. Strides count elements, and the source's may be zero or negative.
 
     A task copies a block of the two innermost axes. Where the source is dense along another axis than the
     destination, that axis is moved to be the second of them, so that both sides use whole cache lines. A block of
@@ -84,8 +86,8 @@ cdef class Copy(Kernel):
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         if self.same_layout and call.operands[0].data == call.operands[1].data:
             return 0
-        cdef uint8_t[::1] destination = octets(call.operands[0])
-        cdef const uint8_t[::1] source = octets(call.operands[1])
+        cdef uint8_t[::1] destination = uint8s(call.operands[0])
+        cdef const uint8_t[::1] source = uint8s(call.operands[1])
         cdef Py_ssize_t column = index % self.across * self.block_columns
         cdef Py_ssize_t row = index // self.across % self.down * self.block_rows
         cdef Py_ssize_t y = row * self.rows.y + column * self.columns.y, x = row * self.rows.x + column * self.columns.x

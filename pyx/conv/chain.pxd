@@ -1,7 +1,7 @@
 # What a stage of a chain is. Sizes have three spatial axes: a picture is (rows, 1, width), a signal (length, 1, 1).
 
 from weebill._kernels.gemm cimport Epilogue
-from weebill._kernels.stream cimport Kernel, Operand, octets, round_up
+from weebill._kernels.stream cimport Kernel, Operand, round_up, uint8s
 
 
 # The element types of links. simd/rounding.h says how int8 is held. Only ConvInteger gives int32.
@@ -60,7 +60,7 @@ cdef class Stage:
 
 cdef inline void* address(const Held* held, const Image* image, Py_ssize_t index) noexcept nogil:
     """Return the address of the element that lies `index` elements into the memory that holds an image."""
-    return &octets(held.memory)[index * image.itemsize]
+    return &uint8s(held.memory)[index * image.itemsize]
 
 
 cdef inline Py_ssize_t floor_div(Py_ssize_t a, Py_ssize_t b) noexcept nogil:

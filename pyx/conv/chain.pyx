@@ -118,7 +118,9 @@ cdef Py_ssize_t checked(double nbytes) except -1:
 
 @cython.final
 cdef class Chain(Kernel):
-    """Operands: the destination, then those of each stage in turn. A task makes one band of one strip.
+    """Runs several image layers as one step, band by band.
+
+    Operands: the destination, then those of each stage in turn. A task makes one band of one strip.
 
     `links` holds (size, channels, stages, element type), and a stage is (Kind, spec, epilogue). `destination` is the
     four strides (image, then spatial) of a channels-last tensor, or None if the last stage stores the result itself.
@@ -412,7 +414,7 @@ cdef class Chain(Kernel):
 
     cdef Py_ssize_t request(self, const Call* call, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         """Ask the last link for some rows, and each link the one before it. Return the first link that has work."""
-        cdef uint8_t[::1] scratch = octets(call.scratch)
+        cdef uint8_t[::1] scratch = uint8s(call.scratch)
         cdef Rows* rows
         cdef const Link* link
         cdef const Reach* reach

@@ -71,7 +71,7 @@ cdef void convert(const Converter* self, const Operand* operands, Int8Rows rows,
     elif self.kind == REQUANTIZE:
         self.linear.requantize(&params, &scaled, <float*>rows.y, <const float*>operands[TABLE].data)
     elif self.kind == LOOK_UP:
-        self.int8.look_up(&rows, &octets(operands[TABLE])[0])
+        self.int8.look_up(&rows, &uint8s(operands[TABLE])[0])
     else:
         if rows.x_stride == rows.channels == rows.y_stride:
             rows.pixels, rows.channels = 1, rows.pixels * rows.channels
@@ -132,7 +132,7 @@ cdef class ConvertStep(Kernel):
         self.cost, self.flops = costs.CONVERT * count, count
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef uint8_t[::1] y = octets(call.operands[0]), x = octets(call.operands[1])
+        cdef uint8_t[::1] y = uint8s(call.operands[0]), x = uint8s(call.operands[1])
         cdef Py_ssize_t start = index * CONVERTED_IN_A_TASK
         cdef Py_ssize_t count = min(<Py_ssize_t>CONVERTED_IN_A_TASK, self.count - start)
         cdef Int8Rows row = Int8Rows(

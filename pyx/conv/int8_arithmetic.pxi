@@ -24,7 +24,7 @@ cdef class Int8Arithmetic(Lines):
 
     cdef void visit(self, const Band* band, const Line* line) noexcept nogil:
         cdef Py_ssize_t at = band.image * self.strides[0] + line.row * self.strides[1] + line.depth * self.strides[2]
-        cdef const void* x = &octets(band.operands[0])[at + line.column * self.strides[3] + line.channel - self.first]
+        cdef const void* x = &uint8s(band.operands[0])[at + line.column * self.strides[3] + line.channel - self.first]
         cdef Int8Rows rows = Int8Rows(
             x, line.y, self.strides[1 + line.axis], self.y.pitch[line.axis], line.pixels, line.channels
         )

@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 from weebill._kernels.chain cimport FLOAT16, INT8, Band, Stage, address
 from weebill._kernels.gemm cimport element, float_microkernels, skip
 from weebill._kernels.pixels cimport CombineCall, PixelsMicrokernels
-from weebill._kernels.stream cimport Isa, floats, octets
+from weebill._kernels.stream cimport Isa, floats, uint8s
 from weebill._kernels.transpose cimport TransposeMicrokernels
 from weebill._kernels.unary cimport UnaryMicrokernels
 
@@ -130,7 +130,7 @@ cdef class Load(Lines):
             self.source = spec.strides[:4]
 
     cdef void visit(self, const Band* band, const Line* line) noexcept nogil:
-        cdef uint8_t[::1] source = octets(band.operands[TENSOR])
+        cdef uint8_t[::1] source = uint8s(band.operands[TENSOR])
         cdef Py_ssize_t size = self.y.itemsize, pitch = self.y.pitch[line.axis], stride = self.strides[1 + line.axis]
         cdef Py_ssize_t repeat = self.repeat[line.axis]
         cdef const void* x = &source[size * (
@@ -163,7 +163,7 @@ cdef class Load(Lines):
 
 @cython.final
 cdef class Map(Lines):
-    """Applies a function of the unary tile, if `spec.kind` is not 0, and then the epilogue."""
+    """Applies a function by its unary microkernel, if `spec.kind` is not 0, and then the epilogue."""
 
     cdef const PixelsMicrokernels* microkernels
     cdef const UnaryMicrokernels* unary
@@ -211,7 +211,7 @@ cdef class Store(Lines):
         self.operand_count = 1
 
     cdef void visit(self, const Band* band, const Line* line) noexcept nogil:
-        cdef uint8_t[::1] destination = octets(band.operands[0])
+        cdef uint8_t[::1] destination = uint8s(band.operands[0])
         cdef Py_ssize_t size = self.y.itemsize, pitch = self.y.pitch[line.axis]
         cdef void* y = &destination[size * (
             band.image * self.strides[0]

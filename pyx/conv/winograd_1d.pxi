@@ -21,7 +21,7 @@ cdef struct Pieces:
 
 @cython.final
 cdef class Winograd1d(WinogradStage):
-    """Its weights are transformed ahead, and lie in panels of `spec.width`.
+    """A 1-D convolution by Winograd's F(4, 5). The weights are transformed ahead, and lie in panels of `spec.width`.
 
     A tile is four outputs, `dilation` apart, so `dilation` tiles interleave to cover a group of rows. Groups lie on a
     fixed grid, so an output does not depend on the bands. Each piece of the kernel meets the transformed input one

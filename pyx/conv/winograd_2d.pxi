@@ -32,7 +32,10 @@ cdef const Transform* find_transform(Isa isa, int side, bint half) except NULL:
 
 @cython.final
 cdef class WinogradWeights(Kernel):
-    """Operands: panels of points, and the panels of taps that they come from. Each of those has `count` numbers."""
+    """Transforms the weights of a 3x3 convolution for Winograd's method.
+
+    Operands: panels of points, and the panels of taps that they come from. Each of those has `count` numbers.
+    """
 
     cdef const Transform* transform
     cdef Py_ssize_t count, itemsize, span
@@ -52,7 +55,9 @@ cdef class WinogradWeights(Kernel):
 
 @cython.final
 cdef class Winograd(WinogradStage):
-    """Its weights lie in panels like the direct method's, of points if `spec.transformed` and else of taps.
+    """A 3x3 convolution by Winograd's F(4x4, 3x3) or F(2x2, 3x3).
+
+    Its weights lie in panels like the direct method's, of points if `spec.transformed` and else of taps.
 
     Tiles of `spec.side` pixels lie on a fixed grid from the image's corner, so a pixel's value does not depend on the
     bands. They are taken a block at a time: transformed, multiplied by each panel at each point, and transformed back.

@@ -25,7 +25,9 @@ cdef enum:
 
 @cython.final
 cdef class WinogradPhases(GemmConv):
-    """It has the operands of the direct method, and transforms the weights as it multiplies them.
+    """A deconvolution whose phases each run by Winograd's F(4x4, 2x2) or F(4, 2).
+
+    It has the operands of the direct method, and transforms the weights as it multiplies them.
 
     Tiles lie on a fixed grid from the image's corner, so a pixel's value does not depend on the bands. The direct
     method takes over where simd/winograd_guard.h says.

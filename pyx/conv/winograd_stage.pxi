@@ -18,7 +18,9 @@ cdef struct Patch:
 
 
 cdef class WinogradStage(Stage):
-    """Operands: the weights as the subclass wants them; the bias, or none; the weights in the direct method's panels.
+    """This is the base class of the stages that convolve by Winograd's method.
+
+    Operands: the weights as the subclass wants them; the bias, or none; the weights in the direct method's panels.
 
     `spec.direct` is the direct method's own spec. A subclass sets `guard` and `inputs.extent`, and gives `run_tiles`.
     """

@@ -3,8 +3,8 @@
 That serves a kernel that equals its stride, and on a signal any multiple of the stride. Other deconvolutions are stages
 of a chain: see runtime/lowering/deconv.py and phases.pxd.
 
-A task takes a block of x's pixels through all channels, in its thread's own scratch. The stream's OpenMP threads each
-take a range of the blocks, and then help with what is left of the others' (stream/threads.pxi). No two blocks write
+A task takes a block of x's pixels through all channels, in its thread's own scratch. The stream's threads each
+take a range of the blocks, and then steal what is left of the others' (stream/threads.pxi). No two blocks write
 the same pixel of y, so nothing is summed across threads, and no result depends on their number.
 """
 
@@ -33,7 +33,7 @@ cdef struct Block:
 
 
 cdef inline void fill_row(float[:, ::1] matrix, Py_ssize_t row, Py_ssize_t columns, float value) noexcept nogil:
-    """In fours, of which the compiler makes one store."""
+    """Fill a row four floats at a time, of which the compiler makes one store."""
     cdef Py_ssize_t four
     for four in range(columns // 4):
         matrix[row, 4 * four] = matrix[row, 4 * four + 1] = value
@@ -42,7 +42,9 @@ cdef inline void fill_row(float[:, ::1] matrix, Py_ssize_t row, Py_ssize_t colum
 
 @cython.final
 cdef class Planar(Kernel):
-    """Operands: y and x, both dense; the weights, as a row for each output channel and phase; the bias, or none.
+    """Computes a deconvolution in ONNX's layout, as one matrix product.
+
+    Operands: y and x, both dense; the weights, as a row for each output channel and phase; the bias, or none.
 
     With the vectors along the pixels, ONNX's layout needs no transposing, and no lane is empty however few the
     channels. y has `size` blocks of `strides` pixels, along three axes of which the last is the innermost. Each block

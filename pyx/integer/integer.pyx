@@ -10,7 +10,7 @@ from weebill._kernels.gemm cimport (
     B_OPERANDS, B_SCALES, B_SUMS, B_VALUES, B_ZEROS, GemmCall, GemmMicrokernels, element, microkernels_of, skip
 )
 from weebill._kernels.linear cimport Quantization, read_quantization
-from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, floats, octets, round_up
+from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, floats, round_up, uint8s
 from weebill._kernels.window cimport Sweep, WindowStage
 
 from weebill import costs

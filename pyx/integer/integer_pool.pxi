@@ -39,7 +39,7 @@ cdef class Int8Mean(Kernel):
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef float[::1] y = floats(call.operands[0])
-        cdef uint8_t[::1] x = octets(call.operands[1])
+        cdef uint8_t[::1] x = uint8s(call.operands[1])
         cdef Py_ssize_t image = index // self.blocks * self.channels, first = index % self.blocks * MEAN_CHANNELS
         cdef Int8Rows rows = Int8Rows(
             <int8_t*>&x[image * self.pixels + first], &y[image + first], self.channels, 0, self.pixels,

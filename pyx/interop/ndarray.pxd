@@ -43,5 +43,5 @@ cdef extern from *:
 
 
 cdef inline const Array* fields(array) noexcept:
-    """Those of an array or of an instance of a subclass; NULL for any other object."""
+    """Return the C fields of a NumPy array or of an instance of a subclass, and NULL for any other object."""
     return <const Array*><PyObject*>array if PyObject_TypeCheck(array, <PyTypeObject*>ndarray) else NULL

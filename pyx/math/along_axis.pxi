@@ -60,8 +60,8 @@ cdef class Scan(AlongAxis):
             x_offset, lines.x_step = x_offset + left * lines.x_step, -lines.x_step
         if self.cumulative:
             y_offset, lines.y_stride, lines.y_step = x_offset, lines.x_stride, lines.x_step
-        cdef uint8_t* y = &octets(call.operands[0])[y_offset * size]
-        cdef const uint8_t* x = &octets(call.operands[1])[x_offset * size]
+        cdef uint8_t* y = &uint8s(call.operands[0])[y_offset * size]
+        cdef const uint8_t* x = &uint8s(call.operands[1])[x_offset * size]
         if call.operands[2].data:
             self.typed.move(y, lines.y_stride, call.operands[2].data, 0, lines.lines, size)
         else:
@@ -109,7 +109,7 @@ cdef class ArgExtreme(AlongAxis):
 
     cdef void run_lines(self, const Call* call, Lines* lines, Py_ssize_t x_offset, Py_ssize_t y_offset) noexcept nogil:
         cdef int64_t[::1] positions = longs(call.operands[0])
-        cdef const uint8_t* x = &octets(call.operands[1])[x_offset * self.itemsize]
+        cdef const uint8_t* x = &uint8s(call.operands[1])[x_offset * self.itemsize]
         cdef Py_ssize_t first = 0, count = self.count
         cdef Lines tile = Lines(0, count, 1, 0, 1, self.tile_lines)
         if not self.tile_lines:
@@ -157,9 +157,9 @@ cdef class TypedMatMul(Kernel):
         cdef Py_ssize_t row = index // self.blocks.across % self.blocks.down * self.blocks.rows
         cdef Py_ssize_t matrix = index // self.blocks.across // self.blocks.down, line = matrix * self.rows + row
         self.entry.multiply(
-            &octets(call.operands[0])[(line * self.columns + column) * self.itemsize],
-            &octets(call.operands[1])[line * self.depth * self.itemsize],
-            &octets(call.operands[2])[(matrix * self.depth * self.columns + column) * self.itemsize],
+            &uint8s(call.operands[0])[(line * self.columns + column) * self.itemsize],
+            &uint8s(call.operands[1])[line * self.depth * self.itemsize],
+            &uint8s(call.operands[2])[(matrix * self.depth * self.columns + column) * self.itemsize],
             min(self.blocks.rows, self.rows - row),
             self.depth,
             min(self.blocks.columns, self.columns - column),

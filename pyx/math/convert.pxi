@@ -13,10 +13,10 @@ cdef enum:
 
 
 def has_float16(Isa isa):
-    """Whether an instruction set computes in float16.
+    """Return whether an instruction set computes in float16.
 
     The plain float16 microkernels of x86 are only for tests, and far slower than float32. They are used only where
-    WEEBILL_ISA asks for the generic set.
+    WEEBILL_ISA asks for the generic instruction set.
     """
     if not isa.target.float16_speed and environ.get("WEEBILL_ISA") != "generic":
         return False
@@ -44,8 +44,8 @@ cdef class Convert(Kernel):
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef Py_ssize_t start = index * CONVERTED_AT_ONCE
         self.convert(
-            &octets(call.operands[0])[start * self.y_size],
-            &octets(call.operands[1])[start * self.x_size],
+            &uint8s(call.operands[0])[start * self.y_size],
+            &uint8s(call.operands[1])[start * self.x_size],
             min(<Py_ssize_t>CONVERTED_AT_ONCE, self.count - start),
         )
         return 0

@@ -4,7 +4,7 @@ cimport cython
 
 from weebill._kernels.binary cimport BinaryMicrokernels, Block
 from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Nest, locate, make_nest, take_axis
-from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, octets, round_up
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, round_up, uint8s
 from weebill._kernels.transpose cimport TransposeMicrokernels
 from weebill._kernels.typed cimport MapEntry, MapFunction, TypedMicrokernels, find_entry
 from weebill._kernels.unary cimport UnaryMicrokernels
@@ -167,7 +167,7 @@ cdef class Elementwise(Kernel):
         self, const Call* call, Py_ssize_t operand, const Py_ssize_t* offsets, int itemsize
     ) noexcept nogil:
         # With a negative stride, the block may start before the operand's first element.
-        cdef void* data = &octets(call.operands[operand])[0] + offsets[operand] * itemsize
+        cdef void* data = &uint8s(call.operands[operand])[0] + offsets[operand] * itemsize
         return Block(<float*>data, self.rows.strides[operand], self.columns.strides[operand])
 
     cdef Py_ssize_t run_block(
@@ -176,7 +176,7 @@ cdef class Elementwise(Kernel):
         cdef Value[MOST_OPERANDS] stack
         cdef Value* top
         cdef const Instruction* instruction
-        cdef char* spare = <char*>&octets(call.scratch)[self.levels * self.level_bytes]
+        cdef char* spare = <char*>&uint8s(call.scratch)[self.levels * self.level_bytes]
         cdef int itemsize = self.program[self.length - 1].itemsize
         cdef Block target, result = self.operand_block(call, 0, offsets, itemsize)
         cdef Py_ssize_t index, leaf = 0, depth = 0

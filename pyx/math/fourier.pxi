@@ -28,7 +28,9 @@ cdef struct Signal:
 
 @cython.final
 cdef class Fourier(Kernel):
-    """Operands: the result, the input, and a dense window of `length` floats or None.
+    """Computes the discrete Fourier transform of each of a stack of signals.
+
+    Operands: the result, the input, and a dense window of `length` floats or None.
 
     `shape` and `strides` lead from one signal to the next, in the result and in the input. `y_signal` and `x_signal`
     are the fields of a Signal. An input that is shorter than `length` is padded with zeros. With `is_half` it is a

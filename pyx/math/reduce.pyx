@@ -7,7 +7,7 @@ from libc.string cimport memset
 
 from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Blocking, Nest, choose_blocking, locate, make_nest, take_axis
 from weebill._kernels.reductions cimport ReduceBlock, ReduceMicrokernels, Standard
-from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, interrupted, longs, octets, round_up
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, interrupted, longs, round_up, uint8s
 from weebill._kernels.transpose cimport TransposeMicrokernels
 from weebill._kernels.typed cimport ArgEntry, Lines, MapEntry, ProductEntry, ScanEntry, TypedMicrokernels, find_entry
 
@@ -20,14 +20,16 @@ cdef extern from "reduce.h":
 
 cdef enum:
     TASK_FLOATS = 4096
-    # A tile reduces at most so many rows and columns at once, which bounds the rounding error of a long sum.
+    # A microkernel reduces at most so many rows and columns at once, which bounds the rounding error of a long sum.
     BLOCK_ROWS = 64
     BLOCK_COLUMNS = 16384
 
 
 @cython.final
 cdef class Reduce(Kernel):
-    """Operands: result, input, and the centre of a sum of squares (laid out like the result) or None.
+    """Reduces a float32 tensor over some of its axes.
+
+    Operands: result, input, and the centre of a sum of squares (laid out like the result) or None.
 
     The input's smallest stride is 1, and the result's axes lie in the input's order. It is divided by `divisor`.
     With `root`, it is the square root of a sum of squares.
@@ -108,7 +110,7 @@ cdef class Reduce(Kernel):
         return 0
 
     cdef double wide_squares(self, const float[::1] x, Py_ssize_t start) noexcept nogil:
-        """One result again, for squares that are too small or too large for float32."""
+        """Compute one result again in float64, for squares that are too small or too large for float32."""
         cdef Py_ssize_t[MOST_OPERANDS] at
         cdef Py_ssize_t index, row, column
         cdef double value, total = 0
@@ -154,7 +156,7 @@ cdef class Rows(Kernel):
 
 @cython.final
 cdef class Softmax(Rows):
-    """Operands: result, input."""
+    """Computes the softmax of each row, or its logarithm. The operands are the result and the input."""
 
     cdef bint logarithm
 
@@ -171,7 +173,10 @@ cdef class Softmax(Rows):
 
 @cython.final
 cdef class Normalize(Rows):
-    """Operands: result, input, and a row or None each for scale and bias."""
+    """Normalizes each row, as a layer norm or an RMS norm does.
+
+    Operands: result, input, and a row or None each for scale and bias.
+    """
 
     cdef bint centred
     cdef float epsilon

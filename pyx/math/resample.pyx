@@ -5,7 +5,7 @@ from libc.math cimport ceilf
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, interrupted, longs, octets, round_up
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, interrupted, longs, round_up, uint8s
 from weebill._kernels.transpose cimport TransposeMicrokernels
 
 from weebill import costs
@@ -99,7 +99,7 @@ cdef class ResampleRows(Kernel):
         # With negative strides, this lies before the operand's first element.
         cdef Py_ssize_t offset = (line // self.height * self.image_stride + start) * self.itemsize
         self.microkernels.blend_rows(
-            y, &octets(call.operands[X])[0] + offset, self.itemsize, self.row_stride, &taps, count
+            y, &uint8s(call.operands[X])[0] + offset, self.itemsize, self.row_stride, &taps, count
         )
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:

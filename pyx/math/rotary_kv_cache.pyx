@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from weebill._kernels.nest cimport MOST_OPERANDS, Axis, Nest, locate, make_nest, take_axis
-from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, floats, ints, longs, octets
+from weebill._kernels.stream cimport Call, Isa, Kernel, Operand, ceil_div, floats, ints, longs, uint8s
 
 from weebill import costs
 from weebill.errors import InputError
@@ -126,8 +126,8 @@ cdef class WriteCache(Kernel):
         self.name = "cache"
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef uint8_t[::1] present = octets(call.operands[PRESENT]), past = octets(call.operands[PAST])
-        cdef uint8_t[::1] new = octets(call.operands[NEW])
+        cdef uint8_t[::1] present = uint8s(call.operands[PRESENT]), past = uint8s(call.operands[PAST])
+        cdef uint8_t[::1] new = uint8s(call.operands[NEW])
         cdef int32_t[::1] overwritten = ints(call.operands[OVERWRITTEN])
         cdef Py_ssize_t[MOST_OPERANDS] at
         cdef Py_ssize_t place, token, row = self.row, first = index % self.row_tasks * self.task_rows

@@ -1,12 +1,14 @@
 # Embedding bags, straight from row-wise packed rows.
 
 class BadLookup(InputError):
-    """Its argument is the position of a lookup whose index, row or weight is wrong. The caller can tell which."""
+    """A lookup's index, row or weight is wrong. The argument is its position, from which the caller can tell which."""
 
 
 @cython.final
 cdef class EmbeddingBag(Kernel):
-    """Operands: the result, the table, indices, offsets or None for bags of one size, weights or None.
+    """Reduces bags of rows of a row-wise quantized table.
+
+    Operands: the result, the table, indices, offsets or None for bags of one size, weights or None.
 
     `offset_count` is the number of bags, or one more if the last offset ends the last bag.
     """

@@ -56,7 +56,10 @@ cdef class ChannelKernel(Kernel):
 
 @cython.final
 cdef class BandBounds(ChannelKernel):
-    """Operands: two rows for each band, which get its columns' bounds; weights."""
+    """Finds the least and the greatest weight of each column, in each band of rows.
+
+    Operands: two rows for each band, which get its columns' bounds; weights.
+    """
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef float[:, :, ::1] bounds = float_cube(call.operands[0], 2 * self.bands, self.channels, self.inner)
@@ -72,7 +75,9 @@ cdef class BandBounds(ChannelKernel):
 
 @cython.final
 cdef class QuantizePerChannel(ChannelKernel):
-    """Operands: the quantized values, scale, zero point, weights; and with several bands, the result of BandBounds.
+    """Quantizes weights with a scale and a zero point for each channel.
+
+    Operands: the quantized values, scale, zero point, weights; and with several bands, the result of BandBounds.
 
     Scales map onto least..most, and quantized values are clipped to floor..ceiling.
     """
@@ -99,7 +104,7 @@ cdef class QuantizePerChannel(ChannelKernel):
         return 0
 
     cdef bint quantize_runs(self, const Call* call, Py_ssize_t channel) noexcept nogil:
-        cdef uint8_t[:, :, ::1] values = octet_cube(call.operands[0], self.outer, self.channels, self.inner)
+        cdef uint8_t[:, :, ::1] values = uint8_cube(call.operands[0], self.outer, self.channels, self.inner)
         cdef const float[:, :, ::1] w = float_cube(call.operands[3], self.outer, self.channels, self.inner)
         cdef Py_ssize_t row
         cdef float run_low, run_high, scale, zero, low = 0, high = 0
@@ -118,7 +123,7 @@ cdef class QuantizePerChannel(ChannelKernel):
         return True
 
     cdef Py_ssize_t quantize_strip(self, const Call* call, Block block) noexcept nogil:
-        cdef uint8_t[:, :, ::1] values = octet_cube(call.operands[0], self.outer, self.channels, self.inner)
+        cdef uint8_t[:, :, ::1] values = uint8_cube(call.operands[0], self.outer, self.channels, self.inner)
         cdef const float[:, :, ::1] w = float_cube(call.operands[3], self.outer, self.channels, self.inner)
         cdef const float[:, :, ::1] bounds = float_cube(call.operands[4], 2 * self.bands, self.channels, self.inner)
         cdef Py_ssize_t channel, column
@@ -163,12 +168,15 @@ cdef class QuantizePerChannel(ChannelKernel):
 
 cdef inline void store(const Call* call, Py_ssize_t channel, float scale, float zero) noexcept nogil:
     floats(call.operands[1])[channel] = scale
-    octets(call.operands[2])[channel] = <int>zero
+    uint8s(call.operands[2])[channel] = <int>zero
 
 
 @cython.final
 cdef class DequantizePerChannel(ChannelKernel):
-    """Operands: the result, the quantized values, scale, zero point."""
+    """Dequantizes weights that have a scale and a zero point for each channel.
+
+    Operands: the result, the quantized values, scale, zero point.
+    """
 
     cdef int flip
 
@@ -179,7 +187,7 @@ cdef class DequantizePerChannel(ChannelKernel):
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef const float[::1] scale = floats(call.operands[2])
-        cdef const uint8_t[::1] zero = octets(call.operands[3])
+        cdef const uint8_t[::1] zero = uint8s(call.operands[3])
         cdef Block block = self.locate(index)
         cdef Py_ssize_t channel, column, width = 0
         cdef float[BLOCK_COLUMNS] scales, zeros
@@ -198,7 +206,7 @@ cdef class DequantizePerChannel(ChannelKernel):
 
     cdef inline void decode(self, const Call* call, Block block, float* scales, float* zeros) noexcept nogil:
         cdef float[:, :, ::1] y = float_cube(call.operands[0], self.outer, self.channels, self.inner)
-        cdef const uint8_t[:, :, ::1] values = octet_cube(call.operands[1], self.outer, self.channels, self.inner)
+        cdef const uint8_t[:, :, ::1] values = uint8_cube(call.operands[1], self.outer, self.channels, self.inner)
         self.microkernels.decode(
             &y[block.row, block.first, 0], &values[block.row, block.first, 0], self.stride, block.rows, block.width,
             scales, zeros, self.strips, self.flip,

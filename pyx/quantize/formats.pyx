@@ -10,8 +10,8 @@ from libc.math cimport isfinite, rint
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, longs, octets
-from weebill._kernels.views cimport float_cube, float_rows, half_rows, octet_cube, octet_rows
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, ints, longs, uint8s
+from weebill._kernels.views cimport float_cube, float_rows, half_rows, uint8_cube, uint8_rows
 
 from weebill import costs
 from weebill.errors import InputError

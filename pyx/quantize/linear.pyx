@@ -6,7 +6,7 @@ A task takes a run of elements or a block of rows of its own. The stream's OpenM
 
 cimport cython
 
-from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, octets
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, uint8s
 from weebill._kernels.views cimport float_rows
 
 from weebill import costs
@@ -18,7 +18,10 @@ cdef enum:
 
 @cython.final
 cdef class Extents(Kernel):
-    """Operands: room for the least and the greatest float of each task, and `count` adjacent floats."""
+    """Finds the range of a float32 tensor, for dynamic quantization.
+
+    Operands: room for the least and the greatest float of each task, and `count` adjacent floats.
+    """
 
     cdef const LinearMicrokernels* microkernels
     cdef Py_ssize_t count
@@ -49,7 +52,7 @@ cdef class FitRange(Kernel):
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef float[::1] scale = floats(call.operands[0])
         cdef const float[::1] x = floats(call.operands[2])
-        cdef uint8_t[::1] zero_point = octets(call.operands[1])
+        cdef uint8_t[::1] zero_point = uint8s(call.operands[1])
         cdef Quantization fitted = fit_quantization(self.microkernels, &x[0], self.count)
         scale[0], zero_point[0] = fitted.scale, <uint8_t>-fitted.low
         return 0

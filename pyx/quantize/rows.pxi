@@ -21,7 +21,10 @@ cdef inline int fault_of(float low, float high) noexcept nogil:
 
 
 cdef class RowKernel(Kernel):
-    """Operands: the result, dense; the source, whose rows lie `stride` elements apart."""
+    """This is the base class of the kernels that quantize or dequantize a table row by row.
+
+    Operands: the result, dense; the source, whose rows lie `stride` elements apart.
+    """
 
     cdef const RowwiseMicrokernels* microkernels
     cdef Py_ssize_t rows, columns, stride, task_rows

@@ -8,7 +8,7 @@ cdef inline Py_ssize_t packed_row_bytes(Py_ssize_t columns, int bits) noexcept n
 cdef class QuantizeRowwise(RowQuantizer):
     cdef Py_ssize_t pack(self, const Call* call, Group* group) noexcept nogil:
         cdef Py_ssize_t size = packed_row_bytes(self.columns, self.bits)
-        cdef uint8_t[:, ::1] packed = octet_rows(call.operands[0], self.rows, size, size)
+        cdef uint8_t[:, ::1] packed = uint8_rows(call.operands[0], self.rows, size, size)
         return self.microkernels.encode(
             &packed[group.first, 0], size, group.x, group.stride, group.count, self.columns, self.bits,
             group.low, group.high, group.ahead,
@@ -23,7 +23,7 @@ cdef class DequantizeRowwise(RowKernel):
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef Py_ssize_t size = packed_row_bytes(self.columns, self.bits)
         cdef float[:, ::1] y = float_rows(call.operands[0], self.rows, self.columns, self.columns)
-        cdef const uint8_t[:, ::1] packed = octet_rows(call.operands[1], self.rows, size, self.stride)
+        cdef const uint8_t[:, ::1] packed = uint8_rows(call.operands[1], self.rows, size, self.stride)
         cdef Py_ssize_t first = index * self.task_rows, count = min(self.task_rows, self.rows - first)
         cdef float nothing
         cdef Py_ssize_t done = self.microkernels.decode(

@@ -22,7 +22,9 @@ cdef enum:
 
 @cython.final
 cdef class MatMulRowwise(Kernel):
-    """Its operands are the result [queries, rows], the dense queries, and the table, whose rows lie `stride` apart.
+    """Multiplies queries by the transpose of a row-wise quantized table.
+
+    Its operands are the result [queries, rows], the dense queries, and the table, whose rows lie `stride` apart.
 
     A task multiplies a group of queries by a block of rows. Neighbouring tasks share that block.
     """
@@ -45,7 +47,7 @@ cdef class MatMulRowwise(Kernel):
         cdef Py_ssize_t size = packed_row_bytes(self.columns, self.bits)
         cdef float[:, ::1] y = float_rows(call.operands[0], self.queries, self.rows, self.rows)
         cdef const float[:, ::1] x = float_rows(call.operands[1], self.queries, self.columns, self.columns)
-        cdef const uint8_t[:, ::1] table = octet_rows(call.operands[2], self.rows, size, self.stride)
+        cdef const uint8_t[:, ::1] table = uint8_rows(call.operands[2], self.rows, size, self.stride)
         cdef Py_ssize_t query = index % self.groups * GROUP_QUERIES, first = index // self.groups * self.task_rows
         cdef float nothing
         cdef RowProducts products

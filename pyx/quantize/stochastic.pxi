@@ -30,7 +30,7 @@ cdef class QuantizeStochastic(RowQuantizer):
 
     cdef Py_ssize_t pack(self, const Call* call, Group* group) noexcept nogil:
         cdef Py_ssize_t row, size = ceil_div(self.columns, 8 // self.bits), width = sizeof(Header) + size
-        cdef uint8_t[:, ::1] packed = octet_rows(call.operands[0], self.rows, width, width)
+        cdef uint8_t[:, ::1] packed = uint8_rows(call.operands[0], self.rows, width, width)
         cdef Header header = Header(self.bits, size * (8 // self.bits) - self.columns, 0, 0)
         cdef bint random = call.operands[2].data != NULL
         cdef uint64_t key, seed = 0
@@ -63,7 +63,7 @@ cdef class DequantizeStochastic(RowKernel):
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
         cdef Py_ssize_t row, size = ceil_div(self.columns, 8 // self.bits), width = sizeof(Header) + size
         cdef float[:, ::1] y = float_rows(call.operands[0], self.rows, self.columns, self.columns)
-        cdef const uint8_t[:, ::1] packed = octet_rows(call.operands[1], self.rows, width, self.stride)
+        cdef const uint8_t[:, ::1] packed = uint8_rows(call.operands[1], self.rows, width, self.stride)
         cdef Py_ssize_t padding = size * (8 // self.bits) - self.columns
         cdef Header header
         for row in range(index * self.task_rows, min(self.rows, (index + 1) * self.task_rows)):

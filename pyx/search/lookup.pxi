@@ -38,7 +38,7 @@ cdef class Lookup(Kernel):
         self.name, self.tasks, self.cost = "look up", ceil_div(size, TASK_LOOKUPS), 8 * costs.INDEX * size
 
     cdef Py_ssize_t task(self, const Call* call, Py_ssize_t index) noexcept nogil:
-        cdef uint8_t[::1] y = octets(call.operands[0]), values = octets(call.operands[3])
+        cdef uint8_t[::1] y = uint8s(call.operands[0]), values = uint8s(call.operands[3])
         cdef int64_t[::1] x = longs(call.operands[1]), keys = longs(call.operands[2])
         cdef Py_ssize_t i, place
         for i in range(index * TASK_LOOKUPS, min((index + 1) * TASK_LOOKUPS, self.size)):

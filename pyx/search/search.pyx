@@ -5,7 +5,7 @@ from libc.math cimport INFINITY, NAN, exp, fabs, isnan
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, interrupted, ints, longs, octets
+from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, floats, interrupted, ints, longs, uint8s
 
 from numpy import dtype, empty
 

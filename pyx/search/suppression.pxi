@@ -8,7 +8,7 @@ cdef enum:
 
 cdef struct KeptBoxes:
     const SearchMicrokernels* microkernels
-    float* groups  # as the tile reads them
+    float* groups  # as the microkernel reads them
     Py_ssize_t count
     float overlap
 
@@ -27,7 +27,7 @@ cdef bint admit(KeptBoxes* kept_boxes, const float* corners, bint centred) noexc
     area = (box[2] - box[0]) * (box[3] - box[1])
     if not 0 < area < INFINITY:
         return True
-    # The tile needs no division, and errs towards an overlap. The quotient decides.
+    # The microkernel needs no division, and errs towards an overlap. The quotient decides.
     box[4] = area * (<float>0.999 * kept_boxes.overlap / (1 + kept_boxes.overlap))
     while True:
         at = kept_boxes.microkernels.overlapping(kept_boxes.groups, at, kept_boxes.count, box)

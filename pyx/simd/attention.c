@@ -66,22 +66,22 @@ INLINE void score_tile(const struct attention_call *a, float scale, const float 
     const ptrdiff_t keys = a->count - first;
     const float *q[MR];
     float *y[MR];
-    vec sums[MR][NR];
+    vec acc[MR][NR];
     EACH(r, mr) {
         q[r] = a->x + at_most(row + r, a->rows) * a->x_stride + start;
         y[r] = a->y + at_most(row + r, a->rows) * a->y_stride + first;
-        EACH(n, NR) sums[r][n] = start && n * VL < keys ? v_load_upto(y[r] + n * VL, keys - n * VL) : v_zero();
+        EACH(n, NR) acc[r][n] = start && n * VL < keys ? v_load_upto(y[r] + n * VL, keys - n * VL) : v_zero();
     }
     ROLLED for (ptrdiff_t k = 0; k < depth; k++) {
         vec query[MR];
         EACH(r, mr) query[r] = v_splat(q[r][k]);
         EACH(n, NR) {
             const vec key = v_load(panel + k * PANEL_KEYS + n * VL);
-            EACH(r, mr) sums[r][n] = v_fma(key, query[r], sums[r][n]);
+            EACH(r, mr) acc[r][n] = v_fma(key, query[r], acc[r][n]);
         }
     }
     const vec factor = v_splat(start + depth == a->size ? scale : 1);
-    EACH(r, mr) EACH(n, NR) if (n * VL < keys) v_store_upto(y[r] + n * VL, v_mul(sums[r][n], factor), keys - n * VL);
+    EACH(r, mr) EACH(n, NR) if (n * VL < keys) v_store_upto(y[r] + n * VL, v_mul(acc[r][n], factor), keys - n * VL);
 }
 
 INLINE void score_as(const struct attention_call *a, float scale, const int half) {
@@ -111,11 +111,11 @@ INLINE void mix_tile(const struct attention_call *a, ptrdiff_t row, ptrdiff_t co
                      const int mr, const int nr, ptrdiff_t count, const int half) {
     const float *weights[MR];
     float *y[MR];
-    vec sums[MR][NR];
+    vec acc[MR][NR];
     EACH(r, mr) {
         weights[r] = a->x + at_most(row + r, a->rows) * a->x_stride;
         y[r] = a->y + at_most(row + r, a->rows) * a->y_stride + column;
-        EACH(n, nr) sums[r][n] = first ? v_load_upto(y[r] + n * VL, count) : v_zero();
+        EACH(n, nr) acc[r][n] = first ? v_load_upto(y[r] + n * VL, count) : v_zero();
     }
     /* The tiles of a block take turns to prefetch. */
     ROLLED for (ptrdiff_t key = first, due = first + row / MR; key < stop; key++) {
@@ -124,10 +124,10 @@ INLINE void mix_tile(const struct attention_call *a, ptrdiff_t row, ptrdiff_t co
         EACH(r, mr) weight[r] = v_splat(weights[r][key]);
         EACH(n, nr) {
             const vec value = load(row_at(a, key, half), column + n * VL, count, half);
-            EACH(r, mr) sums[r][n] = v_fma(value, weight[r], sums[r][n]);
+            EACH(r, mr) acc[r][n] = v_fma(value, weight[r], acc[r][n]);
         }
     }
-    EACH(r, mr) EACH(n, nr) v_store_upto(y[r] + n * VL, sums[r][n], count);
+    EACH(r, mr) EACH(n, nr) v_store_upto(y[r] + n * VL, acc[r][n], count);
 }
 
 INLINE void mix_rows(const struct attention_call *a, ptrdiff_t row, ptrdiff_t first, ptrdiff_t stop, const int mr,

@@ -63,7 +63,7 @@ static void copy(uint8_t *y, ptrdiff_t y_stride, const uint8_t *x, ptrdiff_t str
     }
 }
 
-/* Every set has these shuffles of 16 bytes as single instructions, so they are in the compiler's own vector types. */
+/* Each of these shuffles of 16 bytes is one instruction on every CPU, so they use the compiler's own vector types. */
 typedef uint8_t sixteen __attribute__((vector_size(16)));
 
 /* Where byte i comes from when the items of one half of two vectors alternate. */

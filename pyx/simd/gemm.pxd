@@ -3,7 +3,7 @@
 from libc.stdint cimport int32_t
 
 from weebill._kernels.linear cimport Quantization, ScaledRows
-from weebill._kernels.stream cimport GemmConfig, Isa, Operand, ceil_div, octets
+from weebill._kernels.stream cimport GemmConfig, Isa, Operand, ceil_div, uint8s
 
 
 cdef extern from "gemm.h" nogil:
@@ -91,7 +91,7 @@ cdef inline float* skip(const void* pointer, Py_ssize_t count, Py_ssize_t itemsi
 
 cdef inline float* element(Operand memory, Py_ssize_t index, Py_ssize_t itemsize) noexcept nogil:
     """Return the address of an element, or NULL for an omitted operand."""
-    return <float*>&octets(memory)[index * itemsize] if memory.data else NULL
+    return <float*>&uint8s(memory)[index * itemsize] if memory.data else NULL
 
 
 cdef inline int describe_weights(GemmCall* call, b) except -1:

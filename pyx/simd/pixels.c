@@ -207,7 +207,7 @@ SLIDE(5, 2)
 SLIDE(7, 1)
 
 static int slide(const struct window_call *c, int width, int step) {
-    void (*tile)(const struct window_call *) = NULL;
+    void (*microkernel)(const struct window_call *) = NULL;
     const int clamps = c->epilogue.kind <= EPILOGUE_CLAMP && !c->epilogue.affine;
     if (sizeof(vec) >= 32 && width == 3 && step == 1 && c->tap_count == 9 && clamps) {
         /* A stretch at a time, so that a line finds the rows that it shares with the one above in the cache. */
@@ -215,10 +215,10 @@ static int slide(const struct window_call *c, int width, int step) {
             roll(c, pixel, c->pixels - pixel < STRETCH ? c->pixels - pixel : STRETCH);
         return 1;
     }
-    if (step == 1) tile = width == 3 ? slide_3_1 : width == 5 ? slide_5_1 : width == 7 ? slide_7_1 : NULL;
-    if (step == 2) tile = width == 3 ? slide_3_2 : width == 5 ? slide_5_2 : NULL;
-    if (!tile || c->pixels < SPAN / 2) return 0;
-    tile(c);
+    if (step == 1) microkernel = width == 3 ? slide_3_1 : width == 5 ? slide_5_1 : width == 7 ? slide_7_1 : NULL;
+    if (step == 2) microkernel = width == 3 ? slide_3_2 : width == 5 ? slide_5_2 : NULL;
+    if (!microkernel || c->pixels < SPAN / 2) return 0;
+    microkernel(c);
     return 1;
 }
 

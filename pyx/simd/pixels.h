@@ -40,7 +40,7 @@ struct pixels_microkernels {
     void (*combine)(const struct combine_call *call);
     void (*window)(const struct window_call *call);
     /* WINDOW_WEIGHTED for windows whose taps come in rows of `width` adjacent pixels, `step` pixels from one window to
-     * the next. It reads x in whole vectors. Returns 0, with nothing done, if there is no tile for this form. */
+     * the next. It reads x in whole vectors. Returns 0, with nothing done, if no microkernel has this form. */
     int (*slide)(const struct window_call *call, int width, int step);
 };
 

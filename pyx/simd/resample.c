@@ -5,8 +5,8 @@
 
 INLINE void blend_vectors(float *y, const char *x, const int itemsize, ptrdiff_t stride, const struct taps *taps,
                           ptrdiff_t lanes, const int vectors) {
-    vec sums[4];
-    EACH(v, vectors) sums[v] = v_splat(*taps->offsets);
+    vec acc[4];
+    EACH(v, vectors) acc[v] = v_splat(*taps->offsets);
     ROLLED for (ptrdiff_t tap = 0; tap < taps->count; tap++) {
         const float weight = taps->weights[tap];
         if (weight == 0) continue;
@@ -14,10 +14,10 @@ INLINE void blend_vectors(float *y, const char *x, const int itemsize, ptrdiff_t
         EACH(v, vectors) {
             const void *from = row + v * VL * itemsize;
             const vec values = itemsize == 1 ? u_to_float(u_unpack(from, lanes, 8)) : v_load_upto(from, lanes);
-            sums[v] = v_fma(v_splat(weight), values, sums[v]);
+            acc[v] = v_fma(v_splat(weight), values, acc[v]);
         }
     }
-    EACH(v, vectors) v_store_upto(y + v * VL, sums[v], lanes);
+    EACH(v, vectors) v_store_upto(y + v * VL, acc[v], lanes);
 }
 
 INLINE void blend_rows_of(float *y, const char *x, const int itemsize, ptrdiff_t stride, const struct taps taps,
@@ -37,15 +37,15 @@ INLINE void blend_columns_of(float *y, ptrdiff_t y_step, const float *x, ptrdiff
                              const struct taps taps, const ptrdiff_t tap_count, ptrdiff_t count, vec scale, vec shift) {
     enum { VECTORS = RESAMPLE_LINES / VL };
     ROLLED for (ptrdiff_t i = 0; i < count; i++) {
-        vec sums[VECTORS];
-        EACH(v, VECTORS) sums[v] = v_splat(taps.offsets[i]);
+        vec acc[VECTORS];
+        EACH(v, VECTORS) acc[v] = v_splat(taps.offsets[i]);
         for (ptrdiff_t tap = 0; tap < tap_count; tap++) {
             const float *weight = taps.weights + i * tap_count + tap;
             if (wb_bits(*weight) << 1 == 0) continue;
             const float *lines = x + (origin + (ptrdiff_t)taps.indices[i * tap_count + tap] * x_step) * RESAMPLE_LINES;
-            EACH(v, VECTORS) sums[v] = v_fma(v_splat(*weight), v_load(lines + v * VL), sums[v]);
+            EACH(v, VECTORS) acc[v] = v_fma(v_splat(*weight), v_load(lines + v * VL), acc[v]);
         }
-        EACH(v, VECTORS) v_store(y + i * y_step * RESAMPLE_LINES + v * VL, v_fma(sums[v], scale, shift));
+        EACH(v, VECTORS) v_store(y + i * y_step * RESAMPLE_LINES + v * VL, v_fma(acc[v], scale, shift));
     }
 }
 

@@ -1,11 +1,11 @@
 # The instruction sets that this CPU runs, and their microkernels.
 
 cdef extern from "dispatch.h" nogil:
-    int wb_set_count()
-    const char* wb_set_name(int index)
-    bint wb_runs_set(int index)
+    int wb_isa_count()
+    const char* wb_isa_name(int index)
+    bint wb_runs_isa(int index)
     bint wb_prefers_one_stream()
-    const void* wb_find_microkernels(const char* family, const char* set)
+    const void* wb_find_microkernels(const char* family, const char* isa)
 
 
 @cython.final
@@ -35,7 +35,7 @@ cdef class Isa:
 
 
 def current_isa():
-    """The set that WEEBILL_ISA names, or else the best one."""
+    """Return the instruction set that WEEBILL_ISA names, or else the best one."""
     name = variable("WEEBILL_ISA") or ISAS[len(ISAS) - 1]
     if name not in isas:
         raise UnsupportedError(f'WEEBILL_ISA is "{printable(name)}", but this CPU runs only {", ".join(ISAS)}')
@@ -43,6 +43,6 @@ def current_isa():
 
 
 PREFERS_ONE_STREAM = wb_prefers_one_stream()
-BUILT_ISAS = tuple([wb_set_name(index).decode() for index in range(wb_set_count())])
-ISAS = tuple([name for index, name in enumerate(BUILT_ISAS) if wb_runs_set(index)])
+BUILT_ISAS = tuple([wb_isa_name(index).decode() for index in range(wb_isa_count())])
+ISAS = tuple([name for index, name in enumerate(BUILT_ISAS) if wb_runs_isa(index)])
 cdef dict isas = {name: Isa(name, l2_bytes) for name in ISAS}

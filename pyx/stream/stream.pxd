@@ -66,7 +66,7 @@ cdef extern from *:
     #define WB_VIEW_4(operand) WB_VIEW(operand, 4)
     #define WB_VIEW_8(operand) WB_VIEW(operand, 8)
     """
-    uint8_t[::1] octets "WB_VIEW_1"(Operand operand) noexcept nogil
+    uint8_t[::1] uint8s "WB_VIEW_1"(Operand operand) noexcept nogil
     float[::1] floats "WB_VIEW_4"(Operand operand) noexcept nogil
     int32_t[::1] ints "WB_VIEW_4"(Operand operand) noexcept nogil
     int64_t[::1] longs "WB_VIEW_8"(Operand operand) noexcept nogil

@@ -128,7 +128,7 @@ cdef class Kernel:
         return -1
 
     def error(self, code):
-        """The exception for the smallest code that a task returned."""
+        """Return the exception for the smallest error code that a task returned."""
         return InputError(f"{self.name} failed with code {code}")
 
 

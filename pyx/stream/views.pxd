@@ -22,9 +22,9 @@ cdef extern from *:
     #define WB_CUBE_1(...) WB_CUBE(1, __VA_ARGS__)
     #define WB_CUBE_4(...) WB_CUBE(4, __VA_ARGS__)
     """
-    uint8_t[:, ::1] octet_rows "WB_ROWS_1"(Operand, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t stride) nogil
+    uint8_t[:, ::1] uint8_rows "WB_ROWS_1"(Operand, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t stride) nogil
     uint16_t[:, ::1] half_rows "WB_ROWS_2"(Operand, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t stride) nogil
     int32_t[:, ::1] int_rows "WB_ROWS_4"(Operand, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t stride) nogil
     float[:, ::1] float_rows "WB_ROWS_4"(Operand, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t stride) nogil
-    uint8_t[:, :, ::1] octet_cube "WB_CUBE_1"(Operand, Py_ssize_t planes, Py_ssize_t rows, Py_ssize_t columns) nogil
+    uint8_t[:, :, ::1] uint8_cube "WB_CUBE_1"(Operand, Py_ssize_t planes, Py_ssize_t rows, Py_ssize_t columns) nogil
     float[:, :, ::1] float_cube "WB_CUBE_4"(Operand, Py_ssize_t planes, Py_ssize_t rows, Py_ssize_t columns) nogil

@@ -123,7 +123,7 @@ cdef Worker* borrow_workers(Team* team) noexcept nogil:
 
 
 cdef void return_workers(Worker* borrowed) noexcept nogil:
-    """Their team has been dismissed. Wait for those that have woken to leave it, and take back the others' calls."""
+    """Wait for the workers that have woken to leave their dismissed team, and take back the others' calls."""
     cdef Worker* worker
     cdef unsigned turn = 0
     while borrowed:

@@ -53,40 +53,40 @@ int wb_prefers_one_stream(void) {
 #endif
 }
 
-#define SET(name, needs) {#name, needs},
+#define ISA(name, needs) {#name, needs},
 static const struct {
     const char *name;
     unsigned needs;
-} sets[] = {WB_SETS(SET)};
+} isas[] = {WB_ISAS(ISA)};
 
-#define DECLARE(family, set) extern const struct family##_microkernels wb_##family##_##set;
-#define ENTRY(family, set) {#family, #set, &wb_##family##_##set},
+#define DECLARE(family, isa) extern const struct family##_microkernels wb_##family##_##isa;
+#define ENTRY(family, isa) {#family, #isa, &wb_##family##_##isa},
 WB_TABLES(DECLARE)
 static const struct {
-    const char *family, *set;
+    const char *family, *isa;
     const void *microkernels;
 } tables[] = {WB_TABLES(ENTRY)};
 
 #define COUNT(array) (int)(sizeof array / sizeof *array)
 
-static unsigned needs(const char *set) {
-    int index = COUNT(sets) - 1;
-    while (index && strcmp(sets[index].name, set)) index--;
-    return sets[index].needs;
+static unsigned needs(const char *isa) {
+    int index = COUNT(isas) - 1;
+    while (index && strcmp(isas[index].name, isa)) index--;
+    return isas[index].needs;
 }
 
-int wb_set_count(void) { return COUNT(sets); }
+int wb_isa_count(void) { return COUNT(isas); }
 
-const char *wb_set_name(int index) { return sets[index].name; }
+const char *wb_isa_name(int index) { return isas[index].name; }
 
-int wb_runs_set(int index) {
+int wb_runs_isa(int index) {
     static unsigned found; /* to ask can take a virtual machine 100 microseconds */
     if (!found) found = features();
-    return !(sets[index].needs & ~found);
+    return !(isas[index].needs & ~found);
 }
 
-const void *wb_find_microkernels(const char *family, const char *set) {
+const void *wb_find_microkernels(const char *family, const char *isa) {
     for (int t = COUNT(tables) - 1; t >= 0; t--)
-        if (!strcmp(tables[t].family, family) && !(needs(tables[t].set) & ~needs(set))) return tables[t].microkernels;
+        if (!strcmp(tables[t].family, family) && !(needs(tables[t].isa) & ~needs(isa))) return tables[t].microkernels;
     return NULL;
 }
