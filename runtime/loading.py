@@ -78,7 +78,7 @@ def _read(source: Any, settings: Settings, outputs: Sequence[str] | None, entry:
     budget = Budget(settings.memory_limit)
     with budget:
         quantizes = settings.precision == "int8"
-        file = read_model(source, settings.memory_limit, paired=outputs is None, unread=quantizes, tables=True)
+        file = read_model(source, settings.memory_limit, bit_packed=outputs is None, unread=quantizes, tables=True)
         graph, external = normalize(file, outputs), file.external
         graph.precision = settings.precision
         del file

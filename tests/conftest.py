@@ -44,7 +44,7 @@ def _where_it_runs(name):
 
 
 def pytest_runtest_logreport(report):
-    """The summary groups skips by their place. With one place, a set that the CPU lacks takes one line."""
+    """The summary groups skips by their place. With one place, each missing instruction set takes one line."""
     if report.skipped and isinstance(report.longrepr, tuple) and "this CPU lacks" in report.longrepr[2]:
         report.longrepr = (__file__, _where_it_runs.__code__.co_firstlineno, report.longrepr[2])
 

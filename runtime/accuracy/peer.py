@@ -70,8 +70,8 @@ def _unsign_weights(graph: Graph) -> bool:
         signed_input = input_zero is not None and input_zero.dtype == np.int8
         if signed_input or weights is None or weights.dtype != np.int8 or (inputs[last] and zero is None):
             continue
-        for place, codes in zip(places[1:], (weights, np.int8(0) if zero is None else zero), strict=True):
+        for place, values in zip(places[1:], (weights, np.int8(0) if zero is None else zero), strict=True):
             inputs[place] += "~unsigned"
-            constants[inputs[place]] = np.asarray(codes.view(np.uint8) ^ np.uint8(128))
+            constants[inputs[place]] = np.asarray(values.view(np.uint8) ^ np.uint8(128))
         node.inputs, found = inputs, True
     return found

@@ -34,26 +34,26 @@ def quantize_per_channel(
     reduce_range: bool = False,
     threads: int | None = None,
 ) -> tuple[Array, Array, Array]:
-    """Return codes of `w`'s shape, and a float32 scale and a zero point for each index along `axis`.
+    """Return quantized values of `w`'s shape, and a float32 scale and a zero point for each index along `axis`.
 
-    `dtype` is "int8", "uint8", "int4" or "uint4". A 4-bit code takes one int8 or uint8.
+    `dtype` is "int8", "uint8", "int4" or "uint4". A 4-bit value takes one int8 or uint8.
     """
     full, balanced, reduced = _ranges(dtype)
     array = dense(floats("w", w))
     outer, channels, inner = _split(array.shape, axis)
     threads = thread_count(threads)
     kind = SIGNED_BYTE if full[0] else BYTE
-    codes, scale, zero_point = empty(array.shape, kind), empty((channels,), FLOAT), empty((channels,), kind)
+    values, scale, zero_point = empty(array.shape, kind), empty((channels,), FLOAT), empty((channels,), kind)
     if array.size:
         split, bounds = (outer, channels, inner, threads), None
         if (bands := descriptor(BandBounds, *split).bands) > 1:
             bounds = empty((2 * bands, channels, inner), FLOAT)
             launch(BandBounds, split, threads, bounds, array)
         geometry = (*split, reduced if reduce_range else balanced if symmetric else full, full, bool(symmetric))
-        launch(QuantizePerChannel, geometry, threads, codes, scale, zero_point, array, bounds)
+        launch(QuantizePerChannel, geometry, threads, values, scale, zero_point, array, bounds)
     else:
         scale[:], zero_point[:] = 1, 0
-    return codes, scale, zero_point
+    return values, scale, zero_point
 
 
 def dequantize_per_channel(

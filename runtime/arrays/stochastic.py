@@ -26,7 +26,7 @@ def quantize_stochastic(
     out: "Array | None" = None,
     threads: int | None = None,
 ) -> Array:
-    """Pack each row (the last axis) of a float array into uint8: a header, and codes of 8, 4, 2 or 1 bits.
+    """Pack each row (the last axis) of a float array into uint8: a header, and values of 8, 4, 2 or 1 bits.
 
     A value is rounded up or down at random, so that it is right on average; or to nearest if `random` is false. A
     `seed` gives the same bytes on every machine. Without one, each call draws its own.
@@ -56,7 +56,7 @@ def dequantize_stochastic(packed: "ArrayLike", *, out: "Array | None" = None, th
     if rows:
         bits, padding = source.item(0, 0), source.item(0, 1)
         if bits not in WIDTHS or padding >= 8 // bits or (padding and size == HEADER):
-            raise InputError(f"row 0 of packed is damaged: its header gives {bits} bits and {padding} unused codes")
+            raise InputError(f"row 0 of packed is damaged: its header gives {bits} bits and {padding} unused values")
         columns = (size - HEADER) * (8 // bits) - padding
     else:  # No header says how wide the rows are.
         bits, columns = 8, (getattr(out, "shape", ()) or (size - HEADER,))[-1]

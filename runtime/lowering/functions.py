@@ -6,7 +6,7 @@ from ..steps.deferred import Activation as Activation
 
 
 def fits_epilogue(kind: int) -> bool:
-    """Whether a tile can apply this function while its results are in registers."""
+    """Whether a microkernel can apply this function while its results are in registers."""
     return kind <= elementwise.LEAKY
 
 

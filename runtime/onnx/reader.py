@@ -47,20 +47,20 @@ _EMPTY: dict[str, Any] = {"f": 0.0, "i": 0, "s": "", "t": {}, "g": {}, "sparse_t
 def read_model(
     source: ModelSource,
     memory_limit: int | None = None,
-    paired: bool = False,
+    bit_packed: bool = False,
     unread: bool = False,
     tables: bool = False,
 ) -> ModelFile:
     """Read a model from its path or its bytes. The result shares no memory with either.
 
-    With `paired`, the result is for `optimize` alone: its large 4-bit matrices stay bit-packed, as pairs.py says.
+    With `bit_packed`, the result is for `optimize` alone: its large 4-bit matrices stay bit-packed, as pairs.py says.
     With `unread`, large float matrices are left in the source, as unread.py says. With `tables`, only large
     embedding tables are.
     """
     try:
         opened = Source(source)
         try:
-            return _Reader(opened, memory_limit, unread, tables).model(paired)
+            return _Reader(opened, memory_limit, unread, tables).model(bit_packed)
         finally:
             opened.close()
     except InputError:
@@ -96,9 +96,9 @@ class _Reader:
         self._tensors = TensorReader(source, memory_limit)
         self._listed = 0
 
-    def model(self, paired: bool) -> ModelFile:
+    def model(self, bit_packed: bool) -> ModelFile:
         model = self._decode()
-        graph = self._graph(model["graph"], paired)
+        graph = self._graph(model["graph"], bit_packed)
         graph.metadata = {entry.get("key", ""): entry.get("value", "") for entry in model.get("metadata_props", ())}
         return ModelFile(
             graph,
@@ -145,11 +145,11 @@ class _Reader:
         waits = self._unread or (self._leaves_tables and size >= LEAST_TABLE_BYTES)
         return self._source.span(offset, size) if waits else self._source.read(offset, size)
 
-    def _graph(self, message: Message, paired: bool = False) -> Graph:
+    def _graph(self, message: Message, bit_packed: bool = False) -> Graph:
         constants: dict[str, Array] = {}
         for tensor in message.pop("initializer", ()):
             unread = self._unread or (self._leaves_tables and _is_table(tensor, message))
-            constants[tensor.get("name", "")] = self._tensors.dense(tensor, paired, unread)
+            constants[tensor.get("name", "")] = self._tensors.dense(tensor, bit_packed, unread)
         for tensor in message.pop("sparse_initializer", ()):
             constants[tensor.get("values", {}).get("name", "")] = self._tensors.sparse(tensor)
         inputs, outputs = ([_value_info(info) for info in message.get(side, ())] for side in ("input", "output"))

@@ -11,7 +11,7 @@ from .._kernels.protobuf import varints
 from ..dtypes import STRING, is_4bit, read_type
 from ..errors import MemoryLimitError, ModelError, UnsupportedError, WeebillError, blame, printable, show_shape
 from ..graph import SMALL_ARRAY_BYTES, Array, DType, Shape
-from .pairs import left_paired, unpack
+from .pairs import left_bit_packed, unpack
 from .protobuf import Message
 from .source import ExternalData, Source
 from .unread import LEAST_BYTES, Span, UnreadMatrix
@@ -34,17 +34,17 @@ class TensorReader:
         if self._memory_limit is not None and self._bytes > self._memory_limit:
             raise MemoryLimitError(f"it needs {self._bytes} bytes or more, but memory_limit is {self._memory_limit}")
 
-    def dense(self, message: Message, paired: bool = False, unread: bool = False) -> Array:
+    def dense(self, message: Message, bit_packed: bool = False, unread: bool = False) -> Array:
         """Read a tensor. Equal small tensors become one array: exporters write a Constant for every axis and index."""
         data = message.get("raw_data")
         if type(data) is not bytes or len(data) > SMALL_ARRAY_BYTES or "data_location" in message:
-            return self._dense(message, paired, unread)
+            return self._dense(message, bit_packed, unread)
         key = (data, message.get("data_type"), *message.get("dims", ()))
         if key not in self._small:
             self._small[key] = self._dense(message, False, False)
         return self._small[key]
 
-    def _dense(self, message: Message, paired: bool, unread: bool) -> Array:
+    def _dense(self, message: Message, bit_packed: bool, unread: bool) -> Array:
         try:
             dtype = read_type(message.get("data_type", 0))
             if dtype.kind == "V":
@@ -54,7 +54,7 @@ class TensorReader:
                 return _strings(message.pop("string_data", []), shape)
             if is_4bit(dtype):
                 pairs = self._elements(message, np.dtype(np.uint8), ((prod(shape) + 1) // 2,))
-                return (left_paired if paired else unpack)(pairs, dtype, shape)
+                return (left_bit_packed if bit_packed else unpack)(pairs, dtype, shape)
             is_matrix = len(shape) == 2 and dtype.char in "ef" and prod(shape) * dtype.itemsize >= LEAST_BYTES
             return self._elements(message, dtype, shape, unread and is_matrix)
         except WeebillError as error:

@@ -160,10 +160,10 @@ class Unpack(_Packing):
     output_types = (_BYTE,)
 
     def infer(self, x: Tensor, count: Tensor) -> Type:
-        codes, words = int(integer(count, "count")), x.shape[axis_index(self.attrs["axis"], x.ndim)]
-        if x.dtype not in (_BYTE, _WORD) or words != self.words(codes, x.dtype.itemsize):
-            raise InputError(f"{words} words of {x.dtype} are not the packed form of {codes} codes")
-        return _BYTE, self.resized(x.shape, codes)
+        values, words = int(integer(count, "count")), x.shape[axis_index(self.attrs["axis"], x.ndim)]
+        if x.dtype not in (_BYTE, _WORD) or words != self.words(values, x.dtype.itemsize):
+            raise InputError(f"{words} words of {x.dtype} are not the packed form of {values} values")
+        return _BYTE, self.resized(x.shape, values)
 
     def evaluate(self, x: Array, count: Array) -> Any:
         rows = np.ascontiguousarray(np.moveaxis(x, self.attrs["axis"], -1), f"<u{x.itemsize}")
@@ -171,8 +171,8 @@ class Unpack(_Packing):
         outer, groups = rows.shape[:-1], self.groups(length)
         bits = np.unpackbits(rows.view(_BYTE), -1, groups * self.width, "little")
         numbers = bits.reshape(*outer, groups, self.width) @ (1 << np.arange(self.width, dtype=INT64))
-        codes = (numbers[..., None] // self.powers % self.radix).reshape(*outer, groups * self.digits)
-        return np.moveaxis(codes[..., :length], -1, self.attrs["axis"])
+        values = (numbers[..., None] // self.powers % self.radix).reshape(*outer, groups * self.digits)
+        return np.moveaxis(values[..., :length], -1, self.attrs["axis"])
 
 
 def _lengthened(rows: Array, length: int) -> Array:

@@ -85,9 +85,14 @@ class Recurrent(Operator):
             raise InputError(f"X and R must have 3 dimensions, but are {show_shape(x.shape)} and {show_shape(r.shape)}")
         steps, batch = x.shape[1::-1] if self.attrs["layout"] else x.shape[:2]
         directions, size = self.directions, self.attrs["hidden_size"] or r.shape[2]
-        sums = self.gates * size
+        gate_rows = self.gates * size
         state = (batch, directions, size) if self.attrs["layout"] else (directions, batch, size)
-        shapes = [(directions, sums, x.shape[2]), (directions, sums, size), (directions, 2 * sums), (batch,)]
+        shapes = [
+            (directions, gate_rows, x.shape[2]),
+            (directions, gate_rows, size),
+            (directions, 2 * gate_rows),
+            (batch,),
+        ]
         shapes += [state, state, (directions, 3 * size)]
         for name, given, shape in zip(_INPUTS[1:], [w, r, *optional], shapes, strict=False):
             dtype = np.dtype(np.int32) if name == "sequence_lens" else x.dtype

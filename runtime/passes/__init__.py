@@ -33,7 +33,7 @@ SIMPLIFYING: tuple[Pass, ...] = (
     ("folding.fold_constants",),
     ("quantized.tiny_scales.enlarge_tiny_scales", "DequantizeLinear"),
     _KEEP_NARROW,
-    ("folding.unpair_the_rest",),
+    ("folding.unpack_the_rest",),
     _DEQUANTIZE_WEIGHTS,
     ("duplicates.merge_duplicates",),
     ("transposes.cancel_transposes", "Transpose"),

@@ -7,7 +7,7 @@ import numpy as np
 from .. import limits, ops
 from ..errors import WeebillError, blaming
 from ..graph import Array, Node
-from ..onnx.pairs import is_paired, unpair
+from ..onnx.pairs import is_bit_packed, unpack_constants
 from ..steps.numpy_step import as_list
 from ..steps.tensor import known
 from .rewrite import Rewriter
@@ -21,7 +21,7 @@ def fold_constants(graph: Rewriter) -> None:
         # Quantized weights stay small, and recognisable to the integer kernels.
         if "Dequantize" not in node.op and all(name in constants for name in node.inputs if name):
             inputs = [constants.get(name) for name in node.inputs]
-            if any(is_paired(value) for value in inputs if value is not None):
+            if any(is_bit_packed(value) for value in inputs if value is not None):
                 continue
             size = sum(value.nbytes for value in {id(x): x for x in inputs}.values() if value is not None)
             # Widening float16 weights doubles them.
@@ -35,9 +35,9 @@ def fold_constants(graph: Rewriter) -> None:
                 graph.replace(node)
 
 
-def unpair_the_rest(graph: Rewriter) -> None:
-    """The 4-bit matrices that no kernel takes packed become ordinary constants."""
-    if unpair(graph.constants, graph.constants):
+def unpack_the_rest(graph: Rewriter) -> None:
+    """Unpack the 4-bit matrices that no kernel takes bit-packed, so that they become ordinary constants."""
+    if unpack_constants(graph.constants, graph.constants):
         fold_constants(graph)
 
 

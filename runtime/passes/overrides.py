@@ -12,7 +12,7 @@ import numpy as np
 
 from ..dtypes import element_type, type_code
 from ..graph import KEPT, Array, Graph, Node
-from ..onnx.pairs import unpair
+from ..onnx.pairs import unpack_constants
 from . import optimize, run_passes
 from .rewrite import Rewriter
 
@@ -24,7 +24,7 @@ _LEAST_RESTORED_BYTES = 1024
 
 def optimize_with_defaults(graph: Graph) -> Graph:
     """Optimise a graph that has overridable constants, and keep in it what `restore_original` needs."""
-    unpair(graph.constants, graph.constants)
+    unpack_constants(graph.constants, graph.constants)
     original, rewriter = graph.copy(), Rewriter(graph)
     graph = run_passes(rewriter)
     constants, original.constants = original.constants, {}

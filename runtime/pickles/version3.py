@@ -57,7 +57,7 @@ def store(file: ModelFile) -> dict[str, Any]:
 
 
 def read(stored: dict[str, Any]) -> ModelFile:
-    file = read_model(stored["onnx"], paired=True)
+    file = read_model(stored["onnx"], bit_packed=True)
     for name, (value, shape) in stored["arrays"].items():
         file.graph.constants[name] = np.require(value, requirements=["C", "A"]).reshape(shape)
     return file

@@ -45,29 +45,29 @@ def quantize_rowwise(x, bits):
     x = x.astype(F)
     low, high = bounds(x)
     if bits == 8:
-        codes = np.rint((x - low) * (F(255) / (high - low + F(1e-8))))
-        return as_bytes(codes.astype(np.uint8), (high - low) / F(255), low)
+        quantized = np.rint((x - low) * (F(255) / (high - low + F(1e-8))))
+        return as_bytes(quantized.astype(np.uint8), (high - low) / F(255), low)
     top, per_byte = 2**bits - 1, 8 // bits
     bias = low.astype(np.float16)
     scale = ((high - bias.astype(F)) / F(top)).astype(np.float16)
     scale[scale == 0] = 1
-    codes = np.clip(np.rint((x - bias.astype(F)) * (F(1) / scale.astype(F))), 0, top).astype(np.uint8)
-    codes = np.pad(codes, ((0, 0), (0, -x.shape[1] % per_byte)))
-    return as_bytes(sum(codes[:, k::per_byte] << np.uint8(bits * k) for k in range(per_byte)), scale, bias)
+    quantized = np.clip(np.rint((x - bias.astype(F)) * (F(1) / scale.astype(F))), 0, top).astype(np.uint8)
+    quantized = np.pad(quantized, ((0, 0), (0, -x.shape[1] % per_byte)))
+    return as_bytes(sum(quantized[:, k::per_byte] << np.uint8(bits * k) for k in range(per_byte)), scale, bias)
 
 
 def rowwise_fields(packed, bits, columns):
-    """Codes, scale and bias, as float64."""
+    """Return the quantized values, the scale and the bias, as float64."""
     kind, per_byte = (F if bits == 8 else np.float16), 8 // bits
     size, column = -(-columns // per_byte), np.arange(columns)
-    codes = packed[:, column // per_byte] >> column % per_byte * bits & 2**bits - 1
-    fields = codes, field(packed, size, kind), field(packed, size + np.dtype(kind).itemsize, kind)
+    quantized = packed[:, column // per_byte] >> column % per_byte * bits & 2**bits - 1
+    fields = quantized, field(packed, size, kind), field(packed, size + np.dtype(kind).itemsize, kind)
     return [part.astype(np.float64) for part in fields]
 
 
 def dequantize_rowwise(packed, bits, columns):
-    codes, scale, bias = rowwise_fields(packed, bits, columns)
-    return fma(codes, scale, bias)
+    quantized, scale, bias = rowwise_fields(packed, bits, columns)
+    return fma(quantized, scale, bias)
 
 
 def fma(a, b, c):
@@ -80,7 +80,7 @@ def fma(a, b, c):
 
 
 def noise(seed, rows, size, planes):
-    """The 16 random bits of each code, by row, plane and byte."""
+    """The 16 random bits of each value, by row, plane and byte."""
 
     def scramble(x):
         x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
@@ -107,20 +107,20 @@ def quantize_stochastic(x, bits, seed=None):
     low, high = bounds(x)
     t = (x - low) * (1 / (((high - low) / F(top)).astype(np.float64) + 1e-8)).astype(F)
     t = np.pad(np.clip(t, 0, top), ((0, 0), (0, size * planes - columns))).reshape(rows, planes, size)
-    codes = (
+    quantized = (
         np.rint(t)
         if seed is None
         else (np.rint(t.astype(np.float64) * 65536) + noise(seed, rows, size, planes)) // 65536
     )
-    body = sum(codes[:, plane].astype(np.uint8) << np.uint8(bits * plane) for plane in range(planes))
+    body = sum(quantized[:, plane].astype(np.uint8) << np.uint8(bits * plane) for plane in range(planes))
     return as_bytes(np.tile(np.uint8([bits, size * planes - columns]), (rows, 1)), low, high, body)
 
 
 def dequantize_stochastic(packed):
     bits, padding, size = int(packed[0, 0]), int(packed[0, 1]), packed.shape[1] - 10
     low, high, column = field(packed, 2, F), field(packed, 6, F), np.arange(size * 8 // bits - padding)
-    codes = packed[:, 10 + column % size] >> column // size * bits & 2**bits - 1
-    return codes.astype(F) * (((high - low) / F(2**bits - 1)).astype(np.float64) + 1e-8).astype(F) + low
+    quantized = packed[:, 10 + column % size] >> column // size * bits & 2**bits - 1
+    return quantized.astype(F) * (((high - low) / F(2**bits - 1)).astype(np.float64) + 1e-8).astype(F) + low
 
 
 def quantize_per_channel(w, axis, dtype, symmetric, reduce_range):
@@ -135,9 +135,9 @@ def quantize_per_channel(w, axis, dtype, symmetric, reduce_range):
     tiny = step < 2.0**-126
     step[tiny] = 1
     zero = np.where(tiny, 0, np.rint((least + most) / 2 if symmetric else least - low / step))
-    codes = np.clip(np.rint(w / step.astype(F)) + zero, *RANGES[dtype]["full"])
+    quantized = np.clip(np.rint(w / step.astype(F)) + zero, *RANGES[dtype]["full"])
     kind = np.uint8 if dtype[0] == "u" else np.int8
-    return codes.astype(kind), step.astype(F).ravel(), zero.astype(kind).ravel()
+    return quantized.astype(kind), step.astype(F).ravel(), zero.astype(kind).ravel()
 
 
 def assert_same(got, want):

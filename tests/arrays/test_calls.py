@@ -21,9 +21,9 @@ def bags(packed, **options):
     return weebill.embedding_bag(packed, np.arange(len(packed))[:, None], **options)
 
 
-def channels(codes, **options):
+def channels(quantized, **options):
     return weebill.dequantize_per_channel(
-        codes, np.full(len(codes), 0.5, np.float32), np.ones(len(codes), int), **options
+        quantized, np.full(len(quantized), 0.5, np.float32), np.ones(len(quantized), int), **options
     )
 
 

@@ -28,10 +28,10 @@ def check(w, axis, dtype, symmetric, reduce_range):
     got = quantize_per_channel(guarded(w), axis, dtype=dtype, symmetric=symmetric, reduce_range=reduce_range)
     for part, want in zip(got, reference.quantize_per_channel(w, axis, dtype, symmetric, reduce_range), strict=True):
         assert_same(part, want)
-    codes, scale, zero = got
+    quantized, scale, zero = got
     along = [-1 if each == axis % w.ndim else 1 for each in range(w.ndim)]
     with np.errstate(over="ignore"):
-        want = (codes.astype(np.float32) - zero.reshape(along)) * scale.reshape(along)
+        want = (quantized.astype(np.float32) - zero.reshape(along)) * scale.reshape(along)
     assert_same(dequantize_per_channel(*map(guarded, got), axis, out=guarded(np.zeros_like(w))), want)
 
 
@@ -57,29 +57,31 @@ def test_equal_to_onnx_runtime(rng, dtype, symmetric, reduce_range):
     quantize_data = need("onnxruntime.quantization.quant_utils").quantize_data
     kind = getattr(need("onnx").TensorProto, dtype.upper())
     for w, axis in ((varied_rows(rng, 50), 0), (normal(rng, 300, 8, 100), 1)):
-        codes, scale, zero = quantize_per_channel(w, axis, dtype=dtype, symmetric=symmetric, reduce_range=reduce_range)
+        quantized, scale, zero = quantize_per_channel(
+            w, axis, dtype=dtype, symmetric=symmetric, reduce_range=reduce_range
+        )
         for channel in range(w.shape[axis]):
             want = quantize_data(w.take(channel, axis), kind, symmetric, reduce_range)
             assert (zero[channel], scale[channel]) == (int(want[0]), want[1])
-            np.testing.assert_array_equal(codes.take(channel, axis), want[2].astype(np.int32))
+            np.testing.assert_array_equal(quantized.take(channel, axis), want[2].astype(np.int32))
 
 
 def test_symmetric_int4_keeps_its_full_range_as_in_onnx_runtime():
-    codes, scale, zero = quantize_per_channel([[-7.5, 7.5, 1]], dtype="int4")
-    assert (codes.tolist(), scale.tolist(), zero.tolist()) == ([[-8, 7, 1]], [1], [0])
+    quantized, scale, zero = quantize_per_channel([[-7.5, 7.5, 1]], dtype="int4")
+    assert (quantized.tolist(), scale.tolist(), zero.tolist()) == ([[-8, 7, 1]], [1], [0])
 
 
 def test_a_channel_of_zeros_gets_scale_one(isa):
-    codes, scale, zero = quantize_per_channel([[0, 0], [1, -2]], dtype="uint8")
-    assert (scale[0], zero[0], *codes[0]) == (1, 0, 0, 0)
-    assert not dequantize_per_channel(codes, scale, zero)[0].any()
+    quantized, scale, zero = quantize_per_channel([[0, 0], [1, -2]], dtype="uint8")
+    assert (scale[0], zero[0], *quantized[0]) == (1, 0, 0, 0)
+    assert not dequantize_per_channel(quantized, scale, zero)[0].any()
 
 
 def test_ties_go_to_even_after_a_true_division(isa):
     w = np.float32([[0.5, 1.5, 2.5, -0.5, -2.5, 127], [3, 0, 0, 0, 0, 127 * np.float32(0.24)]])
-    for codes, scale, _ in (quantize_per_channel(np.tile(w, 8)), quantize_per_channel(w)):
+    for quantized, scale, _ in (quantize_per_channel(np.tile(w, 8)), quantize_per_channel(w)):
         assert scale.tolist() == [1, np.float32(0.24)]
-        assert codes[:, :6].tolist() == [[0, 2, 2, 0, -2, 127], [12, 0, 0, 0, 0, 127]]
+        assert quantized[:, :6].tolist() == [[0, 2, 2, 0, -2, 127], [12, 0, 0, 0, 0, 127]]
 
 
 @pytest.mark.parametrize("bad", [np.nan, -np.nan, np.inf, -np.inf])
@@ -111,32 +113,35 @@ def test_any_layout_and_numpys_types(rng):
     for same in (np.asfortranarray(w), w.astype(np.float64), w.astype(">f4"), w.tolist()):
         for got, part in zip(quantize_per_channel(same, -2, dtype=np.uint8), want, strict=True):
             assert_same(got, part)
-    codes, scale, zero = want
-    loose = dequantize_per_channel(np.asfortranarray(codes), scale.tolist(), zero.tolist(), 1)
+    quantized, scale, zero = want
+    loose = dequantize_per_channel(np.asfortranarray(quantized), scale.tolist(), zero.tolist(), 1)
     assert_same(loose, dequantize_per_channel(*want, 1))
 
 
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0)])
 def test_empty_weights(shape):
-    codes, scale, zero = quantize_per_channel(np.zeros(shape, np.float32))
+    quantized, scale, zero = quantize_per_channel(np.zeros(shape, np.float32))
     assert (scale.tolist(), zero.tolist()) == ([1] * shape[0], [0] * shape[0])
-    assert dequantize_per_channel(codes, scale, zero).shape == shape
+    assert dequantize_per_channel(quantized, scale, zero).shape == shape
 
 
 def test_wrong_arguments():
     w = np.ones((2, 3), np.float32)
-    codes, scale, zero = quantize_per_channel(w)
+    quantized, scale, zero = quantize_per_channel(w)
     for call, message in [
         (lambda: quantize_per_channel(w, 2), "axis 2 is out of range"),
         (lambda: quantize_per_channel(np.float32(1)), "axis 0 is out of range"),
         (lambda: quantize_per_channel(w, dtype="int16"), "dtype must be"),
         (lambda: quantize_per_channel(w, dtype=3), "dtype must be"),
         (lambda: dequantize_per_channel(w, scale, zero), "codes must be int8 or uint8"),
-        (lambda: dequantize_per_channel(codes, scale, zero, 1), "scale must be 1-D with one value for each of the 3"),
-        (lambda: dequantize_per_channel(codes, scale, zero[:1]), "zero_point must be 1-D"),
-        (lambda: dequantize_per_channel(codes, scale, [0, 128]), "zero_point holds values that do not fit"),
-        (lambda: dequantize_per_channel(codes, [1, np.nan], zero), r"scale\[1\] is NaN"),
-        (lambda: dequantize_per_channel(codes, w[0, :2], zero, out=w), "out overlaps scale"),
+        (
+            lambda: dequantize_per_channel(quantized, scale, zero, 1),
+            "scale must be 1-D with one value for each of the 3",
+        ),
+        (lambda: dequantize_per_channel(quantized, scale, zero[:1]), "zero_point must be 1-D"),
+        (lambda: dequantize_per_channel(quantized, scale, [0, 128]), "zero_point holds values that do not fit"),
+        (lambda: dequantize_per_channel(quantized, [1, np.nan], zero), r"scale\[1\] is NaN"),
+        (lambda: dequantize_per_channel(quantized, w[0, :2], zero, out=w), "out overlaps scale"),
     ]:
         with pytest.raises(InputError, match=message):
             call()

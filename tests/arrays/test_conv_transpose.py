@@ -25,7 +25,7 @@ BOTH = pytest.mark.parametrize("function", [conv_transpose, with_layer])
 def random_case(rng, rank):
     """Arrays, attributes, and the crop at the start and at the end of each axis that those mean."""
     group = int(rng.choice([1, 1, 1, 2, 3, 17]))
-    taken, given = (1, 1) if group == 17 else rng.choice([1, 2, 3, 7, 8, 17, 33], 2)
+    in_channels, out_channels = (1, 1) if group == 17 else rng.choice([1, 2, 3, 7, 8, 17, 33], 2)
     kernel, strides, dilations = rng.integers(1, 5, rank), rng.integers(1, 4, rank), rng.choice([1, 1, 2, 3], rank)
     size, extra = rng.integers(1, [0, 40, 10, 5][rank], rank), rng.integers(0, np.maximum(strides, dilations))
     if rng.random() < 0.2:
@@ -43,8 +43,9 @@ def random_case(rng, rank):
     else:
         crop, attributes["auto_pad"] = whole - size * strides, f"SAME_{mode}"
         before = (crop + (mode == "LOWER")) // 2
-    x, weight = normal(rng, rng.integers(1, 3), group * taken, *size), normal(rng, group * taken, given, *kernel)
-    bias = normal(rng, group * given) if rng.random() < 0.7 else None
+    x = normal(rng, rng.integers(1, 3), group * in_channels, *size)
+    weight = normal(rng, group * in_channels, out_channels, *kernel)
+    bias = normal(rng, group * out_channels) if rng.random() < 0.7 else None
     return (x, weight, bias), attributes, (..., *map(slice, before, whole - crop + before))
 
 

@@ -12,7 +12,7 @@ BITS = pytest.mark.parametrize("bits", [8, 4, 2])
 
 
 def assert_decoded(got, want, isa, bits):
-    """Exact, but for the last bit of 8-bit rows on a set that has no fused multiply-add."""
+    """Exact, but for the last bit of 8-bit rows on an instruction set with no fused multiply-add."""
     if bits == 8 and (isa == "generic" or (isa == "neon" and sys.maxsize < 2**32)):
         assert (np.abs(got - want) <= 2 * np.spacing(np.abs(want).max(1, keepdims=True))).all()
     else:

@@ -40,7 +40,7 @@ def test_against_the_reference(isa, rng, bits):
 
 
 def rounded(fraction, bits, seed, shape=(512, 512)):
-    """Whether each of many values, which lie `fraction` of a step above the last code but one, was rounded up."""
+    """Whether each of many values, which lie `fraction` of a step above the last level but one, was rounded up."""
     top = 2**bits - 1
     x = np.full((shape[0], shape[1] + 2), top - 1 + fraction, np.float32)
     x[:, -2:] = 0, top

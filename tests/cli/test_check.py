@@ -161,14 +161,17 @@ def test_masked_scores_do_not_set_the_scale(rng, hidden):
 
 
 @pytest.mark.parametrize("zero", ["", "zero"])
-def test_sums_that_onnx_runtime_can_saturate_are_no_fault(weebill, rng, zero):
+def test_accumulators_that_onnx_runtime_can_saturate_are_no_fault(weebill, rng, zero):
     need("onnxruntime")
-    nodes = [node("MatMulInteger", ["x", "w", "", zero], "sums"), node("QLinearMatMul", "x s u w s zero t u", "codes")]
+    nodes = [
+        node("MatMulInteger", ["x", "w", "", zero], "sums"),
+        node("QLinearMatMul", "x s u w s zero t u", "quantized"),
+    ]
     constants = {"w": rng.integers(64, 128, (64, 16), np.int8), "zero": np.int8(-3), "u": np.uint8(0)}
     x = rng.integers(200, 256, (4, 64), np.uint8)
     np.save("high.npy", x)
     Path("u8s8.onnx").write_bytes(
-        build(nodes, {"x": x}, "sums codes", constants | {"s": np.float32(1), "t": np.float32(8192)})
+        build(nodes, {"x": x}, "sums quantized", constants | {"s": np.float32(1), "t": np.float32(8192)})
     )
     assert "2 tensors match" in weebill.ok("check u8s8.onnx -i high.npy")
 
@@ -176,35 +179,39 @@ def test_sums_that_onnx_runtime_can_saturate_are_no_fault(weebill, rng, zero):
 @pytest.fixture
 def rounded(rng):
     """A model that rounds twice, in q.onnx, and a reference whose first rounding of a tie went the other way."""
-    nodes = [node("QuantizeLinear", "x step zero", "codes"), node("DequantizeLinear", "codes step zero", "a")]
+    nodes = [node("QuantizeLinear", "x step zero", "quantized"), node("DequantizeLinear", "quantized step zero", "a")]
     nodes += [node("MatMul", "a w", "b"), node("QuantizeLinear", "b step zero", "more")]
     nodes += [node("DequantizeLinear", "more step zero", "y")]
     constants = {"step": np.float32(0.25), "zero": np.uint8(128), "w": normal(rng, 16, 16)}
     x = normal(rng, 8, 16) * 2
     x[0, 0] = 10.125
     Path("q.onnx").write_bytes(build(nodes, {"x": x}, "y", constants))
-    names, beyond = ["codes", "a", "b", "more", "y"], x.copy()
+    names, beyond = ["quantized", "a", "b", "more", "y"], x.copy()
     beyond[0, 0] += 1e-5
     return dict(zip(names, run(build(nodes, {"x": x}, names, constants), {"x": beyond}), strict=True), x=x)
 
 
 @pytest.mark.parametrize(
-    ("names", "status"), [("x codes a b more y", 0), ("x codes more y", 0), ("x y", 3), ("x b y", 3)]
+    ("names", "status"), [("x quantized a b more y", 0), ("x quantized more y", 0), ("x y", 3), ("x b y", 3)]
 )
 def test_a_tie_that_rounds_the_other_way_agrees_where_the_reference_shows_it(weebill, rounded, names, status):
     np.savez("tie.npz", **{name: rounded[name] for name in names.split()})
     found, out, _ = weebill("check q.onnx --reference tie.npz")
     assert found == status
-    assert ("with --save" if status else 'apart from rounding ties, first in "codes"') in out
+    assert ("with --save" if status else 'apart from rounding ties, first in "quantized"') in out
 
 
 @pytest.mark.parametrize(
     ("names", "culprit", "spoil"),
     [
-        ("x codes a b more y", "b", lambda b: b * 1.01),
-        ("x codes a b more y", "codes", lambda codes: codes + 1),
-        ("x codes a b more y", "more", lambda codes: codes + 2 * (codes == codes.min()).astype(np.uint8)),
-        ("x codes a b more y", "y", lambda y: y * 1.01),
+        ("x quantized a b more y", "b", lambda b: b * 1.01),
+        ("x quantized a b more y", "quantized", lambda quantized: quantized + 1),
+        (
+            "x quantized a b more y",
+            "more",
+            lambda quantized: quantized + 2 * (quantized == quantized.min()).astype(np.uint8),
+        ),
+        ("x quantized a b more y", "y", lambda y: y * 1.01),
         ("x y", "y", lambda y: -y),
         ("x y", "y", lambda y: y + 5),
     ],

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.passes.test_int8_tensors import Coded
+from tests.passes.test_int8_tensors import Int8Net
 from tests.support import build, need, normal
 from tools.models.catalog import DETECTOR
 from weebill.onnx.reader import read_model
@@ -27,8 +27,8 @@ def test_steps_operators_and_trace(weebill):
 
 
 def test_a_quantized_step_has_its_own_type(weebill, rng):
-    net = Coded(rng)
-    shared = net.pointwise(net.codes("x"), 8, 4)
+    net = Int8Net(rng)
+    shared = net.pointwise(net.int8("x"), 8, 4)
     outputs = [net.layer(shared, (5, 8, 1, 1)) for _ in range(2)]
     Path("int8.onnx").write_bytes(build(net.nodes, {"x": normal(rng, 1, 4, 6, 6)}, outputs, net.constants))
     steps = json.loads(weebill.ok("profile int8.onnx --shape 1x4x6x6 --runs 1 --json"))["steps"]

@@ -55,7 +55,7 @@ def test_results_agree(first, reference, monkeypatch):
         file, feed, steps = random_model(seed)
         source = model_bytes(file)
         wanted = reference(source, file, feed)
-        # The two references see different sets and thread counts; the best set has the largest share.
+        # The two references see different instruction sets and thread counts; the best one has the largest share.
         turn = seed + (reference is peer)
         monkeypatch.setenv("WEEBILL_ISA", [*isas, isas[-1], isas[-1]][turn % (len(isas) + 2)])
         model = weebill.load(source, threads=1 + turn % 3)

@@ -122,6 +122,6 @@ def test_refusals():
         run_op("Gelu", np.float32([1]), approximate="sigmoid")
 
 
-def test_4_bit_codes_are_refused_since_a_result_may_not_fit():
+def test_4_bit_values_are_refused_since_a_result_may_not_fit():
     with pytest.raises(InputError, match="not int4"):
         run_op("Neg", np.array([-8], INT4), constant=[0])

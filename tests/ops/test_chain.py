@@ -31,18 +31,20 @@ class Network:
     def pick(self, *options):
         return options[self.rng.integers(len(options))]
 
-    def convolution(self, x, taken, given, kernel=1, op="Conv", **attrs):
+    def convolution(self, x, in_channels, out_channels, kernel=1, op="Conv", **attrs):
         group = attrs.get("group", 1)
-        shape = (given, taken // group) if op == "Conv" else (taken, given // group)
-        weights = normal(self.rng, *shape, *[kernel] * len(self.size)) / (taken // group * kernel**2) ** 0.5
-        return self.add(op, x, weights, normal(self.rng, given), **attrs)
+        shape = (out_channels, in_channels // group) if op == "Conv" else (in_channels, out_channels // group)
+        weights = normal(self.rng, *shape, *[kernel] * len(self.size)) / (in_channels // group * kernel**2) ** 0.5
+        return self.add(op, x, weights, normal(self.rng, out_channels), **attrs)
 
     def window(self):
         kernel, stride = self.pick(1, 1, 3, 3, 3, 5), self.pick(1, 1, 2) if min(self.size) > 4 else 1
         attrs = {"strides": [stride] * len(self.size), "pads": [kernel // 2] * 2 * len(self.size)}
-        kind, given = self.pick("dense", "dense", "depthwise", "MaxPool", "AveragePool"), self.pick(3, 8, 16, 24, 35)
+        kind = self.pick("dense", "dense", "depthwise", "MaxPool", "AveragePool")
+        out_channels = self.pick(3, 8, 16, 24, 35)
         if kind == "dense":
-            self.name, self.channels = self.convolution(self.name, self.channels, given, kernel, **attrs), given
+            self.name = self.convolution(self.name, self.channels, out_channels, kernel, **attrs)
+            self.channels = out_channels
         elif kind == "depthwise":
             self.name = self.convolution(self.name, self.channels, self.channels, kernel, group=self.channels, **attrs)
         else:
@@ -52,10 +54,11 @@ class Network:
     def grow(self):
         if np.prod(self.size) > self.largest:
             return
-        kernel, count, given = self.pick(0, 2, 2, 4), len(self.size), self.pick(1, 2, 8, 17)
+        kernel, count, out_channels = self.pick(0, 2, 2, 4), len(self.size), self.pick(1, 2, 8, 17)
         if kernel:
             attrs = {"strides": [2] * count, "pads": [kernel // 2 - 1] * 2 * count, "op": "ConvTranspose"}
-            self.name, self.channels = self.convolution(self.name, self.channels, given, kernel, **attrs), given
+            self.name = self.convolution(self.name, self.channels, out_channels, kernel, **attrs)
+            self.channels = out_channels
         else:
             sizes = np.array([2 * n for n in self.size], np.int64)
             self.name = self.add("Resize", self.name, "", "", sizes, axes=list(range(2, 2 + count)))

@@ -59,17 +59,19 @@ def test_depthwise(isa, rng, size, stride):
         check(*one_node("Conv", x, w, normal(rng, channels), constant=(1, 2), **attrs))
 
 
-@pytest.mark.parametrize(("shape", "given"), [((2, 17, 13, 14), 12), ((1, 24, 3, 61), 50), ((1, 200, 7, 7), 170)])
-def test_winograd(isa, rng, shape, given):
-    x, w = normal(rng, *shape), normal(rng, given, shape[1], 3, 3)
-    kernels = check(*one_node("Conv", x, w, normal(rng, given), constant=(1, 2), pads=[1] * 4), 2 * TOLERANCE)
+@pytest.mark.parametrize(
+    ("shape", "out_channels"), [((2, 17, 13, 14), 12), ((1, 24, 3, 61), 50), ((1, 200, 7, 7), 170)]
+)
+def test_winograd(isa, rng, shape, out_channels):
+    x, w = normal(rng, *shape), normal(rng, out_channels, shape[1], 3, 3)
+    kernels = check(*one_node("Conv", x, w, normal(rng, out_channels), constant=(1, 2), pads=[1] * 4), 2 * TOLERANCE)
     assert any("winograd" in name for name in kernels)
 
 
-@pytest.mark.parametrize("given", [1, 3, 24])
-def test_deconvolution_into_blocks(isa, rng, given):
-    x, w = normal(rng, 1, 24, 9, 11), normal(rng, 24, given, 2, 2)
-    check(*one_node("ConvTranspose", x, w, normal(rng, given), constant=(1, 2), strides=[2, 2]))
+@pytest.mark.parametrize("out_channels", [1, 3, 24])
+def test_deconvolution_into_blocks(isa, rng, out_channels):
+    x, w = normal(rng, 1, 24, 9, 11), normal(rng, 24, out_channels, 2, 2)
+    check(*one_node("ConvTranspose", x, w, normal(rng, out_channels), constant=(1, 2), strides=[2, 2]))
 
 
 @pytest.mark.parametrize(

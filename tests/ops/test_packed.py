@@ -28,21 +28,21 @@ SIZES = [
 RANGES = {"int4": (INT4, -8, 8), "uint4": (UINT4, 0, 16), "int8": (np.int8, -128, 128), "uint8": (np.uint8, 0, 256)}
 
 
-def in_bytes(codes, bits):
-    fields = (codes[..., None] >> np.arange(bits) & 1).astype(np.uint8)
-    return np.packbits(fields.reshape(len(codes), -1), -1, bitorder="little")
+def in_bytes(quantized, bits):
+    fields = (quantized[..., None] >> np.arange(bits) & 1).astype(np.uint8)
+    return np.packbits(fields.reshape(len(quantized), -1), -1, bitorder="little")
 
 
-def blockwise(rng, depth, columns, bits, block, zeros=None, codes=None):
+def blockwise(rng, depth, columns, bits, block, zeros=None, quantized=None):
     """MatMulNBits's constants and attributes, and the matrix that they stand for."""
     blocks = -(-depth // block)
-    codes = rng.integers(0, 2**bits, (columns, blocks * block)) if codes is None else codes
+    quantized = rng.integers(0, 2**bits, (columns, blocks * block)) if quantized is None else quantized
     scales, points = normal(rng, columns, blocks), rng.integers(0, 2**bits, (columns, blocks))
-    points = {None: 0 * points + 2 ** (bits - 1), "codes": points, "floats": np.float32(points + 0.25)}[zeros]
-    given = in_bytes(points, bits) if zeros == "codes" else points if zeros else None
-    matrix = (codes - points.repeat(block, 1)) * scales.astype(np.float64).repeat(block, 1)
+    points = {None: 0 * points + 2 ** (bits - 1), "quantized": points, "floats": np.float32(points + 0.25)}[zeros]
+    given = in_bytes(points, bits) if zeros == "quantized" else points if zeros else None
+    matrix = (quantized - points.repeat(block, 1)) * scales.astype(np.float64).repeat(block, 1)
     attrs = {"K": depth, "N": columns, "bits": bits, "block_size": block}
-    return (in_bytes(codes, bits).reshape(columns, blocks, -1), scales, given), attrs, matrix[:, :depth].T
+    return (in_bytes(quantized, bits).reshape(columns, blocks, -1), scales, given), attrs, matrix[:, :depth].T
 
 
 @pytest.fixture(autouse=True)
@@ -59,7 +59,8 @@ def rounded(a, block):
 
 @pytest.mark.parametrize("level", [0, 4])
 @pytest.mark.parametrize(
-    ("block", "zeros"), [(32, None), (16, "codes"), (128, "codes"), (48, None), (64, "floats"), (8, None), (400, None)]
+    ("block", "zeros"),
+    [(32, None), (16, "quantized"), (128, "quantized"), (48, None), (64, "floats"), (8, None), (400, None)],
 )
 @pytest.mark.parametrize("bits", [2, 4, 8])
 def test_weights_quantized_in_blocks(isa, rng, bits, block, zeros, level):
@@ -73,8 +74,8 @@ def test_weights_quantized_in_blocks(isa, rng, bits, block, zeros, level):
 @pytest.mark.every_cpu
 @pytest.mark.parametrize("bits", [2, 4, 8])
 def test_the_largest_sums_are_exact(isa, rng, bits):
-    codes = np.tile([[0], [2**bits - 1]], (4, 256))
-    parts, attrs, matrix = blockwise(rng, 256, 8, bits, 256, codes=codes)
+    quantized = np.tile([[0], [2**bits - 1]], (4, 256))
+    parts, attrs, matrix = blockwise(rng, 256, 8, bits, 256, quantized=quantized)
     a = np.tile(np.float32([[127], [-127]]), (3, 256))[:5]
     assert_close(run(*one_node(NBITS, a, *parts, constant=(1, 2), accuracy_level=4, **attrs))[0], a @ matrix, 1e-6)
 
@@ -88,7 +89,7 @@ def test_zeros_stay_zeros_and_what_is_not_finite_spoils_only_its_row(isa, rng, l
     assert not y[0].any() and not np.isfinite(y[1:3]).any() and np.abs(y[3]).max() < 1e-30 and np.isfinite(y[4]).all()
 
 
-@pytest.mark.parametrize(("bits", "block", "zeros"), [(4, 32, None), (4, 128, "codes"), (8, 32, None)])
+@pytest.mark.parametrize(("bits", "block", "zeros"), [(4, 32, None), (4, 128, "quantized"), (8, 32, None)])
 def test_the_peer_rounds_alike(rng, bits, block, zeros):
     parts, attrs, _ = blockwise(rng, 256, 24, bits, block, zeros)
     a = np.float32(rng.integers(-127, 128, (3, 256)))
@@ -103,17 +104,19 @@ def linear(rng, kind, shape, axis, block, has_zero):
     sizes = () if axis is None else (shape[axis],)
     if block:
         sizes = tuple(-(-size // block) if each == axis else size for each, size in enumerate(shape))
-    codes, scale, zero = rng.integers(low, high, shape), normal(rng, *sizes), rng.integers(low, high, sizes) * has_zero
+    quantized = rng.integers(low, high, shape)
+    scale = normal(rng, *sizes)
+    zero = rng.integers(low, high, sizes) * has_zero
 
     def spread(x):
         if block:
             return x.repeat(block, axis)[: shape[0], : shape[1]]
         return x[:, None] if axis == 0 else x
 
-    constants = {"codes": codes.astype(dtype), "scale": scale, "zero": np.asarray(zero).astype(dtype)}
+    constants = {"quantized": quantized.astype(dtype), "scale": scale, "zero": np.asarray(zero).astype(dtype)}
     attrs = {"axis": axis or 0, "block_size": block}
     dequantize = node("DequantizeLinear", [*constants][: 2 + has_zero], "w", **attrs)
-    return dequantize, constants, np.float32(codes - spread(zero)) * spread(scale)
+    return dequantize, constants, np.float32(quantized - spread(zero)) * spread(scale)
 
 
 @pytest.mark.parametrize("transposed", [0, 1])
@@ -151,11 +154,11 @@ def test_halves_give_what_their_floats_give(isa, rng):
 @pytest.mark.parametrize("function", ["Relu", "Tanh"])
 @pytest.mark.parametrize("shape", [(), (1,), (2, 3), (0,)])
 def test_a_residual_and_a_function_join_the_step(isa, rng, shape, function, level):
-    (codes, scales, _), attrs, matrix = blockwise(rng, 64, 37, 4, 32)
+    (quantized, scales, _), attrs, matrix = blockwise(rng, 64, 37, 4, 32)
     feed = {"x": normal(rng, 64, *shape[::-1]) / 30, "skip": normal(rng, *shape, 37)}
-    product = node(NBITS, "a codes scales", "p", accuracy_level=level, **attrs)
+    product = node(NBITS, "a quantized scales", "p", accuracy_level=level, **attrs)
     nodes = [node("Transpose", "x", "a"), product, node("Add", "p skip", "s"), node(function, "s", "y")]
-    model, a = build(nodes, feed, "y", {"codes": codes, "scales": scales}), feed["x"].T
+    model, a = build(nodes, feed, "y", {"quantized": quantized, "scales": scales}), feed["x"].T
     sums = (rounded(a, 32) if level else a) @ matrix + feed["skip"]
     assert_close(run(model, feed)[0], np.tanh(sums) if function == "Tanh" else np.maximum(sums, 0), 2e-5)
     assert kernels_of(model, feed)[-1:] == ["4-bit matmul"] * (0 not in shape)
@@ -163,7 +166,7 @@ def test_a_residual_and_a_function_join_the_step(isa, rng, shape, function, leve
 
 @pytest.mark.parametrize("level", [0, 4])
 def test_many_rows_are_cut_into_blocks(isa, rng, level):
-    (parts, attrs, matrix), a = blockwise(rng, 96, 20, 4, 32, "codes"), normal(rng, 301, 96)
+    (parts, attrs, matrix), a = blockwise(rng, 96, 20, 4, 32, "quantized"), normal(rng, 301, 96)
     model, feed = one_node(NBITS, a, *parts, constant=(1, 2, 3), accuracy_level=level, **attrs)
     assert_close(run(model, feed)[0], (rounded(a, 32) if level else a) @ matrix)
 
@@ -175,9 +178,9 @@ def test_a_gemm_keeps_its_factors(rng):
 
 
 def test_products_share_their_quantized_input(rng):
-    (codes, scales, _), attrs, _ = blockwise(rng, 32, 8, 4, 32)
-    nodes = [node(NBITS, f"a codes scales{y}", y, accuracy_level=4, **attrs) for y in "qk"]
-    feed, constants = {"a": normal(rng, 1, 32)}, {"codes": codes, "scalesq": scales, "scalesk": -scales}
+    (quantized, scales, _), attrs, _ = blockwise(rng, 32, 8, 4, 32)
+    nodes = [node(NBITS, f"a quantized scales{y}", y, accuracy_level=4, **attrs) for y in "qk"]
+    feed, constants = {"a": normal(rng, 1, 32)}, {"quantized": quantized, "scalesq": scales, "scalesk": -scales}
     assert sorted(kernels_of(build(nodes, feed, "q k", constants), feed)) == ["4-bit matmul"] * 2 + ["quantize blocks"]
 
 
@@ -191,12 +194,12 @@ def embedding(rng, form, count, depth, tied):
         dequantize, constants, table = linear(rng, form, (count, depth), *((1, 16) if "4" in form else (0, 0)), True)
         nodes = [dequantize, *nodes]
     else:
-        (codes, scales, zeros), attrs, matrix = blockwise(rng, depth + -depth % 16, count, form, 16, "codes")
-        constants, table = {"codes": codes, "scales": scales, "zeros": zeros, "shape": [count, -1]}, matrix.T
+        (quantized, scales, zeros), attrs, matrix = blockwise(rng, depth + -depth % 16, count, form, 16, "quantized")
+        constants, table = {"quantized": quantized, "scales": scales, "zeros": zeros, "shape": [count, -1]}, matrix.T
         nodes = [
-            node("Reshape", "codes shape", "flat"),
+            node("Reshape", "quantized shape", "flat"),
             node(TABLE, "flat i scales zeros", "rows", bits=form, block_size=16),
-            node(NBITS, "a codes scales zeros", "y", accuracy_level=4, **attrs),
+            node(NBITS, "a quantized scales zeros", "y", accuracy_level=4, **attrs),
         ]
     inputs = {"i": (np.int64, (None, None)), "a": (np.float32, (None, None))}
     return build(nodes, inputs, "rows y" if tied else "rows", constants), table
@@ -257,12 +260,12 @@ def test_4_bit_matrices_are_unpacked_one_at_a_time(rng):
 def test_large_4_bit_matrices_serve_other_readers_too(rng, kind):
     dequantize, constants, w = linear(rng, kind, (300, 256), None, 0, True)
     nodes = [dequantize, node("Transpose", "twin", "swapped"), node("DequantizeLinear", "swapped scale zero", "t")]
-    data = build(nodes, {}, "w t", constants | {"twin": constants["codes"]})
+    data = build(nodes, {}, "w t", constants | {"twin": constants["quantized"]})
     for got, want in zip(run(data, {}), [w, w.T], strict=True):
         assert_close(got, want)
     model = weebill.load(data, outputs=["twin"])
     assert model.outputs[0].shape == w.shape
-    np.testing.assert_array_equal(model.run({})["twin"], constants["codes"])
+    np.testing.assert_array_equal(model.run({})["twin"], constants["quantized"])
 
     feed = {"a": normal(rng, 2, 300), "scale": np.float32(2) * constants["scale"]}
     data = build([dequantize, node("MatMul", "a w", "y")], feed, "y", constants)
@@ -280,7 +283,7 @@ def test_large_convolutions_expand_their_weights_in_each_run(isa, rng, shape, si
         first, w = node("Cast", "half", "w", to=1), np.float32(constants["half"])
     else:
         first, constants, w = linear(rng, kind, (shape[0], np.prod(shape[1:])), 0, 0, kind == "uint8")
-        constants["codes"], w = constants["codes"].reshape(shape), w.reshape(shape)
+        constants["quantized"], w = constants["quantized"].reshape(shape), w.reshape(shape)
     feed, bias = {"x": normal(rng, 1, shape[1], *[size] * (len(shape) - 2))}, {"bias": normal(rng, shape[0])}
     nodes = [node("Conv", "x w bias", "sums", auto_pad="SAME_UPPER"), node("Relu", "sums", "y")]
     [want] = run(build(nodes, feed, "y", bias | {"w": w}), feed, threads=1)
@@ -311,7 +314,7 @@ def test_a_wrong_input_is_refused(rng):
 
 
 @pytest.mark.parametrize("one_stream", [False, True])
-@pytest.mark.parametrize(("bits", "block", "zeros"), [(4, 32, None), (8, 128, None), (8, 64, "codes")])
+@pytest.mark.parametrize(("bits", "block", "zeros"), [(4, 32, None), (8, 128, None), (8, 64, "quantized")])
 def test_a_quantized_row_does_not_depend_on_the_other_rows(isa, rng, monkeypatch, one_stream, bits, block, zeros):
     monkeypatch.setattr(stream, "PREFERS_ONE_STREAM", one_stream)
     (parts, attrs, _), a = blockwise(rng, 256, 200, bits, block, zeros), normal(rng, 15, 256)

@@ -55,7 +55,7 @@ def source(rng, tmp_path, caplog):
 
 
 def assert_agrees(path, rng, tolerance):
-    """Unoptimised, and with reduced weights, the peer avoids its 16-bit sums, which saturate without VNNI."""
+    """Unoptimised, and with reduced weights, the peer avoids its 16-bit accumulators, which saturate without VNNI."""
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -84,7 +84,7 @@ def test_static_forms(source, rng, form, activations, weights, operator, per_cha
     options = {"quant_format": form, "activation_type": activations, "weight_type": weights, "per_channel": per_channel}
     quantization.quantize_static(source, path, Reader(rng), reduce_range=form == Format.QOperator, **options)
     assert operators(path)[operator]
-    assert_agrees(path, rng, 1.01 / 255)  # One step of the output's codes.
+    assert_agrees(path, rng, 1.01 / 255)  # This is one quantization step of the output.
 
 
 @pytest.mark.parametrize("per_channel", [False, True])
@@ -120,8 +120,8 @@ def test_a_dynamic_lstm(rng, tmp_path):
 @pytest.mark.parametrize(("dtype", "low"), [(INT4, -8), (UINT4, 0)])
 @pytest.mark.parametrize("indices", [3, [[0, 8, -1], [2, 2, 5]]])
 def test_a_table_quantized_in_blocks(rng, indices, dtype, low, symmetric):
-    codes, zero = (rng.integers(low, low + 16, (9, width)).astype(dtype) for width in (40, 3))
-    inputs = codes, np.array(indices), normal(rng, 9, 3), None if symmetric else zero
+    quantized, zero = (rng.integers(low, low + 16, (9, width)).astype(dtype) for width in (40, 3))
+    inputs = quantized, np.array(indices), normal(rng, 9, 3), None if symmetric else zero
     model, feed = one_node("com.microsoft.GatherBlockQuantized", *inputs, constant=(0, 2, 3), block_size=16)
     assert_close(run(model, feed)[0], run_peer(model, feed)[0])
 

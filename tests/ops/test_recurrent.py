@@ -14,8 +14,8 @@ forms = pytest.mark.parametrize(("op", "attrs"), FORMS)
 
 
 def make_inputs(rng, op, directions=1, steps=4, batch=3, size=5):
-    sums, states = {"RNN": 1, "GRU": 3, "LSTM": 4}[op] * size, 1 + (op == "LSTM")
-    weights = [normal(rng, directions, *shape) / 3 for shape in [(sums, 6), (sums, size), (2 * sums,)]]
+    gate_rows, states = {"RNN": 1, "GRU": 3, "LSTM": 4}[op] * size, 1 + (op == "LSTM")
+    weights = [normal(rng, directions, *shape) / 3 for shape in [(gate_rows, 6), (gate_rows, size), (2 * gate_rows,)]]
     lengths = rng.integers(1, steps + 1, batch, np.int32)
     return [normal(rng, steps, batch, 6), *weights, lengths, *normal(rng, states, directions, batch, size)]
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import weebill
-from tests.passes.test_int8_tensors import ZEROS, Coded
+from tests.passes.test_int8_tensors import ZEROS, Int8Net
 from tests.support import assert_close, build, graph, kernels_of, node, normal, run
 from weebill.onnx.file import ModelFile
 from weebill.onnx.writer import model_bytes
@@ -31,10 +31,10 @@ def with_list(net, feed, listed):
 
 def mixed_network(rng):
     """An int8 layer, a float one that is listed as float16, another int8 one, and a float one that is not listed."""
-    net, feed = Coded(rng), {"x": normal(rng, 1, 4, 9, 10)}
-    y = net.add("Conv", net.pointwise(net.codes("x"), 16, 4), normal(rng, 16, 16, 3, 3) / 12, pads=[1] * 4)
+    net, feed = Int8Net(rng), {"x": normal(rng, 1, 4, 9, 10)}
+    y = net.add("Conv", net.pointwise(net.int8("x"), 16, 4), normal(rng, 16, 16, 3, 3) / 12, pads=[1] * 4)
     listed = json.dumps([net.nodes[-1].name])
-    y = net.layer(net.codes(net.add("Relu", y)), (16, 16, 1, 1))
+    y = net.layer(net.int8(net.add("Relu", y)), (16, 16, 1, 1))
     net.add("Conv", y, normal(rng, 5, 16, 1, 1))
     return net, feed, listed
 
@@ -71,7 +71,7 @@ def test_weights_beyond_the_range_keep_their_layer_in_float32(half, rng):
 
 def test_arithmetic_after_a_reshape_keeps_its_digits(half, rng):
     """A detector adds its anchors there."""
-    net, feed = Coded(rng), {"x": F(rng.integers(0, 4, (1, 4, 3, 3)))}
+    net, feed = Int8Net(rng), {"x": F(rng.integers(0, 4, (1, 4, 3, 3)))}
     rows = net.add("Reshape", net.add("Conv", "x", np.eye(4, dtype=F)[..., None, None]), np.int64([1, 4, 9]))
     model = build(
         [*net.nodes, node("Add", [rows, "anchors"], "y")], feed, "y", net.constants | {"anchors": F([4096.5])}
@@ -80,8 +80,8 @@ def test_arithmetic_after_a_reshape_keeps_its_digits(half, rng):
 
 
 def test_views_of_like_tensors_keep_their_own_parameters(rng):
-    net = Coded(rng)
-    source, results = net.codes("x"), []
+    net = Int8Net(rng)
+    source, results = net.int8("x"), []
     for scale, zero in (1 / 8, ZEROS[0]), (1 / 32, ZEROS[1]):
         flipped = net.add("Transpose", net.pointwise(source, 6, 4, scale=scale, zero=zero), perm=[0, 1, 3, 2])
         results.append(net.layer(flipped, (5, 6, 1, 1)))
@@ -89,8 +89,8 @@ def test_views_of_like_tensors_keep_their_own_parameters(rng):
 
 
 def test_an_int8_tensor_keeps_its_parameters_across_segments_and_into_subgraphs(rng):
-    net = Coded(rng)
-    y = net.pointwise(net.codes("x"), 6, 4, scale=1 / 8)
+    net = Int8Net(rng)
+    y = net.pointwise(net.int8("x"), 6, 4, scale=1 / 8)
     before = net.layer(y, (5, 6, 1, 1))
     found = net.add("NonZero", before)
     body = graph([node("Add", ["total", y], "sum")], {"i": np.int64(0), "go": np.True_, "total": F(0)}, "go sum")

@@ -49,10 +49,10 @@ class Net:
     def weights(self, shape, axis, dtype=np.int8, per_channel=True):
         """Unsigned ones have zero points."""
         count = (shape[axis],) if per_channel else ()
-        codes = self.rng.integers(0, 256, shape, np.uint8).view(dtype)
+        quantized = self.rng.integers(0, 256, shape, np.uint8).view(dtype)
         scale = np.asarray(self.rng.uniform(0.001, 0.004, count), F)
         zero = np.asarray(self.rng.integers(100, 150, count) * (dtype == np.uint8), dtype)
-        return self.add("DequantizeLinear", codes, scale, zero, axis=axis)
+        return self.add("DequantizeLinear", quantized, scale, zero, axis=axis)
 
     def check(self, x, *outputs, tolerance=2e-5):
         """Compare, and return the names of the kernels that ran."""
@@ -94,16 +94,21 @@ def test_convolutions_with_random_attributes(isa, arithmetic, rng, op, count):
 @pytest.mark.parametrize("group", [1, 3])
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_deconvolution_obeys_the_axis_of_its_scales(isa, arithmetic, rng, group, axis):  # Q3
-    for taken in (3, 12, 192):
+    for in_channels in (3, 12, 192):
         net, bias = Net(rng), normal(rng, 64 * group)
         net.add(
-            "ConvTranspose", net.rounded("x"), net.weights((taken, 64, 2, 2), axis), bias, strides=[2, 2], group=group
+            "ConvTranspose",
+            net.rounded("x"),
+            net.weights((in_channels, 64, 2, 2), axis),
+            bias,
+            strides=[2, 2],
+            group=group,
         )
-        net.check(normal(rng, 1, taken, 3, 4))
+        net.check(normal(rng, 1, in_channels, 3, 4))
 
 
 def test_a_chain_of_layers_in_bands(isa, arithmetic, rng):
-    """Scales of one in 2^k, with weights to match, keep every sum exact, so that no code can flip."""
+    """Scales of one in 2^k, with weights to match, keep every sum exact, so that no rounding can flip."""
     net, y = Net(rng), "x"
     for kernel, stride in (3, 1), (1, 1), (5, 2), (3, 1):
         weights = net.add("DequantizeLinear", rng.integers(-9, 10, (12, 12, kernel, kernel), np.int8), F(1 / 64))
@@ -132,11 +137,11 @@ def test_layers_share_an_input_that_others_read_too(isa, rng):
 
 @pytest.mark.parametrize("op", ["MatMulInteger", "ConvInteger"])
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
-def test_dynamic_layers_never_store_their_sums(isa, rng, op, dtype):
+def test_dynamic_layers_never_store_their_accumulators(isa, rng, op, dtype):
     net, is_conv = Net(rng), op == "ConvInteger"
-    codes, scale, zero = net.add("DynamicQuantizeLinear", "x", outputs=3)
+    quantized, scale, zero = net.add("DynamicQuantizeLinear", "x", outputs=3)
     weights = rng.integers(0, 256, (20, 9, 3, 3) if is_conv else (13, 20), np.uint8).view(dtype)
-    sums = net.add(op, codes, weights, zero, dtype(5), **({"pads": [1] * 4} if is_conv else {}))
+    sums = net.add(op, quantized, weights, zero, dtype(5), **({"pads": [1] * 4} if is_conv else {}))
     scales = rng.uniform(0.01, 0.02, (20, 1, 1) if is_conv else 20).astype(F)
     net.add("Mul", net.add("Cast", sums, to=1), net.add("Mul", scale, scales))
     kernels = net.check(normal(rng, 2, 9, 11, 13))
@@ -145,7 +150,7 @@ def test_dynamic_layers_never_store_their_sums(isa, rng, op, dtype):
 
 
 @pytest.mark.parametrize("shape", [(45,), (2, 5, 7, 9)])
-def test_functions_of_a_code_become_one_table(isa, rng, shape):
+def test_functions_of_a_quantized_value_become_one_table(isa, rng, shape):
     net = Net(rng)
     x = net.rounded("x")
     gate = net.rounded(net.add("Clip", net.rounded(net.add("Add", x, F([3])), 0.04), F(0), F(6)), 0.025, np.uint8(0))
@@ -162,10 +167,10 @@ def test_saturation_does_the_work_of_a_deleted_relu(isa, rng, zero):
     assert run(build(net.nodes, {"x": x}, net.nodes[-1].outputs, net.constants), {"x": x})[0].min() == 0
 
 
-def test_codes_that_are_only_moved_stay_floats(rng):
+def test_quantized_values_that_are_only_moved_stay_floats(rng):
     net = Net(rng)
-    codes = net.add("MaxPool", net.add("QuantizeLinear", "x", F(0.03), np.uint8(99)), kernel_shape=[2, 2])
-    net.add("DequantizeLinear", net.add("Transpose", codes, perm=[0, 1, 3, 2]), F(0.03), np.uint8(99))
+    quantized = net.add("MaxPool", net.add("QuantizeLinear", "x", F(0.03), np.uint8(99)), kernel_shape=[2, 2])
+    net.add("DequantizeLinear", net.add("Transpose", quantized, perm=[0, 1, 3, 2]), F(0.03), np.uint8(99))
     assert "numpy" not in net.check(normal(rng, 1, 5, 6, 7), tolerance=0)
 
 
@@ -190,9 +195,9 @@ def test_concat_of_images_with_different_scales(isa, arithmetic, rng):
 
 
 def test_weights_in_blocks_or_four_bits(rng):
-    net, codes = Net(rng), rng.integers(-8, 8, (40, 6), np.int8).view(INT4)
-    blocked = net.add("DequantizeLinear", codes, rng.uniform(0.1, 1, (3, 6)).astype(F), axis=0, block_size=16)
-    plain = net.add("DequantizeLinear", codes, rng.uniform(0.1, 1, 6).astype(F), axis=1)
+    net, quantized = Net(rng), rng.integers(-8, 8, (40, 6), np.int8).view(INT4)
+    blocked = net.add("DequantizeLinear", quantized, rng.uniform(0.1, 1, (3, 6)).astype(F), axis=0, block_size=16)
+    plain = net.add("DequantizeLinear", quantized, rng.uniform(0.1, 1, 6).astype(F), axis=1)
     products = [net.add("MatMul", net.rounded("x"), weights) for weights in (blocked, plain)]
     assert "numpy" not in net.check(normal(rng, 3, 40), *products)
 
@@ -237,9 +242,9 @@ def test_factors_with_a_unit_scale_as_our_quantizer_writes_them(isa, arithmetic,
 def test_which_layers_each_kind_of_cpu_runs_in_float(target, in_float):
     layers = {"1x1": (192, 192, 1, 40), "3x3": (24, 96, 3, 80), "wide 3x3": (128, 128, 3, 28), "narrow": (2, 96, 1, 80)}
     found = set()
-    for name, (given, taken, kernel, side) in (layers | {"few pixels": (512, 512, 3, 3)}).items():
-        conv, x = Conv(node("Conv", "x w", "y", pads=[kernel // 2] * 4)), (1, taken, side, side)
-        weights = Tensor(np.dtype(np.int8), (given, taken, kernel, kernel))
+    for name, (out_channels, in_channels, kernel, side) in (layers | {"few pixels": (512, 512, 3, 3)}).items():
+        conv, x = Conv(node("Conv", "x w", "y", pads=[kernel // 2] * 4)), (1, in_channels, side, side)
+        weights = Tensor(np.dtype(np.int8), (out_channels, in_channels, kernel, kernel))
         weights.weights = Weights(WeightStore(), np.zeros(weights.shape, np.int8), weights.shape)
         window, y = conv.geometry(x, weights.shape, None)
         layer = integer_conv.Layer(Tensor(INT8_STORAGE, x), weights)
@@ -249,7 +254,7 @@ def test_which_layers_each_kind_of_cpu_runs_in_float(target, in_float):
 
 
 class QuantizedNetwork(Network):
-    """The random image network, with codes for most weights and a rounding after many operators."""
+    """The random image network, with most weights quantized and a rounding after many operators."""
 
     def rounded(self, x):
         scale, zero = F(self.rng.uniform(0.02, 0.05)), self.pick(np.uint8(128), np.int8(-20), np.uint8(0))
@@ -259,8 +264,8 @@ class QuantizedNetwork(Network):
         if op.startswith("Conv") and self.pick(True, True, True, False):
             x, weights, bias = inputs
             scale = np.abs(weights).max() / F(127)
-            codes = super().add("DequantizeLinear", np.rint(weights / scale).astype(np.int8), scale)
-            inputs = self.rounded(x) if self.pick(True, True, False) else x, codes, bias
+            quantized = super().add("DequantizeLinear", np.rint(weights / scale).astype(np.int8), scale)
+            inputs = self.rounded(x) if self.pick(True, True, False) else x, quantized, bias
         y = super().add(op, *inputs, **attrs)
         return self.rounded(y) if self.pick(True, False) else y
 
@@ -268,7 +273,7 @@ class QuantizedNetwork(Network):
 @pytest.mark.native
 @pytest.mark.parametrize("seed", range(16))
 def test_random_networks(isa, arithmetic, seed):
-    """The last bit of a float can tip a code, so a few elements may differ by a step."""
+    """The last bit of a float can tip a rounding, so a few elements may differ by a step."""
     rng, shape = np.random.default_rng(seed), [(2, 3, 13, 18), (1, 17, 41), (1, 16, 70, 45), (1, 4, 6, 5, 7)][seed % 4]
     network, feed = QuantizedNetwork(rng, shape), {"x": normal(rng, *shape)}
     network.window()
@@ -295,13 +300,15 @@ def test_a_quantized_model_survives_pickling_and_cloning(arithmetic, rng):
 @pytest.mark.parametrize("pair", [(64, 64), (-64, -64), (127, 1), (-128, 0), (127, -128), (65, 64), (-128, -1)])
 @pytest.mark.parametrize("transposed", [0, 1])
 def test_pairs_of_weights_at_the_limit_of_16_bits(isa, rng, pair, transposed):
-    """All but the last two pairs take the shorter sums that AVX2 has. Each must be exact at the highest code."""
+    """All but the last two pairs take AVX2's 16-bit accumulators. Each must be exact at the highest value."""
     for rows, depth, columns in (1, 2, 1), (7, 67, 17), (16, 200, 40):
-        codes, x = rng.integers(-64, 65, (depth, columns), np.int8), rng.integers(0, 256, (rows, depth)).astype(F)
+        quantized, x = rng.integers(-64, 65, (depth, columns), np.int8), rng.integers(0, 256, (rows, depth)).astype(F)
         last = depth // 2 * 2 - 2
-        codes[last : last + 2, -1], x[0] = pair, 255
+        quantized[last : last + 2, -1], x[0] = pair, 255
         net = Net(rng)
-        weights = net.add("DequantizeLinear", codes.T.copy() if transposed else codes, F(1), np.int8(rows // 16))
+        weights = net.add(
+            "DequantizeLinear", quantized.T.copy() if transposed else quantized, F(1), np.int8(rows // 16)
+        )
         net.add("Gemm", net.rounded("x", 1, np.uint8(0)), weights, transB=transposed)
         assert "int8 matmul" in net.check(x, tolerance=0)
 
@@ -309,11 +316,11 @@ def test_pairs_of_weights_at_the_limit_of_16_bits(isa, rng, pair, transposed):
 @pytest.mark.parametrize("arithmetic", ["integers"], indirect=True)
 @pytest.mark.parametrize("pair", [(64, 64), (-64, -64), (65, 64), (-128, -1)])
 def test_pairs_of_weights_in_a_convolution(isa, arithmetic, rng, pair):
-    for group, taken, given in (1, 5, 3), (2, 6, 20), (1, 50, 17):
-        codes = rng.integers(-64, 65, (group * given, taken, 2, 3), np.int8)
-        x = rng.integers(0, 256, (2, group * taken, 5, 9)).astype(F)
-        codes[-1, 2:4, 1, 2], x[0] = pair, 255
+    for group, in_channels, out_channels in (1, 5, 3), (2, 6, 20), (1, 50, 17):
+        quantized = rng.integers(-64, 65, (group * out_channels, in_channels, 2, 3), np.int8)
+        x = rng.integers(0, 256, (2, group * in_channels, 5, 9)).astype(F)
+        quantized[-1, 2:4, 1, 2], x[0] = pair, 255
         net = Net(rng)
-        weights = net.add("DequantizeLinear", codes, F(1))
+        weights = net.add("DequantizeLinear", quantized, F(1))
         net.add("Conv", net.rounded(net.add("Sub", "x", F(9)), 1, np.uint8(9)), weights, group=group, pads=[1] * 4)
         assert "int8 gemm" in net.check(x, tolerance=0)

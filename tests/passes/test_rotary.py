@@ -15,7 +15,7 @@ from tests.support import assert_close, build, kernels_of, node, normal, run
         ((0, 4), (4, 8), (3, 2, 1, 5, 8), False),
     ],
 )
-def test_a_spelled_out_rotation(rng, first, second, angles, fused):
+def test_a_decomposed_rotation(rng, first, second, angles, fused):
     nodes = [
         node("Transpose", "tokens", "x", perm=[0, 2, 1, 3]),
         node("Slice", "x a b last", "first"),

@@ -46,7 +46,7 @@ def test_hessians_give_the_energy_of_the_layers_output(rng):
     assert (blocks * (statistics.hessians @ blocks)).sum() == pytest.approx(np.square(y).sum(), rel=1e-4)
 
 
-def test_compensated_rounding_beats_the_nearest_code_on_new_inputs(rng):
+def test_compensated_rounding_beats_the_nearest_value_on_new_inputs(rng):
     mixing = normal(rng, 8, 64)
     seen, new = (normal(rng, 500, 8) @ mixing + 0.1 * normal(rng, 500, 64) for _ in range(2))
     layer = Layer(node("MatMul", "x w", "y"), normal(rng, 64, 20))

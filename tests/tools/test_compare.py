@@ -90,7 +90,7 @@ def test_a_wrong_answer_is_not_timed():
         compare.check_outputs(compare.Work("model", DETECTOR, {}, 2e-3), processes)
 
 
-def test_the_peers_saturated_sums_do_not_count_against_ours():
+def test_the_peers_saturated_accumulators_do_not_count_against_ours():
     processes = {"weebill": answering(1.0), "onnxruntime": answering(0.7, exactly=1.0)}
     assert compare.check_outputs(compare.Work("model", DETECTOR, {}, 2e-3), processes) == {"weebill": 0}
 

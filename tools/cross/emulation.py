@@ -28,7 +28,7 @@ THREADS = "tests/system/test_any_system.py"
 EVERYTHING = ("--scope=all",)
 EVERY_TEST_ONCE = (*EVERYTHING, "--best", "--cases=2")
 EMULATED_SETS = (*EVERYTHING, "--sets=avxvnni,avx512,avx512vnni", "--cases=9")
-# The dot product set differs from plain NEON in the integer and float16 microkernels only.
+# The instruction set neondot differs from plain NEON in the integer and float16 microkernels only.
 DOT_KERNELS = (*SAMPLE, "-k", "every_cpu or integer or quantized or int8 or packed or float16")
 INT8_KERNELS = (*SAMPLE, "-k", "test_integer or test_quantized or test_int8_tensors or int8_lstm")
 
@@ -124,7 +124,9 @@ def main() -> int:
     epilog = "Other arguments go to pytest. With --loops first, it checks the NEON microkernels' inner loops instead."
     parser = argparse.ArgumentParser("tools/test-arm", description=__doc__, epilog=epilog)
     parser.add_argument("--full", action="store_true", help="more tests, and also AVX-512, Clang and musl")
-    parser.add_argument("--every-test", action="store_true", help="all cases of all tests, on every set; takes hours")
+    parser.add_argument(
+        "--every-test", action="store_true", help="all cases of all tests, on every instruction set; takes hours"
+    )
     parser.add_argument("--on", action="append", choices=MACHINES, help="only this machine; may be repeated")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="machines at a time")
     options, extra = parser.parse_known_args()

@@ -27,7 +27,7 @@ BEYOND_A9 = re.compile(r"vfn?m[as]|[su]div")
 class Loop(NamedTuple):
     """A loop with no loop inside it."""
 
-    tile: str
+    microkernel: str
     code: list[str]
 
     def count(self, pattern: re.Pattern[str]) -> int:
@@ -68,7 +68,7 @@ def inner_loops(code: dict[int, str]) -> Iterator[list[str]]:
 
 
 def loops(build: Build) -> Iterator[Loop]:
-    """The inner loops that use vectors, in the microkernels of each NEON set."""
+    """The inner loops that use vectors, in the microkernels of each NEON instruction set."""
     for path in sorted(build.folder.glob("meson/pyx/simd/libneon*.a.p/*.o")):
         family = f"{path.parent.name[3:-4]} {path.name.removesuffix('.c.o')}"
         for name, code in functions(build.architecture, path).items():
@@ -78,29 +78,31 @@ def loops(build: Build) -> Iterator[Loop]:
 
 
 def main_loops(found: list[Loop]) -> list[Loop]:
-    """Of each hot tile, the loop with the most multiplications. The others deal with edges."""
-    ordered = sorted(found, key=lambda loop: (loop.tile, loop.multiplies))
-    return list({loop.tile: loop for loop in ordered if loop.multiplies and HOT.search(loop.tile)}.values())
+    """Of each hot microkernel, the loop with the most multiplications. The others deal with edges."""
+    ordered = sorted(found, key=lambda loop: (loop.microkernel, loop.multiplies))
+    return list(
+        {loop.microkernel: loop for loop in ordered if loop.multiplies and HOT.search(loop.microkernel)}.values()
+    )
 
 
 def faults(architecture: Architecture, hot: list[Loop]) -> Iterator[str]:
     for loop in hot:
         for pattern, what in ((SPILL, "moves vectors to or from the stack"), (SCALAR, "does scalar arithmetic")):
             if loop.count(pattern):
-                yield f"{loop.tile} {what}"
-    # A folded tile multiplies whole vectors of A, so it has no use for lanes.
-    products = [loop for loop in hot if loop.tile.startswith("neon_float32 gemm_float panel")]
+                yield f"{loop.microkernel} {what}"
+    # A folded microkernel multiplies whole vectors of A, so it has no use for lanes.
+    products = [loop for loop in hot if loop.microkernel.startswith("neon_float32 gemm_float panel")]
     if not products:
         yield "no float GEMM loop was found"
         return
     for loop in products:
         if loop.by_lane < loop.multiplies:
-            yield f"{loop.tile} does not multiply by lane"
+            yield f"{loop.microkernel} does not multiply by lane"
     # The in-order loop loads each vector by three instructions, which issue beside others.
-    usual = [loop for loop in products if "in_order" not in loop.tile]
+    usual = [loop for loop in products if "in_order" not in loop.microkernel]
     widest = max(usual, key=lambda loop: (loop.multiplies, -loop.share))
     if architecture == AARCH64 and widest.share < LEAST_FMA_SHARE:
-        yield f"{widest.tile} is only {widest.share:.0%} multiply-adds"
+        yield f"{widest.microkernel} is only {widest.share:.0%} multiply-adds"
 
 
 def beyond_a9(build: Build) -> Iterator[str]:
@@ -111,17 +113,17 @@ def beyond_a9(build: Build) -> Iterator[str]:
 
 
 def table(shown: list[Loop]) -> Iterator[str]:
-    heads = ["set, family, tile", "instructions", "multiplies", "by lane", "spills", "scalar"]
+    heads = ["isa, family, microkernel", "instructions", "multiplies", "by lane", "spills", "scalar"]
     yield f"| {' | '.join(heads)} |\n|{'---|' * len(heads)}"
     for loop in shown:
-        cells = [loop.tile, len(loop.code), f"{loop.multiplies} ({loop.share:.0%})", loop.by_lane]
+        cells = [loop.microkernel, len(loop.code), f"{loop.multiplies} ({loop.share:.0%})", loop.by_lane]
         cells += [loop.count(SPILL), loop.count(SCALAR)]
         yield f"| {' | '.join(map(str, cells))} |"
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("tools/test-arm --loops", description=__doc__)
-    parser.add_argument("--all", action="store_true", help="list every vector loop of every tile")
+    parser.add_argument("--all", action="store_true", help="list every vector loop of every microkernel")
     parser.add_argument("--code", metavar="TEXT", help="print the listed loops whose names contain TEXT")
     options = parser.parse_args()
     wrong = []
@@ -134,8 +136,8 @@ def main() -> int:
         print(f"\n{architecture.name}\n")
         if options.code:
             for loop in shown:
-                if options.code in loop.tile:
-                    print(f"{loop.tile}:", *loop.code, sep="\n    ")
+                if options.code in loop.microkernel:
+                    print(f"{loop.microkernel}:", *loop.code, sep="\n    ")
         else:
             print(*table(shown), sep="\n")
         problems = [*faults(architecture, hot), *(beyond_a9(build) if architecture == ARMV7 else ())]

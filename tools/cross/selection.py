@@ -14,8 +14,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("emulation")
     group.addoption("--isas", help="the instruction sets that Weebill must find, with commas between them")
     group.addoption("--scope", choices=["marked", "kernels", "all"], default="all", help="which test functions run")
-    group.addoption("--best", action="store_true", help="run them on the CPU's best set only")
-    group.addoption("--sets", help="run them on these sets only, with commas between them")
+    group.addoption("--best", action="store_true", help="run them on the CPU's best instruction set only")
+    group.addoption("--sets", help="run them on these instruction sets only, with commas between them")
     group.addoption("--cases", type=int, help="run only this many cases of each unmarked function")
     group.addoption("--seed", default="", help="decides which cases those are")
     group.addoption("--whole", action="append", default=[], help="also run every test whose path starts with this")
@@ -25,7 +25,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "timeout: ignored, since emulated time means nothing")
     found = ",".join(weebill.info()["isas"])
     if config.option.isas not in (None, found):
-        raise pytest.UsageError(f"Weebill finds the sets {found}, but this CPU has {config.option.isas}")
+        raise pytest.UsageError(f"Weebill finds the instruction sets {found}, but this CPU has {config.option.isas}")
 
 
 def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:

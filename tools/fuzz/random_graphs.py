@@ -9,7 +9,6 @@ from weebill.onnx.file import ModelFile
 from weebill.steps.tensor import FLOAT
 
 from .blocks.awkward import branch, extremes, late_shape, scalar, segment_break
-from .blocks.codes import coded, dynamically_quantized, packed, quantized
 from .blocks.elementwise import activation, affine, combination
 from .blocks.grower import CHANNELS, LARGEST, Grower
 from .blocks.images import (
@@ -27,6 +26,7 @@ from .blocks.images import (
     separable,
 )
 from .blocks.indexing import border, by_elements, by_mask, by_tuples, mirrored_border
+from .blocks.quantized import dynamically_quantized, int8_layers, packed, quantized
 from .blocks.signals import deformed, regions, spectrogram, spectrum
 from .blocks.tensors import attention, concat, linear, lookup, normalization, recurrence, reduction, view, vocoder
 from .blocks.typed import categories, other_types, picture, positions, support_vector_machine, warp
@@ -36,7 +36,7 @@ OPSET = 21
 
 IMAGE_BLOCKS = [pointwise, convolution, same_size, separable, residual, deconvolution, pool, gate, resize, pyramid]
 OTHER_BLOCKS = [activation, affine, combination, concat, view, reduction, normalization, linear, attention]
-RARE_BLOCKS = [recurrence, quantized, coded, dynamically_quantized, vocoder, padded, head, head, lookup]
+RARE_BLOCKS = [recurrence, quantized, int8_layers, dynamically_quantized, vocoder, padded, head, head, lookup]
 RARE_BLOCKS += [packed] * 4 + [by_elements, by_tuples, by_mask, border, mirrored_border]
 AWKWARD_BLOCKS = [segment_break, late_shape, late_shape, branch, extremes, extremes, scalar]
 TYPED_BLOCKS = [other_types, other_types, other_types, positions, picture, warp, support_vector_machine]
@@ -67,7 +67,7 @@ def size_series(feed: dict[str, Array], seed: int, count: int) -> list[dict[str,
 
 
 def random_model(seed: int, data_kind: str = "normal") -> tuple[ModelFile, dict[str, Array], dict[str, float]]:
-    """A model, its feed, and for each output that was rounded to codes the size of one."""
+    """A model, its feed, and for each output that was quantized the size of one step."""
     g = Grower(seed, data_kind)
     count, most = g.pick((2, 40), (2, 40), (2, 40), (2, 12), (1, 150), (3, 7))
     sizes = [g.number(1, 2 if g.chance(0.15) else most) for _ in range(count)]

@@ -154,7 +154,7 @@ def families(folder: Path) -> None:
             recipes = {
                 "O3": partial(optimum, checkpoint, task=task, optimize="O3"),
                 "genai": partial(genai, checkpoint, precision="fp32"),
-                # With 7-bit weights, ONNX Runtime's sums cannot saturate on any CPU.
+                # With 7-bit weights, ONNX Runtime's accumulators cannot saturate on any CPU.
                 "int8": partial(int8, plain, operators=["MatMul", "Gather"], reduce_range=True),
                 "float16": partial(float16, plain),
             }

@@ -113,10 +113,10 @@ def _channel_loop(w: Array, axis: int) -> Call:
     from onnxruntime.quantization.quant_utils import quantize_data
 
     def call() -> tuple[Array, ...]:
-        zeros, scales, codes = zip(
+        zeros, scales, quantized = zip(
             *[quantize_data(w.take(i, axis), TensorProto.INT8, True) for i in range(w.shape[axis])], strict=True
         )
-        return np.stack(codes, axis), np.array(scales), np.array(zeros)
+        return np.stack(quantized, axis), np.array(scales), np.array(zeros)
 
     return call
 
@@ -125,10 +125,10 @@ def _per_channel(shape: tuple[int, int], axis: int, inverse: bool) -> Work:
     w = _normal(*shape)
     if not inverse:
         return Work(partial(weebill.quantize_per_channel, w, axis), partial(_channel_loop, w, axis), 5 * w.size)
-    codes, *fields = weebill.quantize_per_channel(w, axis)
+    quantized, *fields = weebill.quantize_per_channel(w, axis)
     scale, zero = (np.expand_dims(field, 1 - axis) for field in fields)
-    ours = partial(weebill.dequantize_per_channel, codes, *fields, axis)
-    return Work(ours, lambda: lambda: (codes.astype(np.float32) - zero) * scale, 5 * w.size)
+    ours = partial(weebill.dequantize_per_channel, quantized, *fields, axis)
+    return Work(ours, lambda: lambda: (quantized.astype(np.float32) - zero) * scale, 5 * w.size)
 
 
 def _concat(shapes: list[tuple[int, ...]], axis: int, dtype: type) -> Work:

@@ -1,1 +1,1 @@
-"""Operators on integer codes."""
+"""Operators on quantized values."""

@@ -19,7 +19,7 @@ def is_packed(dtype: DType) -> bool:
 
 
 def unpacked(packed: Array, bits: int) -> Array:
-    """The codes along the last axis, one to a byte. The first of a byte's codes is in its low bits."""
+    """Unpack bit-packed values along the last axis, one to a byte. The first of a byte's values is in its low bits."""
     fields = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)
     return np.asarray(fields & np.uint8(2**bits - 1)).reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
 
@@ -45,7 +45,7 @@ class MatMulNBits(Decomposed):
 
 
 class DequantizeBits(Operator):
-    """The K x N weights of a MatMulNBits. Each column's codes are packed in blocks, low bits first."""
+    """The K x N weights of a MatMulNBits. Each column's values are bit-packed in blocks, low bits first."""
 
     names = ("weebill.DequantizeBits",)
     attributes = MatMulNBits.attributes
@@ -87,9 +87,9 @@ class DequantizeBits(Operator):
 
 
 class GatherBlockQuantized(Operator):
-    """A table of codes with a scale for each block. Only the rows that are looked up are dequantized.
+    """A quantized table with a scale for each block. Only the rows that are looked up are dequantized.
 
-    Codes and zero points of type uint8 are packed along their last axis, `bits` to a code, each row from a new byte.
+    Values and zero points of type uint8 are bit-packed along their last axis, `bits` each, every row from a new byte.
     """
 
     names = ("com.microsoft.GatherBlockQuantized",)
@@ -106,32 +106,32 @@ class GatherBlockQuantized(Operator):
         blocks = {"axis": self.attrs["quantize_axis"], "block_size": self.attrs["block_size"]}
         self.dequantize = DequantizeLinear(Node("DequantizeLinear", node.inputs[::2], node.outputs, blocks))
 
-    def infer(self, codes: Tensor, indices: Tensor, scale: Tensor, zero_point: Tensor | None = None) -> Type:
-        axis_index(self.attrs["quantize_axis"], codes.ndim)
-        if any(each is not None and each.ndim != codes.ndim for each in (scale, zero_point)):
-            raise InputError(f"the scale and the zero point must have {codes.ndim} dimensions, like the codes")
-        if is_packed(codes.dtype):
-            codes = Tensor(codes.dtype, (*codes.shape[:-1], codes.shape[-1] * 8 // self.bits))
+    def infer(self, data: Tensor, indices: Tensor, scale: Tensor, zero_point: Tensor | None = None) -> Type:
+        axis_index(self.attrs["quantize_axis"], data.ndim)
+        if any(each is not None and each.ndim != data.ndim for each in (scale, zero_point)):
+            raise InputError(f"the scale and the zero point must have {data.ndim} dimensions, like the data")
+        if is_packed(data.dtype):
+            data = Tensor(data.dtype, (*data.shape[:-1], data.shape[-1] * 8 // self.bits))
             if zero_point is not None:
                 wanted = (*scale.shape[:-1], -(-scale.shape[-1] * self.bits // 8))
                 if zero_point.shape != wanted:
                     shapes = f"{show_shape(zero_point.shape)}, but the scale calls for {show_shape(wanted)}"
                     raise InputError(f"the packed zero points have shape {shapes}")
                 zero_point = Tensor(zero_point.dtype, scale.shape)
-        return self.dequantize.infer(codes, scale, zero_point)[0], self.gather.infer(codes, indices)[1]
+        return self.dequantize.infer(data, scale, zero_point)[0], self.gather.infer(data, indices)[1]
 
-    def evaluate(self, codes: Array, indices: Array, scale: Array, zero_point: "Array | None" = None) -> Array:
-        axis, parts = self.attrs["gather_axis"] % codes.ndim, [codes, scale, zero_point]
-        if axis == self.attrs["quantize_axis"] % codes.ndim or (is_packed(codes.dtype) and axis == codes.ndim - 1):
-            return self.gather.evaluate(self._floats(codes, scale, zero_point), indices)
+    def evaluate(self, data: Array, indices: Array, scale: Array, zero_point: "Array | None" = None) -> Array:
+        axis, parts = self.attrs["gather_axis"] % data.ndim, [data, scale, zero_point]
+        if axis == self.attrs["quantize_axis"] % data.ndim or (is_packed(data.dtype) and axis == data.ndim - 1):
+            return self.gather.evaluate(self._floats(data, scale, zero_point), indices)
         rows = self._floats(*[x if x is None else self.gather.evaluate(x, indices.reshape(-1)) for x in parts])
         return rows.reshape(rows.shape[:axis] + indices.shape + rows.shape[axis + 1 :])
 
-    def _floats(self, codes: Any, scale: Any, zero_point: "Array | None") -> Array:
-        if is_packed(codes.dtype):
-            codes = unpacked(codes, self.bits)
+    def _floats(self, data: Any, scale: Any, zero_point: "Array | None") -> Array:
+        if is_packed(data.dtype):
+            data = unpacked(data, self.bits)
             if zero_point is None:
                 zero_point = np.array(2 ** (self.bits - 1), np.uint8)
             else:
                 zero_point = unpacked(zero_point, self.bits)[..., : scale.shape[-1]]
-        return self.dequantize.evaluate(codes, scale, zero_point)
+        return self.dequantize.evaluate(data, scale, zero_point)

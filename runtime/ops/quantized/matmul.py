@@ -1,4 +1,4 @@
-"""Matrix products of 8-bit codes: MatMulInteger, and what the passes make of a quantized MatMul or Gemm."""
+"""Matrix products of 8-bit values: MatMulInteger, and what the passes make of a quantized MatMul or Gemm."""
 
 from typing import Any
 

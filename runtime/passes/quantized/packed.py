@@ -7,7 +7,7 @@ from ...dtypes import is_4bit
 from ...errors import blaming
 from ...graph import Array, Node, Shape
 from ...lowering.packed import Format
-from ...onnx.pairs import unpair
+from ...onnx.pairs import unpack_constants
 from ...ops.quantized.blockwise import DequantizeBits, GatherBlockQuantized, is_packed, unpacked
 from ...steps.tensor import FLOAT, INT64, Tensor, known
 from ...system.huge_pages import Slabs
@@ -35,7 +35,7 @@ def keep_packed(graph: Rewriter, nodes: list[Node]) -> None:
             and graph.producer(node.outputs[0]) is node
             and all(name in graph.constants for name in names if name)
         ):
-            unpair(graph.constants, names)
+            unpack_constants(graph.constants, names)
             values, scale = graph.constants[names[0]], graph.constants[names[1]]
             if values.size and values.dtype.kind in "iu" and values.itemsize == 1 and scale.dtype == FLOAT:
                 finders[node.op](packer, node, values, scale, graph.constants.get(names[2]))

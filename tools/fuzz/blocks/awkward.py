@@ -7,7 +7,7 @@ import numpy as np
 from weebill.graph import Graph, ValueInfo
 from weebill.steps.tensor import FLOAT
 
-from .elementwise import SPELLED_OUT, activation, affine
+from .elementwise import DECOMPOSED, activation, affine
 from .grower import LARGEST, Grower, Value
 from .images import convolution, pointwise, pool, resize, same_size, window
 from .tensors import concat, linear
@@ -68,7 +68,7 @@ def scalar(g: Grower, x: Value) -> Value:
     """An activation of one number, which a constant of shape [1] makes a list."""
     first = len(g.constants)
     y = g.input(g.data())
-    g.pick(*SPELLED_OUT)(g, y)
+    g.pick(*DECOMPOSED)(g, y)
     bounds = {name for node in g.nodes if node.op == "Clip" for name in node.inputs}
     for name in list(g.constants)[first:]:
         if name not in bounds and g.chance(0.3):

@@ -22,7 +22,7 @@ def _cubic(g: Grower, x: Value) -> Value:
     return g.add("Add", x, g.commuted("Mul", g.add("Pow", x, 3.0), 0.044715))
 
 
-SPELLED_OUT: list[Callable[[Grower, Value], Value]] = [
+DECOMPOSED: list[Callable[[Grower, Value], Value]] = [
     lambda g, x: g.commuted("Mul", x, g.add("Sigmoid", g.commuted("Mul", x, 1.702) if g.chance(0.3) else x)),
     lambda g, x: g.commuted("Mul", x, g.add("HardSigmoid", x, alpha=g.pick(0.2, 1 / 6))),
     lambda g, x: g.add("Div", g.commuted("Mul", x, g.add("Clip", g.commuted("Add", x, 3.0), 0.0, 6.0)), 6.0),
@@ -39,7 +39,7 @@ def activation(g: Grower, x: Value) -> Value:
         lambda: g.add("Clip", x, g.pick(0.0, -1.0, None), g.pick(6.0, 0.5)),
         lambda: g.add("PRelu", x, per_channel(g, x)),
     ]
-    return g.pick(*SPELLED_OUT)(g, x) if g.chance(0.45) else g.pick(forms[0], *forms)()
+    return g.pick(*DECOMPOSED)(g, x) if g.chance(0.45) else g.pick(forms[0], *forms)()
 
 
 def affine(g: Grower, x: Value) -> Value:

@@ -37,7 +37,7 @@ class Grower:
         self.hidden: set[str] = set()
         """Tensors inside a block that are never made outputs of the graph."""
         self.steps: dict[str, float] = {}
-        """For a result that was rounded to codes, the size of one."""
+        """If the result was quantized, this is the size of one step."""
 
     def pick(self, *options: Any) -> Any:
         return options[self.rng.integers(len(options))]

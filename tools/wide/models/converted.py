@@ -122,9 +122,9 @@ def conv_integer_bias() -> Case:
     g = Graph()
     x = g.input(normal(1, 128, 2400))
     for _ in range(4):
-        codes, scale, zero = g.DynamicQuantizeLinear(x, outputs=3)
+        quantized, scale, zero = g.DynamicQuantizeLinear(x, outputs=3)
         scale = g.Mul(scale, 0.002)
         bias = g.Reshape(g.Cast(g.Floor(g.Div(normal(128, scale=0.1), scale)), to=TensorProto.INT32), [1, -1, 1])
-        sums = g.ConvInteger(codes, pixels(128, 128, 3) // 2, zero, np.uint8(64), pads=[1, 1])
+        sums = g.ConvInteger(quantized, pixels(128, 128, 3) // 2, zero, np.uint8(64), pads=[1, 1])
         x = g.LeakyRelu(g.Mul(g.Cast(g.Add(sums, bias), to=TensorProto.FLOAT), scale))
     return g.done(x, tolerance=0.1)
