@@ -31,7 +31,7 @@ class Model:
     outputs: tuple[ValueInfo, ...]
     metadata: dict[str, str]
     precision: str
-    """What it computes in on this CPU."""
+    """This is the precision in which the model computes on this CPU."""
 
     def __init__(
         self,
@@ -106,7 +106,7 @@ def engine_of(model: Model) -> Engine:
 
 
 def _restore(version: int | Stamp, stored: Any, settings: Any) -> Model:
-    """What pickles call, from format 2 on."""
+    """Restore a model from a pickle of format 2 or later, which calls this function."""
     from .pickles.restoring import restore
 
     graph, settings = restore(version, stored, settings)
@@ -114,5 +114,5 @@ def _restore(version: int | Stamp, stored: Any, settings: Any) -> Model:
 
 
 def _unpickle(graph: Graph, settings: Settings) -> Model:
-    """What the pickles of format 1 call."""
+    """Restore a model from a pickle of format 1, which calls this function."""
     return _restore(1, graph, settings)

@@ -22,7 +22,7 @@ _LISTED_RANGES = 6
 
 
 def is_measured(x: Array) -> bool:
-    """Whether a tensor's values are amounts. Indices, counts, booleans and strings are either right or wrong."""
+    """Return whether a tensor's values are amounts. Indices, counts, booleans and strings are either right or wrong."""
     return x.dtype.kind == "f" or x.dtype in (np.int8, np.uint8)
 
 
@@ -120,7 +120,7 @@ class Difference:
             self._fault = "has NaN or infinity in other places"
 
     def _shares(self) -> Array:
-        """Each value's error, as a share of its scale."""
+        """Return each value's error, as a share of its scale."""
         assert self._values is not None
         found, expected = self._values
         with np.errstate(over="ignore"):
@@ -136,7 +136,7 @@ class Difference:
 
     @property
     def is_faint(self) -> bool:
-        """Whether every error is so small in itself that two right forms of an activation could cause it."""
+        """Return whether every error is so small in itself that two right forms of an activation could cause it."""
         return self._values is not None and bool((np.abs(np.subtract(*self._values)) <= EXP_ERROR).all())
 
     def describe(self, tolerance: float) -> str:

@@ -17,7 +17,7 @@ from .measures import MEASURES, RUINED, Measure, Score, class_axis, is_distribut
 
 Tensors: TypeAlias = Mapping[str, Array]
 UserMeasure: TypeAlias = Callable[[Tensors, Tensors], float]
-"""It is given all outputs of the quantized model and of the float one, for one sample, and returns an error."""
+"""A user's measure takes all outputs of the quantized model and of the float one for a sample, and returns an error."""
 MeasureChoice: TypeAlias = str | Mapping[str, str] | UserMeasure | None
 
 LEAST_SOUND = 4000
@@ -189,7 +189,7 @@ class Guard:
 
 
 def _default_measures(examples: Iterable[tuple[Tensors, Tensors]]) -> dict[str, str]:
-    """Each output's default measure. It is the relative error unless all examples that hold something agree."""
+    """Return each output's default measure: the relative error, unless all examples that hold something agree."""
     votes: dict[str, set[str]] = {}
     for feed, results in examples:
         takes_tokens = all(np.asarray(x).dtype.kind in "biu" for x in feed.values())

@@ -28,7 +28,7 @@ _CHUNK = 1 << 20
 
 
 class Score(NamedTuple):
-    """`error` is what the bound holds for.
+    """A measure's result for one output. The bound applies to its `error`.
 
     `loss` grows smoothly with the variance of the noise, and so tells layers apart even where no answer changes.
     """
@@ -44,7 +44,7 @@ class Measure(NamedTuple):
     name: str
     meaning: str
     score: Callable[[Array, Array], Score]
-    """It is given the quantized model's output and the float model's."""
+    """This function takes the quantized model's output and the float model's."""
     bounds: tuple[float, float]
     """The default bounds, with weights of 8 bits and of 4."""
     takes_worst: bool = False
@@ -56,17 +56,17 @@ class Measure(NamedTuple):
 
 
 def is_distribution(y: Array, axis: int = -1) -> bool:
-    """Whether a tensor holds probabilities that sum to 1 along an axis."""
+    """Return whether a tensor holds probabilities that sum to 1 along an axis."""
     return y.ndim > 0 and is_fraction(y) and bool((np.abs(y.sum(axis, np.float64) - 1) < 1e-2).all())
 
 
 def is_fraction(y: Array) -> bool:
-    """Whether all of a tensor is from 0 to 1."""
+    """Return whether all of a tensor is from 0 to 1."""
     return bool(y.min(initial=0) >= 0 and y.max(initial=0) <= 1)
 
 
 def class_axis(y: Array) -> int:
-    """Where an output has its classes: in an image's channels, or else last."""
+    """Return the axis of an output's classes: an image's channels, or else the last."""
     return 1 if y.ndim > 3 else -1
 
 
@@ -127,7 +127,7 @@ def _log_probabilities(rows: Array, are_probabilities: bool) -> Array:
 
 
 def _cosine(found: Array, expected: Array) -> Score:
-    """One less the mean cosine between the vectors of the two outputs."""
+    """Return 1 minus the mean cosine between the vectors of the two outputs."""
     axis = class_axis(expected)
     found, expected = (np.atleast_1d(y).astype(np.float64) for y in (found, expected))
     lengths = np.linalg.norm(found, axis=axis) * np.linalg.norm(expected, axis=axis)
@@ -137,7 +137,7 @@ def _cosine(found: Array, expected: Array) -> Score:
 
 
 def _pooled_cosine(found: Array, expected: Array) -> Score:
-    """The same for the mean of each text's tokens, which is its embedding."""
+    """Return 1 minus the mean cosine between embeddings, each of which is the mean of a text's tokens."""
     if expected.ndim != 3:
         return _cosine(found, expected)
     return _cosine(found.mean(1, np.float64), expected.mean(1, np.float64))
@@ -155,7 +155,7 @@ def _finds_no_boxes(y: Array) -> bool:
 
 
 def _iou(found: Array, expected: Array) -> Score:
-    """One less the intersection over the union of two masks, or of two maps of classes."""
+    """Return 1 minus the intersection over the union of two masks, or of two maps of classes."""
     if not is_measured(expected):
         return _class_iou(found, expected, _labels(found, expected).loss)
     found, expected = found.astype(np.float32), expected.astype(np.float32)

@@ -49,7 +49,7 @@ class Findings:
 
 
 class Ties:
-    """The experiments on one feed.
+    """Runs the experiments that tell whether rounding ties explain a difference on one feed.
 
     `read` returns a new normalized graph that gives all of `expected`, and `start` makes a model of such a graph.
     `approximate` has the tensors that the reference computes in a coarser way, and how far each may therefore differ.
@@ -127,11 +127,11 @@ class Ties:
         return difference.amount <= self._tolerance or difference.is_faint
 
     def _is_comparable(self, found: Array, name: str) -> bool:
-        """Whether a tensor has a distance from the reference's, which indices and other shapes do not."""
+        """Return whether a tensor has a distance from the reference's, which indices and other shapes do not."""
         return is_measured(found) and found.shape == self._expected[name].shape and name not in self._approximated
 
     def _ranks_equal_values(self, name: str, results: Tensors) -> bool:
-        """Whether both runtimes pick equal values, each from a place of its own."""
+        """Return whether both runtimes pick equal values, each from a place of its own."""
         node, picks = self._ranks[name], [results[name], self._expected[name]]
         x, axis = results[node.inputs[0]], node.attrs.get("axis", -1 if node.op == "TopK" else 0)
         if picks[0].shape != picks[1].shape:
@@ -149,7 +149,7 @@ class Ties:
         return self._agrees(*picks)
 
     def _beyond_ties(self, pins: Sequence[str], found: Tensors) -> dict[str, Array]:
-        """Those of the tensors `found` that are further from the reference than perturbed runs can explain."""
+        """Return those of the tensors `found` that are further from the reference than perturbed runs can explain."""
         found = {name: y for name, y in found.items() if not self._agrees(y, self._expected[name])}
         if not found:
             return {}

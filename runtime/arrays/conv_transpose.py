@@ -24,7 +24,7 @@ PerAxis: TypeAlias = "int | Sequence[int] | Array | None"
 Attributes: TypeAlias = tuple[tuple[str, Any], ...]
 
 LAYERS = 16
-"""For how many sets of attributes `conv_transpose` keeps its streams, at most."""
+"""`conv_transpose` keeps its streams for at most so many combinations of attributes."""
 CACHE_BYTES = 1 << 20
 KEPT_ARENA = 8 << 20
 """A larger arena goes back to the system after its call."""
@@ -113,7 +113,7 @@ class _Layer:
         self._op, self._model, self._idle = conv.ConvTranspose(node), state["_model"], []
 
     def check(self, weight: Shape, bias: "Array | None") -> None:
-        """What can be told without an input."""
+        """Check the weight and the bias, as far as that is possible without an input."""
         groups = self._op.groups
         if weight[0] % groups:
             raise InputError(f"weight of shape {show_shape(weight)} does not split into {groups} groups")
@@ -171,7 +171,7 @@ def _attributes(axes: int, lists: tuple[Any, ...], group: Any, auto_pad: Any) ->
 
 
 def _per_axis(name: str, value: Any, axes: int) -> Shape:
-    """One number stands for the same on every axis."""
+    """Read an attribute that has a value for each axis. One number stands for the same on every axis."""
     count = 2 * axes if name == "pads" else axes
     with suppress(TypeError):
         values = tuple(map(index, value)) if np.iterable(value) else (index(value),) * count

@@ -46,7 +46,7 @@ class FolderEntry:
     def __init__(self, folder: Folder, source: Any, options: tuple[Any, ...]) -> None:
         self.folder = folder
         self.problem: str | None = None
-        """It says why the entry could not be written."""
+        """If the entry could not be written, this says why."""
         self._path = os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
         self._beside = getattr(source, "folder", None) if self._path is None else os.path.dirname(self._path)
         if self._path is None:

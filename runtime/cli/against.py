@@ -28,7 +28,7 @@ def add_measure_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def chosen_measure(options: argparse.Namespace) -> str | dict[str, str] | None:
-    """What --measure says, as `quantize_model` takes it."""
+    """Return what --measure says, as `quantize_model` takes it."""
     named = {output: name for output, _, name in (text.rpartition("=") for text in options.measure)}
     if "" not in named:
         return named or None

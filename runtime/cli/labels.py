@@ -23,7 +23,7 @@ class Labels(NamedTuple):
     has_ids: bool
 
     def fit(self, classes: int) -> bool:
-        """Whether these can be the labels of an output with so many scores."""
+        """Return whether these can be the labels of an output with so many scores."""
         return max(self.names) == classes - 1
 
     def __str__(self) -> str:

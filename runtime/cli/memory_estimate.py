@@ -22,7 +22,7 @@ class Estimate(NamedTuple):
     """These parts add up to a `memory_limit` that will do. With `depends_on`, they are a lower bound."""
     numpy: list[Node]
     depends_on: str = ""
-    """It names the values without which the rest of the run cannot be planned."""
+    """This names the values without which the rest of the run cannot be planned."""
 
 
 def estimate(model: Model, shapes: Mapping[str, Shape], given: Mapping[str, Array]) -> Estimate:

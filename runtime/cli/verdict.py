@@ -4,7 +4,7 @@ from enum import IntEnum
 
 
 class Verdict(IntEnum):
-    """Each is the command's exit status. 2 is for a mistake in the command line."""
+    """A verdict's value is the command's exit status. 2 is for a mistake in the command line."""
 
     AGREES = 0
     DIFFERS = 1

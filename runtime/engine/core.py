@@ -81,7 +81,7 @@ class Engine:
         self.precision = precision if precision != "float16" or has_float16(self.executor.stream.isa) else "float32"
         self.feeder = Feeder(self.inputs, self.dropped)
         self.lock = RLock()
-        """Whoever holds it may use the executor."""
+        """Only the thread that holds this lock may use the executor."""
         self.cancellation = Cancellation()
         self._overridden: tuple[Engine, dict[str, Array]] | None = None
         _engines.add(self)

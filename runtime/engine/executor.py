@@ -25,7 +25,7 @@ from .schedule import Instruction, Schedule, SegmentStart
 
 TELLING_TRIPS = 5
 PLANNING = "planning"
-"""In place of a kernel's name, where a profile gives the time that it took to make a plan."""
+"""A profile shows this in place of a kernel's name, for the time that it took to make a plan."""
 
 
 class StepTime(NamedTuple):
@@ -52,7 +52,7 @@ class Executor:
         self.profile: list[StepTime] | None = None
         """While this is a list, each step that runs is added to it."""
         self.planning_seconds = 0.0
-        """How long all its plans took to make."""
+        """This is the time that all of the executor's plans took to make."""
         self.unchecked_bytes = 1 << 20 if memory_limit is None else -1
         """New arrays of up to this size are made without asking the budget."""
         self.warm_call: WarmCall | None = None

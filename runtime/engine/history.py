@@ -48,7 +48,7 @@ class History:
         self.nbytes = (
             4 * footprint(self._first_facts) + ARRAY_BYTES * (4 + 2 * len(self._first)) + 64 * MOST_SYMBOLIC_PLANS
         )
-        """The most that it grows to."""
+        """The history never grows beyond so many bytes."""
 
     def _facts(self, arrays: list[Array]) -> list[Any]:
         return [size for array in arrays for size in array.shape] + [arrays[slot].tobytes() for slot in self._first]

@@ -31,11 +31,14 @@ class SegmentStart:
         self.names = names
         self.by_value = by_value
         self.identity = intern(repr((schedule, position, names, bytes(by_value))))
-        """It stands for all the rest in a key. Unlike a tuple, a string is hashed only once."""
+        """This stands for all the other fields in a key. Unlike a tuple, a string is hashed only once."""
 
 
 class Schedule:
-    """Both branches of an If are laid out in line. A Loop's body is a schedule of its own. Clones share all of this."""
+    """A graph as a flat list of instructions.
+
+    Both branches of an If are laid out in line. A Loop's body is a schedule of its own. Clones share all of this.
+    """
 
     _numbers = count()
 

@@ -20,7 +20,7 @@ from .variants import extent, variant_of
 GROWTH = 0.5
 """A full cache moves to a storage with room for this share of its length more. Unused pages take no memory."""
 USUAL_ROOM, LEAST_ROOM = 256, 16
-"""It gets room for at least so many more rows: usually, and where memory is short."""
+"""A cache's storage gets room for at least so many more rows: usually, and where memory is short."""
 
 
 class State:
@@ -57,7 +57,7 @@ class State:
         self._order = [order[info.name] for info in engine.inputs]
         self._caches = {self._numbers[cache.name]: cache for cache in self._variant.caches}
         self._more_inputs: list[Array] = []
-        """Those that the `rewrite` has added."""
+        """These are the inputs that the `rewrite` has added."""
         self._clear()
 
     def _clear(self) -> None:

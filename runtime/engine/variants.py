@@ -16,12 +16,15 @@ from .schedule import Schedule
 
 
 class Variant(NamedTuple):
-    """Its inputs and outputs are the model's, with extents for its `caches`: see ops/attention/in_place.py."""
+    """A second schedule over a model's weights, which updates caches in place.
+
+    Its inputs and outputs are the model's, with extents for its `caches`: see ops/attention/in_place.py.
+    """
 
     schedule: Schedule
     caches: list[InPlaceCache]
     appended_axes: dict[str, int]
-    """For each input that the model appends to, in place or not, the axis."""
+    """This maps each input that the model appends to, in place or not, to the axis along which it grows."""
 
 
 def variant_of(

@@ -133,7 +133,7 @@ def read_picture(path: FilePath) -> "Image":
 
 
 def is_picture(path: FilePath) -> bool:
-    """Whether a sample is read as a picture."""
+    """Return whether a sample is read as a picture."""
     with _opened(path) as (_, start):
         return not start.startswith((_NPY, *_NPZ)) and not sounds.is_sound(start)
 

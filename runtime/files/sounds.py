@@ -13,12 +13,12 @@ _PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
 
 class Sound(NamedTuple):
     samples: Array
-    """These are float32 from -1 to 1, as [channel, time]."""
+    """The samples are float32 from -1 to 1, as [channel, time]."""
     rate: int
 
 
 def is_sound(start: bytes) -> bool:
-    """Tell by a file's first 12 bytes."""
+    """Tell by a file's first 12 bytes whether it holds sound."""
     return start[:4] == b"RIFF" and start[8:12] == b"WAVE"
 
 

@@ -78,7 +78,7 @@ class Decoder(State):
         """The most tokens that it can hold, if that is known."""
         self._one_by_one = tokens.shape is not None and tokens.shape[-1:] == (1,)
         self._is_merged = "use_cache_branch" in infos
-        """It has a branch for the prompt, and one that exporters trace on a single token."""
+        """A merged decoder has a branch for the prompt, and one that exporters trace on a single token."""
         self._is_coupled = any(node.op in _TENSOR_SCALES for node in nodes)
         """The tokens of a pass share a quantization scale, so the results depend on how the passes are cut."""
         # A recurrent state cannot forget its last tokens. The cache of an encoder has none.
@@ -212,7 +212,7 @@ def _common_length(a: list[int], b: list[int]) -> int:
 
 
 def _reads_length_at_run_time(nodes: list[Node], mask: str, pasts: list[str]) -> bool:
-    """Whether zeros at the end of the mask change nothing, as in the files of ONNX Runtime's model builder.
+    """Return whether zeros at the end of the mask change nothing, as in the files of ONNX Runtime's model builder.
 
     The mask's sum is then the length, and its size only tells GroupQueryAttention how long the cache is.
     """

@@ -18,7 +18,7 @@ LEARNING_RATE = 0.1
 
 
 class Guesser:
-    """It lasts as long as its generator. Its choices change only the speed, never a token."""
+    """Guesses the next tokens, for prompt lookup decoding. Its choices change only the speed, never a token."""
 
     def __init__(self) -> None:
         self._chances = list(FIRST_CHANCES)

@@ -15,7 +15,7 @@ LONGEST_AXIS = (1 << 31) - 1
 
 
 def has_short_rows(x: Tensor, axis: int) -> bool:
-    """Whether `axis` is innermost and too short for vectors, which should then run along the other axes."""
+    """Return whether `axis` is innermost and too short for vectors, which should then run along the other axes."""
     return bool(x.strides[axis] == 1 and derive(_are_short_and_many, x.shape[axis], x.size))
 
 

@@ -74,7 +74,7 @@ class StageSpec:
         self.epilogue = PLAIN
 
     def finishes(self, channels: int) -> bool:
-        """Whether the stage can apply an epilogue to all the channels of its link."""
+        """Return whether the stage can apply an epilogue to all the channels of its link."""
         if self.kind not in (Load, Map):
             return self.kind not in (Spread, ConvertStage)
         covers_all = self.spec.first == 0 and self.spec.last == channels
@@ -92,7 +92,7 @@ class Link(NamedTuple):
     """The node after which a profile names the step."""
     cost_before: float = 0.0
     flops_before: float = 0.0
-    """Those of all the links before it."""
+    """These are the cost and the flops of all the links before this one."""
 
     def geometry(self) -> tuple[Any, ...]:
         """Return the link as the kernel takes it."""
@@ -114,12 +114,12 @@ class Link(NamedTuple):
 
 
 def is_image(x: Tensor, *dtypes: DType) -> bool:
-    """Whether a chain can hold a tensor, which must have one of these types, or else be float32."""
+    """Return whether a chain can hold a tensor, which must have one of these types, or else be float32."""
     return x.dtype in (dtypes or (FLOAT,)) and 3 <= len(x.shape) <= 5 and 0 not in x.shape
 
 
 def lies_as_image(x: Tensor) -> bool:
-    """Whether a chain can hold a tensor, and its channels are adjacent, or are going to be."""
+    """Return whether a chain can hold a tensor, and its channels are adjacent, or are going to be."""
     if not is_image(x, *LINK_TYPES):
         return False
     if x.deferred is None:
@@ -139,13 +139,13 @@ def _has_adjacent_pixels(x: Tensor) -> bool:
 
 
 def _is_gate(spec: LoadSpec) -> bool:
-    """Whether a load multiplies by one number for each channel."""
+    """Return whether a load multiplies by one number for each channel."""
     strides = spec.strides
     return spec.combination == COMBINE_MULTIPLY and (strides.row, strides.depth, strides.column) == (0, 0, 0)
 
 
 def _is_plain_load(stage: StageSpec) -> bool:
-    """Whether a stage loads adjacent channels, without a gate or an epilogue."""
+    """Return whether a stage loads adjacent channels, without a gate or an epilogue."""
     return (
         stage.kind is Load and stage.epilogue == PLAIN and stage.spec.gate is None and stage.spec.strides.channel == 1
     )
@@ -317,7 +317,7 @@ class DeferredChain(Deferred):
         return True
 
     def only_loads(self) -> bool:
-        """Whether the chain has one link, and only loads read images, all with adjacent channels."""
+        """Return whether the chain has one link, and only loads read images, all with adjacent channels."""
         readers = [stage for stage in self.stages if hasattr(stage.spec, "strides")]
         return len(self.links) == 1 and all(stage.kind is Load and stage.spec.strides.channel == 1 for stage in readers)
 

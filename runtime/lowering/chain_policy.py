@@ -72,7 +72,7 @@ def from_elementwise(builder: Builder, x: Tensor, work: DeferredElementwise) -> 
 def is_worth_extending(
     builder: Builder, chain: DeferredChain, overlap: int, weight_bytes: int, rows: int, cost: float
 ) -> bool:
-    """Whether to add a layer to a chain, rather than to store the chain's result first.
+    """Return whether to add a layer to a chain, rather than to store the chain's result first.
 
     The layer makes `rows` rows at `cost`, and each of its bands reads `overlap` rows that its neighbours read too.
     """

@@ -22,7 +22,7 @@ NO_ADDEND = (None,)
 MOST_MULTIPLIER = 5
 """From so many output channels for each input channel on, a GEMM for each group is faster than a depthwise layer."""
 LEAST_TILES = 12
-"""Of Winograd's method. With fewer, to transform the weights costs more than it saves."""
+"""Winograd's method needs so many tiles. With fewer, transforming the weights costs more than it saves."""
 
 
 class GemmConvSpec(NamedTuple):
@@ -68,7 +68,7 @@ class ConvMethod(NamedTuple):
     overlap: int
     product_cost: float
     more_operands: tuple[Tensor | None, ...] = ()
-    """Those that follow the weights and the bias."""
+    """These operands of the stage follow the weights and the bias."""
 
     def add(self, builder: Builder, x: Tensor, bias: Tensor | None, shape: Shape, flops: float) -> Tensor:
         """Plan the convolution of `x`, as the next link of a chain."""
@@ -120,7 +120,7 @@ def _with_repeated_channels(builder: Builder, x: Tensor, count: int) -> Tensor:
 
 
 def direct(builder: Builder, window: Window, weights: Tensor, groups: int, dtype: DType = FLOAT) -> ConvMethod:
-    """Each tap is multiplied by itself."""
+    """Return the direct method, which has no transforms: a depthwise stage or an indirect GEMM."""
     # One channel counts as depthwise only at a stride of 1, where that stage puts its vectors along the pixels.
     depthwise = weights.shape[:2] == (groups, 1) and (groups > 1 or window.strides[-1] == 1)
     taps = prod(window.kernel)
@@ -158,7 +158,10 @@ def direct(builder: Builder, window: Window, weights: Tensor, groups: int, dtype
 
 
 def suits_winograd(window: Window, groups: int, weights: Tensor, shape: Shape) -> bool:
-    """It must have enough channels and tiles to pay for its transforms. The small tile saves less, and needs more."""
+    """Return whether a convolution has enough channels and tiles to pay for Winograd's transforms.
+
+    The small tile saves less, and so needs more channels.
+    """
     if window.transposed or groups > 1 or weights.weights is None:
         return False
     if window[:3] != ((3, 3), (1, 1), (1, 1)):
@@ -172,7 +175,7 @@ def suits_winograd(window: Window, groups: int, weights: Tensor, shape: Shape) -
 
 
 def _suits_signal(weights: Shape, dilation: int, length: int) -> bool:
-    """The signal must be long enough to pay for a second, larger copy of the weights."""
+    """Return whether a 1-D convolution is long enough to pay for a second, larger copy of its weights."""
     out_channels, in_channels, taps = weights
     long = length >= max(4 * (out_channels + in_channels), 16 * taps * dilation)
     return long and min(out_channels, in_channels) >= 16 and 3 <= taps <= 64 and dilation <= 64
@@ -196,7 +199,10 @@ def _fills_tiles(shape: Shape, side: int) -> bool:
 
 
 def winograd(builder: Builder, plain: ConvMethod, side: int, shape: Shape) -> ConvMethod:
-    """It starts from the weights of the direct method, so the model holds them once, whichever a size calls for."""
+    """Return Winograd's method for a 3x3 convolution, with tiles of `side` pixels.
+
+    It starts from the weights of the direct method, so the model holds them once, whichever a size calls for.
+    """
     weights, points, cache = plain.packed, (side + 2) ** 2, builder.isa.l2_bytes
     _, panels, depth, width = weights.shape
     config, itemsize = float_config(builder.isa, weights.dtype), weights.dtype.itemsize
@@ -219,7 +225,7 @@ def winograd(builder: Builder, plain: ConvMethod, side: int, shape: Shape) -> Co
 
 
 def winograd_1d(builder: Builder, plain: ConvMethod, weights: Tensor) -> ConvMethod:
-    """It packs the weights a second time, in panels as wide as those of the direct method."""
+    """Return Winograd's F(4, 5), which prepacks the weights a second time, in panels as wide as the direct method's."""
     from .winograd_1d import Transformed1d, cut
 
     lanes = builder.isa.lanes

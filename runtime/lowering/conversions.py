@@ -123,7 +123,7 @@ def from_float32(
 
 
 def is_per_channel(factors: Tensor, shape: Shape, axis: int = 1) -> bool:
-    """Whether a constant broadcasts to `shape` with one number for each index of `axis`."""
+    """Return whether a constant broadcasts to `shape` with one number for each index of `axis`."""
     wanted = tuple([size if index == axis else 1 for index, size in enumerate(shape)])
     return len(shape) > axis >= 0 and (1,) * (len(shape) - factors.ndim) + factors.shape == wanted
 

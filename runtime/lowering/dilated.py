@@ -62,6 +62,6 @@ def _spares(window: Window, size: Shape, channels: int) -> bool:
 
 
 def _reaches(window: Window, size: Shape) -> list[list[tuple[int, int]]]:
-    """For each tap on each axis: how far from an output it reads, and for how many outputs that is in the image."""
+    """Return how far from an output each tap of each axis reads, and for how many outputs that is in the image."""
     axes = zip(window.kernel, window.dilations, window.pads, size, strict=True)
     return [[(k * step - pad, n - abs(k * step - pad)) for k in range(taps)] for taps, step, pad, n in axes]

@@ -60,7 +60,7 @@ def new_like(builder: Builder, dtype: DType, shape: Shape, *examples: Tensor) ->
 
 
 def is_broadcast(x: Tensor) -> bool:
-    """Whether a stored tensor repeats its elements along some axis."""
+    """Return whether a stored tensor repeats its elements along some axis."""
     return 0 in x.strides and any(size != 1 and not stride for size, stride in zip(x.shape, x.strides, strict=True))
 
 

@@ -12,12 +12,12 @@ from ..steps.tensor import INT64, Tensor
 
 MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
 AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
-"""Both are in the order of their numbers in TreeEnsemble."""
+"""The modes and the aggregates are in the order of their numbers in TreeEnsemble."""
 _LEQ, _LT, _GTE, _GT, _EQ, _NEQ, _MEMBER = range(len(MODES))
 
 
 class Branches(NamedTuple):
-    """One entry a branch. A child is the place of a branch, or the complement of the place of a leaf."""
+    """Each array has an entry for each branch. A child is a branch's place, or the complement of a leaf's."""
 
     features: Array
     modes: Array
@@ -31,7 +31,7 @@ class Branches(NamedTuple):
 
 
 class Votes(NamedTuple):
-    """One entry a vote. A leaf may have any number."""
+    """Each array has an entry for each vote. A leaf may have any number of votes."""
 
     leaf_count: int
     leaves: Array

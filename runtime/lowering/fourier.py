@@ -13,7 +13,7 @@ _SMALL_FACTORS = prod(range(2, LARGEST_RADIX + 1))
 
 
 def has_kernel(x: Tensor, length: int, shape: Shape) -> bool:
-    """Whether `transform` takes this input, and gives a result of this shape."""
+    """Return whether `transform` takes this input, and gives a result of this shape."""
     return x.dtype == FLOAT and 0 not in x.shape and 0 not in shape and derive(_is_smooth, length)
 
 

@@ -6,12 +6,12 @@ from ..steps.deferred import Activation as Activation
 
 
 def fits_epilogue(kind: int) -> bool:
-    """Whether a microkernel can apply this function while its results are in registers."""
+    """Return whether a microkernel can apply this function while its results are in registers."""
     return kind <= elementwise.LEAKY
 
 
 def is_tiny(value: float) -> bool:
-    """Whether a constant is subnormal, or so small that its product with an ordinary number may be."""
+    """Return whether a constant is subnormal, or so small that its product with an ordinary number may be."""
     return 0 < abs(value) < 2**-64
 
 

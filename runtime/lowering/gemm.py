@@ -1,6 +1,7 @@
 """The right operand of a GEMM: which configuration multiplies by it, and how it is prepacked for that one.
 
-pyx/simd/meson.build has the table of configurations. Each format of weights has a function here that gives a `Matrix`.
+pyx/simd/meson.build has the table of configurations. Each format of weights has a function that gives a `Matrix`: here
+for floats and int8, and in packed.py for "weight_only" and "int8_blocks".
 """
 
 from collections.abc import Callable
@@ -32,7 +33,7 @@ class MatrixFormat(NamedTuple):
     zero_bytes: int = 0
     traits: int = 0
     strides: Shape | None = None
-    """Those of the rows and the columns, if B is not prepacked."""
+    """These are the strides of the rows and the columns, if B is not prepacked."""
 
 
 class Matrix(NamedTuple):
@@ -49,7 +50,7 @@ class Matrix(NamedTuple):
 
     @property
     def operands(self) -> tuple[Tensor | None, ...]:
-        """They are in the order in which `point_at_panel` in pyx/simd/gemm.pxd reads them."""
+        """Return the tensors in the order in which `point_at_panel` in pyx/simd/gemm.pxd reads them."""
         return self.values, self.scales, self.zeros, self.sums
 
 

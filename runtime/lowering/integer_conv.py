@@ -47,9 +47,9 @@ class Layer(NamedTuple):
     bias: Tensor | None = None
     scale: Tensor | None = None
     zero_point: Tensor | None = None
-    """Those of `x`, where its type does not carry them."""
+    """These are the scale and the zero point of `x`, where its type does not carry them."""
     factors: Tensor | None = None
-    """One for each output channel, by which the result is multiplied before it is quantized."""
+    """Each output channel of the result is multiplied by its factor before it is quantized."""
 
 
 class Result(NamedTuple):
@@ -131,7 +131,7 @@ def int8_cost(target: costs.Target, window: Window, x: Shape, y: Shape, groups: 
 
 
 def float_is_faster(target: costs.Target, window: Window, groups: int, layer: Layer, y: Shape) -> bool:
-    """Whether a quantized layer is estimated to run faster in float32.
+    """Return whether a quantized layer is estimated to run faster in float32.
 
     Floats have Winograd's method, forms that fill the lanes of narrow layers, and on some CPUs the wider vectors.
     Either way the input is rounded first. Integers win a near tie, since their weights take less memory.

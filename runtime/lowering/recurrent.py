@@ -31,7 +31,7 @@ class Projection(NamedTuple):
     """The input's products with its weights, and the weights by which each step multiplies the hidden state."""
 
     products: Tensor
-    """They are [steps, batch, directions * gates * size]."""
+    """The products are [steps, batch, directions * gates * size]."""
     recurrent_weights: Matrix
 
 

@@ -13,7 +13,7 @@ from ..steps.tensor import FLOAT, INT64, Tensor, channels_last, derive, known
 FARTHEST = kernels.FARTHEST
 """The pixels by which a box may be larger than its image, where the number of samples grows with the box."""
 FEW_CHANNELS = 15
-"""With no more than these, a pixel does not fill a vector, and the columns are resampled on transposed lines."""
+"""A pixel with so few channels does not fill a vector, and the columns are resampled on transposed lines."""
 LONGEST_GRID_AXIS = 1 << 24
 """The kernel holds the position of a pixel as a float."""
 _TILE_ELEMENTS = 768
@@ -47,7 +47,7 @@ class Columns(NamedTuple):
     """The most source pixels that one tile reads."""
     y_line_stride: int
     y_channel_stride: int
-    """It is 1 if the result's channels are adjacent. Otherwise its pixels are."""
+    """This stride is 1 if the result's channels are adjacent. Otherwise its pixels are."""
 
 
 class Taps(NamedTuple):

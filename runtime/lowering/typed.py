@@ -138,7 +138,7 @@ def _as_array(value: Any, dtype: DType) -> Any:
 
 
 def has_function(kind: int, dtype: DType) -> bool:
-    """Whether `apply` takes a function of this kind on this type."""
+    """Return whether `apply` takes a function of this kind on this type."""
     if dtype in (FLOAT, HALF):
         return True
     if kind in (functions.CLAMP, functions.AFFINE, functions.SQUARE):

@@ -11,14 +11,14 @@ from ..graph import Array, Shape
 
 
 def spatial(values: Shape, neutral: int = 1) -> Shape:
-    """One to three values, one for each spatial axis, as a chain's three: rows, depth and width."""
+    """Extend values for one to three spatial axes to a chain's three: rows, depth and width."""
     if len(values) == 2:
         return values[0], neutral, values[1]
     return values if len(values) == 3 else (values[0], neutral, neutral)
 
 
 class Window(NamedTuple):
-    """For each spatial axis. `pads` are those before the input, or what a deconvolution crops from its start."""
+    """A sliding window, by spatial axis. `pads` are those before the input, or what a deconvolution crops there."""
 
     kernel: Shape
     strides: Shape
@@ -48,7 +48,7 @@ class Window(NamedTuple):
         return view, (0, 3, 1, 2) if self.transposed else (0, 3, 2, 1)
 
     def taps(self, count: Shape) -> Iterator[tuple[Any, Any]]:
-        """Each position in the kernel, with the index of what it meets in `count` steps over a padded array."""
+        """Yield each position in the kernel, with the index of what it meets in `count` steps over a padded array."""
         for position in product(*map(range, self.kernel)):
             axes = zip(position, self.dilations, self.strides, count, strict=True)
             yield position, (..., *[slice(k * d, k * d + (n - 1) * s + 1, s) for k, d, s, n in axes])
@@ -61,12 +61,12 @@ class Window(NamedTuple):
         return offsets.ravel()
 
     def spans(self, count: Shape) -> list[int]:
-        """How far `count` windows reach along each axis."""
+        """Return how far `count` windows reach along each axis."""
         axes = zip(self.kernel, self.dilations, self.strides, count, strict=True)
         return [(n - 1) * s + (k - 1) * d + 1 for k, d, s, n in axes]
 
     def padded(self, x: Array, count: Shape, fill: Any = 0) -> Array:
-        """`x` with the borders that `count` windows need."""
+        """Return `x` with the borders that `count` windows need."""
         ends = zip(self.pads, self.spans(count), x.shape[2:], strict=True)
         widths = [(0, 0), (0, 0), *[(pad, max(0, span - pad - size)) for pad, span, size in ends]]
         return np.pad(x, widths, constant_values=fill)

@@ -201,7 +201,7 @@ class _Reader:
 
 
 def _is_table(tensor: Message, graph: Message) -> bool:
-    """Whether an initializer is a large float32 matrix that a Gather of its own graph reads."""
+    """Return whether an initializer is a large float32 matrix that a Gather of its own graph reads."""
     sizes = tensor.get("dims", ())
     if len(sizes) != 2 or tensor.get("data_type") != _FLOAT or 4 * sizes[0] * sizes[1] < LEAST_TABLE_BYTES:
         return False

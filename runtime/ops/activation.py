@@ -74,7 +74,7 @@ class Unary(Operator):
     since = 6
     takes_deferred = True
     integers = False
-    """Whether it takes integers as well as floats."""
+    """This says whether the operator takes integers as well as floats."""
 
     def activation(self, *parameters: "Array | None") -> Activation | None:
         return None

@@ -23,7 +23,7 @@ _FUNCTIONS: dict[str, Any] = {
     "shift_left": np.left_shift,
     "shift_right": np.right_shift,
 }
-"""By the name of the operation in lowering/typed.py."""
+"""The keys are the names of the operations in lowering/typed.py."""
 
 
 class Bitwise(Operator):

@@ -79,7 +79,7 @@ class Loop(Repeating):
 
     @property
     def counts_trips(self) -> bool:
-        """Whether its last result is the number of trips, to which the schedule then cuts each scan output.
+        """Return whether its last result is the number of trips, to which the schedule then cuts each scan output.
 
         So a loop that data ends can run in compiled code too, with room in those for all the trips that it may make.
         """
@@ -125,7 +125,7 @@ class Loop(Repeating):
 
 
 def _computes_condition(body: Graph) -> bool:
-    """Whether a loop's condition can change after the first trip."""
+    """Return whether a loop's condition can change after the first trip."""
     name = body.outputs[0].name
     for node in reversed(body.nodes):
         if name in node.outputs:

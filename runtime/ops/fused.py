@@ -10,7 +10,7 @@ from .base import REQUIRED, Operator
 
 
 class Fused(Operator):
-    """Its attribute `nodes` holds the unfused form, which is planned where the kernel does not apply.
+    """A fused operator keeps its unfused form in the attribute `nodes`, to plan that where the kernel does not apply.
 
     Those nodes name their tensors by number: the operator's own inputs from 0, and then each node's result.
     """

@@ -16,11 +16,11 @@ from .base import Operator, Type
 
 class _Predicate(NamedTuple):
     function: Any
-    """The NumPy form."""
+    """This computes the predicate in NumPy."""
     kinds: str
     """The kinds of type that it takes, by NumPy's letters."""
     operation: str
-    """Its name in lowering/typed.py."""
+    """This is the predicate's name in lowering/typed.py."""
     swapped: bool = False
     """Whether that operation takes the inputs the other way round."""
 

@@ -25,7 +25,7 @@ def _check_types(a: Tensor, *others: Tensor | None) -> None:
 
 
 def _product_cost(a: Tensor) -> float:
-    """Of one multiply-add in NumPy, whose BLAS takes only floats."""
+    """Return the cost of one multiply-add in NumPy, whose BLAS takes only floats."""
     return costs.BLAS_MULTIPLY_ADD if a.dtype.char in "fd" else costs.NUMPY_ELEMENT
 
 
@@ -72,7 +72,7 @@ class Gemm(Operator):
     weight_inputs = (1,)
 
     def _order(self, ndim: int) -> list[int]:
-        """A's axes, as they are multiplied."""
+        """Return A's axes in the order in which they are multiplied."""
         axes = list(range(ndim))
         return axes[:-2] + axes[-2:][::-1] if self.attrs["transA"] else axes
 

@@ -27,7 +27,7 @@ from .shape import reshaped
 
 
 def _moments(x: Array, axes: Shape, epsilon: float, centred: bool = True) -> tuple[Any, Any]:
-    """The mean, and 1 over the standard deviation."""
+    """Return the mean, and 1 over the standard deviation."""
     count = x.dtype.type(np.prod([x.shape[axis] for axis in axes]))
     mean = x.sum(axes, keepdims=True) / count if centred else x.dtype.type(0)
     return mean, 1 / np.sqrt(np.square(x - mean).sum(axes, keepdims=True) / count + x.dtype.type(epsilon))
@@ -93,7 +93,7 @@ class RMSNormalization(LayerNormalization):
 
 
 class SimplifiedLayerNormalization(RMSNormalization):
-    """ONNX Runtime's own, though its domain is ONNX's."""
+    """This is ONNX Runtime's own name for an RMS norm, though its domain is ONNX's."""
 
     names = ("SimplifiedLayerNormalization",)
     since = 1
@@ -186,7 +186,7 @@ class BatchNormalization(Operator):
         return x.dtype, x.shape
 
     def _affine(self, x: "Array | Tensor", *parameters: Array) -> "tuple[Array | None, Array, Array]":
-        """The same as (x - centre) * factor + shift. The shift takes the centre in, unless that makes it huge."""
+        """Express the norm as (x - centre) * factor + shift. The shift absorbs the centre, unless it would be huge."""
         shape = (parameters[0].size, *[1] * (x.ndim - 2)) if x.ndim > 1 else ()
         scale, bias, mean, variance = (vector.astype(np.float64).reshape(shape) for vector in parameters)
         factor = scale / np.sqrt(variance + self.attrs["epsilon"])

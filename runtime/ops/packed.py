@@ -35,7 +35,10 @@ class QuantizeBlocks(Operator):
 
 
 class PackedMatMul(Operator):
-    """Its inputs are A, or its `QuantizeBlocks`; the quantized values, the scales and the zero points."""
+    """Multiplies by weights that stay float16 or quantized, in a `Format`.
+
+    Its inputs are A, or its `QuantizeBlocks`; the quantized values, the scales and the zero points.
+    """
 
     names = ("weebill.PackedMatMul",)
     attributes = dict.fromkeys(Format._fields, REQUIRED) | Format._field_defaults

@@ -60,7 +60,7 @@ class CausalConvWithState(Operator):
     def plan(
         self, builder: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None, past: Tensor | None = None
     ) -> list[Tensor]:
-        """With a few taps, it is one elementwise expression on shifted views of the past and the input."""
+        """Plan a convolution of a few taps as one elementwise expression on shifted views of the past and the input."""
         _, (_, state) = self.infer(x, weights, bias, past)
         (batch, channels, length), taps = x.shape, weights.shape[2]
         floats = all(given.dtype == FLOAT for given in (x, weights, bias, past) if given is not None)
@@ -233,7 +233,7 @@ class ContribLinearAttention(LinearAttention):
 
 
 class LinearAttentionGate(Contrib):
-    """It makes the decay and the beta of the gated delta rule from their projections."""
+    """Makes the decay and the beta of the gated delta rule from their projections."""
 
     names = ("com.microsoft.LinearAttentionGate",)
     arity = (3, 4)
@@ -246,7 +246,7 @@ class LinearAttentionGate(Contrib):
 
 
 class GatedRMSNorm(Contrib):
-    """It normalizes each head, whose size is that of `scale`, and multiplies the result by a gate."""
+    """Normalizes each head, whose size is that of `scale`, and multiplies the result by a gate."""
 
     names = ("com.microsoft.GatedRMSNorm",)
     attributes = {"activation": "silu", "epsilon": 1e-5}

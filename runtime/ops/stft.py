@@ -20,7 +20,7 @@ class STFT(Operator):
     shape_inputs = (1, 3)
 
     def _frames(self, shape: Shape, step: Any, window: Any, length: Any) -> tuple[int, int]:
-        """The step between frames and their length."""
+        """Return the step between frames, and their length."""
         step = integer(step, "frame_step")
         length = integer(length, "frame_length") if length is not None else None
         if length is None:

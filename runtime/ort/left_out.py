@@ -57,7 +57,7 @@ REASONS = {name: reason for reason, names in _GROUPS.items() for name in names.s
 
 
 class LeftOutError(UnsupportedError, AttributeError):
-    """It is an AttributeError too, so that `hasattr` tells an app what it can use."""
+    """This error is an AttributeError too, so that `hasattr` tells an app what it can use."""
 
 
 def explain(owner: str, name: str, reason: str) -> str:

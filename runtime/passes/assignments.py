@@ -41,7 +41,7 @@ def _assign_along_axis(graph: Rewriter, scatter: Node, parts: list[str]) -> None
 
 
 def _is_whole_axis(graph: Rewriter, name: str, x: str, axis: int, later_axes: int) -> bool:
-    """Whether `name` counts through an axis of `x`, and has so many axes of size 1 after its own."""
+    """Return whether `name` counts through an axis of `x`, and has so many axes of size 1 after its own."""
     reshape = graph.producer(name, "Reshape")
     count = reshape and graph.producer(reshape.inputs[0], "Range")
     size = count and graph.producer(count.inputs[1], "Gather")
@@ -72,7 +72,7 @@ def _shape_node(graph: Rewriter, name: str) -> Node | None:
 
 
 def _is_negative(graph: Rewriter, name: str, shape: str) -> bool:
-    """Whether `name` holds -1 for each size of `shape`."""
+    """Return whether `name` holds -1 for each size of `shape`."""
     product = graph.producer(name, "Mul")
     ones = product and graph.producer(product.inputs[0], "ConstantOfShape")
     rank = ones and graph.producer(ones.inputs[0], "Shape")
@@ -117,7 +117,7 @@ def _mask_of(graph: Rewriter, indices: str) -> str | None:
 
 
 def _takes_one_for_each(graph: Rewriter, cut: Node, indices: str) -> bool:
-    """Whether a Slice of a vector keeps its first elements, as many as there are `indices`."""
+    """Return whether a Slice of a vector keeps its first elements, as many as there are `indices`."""
     _, start, end, _, step = [*cut.inputs, "", ""][:5]
     if graph.scalar(start) != 0 or (step and graph.scalar(step) != 1):
         return False

@@ -34,7 +34,7 @@ class Blocks(NamedTuple):
     """A matrix with a row of `depth` weights for each output. A weight is `(value - 2 ** (bits - 1)) * scale`."""
 
     values: Array
-    """These are [row, block, byte]. Two 4-bit values share a byte, the first in its low bits."""
+    """The values are [row, block, byte]. Two 4-bit values share a byte, the first in its low bits."""
     scales: Array
     depth: int
     bits: int

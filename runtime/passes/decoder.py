@@ -12,7 +12,7 @@ _BY_ROW = (
     "weebill.PackedMatMul",
     "weebill.QuantizeBlocks",
 )
-"""Each row of their result depends on one row of their first input."""
+"""Each row of these operators' results depends on one row of their first input."""
 
 
 def prepare_decoder(graph: Rewriter, logits: str, unbounded: tuple[str, ...]) -> None:

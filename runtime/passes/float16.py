@@ -70,7 +70,7 @@ def _is_half(info: ValueInfo) -> bool:
 
 
 def _rounds(graph: Rewriter, cast: Node) -> bool:
-    """Whether the result of a Cast to float16 is ever held in that type."""
+    """Return whether the result of a Cast to float16 is ever held in that type."""
     name, source = cast.outputs[0], cast.inputs[0]
     leaves_subgraph = graph.is_output(name) and graph.home(cast) is not graph.graph
     return source in graph.constants or leaves_subgraph or any(node.op in _HOLDERS for node in graph.readers(name))

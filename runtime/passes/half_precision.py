@@ -105,7 +105,7 @@ class _Chooser:
         self.roles: dict[str, Role] = {}
 
     def takes(self, node: Node) -> bool:
-        """Whether the next node in the graph's order can compute in float16."""
+        """Return whether the next node in the graph's order can compute in float16."""
         role = self._role(node)
         if role is not None:
             self.roles.update(dict.fromkeys(filter(None, node.outputs), role))

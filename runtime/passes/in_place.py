@@ -29,14 +29,14 @@ class InPlaceCache(NamedTuple):
     name: str
     axis: int
     dtype: DType
-    """The type of its storage."""
+    """This is the element type of the cache's storage."""
 
 
 class _Write(NamedTuple):
     node: Node
     output: int
     returned_by: Node | None
-    """The Identity between that output and the result of its graph, if there is one."""
+    """If an Identity lies between the node's output and the result of its graph, this is that Identity."""
 
 
 def update_in_place(graph: Rewriter, pairs: Mapping[str, str], halves: bool = False) -> list[InPlaceCache]:

@@ -84,7 +84,7 @@ class Rewriter:
         return list({node: None for node, _ in self._uses.get(name, ())})
 
     def is_output(self, name: str) -> bool:
-        """Whether the model or one of its subgraphs returns `name`."""
+        """Return whether the model or one of its subgraphs returns `name`."""
         return bool(self._returned.get(name))
 
     def is_used(self, name: str) -> bool:
@@ -332,6 +332,6 @@ def other_input(node: Node, name: str) -> str:
 
 
 def is_close(value: float, wanted: float) -> bool:
-    """Whether `value` is `wanted` to six digits, or rounded to float16. A multiple of 0.5 must be exact."""
+    """Return whether `value` is `wanted` to six digits, or rounded to float16. A multiple of 0.5 must be exact."""
     inexact = wanted * 2 % 1 != 0
     return value == wanted or (inexact and (isclose(value, wanted, rel_tol=3e-6) or value == float(np.float16(wanted))))

@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import UnsupportedError
 
 VERSION = 3
-"""Format 1 has no stamp."""
+"""New pickles have this format. Those of format 1 carry no version stamp."""
 
 
 def readable(version: int) -> int:

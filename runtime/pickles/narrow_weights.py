@@ -62,7 +62,7 @@ def convolution_weights(new: Replacement, matrix: Matrix, shape: Shape) -> str:
 
 
 def _has_whole_blocks(new: Replacement, matrix: Matrix) -> bool:
-    """Whether the values lie as MatMulNBits has them."""
+    """Return whether the values lie as MatMulNBits has them."""
     values, padded = new.array(matrix.values), matrix.depth + -matrix.depth % matrix.block
     fits = matrix.transposed and values.dtype == np.uint8 and matrix.block % 8 == 0
     return bool(fits and values.shape[1] * 8 == padded * matrix.bits)

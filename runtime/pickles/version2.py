@@ -28,7 +28,7 @@ _ACTIVATIONS = {
 }  # fmt: skip
 """The other functions after a convolution: each one's operator, and the attributes that take its parameters."""
 _UNSIGNED = {15: UINT4, 255: np.uint8, 65535: np.uint16}
-"""The type for each greatest quantized value."""
+"""This maps the greatest quantized value of an unsigned type to that type."""
 _WINDOW = ("auto_pad", "dilations", "group", "kernel_shape", "output_padding", "output_shape", "pads", "strides")
 
 

@@ -17,7 +17,7 @@ from .layers import Layer
 ROWS = 512
 """How many rows of each input go into its Hessians."""
 DEPTHWISE_ROWS = 64
-"""A depthwise layer's blocks are small, and many."""
+"""A depthwise layer takes only so many rows, because its blocks are small and many."""
 
 
 class Observer(Protocol):
@@ -79,7 +79,7 @@ class Statistics:
         self._random = np.random.default_rng(0)
 
     def rows_shape(self, x: Shape) -> Shape | None:
-        """That of `sample`'s result. None if the input is empty or wrong, which the layer itself then says."""
+        """Return the shape of `sample`'s result, or None for an empty or wrong input, which the layer then reports."""
         layer = self.layer
         if 0 in x or not -len(x) <= layer.channel_axis < len(x) or x[layer.channel_axis] != layer.channels:
             return None
@@ -105,7 +105,7 @@ class Statistics:
             self.rows += self._row_count(x.shape)
 
     def _rows(self, x: Array, wanted_rows: int) -> Array:
-        """As [row, channel, tap]. `x` has its channels last."""
+        """Return a sample of the layer's input rows, as [row, channel, tap]. `x` has its channels last."""
         x = x[None] if x.ndim == 1 else x
         count = prod(x.shape[:-1])
         chosen = np.arange(count) if count <= wanted_rows else self._random.integers(count, size=wanted_rows)

@@ -70,7 +70,7 @@ class Layer(WeightView):
 
 
 def find_weights(graph: Graph) -> list[WeightView]:
-    """All of them, in subgraphs too."""
+    """Return all the weights that can be quantized, in subgraphs too."""
     found = []
     for node in (node for inner in graph.walk() for node in inner.nodes):
         for index in {"Gather": (0,), "MatMul": (0, 1), "LSTM": (1, 2), "GRU": (1, 2)}.get(node.op, (1,)):

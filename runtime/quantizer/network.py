@@ -178,7 +178,7 @@ class Network:
         return np.asarray(values[activation.output], np.float64)
 
     def reduces_range(self, layer: Layer) -> bool:
-        """Whether no two neighbouring weights may sum to more than 128, so that their products fit in 16 bits.
+        """Return whether no two neighbouring weights may sum to more than 128, so that their products fit in 16 bits.
 
         x86 without VNNI multiplies such weights faster, and ONNX Runtime's 1x1 layers would otherwise saturate there.
         """

@@ -9,7 +9,7 @@ from ..passes.types import Types, tensor_types
 from ..steps.tensor import BOOL
 
 LEAST = 13
-"""The first with a scale for each channel."""
+"""This is the first opset that has a scale for each channel."""
 INT4 = 21
 
 _AXES_INPUT = 18

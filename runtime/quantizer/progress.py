@@ -5,7 +5,7 @@ from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
 ProgressCallback: TypeAlias = Callable[[str, int, int | None], None]
-"""It is given a stage's name, the steps that are done, and the number of all of them where that is known."""
+"""The callback takes a stage's name, the steps that are done, and the number of all of them where that is known."""
 
 
 class Progress:

@@ -175,7 +175,7 @@ def _weight_ranges(statistics: Statistics) -> Array:
 
 
 def output_noise(statistics: Statistics, quantization: Quantization) -> float:
-    """In proportion to the variance that rounding a layer's input and its weights adds to its output."""
+    """Return, up to a factor, the variance that rounding a layer's input and its weights adds to its output."""
     assert quantization.multipliers is not None
     layer = statistics.layer
     multipliers = layer.by_input(quantization.multipliers).astype(np.float64)

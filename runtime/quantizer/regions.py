@@ -54,7 +54,7 @@ class Regions:
         self._links = {node for node in self._nodes if node not in within and self._can_link(node)}
         self.activations |= {node: self._activation(node, _CLAMPS) for node in self._links if node.op == "Add"}
         self.whole = self.int8_nodes(layers)
-        """The int8 nodes when all layers are."""
+        """These nodes are int8 when all the layers are."""
 
     def _activation(self, source: Node, operators: Collection[str]) -> Activation:
         """The longest run of `operators` after a node of which nothing else reads any tensor but the last."""
@@ -72,11 +72,11 @@ class Regions:
         return found
 
     def _is_among(self, name: str, names: Collection[str]) -> bool:
-        """Whether an input is one of these tensors, a scalar constant, or omitted."""
+        """Return whether an input is one of these tensors, a scalar constant, or omitted."""
         return not name or name in names or (name in self._constants and self._constants[name].size == 1)
 
     def _can_link(self, node: Node) -> bool:
-        """Whether a node can work on int8 tensors between two layers."""
+        """Return whether a node can work on int8 tensors between two layers."""
         if node.op in ("Add", "Concat"):
             return not any(name in self._constants for name in node.inputs)
         if node.op == "Resize":
@@ -93,7 +93,7 @@ class Regions:
         return [self.activations[node].output] if node in self.activations else node.outputs
 
     def int8_nodes(self, layers: Collection[Node]) -> Int8Nodes:
-        """These layers, and the links that lie on the way from one of them to another."""
+        """Return these layers, and the links that lie on the way from one of them to another."""
         layers = set(layers)
         made: set[str] = set()
         reached = []
@@ -111,7 +111,7 @@ class Regions:
         return Int8Nodes(nodes[::-1], {name for node in nodes for name in self.outputs(node)} & wanted)
 
     def groups(self) -> list[list[str]]:
-        """All tensors that can be int8, in groups that share a scale because only moves and joins link them."""
+        """Return all tensors that can be int8, in groups that share a scale because only moves and joins link them."""
         groups = {name: [name] for node in self.whole.nodes for name in self.inputs(node)}
         for node in self.whole.nodes:
             if node in self._links and node.op != "Add":
@@ -121,7 +121,7 @@ class Regions:
         return [*{id(group): group for group in groups.values()}.values()]
 
     def depths(self) -> dict[str, int]:
-        """For each tensor, the most layers that lie on one way to it."""
+        """Return for each tensor the most layers that lie on one way to it."""
         depths: dict[str, int] = defaultdict(int)
         for node in self._nodes:
             depth = max((depths[name] for name in node.inputs), default=0) + (node in self._layers)

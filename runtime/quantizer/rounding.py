@@ -62,7 +62,7 @@ def round_weights(
 
 
 def _pairs(values: Array, axis: int) -> tuple[Array, Array]:
-    """Views of the even entries of weights along `axis`, and of the odd ones after them."""
+    """Return views of the even entries of weights along `axis`, and of the odd ones after them."""
     end = values.shape[axis] // 2 * 2
     return (values[:, 0:end:2], values[:, 1:end:2]) if axis else (values[0:end:2], values[1:end:2])
 
@@ -73,7 +73,7 @@ def _usable(scale: Array) -> Array:
 
 
 def _block_scales(values: Array, axis: int) -> Array:
-    """For each block, the scale with the least error, of a few that clip more and more."""
+    """Return for each block the scale with the least error, of a few that clip more and more."""
     starts = np.arange(0, values.shape[axis], INT4_BLOCK)
     owners = np.arange(values.shape[axis]) // INT4_BLOCK
     widest = np.maximum(np.maximum.reduceat(values, starts, axis) / 7, np.minimum.reduceat(values, starts, axis) / -8)

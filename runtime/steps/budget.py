@@ -42,7 +42,7 @@ class Budget(Meter):
         self._untouched = untouched
 
     def fits(self, nbytes: int) -> bool:
-        """Whether the limit leaves room for an arena and outputs of this size."""
+        """Return whether the limit leaves room for an arena and outputs of this size."""
         return self.limit is None or self._weights.nbytes + self.states.value + self.used + nbytes <= self.limit
 
     def reserve(self, nbytes: int, what: str) -> None:

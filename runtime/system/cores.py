@@ -11,7 +11,7 @@ LITTLE_CAPACITY = 0.75
 LITTLE_PARTS = {0x4100D030, 0x4100D040, 0x4100D050, 0x4100D460, 0x4100D800, 0x51008010, 0x51008030, 0x51008050}
 """Maker and part number of the Cortex-A53, A35, A55, A510 and A520, and of Qualcomm's versions of them."""
 MOST_CACHES = 8
-"""Of one core, at all levels."""
+"""One core has at most so many caches, counting all levels."""
 
 affinity = getattr(os, "sched_getaffinity", lambda _: None)
 

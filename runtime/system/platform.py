@@ -46,7 +46,7 @@ if sys.platform == "win32":
         return False
 
     def at_fork(**functions: Callable[[], object]) -> None:
-        """There is no fork here."""
+        """Do nothing, since this system has no fork."""
 
     def become(command: list[str], environment: Mapping[str, str]) -> NoReturn:
         import signal

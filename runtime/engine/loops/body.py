@@ -27,7 +27,7 @@ class Unsteady(Exception):
 
 
 class Body:
-    """Its methods are called in this order: `carry`, `begin`, `plan`, `stack` and `close`."""
+    """Plans a loop's body in line. Call `carry`, `begin`, `plan`, `stack` and `close`, in this order."""
 
     def __init__(
         self, builder: Builder, schedule: Schedule, check: Callable[[], object], plan_loop: Callable[..., Any]

@@ -90,7 +90,7 @@ class Ragged(NamedTuple):
         return (self.indices or self.rows).shape[0]
 
     def is_plain(self, *row: int) -> bool:
-        """Whether it is just a slice, of a tensor whose rows have this shape."""
+        """Return whether it is just a slice, of a tensor whose rows have this shape."""
         return self.indices is None and self.weights is None and self.rows.shape[1:] == row
 
 

@@ -28,7 +28,7 @@ _KINDS = {"Add": ADD, "Sub": SUB, "Mul": MUL, "Div": DIV}
 
 
 class FusedAttention(Fused):
-    """Its parts are a MatMul, `changes` to the scores, a softmax, perhaps an IsNaN and a Where, and a MatMul."""
+    """This fuses a MatMul, `changes` to the scores, a softmax, perhaps an IsNaN and a Where, and a MatMul."""
 
     names = ("weebill.Attention",)
     attributes = {"nodes": REQUIRED, "changes": REQUIRED}

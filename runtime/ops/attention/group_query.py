@@ -30,7 +30,7 @@ class Placement(NamedTuple):
     last_position: Tensor
     """The position of the last new token in its sequence."""
     last_row: Tensor
-    """Its row in the KV cache, which is less by the tokens that a sliding window has evicted."""
+    """That token's row in the KV cache is less than its position by the tokens that a sliding window has evicted."""
     kept_rows: Tensor
     """For a sliding window, the rows that stay after this run, as indices into the rows of all heads."""
 

@@ -128,7 +128,7 @@ class MultimodalRotaryEmbedding(ContribRotaryEmbedding):
 
 
 class FusedRotary(Fused):
-    """It computes x * cosines + Concat(-second, first) * sines, by the kernel if those two are the halves of x."""
+    """Computes x * cosines + Concat(-second, first) * sines, by the kernel if those two are the halves of x."""
 
     names = ("weebill.Rotary",)
     arity = (5, 5)

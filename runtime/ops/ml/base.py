@@ -47,7 +47,7 @@ class Tabular(Operator):
 
 
 class Classifier(Tabular):
-    """Its labels are integers. Where a file has strings, a second node turns the number of the class into its name."""
+    """A classifier's labels are integers. Where a file has strings, a second node turns each number into its name."""
 
     output_types = (INT64, FLOAT)
     labels_name: ClassVar[str] = "classlabels_ints"

@@ -16,7 +16,7 @@ from .base import LIST_TYPES, Tabular, table_shape
 
 _DEFAULTS = {"default_string": "_Unused", "default_int64": -1}
 _ENTRY_BYTES = 100
-"""Of a number in a dict."""
+"""A number in a dict takes about so many bytes."""
 
 
 class _Lookup:

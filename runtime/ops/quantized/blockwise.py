@@ -74,7 +74,7 @@ class DequantizeBits(Operator):
         return FLOAT, (self.depth, self.columns)
 
     def zero_points(self, given: Array) -> Array:
-        """One for each column and block."""
+        """Return a zero point for each column and block."""
         given = given.reshape(self.columns, -1)
         return given if given.dtype.kind == "f" else unpacked(given, self.bits)[:, : self.blocks]
 

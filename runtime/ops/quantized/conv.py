@@ -39,7 +39,7 @@ class IntegerConv(FusedConv):
         self.output_types = (self.dtype,)
         self.functions = [Activation(*function) for function in self.attrs["then"]]
         self.epilogue: Epilogue | None = PLAIN
-        """All the functions as one epilogue, if there is such a one."""
+        """This is all the functions as one epilogue, or None if no epilogue can hold them."""
         for function in self.functions:
             self.epilogue = self.epilogue and followed_by(self.epilogue, function)
 

@@ -29,7 +29,7 @@ def _fake_quantized(x: Array) -> Array:
 
 
 class DynamicQuantizeLSTM(LSTM):
-    """Its weights are int8 and transposed. The whole input is quantized dynamically, and so is each step's state."""
+    """An LSTM with transposed int8 weights. The whole input is quantized dynamically, and so is each step's state."""
 
     names = ("com.microsoft.DynamicQuantizeLSTM",)
     since = 1

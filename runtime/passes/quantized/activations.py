@@ -40,7 +40,7 @@ def choose_int8(typed: TypedGraph) -> None:
 
 
 def _moves(node: Node) -> bool:
-    """Whether a node only picks among the elements of its first input."""
+    """Return whether a node only picks among the elements of its first input."""
     return node.op == "Split" or keeps_values(node)
 
 
@@ -61,9 +61,9 @@ class _Chooser:
     def __init__(self, typed: TypedGraph) -> None:
         self.typed, self.graph = typed, typed.graph
         self.origins: dict[str, Node] = {}
-        """For each tensor that can be int8, the node that has rounded its values."""
+        """This maps each tensor that can be int8 to the node that has rounded its values."""
         self.chosen: dict[Node, bool] = {}
-        """For each, whether the parts of a Concat before it are quantized one by one."""
+        """This says for each chosen node whether the parts of a Concat before it are quantized one by one."""
 
     def choose(self) -> dict[Node, bool]:
         for node in self.graph.nodes():
@@ -153,7 +153,7 @@ class _Writer:
         return self.typed.add(before, "weebill.Convert", inputs, params, to=params, for_chain=for_chain)
 
     def _look_up(self, before: Node, name: str, table: Array, result: QuantParams, rank: int = 0) -> str:
-        """One table takes the place of two, unless others need the tensor between them."""
+        """Add a look-up in a table. It merges with a look-up before it, unless others need the tensor between them."""
         if not rank and table is _IDENTITY and self.typed.types[name] == result:
             return name
         earlier = self.graph.producer(name, "weebill.LookUp")

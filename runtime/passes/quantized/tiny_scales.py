@@ -9,7 +9,7 @@ from ..rewrite import Rewriter
 _LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 _TINY = 1e-30
 _GAIN = 2.0**72
-"""It is a power of two, so multiplying by it rounds nothing."""
+"""The gain is a power of two, so multiplying by it rounds nothing."""
 
 
 def enlarge_tiny_scales(graph: Rewriter) -> None:
