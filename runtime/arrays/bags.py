@@ -95,7 +95,7 @@ def _bag_count(indices: Array, offsets: "Array | None", include_last_offset: boo
         raise InputError(f"offsets must be 1-D, but have shape {show_shape(offsets.shape)}")
     if include_last_offset and not offsets.size:
         raise InputError("offsets are empty, but include_last_offset needs at least one")
-    return offsets.size - bool(include_last_offset)
+    return offsets.size - 1 if include_last_offset else offsets.size
 
 
 def _factors(weights: Any, indices: Array, mode: str) -> Array:

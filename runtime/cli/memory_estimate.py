@@ -46,7 +46,9 @@ def estimate(model: Model, shapes: Mapping[str, Shape], given: Mapping[str, Arra
     parts = {"weights": schedule.weights.nbytes, "arena": plan.arena_bytes}
     if plan.handover is None or plan.handover.start is None:
         return Estimate(_with_loading(model, parts | {"outputs": plan.fresh_bytes}), numpy)
-    position = plan.handover.start.position - (plan.handover.dynamic is not None)
+    position = plan.handover.start.position
+    if plan.handover.dynamic is not None:
+        position -= 1  # The next segment starts after the dynamic operator.
     memory = _with_loading(model, parts | {"results so far": plan.fresh_bytes})
     cause = f"the values that reach {schedule.instructions[position].op.node}"
     return Estimate(memory, [*numpy, *_without_kernel(schedule, position)], cause)

@@ -60,7 +60,7 @@ def _take(arrays: dict[str, Any], name: str, dtype: "DType | None") -> Any:
         return _take(arrays, name, parts[1]) if name in arrays or container(parts[1]) else None
     if f"{name}.keys" in arrays:
         keys, table = arrays.pop(f"{name}.keys"), arrays.pop(name)
-        if keys.ndim != 1 or table.shape[-1:] != keys.shape or table.ndim != 1 + (parts[0] == "seq"):
+        if keys.ndim != 1 or table.shape[-1:] != keys.shape or table.ndim != (2 if parts[0] == "seq" else 1):
             raise InputError(f'"{printable(name)}" does not have one value for each of its keys')
         maps = [dict(zip(keys.tolist(), row, strict=True)) for row in np.atleast_2d(table).tolist()]
         return maps if parts[0] == "seq" else maps[0]

@@ -90,7 +90,9 @@ def _convert(
 ) -> Tensor:
     """`for_chain` says that a chain will read the result, which should therefore be channels-last."""
     in_chain = lies_as_image(x) or ((for_chain or operands.factors is not None) and is_image(x, x.dtype))
-    return (as_stage if in_chain else as_step)(builder, x, dtype, conversion, operands)
+    if in_chain:
+        return as_stage(builder, x, dtype, conversion, operands)
+    return as_step(builder, x, dtype, conversion, operands)
 
 
 def to_float32(builder: Builder, x: Tensor) -> Tensor:

@@ -107,7 +107,8 @@ def combine(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
             work = x.deferred
             if work is None or x.shape != shape or _is_epsilon(other):
                 continue
-            if (work.plus if kind == ADD else work.times)(builder, shape, other):
+            fuse = work.plus if kind == ADD else work.times
+            if fuse(builder, shape, other):
                 return x
     return expression(builder, (BINARY, kind, 0.0, 0.0), FLOAT, a, b)
 

@@ -27,7 +27,8 @@ def combine(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
     shape = broadcast_shape(a.shape, b.shape)
 
     def joins(work: Deferred, other: Tensor) -> bool:
-        return (work.plus if kind == ADD else work.times)(builder, shape, other)
+        fuse = work.plus if kind == ADD else work.times
+        return fuse(builder, shape, other)
 
     orders = [(x, other) for x, other in ((b, a), (a, b)) if x.shape == shape]
     for x, other in orders:

@@ -122,5 +122,5 @@ def _floats(parts: list[Any]) -> Array:
     values, scales, zeros = (x and x.source() for x in parts)
     if scales is None:
         return np.asarray(values.view(np.float16), FLOAT)
-    unsigned = values.astype(FLOAT) + 128 * (values.dtype.kind == "i")
+    unsigned = values.astype(FLOAT) + (128 if values.dtype.kind == "i" else 0)
     return np.asarray((unsigned - (128 if zeros is None else zeros)) * scales)

@@ -54,7 +54,7 @@ class TensorReader:
                 return _strings(message.pop("string_data", []), shape)
             if is_4bit(dtype):
                 pairs = self._elements(message, np.dtype(np.uint8), ((prod(shape) + 1) // 2,))
-                return (left_bit_packed if bit_packed else unpack)(pairs, dtype, shape)
+                return left_bit_packed(pairs, dtype, shape) if bit_packed else unpack(pairs, dtype, shape)
             is_matrix = len(shape) == 2 and dtype.char in "ef" and prod(shape) * dtype.itemsize >= LEAST_BYTES
             return self._elements(message, dtype, shape, unread and is_matrix)
         except WeebillError as error:

@@ -36,8 +36,9 @@ class UnreadMatrix:
         self._span, self._stored, self._stored_shape, self._is_transposed = span, stored, shape, is_transposed
         self.dtype, self.itemsize, self.size = dtype, dtype.itemsize, shape[0] * shape[1]
         self.nbytes = self.size * self.itemsize
-        order = slice(None, None, -1 if is_transposed else 1)
-        self.shape, self.strides = shape[order], (shape[1] * self.itemsize, self.itemsize)[order]
+        self.shape, self.strides = shape, (shape[1] * self.itemsize, self.itemsize)
+        if is_transposed:
+            self.shape, self.strides = self.shape[::-1], self.strides[::-1]
 
     @property
     def T(self) -> "UnreadMatrix":

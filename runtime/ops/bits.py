@@ -160,10 +160,10 @@ class Unpack(_Packing):
     output_types = (_BYTE,)
 
     def infer(self, x: Tensor, count: Tensor) -> Type:
-        values, words = int(integer(count, "count")), x.shape[axis_index(self.attrs["axis"], x.ndim)]
-        if x.dtype not in (_BYTE, _WORD) or words != self.words(values, x.dtype.itemsize):
-            raise InputError(f"{words} words of {x.dtype} are not the packed form of {values} values")
-        return _BYTE, self.resized(x.shape, values)
+        length, words = int(integer(count, "count")), x.shape[axis_index(self.attrs["axis"], x.ndim)]
+        if x.dtype not in (_BYTE, _WORD) or words != self.words(length, x.dtype.itemsize):
+            raise InputError(f"{words} words of {x.dtype} are not the packed form of {length} values")
+        return _BYTE, self.resized(x.shape, length)
 
     def evaluate(self, x: Array, count: Array) -> Any:
         rows = np.ascontiguousarray(np.moveaxis(x, self.attrs["axis"], -1), f"<u{x.itemsize}")

@@ -128,7 +128,8 @@ class ConvTranspose(Conv):
             whole += extra[axis]
             if wanted or self.auto_pad.startswith("SAME"):
                 sizes.append(wanted[axis - count] if wanted else shape[2 + axis] * strides[axis])
-                before.append((max(0, whole - sizes[-1]) + (self.auto_pad != "SAME_UPPER")) // 2)
+                cropped = max(0, whole - sizes[-1])
+                before.append(cropped // 2 if self.auto_pad == "SAME_UPPER" else (cropped + 1) // 2)
             else:
                 sizes.append(whole - pads[axis] - pads[count + axis])
                 before.append(pads[axis])

@@ -54,7 +54,7 @@ class Recurrent(Operator):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         direction = choice(self.attrs, "direction", "forward", "reverse", "bidirectional")
-        self.directions = 1 + (direction == "bidirectional")
+        self.directions = 2 if direction == "bidirectional" else 1
         self.reverse = direction == "reverse"
         self.clip = self.attrs["clip"]
         if self.clip is not None and not self.clip > 0:

@@ -25,7 +25,8 @@ class ArgExtreme(Operator):
         axis = axis_index(self.attrs["axis"], x.ndim)
         if not x.shape[axis] and x.shape.count(0) == 1:
             raise InputError(f"axis {axis} of {show_shape(x.shape)} is empty")
-        return INT64, x.shape[:axis] + (1,) * bool(self.attrs["keepdims"]) + x.shape[axis + 1 :]
+        kept = (1,) if self.attrs["keepdims"] else ()
+        return INT64, x.shape[:axis] + kept + x.shape[axis + 1 :]
 
     def evaluate(self, x: Array) -> Array:
         find: Any = np.argmax if self.node.op == "ArgMax" else np.argmin

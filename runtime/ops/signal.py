@@ -29,7 +29,8 @@ class DFT(Operator):
             node.attrs.setdefault("axis", 1)
             if target >= 20:
                 axis = editor.constant(np.array(node.attrs.pop("axis"), np.int64))
-                node.inputs = [*[*node.inputs, ""][:2], axis]
+                inputs = [*node.inputs, ""]  # The length may be omitted.
+                node.inputs = [*inputs[:2], axis]
         return [node]
 
     def _signal(self, shape: Shape, length: Any, axis: Any) -> tuple[int, int]:
@@ -58,7 +59,8 @@ class DFT(Operator):
             return np.zeros(self.infer(known(x), *arguments)[1])
         signal = x[..., 0] if x.shape[-1] == 1 else x[..., 0] + 1j * x[..., 1]
         if not self.attrs["onesided"]:
-            y = (np.fft.ifft if self.attrs["inverse"] else np.fft.fft)(signal, size, along)
+            transform = np.fft.ifft if self.attrs["inverse"] else np.fft.fft
+            y = transform(signal, size, along)
         elif self.attrs["inverse"]:
             return np.fft.irfft(signal, size, along)[..., None]
         elif x.shape[-1] == 1:

@@ -65,7 +65,7 @@ class Windowed(Operator):
             stride, span = strides[axis], (kernel[axis] - 1) * dilations[axis] + 1
             if self.auto_pad.startswith("SAME"):
                 total = max(0, (size - 1) // stride * stride + span - size)
-                before[axis] = (total + (self.auto_pad == "SAME_LOWER")) // 2
+                before[axis] = (total + 1) // 2 if self.auto_pad == "SAME_LOWER" else total // 2
                 after[axis] = total - before[axis]
             room = size + before[axis] + after[axis] - span
             count = room // stride + 1

@@ -222,7 +222,8 @@ class Network:
         editor = self._written(forms)
         for node, bias in biases.items():
             editor.set_input(editor.copies[node], 2, editor.constant(bias, "bias"))
-        (float16.simulate if simulate_float16 else float16.list_layers)(editor, forms)
+        write_float16 = float16.simulate if simulate_float16 else float16.list_layers
+        write_float16(editor, forms)
         return editor.finish()
 
     def _written(self, forms: Sequence[Form]) -> Editor:

@@ -124,7 +124,8 @@ def read_ragged(builder: Builder, op: Operator, inputs: list[Any]) -> Ragged | T
         if kind == "Unsqueeze" and x.is_plain() and axes in ([1], [-1]):
             return x._replace(rows=x.rows.view((x.length, 1), (*x.rows.strides, 1)))
         if kind in _REDUCTIONS and [*(axes or ())] in ([0], [-x.rows.ndim]) and x.rows.dtype == FLOAT:
-            return _reduced(builder, kind, x, (1,) * bool(op.attrs["keepdims"]) + x.rows.shape[1:])
+            kept = (1,) if op.attrs["keepdims"] else ()
+            return _reduced(builder, kind, x, kept + x.rows.shape[1:])
     return None
 
 

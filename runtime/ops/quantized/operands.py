@@ -28,7 +28,9 @@ def centred(x: Array, zero_point: "Array | None", trailing: int) -> Array:
     """Subtract the zero point. A list of those runs along the axis that has `trailing` others after it."""
     if zero_point is None:
         return x.astype(INT32)
-    shape = () if zero_point.size == 1 else zero_point.shape + (1,) * trailing * (zero_point.ndim == 1)
+    shape = () if zero_point.size == 1 else zero_point.shape
+    if len(shape) == 1:
+        shape += (1,) * trailing
     return np.asarray(x.astype(INT32) - zero_point.reshape(shape).astype(INT32))
 
 

@@ -94,7 +94,7 @@ def _dequantize_linear(packer: Packer, node: Node, values: Array, scale: Array, 
     _check(graph, node)
     transposed = uses[0].transposed
     along_depth = node.attrs.get("axis", 1) % 2 == transposed
-    if scale.size > 1 and (along_depth != bool(block) or scale.ndim != 1 + bool(block)):
+    if scale.size > 1 and (along_depth != bool(block) or scale.ndim != (2 if block else 1)):
         return
     if scale.size == 1 or not block:
         block, shape = values.size, (len(values), 1) if transposed else (1, values.shape[1])
@@ -118,7 +118,8 @@ def _unsigned_zeros(values: Array, zero: "Array | None", shape: Shape) -> "Array
     """Return the zero points as a `Format` has them."""
     middle = 8 if is_4bit(values.dtype) else 128
     zeros = np.zeros(shape, np.int16) if zero is None else np.resize(zero.astype(np.int16), shape)
-    zeros += middle * (values.dtype.kind == "i")
+    if values.dtype.kind == "i":
+        zeros += middle
     return None if (zeros == middle).all() else zeros.astype(np.uint8)
 
 
