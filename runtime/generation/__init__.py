@@ -35,6 +35,7 @@ class Generator:
             raise InputError(f'cache_dtype must be "float32" or "float16", but is {cache_dtype!r:.40}')
         if context is not None:
             check_count("context", context, least=1)
+            context = int(context)
         self._engine = engine_of(model)
         self._decoder = Decoder(self._engine, halves, context)
         self._speculates = speculate and self._decoder.checks_guesses
@@ -63,7 +64,8 @@ class Generator:
         check_count("max_tokens", max_tokens)
         stops = set(_checked_tokens("stop", [stop] if isinstance(stop, Integral) else stop))
         sampler = Sampler(temperature, top_k, top_p, seed)
-        return self._generate(prompt, len(prompt) + max_tokens, stops, sampler, self._decoder.checked_feed(feed))
+        end = len(prompt) + int(max_tokens)
+        return self._generate(prompt, end, stops, sampler, self._decoder.checked_feed(feed))
 
     def reset(self) -> None:
         """Forget the cached tokens, and give their memory back."""

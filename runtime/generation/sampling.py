@@ -1,5 +1,6 @@
 """Chooses a token by its logits."""
 
+from math import isnan
 from numbers import Integral, Real
 from typing import Any
 
@@ -28,12 +29,17 @@ class Sampler:
         check_count("top_k", top_k)
         if seed is not None:
             check_count("seed", seed)
-        self._temperature, self._top_k, self._top_p = float(temperature), top_k, float(top_p)
+        self._temperature, self._top_k, self._top_p = float(temperature), int(top_k), float(top_p)
         self._random = np.random.default_rng(seed) if temperature else None
 
     def choose(self, logits: Array) -> int:
         """Return a token. Sampling draws one random number for each."""
         best = int(logits.argmax())
+        if isnan(logits[best]):  # argmax finds any NaN.
+            raise InputError(
+                "the model's logits hold NaN, so no token can be chosen. Look for NaN or infinity in the feed, or for "
+                "an overflow if the model or its cache is float16"
+            )
         if self._random is None or not np.isfinite(logits[best]):
             return best
         with np.errstate(over="ignore", under="ignore"):

@@ -269,6 +269,23 @@ def test_a_decoder_for_later_tokens_alone_is_named():
         generator.generate([1], feed={"encoder_hidden_states": np.zeros((1, 4, 8), np.float32)})
 
 
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_no_token_is_chosen_from_nan(temperature):
+    generator, feed = weebill.Generator(load("whisper")), encoder_feed(load("whisper"))
+    spoiled = feed | {"encoder_hidden_states": feed["encoder_hidden_states"] * np.nan}
+    with pytest.raises(weebill.InputError, match="logits hold NaN"):
+        next(generator.generate([1], temperature=temperature, feed=spoiled))
+    assert list(generator.generate([1], 3, feed=feed)) == plain_loop(load("whisper"), [1], 3)[0]
+
+
+def test_counts_may_be_narrow_numpy_integers():
+    def tokens(kind):
+        generator = weebill.Generator(load("genai"), context=kind(120))
+        return list(generator.generate(TEXT[:100], kind(200), stop=range(50), temperature=1, top_k=kind(5), seed=2))
+
+    assert tokens(np.uint8) == tokens(int) != []
+
+
 def test_mistakes_are_named():
     generator = weebill.Generator(load("genai"))
     mistakes = {
