@@ -27,9 +27,14 @@ def is_measured(x: Array) -> bool:
 
 
 def is_blank(value: Any) -> bool:
-    """Whether a result holds nothing to compare: no values at all, or no floats but zeros, infinities and NaN."""
-    arrays = flattened({"": value}).values()
-    return not any(x.any(where=np.isfinite(x)) if x.dtype.kind == "f" else x.size for x in arrays)
+    """Whether a result holds nothing to compare: no values at all, or none but zeros, infinities and NaN."""
+    return not any(map(_holds_something, flattened({"": value}).values()))
+
+
+def _holds_something(x: Array) -> bool:
+    """A list of zeros may be labels, but a picture of them is an empty mask."""
+    is_picture = x.dtype.kind in "biu" and sum(size > 1 for size in x.shape) > 1
+    return bool(x.any(where=np.isfinite(x)) if is_picture or is_measured(x) else x.size)
 
 
 def scales(expected: Array) -> Array:
@@ -145,6 +150,9 @@ class Difference:
             return "is equal"
         if self._values is None:
             return self._fault
+        found, expected = self._values
+        if not expected.any():
+            return f"reaches {np.abs(found).max():.2g}, where the reference has only zeros"
         text = f"differs by {self.amount:.2g} of its scale"
         if worst := self._worst_channel():
             axis, _ = worst

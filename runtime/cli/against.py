@@ -42,6 +42,8 @@ def compare(model: Model, options: argparse.Namespace) -> Verdict:
     measure, path = chosen_measure(options), options.against or options.model
     check_choice(measure, options.tolerance)
     original = common.load_model(argparse.Namespace(**vars(options) | {"model": path, "precision": "float32"}))
+    if model.precision == "float32" and os.path.samefile(path, options.model):
+        raise InputError("--against names the model itself: give the float model that it was quantized from")
     names = [info.name for info in model.outputs]
     if missing := [info.name for info in original.outputs if info.name not in names]:
         return Verdict.DIFFERS.because(f"the model lacks {quoted(missing)}, which {printable(path)} gives")

@@ -33,6 +33,22 @@ def test_a_reference_that_checks_nothing_is_refused(weebill):
     assert '"z"' in weebill.refuses("check one.onnx -i x.npy --reference other.npz")
 
 
+@pytest.mark.parametrize("dtype", [np.bool_, np.int64, np.uint8])
+def test_an_empty_mask_shows_no_agreement(weebill, dtype):
+    def status(x):
+        Path("m.onnx").write_bytes(build([node("Identity", "x", "y")], {"x": x}, "y"))
+        np.savez("mask.npz", x=x, y=x)
+        return weebill("check m.onnx --reference mask.npz")[0]
+
+    assert status(np.zeros((1, 8, 8), dtype)) == 3
+    assert status(np.eye(8, dtype=dtype)) == 0
+    assert status(np.zeros((4, 1), dtype)) == (3 if dtype is np.uint8 else 0)
+
+
+def test_a_reference_of_zeros_has_no_scale():
+    assert Difference(np.float32([1, -3]), np.zeros(2)).describe(0.1).startswith("reaches 3, where")
+
+
 def test_saving_for_a_device_without_onnxruntime(weebill, monkeypatch):
     need("onnxruntime")
     assert "match ONNX Runtime" in weebill.ok("check one.onnx --shape 1x3x2x2 --save all.npz")
@@ -316,6 +332,7 @@ def test_what_a_quantized_file_costs(weebill, line, status, words):
     ("line", "message"),
     [
         ("--samples samples", "go with --against"),
+        ("--against ./fine.onnx", "the model itself"),
         ("--against float.onnx --measure psnr", "there is no measure 'psnr'"),
         ("--against float.onnx --measure y=kl", 'no output "y"'),
         ("--against float.onnx --measure boxes", "4 coordinates"),
