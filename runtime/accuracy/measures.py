@@ -71,6 +71,12 @@ def class_axis(y: Array) -> int:
 
 
 def _labels(found: Array, expected: Array) -> Score:
+    """The share of labels that differ. Of scores, the label is the best class."""
+    if expected.dtype.kind == "f" and (expected != np.rint(expected)).any():
+        axis = class_axis(expected)
+        if not expected.ndim or expected.shape[axis] < 2:
+            raise InputError(f"labels need a score for each class, but its shape is {show_shape(expected.shape)}")
+        found, expected = found.argmax(axis), expected.argmax(axis)
     share = np.count_nonzero(found != expected) / max(expected.size, 1)
     return Score(share, share)
 
