@@ -104,7 +104,7 @@ def _from_table(lines: list[str]) -> Labels:
     if all(len(row) == 1 for row in rows):
         return _by_position([row[0] for row in rows])
     if all(len(row) == 2 for row in rows):
-        return _by_id((number, name) for number, name in rows)
+        return _with_ids_last(rows) or _by_id((number, name) for number, name in rows)
     raise InputError('expected a table with the columns "id" and "name", or with just those two and no header')
 
 
@@ -112,7 +112,15 @@ def _from_lines(lines: list[str]) -> Labels:
     matches = [_NUMBERED.fullmatch(line) for line in lines if line and not line.startswith("# ")]
     if matches and all(matches):
         return _by_id((match[1], match[2]) for match in matches if match)
-    return _by_position(lines if any(lines) else [])
+    rows = [line.rsplit(maxsplit=1) for line in lines if line]
+    return _with_ids_last(rows) or _by_position(lines if any(lines) else [])
+
+
+def _with_ids_last(rows: list[list[str]]) -> Labels | None:
+    """Read rows such as `bird 2`, if they have each id once. `Grade 0` and `Grade 1` are labels as they stand."""
+    names = {row[1]: row[0] for row in rows if len(row) == 2 and not row[0].isdigit()}
+    is_table = len({*names.values()}) == len(rows) > 1 and names.keys() == {*map(str, range(len(rows)))}
+    return _by_id(names.items()) if is_table else None
 
 
 def _from_yaml(text: str) -> Labels:

@@ -41,6 +41,8 @@ def test_top_classes(weebill, shape):
         ("l.txt", "{2: 'bird',\n 0: 'cat',\n 1: 'big dog'}"),
         ("l.txt", '["cat", "big dog", "bird"]'),
         ("l.csv", 'index,mid,display_name\n2,/m/0,bird\n0,/m/1,cat\n1,/m/2,"big dog"\n,,\n'),
+        ("l.txt", "bird 2\ncat\t0\nbig dog 1\n"),
+        ("l.csv", "bird,2\ncat,0\nbig dog,1\n"),
         ("l.csv", "2;bird\n0;cat\n1;big dog\n"),
         ("l.json", '{"2": "bird", "0": "cat", "1": "big dog"}'),
         ("l.json", '{"bird": 2, "cat": 0, "big dog": 1}'),
@@ -84,6 +86,12 @@ def test_names_in_the_metadata_are_used_if_they_fit(weebill, names, best):
     file.graph.metadata["names"] = names
     Path("same.onnx").write_bytes(model_bytes(file))
     assert rows(weebill.ok("run same.onnx -i x.npy --top 1")) == [best]
+
+
+def test_labels_may_end_in_a_number(weebill):
+    identity(np.float32([[0.25, 0.75]]))
+    Path("l.txt").write_text("Grade 1\nGrade 0")
+    assert rows(weebill.ok("run same.onnx -i x.npy --labels l.txt --top 1")) == ["1 Grade 0 0.75"]
 
 
 def test_probabilities_of_a_batch_are_shown_as_they_are(weebill):
