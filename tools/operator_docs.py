@@ -76,7 +76,7 @@ A node that reads a string or one of these containers runs like a dynamic operat
 - `SplitToSequence` obeys `keepdims=0` also beside a scalar `split` of 1, as PyTorch's exports and ONNX Runtime expect.
 - `Cast` reads a string in plain or scientific notation, and raises `InputError` for any other text. An integer type
   drops the fraction.
-- A mean of no elements is NaN.
+- `ReduceMean` of no elements is 0, as in ONNX Runtime.
 - The mask of `Dropout` is bool at every opset.
 - A `Loop` without a condition input ignores its body's condition, as ONNX says. ONNX Runtime obeys it.
 - `Resize` rounds interpolated integers to the nearest.

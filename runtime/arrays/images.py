@@ -113,7 +113,7 @@ def _as_batch(frame: Array) -> Array:
 
 
 def _checked_size(size: Any) -> tuple[int, int]:
-    if not isinstance(size, Sequence | np.ndarray) or np.shape(size) != (2,):
+    if not (len(size) == 2 if isinstance(size, Sequence) else isinstance(size, np.ndarray) and size.shape == (2,)):
         raise InputError(f"size must be a width and a height, but is {printable(repr(size))}")
     width, height = whole("the width", size[0]), whole("the height", size[1])
     if min(width, height) < 1:

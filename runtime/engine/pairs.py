@@ -54,7 +54,9 @@ def checked_pairs(pairs: object, inputs: Sequence[ValueInfo], outputs: Sequence[
     for output, name in pairs.items():
         for kind, wanted, infos in ("output", output, output_infos), ("input", name, input_infos):
             if wanted not in infos:
-                raise InputError(f"the model has no {kind} {quoted([wanted])}; its {kind}s are {quoted([*infos])}")
+                remark = ". An input that has an initializer cannot be paired" if kind == "input" else ""
+                found = f"its {kind}s are {quoted([*infos])}{remark}"
+                raise InputError(f"the model has no {kind} {quoted([wanted])}; {found}")
         if not _can_feed(output_infos[output], input_infos[name]):
             source, target = _described(output_infos[output]), _described(input_infos[name])
             raise InputError(f"output {source} cannot be fed back to input {target}")

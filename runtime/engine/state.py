@@ -189,6 +189,9 @@ class State:
             if isinstance(feed, Mapping) and (held := [name for name in feed if name in self._numbers]):
                 advice = "set it as state[name], or give other pairs"
                 raise InputError(f"the feed has {quoted(held)}, which the state holds: {advice}") from None
+            if isinstance(feed, Mapping) and (fixed := [name for name in feed if name in self._engine.overridable]):
+                advice = "use model.run, or remove it from the model"
+                raise InputError(f"a state cannot override the initializer of {quoted(fixed)}: {advice}") from None
             raise
         if self._unset:
             with self._engine.executor.budget:

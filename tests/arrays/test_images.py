@@ -74,6 +74,7 @@ def test_it_is_within_one_level_of_opencv(rng):
         ({"frame": np.zeros((3, 8, 8), np.uint8)}, "1 to 4 channels, but is 3x8x8"),
         ({"frame": np.zeros((0, 8, 3), np.uint8)}, "with pixels"),
         ({"size": 8}, "a width and a height"),
+        ({"size": (8, (8, 3))}, "the height must be a whole number"),
         ({"size": (8, 0)}, "positive"),
         ({"size": (8, 1.5)}, "the height must be a whole number"),
         ({"mean": (1, 2)}, "mean has 2 numbers"),

@@ -220,3 +220,13 @@ def test_states_count_towards_the_memory_limit():
     del first
     gc.collect()
     assert len(filled()["past"]) == length
+
+
+def test_an_input_with_an_initializer_is_refused_for_that():
+    nodes = [node("Add", "x h", "next_h"), node("Mul", "next_h gain", "y")]
+    inputs = dict.fromkeys(["x", "h", "gain"], (F, (2,)))
+    model = weebill.load(build(nodes, inputs, "y next_h", {"gain": np.ones(2, F)}))
+    with pytest.raises(weebill.InputError, match='cannot override the initializer of "gain"'):
+        model.state().run({"x": [1, 2], "gain": [3, 4]})
+    with pytest.raises(weebill.InputError, match="has an initializer cannot be paired"):
+        model.state({"y": "gain"})
