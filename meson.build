@@ -19,7 +19,7 @@ project(
 py = import('python').find_installation(pure: false)
 cc = meson.get_compiler('c')
 
-# Every fused multiply-add is written out. One that the compiler made up would change quantization codes.
+# Every fused multiply-add is written out. One that the compiler made up would change quantized values.
 add_project_arguments('-ffp-contract=off', '-fno-math-errno', language: 'c')
 
 if host_machine.system() == 'windows'

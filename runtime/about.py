@@ -9,7 +9,7 @@ __version__ = "0.1.0"
 
 
 def info() -> dict[str, Any]:
-    """The version, the instruction set in use and those available, the default threads and why, and OpenMP."""
+    """Return the version, the instruction set in use and those available, the default threads and why, and OpenMP."""
     threads, reason = default_threads()
     return {
         "version": __version__,

@@ -19,7 +19,7 @@ LOSS_CANDIDATES = 32
 
 
 def layout_of(y: Array) -> str | None:
-    """How an output holds boxes in pixels beside their scores, or None if it does not.
+    """Return how an output holds boxes in pixels beside their scores, or None if it does not.
 
     "columns" and "rows" have a centre, a size and a score for each class in each candidate, as a YOLO's head does.
     "listed" has two corners, a score and a class in each row, as a detector that suppresses its own boxes does.
@@ -46,7 +46,7 @@ class Detections(NamedTuple):
     scores: Array
 
     def detected(self) -> Array:
-        """What greedy non-maximum suppression leaves, as rows of a candidate and a class."""
+        """Return what greedy non-maximum suppression leaves, as rows of a candidate and a class."""
         candidates, classes = np.nonzero(self.scores >= DETECTED)
         waiting = np.argsort(-self.scores[candidates, classes], kind="stable")
         kept: list[int] = []
@@ -58,7 +58,10 @@ class Detections(NamedTuple):
         return np.column_stack([candidates[kept], classes[kept]])
 
     def score_change(self, other: "Detections") -> float:
-        """The largest change in a class's best score, or in a detection's. One without a match loses all its score."""
+        """Return the largest change in a class's best score, or in a detection's.
+
+        One without a match loses all its score.
+        """
         best = np.abs(self.scores.max(0, initial=0) - other.scores.max(0, initial=0)).max(initial=0)
         return max(float(best), self._largest_loss_in(other), other._largest_loss_in(self))
 
@@ -70,7 +73,7 @@ class Detections(NamedTuple):
         return float(largest)
 
     def loss(self, expected: "Detections") -> float:
-        """How far the best candidates' logits and corners have moved, as a mean square."""
+        """Return how far the best candidates' logits and corners have moved, as a mean square."""
         if self.scores.shape != expected.scores.shape or not expected.scores.size:
             return self.score_change(expected) ** 2
         best = np.argsort(-expected.scores, axis=None)[:LOSS_CANDIDATES]
@@ -84,7 +87,7 @@ class Detections(NamedTuple):
 
 
 def read_detections(found: Array, expected: Array) -> list[tuple[Detections, Detections]]:
-    """The candidates of each picture in both outputs. The float model's output, `expected`, gives the layout."""
+    """Return the candidates of each picture in both outputs. The float model's output, `expected`, gives the layout."""
     is_empty_list = expected.shape[-1:] == (6,) and not expected.any()
     layout = "listed" if is_empty_list else layout_of(expected)
     if layout is None:

@@ -36,14 +36,14 @@ class Finding(NamedTuple):
 
     @property
     def excess(self) -> float:
-        """The error over its bound."""
+        """Return the error over its bound."""
         if self.bound:
             return self.error / self.bound
         return inf if self.error else 0.0
 
     @property
     def title(self) -> str:
-        """The measure, what it means, and where it was taken."""
+        """Return the measure, what it means, and where it was taken."""
         meaning = f" ({MEASURES[self.measure].meaning})" if self.measure in MEASURES else ""
         place = f" in {quoted([self.output])}" if self.output else ""
         return f"{self.measure}{meaning}{place}"
@@ -53,12 +53,12 @@ class Finding(NamedTuple):
 
 
 def worst(findings: Iterable[Finding]) -> Finding:
-    """The finding that is nearest to its bound, or furthest over it."""
+    """Return the finding that is nearest to its bound, or furthest over it."""
     return max(findings, key=lambda finding: finding.excess)
 
 
 def default_measure(name: str, y: Array, takes_tokens: bool) -> str:
-    """The measure for an output, by the first rule that fits. docs/quantization.md has the same table."""
+    """Return the measure for an output, by the first rule that fits. docs/quantization.md has the same table."""
     if y.dtype.kind != "f":
         return "relative" if y.dtype in (np.int8, np.uint8) else "labels"
     if layout_of(y):
@@ -135,7 +135,7 @@ class Guard:
             self._checks[name] = chosen, float(bound) if bound is not None and name in named else default_bound
 
     def silent_outputs(self, results: Iterable[Tensors]) -> list[str]:
-        """The outputs in which the float model's `results` hold nothing that their measure reads."""
+        """Return the outputs in which the float model's `results` hold nothing that their measure reads."""
         silent = [] if self._function else [*self._checks]
         for expected in results:
             silent = [name for name in silent if self._finds_nothing(name, expected[name])]

@@ -82,7 +82,7 @@ def _labels(found: Array, expected: Array) -> Score:
 
 
 def _relative(found: Array, expected: Array) -> Score:
-    """The norm of the error over that of the output, in the worst channel along the shortest axis."""
+    """Return the norm of the error over that of the output, in the worst channel along the shortest axis."""
     if not is_measured(expected):
         share = _labels(found, expected).error
         return Score(sqrt(share), share)
@@ -107,7 +107,7 @@ def _relative(found: Array, expected: Array) -> Score:
 
 
 def _kl(found: Array, expected: Array) -> Score:
-    """The mean Kullback-Leibler divergence of the quantized model's distributions from the float model's, in nats."""
+    """Return the mean KL divergence of the quantized model's distributions from the float model's, in nats."""
     axis = class_axis(expected)
     ours, theirs = (np.moveaxis(np.atleast_1d(y), axis, -1) for y in (found, expected))
     classes = theirs.shape[-1]
@@ -122,7 +122,7 @@ def _kl(found: Array, expected: Array) -> Score:
 
 
 def _log_probabilities(rows: Array, are_probabilities: bool) -> Array:
-    """A row of one logit stands for two classes."""
+    """Return the logarithms of each row's probabilities. A row of one logit stands for two classes."""
     rows = rows.astype(np.float64)
     if are_probabilities:
         rows = np.log(np.maximum(rows, 1e-30))
@@ -150,7 +150,7 @@ def _pooled_cosine(found: Array, expected: Array) -> Score:
 
 
 def _boxes(found: Array, expected: Array) -> Score:
-    """The largest change in the score of a detection or of a class's best candidate."""
+    """Return the largest change in the score of a detection or of a class's best candidate."""
     pairs = read_detections(found, expected)
     error = max(ours.score_change(theirs) for ours, theirs in pairs)
     return Score(error, sum(ours.loss(theirs) for ours, theirs in pairs) / len(pairs))
@@ -188,7 +188,7 @@ def _finds_no_mask(y: Array) -> bool:
 
 
 def _spectrum(found: Array, expected: Array) -> Score:
-    """The log-spectral distance between two sounds, in decibels. The shorter one is padded with silence."""
+    """Return the log-spectral distance between two sounds, in decibels. The shorter one is padded with silence."""
     if expected.size < FRAME:
         raise InputError(f"a spectrum needs {FRAME} samples of sound, but its shape is {show_shape(expected.shape)}")
     length = max(found.size, expected.size)

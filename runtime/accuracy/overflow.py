@@ -18,7 +18,7 @@ def _peak(x: Array) -> float:
 def first_overflow(
     nodes: Iterable[Node], exact: Mapping[str, Array], found: Mapping[str, Array]
 ) -> tuple[Node, float] | None:
-    """The first node that gives infinity or NaN where float32 does not, or is a layer whose values are out of range.
+    """Return the first node that gives infinity or NaN where float32 does not, or is a layer with values out of range.
 
     It comes with the largest value that it reads or writes in float32.
     """

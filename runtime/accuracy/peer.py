@@ -48,7 +48,7 @@ def peer_tensors(path: str, feed: Mapping[str, Any], names: Sequence[str]) -> di
 
 
 def _giving(path: str, names: Sequence[str]) -> bytes:
-    """The model, with these among its outputs. Protobuf merges a message with what is appended to it."""
+    """Return the model, with these among its outputs. Protobuf merges a message with what is appended to it."""
     file = read_model(path)
     outputs = {info.name for info in file.graph.outputs}
     more = [{"name": name} for name in names if name not in outputs]

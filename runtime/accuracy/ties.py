@@ -162,13 +162,16 @@ class Ties:
         return {name: y for name, y in found.items() if distances[name] > MOST_SPREADS * spreads[name]}
 
     def _pinned_run(self, pins: Sequence[str], names: Sequence[str]) -> dict[str, Array]:
-        """The tensors `names`, and the inputs of the rankings."""
+        """Return the tensors `names`, and the inputs of the rankings."""
         return self._runner(pins, [*names, *(node.inputs[0] for node in self._ranks.values())])()
 
     def _runner(
         self, pins: Sequence[str], names: Sequence[str], perturbed: bool = False
     ) -> Callable[[], dict[str, Array]]:
-        """A function that runs the model for our own values of `names`. The readers of `pins` get the reference's."""
+        """Return a function that runs the model for our own values of `names`.
+
+        The readers of `pins` get the reference's.
+        """
         graph = self._read()
         deciders = _rounders(graph) + _float_rankings(graph) if perturbed else []
         editor = Rewriter(graph)
@@ -204,7 +207,7 @@ def _is_one_step_off(found: Array, expected: Array) -> bool:
 
 
 def _maker(name: str, producers: Mapping[str, Node]) -> Node:
-    """The node that computes a tensor, looking through the Identity that a decomposed operator ends in."""
+    """Return the node that computes a tensor, looking through the Identity that a decomposed operator ends in."""
     node = producers[name]
     while node.op == "Identity" and node.inputs[0] in producers:
         node = producers[node.inputs[0]]
@@ -212,12 +215,12 @@ def _maker(name: str, producers: Mapping[str, Node]) -> Node:
 
 
 def _nodes(graph: Graph, operators: Collection[str] | None = None) -> list[Node]:
-    """The nodes of these operators, or all of them, in subgraphs too."""
+    """Return the nodes of these operators, or all of them, in subgraphs too."""
     return [node for inner in graph.walk() for node in inner.nodes if operators is None or node.op in operators]
 
 
 def _rounders(graph: Graph) -> list[Node]:
-    """The nodes that round computed floats to 8 bits, for their output or inside a product."""
+    """Return the nodes that round computed floats to 8 bits, for their output or inside a product."""
     types = tensor_types(graph)
     # A MatMulNBits is decomposed into these weights and a MatMul.
     in_blocks = {node.outputs[0] for node in _nodes(graph) if node.attrs.get("accuracy_level") == 4}
@@ -245,7 +248,7 @@ def _perturb_input(editor: Rewriter, node: Node, seed: int) -> None:
 
 
 def _nearest_sources(nodes: Iterable[Node], producers: Mapping[str, Node], known: Collection[str]) -> list[str]:
-    """The last tensors among `known` that the first inputs of these nodes are computed from."""
+    """Return the last tensors among `known` that the first inputs of these nodes are computed from."""
     waiting = [name for node in nodes for name in node.inputs[:1]]
     seen, sources = set(waiting), []
     for name in waiting:
@@ -259,7 +262,7 @@ def _nearest_sources(nodes: Iterable[Node], producers: Mapping[str, Node], known
 
 
 def _downstream(graph: Graph, origins: Collection[Node], pins: Collection[str]) -> set[str]:
-    """The tensors that depend on any of `origins`, other than through a pin."""
+    """Return the tensors that depend on any of `origins`, other than through a pin."""
     reached: set[str] = set()
     pins = set(pins)
     for node in graph.nodes:

@@ -9,7 +9,7 @@ from ..model import Model
 
 
 def seconds(models: Sequence[Model], feed: Mapping[str, Array]) -> list[float]:
-    """The median time of a warm run of each model. They take turns, so that a busy moment slows them alike."""
+    """Return the median time of a warm run of each model. They take turns, so that a busy moment slows them alike."""
     times: list[list[float]] = [[] for _ in models]
     end = perf_counter() + 0.5
     while len(times[0]) < 4 or (len(times[0]) < 30 and perf_counter() < end):

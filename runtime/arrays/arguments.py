@@ -26,7 +26,7 @@ def as_array(name: str, value: Any) -> Array:
 
 
 def floats(name: str, value: Any, half: bool = False) -> Array:
-    """An array of float32, or with `half` of float16 too. Other floats and lists of numbers are converted."""
+    """Return an array of float32, or with `half` of float16 too. Other floats and lists of numbers are converted."""
     if type(value) is np.ndarray and value.dtype is FLOAT:
         return value
     array = as_array(name, value)
@@ -57,7 +57,7 @@ def dense(array: Array) -> Array:
 
 
 def rows_of(name: str, array: Array) -> tuple[Array, int, int, int]:
-    """The array as rows along its last axis, their number, their length, and the elements from one to the next.
+    """Return the array as rows along its last axis, their number, their length, and the elements from one to the next.
 
     Rows with gaps between them, as in a slice of a wider table, are not copied.
     """
@@ -122,7 +122,10 @@ def check_apart(out: Array, name: str, array: Any) -> None:
 
 
 def target(out: "Array | None", shape: Shape, dtype: DType, inputs: Sequence[tuple[str, Any]]) -> Array:
-    """The dense array that a kernel writes: `out` itself where it can be. `inputs` are the caller's own, by name."""
+    """Return the dense array that a kernel writes: `out` itself where it can be.
+
+    `inputs` are the caller's own, by name.
+    """
     if out is not None:
         check_out(out, shape, dtype)
         for name, array in inputs:
@@ -133,7 +136,7 @@ def target(out: "Array | None", shape: Shape, dtype: DType, inputs: Sequence[tup
 
 
 def deliver(result: Array, out: "Array | None") -> Array:
-    """What a function returns once its `target` is filled."""
+    """Return what a function returns once its `target` is filled."""
     if out is None or out is result:
         return result
     out[...] = result

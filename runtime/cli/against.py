@@ -88,7 +88,7 @@ def _samples(model: Model, options: argparse.Namespace) -> Iterator[Mapping[str,
 
 
 def _size_and_bits(path: str) -> tuple[int, int]:
-    """The bytes of a model's files, and the bits of its narrowest weights: 8, or 4 for anything narrower."""
+    """Return the bytes of a model's files, and the bits of its narrowest weights: 8, or 4 for anything narrower."""
     file = read_model(path)
     graphs = list(file.graph.walk())
     narrow = any(is_4bit(value.dtype) for graph in graphs for value in graph.constants.values()) or any(

@@ -196,7 +196,7 @@ class _Check:
 
 
 def _producers(path: str) -> dict[str, Node]:
-    """The node behind each tensor that the outputs need, in the graph's order. Constants need no check."""
+    """Return the node behind each tensor that the outputs need, in the graph's order. Constants need no check."""
     graph = read_model(path).graph
     needed = {info.name for info in graph.outputs}
     for node in reversed(graph.nodes):
@@ -206,7 +206,7 @@ def _producers(path: str) -> dict[str, Node]:
 
 
 def _saved(model: Model, options: argparse.Namespace) -> tuple[Tensors, Tensors]:
-    """The inputs in the reference file, and its other tensors."""
+    """Return the inputs in the reference file, and its other tensors."""
     saved = gathered(samples.read_arrays(options.reference), model.inputs + model.outputs)
     given = {info.name: saved.pop(info.name) for info in model.inputs if info.name in saved}
     if not saved:
@@ -219,6 +219,6 @@ def _saved(model: Model, options: argparse.Namespace) -> tuple[Tensors, Tensors]
 
 
 def _typed(model: Model, feed: Tensors) -> Tensors:
-    """The feed in the types that the model declares, which ONNX Runtime insists on."""
+    """Return the feed in the types that the model declares, which ONNX Runtime insists on."""
     arrays = Feeder(model.inputs).arrays(feed)
     return {info.name: unboxed(x) for info, x in zip(model.inputs, arrays, strict=True)}

@@ -73,7 +73,7 @@ def _check_absent(path: list[str], others: list[Distribution], ours: list[Distri
 
 
 def _site_packages() -> Path:
-    """The environment's, or the user's if Weebill itself was installed there."""
+    """Return the environment's site-packages, or the user's if Weebill itself was installed there."""
     user = Path(site.getusersitepackages())
     return user if Path(__file__).is_relative_to(user) else Path(sysconfig.get_path("purelib"))
 

@@ -47,7 +47,7 @@ def by_taps(builder: Builder, window: Window, x: Tensor, weights: Tensor, bias: 
 
 
 def is_sparse(window: Window, x: Shape, weights: Tensor, shape: Shape) -> bool:
-    """Whether a dilated convolution in one group spares enough products to pay for a pass over each tap's part."""
+    """Return whether a dilated convolution in one group spares enough products to pay for a pass for each tap."""
     if max(window.strides) > 1 or min(weights.shape[:2]) < LEAST_CHANNELS or prod(window.kernel) > MOST_TAPS:
         return False
     return x[2:] == shape[2:] and derive(_spares, window, x[2:], min(weights.shape[:2]))

@@ -114,7 +114,10 @@ def combine(builder: Builder, kind: int, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _is_epsilon(x: Tensor) -> bool:
-    """Whether a tensor is a constant that a sum of products would flush to zero. Its first element stands for all."""
+    """Return whether a tensor is a constant that a sum of products would flush to zero.
+
+    Its first element stands for all.
+    """
     array = x.buffer.array
     return type(array) is ndarray and array.size > 0 and is_tiny(array.item(0))
 

@@ -16,6 +16,6 @@ def is_tiny(value: float) -> bool:
 
 
 def needs_subnormals(function: Activation) -> bool:
-    """Whether a function must stay out of the kernels for sums of products, which flush subnormal numbers to zero."""
+    """Return whether a function must stay out of the kernels for sums of products, which flush subnormals to zero."""
     underflows = function.kind in (elementwise.EXP, elementwise.SQUARE, elementwise.RECIPROCAL)
     return underflows or is_tiny(function.alpha) or is_tiny(function.beta)

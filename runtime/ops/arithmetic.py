@@ -58,7 +58,10 @@ _AFFINE_KINDS = {"Add": ADD, "Sub": SUB, "Mul": MUL, "Div": DIV}
 
 
 def is_bounded(*constants: Array) -> bool:
-    """Whether constants are small enough to merge. Larger ones magnify the rounding, and lose what should cancel."""
+    """Return whether constants are small enough to merge.
+
+    Larger ones magnify the rounding, and lose what should cancel.
+    """
     return all(array.min(initial=0) >= -4096 and array.max(initial=0) <= 4096 for array in constants)
 
 

@@ -119,7 +119,7 @@ class GroupNormalization(Operator):
     arity = (3, 3)
 
     def _grouped(self, shape: Shape) -> Shape:
-        """The shape with its channels as two axes: groups, and the members of one."""
+        """Return the shape with its channels as two axes: groups, and the members of one."""
         if len(shape) < 2:
             raise InputError(f"the input needs a batch and channels, but has shape {show_shape(shape)}")
         groups = self.attrs.get("num_groups", max(1, shape[1]))

@@ -35,7 +35,7 @@ class Scan(Repeating):
         )
 
     def _ways(self, side: str, count: int) -> list[tuple[int, int]]:
-        """The axis of each scanned tensor, and the step along it."""
+        """Return the axis of each scanned tensor, and the step along it."""
         axes, backwards = (self.node.attrs.get(f"scan_{side}_{name}", (0,) * count) for name in ("axes", "directions"))
         if len(axes) != count or len(backwards) != count:
             raise ModelError(f"it has {count} scan {side}s, but {len(axes)} axes and {len(backwards)} directions")

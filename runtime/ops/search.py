@@ -97,7 +97,7 @@ def _ranking(rows: Array, largest: bool) -> Array:
 
 
 def _choose(rows: Array, count: int, largest: bool) -> Array:
-    """The positions of the best `count` of each row, in rising order, without sorting the row."""
+    """Return the positions of the best `count` of each row, in rising order, without sorting the row."""
     place = -count if largest else count - 1
     bound = np.partition(rows, place)[..., place, None]
     better, tied = rows > bound if largest else rows < bound, rows == bound

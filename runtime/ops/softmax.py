@@ -24,7 +24,7 @@ class Softmax(Operator):
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
-        """The result is portable. A pass makes it one node again."""
+        """Rewrite the node in standard operators only. A pass makes them one node again."""
         if opset >= 13 or target < 13 or node.attrs.get("axis") == -1:
             return [node]
         cls(node)

@@ -67,7 +67,7 @@ class STFT(Operator):
 
 
 def spectrum_parts(spectra: Array) -> Array:
-    """The real and the imaginary parts, along a new last axis.
+    """Return the real and the imaginary parts, along a new last axis.
 
     A negative real number gets an imaginary part just above zero. PyTorch exports its angle as a test of `imag > 0`,
     which would otherwise give -pi where the model was trained with pi, as at a real signal's first and last bins.

@@ -37,7 +37,10 @@ def _fold(graph: Rewriter, conv: Node, weights: Array, bias: Array) -> None:
 
 
 def _is_learned(weights: Array) -> bool:
-    """Whether a weight has a fraction. A filter of whole numbers gives exact results, which a model may count on."""
+    """Return whether a weight has a fraction.
+
+    A filter of whole numbers gives exact results, which a model may count on.
+    """
     return any(bool((part % 1).any()) for part in (weights.flat[:16], weights))
 
 

@@ -77,7 +77,7 @@ def _rounds(graph: Rewriter, cast: Node) -> bool:
 
 
 def _readers_of_rounded_values(graph: Rewriter) -> list[Node]:
-    """The tests for overflow, and the Casts of moved values, such as a new size on its way to becoming an integer."""
+    """Return the tests for overflow, and the Casts of moved values, such as a new size that is to be an integer."""
     from .types import tensor_types
 
     nodes = [node for node in graph.nodes("Cast") if graph.producer(node.inputs[0], *_MOVERS)]

@@ -72,7 +72,7 @@ def _ints(values: Array) -> Any:
 
 
 def _indexed(trees: _Trees) -> dict[str, Any]:
-    """The attributes of TreeEnsemble, in which branches and leaves are two lists and each leaf has one vote."""
+    """Return the attributes of TreeEnsemble, in which branches and leaves are two lists and each leaf has one vote."""
     attrs = {"nodes_modes": trees.modes.astype(np.uint8), "nodes_splits": trees.splits, "leaf_weights": trees.weights}
     lists = {"tree_roots": trees.branches.searchsorted(trees.roots)}
     lists |= {"nodes_featureids": trees.features, "leaf_targetids": trees.targets}
@@ -84,7 +84,7 @@ def _indexed(trees: _Trees) -> dict[str, Any]:
 
 
 def _listed(trees: _Trees, votes: str) -> dict[str, Any]:
-    """The attributes of the older operators, in which all nodes are one list and each tree starts with its root."""
+    """Return the older operators' attributes, in which all nodes are one list and each tree starts with its root."""
     places = np.concatenate([trees.branches, trees.leaves])
     order = np.lexsort((~np.isin(places, trees.roots), trees.owners[places]))
 

@@ -103,7 +103,10 @@ def quantize_model(
 
 
 def _read(source: ModelSource, mode: str, bits: int, unread: bool) -> tuple[FloatModel, list[WeightView]]:
-    """The model at the lowest opset that its forms need, and its weights. `unread` leaves large ones in the file."""
+    """Return the model at the lowest opset that its forms need, and its weights.
+
+    `unread` leaves large ones in the file.
+    """
     original = FloatModel(source, opsets.LEAST, unread)
     found = find_weights(original.graph)
     if mode == "weights" and bits == 4 and any(map(takes_int4, found)):

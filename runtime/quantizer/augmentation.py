@@ -12,7 +12,7 @@ from ..graph import Array
 
 
 def _channel_axis(x: Array) -> int | None:
-    """Where a batch of pictures has its channels. None if the array is something else."""
+    """Return where a batch of pictures has its channels. None if the array is something else."""
     if x.ndim == 4 and x.size and (x.dtype.kind == "f" or x.dtype == np.uint8):
         for axis, sides in ((1, x.shape[2:]), (3, x.shape[1:3])):
             if x.shape[axis] in (1, 3) and min(sides) >= 16:
@@ -25,7 +25,7 @@ def has_picture(feed: Mapping[str, Array]) -> bool:
 
 
 def augmented(feed: Mapping[str, Array], seed: int) -> dict[str, Array]:
-    """A feed with a turned, magnified and degraded view in the place of each picture."""
+    """Return a feed with a turned, magnified and degraded view in the place of each picture."""
     result = dict(feed)
     for name, x in feed.items():
         if (axis := _channel_axis(x)) is not None:

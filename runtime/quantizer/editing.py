@@ -7,7 +7,7 @@ from ..passes.rewrite import Rewriter
 
 
 def all_nodes(graph: Graph) -> list[Node]:
-    """The nodes of a graph and of its subgraphs, each after the nodes that make its inputs."""
+    """Return the nodes of a graph and of its subgraphs, each after the nodes that make its inputs."""
     nodes = []
     for node in graph.nodes:
         for subgraph in node.subgraphs():

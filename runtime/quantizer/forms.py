@@ -35,7 +35,10 @@ class Job(NamedTuple):
     progress: Progress
 
     def stores_int4(self, weights: WeightView) -> bool:
-        """Whether these may be int4 behind a DequantizeLinear. Dynamic quantization gives 4 bits only to its blocks."""
+        """Return whether these may be int4 behind a DequantizeLinear.
+
+        Dynamic quantization gives 4 bits only to its blocks.
+        """
         return self.mode == "weights" and self.bits == 4 and takes_int4(weights)
 
 
@@ -128,7 +131,7 @@ def takes_int4(weights: WeightView) -> bool:
 
 
 def largest_weights(found: Sequence[WeightView], share: float) -> set[WeightView]:
-    """The fewest weights that make up this share of all, and any that are as large as the last of those."""
+    """Return the fewest weights that make up this share of all, and any that are as large as the last of those."""
     left, least = share * sum(weights.values.size for weights in found), 0
     for size in sorted((weights.values.size for weights in found), reverse=True):
         if left > 0:

@@ -23,7 +23,7 @@ class WeightView:
         """For tied embeddings, each constant that holds these weights, and whether it is the table's transpose."""
 
     def output_range(self, values: Array) -> Array:
-        """The largest magnitude for each output channel, in a shape that broadcasts to the weights'."""
+        """Return the largest magnitude for each output channel, in a shape that broadcasts to the weights'."""
         others = tuple(axis for axis in range(values.ndim) if axis != self.output_axis)
         largest: Array = np.maximum(values.max(others, keepdims=True), -values.min(others, keepdims=True))
         return largest

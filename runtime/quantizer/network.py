@@ -75,7 +75,7 @@ class Network:
             self._calibrate()
 
     def _tensors_to_equalize(self) -> dict[str, list[Layer]]:
-        """The tensors that get a multiplier for each channel, with their readers.
+        """Return the tensors that get a multiplier for each channel, with their readers.
 
         A table cannot apply multipliers, so a costly activation gets them only for a depthwise layer, which needs them.
         """
@@ -115,7 +115,10 @@ class Network:
                         model.run(augmented(feed, index * VIEWS + view))
 
     def choices(self, large: set[WeightView]) -> list[Choice]:
-        """The forms of each set of weights. Only those that are `large` are worth storing small for a float layer."""
+        """Return the forms of each set of weights.
+
+        Only those that are `large` are worth storing small for a float layer.
+        """
         names = Counter(node.name for node in all_nodes(self._job.graph))
         choices = []
         for weights in self._found:
@@ -148,7 +151,7 @@ class Network:
 
     @cached_property
     def _quantizations(self) -> dict[str, Quantization]:
-        """How each tensor that can be int8 is quantized. That does not depend on which layers are chosen."""
+        """Return how each tensor that can be int8 is quantized. That does not depend on which layers are chosen."""
         found: dict[str, Quantization] = {}
         depths = self.regions.depths() if has_picture(self._job.calibration[0]) else {}
         for group in self._job.progress.track("choosing ranges", self.regions.groups()):
@@ -161,7 +164,7 @@ class Network:
 
     @cached_property
     def _table_quantizations(self) -> dict[Node, Quantization]:
-        """How each layer's output is quantized, if its activation is looked up."""
+        """Return how each layer's output is quantized, if its activation is looked up."""
         return {
             node: ranges.least_squares([self._output_ranges[node]], partial(self._activate, node))
             for node in self._tabled
@@ -186,7 +189,7 @@ class Network:
         return is_dense and (max(layer.values.shape[2:]) == 1 or self._job.target.reduced_range_gain > 1)
 
     def rounded(self, layer: Layer) -> RoundedWeights:
-        """The int8 weights of a layer whose input is int8."""
+        """Return the int8 weights of a layer whose input is int8."""
         if layer not in self._rounded:
             input_scale, _, multipliers = self._quantizations[layer.node.inputs[0]]
             values, scales = round_weights(
@@ -202,12 +205,12 @@ class Network:
         return self._rounded[layer]
 
     def _bias(self, layer: Node) -> "Array | None":
-        """A layer's bias, a scalar 0 if it has none, or None if it is computed."""
+        """Return a layer's bias, a scalar 0 if it has none, or None if it is computed."""
         has_bias = len(layer.inputs) > 2 and layer.inputs[2]
         return self._job.graph.constants.get(layer.inputs[2]) if has_bias else np.zeros((), np.float32)
 
     def corrections(self, forms: Sequence[Form]) -> dict[Node, Array]:
-        """The corrected biases of the int8 layers, in a model of these forms."""
+        """Return the corrected biases of the int8 layers, in a model of these forms."""
         biases = {form.weights.node: self._bias(form.weights.node) for form in forms if isinstance(form, Int8)}
         constant = {node: bias for node, bias in biases.items() if bias is not None}
         shifts = self._bias_correction.shifts(self._written(forms), [*constant]) if constant else {}
@@ -218,7 +221,7 @@ class Network:
         return BiasCorrection(self._job.graph, self._able, self._job.calibration[:BIAS_SAMPLES], self._job.start)
 
     def graph(self, forms: Sequence[Form], biases: dict[Node, Array], simulate_float16: bool = False) -> Graph:
-        """A copy of the float model with these forms in it, which may be those of matrices too."""
+        """Return a copy of the float model with these forms in it, which may be those of matrices too."""
         editor = self._written(forms)
         for node, bias in biases.items():
             editor.set_input(editor.copies[node], 2, editor.constant(bias, "bias"))

@@ -53,7 +53,7 @@ def _for_operator(node: Node, opset: int) -> int:
 
 
 def _for_inputs(node: Node, graph: Graph, types: Types) -> int:
-    """A type that is not known may be any."""
+    """An input whose type is not known is taken to have any type."""
     known = [dtype for name in node.inputs if (dtype := types.get(name)) is not None]
     if node.op in ("Add", "Sub", "Mul", "Div", "Relu"):
         plain = any(dtype.kind == "f" or (dtype.itemsize >= 4 and node.op != "Relu") for dtype in known)

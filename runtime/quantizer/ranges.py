@@ -73,11 +73,11 @@ class Range:
         return float(max(self.high.max(), -self.low.min()))
 
     def channel_headroom(self) -> float:
-        """The factor by which the range of any one channel may yet grow."""
+        """Return the factor by which the range of any one channel may yet grow."""
         return float(self._surprises().max())
 
     def headroom(self) -> float:
-        """The factor by which the range of the whole tensor may yet grow."""
+        """Return the factor by which the range of the whole tensor may yet grow."""
         return min(float(np.quantile(self._surprises(), 0.75)), MOST_HEADROOM)
 
     def _surprises(self) -> Array:
@@ -92,7 +92,7 @@ def _at_least_median(peaks: Array) -> Array:
 
 
 def covering(low: float, high: float) -> Quantization:
-    """The finest quantization that covers a range and holds 0 exactly."""
+    """Return the finest quantization that covers a range and holds 0 exactly."""
     if not high - low > _TINY:
         return Quantization(1 / 16, 128)
     zero_point = min(max(round(-low * 255 / (high - low)), int(low < 0)), 255 - int(high > 0))

@@ -57,7 +57,7 @@ class Regions:
         """These nodes are int8 when all the layers are."""
 
     def _activation(self, source: Node, operators: Collection[str]) -> Activation:
-        """The longest run of `operators` after a node of which nothing else reads any tensor but the last."""
+        """Return the longest run of `operators` after a node of which nothing else reads any tensor but the last."""
         found = Activation(source.outputs[0])
         names, nodes = [found.output], list[Node]()
         for name in names:
@@ -85,11 +85,11 @@ class Regions:
         return node.op == "Split" or (node.op in _MOVES and len(node.outputs) == 1)
 
     def inputs(self, node: Node) -> list[str]:
-        """The tensors that an int8 node reads as int8."""
+        """Return the tensors that an int8 node reads as int8."""
         return node.inputs if node.op in ("Add", "Concat") else node.inputs[:1]
 
     def outputs(self, node: Node) -> list[str]:
-        """The tensors that an int8 node can write as int8, which for a layer or a sum come after its activation."""
+        """Return the tensors that an int8 node can write as int8. A layer's or a sum's come after its activation."""
         return [self.activations[node].output] if node in self.activations else node.outputs
 
     def int8_nodes(self, layers: Collection[Node]) -> Int8Nodes:
@@ -129,7 +129,7 @@ class Regions:
         return depths
 
     def private_tensors(self) -> dict[str, list[Node]]:
-        """The int8 tensors that no link reads or makes, each with the layers that read it."""
+        """Return the int8 tensors that no link reads or makes, each with the layers that read it."""
         links = [node for node in self.whole.nodes if node in self._links]
         linked = {name for node in links for name in (*self.inputs(node), *self.outputs(node))}
         private = defaultdict(list)

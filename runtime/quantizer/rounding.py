@@ -68,7 +68,7 @@ def _pairs(values: Array, axis: int) -> tuple[Array, Array]:
 
 
 def _usable(scale: Array) -> Array:
-    """A channel of zeros, or so near that its scale would be subnormal, gets the scale 1."""
+    """Give the scale 1 to a channel of zeros, or to one so near zero that its scale would be subnormal."""
     return np.where(scale >= _TINY, scale, 1).astype(np.float32)
 
 

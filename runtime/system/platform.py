@@ -109,7 +109,7 @@ else:
             ctypes.CDLL(None).malloc_trim(0)
 
     def open_for_reading(path: str, flags: int) -> int:
-        """An opener for `open`. It does not wait for a pipe's writer, and lets others rename the file meanwhile."""
+        """Open a file for `open`, without waiting for a pipe's writer. Others may rename the file meanwhile."""
         return os.open(path, flags | os.O_NONBLOCK)
 
     def lock(file: BinaryIO, wait: bool = True) -> None:

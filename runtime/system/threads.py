@@ -27,7 +27,10 @@ def thread_count(threads: int | None) -> int:
 
 
 def default_threads() -> Choice:
-    """The count to use where the caller gives none. Files are read again only if a variable or the mask changes."""
+    """Return the count to use where the caller gives none.
+
+    Files are read again only if a variable or the mask changes.
+    """
     global _last
     key, choice = _last
     if key != (now := (thread_variables(), affinity(0))):
@@ -39,7 +42,7 @@ def default_threads() -> Choice:
 
 
 def from_variables(own: str, openmp: str) -> Choice | None:
-    """What WEEBILL_THREADS or OMP_NUM_THREADS asks for. Like OpenMP, it ignores a bad OMP_NUM_THREADS."""
+    """Return what WEEBILL_THREADS or OMP_NUM_THREADS asks for. Like OpenMP, it ignores a bad OMP_NUM_THREADS."""
     if own.strip():
         if not (count := number(own)):
             raise InputError(f'WEEBILL_THREADS must be a whole number, 1 or more, but is "{printable(own)}"')
@@ -50,7 +53,7 @@ def from_variables(own: str, openmp: str) -> Choice | None:
 
 
 def from_machine(mask: Set[int] | None, root: str = "") -> Choice:
-    """The least of the CPUs in `mask`, their big physical cores and the CPU quota, by /sys and /proc under `root`."""
+    """Return the least of the CPUs in `mask`, their big physical cores and the quota, by the files under `root`."""
     cpus = mask or set(range(os.cpu_count() or 1))
     choice = len(cpus), "CPUs in the affinity mask" if mask else "CPUs in the system"
     cores = physical_cores(cpus, root)

@@ -163,7 +163,7 @@ class CastMap(Tabular):
 
 
 def _entries(x: Array) -> tuple[dict[Any, Any], Any]:
-    """A map that a model is given, and the type of its values."""
+    """Return a map that a model is given, and the type of its values."""
     items = unboxed(x)
     if type(items) is not dict:
         raise InputError("it takes a map")

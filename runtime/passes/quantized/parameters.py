@@ -55,7 +55,7 @@ def _has_constant_zero_point(graph: Rewriter, node: Node) -> bool:
 
 
 def keeps_values(node: Node) -> bool:
-    """Whether each element of a node's only output is one of its first input, chosen in a way that scaling keeps."""
+    """Return whether a node's only output picks elements of its first input, in a way that scaling does not change."""
     if node.op == "Resize":
         cropping = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
         return node.attrs.get("mode", "nearest") == "nearest" and not cropping
