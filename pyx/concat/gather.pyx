@@ -6,7 +6,9 @@ A task fills a block of the result's rows, so the stream's threads never write t
 cimport cython
 from libc.stdint cimport int64_t
 
-from weebill._kernels.gemm cimport GemmCall, GemmMicrokernels, describe_weights, microkernels_of, point_at_panel, skip
+from weebill._kernels.gemm cimport (
+    GemmCall, GemmMicrokernels, describe_weights, microkernels_of, point_at_panel, scale_bytes, skip
+)
 from weebill._kernels.stream cimport Call, Isa, Kernel, ceil_div, ints, longs
 from weebill._kernels.views cimport float_rows
 
@@ -54,7 +56,7 @@ cdef class GatherPacked(Kernel):
             within = wanted % g.b_stride
             point_at_panel(&g, call.operands + 2, 0, wanted - within)
             g.b = skip(g.b, within, 2 if g.b_bits == 16 else 4)
-            g.b_scales = g.b_scales + within if g.b_scales else NULL
+            g.b_scales = skip(g.b_scales, within, scale_bytes(&g)) if g.b_scales else NULL
             g.b_zeros = skip(g.b_zeros, within, g.b_zero_bytes)
             self.gemm.unpack_column(&g, self.flip, &y[position, 0])
         return 0

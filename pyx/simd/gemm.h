@@ -50,7 +50,8 @@ struct gemm_call {
     ptrdiff_t block, blocks;   /* the rows that share a scale and a zero point, and how many such blocks a column has */
     int b_bits, b_zero_bytes;  /* of a weight, and of a zero point: a byte, or else a float, or for "int8" an int32 */
     int b_traits;
-    const float *b_scales; /* [blocks][b_stride]. Without them, the C of "int8" is its int32 accumulators. */
+    int b_half_scales;     /* the scales are float16, which only "int8_blocks" and `unpack_column` take */
+    const void *b_scales;  /* [blocks][b_stride]. Without them, the C of "int8" is its int32 accumulators. */
     const void *b_zeros;   /* likewise; or NULL for 0 in "int8", and for 2^(b_bits - 1) in the other formats */
     const int32_t *b_sums; /* for "int8": the sum of each column, in whole vectors */
     float a_scale;         /* for "int8" */

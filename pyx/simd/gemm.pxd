@@ -30,8 +30,8 @@ cdef extern from "gemm.h" nogil:
         Py_ssize_t ahead_bytes
         Epilogue epilogue
         Py_ssize_t b_column_bytes, block, blocks
-        int b_bits, b_zero_bytes, b_traits
-        const float* b_scales
+        int b_bits, b_zero_bytes, b_traits, b_half_scales
+        const void* b_scales
         const void* b_zeros
         const int32_t* b_sums
         float a_scale
@@ -98,14 +98,19 @@ cdef inline int describe_weights(GemmCall* call, b) except -1:
     """Fill in what a `MatrixFormat` of runtime/lowering/gemm.py says of B."""
     call.depth, call.b_stride, call.b_column_bytes, call.block = b.depth, b.width, b.column_bytes, b.block
     call.b_bits, call.b_zero_bytes, call.b_traits = b.bits, b.zero_bytes, b.traits
+    call.b_half_scales = b.half_scales
     call.blocks = ceil_div(call.depth, call.block) if call.block else 1
     return 0
+
+
+cdef inline Py_ssize_t scale_bytes(const GemmCall* call) noexcept nogil:
+    return 2 if call.b_half_scales else sizeof(float)
 
 
 cdef inline void point_at_panel(GemmCall* call, const Operand* b, Py_ssize_t matrix, Py_ssize_t column) noexcept nogil:
     """Point a call at the panel that starts at `column`. In a stack, `matrix` columns lie before its matrix."""
     call.b = element(b[B_VALUES], matrix + column, call.b_column_bytes)
-    call.b_scales = element(b[B_SCALES], column * call.blocks, sizeof(float))
+    call.b_scales = element(b[B_SCALES], column * call.blocks, scale_bytes(call))
     call.b_zeros = element(b[B_ZEROS], column * call.blocks, call.b_zero_bytes)
     call.b_sums = <const int32_t*>element(b[B_SUMS], matrix + column, sizeof(int32_t))
 

@@ -34,6 +34,7 @@ class MatrixFormat(NamedTuple):
     traits: int = 0
     strides: Shape | None = None
     """These are the strides of the rows and the columns, if B is not prepacked."""
+    half_scales: bool = False
 
 
 class Matrix(NamedTuple):

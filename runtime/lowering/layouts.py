@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..graph import Array, DType, Shape
-from ..steps.tensor import FLOAT, INT32
+from ..steps.tensor import FLOAT, HALF, INT32
 
 
 class Panels(NamedTuple):
@@ -96,6 +96,21 @@ def _fill(matrices: Array, panels: Array) -> None:
         panels[:, :whole, :, :rows] = parts.transpose(0, 3, 1, 2, 4)
     if rest:
         panels[:, whole, :, :rows, :rest] = matrices[..., whole * width :]
+
+
+class HalfPanels(NamedTuple):
+    """Panels of float32 numbers that are all exact in float16, and are held in that type."""
+
+    panels: Panels
+
+    def packed_type(self, shape: Shape) -> tuple[DType, Shape]:
+        return HALF, self.panels.packed_type(shape)[1]
+
+    def pack(self, source: Array, packed: Array) -> None:
+        self.panels.pack(source.astype(HALF), packed)
+
+    def unpack(self, packed: Array, shape: Shape) -> Array:
+        return self.panels.unpack(packed, shape).astype(FLOAT)
 
 
 class ColumnSums(NamedTuple):

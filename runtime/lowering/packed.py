@@ -9,9 +9,9 @@ from .._kernels.matmul import UnpackPanels
 from .._kernels.stream import GemmConfig, Isa
 from ..graph import Array, Shape
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, Tensor
+from ..steps.tensor import FLOAT, HALF, Tensor
 from .gemm import DeferredWeights, Matrix, MatrixFormat
-from .layouts import Panels
+from .layouts import HalfPanels, Panels
 
 
 class Format(NamedTuple):
@@ -35,6 +35,8 @@ class Format(NamedTuple):
     transposed: bool
     quantizes_input: bool = False
     taps: int = 1
+    half_scales: bool = False
+    """Every scale is exact in float16."""
 
 
 def config_of(isa: Isa, form: Format) -> GemmConfig:
@@ -48,6 +50,7 @@ def _matrix(
     column_bytes = values.size * values.dtype.itemsize // (form.columns + -form.columns % width)
     zero_bytes = 0 if zeros is None else zeros.dtype.itemsize
     known = MatrixFormat(name, form.depth, form.columns, width, form.bits, column_bytes, form.block, zero_bytes)
+    known = known._replace(half_scales=scales is not None and scales.dtype == HALF)
     return Matrix(config, known, values, scales, zeros)
 
 
@@ -74,7 +77,12 @@ def prepacked(
     if form.bits < 16:
         is_signed = form.bits == 8 and config.signed_bytes
         panels = panels._replace(kr=config.kr, flips=is_signed != (values.dtype.kind == "i"))
-    scales, zeros = (x and builder.packed(x, _panels(x, form, width)) for x in (scales, zeros))
+    if scales is not None:
+        # In float32, scales are a fifth of what a product of 4 bits reads. With 4 lanes, converting them is not free.
+        layout = _panels(scales, form, width)
+        narrows = form.half_scales and form.quantizes_input and config.lanes >= 8
+        scales = builder.packed(scales, HalfPanels(layout) if narrows else layout)
+    zeros = zeros and builder.packed(zeros, _panels(zeros, form, width))
     return _matrix(config, form, width, builder.packed(values, panels), scales, zeros)
 
 

@@ -57,6 +57,16 @@ def large_conv(graph: Rewriter, name: str, weights: Array) -> Node | None:
     return conv if weights.ndim > 2 and weights.size >= LEAST_CONV_WEIGHTS else None
 
 
+def _is_exact_in_float16(x: Array) -> bool:
+    """Tell this by the bits of float32 numbers, which is several times faster than to convert them."""
+    if np.bitwise_or.reduce(x.view(np.uint32), None) & 0x1FFF:
+        return False
+    sizes = np.abs(x)
+    if sizes.min() < 2**-14 and (sizes[sizes < 2**-14] % np.float32(2**-24)).any():
+        return False
+    return bool(sizes.max() <= 65504)
+
+
 class Packer:
     """Replaces the readers of matrices. Constants that are the same memory become one, so tied weights stay so."""
 
@@ -67,6 +77,8 @@ class Packer:
     def replace(self, nodes: list[Node], form: Format, *parts: "Array | None") -> None:
         """Replace products and look-ups by a matrix, whose `parts` are its values, its scales and its zero points."""
         names = [self._constant(part) for part in parts]
+        if form.bits < 8 and parts[1] is not None:
+            form = form._replace(half_scales=_is_exact_in_float16(parts[1]))
         for node in nodes:
             if node.op in ("MatMul", "Gemm"):
                 self.graph.replace(node, *self._product(node, form, names))

@@ -324,3 +324,28 @@ def test_a_quantized_row_does_not_depend_on_the_other_rows(isa, rng, monkeypatch
     ]
     for y in results:
         np.testing.assert_array_equal(y, results[0][: len(y)])
+
+
+@pytest.mark.parametrize("odd", [2**-20, 2**-25, 2**16, 1 + 2**-11], ids=["subnormal", "tiny", "huge", "long"])
+@pytest.mark.parametrize("bits", [2, 4])
+def test_scales_are_held_as_float16_only_if_that_loses_nothing(isa, rng, bits, odd):
+    columns, depth = 150, 64
+    (values, scales, zeros), attrs, matrix = blockwise(rng, depth, columns, bits, 32, "quantized")
+    narrow = np.float32(np.float16(scales))
+    narrow[7] = odd
+    matrix = np.rint(matrix / scales.repeat(32, 1).T) * narrow.repeat(32, 1).T
+    nodes = [
+        node("Reshape", "values shape", "flat"),
+        node(TABLE, "flat i scales zeros", "rows", bits=bits, block_size=32),
+        node(NBITS, "a values scales zeros", "y", accuracy_level=4, **attrs),
+    ]
+    constants = {"values": values, "scales": narrow, "zeros": zeros, "shape": [columns, -1]}
+    model = weebill.load(
+        build(nodes, {"i": (np.int64, (None,)), "a": (np.float32, (None, depth))}, "rows y", constants)
+    )
+    for rows in (1, 9):
+        feed = {"i": np.arange(columns), "a": normal(rng, rows, depth)}
+        got, want = model.run(feed), rounded(feed["a"], 32) @ matrix
+        np.testing.assert_array_equal(got["rows"], np.float32(matrix.T))
+        assert_close(got["y"] / np.abs(narrow).max(1), want / np.abs(narrow).max(1))
+        model = pickle.loads(pickle.dumps(model))

@@ -206,6 +206,10 @@ INLINE void multiply_run(partial *part, const int first, struct cursor *at, cons
     KEEP_IN_REGISTER(at->done);
 }
 
+/* Only instruction sets with wide vectors, which convert them as they load, are given float16 scales. */
+INLINE int scale_bytes(const struct gemm_call *g, int bits) { return VL >= 8 && bits < 8 && g->b_half_scales ? 2 : 4; }
+INLINE vec load_scales(const char *p, int size) { return size == 2 ? v_load_halves((const uint16_t *)p) : v_load((const float *)p); }
+
 /* A tile's rows past the last are computed from its first. */
 INLINE const int8_t *row_at(const struct gemm_call *g, ptrdiff_t row, int r) {
     return (const int8_t *)g->a + (row + r < g->rows ? row + r : row) * g->a_stride;
@@ -219,13 +223,14 @@ INLINE void tile(const struct gemm_call *g, ptrdiff_t apart, ptrdiff_t row, stru
     const ptrdiff_t block = g->block, chunk = chunk_values(block, bits);
     struct cursor at = {0};
     if (ahead) at.ahead = *ahead;
-    const float *scales[STREAMS];
+    const char *scales[STREAMS];
+    const int size = scale_bytes(g, bits);
     volatile vec *const stored = result;
     vec held[MOST];
     UNROLL for (int r = 0; r < mr; r++) at.a[r] = row_at(g, row, r);
     UNROLL for (int p = 0; p < np; p++) {
         const ptrdiff_t column = stream_column(g, p, apart);
-        at.b[p] = panel_at(g, column), scales[p] = g->b_scales + column * g->blocks;
+        at.b[p] = panel_at(g, column), scales[p] = (const char *)g->b_scales + column * g->blocks * size;
     }
     UNROLL for (int i = 0; i < mr * nv; i++) {
         if (in_memory) stored[i] = v_zero();
@@ -250,7 +255,7 @@ INLINE void tile(const struct gemm_call *g, ptrdiff_t apart, ptrdiff_t row, stru
         UNROLL for (int first = 0; first < mr * nv; first += together) {
             const int stop = first + together;
             UNROLL for (int i = first; i < stop; i++) {
-                if (i < nv) scale[i] = v_load(scales[i / NV] + scale_at + i % NV * VL);
+                if (i < nv) scale[i] = load_scales(scales[i / NV] + scale_at + i % NV * VL * size, size);
                 total[i] = p_total(part[i], (const struct chunk_end *)(at.a[i / nv] + at.k), bits);
             }
             if (in_memory) UNROLL for (int i = first; i < stop; i++) held[i] = stored[i];
@@ -258,7 +263,7 @@ INLINE void tile(const struct gemm_call *g, ptrdiff_t apart, ptrdiff_t row, stru
             if (in_memory) UNROLL for (int i = first; i < stop; i++) stored[i] = held[i];
         }
         at.k += sizeof(struct chunk_end);
-        if (!(in_block -= chunk)) in_block = block, scale_at += WIDTH;
+        if (!(in_block -= chunk)) in_block = block, scale_at += WIDTH * size;
     }
     if (!in_memory) UNROLL for (int i = 0; i < mr * nv; i++) result[i] = held[i];
     if (ahead) ahead->next = at.ahead.next;
@@ -267,6 +272,7 @@ INLINE void tile(const struct gemm_call *g, ptrdiff_t apart, ptrdiff_t row, stru
 /* Adds what a panel's own zero points change in the accumulators of `mr` rows. */
 INLINE void add_zero_terms(const struct gemm_call *g, ptrdiff_t column, ptrdiff_t row, vec *sums, const int mr) {
     const ptrdiff_t chunk = chunk_values(g->block, g->b_bits), chunk_bytes = chunk * value_bytes(g->b_bits);
+    const int size = scale_bytes(g, g->b_bits);
     const vec share = v_splat(2.0f / (1 << g->b_bits));
     vec sum[MOST];
     UNROLL for (int i = 0; i < mr * NV; i++) sum[i] = sums[i];
@@ -274,7 +280,7 @@ INLINE void add_zero_terms(const struct gemm_call *g, ptrdiff_t column, ptrdiff_
         UNROLL for (int v = 0; v < NV; v++) {
             /* This is how far the zero point is from the usual one, as a share of that. */
             const vec excess = v_fma(zeros_at(g, at + v * VL, g->b_bits), share, v_splat(-1));
-            const vec weight = v_mul(excess, v_load(g->b_scales + at + v * VL));
+            const vec weight = v_mul(excess, load_scales((const char *)g->b_scales + (at + v * VL) * size, size));
             UNROLL for (int r = 0; r < mr; r++) {
                 const struct chunk_end *end = (const struct chunk_end *)(row_at(g, row, r) + k);
                 sum[r * NV + v] = v_fma(weight, v_splat(end->scaled_offset), sum[r * NV + v]);

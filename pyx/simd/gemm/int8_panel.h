@@ -268,7 +268,7 @@ static void row(const struct gemm_call *g, ptrdiff_t apart) {
         if (g->b_zeros) total = i_add(total, u_mul(correction, v_bits(v_load_upto((const float *)g->b_zeros + column, left))));
         vec y = i_as_float(total);
         if (g->b_scales) {
-            const vec scale = v_mul(v_splat(g->a_scale), v_load_upto(g->b_scales + column, left));
+            const vec scale = v_mul(v_splat(g->a_scale), v_load_upto((const float *)g->b_scales + column, left));
             y = v_fma(i_to_float(total), scale, bias_at(g, column));
         }
         store_row(g, 0, column, &y, 1);

@@ -36,14 +36,14 @@ INLINE void sweep(const struct gemm_call *g, ptrdiff_t column, size_t first, siz
                   const int stores, const int bits) {
     const size_t per_word = 32 / bits, block = g->block;
     const uint8_t *const panel = panel_at(g, column);
-    const float *const a = g->a;
+    const float *const a = g->a, *const scales = g->b_scales;
     for (size_t k = first, index = first / block; k < stop; index++) {
         const size_t end = (index + 1) * block < stop ? (index + 1) * block : stop, at = column * g->blocks + index * NR;
         vec zero[NV], scale[NV], part[NV];
-        fetch_near(g->b_scales + at, WEIGHTS_AHEAD, 4 * NR);
+        fetch_near(scales + at, WEIGHTS_AHEAD, 4 * NR);
         UNROLL for (int v = 0; v < NV; v++) {
             zero[v] = zeros_at(g, at + v * VL, bits);
-            scale[v] = v_load(g->b_scales + at + v * VL), part[v] = v_zero();
+            scale[v] = v_load(scales + at + v * VL), part[v] = v_zero();
         }
         while (k < end) {
             const uint8_t *from = panel + k / per_word * 4 * NR;
@@ -102,7 +102,7 @@ static void unpack_column(const struct gemm_call *g, int flip, float *to) {
     const uint8_t *const bytes = g->b;
     for (ptrdiff_t at = 0; k < depth; at += width) {
         const ptrdiff_t end = depth - k < g->block ? depth : k + g->block;
-        const float scale = g->b_scales[at];
+        const float scale = g->b_half_scales ? wb_from_half(((const uint16_t *)g->b_scales)[at]) : ((const float *)g->b_scales)[at];
         float zero = 1 << (bits - 1);
         if (g->b_zeros) zero = g->b_zero_bytes == 1 ? ((const uint8_t *)g->b_zeros)[at] : ((const float *)g->b_zeros)[at];
         ROLLED for (; k < end; k++) {
