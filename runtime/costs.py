@@ -28,9 +28,9 @@ SCALE_VECTOR = 3 * MULTIPLY_ADD
 """To turn a vector of int32 accumulators into floats or into quantized values."""
 CONVERT_VECTOR = 2 * MULTIPLY_ADD
 """To quantize or to dequantize a vector inside a chain."""
-CONVERT_BETWEEN_LAYERS = 4 * MULTIPLY_ADD
+CONVERT_BETWEEN_LAYERS = 6 * MULTIPLY_ADD
 """For a vector to pass between an int8 layer and a float one: its conversion, and its store and load as floats."""
-COSTLY_ACTIVATION = 12 * MULTIPLY_ADD
+COSTLY_ACTIVATION = 24 * MULTIPLY_ADD
 """For a vector of floats to pass through an activation that is built on an exponential, such as SiLU."""
 TABLE_ACTIVATION = 4 * MULTIPLY_ADD
 """For as many quantized values to look their activation up in a table."""

@@ -91,11 +91,16 @@ class Prices:
         activation = self._regions.activations.get(layer.node)
         activating = costs.COSTLY_ACTIVATION if activation and activation.is_costly else 0
         if not isinstance(form, Int8):
-            return _float_time(layer, window, x, y, lanes, form.float16) + prod(y) / lanes * activating
+            # Such an activation is computed in float32, even after a float16 layer.
+            return _float_time(layer, window, x, y, lanes, form.float16) + prod(y) / target.lanes * activating
+        if form.table:
+            activating = costs.TABLE_ACTIVATION
+        elif activating:
+            activating += costs.CONVERT_BETWEEN_LAYERS
         if form.reduced_range:
             target = target._replace(int8_speed=target.int8_speed * target.reduced_range_gain)
         products = int8_cost(target, window, x, y, attrs.get("group", 1), layer.values.size)
-        return products + prod(y) / lanes * (costs.TABLE_ACTIVATION if form.table else activating)
+        return products + prod(y) / lanes * activating
 
 
 def _float_time(layer: Layer, window: Window, x: Shape, y: Shape, lanes: float, is_float16: bool) -> float:
