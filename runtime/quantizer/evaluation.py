@@ -122,10 +122,11 @@ class Evaluation:
 
     def _with_margin(self, finding: Finding) -> Finding:
         takes_worst = finding.measure in MEASURES and MEASURES[finding.measure].takes_worst
-        error = finding.error / (WORST_CASE_AIM if takes_worst else AIM)
+        aim = WORST_CASE_AIM if takes_worst else AIM
+        error = finding.error / aim
         if finding.output in self.silent:
             # No answer can change where there is none, so the loss must tell what would become of one.
-            error = max(error, sqrt(finding.loss) / AIM)
+            error = max(error, sqrt(finding.loss) / AIM / aim)
         return finding._replace(error=error)
 
 
