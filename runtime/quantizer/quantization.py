@@ -118,13 +118,15 @@ def _alternatives(rejected: Sequence[Candidate], time: float, nbytes: float, siz
     """The rejected models that are worth a looser bound: each saves more than all that need a tighter one."""
     found: list[Alternative] = []
     least_time = least_size = 1.0
-    for each in sorted(rejected, key=lambda candidate: candidate.finding.excess):
+    for each in sorted(rejected, key=lambda candidate: worst(candidate.findings).excess):
         shares = each.time / time if time else 1.0, 1 + (each.nbytes - nbytes) / size
         saves = shares[0] < least_time - LEAST_SAVING or shares[1] < least_size - 3 * LEAST_SAVING
-        if saves and each.finding.error < inf:
-            unit = 10.0 ** (floor(log10(each.finding.error)) - 1)
-            bound = float(f"{ceil(each.finding.error / unit) * unit:.2g}")
-            found.append(Alternative(each.finding.measure, bound, *shares))
+        outputs, measures, errors = zip(*[finding[:3] for finding in each.findings], strict=True)
+        # There is one `max_error`, which cannot serve measures in different units.
+        if saves and max(errors) < inf and len(set(measures)) == 1:
+            unit = 10.0 ** (floor(log10(max(errors))) - 1)
+            bound = float(f"{ceil(max(errors) / unit) * unit:.2g}")
+            found.append(Alternative(measures[0], bound, *shares, tuple(filter(None, outputs))))
             least_time, least_size = min(least_time, shares[0]), min(least_size, shares[1])
     return tuple(found)
 

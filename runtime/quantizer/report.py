@@ -1,5 +1,6 @@
 """What `quantize_model` returns."""
 
+import shlex
 from collections import Counter
 from typing import NamedTuple
 
@@ -28,6 +29,8 @@ class Alternative(NamedTuple):
     max_error: float
     time: float
     size: float
+    outputs: tuple[str, ...] = ()
+    """The outputs that need the looser bound. There are none for a function of the user's."""
 
 
 class Report(NamedTuple):
@@ -78,8 +81,17 @@ class Report(NamedTuple):
         lines += self._reasons()
         for each in self.looser:
             gains = f"about {each.time:.2f} of this file's time and {each.size:.2f} of its size"
-            lines.append(f"--measure {each.measure} --max-error {each.max_error:g} would give {gains}")
+            lines.append(f"{self._options(each)} would give {gains}")
         return "\n".join([*lines, *self.notes])
+
+    def _options(self, looser: Alternative) -> str:
+        """Return what asks for a looser bound, as the user would type it."""
+        if not looser.outputs:
+            return f"max_error={looser.max_error:g}"
+        measures = [looser.measure]
+        if len(self.errors) > 1:
+            measures = [shlex.quote(f"{printable(output)}={looser.measure}") for output in looser.outputs]
+        return "".join(f"--measure {measure} " for measure in measures) + f"--max-error {looser.max_error:g}"
 
     def _reasons(self) -> list[str]:
         """A line for each reason that several layers share, and one for each layer with a reason of its own."""

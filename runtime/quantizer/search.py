@@ -35,9 +35,9 @@ class Step(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """A choice of forms that broke the bound: its worst finding, its estimated time, and the bytes of its weights."""
+    """A choice of forms that failed: the findings over their bounds, its estimated time, and its weights' bytes."""
 
-    finding: Finding
+    findings: list[Finding]
     time: float
     nbytes: float
 
@@ -120,9 +120,9 @@ class Search:
 
     def _measure_whole(self, done: int, total: int | None) -> list[Finding]:
         findings = self._measure([choice.form for choice in self._choices])
-        if worst(findings).excess > 1:
+        if broken := [finding for finding in findings if finding.excess > 1]:
             nbytes = sum(choice.form.nbytes for choice in self._choices)
-            self.rejected.append(Candidate(worst(findings), self._prices.total(), nbytes))
+            self.rejected.append(Candidate(broken, self._prices.total(), nbytes))
         self._progress("measuring the error", done + 1, total)
         return findings
 

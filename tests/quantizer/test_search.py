@@ -133,3 +133,50 @@ def test_calibration_samples_do_not_flatter_the_error_that_steers(rng, output):
         return float(relative_error(found["y"], expected["y"]) > 0.2)
 
     assert quantize_model(model, samples, output, measure=is_far, max_error=0.5).float_layers == ("y",)
+
+
+def test_a_looser_bound_gives_what_the_report_promised(model, rng, output):
+    samples = draws(rng, SHAPE, 10)
+    report = quantize_model(model, samples, output, max_error=0.01)
+    looser = report.looser[-1]
+    assert f"--measure relative --max-error {looser.max_error:g} would give" in str(report)
+    loose = quantize_model(model, samples, output, measure=looser.measure, max_error=looser.max_error)
+    assert loose.size_after / report.size_after == pytest.approx(looser.size, abs=0.15)
+    assert looser.size < 0.8
+
+
+def test_outputs_get_the_measures_that_are_named_for_them(rng, output):
+    nodes = [node("MatMul", "x v", "scores"), node("MatMul", "x w", "vector")]
+    constants = {"v": normal(rng, 32, 32), "w": normal(rng, 32, 32)}
+    model = build(nodes, {"x": ("f4", SHAPE)}, "scores vector", constants)
+    report = quantize_model(model, draws(rng, SHAPE, 10), output, measure={"scores": "kl"}, max_error=1e-6)
+    assert [finding[:2] for finding in report.errors] == [("scores", "kl"), ("vector", "relative")]
+    assert [finding.bound for finding in report.errors] == [1e-6, 0.03]
+    assert report.float_layers == ("scores",)
+    assert "--measure scores=kl --max-error" in str(report)
+
+
+def test_a_function_of_the_users_steers_the_search(model, rng, output):
+    def largest_gap(quantized, original):
+        return np.abs(quantized["y"] - original["y"]).max()
+
+    report = quantize_model(model, draws(rng, SHAPE, 10), output, measure=largest_gap, max_error=0.3)
+    assert (report.measure, report.float_layers, report.held_out) == ("largest_gap", ("touchy",), 2)
+    assert "--measure" not in str(report)
+
+
+def test_held_out_samples_that_break_the_bound_steer_and_the_report_says_so(rng, output):
+    model = float_model([node("MatMul", "x w", "y")], SHAPE, {"w": normal(rng, 32, 8)})
+    samples = draws(rng, SHAPE, 5)
+    samples[1] *= 50
+    report = quantize_model(model, samples, output)
+    assert report.held_out == 0
+    assert "had to steer too" in str(report)
+    assert relative_error(result(output, samples[1]), result(model, samples[1])) <= 0.03
+
+
+def test_a_model_that_fails_its_bound_is_not_written(model, rng, output):
+    calls = iter([0.0])
+    with pytest.raises(InputError, match="nothing is written"):
+        quantize_model(model, draws(rng, SHAPE), output, measure=lambda *_: next(calls, 1.0), max_error=0.5)
+    assert not output.exists()
