@@ -6,7 +6,6 @@ Everything is kept in `build/cross/`, and made again only when it is missing or 
 import compileall
 import fcntl
 import importlib.util
-import json
 import os
 import platform
 import re
@@ -241,22 +240,6 @@ def conda_python(subdir: str, root: Path, *options: str) -> Path:
             run([*command, *options, "python=3.11"])
             (root / "conda-meta/complete").touch()
     return root
-
-
-def describe_python(root: Path, platform_tag: str, suffix: str, headers: str, library: Mapping[str, object]) -> str:
-    """Write what Meson would otherwise ask a Python that cannot run here (PEP 739), and return the option for that."""
-    details = {
-        "schema_version": "1.0",
-        "base_prefix": str(root),
-        "platform": platform_tag,
-        "language": {"version": "3.11"},
-        "implementation": {"name": "cpython"},
-        "abi": {"flags": [], "extension_suffix": suffix, "stable_abi_suffix": suffix},
-        "libpython": library,
-        "c_api": {"headers": headers},
-    }
-    (root / "build-details.json").write_text(json.dumps(details))
-    return f"-Dpython.build_config={root / 'build-details.json'}"
 
 
 class Build(NamedTuple):

@@ -1,5 +1,6 @@
 """Links a wheel for Apple's ARM computers, with Zig's compiler. Nothing here can run it."""
 
+import shutil
 import struct
 import sys
 import zipfile
@@ -15,13 +16,20 @@ MACH_O_ARM64 = struct.pack("<II", 0xFEEDFACF, 0x0100000C)
 
 def wheel() -> Path:
     root = builds.conda_python("osx-arm64", WORK / "roots" / "macos", "--no-deps")
-    python = builds.describe_python(root, PLATFORM, ".abi3.so", "include/python3.11", {"link_extensions": False})
+    # Meson asks this Python about the other, whose settings it is given in place of its own.
+    settings = "_sysconfigdata__darwin_darwin"
+    (FOLDER / "settings").mkdir(parents=True, exist_ok=True)
+    shutil.copy(root / "lib" / "python3.11" / f"{settings}.py", FOLDER / "settings")
+    variables = [f"PYTHONPATH={FOLDER / 'settings'}", f"_PYTHON_SYSCONFIGDATA_NAME={settings}"]
+    python = builds.write_script(FOLDER / "python", ["env", *variables, sys.executable])
     zig = [sys.executable, "-m", "ziglang"]
     compiler = builds.write_script(FOLDER / "cc", [*zig, "cc", "-target", "aarch64-macos.11.0"])
     cross_file = f"""
 [binaries]
 c = '{compiler}'
 ar = {[*zig, "ar"]}
+python = '{python}'
+pkg-config = '{builds.require("pkg-config", "pkgconf")}'
 
 [host_machine]
 system = 'darwin'
@@ -29,7 +37,7 @@ cpu_family = 'aarch64'
 cpu = 'arm64'
 endian = 'little'
 """
-    made = builds.build_wheel(FOLDER, cross_file, [python, "-Dopenmp=disabled"], PLATFORM)
+    made = builds.build_wheel(FOLDER, cross_file, ["-Dopenmp=disabled"], PLATFORM)
     with zipfile.ZipFile(made) as archive:
         modules = [name for name in archive.namelist() if name.endswith(".so")]
         if not modules or not all(archive.read(name).startswith(MACH_O_ARM64) for name in modules):

@@ -4,6 +4,7 @@ The quick form runs the tests of what differs by system, and one case of each ke
 """
 
 import argparse
+import json
 import os
 import re
 import subprocess
@@ -29,11 +30,27 @@ def _program(name: str) -> str:
     return builds.require(f"x86_64-w64-mingw32-{name}", "gcc-mingw-w64-x86-64-win32")
 
 
-def wheel(quick: bool = False) -> Path:
-    """With `quick`, only the microkernels are optimised."""
+def _describe_python() -> Path:
+    """Write what Meson would otherwise ask Windows' Python (PEP 739), and return the file."""
     # Meson looks for the stable ABI's library under a key with a hyphen, where PEP 739 has an underscore.
     library = {"link_extensions": True, "dynamic": "python3.dll", "dynamic-stableabi": str(PYTHON / "python3.dll")}
-    python = builds.describe_python(builds.conda_python("win-64", PYTHON), "win-amd64", ".pyd", "include", library)
+    details = {
+        "schema_version": "1.0",
+        "base_prefix": str(builds.conda_python("win-64", PYTHON)),
+        "platform": "win-amd64",
+        "language": {"version": "3.11"},
+        "implementation": {"name": "cpython"},
+        "abi": {"flags": [], "extension_suffix": ".pyd", "stable_abi_suffix": ".pyd"},
+        "libpython": library,
+        "c_api": {"headers": "include"},
+    }
+    (path := PYTHON / "build-details.json").write_text(json.dumps(details))
+    return path
+
+
+def wheel(quick: bool = False) -> Path:
+    """With `quick`, only the microkernels are optimised."""
+    python = f"-Dpython.build_config={_describe_python()}"
     cross_file = f"""
 [binaries]
 c = {builds.cached([_program("gcc")])}
