@@ -24,7 +24,7 @@ enum { RUN = 16 };
 /* A tile has ROWS rows, as many as leave registers for a row of B and what is held of A. */
 #if defined(WB_VNNI)
 enum { ROWS = VREGS == 32 ? 8 : 6, SIGNED_BYTES = 0, HAS_DOT = 1, WIDENS = 0 };
-#elif defined(__ARM_FEATURE_DOTPROD)
+#elif defined(WB_DOT)
 enum { ROWS = 8, SIGNED_BYTES = 1, HAS_DOT = 1, WIDENS = 0 };
 #elif defined(WB_AVX2)
 enum { ROWS = 4, SIGNED_BYTES = 0, HAS_DOT = 0, WIDENS = 1 };
@@ -47,7 +47,7 @@ INLINE void p_store_run(int8_t *to, const int8_t *run) {
 #endif
 }
 
-#if defined(__ARM_FEATURE_DOTPROD)
+#if defined(WB_DOT)
 /* The vector units are the limit here, and loads are free. A sum starts as the bits of a float whose last place is 1.
  * One multiply-add then converts and scales it, exactly, because the scale's last two bits are 0. */
 struct chunk_end {
@@ -71,7 +71,7 @@ INLINE vec scaled(ivec sum, const struct chunk_end *end) { return v_mul(i_to_flo
 #endif
 
 INLINE ivec p_four(const int8_t *run, int word) {
-#if defined(__ARM_FEATURE_DOTPROD)
+#if defined(WB_DOT)
     return (ivec)vld1q_s8(run); /* the product takes a lane */
 #elif defined(__aarch64__)
     ivec x;
@@ -108,7 +108,7 @@ INLINE partial p_dot(partial sum, int first, ivec plane, ivec four, int word, in
 }
 INLINE vec p_total(partial sum, const struct chunk_end *end, int bits) { return scaled(sum, end); }
 
-#elif defined(__ARM_FEATURE_DOTPROD)
+#elif defined(WB_DOT)
 typedef ivec partial;
 /* Without this the compiler would load once, and copy. */
 INLINE ivec load_again(const void *p) {
