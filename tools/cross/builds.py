@@ -208,7 +208,7 @@ def cached(compiler: list[str]) -> list[str]:
     return ["ccache", *compiler] if shutil.which("ccache") else compiler
 
 
-def build_wheel(folder: Path, cross_file: str, options: Sequence[str], platform_tag: str) -> Path:
+def build_wheel(folder: Path, cross_file: str, options: Sequence[str], platform_tag: str, **variables: str) -> Path:
     """Build the tree in a folder of its own, by the text of a Meson cross file, compiling only what has changed."""
     path = folder / "cross.ini"
     folder.mkdir(parents=True, exist_ok=True)
@@ -224,7 +224,7 @@ def build_wheel(folder: Path, cross_file: str, options: Sequence[str], platform_
         "CYTHON_FOR_BUILD": os.environ.get("CYTHON", "cython"),
         "_PYTHON_HOST_PLATFORM": platform_tag,
     }
-    run(command, environment)
+    run(command, environment | variables)
     return next((folder / "wheel").glob("*.whl"))
 
 

@@ -11,6 +11,9 @@ from .builds import WORK, SetupError
 
 FOLDER = WORK / "macos"
 PLATFORM = "macosx-11.0-arm64"
+TARGET = "aarch64-macos.11.0"
+# Zig takes -march for the name of a CPU. Apple's M1, its default, has all that is asked for but i8mm.
+_WITHOUT_MARCH = 'set -- "${@/#-march=*i8mm/-mcpu=apple_m1+i8mm}"; exec "${@/#-march=*/-mcpu=apple_m1}"'
 MACH_O_ARM64 = struct.pack("<II", 0xFEEDFACF, 0x0100000C)
 
 
@@ -23,7 +26,7 @@ def wheel() -> Path:
     variables = [f"PYTHONPATH={FOLDER / 'settings'}", f"_PYTHON_SYSCONFIGDATA_NAME={settings}"]
     python = builds.write_script(FOLDER / "python", ["env", *variables, sys.executable])
     zig = [sys.executable, "-m", "ziglang"]
-    compiler = builds.write_script(FOLDER / "cc", [*zig, "cc", "-target", "aarch64-macos.11.0"])
+    compiler = builds.write_script(FOLDER / "cc", ["bash", "-c", _WITHOUT_MARCH, "cc", *zig, "cc", "-target", TARGET])
     cross_file = f"""
 [binaries]
 c = '{compiler}'
@@ -37,7 +40,7 @@ cpu_family = 'aarch64'
 cpu = 'arm64'
 endian = 'little'
 """
-    made = builds.build_wheel(FOLDER, cross_file, ["-Dopenmp=disabled"], PLATFORM)
+    made = builds.build_wheel(FOLDER, cross_file, ["-Dopenmp=disabled"], PLATFORM, MACOSX_DEPLOYMENT_TARGET="11.0")
     with zipfile.ZipFile(made) as archive:
         modules = [name for name in archive.namelist() if name.endswith(".so")]
         if not modules or not all(archive.read(name).startswith(MACH_O_ARM64) for name in modules):
