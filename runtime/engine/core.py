@@ -5,7 +5,7 @@ from _thread import RLock
 from collections.abc import Callable, Collection, Mapping
 from copy import copy
 from numbers import Real
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 from weakref import WeakSet
 
 import numpy as np
@@ -22,6 +22,8 @@ from ..system.threads import thread_count
 from .executor import PLANNING, Executor, StepTime
 from .feed import Feeder, targets
 from .schedule import Schedule
+
+T = TypeVar("T")
 
 WAITING_SECONDS = 0.005
 """How long a call waits for its turn between two looks at its cancellation."""
@@ -149,11 +151,7 @@ class Engine:
     def run_within(self, timeout: float, feed: Mapping[str, Any], out: Mapping[str, Array] | None) -> list[Array]:
         """Like `run`, but cancelled after `timeout` seconds, of which the wait for another thread's run is a part."""
         cancellation = self.cancellation_within(timeout)
-        self.await_turn(cancellation)
-        try:
-            return self.run(feed, out, cancellation)
-        finally:
-            self.lock.release()
+        return self.in_turn(cancellation, self.run, feed, out, cancellation)
 
     def cancellation_within(self, timeout: float) -> Cancellation:
         """Return what ends a call that starts now, on `cancel` or after `timeout` seconds."""
@@ -161,10 +159,21 @@ class Engine:
             raise InputError(f"timeout must be a number of seconds, 0 or more, but is {timeout!r:.40}")
         return self.cancellation.within(min(timeout, sys.float_info.max))
 
-    def await_turn(self, cancellation: Cancellation) -> None:
-        """Take the lock, unless the wait is cancelled first. The caller releases it."""
-        while not self.lock.acquire(timeout=WAITING_SECONDS):
-            cancellation.check()
+    def in_turn(self, cancellation: Cancellation, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a function with the lock, unless the wait for that is cancelled.
+
+        Python may run a signal handler after any call. So the lock is taken inside the `try`, and its release is the
+        first call after it: otherwise Ctrl-C could leave it taken, and other threads would wait for ever.
+        """
+        try:
+            while not self.lock.acquire(True, WAITING_SECONDS):
+                cancellation.check()
+            return function(*arguments)
+        finally:
+            try:  # noqa: SIM105
+                self.lock.release()
+            except RuntimeError:  # It was not taken.
+                pass
 
     def cancel(self) -> None:
         """End the calls that have begun, whether they are running or waiting. Later ones get a new cancellation."""

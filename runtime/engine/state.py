@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._kernels.stream import Cancellation
 from ..errors import InputError, MemoryLimitError, pass_on
 from ..graph import Array, DType, Shape
 from ..passes.in_place import InPlaceCache
@@ -77,12 +78,11 @@ class State:
         """Run the model on `feed` and the state, update the state, and return the other outputs by name."""
         engine = self._engine
         cancellation = engine.cancellation if timeout is None else engine.cancellation_within(timeout)
-        engine.await_turn(cancellation)
-        try:
-            results = engine.run(feed, None, cancellation, (), (self._variant.schedule, self._inputs))
-            self._update([results[position] for position in self._positions])
-        finally:
-            engine.lock.release()
+        return engine.in_turn(cancellation, self._run, feed, cancellation)
+
+    def _run(self, feed: Mapping[str, Any], cancellation: Cancellation) -> dict[str, Array]:
+        results = self._engine.run(feed, None, cancellation, (), (self._variant.schedule, self._inputs))
+        self._update([results[position] for position in self._positions])
         return {name: results[position] for name, position in self._returned}
 
     def __getitem__(self, name: str) -> Array:

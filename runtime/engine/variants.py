@@ -76,8 +76,8 @@ def shared_buffers(engine: Engine, feed: Mapping[str, Any], out: Mapping[str, Ar
 
 
 def run_in_place(
-    engine: Engine,
     pairs: Mapping[str, str],
+    engine: Engine,
     feed: Mapping[str, Any],
     out: Mapping[str, Array],
     cancellation: Cancellation | None,

@@ -1,9 +1,12 @@
 """Lets the calls on one session run at once."""
 
+from collections.abc import Callable, Collection, Mapping
 from itertools import count
+from typing import Any
 
 from .._kernels.stream import Cancellation
 from ..engine.core import Engine
+from ..graph import Array
 from ..system.threads import thread_count
 
 LEAST_STREAMS = 4
@@ -20,19 +23,28 @@ class Clones:
         self._engines = [engine]
         self._turns = count(1)
 
-    def take(self, cancellation: Cancellation | None) -> Engine:
-        """Return an engine whose lock is now held. The caller releases it."""
+    def run(
+        self,
+        function: Callable[..., list[Array]],
+        feed: Mapping[str, Any],
+        out: Mapping[str, Array] | None,
+        cancellation: Cancellation | None,
+        optional: Collection[str],
+    ) -> list[Array]:
+        """Call a function like `Engine.run` on an engine, whose lock is held in the way of `Engine.in_turn`."""
         for engine in self._engines:
-            if engine.lock.acquire(False):
-                return engine
+            try:
+                if engine.lock.acquire(False):
+                    return function(engine, feed, out, cancellation, optional)
+            finally:
+                try:  # noqa: SIM105
+                    engine.lock.release()
+                except RuntimeError:  # It was not taken.
+                    pass
         turn = next(self._turns)
         if turn < max(LEAST_STREAMS, thread_count(None)):
             engine = self.first.clone(threads=1)
             self._engines.append(engine)
         else:
             engine = self._engines[turn % len(self._engines)]
-        if cancellation is None:
-            engine.lock.acquire()
-        else:
-            engine.await_turn(cancellation)
-        return engine
+        return engine.in_turn(cancellation or Cancellation(), function, engine, feed, out, cancellation, optional)

@@ -4,10 +4,11 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 from .. import load
+from ..engine.core import Engine
 from ..errors import ModelError, WeebillError
 from ..graph import Array
 from ..model import engine_of
@@ -115,15 +116,11 @@ class InferenceSession(Stamped, Partial):
                 feed = {**feed, name: feed[name][0]}
         cancellation = None if options is None else options._cancellation
         try:
-            engine = self.__clones.take(cancellation)
-            try:
-                if shared and out:
-                    from ..engine.variants import run_in_place
+            if shared and out:
+                from ..engine.variants import run_in_place
 
-                    return run_in_place(engine, shared, feed, out, cancellation, optional)
-                return engine.run(feed, out, cancellation, optional)
-            finally:
-                engine.lock.release()
+                return self.__clones.run(partial(run_in_place, shared), feed, out, cancellation, optional)
+            return self.__clones.run(Engine.run, feed, out, cancellation, optional)
         except WeebillError as error:
             raise errors.translated(error) from error
 

@@ -5,12 +5,14 @@ import itertools
 import signal
 import sys
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
 
 import weebill
 from tests.support import build, graph, node
+from weebill import ort
 
 
 class Deadline(Exception):
@@ -66,6 +68,38 @@ def test_at_each_call_of_a_load_and_a_run(tmp_path, kind):
         finally:
             sys.setprofile(None)
     assert len(raised) == attempt > 300, raised[-1]
+
+
+@pytest.mark.parametrize("way", ["run", "timeout", "state", "session"])
+def test_no_interruption_leaves_a_model_locked(way):
+    feed, struck = {"x": X, "h": X}, set()
+    session = ort.InferenceSession(build([node("Add", "x h", "next_h")], dict.fromkeys(feed, ("f", X.shape)), "next_h"))
+    model = session._InferenceSession__model
+    call = {
+        "run": partial(model.run, feed),
+        "timeout": partial(model.run, feed, timeout=60),
+        "state": partial(model.state().run, {"x": X}),
+        "session": partial(session.run, None, feed),
+    }[way]
+
+    def strike(frame, event, _):
+        place = frame.f_code, frame.f_lineno, event
+        if event in ("call", "c_return") and place not in struck and frame.f_globals["__name__"].startswith("weebill."):
+            struck.add(place)
+            raise Deadline(place)
+
+    for _ in range(3):
+        call()
+    while True:
+        sys.setprofile(strike)
+        try:
+            call()
+            break
+        except Deadline as error:
+            assert not model._engine.lock._is_owned(), error
+        finally:
+            sys.setprofile(None)
+    assert len(struck) > 1
 
 
 @pytest.mark.posix
