@@ -231,7 +231,7 @@ cdef class Chain(Kernel):
         cdef double room = isa.l2_bytes / 2.0 - min(weight_bytes, isa.l2_bytes / 4.0)
         cdef bint is_small = isa.l2_bytes <= SMALL_CACHE and self.link_count > 1
         if is_small:
-            self.find_cheapest_blocks(isa.l2_bytes, threads, batch)
+            self.find_cheapest_blocks(usable_cache(isa.l2_bytes, threads), threads, batch)
         else:
             self.strips = self.count_strips(room + 4 * isa.l2_bytes, least)
         batch *= self.strips

@@ -21,6 +21,11 @@ cpdef double miss_rate(double nbytes, double cache) noexcept:
     return min(max((nbytes / cache - 0.65) / 0.6, 0.0), 1.0)
 
 
+cpdef Py_ssize_t usable_cache(Py_ssize_t share, int threads) noexcept:
+    """Return the bytes to block for. A lone thread can use more than its share, which matters where that is tiny."""
+    return min(2 * share, <Py_ssize_t>SMALL_CACHE) if threads == 1 else share
+
+
 cpdef double byte_cost(int threads) noexcept:
     """Return what a byte of traffic costs. All the cores share one path to memory, so all wait for each one's bytes."""
     return MEMORY_BYTE * min(threads, MOST_SHARERS)

@@ -8,7 +8,7 @@ from math import prod
 from typing import Any
 
 from .. import costs
-from .._kernels.chain import Chain, byte_cost, miss_rate
+from .._kernels.chain import Chain, byte_cost, miss_rate, usable_cache
 from .._kernels.stream import Isa
 
 Geometry = tuple[Any, ...]
@@ -37,7 +37,7 @@ def cheapest_cuts(
         """A stored link is fetched to be written, written back, and fetched again."""
         size = prod(links[index][0]) * links[index][1]
         nbytes = size * itemsizes[index]
-        traffic = 3 * nbytes * miss_rate(2 * nbytes / threads, isa.l2_bytes)
+        traffic = 3 * nbytes * miss_rate(2 * nbytes / threads, usable_cache(isa.l2_bytes, threads))
         return float(costs.TASK + costs.STAGE * size + byte_cost(threads) * traffic)
 
     whole = overhead(0, last)

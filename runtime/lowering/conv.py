@@ -4,7 +4,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from .. import costs
-from .._kernels.chain import SMALL_CACHE
+from .._kernels.chain import SMALL_CACHE, usable_cache
 from .._kernels.window import WINDOW_WEIGHTED, Depthwise, GemmConv
 from .._kernels.winograd import Winograd, Winograd1d, WinogradPhases, WinogradWeights
 from ..graph import DType, Shape
@@ -212,7 +212,7 @@ def winograd(builder: Builder, plain: ConvMethod, side: int, shape: Shape) -> Co
         tiles, mr = bucketed(-(-shape[2] // side) * -(-shape[3] // side)), config.mr(width * plain.spec.fold)
         can_resume = plain.spec.fold == 1 and weights.dtype == FLOAT
         layer = Layer(side, pinned(tiles), depth // 9, panels, width, mr, itemsize, can_resume)
-        blocks = cheapest_blocks(layer, cache, builder.threads)
+        blocks = cheapest_blocks(layer, usable_cache(cache, builder.threads), builder.threads)
         block_cost = layer.block_cost(blocks.transformed)
         nbytes = nbytes if blocks.transformed else plain.weight_bytes
     if blocks.transformed:

@@ -7,7 +7,7 @@ from tools.arm_speed.boards import BOARDS, CORES
 from tools.cross.builds import ARMV7, ROOT
 
 ESTIMATES = ROOT / "tools/arm_speed/estimates.json"
-"""The rows that `tools/arm-speed --json` has written for the benchmarks' models."""
+"""Rows like those that `tools/arm-speed --json` writes, for the benchmarks' models."""
 
 
 def board_like(cpuinfo, is_32_bit):

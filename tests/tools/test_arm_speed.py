@@ -25,6 +25,11 @@ def test_a_product_waits_for_the_sum_before_it():
     assert pipelines.cortex_a53(PRODUCTS[:1] * 11) == 41
 
 
+def test_a_cortex_a55_loads_64_bits_beside_a_product():
+    windows = [[*PRODUCTS, f"ldr {size}20, [x0]", *PRODUCTS] for size in "dq"]
+    assert pipelines.cycles("cortex-a55", windows) == [16, 18]
+
+
 def test_a_32_bit_product_waits_for_either_half_of_its_operand():
     products = [f"vfma.f32 q{sum}, q14, q15" for sum in range(8)]
     free, needed = ([f"vld1.32 {{d{half}}}, [r0]!", *products] for half in (20, 31))
