@@ -22,8 +22,8 @@ cpdef double miss_rate(double nbytes, double cache) noexcept:
 
 
 cpdef Py_ssize_t usable_cache(Py_ssize_t share, int threads) noexcept:
-    """Return the bytes to block for. A lone thread can use more than its share, which matters where that is tiny."""
-    return min(2 * share, <Py_ssize_t>SMALL_CACHE) if threads == 1 else share
+    """Return the bytes to block for. A lone thread takes the whole cache where bands for its share would be tiny."""
+    return MOST_SHARERS * share if threads == 1 and share < SMALL_CACHE else share
 
 
 cpdef double byte_cost(int threads) noexcept:
