@@ -6,7 +6,8 @@ an operator counts what it does, and takes every rate from here.
 """
 
 import sys
-from typing import NamedTuple
+
+from .records import NamedTuple
 
 # Matrix products and convolutions.
 

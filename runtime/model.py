@@ -1,12 +1,13 @@
 """A loaded model."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from .engine.core import Engine, SavedEntry
 from .engine.core import Settings as Settings  # old pickles find it here
 from .graph import Array, Graph, ValueInfo
 from .pickles import Stamp
+from .records import NamedTuple
 from .steps.weights import WeightStore
 
 if TYPE_CHECKING:

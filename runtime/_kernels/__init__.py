@@ -7,18 +7,18 @@ and padding. Each is still initialised only when it is imported.
 import sys
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
 
+_STREAM = PathFinder.find_spec(f"{__name__}.stream", __path__)
+
 
 class _LinkedModules:
     """Finds this package's modules in the stream's library."""
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name.rpartition(".")[0] != __name__:
+        if name.rpartition(".")[0] != __name__ or _STREAM is None or _STREAM.origin is None:
             return None
-        stream = PathFinder.find_spec(f"{__name__}.stream", __path__)
-        if stream is None or stream.origin is None:
-            return None
-        return ModuleSpec(name, ExtensionFileLoader(name, stream.origin), origin=stream.origin)
+        return ModuleSpec(name, ExtensionFileLoader(name, _STREAM.origin), origin=_STREAM.origin)
 
 
-sys.meta_path.append(_LinkedModules)
+# It comes first, so that no other finder searches the folder in vain.
+sys.meta_path.insert(0, _LinkedModules)

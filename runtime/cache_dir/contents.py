@@ -9,12 +9,13 @@ import mmap
 import pickle
 from array import array as compact_list
 from importlib import import_module
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from ..dtypes import container, container_type, read_type, type_code
 from ..graph import Array, DType, Graph, Node, Shape
+from ..records import NamedTuple
 from ..steps.weights import ALIGNMENT
 
 OFFSET_BYTES, DIGEST_BYTES = 8, 32

@@ -7,7 +7,7 @@ import zlib
 from _thread import allocate_lock
 from collections.abc import Mapping
 from pickle import UnpicklingError
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from .._kernels.stream import ISAS, current_isa
 from .._source import DIGEST
@@ -15,6 +15,7 @@ from ..about import __version__
 from ..errors import InputError, ModelError, ignoring, pass_on
 from ..graph import Graph
 from ..ops import CUSTOM
+from ..records import NamedTuple
 from ..steps.weights import WeightStore
 from .contents import DIGEST_BYTES, Contents, SealedGraph, read_contents
 from .folder import Folder, open_regular, signature

@@ -12,9 +12,10 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from ..errors import InputError, ignoring
+from ..records import NamedTuple
 from ..system import platform
 from ..system.memory import read
 from .contents import Contents

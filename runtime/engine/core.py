@@ -5,7 +5,7 @@ from _thread import RLock
 from collections.abc import Callable, Collection, Mapping
 from copy import copy
 from numbers import Real
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 from weakref import WeakSet
 
 import numpy as np
@@ -14,6 +14,7 @@ from .._kernels.elementwise import has_float16
 from .._kernels.stream import Cancellation
 from ..errors import InputError, MemoryLimitError
 from ..graph import KEPT, Array, Graph, Shape
+from ..records import NamedTuple
 from ..steps.budget import Budget
 from ..steps.weights import WeightStore
 from ..system import fork  # noqa: F401 (it registers its handlers)

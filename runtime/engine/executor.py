@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from math import inf, prod
 from time import perf_counter as clock
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ..errors import InputError, ModelError, blaming, printable, show_shape
 from ..graph import Array, DType, Node, Shape
 from ..ops.base import Type
 from ..ops.control import Repeating
+from ..records import NamedTuple
 from ..steps.budget import Budget
 from ..steps.numpy_step import as_list
 from ..steps.weights import WeightStore

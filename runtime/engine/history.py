@@ -5,7 +5,7 @@ on, whatever has been seen to vary is a symbol. Sizes 0 and 1 never are, since a
 Equal sizes on the same axis of several inputs share a symbol: a decoder's sixty caches have one length.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from .. import limits
 from .._kernels.planning import Tape, footprint
 from ..cache import ARRAY_BYTES, Key
 from ..graph import Array
+from ..records import NamedTuple
 from ..steps.tensor import Buffer, Tensor, dense_strides, known, known_sizes
 
 MOST_SYMBOLIC_PLANS = 64

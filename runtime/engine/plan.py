@@ -1,11 +1,12 @@
 """A plan is one segment of a run at one set of shapes. A symbolic plan makes those that differ only in sizes."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._kernels.planning import Tape, Template
 from .._kernels.stream import Program
 from ..cache import ARRAY_BYTES
 from ..graph import Array, DType, Shape
+from ..records import NamedTuple
 from .schedule import Instruction, SegmentStart
 
 NUMPY_STEP_BYTES = 1000

@@ -1,7 +1,7 @@
 """Other schedules of a loaded model, over the same weights, in which its caches are updated in place."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from ..errors import InputError, show_shape
 from ..graph import Array, DType, Graph, Shape
 from ..passes.in_place import InPlaceCache, appended_axes, update_in_place
 from ..passes.rewrite import Rewriter
+from ..records import NamedTuple
 from .core import Engine
 from .feed import quoted
 from .schedule import Schedule

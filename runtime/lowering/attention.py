@@ -1,7 +1,6 @@
 """Plans attention as one step. Grouped heads of keys and values are read where they lie, and never repeated."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from .._kernels import matmul as kernels
 from .._kernels.matmul import ALL_KEYS as ALL_KEYS
@@ -11,6 +10,7 @@ from .._kernels.matmul import CLEAR_NOTHING as CLEAR_NOTHING
 from .._kernels.matmul import KEY_COUNTS as KEY_COUNTS
 from .._kernels.matmul import LAST_KEYS as LAST_KEYS
 from ..graph import Node, Shape
+from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.deferred import Deferred
 from ..steps.tensor import FLOAT, HALF, Tensor, broadcast_shape, dense_strides

@@ -1,13 +1,14 @@
 """Chains: image operators stay deferred while they can be joined into one step. See pyx/conv/chain.pyx."""
 
 from math import gcd, prod
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import costs
 from .._kernels import chain as kernel
 from .._kernels.pixelwise import COMBINE_ADD, COMBINE_ASSIGN, COMBINE_MULTIPLY, ConvertStage, Load, Map, Store
 from .._kernels.window import GemmConv, Spread
 from ..graph import DType, Node, Shape
+from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.deferred import Deferred, order_of
 from ..steps.quantized import INT8_STORAGE

@@ -1,13 +1,14 @@
 """The methods by which a float convolution runs: which kernel, and how its weights are packed."""
 
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import costs
 from .._kernels.chain import SMALL_CACHE, usable_cache
 from .._kernels.window import WINDOW_WEIGHTED, Depthwise, GemmConv
 from .._kernels.winograd import Winograd, Winograd1d, WinogradPhases, WinogradWeights
 from ..graph import DType, Shape
+from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, HALF, Tensor, bucketed, channels_last, pinned
 from .chain import StageSpec, is_image

@@ -4,13 +4,13 @@ Each is a stage of a chain where its input lies as an image, and otherwise a ste
 """
 
 from math import lcm
-from typing import NamedTuple
 
 import numpy as np
 
 from .. import costs
 from .._kernels.pixelwise import DEQUANTIZE, LOOK_UP, NARROW, QUANTIZE, REQUANTIZE, WIDEN, ConvertStage, ConvertStep
 from ..graph import Array, DType, Shape
+from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.quantized import INT8_OFFSET, INT8_STORAGE, QuantParams, quant_params
 from ..steps.tensor import FLOAT, HALF, Tensor, known

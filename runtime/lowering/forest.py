@@ -1,12 +1,13 @@
 """Decision trees as the table that pyx/search/forest.pxi walks, in which every test has one form."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .._kernels.search import FOREST_LANES, Forest, tree_heights
 from ..errors import ModelError, UnsupportedError
 from ..graph import Array, DType
+from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.tensor import INT64, Tensor
 

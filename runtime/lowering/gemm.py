@@ -6,12 +6,12 @@ for floats and int8, and in packed.py for "weight_only" and "int8_blocks".
 
 from collections.abc import Callable
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
 from .._kernels.stream import WEIGHTS_REDUCED_RANGE, GemmConfig, Isa
 from ..graph import Array, DType, Node, Shape
+from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.deferred import Deferred
 from ..steps.tensor import HALF, INT32, Tensor, derive, known, pinned

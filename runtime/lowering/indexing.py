@@ -1,7 +1,6 @@
 """Gathers and scatters. Each is one indexed copy, or a strided view where its indices are known to be regular."""
 
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from .._kernels.copy import (
     MaskedScatter,
 )
 from ..graph import Array, DType, Shape
+from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor, derive, known, varies
 from .elementwise import is_broadcast, new_like

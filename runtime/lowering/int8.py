@@ -1,11 +1,11 @@
 """Sums, products and means of int8 tensors."""
 
 from math import prod
-from typing import NamedTuple
 
 from .._kernels.integer import Int8Mean
 from .._kernels.pixelwise import COMBINE_ADD, COMBINE_MULTIPLY, Int8Arithmetic
 from ..graph import DType
+from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.quantized import QuantParams, quant_params
 from ..steps.tensor import FLOAT, Tensor, broadcast_shape, channels_last

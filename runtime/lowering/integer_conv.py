@@ -1,7 +1,6 @@
 """int8 convolutions, and the estimate of where float32 would be faster."""
 
 from math import isnan, prod
-from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from .. import costs
 from .._kernels import integer
 from .._kernels.stream import WEIGHTS_REDUCED_RANGE, GemmConfig
 from ..graph import DType, Shape
+from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.quantized import INT8_STORAGE, quant_params
 from ..steps.tensor import FLOAT, Tensor, bucketed, known

@@ -1,13 +1,13 @@
 """Adds new keys or values to a KV cache: in place where a state keeps it and has room, and otherwise in a copy."""
 
 from math import prod
-from typing import NamedTuple
 
 from .._kernels import rotary_kv_cache as kernels
 from .._kernels.rotary_kv_cache import AT_ZERO as AT_ZERO
 from .._kernels.rotary_kv_cache import FIRST_POSITIONS as FIRST_POSITIONS
 from .._kernels.rotary_kv_cache import LAST_POSITIONS as LAST_POSITIONS
 from ..graph import DType
+from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor
 from .concat import DeferredConcat

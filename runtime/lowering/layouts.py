@@ -2,11 +2,11 @@
 
 from itertools import product
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
 from ..graph import Array, DType, Shape
+from ..records import NamedTuple
 from ..steps.tensor import FLOAT, HALF, INT32
 
 

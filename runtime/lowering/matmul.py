@@ -1,11 +1,11 @@
 """Matrix products of every format. One stays deferred, so that a bias, a residual and an activation join its step."""
 
 from math import prod
-from typing import NamedTuple
 
 from .._kernels import matmul as kernels
 from .._kernels.stream import GemmConfig
 from ..graph import Shape
+from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.deferred import Deferred
 from ..steps.tensor import FLOAT, INT32, Tensor, broadcast_shape

@@ -1,9 +1,8 @@
 """The decision of a support vector classifier from the similarities of rows to its vectors."""
 
-from typing import NamedTuple
-
 from .._kernels.search import OneVersusOne
 from ..graph import Array
+from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.tensor import INT64, Tensor, known
 from .typed import DOUBLE

@@ -1,6 +1,6 @@
 """Products and look-ups on weights that stay narrow: float16, or quantized values with a scale for each block."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from .._kernels.gather import GatherPacked
 from .._kernels.matmul import UnpackPanels
 from .._kernels.stream import GemmConfig, Isa
 from ..graph import Array, Shape
+from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, HALF, Tensor
 from .gemm import DeferredWeights, Matrix, MatrixFormat

@@ -1,10 +1,9 @@
 """Plans a recurrent layer as one product for all its inputs, and a kernel that walks the steps."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from .._kernels.matmul import CELL_SCALED_TANH, CELL_SOFTSIGN, CELL_THRESHOLDED_RELU, Recurrence
+from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor, known
 from .gemm import Matrix, float_matrix, int8_matrix, int8_panels, row_panel_width

@@ -1,12 +1,12 @@
 """Images that are read at other places than their pixels: along axes by tables, on a grid, or over boxes."""
 
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
 from .._kernels import resample as kernels
 from ..graph import Array, Shape
+from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, INT64, Tensor, channels_last, derive, known
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from itertools import product
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..graph import Array, Shape
+from ..records import NamedTuple
 
 
 def spatial(values: Shape, neutral: int = 1) -> Shape:

@@ -4,11 +4,10 @@ A kernel is cut into pieces of four taps, of which the last may have a fifth. A 
 the point 0, and one without a fifth at infinity. So four outputs take 6 products for 3 taps, 8 for 5 and 13 for 7.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ..graph import Array, DType, Shape
+from ..records import NamedTuple
 from ..steps.tensor import FLOAT
 from .layouts import Panels
 

@@ -4,10 +4,10 @@ No choice here changes a bit of the result.
 """
 
 from functools import lru_cache
-from typing import NamedTuple
 
 from .. import costs
 from .._kernels.chain import MOST_SHARERS, byte_cost, miss_rate
+from ..records import NamedTuple
 
 MOST_TRANSFORMED_BYTES = 1 << 20
 """Larger weights are never whole at Winograd's points."""

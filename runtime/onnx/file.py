@@ -1,9 +1,10 @@
 """What an ONNX file holds besides its graph."""
 
 from os import stat_result
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..graph import Graph
+from ..records import NamedTuple
 
 CURRENT = 29
 """The newest opset whose changes the operators follow."""

@@ -1,11 +1,12 @@
 """Large float matrices that stay in their file, so that they can be quantized or narrowed a few rows at a time."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..graph import Array, DType, Shape
+from ..records import NamedTuple
 
 LEAST_BYTES = 1 << 16
 """A smaller matrix is read at once."""

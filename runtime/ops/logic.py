@@ -1,6 +1,6 @@
 """Comparisons, tests, Boolean operators and Where."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from ..errors import InputError
 from ..graph import Array, Node
 from ..lowering import typed
 from ..lowering.elementwise import select
+from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.tensor import BOOL, Tensor, broadcast_shape
 from .arithmetic import common_type

@@ -1,12 +1,13 @@
 """Pad and CenterCropPad."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..errors import InputError, show_shape
 from ..graph import Array, Node, Shape
 from ..lowering.pad import MODES, pad, padded_order
+from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.tensor import INT64, Tensor, dense_strides, known, varies
 from .base import Editor, Operator, Type

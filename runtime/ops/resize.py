@@ -1,7 +1,7 @@
 """Resize, and its older form Upsample."""
 
 from math import ceil, floor, isfinite
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ..lowering.chain import LINK_TYPES, DeferredChain, is_image
 from ..lowering.chain_policy import loading_chain
 from ..lowering.functions import CLAMP, ROUND, Activation
 from ..lowering.resample import FEW_CHANNELS, Taps, inner_size, resample_columns, resample_rows
+from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.tensor import BOOL, FLOAT, INT64, Tensor, channels_last, derive, known
 from .base import Editor, Operator, Type

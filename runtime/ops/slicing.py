@@ -1,12 +1,13 @@
 """Operators whose results are parts of their input, and so views of it."""
 
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..errors import InputError, printable
 from ..graph import Array, Node, Shape
+from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor
 from .base import Editor, Operator, Type, axis_index

@@ -5,7 +5,7 @@ outlier costs only its own block precision. `precision="int8"` does this at load
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ..graph import Array, Graph, Node
 from ..onnx.file import CURRENT
 from ..onnx.unread import UnreadMatrix
 from ..ops.decompose import Decomposition
+from ..records import NamedTuple
 from ..steps.tensor import FLOAT, HALF
 from ..system.huge_pages import Slabs
 from .identity import remove_identities

@@ -5,11 +5,11 @@ ops/attention/in_place.py describes what it writes.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
 from ..graph import DType, Node, ValueInfo
+from ..records import NamedTuple
 from .attention import defer_repeats
 from .rewrite import Rewriter
 

@@ -1,7 +1,7 @@
 """Gives a whole model one namespace: functions are inlined, names made unique, and constants moved to the top."""
 
 from array import array as compact_list
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from .. import limits
 from ..errors import ModelError, UnsupportedError, printable
 from ..graph import SMALL_ARRAY_BYTES, Array, Graph, Node, ValueInfo
 from ..onnx.file import Function, ModelFile, Reference
+from ..records import NamedTuple
 from ..system.memory import require
 
 _NODE_BYTES = 2500

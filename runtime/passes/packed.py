@@ -1,12 +1,13 @@
 """Gives a float16 or quantized matrix to operators that read it as it is, so that it is never expanded as a whole."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..graph import Array, Node
 from ..lowering.packed import Format
+from ..records import NamedTuple
 from .rewrite import Rewriter
 
 LEAST_CONV_WEIGHTS = 1 << 16

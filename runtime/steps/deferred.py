@@ -1,8 +1,7 @@
 """Work that has not become a step yet. This is how the steps of several operators fuse."""
 
-from typing import NamedTuple
-
 from ..graph import Node, Shape
+from ..records import NamedTuple
 from .builder import Builder
 from .tensor import Tensor
 

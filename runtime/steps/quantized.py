@@ -1,11 +1,10 @@
 """The element type of a quantized tensor, which carries the tensor's scale and zero point."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from .._kernels.pixelwise import INT8_OFFSET as INT8_OFFSET
 from ..graph import Array, DType
+from ..records import NamedTuple
 from .tensor import FLOAT
 
 INT8_STORAGE = np.dtype(np.int8 if INT8_OFFSET else np.uint8)

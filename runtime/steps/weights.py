@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from math import prod
-from typing import NamedTuple, Protocol
+from typing import Protocol
 from weakref import ref
 
 import numpy as np
 
 from .._kernels.meter import Tally
 from ..graph import Array, DType, Shape
+from ..records import NamedTuple
 from ..system.huge_pages import Slabs
 from ..system.platform import trim_heap
 from .tensor import Tensor, known

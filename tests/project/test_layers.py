@@ -13,7 +13,7 @@ PACKAGE = Path(weebill.__file__).parent
 LAYERS = """
     __main__ cli ort weebill backend generation quantizer accuracy files arrays loading model cache_dir pickles engine
     passes ops lowering steps cache onnx about system dtypes graph _kernels system.cores system.memory system.platform
-    errors limits costs _source
+    errors limits costs records _source
 """.split()  # noqa: SIM905
 
 

@@ -5,7 +5,7 @@ come from data, and is reduced over the sliced axis. PyTorch exports `EmbeddingB
 """
 
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ...graph import Array, Shape
 from ...lowering.indexing import along_axis, gather
 from ...ops.base import Operator, axis_index
 from ...ops.checks import integers
+from ...records import NamedTuple
 from ...steps.builder import Builder
 from ...steps.tensor import FLOAT, INT64, Tensor, derive, known
 from .counting import attempt

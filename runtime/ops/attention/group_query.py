@@ -1,7 +1,7 @@
 """GroupQueryAttention of ONNX Runtime: rotary embedding, an update of the KV cache, and grouped-query attention."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ...lowering.attention import CLEAR_MASKED, LAST_KEYS, Scoring
 from ...lowering.indexing import along_axis, gather
 from ...lowering.kv_cache import FIRST_POSITIONS, LAST_POSITIONS, write_cache
 from ...lowering.rotary import rotate_by_position
+from ...records import NamedTuple
 from ...steps.builder import Builder
 from ...steps.tensor import FLOAT, INT32, INT64, Tensor
 from ..base import REQUIRED, Operator

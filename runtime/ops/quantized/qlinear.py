@@ -3,12 +3,13 @@
 These are ONNX's two QLinear operators, and those in the domain com.microsoft that ONNX Runtime's quantizer writes.
 """
 
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 
 from ...errors import ModelError, UnsupportedError
 from ...graph import Node
+from ...records import NamedTuple
 from ..base import REQUIRED
 from ..decompose import Decomposed, Decomposition
 from ..window import Windowed

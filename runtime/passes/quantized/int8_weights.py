@@ -1,11 +1,10 @@
 """Tells which layers can run in int8, and what the int8 microkernels may assume of their weights."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ..._kernels.stream import WEIGHTS_NARROW, WEIGHTS_REDUCED_RANGE
 from ...graph import Array, Node
+from ...records import NamedTuple
 from ...steps.quantized import QuantParams
 from ...steps.tensor import FLOAT
 from ..rewrite import Rewriter

@@ -4,12 +4,13 @@ A matrix product quantizes its own input. A convolution gets the types of its in
 """
 
 from collections.abc import Container
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..._kernels.stream import WEIGHTS_REDUCED_RANGE
 from ...graph import Node
+from ...records import NamedTuple
 from ...steps.quantized import QuantParams
 from ...steps.tensor import FLOAT
 from ..rewrite import Rewriter

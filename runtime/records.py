@@ -1,0 +1,62 @@
+"""A `NamedTuple` whose classes are quick to define, for the modules that loading and running a model import.
+
+`typing.NamedTuple` checks each annotation and compiles a constructor for each class. For the dozens of classes that a
+model needs, that is a tenth of a small model's cold start. These share one constructor. Type checkers see the original.
+"""
+
+from typing import TYPE_CHECKING
+
+__all__ = ["NamedTuple"]
+
+if TYPE_CHECKING:
+    from typing import NamedTuple
+else:
+    from collections import _tuplegetter
+
+    _new_tuple = tuple.__new__
+
+    class _Record(tuple):
+        __slots__ = ()
+
+        def __new__(cls, /, *values, **named):
+            if named or len(values) != len(cls._fields):
+                defaults, rest = cls._field_defaults, cls._fields[len(values) :]
+                try:
+                    values += tuple([named.pop(name) if name in named else defaults[name] for name in rest])
+                except KeyError as error:
+                    raise TypeError(f"{cls.__name__} needs a value for {error}") from None
+                if named or len(values) != len(cls._fields):
+                    raise TypeError(f"{cls.__name__} takes one value for each of {', '.join(cls._fields)}")
+            return _new_tuple(cls, values)
+
+        @classmethod
+        def _make(cls, values):
+            return cls(*values)
+
+        def _asdict(self):
+            return dict(zip(self._fields, self, strict=True))
+
+        def _replace(self, /, **changes):
+            result = _new_tuple(type(self), map(changes.pop, self._fields, self))
+            if changes:
+                raise TypeError(f"{type(self).__name__} has no field {next(iter(changes))!r}")
+            return result
+
+        def __getnewargs__(self):
+            return tuple(self)
+
+        def __repr__(self):
+            return f"{type(self).__name__}({', '.join(f'{name}={x!r}' for name, x in self._asdict().items())})"
+
+    class _Definer(type):
+        """Turns the body of a class that names `NamedTuple` as its base into a subclass of `_Record`."""
+
+        def __new__(cls, name, bases, body):
+            record = type(name, (_Record,), {**body, "__slots__": ()})
+            record._fields = record.__match_args__ = tuple(record.__annotations__)
+            record._field_defaults = {field: body[field] for field in record._fields if field in body}
+            for position, field in enumerate(record._fields):
+                setattr(record, field, _tuplegetter(position, None))
+            return record
+
+    NamedTuple = type.__new__(_Definer, "NamedTuple", (), {})
