@@ -7,6 +7,9 @@
 # From symbols.pxi: Proxy, Size, Symbol, varies.
 
 cimport cython
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SetItem
+from libc.stdint cimport int32_t
 
 from numpy import bool_, ndarray
 
@@ -14,7 +17,12 @@ cdef enum:
     ADD, SUBTRACT, MULTIPLY, FLOOR_DIVIDE, REMAINDER, DIVIDE, LESS, LESS_OR_EQUAL, EQUAL, CALL, PACK, PIN
 
 cdef enum:
-    ENTRY_BYTES = 130
+    CONSTANT_BYTES = 32  # what a constant takes beside its place in the list of values
+
+# An entry of a closed tape. The slots that a PACK gathers follow it in memory, and `b` is their number. A replay mostly
+# finds the caches cold, and reads one such block far sooner than it would follow a list of objects.
+cdef struct Operation:
+    int32_t opcode, is_guard, result, a, b
 
 cdef object UNSET = object()
 
@@ -30,15 +38,38 @@ cdef class Entry:
 
 cdef object compute(Entry entry, list values):
     cdef Py_ssize_t slot
-    cdef int opcode = entry.opcode
-    a, b = values[entry.a], values[entry.b]
-    if opcode == PACK:
-        return pack(a, [values[slot] for slot in entry.items])
-    if opcode == CALL:
-        return a(*b)
-    if opcode == PIN:
-        return a
-    return calculate(opcode, a, b)
+    if entry.opcode == PACK:
+        return pack(values[entry.a], [values[slot] for slot in entry.items])
+    return calculate(entry.opcode, values[entry.a], values[entry.b])
+
+
+cdef bytearray encode(list entries):
+    """Return the entries as Operations."""
+    cdef Entry entry
+    cdef Py_ssize_t items = sum([len(entry.items or ()) for entry in entries])
+    cdef bytearray code = bytearray(len(entries) * sizeof(Operation) + items * sizeof(int32_t))
+    cdef Operation* operation = <Operation*><char*>code
+    cdef int32_t* slots
+    for entry in entries:
+        operation[0] = Operation(entry.opcode, entry.is_guard, entry.result, entry.a, entry.b)
+        slots = <int32_t*>(operation + 1)
+        if entry.opcode == PACK:
+            operation.b = len(entry.items)
+            for slot in entry.items:
+                slots[0] = slot
+                slots += 1
+        operation = <Operation*>slots
+    return code
+
+
+cdef object gather_slots(kind, list values, const int32_t* slots, Py_ssize_t count):
+    cdef tuple items = PyTuple_New(count)
+    cdef Py_ssize_t index
+    for index in range(count):
+        item = values[slots[index]]
+        Py_INCREF(item)
+        PyTuple_SetItem(items, index, item)
+    return items if kind is tuple else list(items) if kind is list else new_tuple(kind, items)
 
 
 cdef object calculate(int opcode, a, b):
@@ -58,7 +89,11 @@ cdef object calculate(int opcode, a, b):
         return a < b
     elif opcode == LESS_OR_EQUAL:
         return a <= b
-    return a == b
+    elif opcode == EQUAL:
+        return a == b
+    elif opcode == CALL:
+        return a(*b)
+    return a
 
 
 cdef object new_tuple = (<object>tuple).__new__
@@ -78,7 +113,9 @@ cdef bint same(a, b) except -1:
 
 @cython.final
 cdef class Tape:
-    cdef list values, entries
+    cdef list values
+    cdef list entries  # while it records
+    cdef bytearray code  # once it is closed
     cdef Py_ssize_t inputs  # they have the first slots
     cdef dict found  # while it records: the slots of constants, and the results of entries and of polynomials
     cdef readonly Py_ssize_t nbytes
@@ -182,23 +219,32 @@ cdef class Tape:
                 (early if need == 2 else late).append(entry)
                 for slot in [entry.a, entry.b, *(entry.items or ())]:
                     needs[slot] = max(<int>needs[slot], need)
-                self.nbytes += ENTRY_BYTES + (footprint(entry.items) if entry.items else 0)
         self.values = [values[slot] if needs[slot] and slot >= self.inputs else None for slot in range(len(values))]
         for entry in self.entries:
             self.values[entry.result] = values[entry.result] if entry.is_guard else None
-        self.entries = (late + early)[::-1]
-        self.nbytes += footprint(self.values)
+        self.code, self.entries = encode((late + early)[::-1]), None
+        self.nbytes = len(self.code) + footprint(self.values) + CONSTANT_BYTES * len(self.values)
         return values
 
     def replay(self, list inputs):
         """Return the slots' values for other inputs, or None if a guard does not hold."""
-        cdef list values = inputs + self.values[len(inputs):]
-        cdef Entry entry
+        cdef list values = list(self.values)
+        cdef const char* position = self.code
+        cdef const char* end = position + len(self.code)
+        cdef const Operation* operation
         assert len(inputs) == self.inputs
-        for entry in self.entries:
-            if not entry.is_guard:
-                values[entry.result] = compute(entry, values)
-            elif not same(compute(entry, values), values[entry.result]):
+        values[:self.inputs] = inputs
+        while position < end:
+            operation = <const Operation*>position
+            position += sizeof(Operation)
+            if operation.opcode == PACK:
+                result = gather_slots(values[operation.a], values, <const int32_t*>position, operation.b)
+                position += operation.b * sizeof(int32_t)
+            else:
+                result = calculate(operation.opcode, values[operation.a], values[operation.b])
+            if not operation.is_guard:
+                values[operation.result] = result
+            elif not same(result, values[operation.result]):
                 return None
         return values
 

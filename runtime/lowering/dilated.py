@@ -54,11 +54,16 @@ def is_sparse(window: Window, x: Shape, weights: Tensor, shape: Shape) -> bool:
 
 
 def _spares(window: Window, size: Shape, channels: int) -> bool:
+    # Signals come in every length, and a change of method costs them another symbolic plan. A small gain does not pay.
+    worthwhile = (1 if len(size) > 1 else 0.7) / (1.2 + 20 / channels)
+    least_share = 1.0
+    for taps, step, length in zip(window.kernel, window.dilations, size, strict=True):
+        least_share *= max(0, 1 - (taps - 1) * step / length)
+    if least_share >= worthwhile:
+        return False
     axes = _reaches(window, size)
     share = prod([sum([max(count, 0) for _, count in axis]) for axis in axes]) / (prod(window.kernel) * prod(size))
-    # Signals come in every length, and a change of method costs them another symbolic plan. A small gain does not pay.
-    worthwhile = 1 if len(size) > 1 else 0.7
-    return share * (1.2 + 20 / channels) < worthwhile and all(0 in [shift for shift, _ in axis] for axis in axes)
+    return share < worthwhile and all(0 in [shift for shift, _ in axis] for axis in axes)
 
 
 def _reaches(window: Window, size: Shape) -> list[list[tuple[int, int]]]:
