@@ -2,6 +2,8 @@
 
 cdef enum:
     TASK_ELEMENTS = 16384
+    PIECE_ELEMENTS = 1 << 18  # that a search takes between two looks for an interruption
+    MOST_TASK_LINES = 512  # where each has LEAST_VECTOR_ROW elements or more
     LEAST_VECTOR_ROW = 32  # with a shorter inner axis, the lines are walked one element at a time
 
 
@@ -16,7 +18,7 @@ cdef class AlongAxis(Kernel):
         self.typed = <const TypedMicrokernels*>isa.microkernels("typed")
         self.itemsize, self.count, self.inner = itemsize, count, inner
         self.lines = inner if inner > 1 else outer
-        self.task_lines = round_up(ceil_div(TASK_ELEMENTS, count), 512 if inner > 1 else 4)
+        self.task_lines = round_up(ceil_div(TASK_ELEMENTS, count), MOST_TASK_LINES if inner > 1 else 4)
         self.line_tasks = ceil_div(self.lines, self.task_lines)
         self.tasks = self.line_tasks * (outer if inner > 1 else 1)
         self.flops = <double>outer * count * inner
@@ -113,25 +115,46 @@ cdef class ArgExtreme(AlongAxis):
         cdef Py_ssize_t first = 0, count = self.count
         cdef Lines tile = Lines(0, count, 1, 0, 1, self.tile_lines)
         if not self.tile_lines:
-            self.find(&positions[y_offset], x, lines[0])
+            self.find(call, &positions[y_offset], x, lines[0])
             return
         while first < lines.lines:
             tile.lines = min(self.tile_lines, lines.lines - first)
             self.transpose.block(
                 &floats(call.scratch)[0], self.tile_lines, <const float*>x + first * count, count, tile.lines, count
             )
-            self.find(&positions[y_offset + first], <const uint8_t*>call.scratch.data, tile)
+            self.find(call, &positions[y_offset + first], <const uint8_t*>call.scratch.data, tile)
             first += tile.lines
 
-    cdef void find(self, int64_t* positions, const uint8_t* x, Lines lines) noexcept nogil:
+    cdef void find(self, const Call* call, int64_t* positions, const uint8_t* x, Lines lines) noexcept nogil:
         cdef Py_ssize_t line
         if self.last:
             x += (self.count - 1) * lines.x_step * self.itemsize
             lines.x_step = -lines.x_step
-        self.entry.find(positions, x, &lines)
+        if self.count * lines.lines > PIECE_ELEMENTS:
+            self.find_in_pieces(call, positions, x, lines)
+        else:
+            self.entry.find(positions, x, &lines)
         if self.last:
             for line in range(lines.lines):
                 positions[line] = self.count - 1 - positions[line]
+
+    cdef void find_in_pieces(self, const Call* call, int64_t* positions, const uint8_t* x, Lines lines) noexcept nogil:
+        """Search long lines a piece at a time, and let each piece's winner meet the best element so far."""
+        cdef int64_t[MOST_TASK_LINES] found
+        cdef Lines pair = lines
+        cdef Py_ssize_t line, first = 0, size = self.itemsize, step = lines.x_step
+        cdef int64_t winner
+        pair.lines, pair.count, lines.count = 1, 2, PIECE_ELEMENTS // lines.lines
+        self.entry.find(positions, x, &lines)
+        while first + lines.count < self.count and not interrupted(call, self.cost / self.flops * PIECE_ELEMENTS):
+            first += lines.count
+            lines.count = min(lines.count, self.count - first)
+            self.entry.find(found, x + first * step * size, &lines)
+            for line in range(lines.lines):
+                pair.x_step = (first + found[line] - positions[line]) * step
+                self.entry.find(&winner, x + (line * lines.x_stride + positions[line] * step) * size, &pair)
+                if winner:
+                    positions[line] = first + found[line]
 
 
 @cython.final

@@ -1,15 +1,17 @@
 """A run ends soon after its timeout, `cancel` or `RunOptions.terminate`, and the model goes on working."""
 
 import copy
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import weebill
-from tests.support import build, graph, node
+from tests.support import build, graph, kernels_of, node, one_node
 from weebill import CancelledError, ort
 
 pytestmark = pytest.mark.native
@@ -86,3 +88,45 @@ def test_terminate_ends_only_the_runs_with_those_options(bound):
     other = copy.copy(options)
     options.terminate = False
     assert session.run(None, SMALL, options)[0].trace() == 2 and other.terminate
+
+
+def long_step(name):
+    """Return the kernel, the operator, the inputs and the options of a node that takes milliseconds in one step."""
+    line, numbers = np.ones(1 << 22, np.float32), np.arange(1 << 22)
+    boxes, keys = np.float32([[0, 0, 255, 255]] * 20), tuple(range(0, 1 << 14, 4))
+    table = {"keys_int64s": keys, "values_int64s": keys}
+    return {
+        "transform": ("fourier", "DFT", [line[: 32 * 31**3].reshape(32, -1, 1)], {}),
+        "regions": ("align regions", "RoiAlign", [line.reshape(1, 64, 256, 256), boxes, numbers[:20] * 0], {}),
+        "keys": ("look up", "ai.onnx.ml.LabelEncoder", [numbers[: 1 << 20]], table),
+        "gather": ("gather", "GatherElements", [line, numbers[::-1].copy()], {}),
+        "scatter": ("scatter", "ScatterElements", [line[:1], numbers * 0, line], {"reduction": "add"}),
+        "pad": ("pad", "Pad", [line[:5], np.int64([1 << 22, 0])], {"mode": "reflect"}),
+        "running sum": ("cumulative", "CumSum", [numbers, np.int64(0)], {"constant": [1]}),
+        "reduction": ("reduce", "ReduceMax", [numbers.reshape(-1, 2), np.int64([0])], {"constant": [1]}),
+        "search of one line": ("arg max", "ArgMax", [numbers], {}),
+        "search of columns": ("arg max", "ArgMax", [numbers.reshape(-1, 64)], {}),
+    }[name]
+
+
+LONG_STEPS = ["transform", "regions", "keys", "gather", "scatter", "pad", "running sum", "reduction"]
+
+
+@pytest.mark.parametrize("name", [*LONG_STEPS, "search of one line", "search of columns"])
+def test_a_kernel_stops_inside_its_step(name):
+    """Work is counted in the thread's own time and against a whole run's, so the host's speed does not matter."""
+    kernel, op, inputs, attrs = long_step(name)
+    source, feed = one_node(op, *inputs, **attrs)
+    model = weebill.load(source, threads=1)
+    assert kernel in kernels_of(model, feed)
+    start = time.thread_time()
+    want = model.run(feed)["y0"]
+    whole, stopped = time.thread_time() - start, []
+    for _ in range(5):
+        start = time.thread_time()
+        with suppress(CancelledError):
+            model.run(feed, timeout=whole / 4)
+        stopped.append(time.thread_time() - start)
+    if sys.platform != "win32":  # There the thread's clock ticks only every 16 ms.
+        assert min(stopped) < whole * 0.6
+    assert np.array_equal(model.run(feed)["y0"], want)

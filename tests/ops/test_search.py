@@ -108,3 +108,14 @@ def test_suppression_of_many_boxes_can_be_interrupted(rng):
     with pytest.raises(weebill.CancelledError):
         model.run(feed, timeout=0.2)
     assert time.thread_time() - start < 2
+
+
+@pytest.mark.parametrize("op", ["ArgMax", "ArgMin"])
+@pytest.mark.parametrize(("shape", "axis"), [((2, 300_001), 1), ((1100, 520), 0), ((2, 200_000, 3), 1)])
+@pytest.mark.parametrize("last", [0, 1])
+def test_a_search_along_lines_that_are_taken_in_pieces(rng, op, shape, axis, last):
+    """Each extreme occurs about three times in a line, so pieces tie."""
+    x = rng.integers(shape[axis] // 3, size=shape).astype(np.float32)
+    want = getattr(np, op.lower())(np.flip(x, axis) if last else x, axis)
+    got = run_op(op, x, axis=axis, keepdims=0, select_last_index=last)
+    np.testing.assert_array_equal(got, shape[axis] - 1 - want if last else want)
