@@ -18,7 +18,7 @@ from ..graph import DType, Shape
 from ..steps.builder import Builder
 from ..steps.tensor import ARENA, Tensor
 from .plan import Arrays, Handover, Plan, SymbolicPlan
-from .schedule import Schedule, SegmentStart
+from .schedule import Instruction, Schedule, SegmentStart
 
 MOST_KEYED = 16
 """A known tensor of up to this many elements stays known in the next segment, and so is part of its key."""
@@ -70,17 +70,26 @@ class Planner:
         instructions, position = self.schedule.instructions, self.start.position
         stop = len(instructions)
         while (position := self.walk.advance(instructions, self.schedule.readers, position, stop)) < stop:
-            loop = instructions[position]
-            if loop.body is None:
-                break
-            from .loops import plan_in_line
-
-            results = plan_in_line(self.builder, loop, self.walk.inputs(loop.sources), self.check)
+            instruction = instructions[position]
+            results = self._plan_in_line(instruction)
             if results is None:
                 break
-            self.tensors.update(zip(loop.outputs, results, strict=False))
+            self.tensors.update(zip(instruction.outputs, results, strict=False))
             position += 1
         return position
+
+    def _plan_in_line(self, instruction: Instruction) -> list[Tensor] | None:
+        """Return the results of an instruction at which the walk has stopped, if the segment need not end there."""
+        if instruction.body is not None:
+            from .loops import plan_in_line
+
+            return plan_in_line(self.builder, instruction, self.walk.inputs(instruction.sources), self.check)
+        if hasattr(instruction.op, "plan_fixed"):
+            results: list[Tensor] | None = instruction.op.plan_fixed(
+                self.builder, *self.walk.inputs(instruction.sources)
+            )
+            return results
+        return None
 
     def _arrays(self, describes: bool) -> Arrays:
         held = {*self.builder.constants, *[x.buffer for x in self.constants]}

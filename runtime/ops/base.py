@@ -88,6 +88,8 @@ class Operator:
     infer: Callable[..., "Type | list[Type]"]
     evaluate: Callable[..., "Array | list[Array]"]
     plan: Callable[..., "Tensor | list[Tensor]"]
+    plan_fixed: Callable[..., "list[Tensor] | None"]
+    """Lets a dynamic operator stay in its segment, for inputs at which its shapes need no data. Else it gives None."""
     own_form: Callable[..., list[Node]]
     """Takes the place of `plan`: given its first input's type and an `Editor`, it returns the nodes that run it."""
     present: Callable[..., Any]

@@ -61,6 +61,7 @@ FUSING: tuple[Pass, ...] = (
     ("quantized.requantize.fuse_requantizations", "DequantizeLinear", "QuantizeLinear"),
     ("assignments.fuse_masked_scatters", "NonZero"),
     ("assignments.fuse_index_grids", "ScatterND"),
+    ("masked_rows.fuse_masked_rows", "weebill.MaskedScatter"),
     # Activations and normalizations that an exporter has decomposed.
     ("activations.fuse_activations", "Clip", "HardSigmoid", "Sigmoid", "Erf", "Tanh"),
     ("normalizations.fuse_normalizations", "Sqrt"),

@@ -94,7 +94,7 @@ def fuse_masked_scatters(graph: Rewriter) -> None:
     """Replace ScatterND(x, nonzero(mask), flatten(values)[:count]), where the values may be selected by a mask too."""
     for scatter in graph.nodes("ScatterND"):
         x, indices, updates = scatter.inputs
-        mask, cut = _mask_of(graph, indices), graph.producer(updates, "Slice")
+        mask, cut = mask_of(graph, indices), graph.producer(updates, "Slice")
         flatten = cut and graph.producer(cut.inputs[0], "Reshape")
         if not (mask and cut and flatten) or scatter.attrs.get("reduction", "none") != "none":
             continue
@@ -102,12 +102,12 @@ def fuse_masked_scatters(graph: Rewriter) -> None:
             continue
         source = flatten.inputs[:1]
         gather = graph.producer(source[0], "GatherND")
-        if gather and not gather.attrs.get("batch_dims") and (source_mask := _mask_of(graph, gather.inputs[1])):
+        if gather and not gather.attrs.get("batch_dims") and (source_mask := mask_of(graph, gather.inputs[1])):
             source = [gather.inputs[0], source_mask]
         graph.replace(scatter, Node("weebill.MaskedScatter", [x, mask, *source], scatter.outputs, name=scatter.name))
 
 
-def _mask_of(graph: Rewriter, indices: str) -> str | None:
+def mask_of(graph: Rewriter, indices: str) -> str | None:
     """Return the mask, if `indices` is Transpose(NonZero(mask))."""
     transpose = graph.producer(indices, "Transpose")
     if transpose is None or transpose.attrs.get("perm", (1, 0)) != (1, 0):
