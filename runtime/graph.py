@@ -54,10 +54,14 @@ class Node:
 
     def function(self) -> Hashable:
         """Return a key that is equal only for nodes that do the same to their inputs."""
+        if not self.attrs:
+            return self.op, len(self.outputs)
         return self.op, len(self.outputs), *self.attrs, *map(value_key, self.attrs.values())
 
     def subgraphs(self) -> list["Graph"]:
-        return [value for value in self.attrs.values() if type(value) is Graph] if self.attrs else []
+        if not self.attrs or Graph not in map(type, self.attrs.values()):
+            return []
+        return [value for value in self.attrs.values() if type(value) is Graph]
 
     def reads(self) -> list[str]:
         """Return every name that the node reads: its inputs, and what its subgraphs take from outside."""
@@ -113,7 +117,7 @@ class Graph:
         """Yield this graph, then every graph nested in it."""
         yield self
         for node in self.nodes:
-            for graph in node.subgraphs():
+            for graph in node.subgraphs() if node.attrs else ():
                 yield from graph.walk()
 
     def captured(self) -> list[str]:
@@ -126,6 +130,8 @@ class Graph:
 
 def value_key(value: Any) -> Hashable:
     """Return a key that is equal only for equal attributes or small arrays: 0.0 is not -0.0, nor int4 int8."""
+    if type(value) is int:
+        return value
     if type(value) is np.ndarray:
         if value.nbytes <= SMALL_ARRAY_BYTES and value.dtype.metadata is None:
             return value.dtype, value.shape, value.tobytes()

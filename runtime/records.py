@@ -19,15 +19,23 @@ else:
         __slots__ = ()
 
         def __new__(cls, /, *values, **named):
-            if named or len(values) != len(cls._fields):
-                defaults, rest = cls._field_defaults, cls._fields[len(values) :]
-                try:
-                    values += tuple([named.pop(name) if name in named else defaults[name] for name in rest])
-                except KeyError as error:
-                    raise TypeError(f"{cls.__name__} needs a value for {error}") from None
-                if named or len(values) != len(cls._fields):
-                    raise TypeError(f"{cls.__name__} takes one value for each of {', '.join(cls._fields)}")
+            missing = len(cls._fields) - len(values)
+            if named or not 0 <= missing <= len(cls._defaults):
+                values = cls._complete(values, named)
+            elif missing:
+                values += cls._defaults[-missing:]
             return _new_tuple(cls, values)
+
+        @classmethod
+        def _complete(cls, values, named):
+            try:
+                for name in cls._fields[len(values) :]:
+                    values += (named.pop(name) if name in named else cls._field_defaults[name],)
+            except KeyError as error:
+                raise TypeError(f"{cls.__name__} needs a value for {error}") from None
+            if named or len(values) != len(cls._fields):
+                raise TypeError(f"{cls.__name__} takes one value for each of {', '.join(cls._fields)}")
+            return values
 
         @classmethod
         def _make(cls, values):
@@ -55,6 +63,7 @@ else:
             record = type(name, (_Record,), {**body, "__slots__": ()})
             record._fields = record.__match_args__ = tuple(record.__annotations__)
             record._field_defaults = {field: body[field] for field in record._fields if field in body}
+            record._defaults = tuple(record._field_defaults.values())
             for position, field in enumerate(record._fields):
                 setattr(record, field, _tuplegetter(position, None))
             return record

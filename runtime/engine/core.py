@@ -3,7 +3,6 @@
 import sys
 from _thread import RLock
 from collections.abc import Callable, Collection, Mapping
-from copy import copy
 from numbers import Real
 from typing import Any, Protocol, TypeAlias, TypeVar
 from weakref import WeakSet
@@ -212,7 +211,8 @@ class Engine:
 
     def clone(self, threads: int | None = None) -> "Engine":
         """Return an engine over the same weights that can run beside this one, by default on as many threads."""
-        other = copy(self)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
         other._open_stream(threads or self.executor.stream.threads)
         return other
 

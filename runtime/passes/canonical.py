@@ -85,9 +85,10 @@ def _normalize(file: ModelFile, outputs: Sequence[str] | None, target: int) -> t
     graph.dropped += tuple([info.name for info in graph.overridable if info.name not in needed])
     graph.overridable = tuple([info for info in graph.overridable if info.name in needed])
     problems: dict[str, None] = {}
-    used = {info.name for inner in graph.walk() for info in inner.outputs}
-    used.update(name for inner in graph.walk() for node in inner.nodes for name in node.inputs)
-    for inner in list(graph.walk()):
+    graphs = list(graph.walk())
+    used = {info.name for inner in graphs for info in inner.outputs}
+    used.update([name for inner in graphs for node in inner.nodes for name in node.inputs])
+    for inner in graphs:
         inner.nodes = [new for node in inner.nodes for new in _upgrade(node, flat, target, used, problems)]
     problems.update(dict.fromkeys(f"type {name}" for name in _opaque_types(graph)))
     return graph, list(problems)
@@ -121,7 +122,7 @@ def _keep_needed(graph: Graph) -> set[str]:
             outside.add(name)
         elif node not in reads:
             reads[node] = [name for name in node.inputs if name]
-            for inner in node.subgraphs():
+            for inner in node.subgraphs() if node.attrs else ():
                 reads[node] += _keep_needed(inner)
             wanted += reads[node]
 
@@ -129,6 +130,12 @@ def _keep_needed(graph: Graph) -> set[str]:
     done: dict[Node, None] = {}
     for first in graph.nodes:
         if first in reads and first not in done:
+            for name in reads[first]:
+                if name in producers and producers[name] not in done:
+                    break
+            else:
+                done[first] = None
+                continue
             path = {first: iter(reads[first])}
             while path:
                 node, rest = next(reversed(path.items()))
@@ -152,8 +159,8 @@ def _upgrade(node: Node, flat: Flattener, target: int, used: set[str], problems:
     if kind is None and op != "Constant":
         problems[printable(op)] = None
         return [node]
-    unread = [name for name, value in node.attrs.items() if kind is None or type(value) is Unreadable]
-    if kind is None or unread:
+    if kind is None or Unreadable in map(type, node.attrs.values()):
+        unread = [name for name, value in node.attrs.items() if kind is None or type(value) is Unreadable]
         problems[f'{printable(op)} (the type of attribute "{printable(unread[0])}" is not supported)'] = None
         return [node]
     domain = op.rpartition(".")[0]
@@ -192,7 +199,7 @@ def _omit_unused_outputs(node: Node, used: set[str]) -> None:
 
 
 def _drop_inert_attributes(node: Node, kind: type[Operator]) -> None:
-    for name in node.attrs.keys() & _INERT_ATTRIBUTES.keys() - kind.attributes.keys():
+    for name in [name for name in node.attrs if name in _INERT_ATTRIBUTES and name not in kind.attributes]:
         value, inert = node.attrs[name], _INERT_ATTRIBUTES[name]
         if inert is _ANY or (type(value) is int and value == inert):
             del node.attrs[name]

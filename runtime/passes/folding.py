@@ -17,9 +17,10 @@ def fold_constants(graph: Rewriter) -> None:
     constants = graph.constants
     budget = limits.FOLD_TOTAL_BYTES + 4 * sum(value.nbytes for value in constants.values())
     time = 1e9 * limits.FOLD_SECONDS
+    is_constant = constants.__contains__
     for node in graph.nodes():
         # Quantized weights stay small, and recognisable to the integer kernels.
-        if "Dequantize" not in node.op and all(name in constants for name in node.inputs if name):
+        if all(map(is_constant, filter(None, node.inputs))) and "Dequantize" not in node.op:
             inputs = [constants.get(name) for name in node.inputs]
             if any(is_bit_packed(value) for value in inputs if value is not None):
                 continue

@@ -66,7 +66,7 @@ class Rewriter:
         return sorted(self._members[graph], key=self._keys.__getitem__)
 
     def has(self, *ops: str) -> bool:
-        return any(self._by_op.get(op) for op in ops)
+        return any(map(self._by_op.get, ops))
 
     def home(self, node: Node) -> Graph:
         return self._homes[node]
@@ -252,7 +252,7 @@ class Rewriter:
 
     def finish(self) -> Graph:
         """Drop what is unused, and bring the lists of nodes up to date."""
-        self._release([*self._producers, *self.constants])
+        self._release([name for name in (*self._producers, *self.constants) if not self._uses.get(name)])
         for home in self._members:
             home.nodes = self.members(home)
         return self.graph

@@ -8,14 +8,11 @@ from ...errors import InputError, ModelError, printable, show_shape
 from ...graph import Array, Node
 from ...lowering import typed
 from ...lowering.elementwise import select
-from ...lowering.indexing import positions
 from ...lowering.reduce import REDUCE_MAX, REDUCE_SIZES, REDUCE_SQUARES, reduced
 from ...steps.builder import Builder
 from ...steps.tensor import FLOAT, INT32, INT64, Tensor, known
 from ..base import REQUIRED, Type
 from ..checks import check_index_type, check_range, checked_shape, choice
-from ..gather import Gather
-from ..shape import reshaped
 from .base import LIST_TYPES, Tabular, constant, table_shape
 
 
@@ -116,6 +113,9 @@ class ArrayFeatureExtractor(Tabular):
         return np.atleast_2d(x).take(indices.ravel().astype(np.intp), -1)
 
     def plan(self, builder: Builder, x: Tensor, indices: Tensor) -> "Tensor | list[Tensor]":
+        from ..gather import Gather
+        from ..shape import reshaped
+
         self.infer(x, indices)
         if indices.is_known:
             check_range("feature", indices.data, x.shape[-1])
@@ -138,6 +138,8 @@ class FeatureVectorizer(Tabular):
             raise ModelError("inputdimensions cannot be negative")
 
     def plan(self, builder: Builder, *inputs: Tensor) -> Tensor:
+        from ..shape import reshaped
+
         rows = [x.shape[0] if x.ndim > 1 else 1 for x in inputs]
         if any(count != rows[0] for count in rows) or any(x.dtype.kind not in "fiu" for x in inputs):
             raise InputError("its inputs must be numbers, with as many rows each")
@@ -184,6 +186,8 @@ class OneHotEncoder(Tabular):
         return np.equal(places.reshape(*x.shape, 1), np.arange(self.categories.size))
 
     def plan(self, builder: Builder, x: Tensor) -> Tensor:
+        from ...lowering.indexing import positions
+
         self.infer(x)
         column = self._table.look_up(builder, typed.cast(builder, x, INT64))
         column = column.view((*column.shape, 1), (*column.strides, 0))
