@@ -50,7 +50,7 @@ cdef inline Py_ssize_t add_offsets(
     cdef int64_t index, position
     for i in range(count):
         index = (<const int64_t*>indices)[0] if wide else (<const int32_t*>indices)[0]
-        position = index + axis.size if index < 0 else index
+        position = index + <int64_t>axis.size if index < 0 else index  # Cython would take the sum for a Py_ssize_t
         if <uint64_t>position >= <uint64_t>axis.size:
             return LARGEST_REPORTED + 1 + max(<int64_t>-LARGEST_REPORTED, min(index, <int64_t>LARGEST_REPORTED))
         offsets[i] = (i * step if is_first else offsets[i]) + <Py_ssize_t>position * axis.stride

@@ -6,7 +6,7 @@ cdef enum:
 
 cdef inline Py_ssize_t slice_bound(int64_t index, Py_ssize_t length) noexcept nogil:
     """Count from the start an index that may count from the end, and clamp it, as Slice does."""
-    return max(<int64_t>0, min(index + length if index < 0 else index, <int64_t>length))
+    return max(<int64_t>0, min(index + <int64_t>length if index < 0 else index, <int64_t>length))
 
 
 cdef inline void add_row(float* y, const float* row, float weight, Py_ssize_t width) noexcept nogil:

@@ -10,6 +10,7 @@ from tests.support import build, node, normal, run, run_op
 pytestmark = pytest.mark.skipif(platform.machine().startswith("arm"), reason="32-bit NEON always flushes")
 
 TINY = np.float32(1e-38)
+HUGE = np.float32(1) / TINY
 CHANNELS = 16
 SHAPE = (1, CHANNELS, 4, CHANNELS)
 PRODUCERS = {
@@ -38,7 +39,7 @@ FUNCTIONS = {
 @pytest.mark.parametrize("producer", PRODUCERS)
 def test_functions_after_a_layer(rng, isa, producer):
     constants = {"filters": normal(rng, CHANNELS, CHANNELS, 3, 3), "taps": normal(rng, CHANNELS, 1, 1, 1)}
-    constants |= {"matrix": normal(rng, CHANNELS, CHANNELS), "tiny": TINY, "huge": 1 / TINY}
+    constants |= {"matrix": normal(rng, CHANNELS, CHANNELS), "tiny": TINY, "huge": HUGE}
     constants |= {"tiny_row": np.full(CHANNELS, TINY), "tiny_channels": np.full((CHANNELS, 1, 1), TINY)}
     constants |= {"one": np.float32(1), "ninety": np.float32(90)}
     feed = {"x": np.zeros(SHAPE, np.float32)}
@@ -50,7 +51,7 @@ def test_functions_after_a_layer(rng, isa, producer):
 def test_arithmetic_that_is_fused_into_the_load_of_a_convolution(isa):
     feed = {"x": np.full(SHAPE, TINY)}
     nodes = [node("Mul", "x huge", "a"), node("Conv", "a ones", "y")]
-    constants = {"huge": 1 / TINY, "ones": np.ones((8, CHANNELS, 1, 1), np.float32)}
+    constants = {"huge": HUGE, "ones": np.ones((8, CHANNELS, 1, 1), np.float32)}
     np.testing.assert_allclose(run(build(nodes, feed, "y", constants), feed)[0], CHANNELS, rtol=1e-5)
 
 

@@ -7,6 +7,11 @@ from tests.support import build, graph, node, normal
 WIDTH, HEADS, KV_HEADS, SIZE = 24, 6, 3, 64
 
 
+def wide(x):
+    """Python's integers become int64, on a 32-bit system too."""
+    return np.int64(x) if isinstance(x, int | list) and np.asarray(x).dtype.kind == "i" else x
+
+
 class Nodes:
     """`add` returns the name of its result. Anything but a name becomes a constant."""
 
@@ -16,7 +21,7 @@ class Nodes:
     def add(self, op, *inputs, out=None, **attrs):
         self.count += 1
         names = [x if isinstance(x, str) else f"c{self.count}.{index}" for index, x in enumerate(inputs)]
-        self.constants |= {name: x for name, x in zip(names, inputs, strict=True) if not isinstance(x, str)}
+        self.constants |= {name: wide(x) for name, x in zip(names, inputs, strict=True) if not isinstance(x, str)}
         self.nodes.append(node(op, names, out or f"t{self.count}", **attrs))
         return self.nodes[-1].outputs[0]
 
