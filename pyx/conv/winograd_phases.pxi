@@ -22,6 +22,9 @@ cdef enum:
     PHASE_SIDE = 4  # pixels of a tile along an axis
     PHASE_SPAN = 5  # and its points
 
+cpdef enum:
+    LEAST_PHASE_LENGTH = 96  # of a signal that pays for transforming the weights
+
 
 @cython.final
 cdef class WinogradPhases(GemmConv):
@@ -30,10 +33,11 @@ cdef class WinogradPhases(GemmConv):
     It has the operands of the direct method, and transforms the weights as it multiplies them.
 
     Tiles lie on a fixed grid from the image's corner, so a pixel's value does not depend on the bands. The direct
-    method takes over where simd/winograd_guard.h says.
+    method takes over where simd/winograd_guard.h says, and for a short signal. That is settled here and not by the
+    planner, so that one symbolic plan serves every length.
     """
 
-    cdef const PhaseTransform* transform
+    cdef const PhaseTransform* transform  # or NULL for the direct method
     cdef Py_ssize_t lines, points  # of a tile in the transformed domain
     cdef Py_ssize_t block, unit, pitch
     cdef Py_ssize_t input_plane, output_plane, weight_plane  # the scratch holds these in turn
@@ -42,6 +46,8 @@ cdef class WinogradPhases(GemmConv):
         GemmConv.__init__(self, isa, spec, epilogue)
         cdef const PhaseMicrokernels* table = <const PhaseMicrokernels*>isa.microkernels("winograd_phase")
         cdef bint is_signal = self.kernel[2] == 1
+        if is_signal and spec.phase_length < LEAST_PHASE_LENGTH:
+            return
         self.transform = &table.signal if is_signal else &table.picture
         self.lines = 1 if is_signal else PHASE_SPAN
         self.points = self.lines * PHASE_SPAN
@@ -55,6 +61,8 @@ cdef class WinogradPhases(GemmConv):
 
     cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
         GemmConv.bind(self, owner, most_rows)
+        if not self.transform:
+            return 0
         self.unit = self.microkernels.mr[ceil_div(self.width, self.microkernels.lanes) - 1]
         self.block = min(
             self.block, ceil_div(most_rows, self.reach[0].granule) * ceil_div(self.y.size[2], self.reach[2].granule)
@@ -70,7 +78,7 @@ cdef class WinogradPhases(GemmConv):
 
     cdef void sweep(self, const Band* band, const Sweep* sweep) noexcept nogil:
         cdef Py_ssize_t weights = self.tap_count * self.x.channels * round_up(self.y.channels, self.width)
-        if not self.transform.guard.is_trained(element(band.operands[WEIGHTS], 0, 4), weights):
+        if not self.transform or not self.transform.guard.is_trained(element(band.operands[WEIGHTS], 0, 4), weights):
             GemmConv.sweep(self, band, sweep)
             return
         cdef Py_ssize_t count = ceil_div(sweep.lines, PHASE_SIDE) * ceil_div(sweep.pixels, PHASE_SIDE)

@@ -6,11 +6,11 @@ from typing import Any
 from .. import costs
 from .._kernels.chain import SMALL_CACHE, usable_cache
 from .._kernels.window import WINDOW_WEIGHTED, Depthwise, GemmConv
-from .._kernels.winograd import Winograd, Winograd1d, WinogradPhases, WinogradWeights
+from .._kernels.winograd import LEAST_PHASE_LENGTH, Winograd, Winograd1d, WinogradPhases, WinogradWeights
 from ..graph import DType, Shape
 from ..records import NamedTuple
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, HALF, Tensor, bucketed, channels_last, pinned
+from ..steps.tensor import FLOAT, HALF, Tensor, bucketed, channels_last, derive, pinned
 from .chain import StageSpec, is_image
 from .chain_policy import chain_to_extend
 from .gemm import DeferredWeights, constant_weights, float_config
@@ -33,6 +33,8 @@ class GemmConvSpec(NamedTuple):
     fold: int
     weight_bytes: int
     addend: tuple[int, int] = (0, 0)
+    phase_length: int = 0
+    """For `WinogradPhases`, the outputs of one phase along the first axis."""
 
 
 class WinogradSpec(NamedTuple):
@@ -104,8 +106,10 @@ def convolve(
     elif (
         x.dtype == FLOAT and not builder.low_memory and _suits_phases(window, groups, constant_weights(weights), shape)
     ):
-        saving = (5 / 8) ** len(window.kernel)
-        method = method._replace(kind=WinogradPhases, overlap=5, product_cost=saving * method.product_cost)
+        length = shape[2] // window.strides[0]
+        cost = method.product_cost * (derive(_signal_saving, length) if len(shape) == 3 else (5 / 8) ** 2)
+        spec = method.spec._replace(phase_length=length)
+        method = method._replace(kind=WinogradPhases, spec=spec, overlap=5, product_cost=cost)
     return method.add(builder, x, bias, shape, window.positions(x.shape, shape) * (2.0 * weights.size))
 
 
@@ -189,9 +193,12 @@ def _suits_phases(window: Window, groups: int, weights: Tensor, shape: Shape) ->
     if max(window.dilations) > 1 or window.kernel != tuple([2 * stride for stride in window.strides]):
         return False
     phase = [size // stride for size, stride in zip(shape[2:], window.strides, strict=True)]
-    if len(phase) == 1:
-        return phase[0] >= 4 * 2 * LEAST_TILES
-    return len(phase) == 2 and _fills_tiles((*shape[:2], *phase), 4)
+    return len(phase) == 1 or (len(phase) == 2 and _fills_tiles((*shape[:2], *phase), 4))
+
+
+def _signal_saving(phase_length: int) -> float:
+    """Return the share of a 1-D deconvolution's products that `WinogradPhases` makes."""
+    return 5 / 8 if phase_length >= LEAST_PHASE_LENGTH else 1.0
 
 
 def _fills_tiles(shape: Shape, side: int) -> bool:

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+import weebill
 from tests.ops.test_conv import deconvolve
 from tests.support import assert_close, build, kernels_of, node, normal, one_node, run
+from weebill.engine.planner import Planner
 
 # The input's shape, the output channels, the strides, the pads and the output padding.
 LAYERS = {
@@ -69,3 +71,14 @@ def test_in_a_chain_of_strips(rng, strips):
     want = deconvolve(a, second, None, [2, 2], [1, 1], [1] * 4, 1, [0, 0]).clip(0)
     assert_close(run(model, {"x": x}, threads=2)[0], want, 1e-5)
     assert max(strips) > 1
+
+
+def test_one_symbolic_plan_serves_both_methods(rng, monkeypatch):
+    w = normal(rng, 32, 32, 4)
+    model = weebill.load(one_node("ConvTranspose", normal(rng, 1, 32, 9), w, constant=(1,), strides=[2])[0], threads=1)
+    for index, length in enumerate([100, 110, 94, 95, 80, 120]):
+        if index == 2:
+            monkeypatch.delattr(Planner, "plan")
+        x = normal(rng, 1, 32, length)
+        assert_close(model.run({"x0": x})["y0"], deconvolve(x, w, None, [2], [1], [0, 0], 1, [0]), 1e-5)
+        assert any("winograd" in name for name in kernels_of(model, {"x0": x})) == (length >= 95)
