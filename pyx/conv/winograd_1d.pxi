@@ -12,6 +12,7 @@ cdef extern from "winograd_1d.h" nogil:
 cdef enum:
     POINTS = 8
     LINE_FLOATS = LINE // 4
+    LEAST_SPANS = 16  # of the dilated kernel, in a signal that pays for the transforms
     BLOCK_UNIT = 24  # tiles: a multiple of every GEMM microkernel's rows
 
 # The pieces of the kernel that are not zero at a point.
@@ -26,13 +27,16 @@ cdef class Winograd1d(WinogradStage):
     A tile is four outputs, `dilation` apart, so `dilation` tiles interleave to cover a group of rows. Groups lie on a
     fixed grid, so an output does not depend on the bands. Each piece of the kernel meets the transformed input one
     group further on than the piece before: to the GEMM microkernel, the pieces are taps.
+
+    A signal that is short for the kernel's span takes the direct method. That is settled here and not by the planner,
+    where each dilation would have a threshold of its own, and so one more symbolic plan.
     """
 
     cdef const SignalMicrokernels* microkernels
     cdef ptrdiff_t* taps
     cdef Pieces[POINTS] pieces
     cdef Py_ssize_t width, products, overhang, block, pitch, input_plane, output_plane
-    cdef bint fetches_rows
+    cdef bint fetches_rows, is_short
 
     def __init__(self, Isa isa, spec, epilogue):
         self.microkernels = <const SignalMicrokernels*>isa.microkernels("winograd_1d")
@@ -54,6 +58,9 @@ cdef class Winograd1d(WinogradStage):
     cdef int bind(self, Kernel owner, Py_ssize_t most_rows) except -1:
         cdef Py_ssize_t piece
         WinogradStage.bind(self, owner, most_rows)
+        self.is_short = self.y.size[0] < LEAST_SPANS * self.inputs.window[0] * self.dilation
+        if self.is_short:
+            self.name = "gemm"
         self.fetches_rows &= not self.y.in_scratch
         self.pitch = round_up(self.x.channels, self.gemm.lanes)
         self.pitch += LINE_FLOATS if self.pitch % 128 == 0 else 0
@@ -66,6 +73,9 @@ cdef class Winograd1d(WinogradStage):
         return 0
 
     cdef void run_tiles(self, const Band* band) noexcept nogil:
+        if self.is_short:
+            self.convolve_directly(band, Patch(band.start, 0, band.stop - band.start, 1, 1))
+            return
         cdef Py_ssize_t count = ceil_div(band.stop - band.start, 4 * self.dilation) * self.dilation
         cdef Py_ssize_t block = round_up(ceil_div(count, ceil_div(count, self.block)), BLOCK_UNIT // 2)
         cdef Py_ssize_t first = 0, column

@@ -182,7 +182,7 @@ def suits_winograd(window: Window, groups: int, weights: Tensor, shape: Shape) -
 def _suits_signal(weights: Shape, dilation: int, length: int) -> bool:
     """Return whether a 1-D convolution is long enough to pay for a second, larger copy of its weights."""
     out_channels, in_channels, taps = weights
-    long = length >= max(4 * (out_channels + in_channels), 16 * taps * dilation)
+    long = length >= 4 * (out_channels + in_channels)
     return long and min(out_channels, in_channels) >= 16 and 3 <= taps <= 64 and dilation <= 64
 
 

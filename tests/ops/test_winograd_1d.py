@@ -44,3 +44,12 @@ def test_a_chain_of_two_with_a_residual(rng, dilations):
     results = [run(model, {"x": x}, threads=threads)[0] for threads in (1, 3)]
     assert_close(results[0], want, 1e-4)
     np.testing.assert_array_equal(*results)
+
+
+def test_a_signal_that_is_short_for_its_dilation_takes_the_direct_method(isa, rng):
+    x, w, bias = normal(rng, 2, 17, 301), normal(rng, 20, 17, 7), normal(rng, 20)
+    model, feed = one_node("Conv", x, w, bias, constant=(1, 2), dilations=[12], pads=[36, 30])
+    assert "winograd" not in kernels_of(model, feed)[0]
+    padded = np.pad(x.astype(np.float64), [(0, 0), (0, 0), (36, 30)])
+    want = sum(w[:, :, tap] @ padded[:, :, 12 * tap : 12 * tap + 295] for tap in range(7)) + bias[:, None]
+    assert_close(run(model, feed, threads=2)[0], want)
