@@ -1,11 +1,12 @@
 """A model as plain data: what the reader makes, passes rewrite and the planner walks."""
 
 from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .errors import printable
+from .records import NamedTuple
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]

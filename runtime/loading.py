@@ -73,7 +73,6 @@ def _read(source: Any, settings: Settings, outputs: Sequence[str] | None, entry:
     from .onnx.reader import read_model
     from .passes import optimize
     from .passes.canonical import normalize
-    from .passes.overrides import optimize_with_defaults
 
     budget = Budget(settings.memory_limit)
     with budget:
@@ -91,7 +90,12 @@ def _read(source: Any, settings: Settings, outputs: Sequence[str] | None, entry:
             from .passes.tables import read_tables
 
             read_tables(graph)
-        graph = optimize_with_defaults(graph) if graph.overridable else optimize(graph, slabs=slabs)
+        if graph.overridable:
+            from .passes.overrides import optimize_with_defaults
+
+            graph = optimize_with_defaults(graph)
+        else:
+            graph = optimize(graph, slabs=slabs)
     model = Model(graph, settings, entry=entry)
     engine_of(model).loading_bytes = budget.peak
     if entry is not None:

@@ -1,4 +1,4 @@
-"""A `NamedTuple` whose classes are quick to define, for the modules that loading and running a model import.
+"""A `NamedTuple` and a `Protocol` whose classes are quick to define, for the modules that running a model imports.
 
 `typing.NamedTuple` checks each annotation and compiles a constructor for each class. For the dozens of classes that a
 model needs, that is a tenth of a small model's cold start. These share one constructor. Type checkers see the original.
@@ -6,13 +6,14 @@ model needs, that is a tenth of a small model's cold start. These share one cons
 
 from typing import TYPE_CHECKING
 
-__all__ = ["NamedTuple"]
+__all__ = ["NamedTuple", "Protocol"]
 
 if TYPE_CHECKING:
-    from typing import NamedTuple
+    from typing import NamedTuple, Protocol
 else:
     from collections import _tuplegetter
 
+    Protocol = object  # Only type checkers read the package's protocols.
     _new_tuple = tuple.__new__
 
     class _Record(tuple):

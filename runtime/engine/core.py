@@ -4,7 +4,7 @@ import sys
 from _thread import RLock
 from collections.abc import Callable, Collection, Mapping
 from numbers import Real
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 from weakref import WeakSet
 
 import numpy as np
@@ -13,7 +13,7 @@ from .._kernels.elementwise import has_float16
 from .._kernels.stream import Cancellation
 from ..errors import InputError, MemoryLimitError
 from ..graph import KEPT, Array, Graph, Shape
-from ..records import NamedTuple
+from ..records import NamedTuple, Protocol
 from ..steps.budget import Budget
 from ..steps.weights import WeightStore
 from ..system import fork  # noqa: F401 (it registers its handlers)

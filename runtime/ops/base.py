@@ -1,10 +1,11 @@
 """The base class of operators, and their registry."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Protocol, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from ..errors import InputError, ModelError, UnsupportedError, printable
 from ..graph import Array, DType, Node, Shape
+from ..records import Protocol
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor
 

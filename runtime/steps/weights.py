@@ -3,14 +3,13 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from math import prod
-from typing import Protocol
 from weakref import ref
 
 import numpy as np
 
 from .._kernels.meter import Tally
 from ..graph import Array, DType, Shape
-from ..records import NamedTuple
+from ..records import NamedTuple, Protocol
 from ..system.huge_pages import Slabs
 from ..system.platform import trim_heap
 from .tensor import Tensor, known
