@@ -179,6 +179,8 @@ def _progression(values: Array) -> tuple[int, list[int], int, int] | None:
     """If the values take even steps along each axis, return the first, the steps, the least and the greatest."""
     origin = (0,) * values.ndim
     first = least = most = values.item(origin)
+    if values.size == 1:
+        return first, [0] * values.ndim, first, first
     steps = []
     for axis, size in enumerate(values.shape):
         steps.append(values.item((*origin[:axis], 1, *origin[axis + 1 :])) - first if size > 1 else 0)

@@ -15,9 +15,9 @@ _imported: set[str] = set()
 def find(op: str) -> type[Operator] | None:
     """Return the class that implements `op`, or None if there is none."""
     # An operator is registered before its file has been read to the end, maybe by another thread.
-    if op in MODULES and MODULES[op] not in _imported:
+    if op not in _imported and op in MODULES:
         import_module(MODULES[op], __name__)
-        _imported.add(MODULES[op])
+        _imported.add(op)
     return REGISTRY.get(op)
 
 

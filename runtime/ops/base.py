@@ -102,17 +102,17 @@ class Operator:
     def __init__(self, node: Node) -> None:
         self.node = node
         self.attrs = {**self.attributes, **node.attrs}
-        for name, value in self.attrs.items():
-            if name not in self.attributes:
-                raise UnsupportedError(f'attribute "{printable(name)}" is not supported')
-            if value is REQUIRED:
-                raise ModelError(f'attribute "{name}" is missing')
-        least, most = self.arity
-        required = node.inputs if most is None else node.inputs[:least]
-        if len(node.inputs) < least or not all(required):
-            raise ModelError(f"a required input is missing: it has {sum(map(bool, node.inputs))}, and needs {least}")
-        if most is not None and len(node.inputs) > most:
-            raise ModelError(f"it has {len(node.inputs)} inputs, but takes at most {most}")
+        if self.attrs:
+            for name, value in self.attrs.items():
+                if name not in self.attributes:
+                    raise UnsupportedError(f'attribute "{printable(name)}" is not supported')
+                if value is REQUIRED:
+                    raise ModelError(f'attribute "{name}" is missing')
+        (least, most), inputs = self.arity, node.inputs
+        if len(inputs) < least or ("" in inputs and (most is None or "" in inputs[:least])):
+            raise ModelError(f"a required input is missing: it has {sum(map(bool, inputs))}, and needs {least}")
+        if most is not None and len(inputs) > most:
+            raise ModelError(f"it has {len(inputs)} inputs, but takes at most {most}")
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:

@@ -132,14 +132,16 @@ class Flattener:
 
     def _copy(self, nodes: list[Node], scope: _Scope, into: list[Node], prefix: str) -> None:
         names, equal_constants = scope.names, self._equal_constants
+        new_name = names.__getitem__
         for node in nodes:
-            outputs = [names[name] for name in node.outputs]
+            outputs = [*map(new_name, node.outputs)]
             attrs = self._attributes(node, scope) if node.attrs else {}
             if node.op == "Constant" and (value := _constant_value(node, attrs)) is not None:
                 self._hoist(outputs[0] or self.name(), value, scope, into)
                 continue
             inputs = [names[name] if name in names else scope.find(name, node) for name in node.inputs]
-            inputs = [equal_constants.get(name, name) for name in inputs]
+            if equal_constants:
+                inputs = [equal_constants.get(name, name) for name in inputs]
             copy = Node(node.op, inputs, outputs, attrs, prefix + node.name)
             if node.op in self._functions:
                 self._inline(copy, self._functions[node.op], scope, into)

@@ -59,7 +59,7 @@ class Rewriter:
         """
         keys = self._keys
         found = [node for op in ops for node in self._by_op.get(op, ())] if ops else keys
-        return (node for node in sorted(found, key=keys.__getitem__) if node in keys)
+        return filter(keys.__contains__, sorted(found, key=keys.__getitem__))
 
     def members(self, graph: Graph) -> list[Node]:
         """Return the nodes of one graph, in their order."""

@@ -38,7 +38,7 @@ def _follow(graph: Graph, members: Members, types: Types) -> None:
                 types[name] = rule(*map(types.get, node.inputs))
             else:
                 types[name] = types.get(node.inputs[rule]) if isinstance(rule, int) else rule
-        for inner in node.subgraphs():
+        for inner in node.subgraphs() if node.attrs else ():
             _follow(inner, members, types)
             for name, info in zip(node.outputs, inner.outputs[op.typed_results], strict=False):
                 types[name] = types.get(info.name) if info.dtype is None else info.dtype
