@@ -1,3 +1,4 @@
+import re
 import sys
 from pathlib import Path
 
@@ -360,7 +361,8 @@ def test_float16_shows_its_cost_and_names_a_layer_that_overflows(weebill, rng, g
     assert status == (real and gain > 1)
     assert ("this CPU computes in float32" in out) != real
     assert (f'Conv "loud" {"overflows" if real else "would overflow"}' in out) == (gain > 1)
-    assert (out.startswith("y  differs by 0.00") and "matches float32" in out) == (real and gain == 1)
+    costs_three_digits = out.startswith("y  differs by 0.0") and re.search(r"all: .* SQNR 6\d\.\d dB", out) is not None
+    assert (costs_three_digits and "matches float32" in out) == (real and gain == 1)
 
 
 @pytest.mark.parametrize(("gain", "status"), [(1, 0), (1.2, 1)])
