@@ -1,7 +1,7 @@
 """Data augmentation: other views of a picture, which are turned, magnified, blurred, faded, unevenly lit and noisy.
 
 A few clean pictures leave many channels of a network inactive, and a range taken from them alone clips the first
-photograph that comes. Calibration therefore also sees such views.
+photograph that comes. Calibration therefore also sees such views, and others steer the search.
 """
 
 from collections.abc import Mapping

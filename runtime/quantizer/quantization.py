@@ -68,9 +68,7 @@ class Quantization:
             return self._start(forms, network.corrections(forms))
 
         def try_alone(form: Form, thorough: bool) -> list[Finding]:
-            if thorough:
-                return evaluation.judge(corrected([form]), evaluation.steering)
-            return evaluation.try_out(self._start([form], {}))
+            return evaluation.try_out(corrected([form]) if thorough else self._start([form], {}), thorough)
 
         search = Search(
             self._choices, prices, lambda forms: evaluation.steer(corrected(forms)), try_alone, job.progress
@@ -126,7 +124,7 @@ def _alternatives(rejected: Sequence[Candidate], time: float, nbytes: float, siz
         if saves and max(errors) < inf and len(set(measures)) == 1:
             unit = 10.0 ** (floor(log10(max(errors))) - 1)
             bound = float(f"{ceil(max(errors) / unit) * unit:.2g}")
-            found.append(Alternative(measures[0], bound, *shares, tuple(filter(None, outputs))))
+            found.append(Alternative(measures[0], bound, *shares, tuple(filter(None, dict.fromkeys(outputs)))))
             least_time, least_size = min(least_time, shares[0]), min(least_size, shares[1])
     return tuple(found)
 

@@ -52,7 +52,7 @@ def quantized(tmp_path_factory):
     return make
 
 
-@pytest.mark.parametrize("name", ["detector", "det4", pytest.param("det6", marks=pytest.mark.full)])
+@pytest.mark.parametrize("name", ["detector", "det4", "det6"])
 def test_a_detector_keeps_its_mask(name, quantized):
     original, path = weebill.load(model_path(name), threads=1), quantized(name)
     ours, scan = weebill.load(path, threads=1), pages.scans()["page"]
@@ -65,7 +65,6 @@ def test_a_detector_keeps_its_mask(name, quantized):
             assert pages.iou(found > 0.3, wanted > 0.3) >= 0.975
 
 
-@pytest.mark.full
 def test_rapidocr_reads_the_same_characters(quantized, tmp_path):
     need("rapidocr_onnxruntime")
     pictures = [pages.render(seed, (640, 480), heights=(16, 30)).picture for seed in (60, 61, 62)]

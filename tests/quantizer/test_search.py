@@ -135,6 +135,27 @@ def test_calibration_samples_do_not_flatter_the_error_that_steers(rng, output):
     assert quantize_model(model, samples, output, measure=is_far, max_error=0.5).float_layers == ("y",)
 
 
+def test_copies_of_a_sample_are_not_held_out(model, rng, output):
+    samples = draws(rng, SHAPE, 5)
+    assert quantize_model(model, [samples[0].copy() for _ in range(10)], output).held_out == 0
+    report = quantize_model(model, [x for x in samples for _ in range(3)], output, max_error=10)
+    assert report.held_out == 1
+    assert "Calibrated on 4 of" in str(report)
+
+
+def test_views_show_an_error_that_clean_pictures_hide(rng, output, monkeypatch):
+    """The offset leaves int8 a few levels of grey, which is enough for black and white."""
+    shape = (1, 1, 32, 32)
+    nodes = [node("Sum", "x offset", "high"), node("Conv", "high w b", "logits"), node("Sigmoid", "logits", "y")]
+    constants = {"offset": np.full(shape, 60, "f4"), "w": np.full((1, 1, 1, 1), 40, "f4"), "b": np.float32([-2420])}
+    model = float_model(nodes, shape, constants)
+    samples = [np.kron(rng.random((1, 1, 4, 4)) < 0.5, np.ones((8, 8))).astype("f4") for _ in range(10)]
+    report = quantize_model(model, samples, output)
+    assert (report.measure, report.float_layers) == ("iou", ("logits",))
+    monkeypatch.setattr("weebill.quantizer.evaluation.STEERING_VIEWS", 0)
+    assert not quantize_model(model, samples, output).float_layers
+
+
 def test_a_looser_bound_gives_what_the_report_promised(model, rng, output):
     samples = draws(rng, SHAPE, 10)
     report = quantize_model(model, samples, output, max_error=0.01)
