@@ -31,6 +31,13 @@ EMULATED_SETS = (*EVERYTHING, "--sets=avxvnni,avx512,avx512vnni", "--cases=9")
 # The instruction set neondot differs from plain NEON in the integer and float16 microkernels only.
 DOT_KERNELS = (*SAMPLE, "-k", "every_cpu or integer or quantized or int8 or packed or float16")
 INT8_KERNELS = (*SAMPLE, "-k", "test_integer or test_quantized or test_int8_tensors or int8_lstm")
+INT8_TILES = (
+    "--best",
+    "-k",
+    "edge_of_the_tile",
+    "tests/ops/test_integer.py",
+    "tests/passes/test_int8_tensors.py",
+)
 
 
 class Machine(NamedTuple):
@@ -57,6 +64,8 @@ MACHINES = {
     "a7": Machine(BUILDS["armv7"], "cortex-a7", "generic,neon", SAMPLE, BEST_KERNELS),
     "a53": Machine(BUILDS["aarch64"], "cortex-a53", "generic,neon", SAMPLE, BEST_KERNELS),
     "a76": Machine(BUILDS["aarch64"], "cortex-a76", "generic,neon,neondot", DOT_KERNELS, BEST_KERNELS),
+    # QEMU has no Cortex-A55. A Cortex-A76 with its number gets the microkernels for in-order cores.
+    "a55": Machine(BUILDS["aarch64"], "cortex-a76,midr=0x412fd050", "generic,neon,neondot", INT8_TILES, BEST_KERNELS),
     "i8mm": Machine(
         BUILDS["aarch64"], "max,sve=off,pauth=off", "generic,neon,neondot,i8mm", INT8_KERNELS, BEST_KERNELS
     ),

@@ -29,6 +29,9 @@ enum { SHORT_SUM = (1 << 22) / (255 * 128) };
 enum { SHORT_SUM = 0 };
 #endif
 
+#if defined(WB_DOT)
+#define IN_ORDER_TILE
+#endif
 #include "int8_panel.h"
 
 #if defined(WB_AVX512)
@@ -74,7 +77,7 @@ NOINLINE void half_panel(const struct gemm_call *g, ivec *products, const void *
 #endif
 
 INLINE void multiply_rows(const struct gemm_call *g, ivec *acc, const void *const *rows, struct cursor *next,
-                          const int mr, const int nv, const int narrow) {
+                          const int mr, const int nv, const int narrow, const int in_order) {
 #if defined(WB_AVX512)
     if (mr == ROWS && nv < 3 && g->columns <= nv * VL - VL / 2 && g->depth % (2 * GROUP) == 0 &&
         g->tap_count * g->depth >= LEAST_TERMS_FOR_HALVES) {
@@ -94,7 +97,11 @@ INLINE void multiply_rows(const struct gemm_call *g, ivec *acc, const void *cons
         UNROLL for (int r = 0; r < mr; r++) a[r] = (const packed_value *)rows[r] + (HALVED ? g->taps[tap] : 0);
         ptrdiff_t k = HALVED ? 0 : g->taps[tap];
         const ptrdiff_t end = k + g->depth;
+#ifdef IN_ORDER_TILE
+        if (in_order && g->depth >= 2 * GROUP) b = multiply_in_order(acc, rows, &k, end, b, b_stride, &ahead, next->step / 2);
+#endif
         ROLLED for (; k < end - (RUN - 1) * GROUP; k += RUN * GROUP) {
+            if (in_order) break;
             activations run[ROWS];
             UNROLL for (int r = 0; RUN > 1 && r < mr; r++) run[r] = a_run(a[r] + k);
             __builtin_prefetch((const void *)ahead, 0, 2);

@@ -19,7 +19,7 @@ INLINE void multiply_pair(ivec *left, ivec *right, int8x16_t rows, const int8_t 
 }
 
 INLINE void multiply_rows(const struct gemm_call *g, ivec *acc, const void *const *rows, struct cursor *next,
-                          const int mr, const int nv, const int narrow) {
+                          const int mr, const int nv, const int narrow, const int in_order) {
     const int8_t *b = g->b;
     const ptrdiff_t b_stride = g->b_stride * KR;
     UNROLL for (int r = 0; r < mr; r += 2)

@@ -22,15 +22,20 @@ struct columns {
     int8_t zero_taps[VECTORS * VL * TAP_GROUP]; /* depthwise weights that are all the zero point */
 };
 
+#ifdef IN_ORDER_TILE
+#include "cores.h"
+#include "int8_in_order.h"
+#endif
+
 INLINE vec load_columns(const struct gemm_call *g, const void *p, int v) {
     return v_load_upto((const float *)p + v * VL, g->columns - v * VL);
 }
 
-NOINLINE void prepare(const struct gemm_call *g, struct columns *c, int depthwise) {
+NOINLINE void prepare(const struct gemm_call *g, struct columns *c, int depthwise, int in_order) {
     c->depthwise = depthwise;
     c->only_rounds = g->rounding && !g->epilogue.kind && !g->epilogue.affine;
     const ptrdiff_t terms = g->tap_count * (depthwise ? 1 : g->depth);
-    c->is_short = SHORT_SUM > 0 && g->b_scales && !g->b_zeros && terms <= SHORT_SUM;
+    c->is_short = SHORT_SUM > 0 && !in_order && g->b_scales && !g->b_zeros && terms <= SHORT_SUM;
     if (g->rounding) c->limits = limits_of(g->rounding);
     const int32_t offset = (depthwise ? TAP_OFFSET : PACKED_OFFSET) - g->a_zero;
     ROLLED for (int v = 0; v * VL < g->columns; v++) {
@@ -84,15 +89,16 @@ NOINLINE int32_t row_correction(const struct gemm_call *g, const packed_value *a
     return total;
 }
 
-/* Adds the products of `mr` rows of A, as they are packed, and `nv` vectors of B. The weights may be `narrow`. */
+/* Adds the products of `mr` rows of A, as they are packed, and `nv` vectors of B. The weights may be `narrow`.
+ * An includer that defines IN_ORDER_TILE is asked for `in_order` on whole tiles, where the cores are of that kind. */
 INLINE void multiply_rows(const struct gemm_call *g, ivec *acc, const void *const *rows, struct cursor *next,
-                          const int mr, const int nv, const int narrow);
+                          const int mr, const int nv, const int narrow, const int in_order);
 /* Gives the products of the one row of A and STREAMS panels of the full width. */
 INLINE void multiply_streams(const struct gemm_call *g, ivec *products, const int8_t *const *b);
 
 /* Weights with a zero point take two passes: the products with the zero point, negated, and then their own. */
 INLINE void multiply_channels(const struct gemm_call *g, const struct columns *columns, ivec *acc,
-                              const void *const *rows, const int mr, const int nv) {
+                              const void *const *rows, const int mr, const int nv, const int in_order) {
     ptrdiff_t left = g->tap_count;
     const ptrdiff_t *const end = g->taps + left;
     const int8_t *b = g->b;
@@ -105,7 +111,10 @@ INLINE void multiply_channels(const struct gemm_call *g, const struct columns *c
         ROLLED for (; left > (TAP_STEP == 2); left -= TAP_STEP, b += TAP_STEP * g->b_stride) {
             ptrdiff_t taps[TAP_STEP]; /* past the last, they meet weights of 0 */
             UNROLL for (int i = 0; i < TAP_STEP; i++) taps[i] = end[i < left ? i - left : -left];
-            add_taps(acc, rows, taps, b, g->b_stride, mr, nv, TAP_STEP);
+#ifdef IN_ORDER_TILE
+            if (in_order) add_taps_in_order(acc, rows, taps, b);
+#endif
+            if (!in_order) add_taps(acc, rows, taps, b, g->b_stride, mr, nv, TAP_STEP);
         }
     }
     ROLLED for (; left > 0; left--, b += g->b_stride) add_taps(acc, rows, end - left, b, 0, mr, nv, 1);
@@ -152,7 +161,7 @@ INLINE void store_quantized(const struct gemm_call *g, const struct limits *limi
 
 /* `mr` rows from `row` on, by `nv` vectors. Rows past the last repeat the first. */
 INLINE void tile(const struct gemm_call *g, const struct columns *columns, ptrdiff_t row, struct cursor *next,
-                 const int mr, const int nv) {
+                 const int mr, const int nv, const int in_order) {
     const ptrdiff_t valid = g->rows - row, tail = g->columns - (nv - 1) * VL;
     const void *a[ROWS];
     void *c[ROWS];
@@ -179,13 +188,19 @@ INLINE void tile(const struct gemm_call *g, const struct columns *columns, ptrdi
     } else {
         UNROLL for (int i = 0; i < mr * nv; i++) acc[i] = columns->start[i % nv];
     }
-    if (HAS_DEPTHWISE && columns->depthwise) multiply_channels(g, columns, acc, a, mr, nv);
-    else if (NEEDS_NARROW && !(g->b_traits & WEIGHTS_NARROW)) multiply_rows(g, acc, a, next, mr, nv, 0);
-    else multiply_rows(g, acc, a, next, mr, nv, 1);
+    if (HAS_DEPTHWISE && columns->depthwise) multiply_channels(g, columns, acc, a, mr, nv, in_order);
+    else if (NEEDS_NARROW && !(g->b_traits & WEIGHTS_NARROW)) multiply_rows(g, acc, a, next, mr, nv, 0, in_order);
+    else multiply_rows(g, acc, a, next, mr, nv, 1, in_order);
+#ifdef IN_ORDER_TILE
+    if (in_order && columns->only_rounds && tail == VL) {
+        store_in_order(columns, acc, c);
+        return;
+    }
+#endif
 
     vec y[ROWS * VECTORS];
     UNROLL for (int i = 0; i < mr * nv; i++) y[i] = i_as_float(acc[i]);
-    if (SHORT_SUM > 0 && columns->is_short)
+    if (SHORT_SUM > 0 && !in_order && columns->is_short)
         UNROLL for (int i = 0; i < mr * nv; i++) y[i] = v_sub(y[i], v_splat(ROUNDER));
     else if (g->b_scales) UNROLL for (int i = 0; i < mr * nv; i++) y[i] = i_to_float(acc[i]);
     if (columns->only_rounds) {
@@ -214,9 +229,9 @@ INLINE void tile(const struct gemm_call *g, const struct columns *columns, ptrdi
     store_quantized(g, &columns->limits, y, c, mr, nv);
 }
 
-INLINE void panel_as(const struct gemm_call *g, int depthwise, const int nv) {
+INLINE void panel_as(const struct gemm_call *g, int depthwise, const int nv, const int in_order) {
     struct columns columns;
-    prepare(g, &columns, depthwise);
+    prepare(g, &columns, depthwise, in_order);
     const size_t a_size = depthwise ? sizeof(qint8) : sizeof(packed_value);
     const size_t c_size = g->rounding ? sizeof(qint8) : sizeof(float);
     struct cursor next = {(uintptr_t)g->a,
@@ -236,17 +251,25 @@ INLINE void panel_as(const struct gemm_call *g, int depthwise, const int nv) {
         next.ahead = (uintptr_t)g->ahead, next.step = step < LINE ? step : LINE;
     }
     ptrdiff_t row = 0;
-    for (; g->rows - row > (nv > 1 ? ROWS / 2 : 0); row += ROWS) tile(g, &columns, row, &next, ROWS, nv);
-    for (; nv > 1 && row < g->rows; row += FEW_ROWS) tile(g, &columns, row, &next, FEW_ROWS, nv);
+    for (; g->rows - row > (nv > 1 ? ROWS / 2 : 0); row += ROWS) tile(g, &columns, row, &next, ROWS, nv, in_order);
+    for (; nv > 1 && row < g->rows; row += FEW_ROWS) tile(g, &columns, row, &next, FEW_ROWS, nv, 0);
 }
 
-NOINLINE void panel_1(const struct gemm_call *g, int depthwise) { panel_as(g, depthwise, 1); }
-NOINLINE void panel_2(const struct gemm_call *g, int depthwise) { panel_as(g, depthwise, 2); }
-NOINLINE void panel_3(const struct gemm_call *g, int depthwise) { panel_as(g, depthwise, VECTORS < 3 ? VECTORS : 3); }
-NOINLINE void panel_widest(const struct gemm_call *g, int depthwise) { panel_as(g, depthwise, VECTORS); }
+NOINLINE void panel_1(const struct gemm_call *g, int depthwise) { panel_as(g, depthwise, 1, 0); }
+NOINLINE void panel_2(const struct gemm_call *g, int depthwise) { panel_as(g, depthwise, 2, 0); }
+NOINLINE void panel_3(const struct gemm_call *g, int depthwise) { panel_as(g, depthwise, VECTORS < 3 ? VECTORS : 3, 0); }
+NOINLINE void panel_widest(const struct gemm_call *g, int depthwise) { panel_as(g, depthwise, VECTORS, 0); }
+
+#ifdef IN_ORDER_TILE
+NOINLINE void panel_in_order(const struct gemm_call *g, int depthwise) { panel_as(g, depthwise, VECTORS, 1); }
+static void (*widest)(const struct gemm_call *g, int depthwise);
+__attribute__((constructor)) static void choose(void) { widest = wb_runs_in_order() ? panel_in_order : panel_widest; }
+#else
+#define widest panel_widest
+#endif
 
 INLINE void any_panel(const struct gemm_call *g, int depthwise) {
-    if (g->columns > (VECTORS - 1) * VL) panel_widest(g, depthwise);
+    if (g->columns > (VECTORS - 1) * VL) widest(g, depthwise);
     else if (VECTORS > 3 && g->columns > 2 * VL) panel_3(g, depthwise);
     else if (VECTORS > 2 && g->columns > VL) panel_2(g, depthwise);
     else panel_1(g, depthwise);
