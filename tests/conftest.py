@@ -11,14 +11,16 @@ from weebill.engine.history import History
 
 
 def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the tests that are marked slow")
     parser.addoption("--full", action="store_true", help="also run the tests that are marked full")
     parser.addoption("--recorded", action="store_true", help="record every plan, as if all sizes had been seen to vary")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.option.full:
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
-        items[:] = [item for item in items if not item.get_closest_marker("full")]
+    unwanted = {marker for marker, option in (("full", "--full"), ("slow", "--all")) if not config.getoption(option)}
+    wanted = {item: unwanted.isdisjoint(marker.name for marker in item.iter_markers()) for item in items}
+    config.hook.pytest_deselected(items=[item for item in items if not wanted[item]])
+    items[:] = [item for item in items if wanted[item]]
 
 
 def pytest_runtest_setup(item):

@@ -51,6 +51,7 @@ def environment(tmp_path):
     return Environment(tmp_path)
 
 
+@pytest.mark.slow
 def test_pip_installs_upgrades_checks_and_uninstalls(environment):
     environment.must("-m", "weebill", "stand-in", "install")
     assert environment.must("-c", SHOW) == "weebill.ort 1.32.0 1.32.0\n"

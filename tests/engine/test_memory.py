@@ -236,6 +236,7 @@ def test_cache_bytes_counts_real_memory():
         ("det4", "--runs 500 --loads 0 --side 320 --cache-bytes 1000000"),
     ],
 )
+@pytest.mark.slow
 def test_memory_is_level(name, options):
     code = "from tools.speed.soak import main; main(sys.argv[1:])"
     assert python(code, model_path(name), *options.split()).endswith("level\n")

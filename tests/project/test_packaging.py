@@ -21,6 +21,8 @@ need("mesonpy")
 if not shutil.which("git") and not os.environ.get("CI"):
     pytest.skip("git is not installed", allow_module_level=True)
 
+pytestmark = pytest.mark.slow
+
 # The same folder as the tools build in, so that ccache knows the files again.
 BUILD = "build-dir=build/venv"
 

@@ -66,6 +66,7 @@ def test_variables_are_read_as_python_sets_them(monkeypatch):
 def test_ctrl_c_ends_a_run():
     python("""
         import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
         from tests.support import build, node
         x = np.eye(2000, dtype=np.float32)
         nodes = [node("MatMul", [f"x{i}", "x0"], f"x{i + 1}") for i in range(2000)]

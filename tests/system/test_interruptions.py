@@ -40,6 +40,7 @@ MODEL = build(
 
 @pytest.mark.native
 @pytest.mark.parametrize("kind", [TimeoutError, Deadline])
+@pytest.mark.slow
 def test_at_each_call_of_a_load_and_a_run(tmp_path, kind):
     """A profile function stands in for a signal handler: it too is handed the frame, and raises in it."""
     (path := tmp_path / "m.onnx").write_bytes(MODEL)

@@ -29,6 +29,7 @@ def python(*arguments):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_quick_mode_needs_no_peer_and_saves_and_compares_runs(tmp_path):
     need("pytest_benchmark")
     command = "-c", WITHOUT_PEERS, "tests/benchmarks", "--quick", "--threads=1", f"--benchmark-storage={tmp_path}"
