@@ -32,7 +32,8 @@ those that are at a value which changes nothing, such as `spatial=1` or `weight_
 
 Left out are the operators for training, text processing and image decoding, those in preview, and `DequantizePacked`.
 Of ONNX 1.24's 2,228 node tests, over 1,950 pass and the rest are refused. `tests/conformance/test_backend.py` lists
-which.
+which. The two inverse DFTs are judged against the exact transform, since the stored results miss it by more than the
+tests' own tolerance.
 
 ## Tabular models
 
@@ -120,7 +121,8 @@ After a *dynamic* operator, whose output shape depends on data, the rest of the 
 out. These uses stay in compiled code, though the list does not call their operators native:
 
 - `Loop` and `Scan`, unless their shapes change from trip to trip or they carry strings or containers.
-- `NonZero` in PyTorch's `x[mask] = y[mask]`.
+- `NonZero` in PyTorch's `x[mask] = y[mask]`; and in `x[mask] = f(y[mask])`, where `y` is a small float tensor and `f`
+  treats each row by itself, as Piper's splines do. `f` then runs on all the rows.
 - `GatherBlockQuantized` of whole rows of a constant table.
 - `LabelEncoder` between numbers. `ZipMap`, and a last `LabelEncoder` that names a class, are applied after the run.
 
