@@ -115,8 +115,10 @@ class HammingWindow(CosineWindow):
 
     @classmethod
     def upgrade(cls, node: Node, opset: int, target: int, editor: Editor) -> list[Node]:
-        if opset >= 29:
-            node.attrs = {"alpha": 0.54, "beta": 0.46} | node.attrs
+        """Spell the coefficients out, in a file's float32, so that the node means the same once it is written."""
+        if target >= 29:
+            alpha, beta = (0.54, 0.46) if opset >= 29 else (cls.attributes["alpha"], cls.attributes["beta"])
+            node.attrs = {"alpha": float(np.float32(alpha)), "beta": float(np.float32(beta))} | node.attrs
         return [node]
 
     def coefficients(self) -> tuple[float, ...]:

@@ -188,6 +188,11 @@ def _view(new: Replacement, *inputs: str) -> str:
     return new.add(new.node.op.removeprefix("weebill."), *inputs, **new.attrs)
 
 
+def _hamming_window(new: Replacement, size: str) -> str:
+    """A node without coefficients came from before opset 29, whose defaults are others."""
+    return new.add("HammingWindow", size, **{"alpha": 25 / 46, "beta": 21 / 46} | new.attrs)
+
+
 _COMPOUNDS: dict[str, Form] = {"weebill.Attention": _compound, "weebill.Rotary": _compound}
 _FUSED: dict[str, Form] = {
     "weebill.Conv": _conv,
@@ -208,4 +213,5 @@ _FUSED: dict[str, Form] = {
     "weebill.Normalize": _normalize,
     "weebill.Reshape": _view,
     "weebill.Transpose": _view,
+    "HammingWindow": _hamming_window,
 }

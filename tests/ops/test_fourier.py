@@ -1,10 +1,15 @@
 """The kernel behind DFT and STFT."""
 
+import pickle
+
 import numpy as np
 import pytest
 
+import weebill
 from tests.ops.checking import check
 from tests.support import assert_close, kernels_of, normal, one_node, run_op
+from weebill.onnx.reader import read_model
+from weebill.pickles import version2
 
 
 def parts(z):
@@ -42,3 +47,17 @@ def test_a_frame_is_not_touched_by_its_neighbours(isa):
 @pytest.mark.parametrize(("length", "kernel"), [(400, "fourier"), (61 * 3, "fourier"), (67, "numpy")])
 def test_only_a_large_prime_factor_is_left_to_numpy(rng, length, kernel):
     assert kernels_of(*one_node("DFT", normal(rng, 2, length, 1))) == [kernel]
+
+
+@pytest.mark.parametrize(("opset", "edge"), [(17, 4 / 46), (29, 0.08)])
+def test_a_hamming_window_keeps_its_coefficients_in_a_pickle(opset, edge):
+    source, feed = one_node("HammingWindow", np.int32(10), opset=opset)
+    model = weebill.load(source)
+    window = model.run(feed)["y0"]
+    assert window[0] == pytest.approx(edge)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).run(feed)["y0"], window)
+
+
+def test_a_hamming_window_in_an_old_pickle_has_the_old_coefficients():
+    graph = read_model(one_node("HammingWindow", np.int32(10), opset=17)[0]).graph
+    assert version2.migrate(graph).graph.nodes[0].attrs == {"alpha": 25 / 46, "beta": 21 / 46}
