@@ -15,7 +15,7 @@ from .._kernels.reduce import REDUCE_SQUARES as REDUCE_SQUARES
 from .._kernels.reduce import REDUCE_SUM as REDUCE_SUM
 from ..graph import Shape
 from ..steps.builder import Builder
-from ..steps.tensor import FLOAT, Tensor, bucketed
+from ..steps.tensor import FLOAT, HALF, Tensor, bucketed
 from . import typed
 from .along_axis import fold, has_short_rows
 from .elementwise import apply, combine
@@ -128,6 +128,9 @@ def _as_rows(builder: Builder, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, 
 
 def softmax(builder: Builder, x: Tensor, axes: Shape, logarithm: bool) -> Tensor:
     """Return the softmax of floats that are not empty, or its logarithm."""
+    if logarithm and x.dtype == HALF:
+        # A sum in float16 would round every probability above 0.9995 to 1, and so its logarithm to 0.
+        return typed.cast(builder, softmax(builder, typed.cast(builder, x, FLOAT), axes, logarithm), HALF)
     x = builder.stored(x)
     if x.dtype != FLOAT or prod([x.shape[axis] for axis in axes]) > _LONGEST_ROW:
         shifted = typed.binary(builder, "sub", x, reduced(builder, REDUCE_MAX, x, axes))

@@ -40,3 +40,8 @@ def test_old_opsets_flatten(rng, dtype):
 
 def test_the_logarithm_of_a_near_certainty(isa):
     np.testing.assert_allclose(run_op("LogSoftmax", np.float32([0, -20])), [-np.exp(-20), -20], rtol=1e-5)
+
+
+def test_the_logarithm_of_a_near_certainty_in_float16(isa):
+    x = np.float16([[0, -10, -10], [-7, 1, -6]])
+    np.testing.assert_allclose(run_op("LogSoftmax", x), log_softmax(x.astype(np.float64)), rtol=1e-3)
