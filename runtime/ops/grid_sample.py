@@ -79,7 +79,8 @@ class GridSample(Operator):
         t = at - first
         if self.mode == "cubic":
             near = [((_CUBIC + 2) * d - (_CUBIC + 3)) * d * d + 1 for d in (t, 1 - t)]
-            far = [(((d - 5) * d + 8) * d - 4) * _CUBIC for d in (1 + t, 2 - t)]
+            # As a product, a weight near zero keeps its digits.
+            far = [_CUBIC * t * (1 - t) * d for d in (1 - t, t)]
             first, weights = first - 1, [far[0], *near, far[1]]
         else:
             weights = [1 - t, t] if self.mode == "linear" else [np.ones_like(t)]

@@ -37,3 +37,11 @@ def test_the_kernel_matches_the_numpy_form(rng, isa, padding, channels, mode):
     model, feed = one_node("GridSample", x, grid, padding_mode=padding, mode=mode)
     assert "grid sample" in kernels_of(model, feed)
     assert_close(run(model, feed)[0], run_op("GridSample", x.astype(np.float64), grid, padding_mode=padding, mode=mode))
+
+
+@pytest.mark.parametrize("batch", [(1, 1, 1), (1, 1)], ids=["kernel", "numpy"])
+def test_a_small_cubic_weight_keeps_its_digits(batch):
+    x, t = np.float32([0, 0, 0, 0, 1]).reshape(*batch, 5), 3 / 4096
+    grid = np.float32([t / 2, 0][: len(batch) - 1]).reshape(*batch, -1)
+    y = run_op("GridSample", x, grid, mode="cubic", align_corners=1, opset=20)
+    np.testing.assert_allclose(y.item(), -0.75 * t * t * (1 - t), rtol=1e-5)
