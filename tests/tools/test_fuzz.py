@@ -53,3 +53,36 @@ def test_the_error_bound_finds_one_wrong_value_but_lets_a_tie_fall_either_way(rn
         spoiled[3, 4] += error
         with pytest.raises(AssertionError, match=rf"1 of .* values of {name} differ .* at \(3, 4\)"):
             check_values({name: spoiled}, wanted, source, feed)
+
+
+def test_the_error_bound_allows_a_fourier_transform_only_the_rounding_of_its_own_signal():
+    feed = {"x": np.zeros((2, 12, 1), np.float32)}
+    feed["x"][0, 1] = 1  # The real part of the fourth bin is 0, whatever the sample.
+    source = build([node("DFT", "x", "y")], feed, "y")
+    wanted = run_unoptimised(source, feed)
+    wanted["y"][0, 3, 0] = 0
+
+    def judge(signal, error):
+        y = wanted["y"].copy()
+        y[signal, 3, 0] = error
+        return check_values({"y": y}, wanted, source, feed)
+
+    assert judge(0, 2e-16) == 1
+    for signal, error in (0, 1e-12), (1, 2e-16):
+        with pytest.raises(AssertionError, match="1 of 48 values"):
+            judge(signal, error)
+
+
+def test_the_error_bound_allows_winograd_its_rounding_but_no_spreading_outlier(rng):
+    feed, weights = {"x": normal(rng, 1, 16, 24, 24)}, normal(rng, 8, 16, 3, 3)
+    weights[0, 0, 1, 2] = 1e5  # In the last column, this tap meets the padding.
+    feed["x"][0, 0, 5, 5] = 1e9
+    feed["x"][..., 16:19, 16:19] = 0
+    source = build([node("Conv", "x w", "y", pads=(1, 1, 1, 1))], feed, "y", {"w": weights})
+    wanted, results = run_unoptimised(source, feed), weebill.load(source).run(feed)
+    assert check_values(results, wanted, source, feed) == 1
+    for place, error in ((0, 1, 7, 7), 0.1), ((0, 1, 17, 17), 1e-9), ((0, 1, 12, 23), 0.01):
+        spoiled = results["y"].copy()
+        spoiled[place] += error
+        with pytest.raises(AssertionError, match=r"1 of .* values of y differ"):
+            check_values({"y": spoiled}, wanted, source, feed)

@@ -2,7 +2,8 @@
 
 The bound comes from Monte Carlo arithmetic (Parker, 1997): the unoptimised model is run again with noise on the inputs
 of every node that rounds, and an element may differ by a few times the most that it moves. So the bound is tight where
-a graph is well conditioned, and wide only where it cancels, or where a value lies near a tie or a threshold.
+a graph is well conditioned, and wide only where it cancels, or where a value lies near a tie or a threshold. The results
+of fast transforms also get noise, for the rounding that these spread from one element to another.
 """
 
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from weebill.graph import Array, Graph
 from weebill.onnx.reader import read_model
 from weebill.ops.base import Operator
 
+from .transforms import fourier_error, winograd_terms
 from .unoptimised import run_unoptimised
 
 
@@ -22,14 +24,16 @@ class Precision(NamedTuple):
     """What the arithmetic of one type may lose."""
 
     relative: float
-    """The noise on an input, over its size. It stands for the rounding of long sums and of Winograd's transforms."""
+    """The noise on an input, over its size. It stands for the rounding of long sums."""
     absolute: float
     """The noise on an input that stands for underflow."""
     largest: float
     """The square of a larger number may overflow, and whether it does depends on the order of operations."""
+    transforms: float
+    """The noise on the result of Winograd's method, over the size of the terms that its transforms mix."""
 
 
-PRECISIONS = {"float32": Precision(2.0**-15, 0, 1e18), "float16": Precision(2.0**-7, 2.0**-14, 250)}
+PRECISIONS = {"float32": Precision(2.0**-15, 0, 1e18, 2.0**-22), "float16": Precision(2.0**-7, 2.0**-14, 250, 2.0**-11)}
 MARGIN = 4
 """An element may differ by this many times the most that noise has moved it."""
 MOST_TRIALS = 24
@@ -66,6 +70,10 @@ class _Noise:
 
         def with_noise(*inputs: Any) -> Any:
             results = evaluate(*[self._input(op, position, x) for position, x in enumerate(inputs)])
+            if name in ("DFT", "STFT"):
+                results = self._moved(results, fourier_error(op, results, *inputs))
+            elif name == "Conv":
+                results = self._moved(results, self._precision.transforms * winograd_terms(op, *inputs[:2]))
             return [self._output(op, y) for y in results] if isinstance(results, list) else self._output(op, results)
 
         return with_noise
