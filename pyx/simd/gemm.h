@@ -109,7 +109,7 @@ struct gemm_microkernels {
 };
 
 /* Defines this instruction set's configuration of a format: GEMM(int8) = {...}. */
-#define GEMM(format) GEMM_OF(format, WB_SET)
+#define GEMM(format) GEMM_OF(format, WB_ISA)
 #define GEMM_OF(format, isa) GEMM_NAMED(format, isa)
 #define GEMM_NAMED(format, isa) const struct gemm_microkernels wb_gemm_##format##_##isa
 

@@ -79,7 +79,7 @@ foreach isa, build : isas
       microkernels += static_library(
         isa + '_' + gemm[0][0],
         'gemm' / gemm[1],
-        c_args: build[0] + gemm[3] + ['-DWB_SET=' + isa],
+        c_args: build[0] + gemm[3] + ['-DWB_ISA=' + isa],
         include_directories: 'isa',
         gnu_symbol_visibility: 'hidden',
       )
@@ -99,7 +99,7 @@ foreach isa, build : isas
     microkernels += static_library(
       isa,
       sources,
-      c_args: build[0] + ['-DWB_SET=' + isa],
+      c_args: build[0] + ['-DWB_ISA=' + isa],
       include_directories: 'isa',
       gnu_symbol_visibility: 'hidden',
     )
@@ -113,7 +113,7 @@ foreach isa, build : isas
     microkernels += static_library(
       'typed_' + isa,
       'typed.c',
-      c_args: (get_option('optimization') == '3' ? vectorize : []) + build[0] + ['-DWB_SET=' + isa],
+      c_args: (get_option('optimization') == '3' ? vectorize : []) + build[0] + ['-DWB_ISA=' + isa],
       include_directories: 'isa',
       gnu_symbol_visibility: 'hidden',
     )
@@ -124,7 +124,7 @@ foreach isa : float16_isas
   microkernels += static_library(
     'float16',
     ['float16.c', 'pixels.c', 'winograd.c'],
-    c_args: isas[isa][0] + float16 + ['-DWB_SET=float16_' + isa],
+    c_args: isas[isa][0] + float16 + ['-DWB_ISA=float16_' + isa],
     include_directories: 'isa',
     gnu_symbol_visibility: 'hidden',
   )

@@ -108,8 +108,8 @@ SELECT(uint64)
 extern MICROKERNELS(convert);
 #define CONVERSION(name, set) CONVERSION_OF(name, set)
 #define CONVERSION_OF(name, set) SIGNATURE(name##_half) { wb_convert_##set.name(to, first, count); return 0; }
-CONVERSION(narrow, WB_SET)
-CONVERSION(widen, WB_SET)
+CONVERSION(narrow, WB_ISA)
+CONVERSION(widen, WB_ISA)
 
 /* A float that the integer cannot hold gives the least integer, as it does on x86. */
 #define TRUNCATED(in, out) (out)((a < -(in)LEAST_##out) & (a > (in)LEAST_##out) ? a : (in)LEAST_##out)

@@ -27,7 +27,7 @@ SAMPLE = (*KERNELS, "--best", "--cases=1")
 THREADS = "tests/system/test_any_system.py"
 EVERYTHING = ("--scope=all",)
 EVERY_TEST_ONCE = (*EVERYTHING, "--best", "--cases=2")
-EMULATED_SETS = (*EVERYTHING, "--sets=avxvnni,avx512,avx512vnni", "--cases=9")
+EMULATED_ISAS = (*EVERYTHING, "--only-isas=avxvnni,avx512,avx512vnni", "--cases=9")
 # The instruction set neondot differs from plain NEON in the integer and float16 microkernels only.
 DOT_KERNELS = (*SAMPLE, "-k", "every_cpu or integer or quantized or int8 or packed or float16")
 INT8_KERNELS = (*SAMPLE, "-k", "test_integer or test_quantized or test_int8_tensors or int8_lstm")
@@ -73,7 +73,7 @@ MACHINES = {
     "a9-no-neon": Machine(BUILDS["armv7"], "cortex-a9,neon=off", "generic", MARKED, MARKED),
     "ivybridge": Machine(BUILDS["x86_64"], "IvyBridge", "generic", MARKED, MARKED),
     "old-numpy": Machine(BUILDS[HOST.name], None, None, None, EVERY_TEST_ONCE),
-    "simde": Machine(SIMDE, None, "generic,avx2,avxvnni,avx512,avx512vnni", None, EMULATED_SETS),
+    "simde": Machine(SIMDE, None, "generic,avx2,avxvnni,avx512,avx512vnni", None, EMULATED_ISAS),
     "musl": Machine(MUSL, None, None, None, (*SAMPLE, f"--whole={THREADS}")),
     "no-openmp": Machine(NO_OPENMP, None, None, None, (*SAMPLE, "--whole=tests/system/")),
     "clang": Machine(Build("clang", HOST, clang=True).quick, None, None, None, BEST_KERNELS),

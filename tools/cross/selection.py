@@ -15,7 +15,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--isas", help="the instruction sets that Weebill must find, with commas between them")
     group.addoption("--scope", choices=["marked", "kernels", "all"], default="all", help="which test functions run")
     group.addoption("--best", action="store_true", help="run them on the CPU's best instruction set only")
-    group.addoption("--sets", help="run them on these instruction sets only, with commas between them")
+    group.addoption("--only-isas", help="run them on these instruction sets only, with commas between them")
     group.addoption("--cases", type=int, help="run only this many cases of each unmarked function")
     group.addoption("--seed", default="", help="decides which cases those are")
     group.addoption("--whole", action="append", default=[], help="also run every test whose path starts with this")
@@ -43,7 +43,7 @@ def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Function]) -> None:
     scope, limit = config.option.scope, config.option.cases
     best = weebill.info()["isa"]
-    wanted = (config.option.sets or (best if config.option.best else ",".join(weebill.info()["isas"]))).split(",")
+    wanted = (config.option.only_isas or (best if config.option.best else ",".join(weebill.info()["isas"]))).split(",")
     chosen: set[pytest.Function] = set()
     functions: dict[str, list[pytest.Function]] = {}
     for item in items:

@@ -94,8 +94,8 @@ INLINE void next_line(const struct gemm_call *g, struct progress *p) {
 
 /* The next `mr` rows, by `nv` vectors of B. Those past `valid` are computed from the first, and not stored.
  * An `even` tile has all its rows in one line and fills its vectors: it asks far fewer questions. */
-INLINE void tile(const struct gemm_call *g, const real *bias, ptrdiff_t valid, struct progress *p, const int mr,
-                 const int nv, const int fold, const int even, const int in_order) {
+INLINE void multiply_tile(const struct gemm_call *g, const real *bias, ptrdiff_t valid, struct progress *p,
+                          const int mr, const int nv, const int fold, const int even, const int in_order) {
     const int wide = (nv + fold - 1) / fold; /* vectors of C */
     const ptrdiff_t tail = !even ? g->columns - (wide - 1) * VL : fold == 1 ? VL : VL / fold;
     const real *a[MOST_ROWS];
@@ -165,20 +165,20 @@ INLINE void tiles(const struct gemm_call *g, even_tiles *even, const int mr, con
             even(g, bias, &p, count);
             if (!(p.left -= count * mr)) next_line(g, &p);
         } else {
-            tile(g, bias, rows, &p, mr, nv, fold, 0, 0);
+            multiply_tile(g, bias, rows, &p, mr, nv, fold, 0, 0);
         }
         rows -= count ? count * mr : mr;
     }
     if (fold == 1 && mr > 3 && rows > 1)
-        tile(g, bias, rows, &p, mr / 2, nv, fold, 0, 0);
+        multiply_tile(g, bias, rows, &p, mr / 2, nv, fold, 0, 0);
     else if (fold == 1 && rows > 0)
-        tile(g, bias, rows, &p, 1, nv, fold, 0, 0);
+        multiply_tile(g, bias, rows, &p, 1, nv, fold, 0, 0);
 }
 
 #define EVEN_TILES(name, mr, nv, fold, in_order)                                                             \
     NOINLINE void name(const struct gemm_call *g, const real *bias, struct progress *at, ptrdiff_t count) { \
         struct progress p = *at;                                                                             \
-        do tile(g, bias, mr, &p, mr, nv, fold, 1, in_order);                                                 \
+        do multiply_tile(g, bias, mr, &p, mr, nv, fold, 1, in_order);                                        \
         while (--count);                                                                                     \
         *at = p;                                                                                             \
     }

@@ -217,8 +217,8 @@ INLINE const int8_t *row_at(const struct gemm_call *g, ptrdiff_t row, int r) {
 
 /* The float accumulators of `mr` rows from `row` on, by `np` panels, for the usual zero point. They are touched once
  * for each chunk, so a tall tile leaves them in memory, and gives the registers to the integer ones. */
-INLINE void tile(const struct gemm_call *g, ptrdiff_t apart, ptrdiff_t row, struct prefetch *ahead, vec *result,
-                 const int mr, const int np, const int bits) {
+INLINE void multiply_tile(const struct gemm_call *g, ptrdiff_t apart, ptrdiff_t row, struct prefetch *ahead,
+                          vec *result, const int mr, const int np, const int bits) {
     const int nv = np * NV, in_memory = np == 1 ? mr * nv > VREGS / 4 : sizeof(partial) > sizeof(vec) && bits == 8;
     const ptrdiff_t block = g->block, chunk = chunk_values(block, bits);
     struct cursor at = {0};
@@ -270,12 +270,13 @@ INLINE void tile(const struct gemm_call *g, ptrdiff_t apart, ptrdiff_t row, stru
 }
 
 /* Adds what a panel's own zero points change in the accumulators of `mr` rows. */
-INLINE void add_zero_terms(const struct gemm_call *g, ptrdiff_t column, ptrdiff_t row, vec *sums, const int mr) {
+INLINE void add_zero_terms(const struct gemm_call *g, ptrdiff_t column, ptrdiff_t row, vec *accumulators,
+                           const int mr) {
     const ptrdiff_t chunk = chunk_values(g->block, g->b_bits), chunk_bytes = chunk * value_bytes(g->b_bits);
     const int size = scale_bytes(g, g->b_bits);
     const vec share = v_splat(2.0f / (1 << g->b_bits));
     vec sum[MOST];
-    UNROLL for (int i = 0; i < mr * NV; i++) sum[i] = sums[i];
+    UNROLL for (int i = 0; i < mr * NV; i++) sum[i] = accumulators[i];
     for (ptrdiff_t left = g->depth, in_block = g->block, k = chunk_bytes, at = column * g->blocks; left > 0; left -= chunk) {
         UNROLL for (int v = 0; v < NV; v++) {
             /* This is how far the zero point is from the usual one, as a share of that. */
@@ -289,36 +290,38 @@ INLINE void add_zero_terms(const struct gemm_call *g, ptrdiff_t column, ptrdiff_
         k += chunk_bytes + sizeof(struct chunk_end);
         if (!(in_block -= chunk)) in_block = g->block, at += WIDTH;
     }
-    UNROLL for (int i = 0; i < mr * NV; i++) sums[i] = sum[i];
+    UNROLL for (int i = 0; i < mr * NV; i++) accumulators[i] = sum[i];
 }
 
 /* Finishes and stores the accumulators of `count` rows, from `row` on, of the panel at `column`. */
-NOINLINE void store_rows(const struct gemm_call *call, const vec *sums, ptrdiff_t row, ptrdiff_t count, ptrdiff_t column) {
+NOINLINE void store_rows(const struct gemm_call *call, const vec *accumulators, ptrdiff_t row, ptrdiff_t count,
+                         ptrdiff_t column) {
     vec bias[NV];
     UNROLL for (int v = 0; v < NV; v++) bias[v] = bias_at(call, column + v * VL);
     if (call->columns - column >= WIDTH && !call->epilogue.kind && !call->epilogue.affine) {
         const ptrdiff_t c_stride = call->c_stride, addend_stride = call->addend_stride;
         const float *const addend = call->addend;
         float *const c = call->c;
-        ROLLED for (; count; count--, row++, sums += NV)
+        ROLLED for (; count; count--, row++, accumulators += NV)
             UNROLL for (int v = 0; v < NV; v++) {
-                vec y = v_add(sums[v], bias[v]);
+                vec y = v_add(accumulators[v], bias[v]);
                 if (addend) y = v_add(y, v_load(addend + row * addend_stride + column + v * VL));
                 v_store(c + row * c_stride + column + v * VL, y);
             }
     }
-    ROLLED for (; count; count--, row++, sums += NV) {
+    ROLLED for (; count; count--, row++, accumulators += NV) {
         vec y[NV];
-        UNROLL for (int v = 0; v < NV; v++) y[v] = v_add(sums[v], bias[v]);
+        UNROLL for (int v = 0; v < NV; v++) y[v] = v_add(accumulators[v], bias[v]);
         store_row(call, row, column, y, NV);
     }
 }
 
 /* Computes a tile of the full height, or else of half of it. Each width of weights has a function of its own. */
 #define TILES(bits)                                                                                                \
-    NOINLINE void tile_##bits(const struct gemm_call *g, ptrdiff_t row, int full, struct prefetch *ahead, vec *sums) { \
-        if (full) tile(g, 0, row, ahead, sums, tile_rows(bits), 1, bits);                                          \
-        else tile(g, 0, row, ahead, sums, tile_rows(bits) / 2, 1, bits);                                           \
+    NOINLINE void multiply_tile_##bits(const struct gemm_call *g, ptrdiff_t row, int full, struct prefetch *ahead, \
+                                       vec *accumulators) {                                                        \
+        if (full) multiply_tile(g, 0, row, ahead, accumulators, tile_rows(bits), 1, bits);                         \
+        else multiply_tile(g, 0, row, ahead, accumulators, tile_rows(bits) / 2, 1, bits);                          \
     }
 TILES(8)
 TILES(4)
@@ -332,26 +335,28 @@ static void panel(const struct gemm_call *g) {
     struct prefetch ahead = {(uintptr_t)(g->ahead ? g->ahead : g->b), (share + lines - 1) / lines, lines};
     for (ptrdiff_t row = 0; row < g->rows; row += mr) {
         const ptrdiff_t count = g->rows - row < mr ? g->rows - row : mr;
-        vec sums[MOST];
-        (bits == 8 ? tile_8 : bits == 4 ? tile_4 : tile_2)(g, row, count > mr / 2, &ahead, sums);
+        vec accumulators[MOST];
+        if (bits == 8) multiply_tile_8(g, row, count > mr / 2, &ahead, accumulators);
+        else if (bits == 4) multiply_tile_4(g, row, count > mr / 2, &ahead, accumulators);
+        else multiply_tile_2(g, row, count > mr / 2, &ahead, accumulators);
         if (g->b_zeros) {
             ptrdiff_t r = 0;
-            ROLLED for (; r + 4 <= count; r += 4) add_zero_terms(g, 0, row + r, sums + r * NV, 4);
-            ROLLED for (; r < count; r++) add_zero_terms(g, 0, row + r, sums + r * NV, 1);
+            ROLLED for (; r + 4 <= count; r += 4) add_zero_terms(g, 0, row + r, accumulators + r * NV, 4);
+            ROLLED for (; r < count; r++) add_zero_terms(g, 0, row + r, accumulators + r * NV, 1);
         }
-        store_rows(g, sums, row, count, 0);
+        store_rows(g, accumulators, row, count, 0);
     }
 }
 
 static void row(const struct gemm_call *g, ptrdiff_t apart) {
-    vec sums[MOST];
-    if (g->b_bits == 8) tile(g, apart, 0, NULL, sums, 1, STREAMS, 8);
-    else if (g->b_bits == 4) tile(g, apart, 0, NULL, sums, 1, STREAMS, 4);
-    else tile(g, apart, 0, NULL, sums, 1, STREAMS, 2);
+    vec accumulators[MOST];
+    if (g->b_bits == 8) multiply_tile(g, apart, 0, NULL, accumulators, 1, STREAMS, 8);
+    else if (g->b_bits == 4) multiply_tile(g, apart, 0, NULL, accumulators, 1, STREAMS, 4);
+    else multiply_tile(g, apart, 0, NULL, accumulators, 1, STREAMS, 2);
     ROLLED for (int p = 0; p < STREAMS; p++) {
         if (p * apart >= g->columns) break;
-        if (g->b_zeros) add_zero_terms(g, p * apart, 0, sums + p * NV, 1);
-        store_rows(g, sums + p * NV, 0, 1, p * apart);
+        if (g->b_zeros) add_zero_terms(g, p * apart, 0, accumulators + p * NV, 1);
+        store_rows(g, accumulators + p * NV, 0, 1, p * apart);
     }
 }
 

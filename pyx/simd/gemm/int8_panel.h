@@ -39,17 +39,17 @@ NOINLINE void prepare(const struct gemm_call *g, struct columns *c, int depthwis
     if (g->rounding) c->limits = limits_of(g->rounding);
     const int32_t offset = (depthwise ? TAP_OFFSET : PACKED_OFFSET) - g->a_zero;
     ROLLED for (int v = 0; v * VL < g->columns; v++) {
-        ivec sums = g->tap_count ? i_load(g->b_sums + v * VL) : i_splat(0);
+        ivec weight_sums = g->tap_count ? i_load(g->b_sums + v * VL) : i_splat(0);
         vec scale = g->b_scales ? v_mul(v_splat(g->a_scale), load_columns(g, g->b_scales, v)) : v_zero();
         vec bias = g->bias ? load_columns(g, g->bias, v) : v_zero();
         if (g->b_zeros) c->zero[v] = v_bits(load_columns(g, g->b_zeros, v));
-        if (g->b_zeros && depthwise) sums = i_add(sums, u_mul(c->zero[v], i_splat(-g->tap_count)));
+        if (g->b_zeros && depthwise) weight_sums = i_add(weight_sums, u_mul(c->zero[v], i_splat(-g->tap_count)));
         if (g->rounding) {
             vec factor = v_splat(g->rounding->reciprocal);
             c->factor[v] = factor = g->c_factors ? v_mul(factor, load_columns(g, g->c_factors, v)) : factor;
             if (c->only_rounds) scale = v_mul(scale, factor), bias = v_mul(bias, factor);
         }
-        c->start[v] = i_add(u_mul(sums, i_splat(offset)), i_splat(c->is_short ? wb_bits(ROUNDER) : 0));
+        c->start[v] = i_add(u_mul(weight_sums, i_splat(offset)), i_splat(c->is_short ? wb_bits(ROUNDER) : 0));
         c->scale[v] = scale, c->bias[v] = bias;
     }
     if (g->b_zeros && depthwise) {
@@ -159,9 +159,9 @@ INLINE void store_quantized(const struct gemm_call *g, const struct limits *limi
     }
 }
 
-/* `mr` rows from `row` on, by `nv` vectors. Rows past the last repeat the first. */
-INLINE void tile(const struct gemm_call *g, const struct columns *columns, ptrdiff_t row, struct cursor *next,
-                 const int mr, const int nv, const int in_order) {
+/* Computes `mr` rows from `row` on, by `nv` vectors. Rows past the last repeat the first. */
+INLINE void multiply_tile(const struct gemm_call *g, const struct columns *columns, ptrdiff_t row,
+                          struct cursor *next, const int mr, const int nv, const int in_order) {
     const ptrdiff_t valid = g->rows - row, tail = g->columns - (nv - 1) * VL;
     const void *a[ROWS];
     void *c[ROWS];
@@ -251,8 +251,9 @@ INLINE void panel_as(const struct gemm_call *g, int depthwise, const int nv, con
         next.ahead = (uintptr_t)g->ahead, next.step = step < LINE ? step : LINE;
     }
     ptrdiff_t row = 0;
-    for (; g->rows - row > (nv > 1 ? ROWS / 2 : 0); row += ROWS) tile(g, &columns, row, &next, ROWS, nv, in_order);
-    for (; nv > 1 && row < g->rows; row += FEW_ROWS) tile(g, &columns, row, &next, FEW_ROWS, nv, 0);
+    for (; g->rows - row > (nv > 1 ? ROWS / 2 : 0); row += ROWS)
+        multiply_tile(g, &columns, row, &next, ROWS, nv, in_order);
+    for (; nv > 1 && row < g->rows; row += FEW_ROWS) multiply_tile(g, &columns, row, &next, FEW_ROWS, nv, 0);
 }
 
 NOINLINE void panel_1(const struct gemm_call *g, int depthwise) { panel_as(g, depthwise, 1, 0); }

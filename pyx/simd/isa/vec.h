@@ -24,7 +24,7 @@
 #define KEEP_IN_REGISTER(pointer) __asm__("" : "+r"(pointer))
 
 /* Defines this instruction set's table of a family: MICROKERNELS(gemm) = {...} is a `struct gemm_microkernels`. */
-#define MICROKERNELS(family) TABLE_OF(family, WB_SET)
+#define MICROKERNELS(family) TABLE_OF(family, WB_ISA)
 #define TABLE_OF(family, set) TABLE_NAMED(family, set)
 #define TABLE_NAMED(family, set) const struct family##_microkernels wb_##family##_##set
 
