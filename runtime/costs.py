@@ -12,77 +12,77 @@ from .records import NamedTuple
 # Matrix products and convolutions.
 
 MULTIPLY_ADD = 0.2
-"""One multiply-add of whole float32 vectors, at the peak rate of a GEMM microkernel."""
+"""The cost of one multiply-add of whole float32 vectors, at the peak rate of a GEMM microkernel."""
 CONVOLUTION_MULTIPLY_ADD = 2 / 7
-"""The same in a direct convolution, whose short rows of pixels keep it below the peak."""
+"""The cost of a multiply-add in a direct convolution, whose short rows of pixels keep it below the peak."""
 DEPTHWISE_MULTIPLY_ADD = 0.6
-"""The same in a depthwise convolution, which loads an operand for every product."""
+"""The cost of a multiply-add in a depthwise convolution, which loads an operand for every product."""
 WINOGRAD_MULTIPLY_ADD = {(1, 4): 2 / 12, (2, 2): 2 / 12, (2, 4): 2 / 18}
-"""What takes the place of one under Winograd's method, by the number of spatial axes and the side of the tile."""
+"""What Winograd's method spends for each direct multiply-add, by the number of spatial axes and the tile's side."""
 WINOGRAD_GAIN = {1: 1.4, 2: 2.5}
 """How many times faster a typical layer runs by Winograd's method, transforms included, by its spatial axes."""
 WINOGRAD_WEIGHT_VECTOR = 0.7
-"""To transform the weights of one vector of Winograd's points."""
+"""The cost of transforming the weights of one vector of Winograd's points."""
 WEIGHT_BYTE = MULTIPLY_ADD / 6
-"""For a byte of weights to arrive from memory. With few rows, this is most of a product's time."""
+"""The time for a byte of weights to arrive from memory. With few rows, this is most of a product's time."""
 SCALE_VECTOR = 3 * MULTIPLY_ADD
-"""To turn a vector of int32 accumulators into floats or into quantized values."""
+"""The cost of turning a vector of int32 accumulators into floats or into quantized values."""
 CONVERT_VECTOR = 2 * MULTIPLY_ADD
-"""To quantize or to dequantize a vector inside a chain."""
+"""The cost of quantizing or dequantizing a vector inside a chain."""
 CONVERT_BETWEEN_LAYERS = 6 * MULTIPLY_ADD
-"""For a vector to pass between an int8 layer and a float one: its conversion, and its store and load as floats."""
+"""The cost of a vector between an int8 layer and a float one: its conversion, and its store and load as floats."""
 COSTLY_ACTIVATION = 24 * MULTIPLY_ADD
-"""For a vector of floats to pass through an activation that is built on an exponential, such as SiLU."""
+"""The cost of an activation that is built on an exponential, such as SiLU, for a vector of floats."""
 TABLE_ACTIVATION = 4 * MULTIPLY_ADD
-"""For as many quantized values to look their activation up in a table."""
+"""The cost of looking an activation up in a table, for as many quantized values as a vector has floats."""
 THIN_PIXEL = 16 * MULTIPLY_ADD
-"""To quantize a pixel with a factor for each channel, where its channels do not fill a vector."""
+"""The cost of quantizing a pixel with a factor for each channel, where its channels do not fill a vector."""
 
 # Other compiled kernels.
 
 COPY_BYTE = 0.05
-"""To copy a byte in a long run, or to add it to a sum."""
+"""The cost of copying a byte in a long run, or of adding it to a sum."""
 SCATTERED_BYTE = 0.1
-"""To copy a byte in short runs that lie apart."""
+"""The cost of copying a byte in short runs that lie apart."""
 SPILL_BYTE = 0.125
-"""For a byte to go out to memory and come back, because a chain has ended."""
+"""The time for a byte to go out to memory and come back, because a chain has ended."""
 MEMORY_BYTE = MULTIPLY_ADD / 4
-"""For a byte to pass between memory and a small cache, as on a board whose memory moves four bytes a cycle."""
+"""The time for a byte to pass between memory and a small cache, as on a board whose memory moves four bytes a cycle."""
 KEPT_BYTE = MULTIPLY_ADD / 12
-"""To move a byte within the cache, as a chain does with the rows that the next band needs too."""
+"""The cost of moving a byte within the cache, as a chain does with the rows that the next band needs too."""
 BAND = 100.0
-"""To start a stage of a chain on a band."""
+"""The cost of starting a stage of a chain on a band."""
 BAND_WEIGHT_BYTE = MULTIPLY_ADD / 8
 """For each byte of its weights, what a stage loses on the last tile of a band, which is only part full."""
 ARITHMETIC = 0.06
-"""One cheap vector operation, such as a load or a sum, for each element."""
+"""The cost of one cheap vector operation, such as a load or a sum, for each element."""
 SCAN = 0.1
-"""To read an element once with a little arithmetic, as a reduction or an interpolation does."""
+"""The cost of reading an element once with a little arithmetic, as a reduction or an interpolation does."""
 STAGE = 0.12
-"""For an element to pass through a cheap stage of a chain, in the cache."""
+"""The time for an element to pass through a cheap stage of a chain, in the cache."""
 CONVERT = 0.25
-"""To convert an element to another type, with scaling and rounding."""
+"""The cost of converting an element to another type, with scaling and rounding."""
 TRANSCENDENTAL = 0.25
-"""An exponential, or a function that is built on one, for each element."""
+"""The cost of an exponential, or of a function that is built on one, for each element."""
 NORMALIZE = 0.3
-"""For an element of a row that is read several times, as in a softmax or a layer norm."""
+"""The cost of an element in a row that is read several times, as in a softmax or a layer norm."""
 SCALAR = 0.5
-"""To handle an element without vectors."""
+"""The cost of handling an element without vectors."""
 TREE_NODE = 0.7
-"""One comparison in a decision tree, of which several are walked at once."""
+"""The cost of one comparison in a decision tree, of which several are walked at once."""
 OVERLAP = 0.02
-"""To test one box against another, a vector of them at a time."""
+"""The cost of testing one box against another, a vector of them at a time."""
 INDEX = 2.0
-"""To check an index and to find its row."""
+"""The cost of checking an index and finding its row."""
 ROW = 5.0
-"""To start on a row: a call of a microkernel, and its tail."""
+"""The cost of starting on a row: a call of a microkernel, and its tail."""
 ROW_STATISTIC = 20.0
-"""To finish a row's reduction across the lanes and wait for the result, or to sort an element into a heap."""
+"""The cost of finishing a row's reduction across the lanes, or of sorting an element into a heap."""
 
 # The stream.
 
 STEP = 30.0
-"""To start a step."""
+"""The cost of starting a step."""
 WORTH_RELEASING = 2e3
 """The least work for which an array function releases the GIL."""
 WORTH_SHARING = 3e3
@@ -96,28 +96,28 @@ WORTH_A_STREAM = 1e5
 WORTH_WAKING = 3e6
 """The work in a burst of runs that repays idle OpenMP workers' spinning, which lasts for milliseconds."""
 PAGE_FAULT_BYTE = 0.25
-"""For the system to supply a byte of fresh memory in small pages."""
+"""The time for the system to supply a byte of fresh memory in small pages."""
 
 # Python and NumPy.
 
 NUMPY_CALL = 5e3
-"""One small piece of NumPy code: a step, or a turn of a loop over taps or boxes."""
+"""The cost of one small piece of NumPy code: a step, or a turn of a loop over taps or boxes."""
 NUMPY_ELEMENT = 1.0
-"""For NumPy to read or write an element, or to take a product without BLAS."""
+"""The time for NumPy to read or write an element, or to take a product without BLAS."""
 BLAS_MULTIPLY_ADD = 0.05
-"""One multiply-add of floats in NumPy's BLAS."""
+"""The cost of one multiply-add of floats in NumPy's BLAS."""
 REFERENCE = 5.0
-"""To copy a reference in a list."""
+"""The cost of copying a reference in a list."""
 OBJECT = 50.0
-"""To handle a string or another Python object in an array."""
+"""The cost of handling a string or another Python object in an array."""
 SEGMENT = 5e3
-"""To launch a segment of a run."""
+"""The cost of launching a segment of a run."""
 SLOT = 1e3
-"""For each array that a segment takes or makes."""
+"""The cost of each array that a segment takes or makes."""
 PLAN_NODE = 2e4
-"""To plan a node."""
+"""The cost of planning a node."""
 REPLAY_NODE = 1e2
-"""To replay a node from a symbolic plan."""
+"""The cost of replaying a node from a symbolic plan."""
 WORTH_FOLDING = 1e5
 """The most work that the planner does on the spot for a node whose inputs are known."""
 
@@ -133,7 +133,7 @@ class Target(NamedTuple):
     """The products that an accumulator takes at once. A product's depth is padded to a multiple of it."""
     int8_speed: float
     float16_speed: float = 0.0
-    """It is 0 without float16 arithmetic."""
+    """The speed of float16 products is 0 on a CPU without float16 arithmetic."""
     reduced_range_gain: float = 1.0
     """How much faster int8 is where the products of two neighbouring weights can be added in 16 bits."""
 

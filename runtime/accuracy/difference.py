@@ -27,18 +27,18 @@ def is_measured(x: Array) -> bool:
 
 
 def is_blank(value: Any) -> bool:
-    """Whether a result holds nothing to compare: no values at all, or none but zeros, infinities and NaN."""
+    """Return whether a result holds nothing to compare: no values at all, or none but zeros, infinities and NaN."""
     return not any(map(_holds_something, flattened({"": value}).values()))
 
 
 def _holds_something(x: Array) -> bool:
-    """A list of zeros may be labels, but a picture of them is an empty mask."""
+    """Return whether a tensor says anything. A list of zeros may be labels, but a picture of them is an empty mask."""
     is_picture = x.dtype.kind in "biu" and sum(size > 1 for size in x.shape) > 1
     return bool(x.any(where=np.isfinite(x)) if is_picture or is_measured(x) else x.size)
 
 
 def scales(expected: Array) -> Array:
-    """The scale on which each value of a finite tensor is judged, which is the largest of these four:
+    """Return the scale on which each value of a finite tensor is judged, which is the largest of these four:
 
     - its own magnitude;
     - the largest value of the quietest channel that it lies in;
@@ -145,7 +145,7 @@ class Difference:
         return self._values is not None and bool((np.abs(np.subtract(*self._values)) <= EXP_ERROR).all())
 
     def describe(self, tolerance: float) -> str:
-        """The words that follow the tensor's name. They name the channels that are over `tolerance`."""
+        """Return the words that follow the tensor's name. They name the channels that are over `tolerance`."""
         if not self.amount:
             return "is equal"
         if self._values is None:
@@ -163,7 +163,7 @@ class Difference:
         return text
 
     def figures(self) -> dict[str, Figures]:
-        """The figures of the whole tensor and of its worst channel, by their names. Equal tensors have none."""
+        """Return the figures of the whole tensor and of its worst channel, by their names. Equal tensors have none."""
         if not self.amount or self._values is None:
             return {}
         found, expected = self._values
@@ -175,7 +175,7 @@ class Difference:
         return figures
 
     def _worst_channel(self) -> tuple[int, int] | None:
-        """The axis and the index of the quietest channel that holds the worst value. A vector has no channels."""
+        """Return the axis and the index of the quietest channel that holds the worst value. A vector has none."""
         assert self._values is not None
         _, expected = self._values
         axes = [axis for axis, size in enumerate(expected.shape) if size > 1]
@@ -187,6 +187,6 @@ class Difference:
 
 
 def _channel_maxima(x: Array, axis: int) -> Array:
-    """The largest value of each slice along an axis, and at least 0, in a shape that broadcasts to the tensor's."""
+    """Return the largest value of each slice along an axis, and at least 0, in a shape that broadcasts to `x`."""
     others = tuple(other for other in range(x.ndim) if other != axis)
     return np.asarray(x.max(others, keepdims=True, initial=0))

@@ -71,7 +71,7 @@ def class_axis(y: Array) -> int:
 
 
 def _labels(found: Array, expected: Array) -> Score:
-    """The share of labels that differ. Of scores, the label is the best class."""
+    """Measure the share of labels that differ. Of scores, the label is the best class."""
     if expected.dtype.kind == "f" and (expected != np.rint(expected)).any():
         axis = class_axis(expected)
         if not expected.ndim or expected.shape[axis] < 2:

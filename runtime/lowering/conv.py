@@ -187,7 +187,7 @@ def _suits_signal(weights: Shape, dilation: int, length: int) -> bool:
 
 
 def _suits_phases(window: Window, groups: int, weights: Tensor, shape: Shape) -> bool:
-    """Whether a deconvolution has two taps along each axis of a phase, and enough work to pay for the transforms."""
+    """Return whether a deconvolution has two taps along each axis of a phase, and work that repays the transforms."""
     if not window.transposed or groups > 1 or weights.weights is None or min(weights.shape[:2]) < 32:
         return False
     if max(window.dilations) > 1 or window.kernel != tuple([2 * stride for stride in window.strides]):

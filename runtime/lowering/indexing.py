@@ -66,7 +66,7 @@ def by_tuples(table: Shape, indices: Shape, batch: int = 0) -> Indexing:
 
 
 def has_kernel(table: Tensor, indices: Tensor, indexing: Indexing, reduction: str = "none") -> bool:
-    """Whether `gather` or `scatter` can run this. An empty table has none, since any index into it is an error."""
+    """Return whether `gather` or `scatter` can run this. Neither takes an empty table, where any index is wrong."""
     reduces = reduction == "none" or (reduction in _REDUCTIONS and table.dtype == FLOAT)
     return reduces and indices.dtype.itemsize >= 4 and bool(indexing.indexed) and 0 not in table.shape
 

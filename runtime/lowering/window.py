@@ -32,19 +32,19 @@ class Window(NamedTuple):
         return Window(spatial(kernel), spatial(strides), spatial(dilations), spatial(pads, 0), transposed)
 
     def overlap(self) -> int:
-        """How many input rows two neighbouring bands both read."""
+        """Return how many input rows two neighbouring bands both read."""
         span = (self.kernel[0] - 1) * self.dilations[0]
         return span // self.strides[0] if self.transposed else max(0, span + 1 - self.strides[0])
 
     def positions(self, x: Shape, y: Shape) -> int:
-        """How often each weight is used, from an input of shape `x` to an output of shape `y`."""
+        """Return how often each weight is used, from an input of shape `x` to an output of shape `y`."""
         if not self.transposed:
             return y[0] * prod(y[2:])
         # A phase multiplies the zeros around its input too, which under a large kernel are nearly all of it.
         return y[0] * max(prod(x[2:]), prod(y[2:]) // prod(self.strides))
 
     def weight_axes(self, weights: Shape, groups: int) -> tuple[Shape, Shape]:
-        """How to reshape and transpose weights, so that their axes run over groups, taps, inputs and outputs."""
+        """Return how to reshape and transpose weights, so that their axes run over groups, taps, inputs and outputs."""
         view = (groups, weights[0] // groups, weights[1], prod(self.kernel))
         return view, (0, 3, 1, 2) if self.transposed else (0, 3, 2, 1)
 

@@ -16,7 +16,7 @@ _POINTS = (1, -2 / 9), (-1, -2 / 9), (2, 1 / 90), (-2, 1 / 90), (0.5, 32 / 45), 
 
 
 def cut(taps: int) -> tuple[int, tuple[tuple[int, int], ...]]:
-    """How many zeros go before the kernel; and for each point, the first and the count of the pieces not zero there."""
+    """Return how many zeros go before the kernel, and for each point the first and the count of its nonzero pieces."""
     shift = int(taps % 4 != 1)
     count = (taps + shift + 2) // 4
     return shift, ((shift, count - shift), *[(0, count)] * len(_POINTS), (count - 1, int((taps + shift) % 4 == 1)))

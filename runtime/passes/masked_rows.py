@@ -109,7 +109,7 @@ class _Region:
             raise _MixesRows
 
     def _has_count(self, name: str) -> bool:
-        """Whether a tensor depends on the number of rows."""
+        """Return whether a tensor depends on the number of rows."""
         return name in self._rows or name in self._shapes
 
     def _follow(self, node: Node) -> None:

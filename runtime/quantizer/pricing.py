@@ -54,7 +54,7 @@ class Prices:
                     self._conversions[layers[source]][layers[node]] += share * whole
 
     def total(self, forms: Mapping[Choice, Form] | None = None) -> float:
-        """The time of all layers, in these forms or else in those that are in force."""
+        """Return the time of all layers, in these forms or else in those that are in force."""
         forms = forms or {choice: choice.form for choice in self._choices}
         time = sum(self._own[form] for form in forms.values())
         for choice, neighbours in self._conversions.items():
@@ -66,7 +66,7 @@ class Prices:
         return self.total({choice: choice.forms[-1] for choice in self._choices})
 
     def change(self, choice: Choice, position: int) -> float:
-        """How much the total grows if one choice moves to another position."""
+        """Return how much the total grows if one choice moves to another position."""
         old, new = choice.form, choice.forms[position]
         change = self._own[new] - self._own[old]
         if new.integer != old.integer:

@@ -51,7 +51,7 @@ class Quantization:
         return Report(self._original.size, len(data), None, None, None, None, tuple(layers))
 
     def unmeasured(self) -> tuple[bytes, Report]:
-        """The file with every layer in its first form, and its report."""
+        """Return the file with every layer in its first form, and its report."""
         self._prepare()
         data = self._original.to_bytes(self._network.graph(self._forms, {}))
         return data, self._report(data)._replace(notes=(_UNMEASURED,))
@@ -60,7 +60,7 @@ class Quantization:
         return self._job.start(self._network.graph(forms, biases, self._simulates))
 
     def guarded(self, evaluation: Evaluation, threads: int | None) -> tuple[bytes, Report]:
-        """The most quantized file whose error is within its bound, and its report."""
+        """Return the most quantized file whose error is within its bound, and its report."""
         job, network = self._job, self._network
         prices = Prices(self._choices, network.regions, job, job.calibration[0])
 
@@ -113,7 +113,7 @@ class Quantization:
 
 
 def _alternatives(rejected: Sequence[Candidate], time: float, nbytes: float, size: int) -> tuple[Alternative, ...]:
-    """The rejected models that are worth a looser bound: each saves more than all that need a tighter one."""
+    """Return the rejected models that are worth a looser bound: each saves more than all that need a tighter one."""
     found: list[Alternative] = []
     least_time = least_size = 1.0
     for each in sorted(rejected, key=lambda candidate: worst(candidate.findings).excess):
@@ -130,7 +130,7 @@ def _alternatives(rejected: Sequence[Candidate], time: float, nbytes: float, siz
 
 
 def _notes(evaluation: Evaluation, held_out: int, is_simulated: bool) -> tuple[str, ...]:
-    """What the reported error rests on."""
+    """Return sentences that say what the reported error rests on."""
     calibrated = f"Calibrated on {len(evaluation.calibration)} of the samples"
     if held_out:
         notes = [f"{calibrated}. The error is from {held_out} others, which did not steer the search."]

@@ -168,7 +168,7 @@ def equalized(observed: Range, readers: Sequence[Statistics], depth: int = DEEP)
 
 
 def _weight_ranges(statistics: Statistics) -> Array:
-    """For each input channel, its largest weight, as a share of the largest weight of the same output channel."""
+    """Return each input channel's largest weight, as a share of the largest weight of the same output channel."""
     layer = statistics.layer
     relative = np.abs(layer.values) / np.maximum(layer.output_range(layer.values), _TINY)
     return np.asarray(layer.to_blocks(relative).max(2).reshape(layer.channels, -1).max(1).clip(1e-3))

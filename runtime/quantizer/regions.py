@@ -139,7 +139,7 @@ class Regions:
         return private
 
     def sources(self) -> dict[Node, dict[Node | None, float]]:
-        """For each layer, the layers whose int8 tensors reach its input, with their shares. None stands for floats."""
+        """Return for each layer the layers whose int8 tensors reach it, with their shares. None stands for floats."""
         shares: dict[str, dict[Node | None, float]] = {}
         found = {}
         for node in self.whole.nodes:

@@ -94,7 +94,7 @@ class Report(NamedTuple):
         return "".join(f"--measure {measure} " for measure in measures) + f"--max-error {looser.max_error:g}"
 
     def _reasons(self) -> list[str]:
-        """A line for each reason that several layers share, and one for each layer with a reason of its own."""
+        """Describe why layers stepped back, with one line for each reason, whether one layer has it or several."""
         counts = Counter(layer.reason for layer in self.layers if layer.reason)
         lines, stepped_back = [], [layer for layer in self.layers if layer.reason.startswith("as ")]
         if stepped_back:

@@ -130,7 +130,7 @@ class Search:
         return form.is_exact or self._uses_estimates or form in self._trials
 
     def _loss(self, form: Form) -> float:
-        """The loss that a form gives alone. Each output counts by how far the whole model was over its bound there."""
+        """Return the loss that a form gives alone. An output counts by how far the whole model was over its bound."""
         if form.is_exact or self._uses_estimates:
             return form.loss or 0.0
         if form not in self._trials:
@@ -144,7 +144,7 @@ class Search:
         return sum(self._loss(choice.form) for choice in self._choices)
 
     def _merit(self, move: tuple[Choice, int]) -> float:
-        """The loss that a step removes, for what it gives up. An untried form is taken to lose nothing."""
+        """Return the loss that a step removes, for what it gives up. An untried form is taken to lose nothing."""
         choice, position = move
         old, new = choice.form, choice.forms[position]
         gain = self._loss(old) - (self._loss(new) if self._is_known(new) else 0)

@@ -195,6 +195,6 @@ def pack(source: Array, layout: Layout, slabs: Slabs | None = None) -> Array:
 
 
 def aligned_empty(dtype: DType, shape: Shape, slabs: Slabs) -> Array:
-    """An array that starts on a cache line, so that no vector load straddles two."""
+    """Return an array that starts on a cache line, so that no vector load straddles two."""
     raw = slabs.empty(dtype.itemsize * prod(shape) + ALIGNMENT)
     return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % ALIGNMENT)

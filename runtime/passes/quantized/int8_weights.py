@@ -100,7 +100,7 @@ def weight_traits(matrix: Array, may_pair: bool = True) -> int:
 
 
 def _has_small_pairs(matrix: Array) -> bool:
-    """Whether no even row and the next add up to more than 128 either way, so that their products fit in 16 bits."""
+    """Return whether each even row and the next add up to at most 128 in size, so that their products fit 16 bits."""
     for start in range(0, len(matrix) - 1, 64):
         odd = matrix[start + 1 : start + 64 : 2]
         if np.abs(matrix[start : start + 2 * len(odd) : 2].astype(np.int16) + odd).max() > 128:
