@@ -2,8 +2,8 @@
 
 The bound comes from Monte Carlo arithmetic (Parker, 1997): the unoptimised model is run again with noise on the inputs
 of every node that rounds, and an element may differ by a few times the most that it moves. So the bound is tight where
-a graph is well conditioned, and wide only where it cancels, or where a value lies near a tie or a threshold. The results
-of fast transforms also get noise, for the rounding that these spread from one element to another.
+a graph is well conditioned, and wide only where it cancels, or where a value lies near a tie or a threshold. The
+results of fast transforms also get noise, for the rounding that these spread from one element to another.
 """
 
 from collections.abc import Callable
