@@ -106,7 +106,7 @@ cdef inline void walk(
     leaves[0], leaves[1], leaves[2], leaves[3], leaves[4], leaves[5], leaves[6], leaves[7] = a, b, c, d, e, f, g, h
     for lane in range(FOREST_LANES):
         vote = words + leaves[lane] + 4
-        for _ in range(vote[-1]):
+        for _ in range(words[leaves[lane] + 3]):
             memcpy(&weight, vote + 1, sizeof(real))
             if aggregate <= SUM:
                 totals[vote[0]] += weight

@@ -81,7 +81,7 @@ def test_the_error_bound_allows_winograd_its_rounding_but_no_spreading_outlier(r
     source = build([node("Conv", "x w", "y", pads=(1, 1, 1, 1))], feed, "y", {"w": weights})
     wanted, results = run_unoptimised(source, feed), weebill.load(source).run(feed)
     assert check_values(results, wanted, source, feed) == 1
-    for place, error in ((0, 1, 7, 7), 0.1), ((0, 1, 17, 17), 1e-9), ((0, 1, 12, 23), 0.01):
+    for place, error in ((0, 1, 7, 7), 1), ((0, 1, 17, 17), 1e-9), ((0, 1, 12, 23), 0.01):
         spoiled = results["y"].copy()
         spoiled[place] += error
         with pytest.raises(AssertionError, match=r"1 of .* values of y differ"):

@@ -30,10 +30,14 @@ class Precision(NamedTuple):
     largest: float
     """The square of a larger number may overflow, and whether it does depends on the order of operations."""
     transforms: float
-    """The noise on the result of Winograd's method, over the size of the terms that its transforms mix."""
+    """The noise on the result of Winograd's method, over the size of the terms that its transforms mix.
+
+    On normal data, F(4x4, 3x3) in float32 errs by 2**-20.5 in the root mean square, and at a tile's corners by up to
+    2**-15.5.
+    """
 
 
-PRECISIONS = {"float32": Precision(2.0**-15, 0, 1e18, 2.0**-22), "float16": Precision(2.0**-7, 2.0**-14, 250, 2.0**-11)}
+PRECISIONS = {"float32": Precision(2.0**-15, 0, 1e18, 2.0**-17), "float16": Precision(2.0**-7, 2.0**-14, 250, 2.0**-11)}
 MARGIN = 4
 """An element may differ by this many times the most that noise has moved it."""
 MOST_TRIALS = 24
