@@ -28,6 +28,12 @@ if host_machine.system() == 'windows'
   add_project_arguments(cc.get_supported_arguments('-Wa,-muse-unaligned-vector-move'), language: 'c')
 endif
 
+keeps_symbols = get_option('symbols') or get_option('debug') or get_option('b_sanitize') not in ['none', '']
+if host_machine.system() == 'linux' and not keeps_symbols
+  # Only debuggers and profilers read the unwind tables, which take a twentieth of the library.
+  add_project_arguments('-fno-asynchronous-unwind-tables', '-fno-unwind-tables', language: 'c')
+endif
+
 subdir('pyx')
 
 custom_target(

@@ -95,12 +95,12 @@ if glue == 'auto' and get_option('optimization') == '3'
   glue = '2'
 endif
 c_args = glue == 'auto' ? [] : ['-O' + glue]
+c_args += cc.get_supported_arguments('-fno-align-jumps', '-fno-align-functions')
 c_args += ['-DCYTHON_CLINE_IN_TRACEBACK=0', '-DCYTHON_COMPRESS_STRINGS=0', '-Wno-unused-function', '-Wno-unused-const-variable']
 if '@0@'.format(py.get_variable('Py_GIL_DISABLED', 0)) == '1'
   # Importing the modules leaves the GIL off. docs/architecture.md lists what threads share, and what guards it.
   c_args += '-DCYTHON_FREETHREADING_COMPATIBLE=1'
 endif
-keeps_symbols = get_option('symbols') or get_option('debug') or get_option('b_sanitize') not in ['none', '']
 link_args = keeps_symbols ? [] : cc.get_supported_link_arguments('-s')
 # The dynamic linker's tables become read-only once it has filled them (full RELRO).
 link_args += cc.get_supported_link_arguments('-Wl,-z,relro,-z,now')
