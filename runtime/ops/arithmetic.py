@@ -159,7 +159,8 @@ class Pow(Operator):
             return np.power(x, exponent.astype(x.dtype))
         if exponent.dtype.kind == "f" or (exponent < 0).any():
             return np.power(x.astype(np.float64), exponent).astype(x.dtype)
-        return np.power(x.astype(np.int64), exponent.astype(np.int64)).astype(x.dtype)
+        # Unsigned products wrap around as signed ones do, and uint64 holds every exponent.
+        return np.power(x.astype(np.uint64), exponent.astype(np.uint64)).astype(x.dtype)
 
     def plan(self, builder: Builder, x: Tensor, exponent: Tensor) -> "Tensor | list[Tensor]":
         dtype, shape = self.infer(x, exponent)

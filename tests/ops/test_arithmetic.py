@@ -72,6 +72,7 @@ def test_integers():
     assert run_op("Mod", a, b, fmod=1).tolist() == [1, -1, 1, -1]
     assert run_op("Add", np.uint8([200]), np.uint8([100])).tolist() == [44]
     assert run_op("Pow", np.int64([3, 2, -1]), np.uint64([39, 0, 3])).tolist() == [3**39, 1, -1]
+    assert run_op("Pow", np.int32([-1, 3]), np.uint64([2**63 + 1, 2**63])).tolist() == [-1, 1]
     assert run_op("Pow", np.int32([4, 1]), np.int32([-1, -1])).tolist() == [0, 1]
     assert run_op("Pow", np.int32([4]), np.float32([0.5])).tolist() == [2]
 
