@@ -56,6 +56,8 @@ class Operator:
     arity: ClassVar[tuple[int, int | None]] = (1, 1)
     """The least and the greatest number of inputs. None stands for any number."""
 
+    most_outputs: ClassVar[int | None] = 1
+    """The greatest number of outputs that a node in a file may have. None stands for any number."""
     optional_outputs: ClassVar[bool] = False
     """The outputs after the first are optional and change no other, so those that nothing reads are omitted."""
     output_types: "tuple[int | DType | Callable[..., DType | None] | None, ...]" = (0,)

@@ -30,6 +30,7 @@ class SkipLayerNormalization(Contrib):
     names = ("com.microsoft.SkipLayerNormalization",)
     attributes = {"epsilon": 1e-12}
     arity = (3, 5)
+    most_outputs = 4
 
     def decompose(self, out: Decomposition, *inputs: str) -> list[str]:
         x, skip, scale, shift, bias = inputs
@@ -44,6 +45,7 @@ class SkipSimplifiedLayerNormalization(Contrib):
     names = ("com.microsoft.SkipSimplifiedLayerNormalization",)
     attributes = {"epsilon": 1e-12}
     arity = (3, 4)
+    most_outputs = 4
 
     def decompose(self, out: Decomposition, *inputs: str) -> list[str]:
         x, skip, scale, bias = inputs

@@ -20,6 +20,7 @@ class If(Operator):
     names = ("If",)
     stable_since = 13
     attributes = {"then_branch": REQUIRED, "else_branch": REQUIRED}
+    most_outputs = None
     output_types = (None,)
 
     def __init__(self, node: Node) -> None:
@@ -48,6 +49,7 @@ class Repeating(Operator):
     """Runs a subgraph many times. The schedule gives `iterate` a function for that."""
 
     dynamic = True
+    most_outputs = None
     output_types = (None,)
     body: Graph
     in_line = True

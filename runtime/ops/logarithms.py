@@ -85,6 +85,7 @@ class SoftmaxCrossEntropyLoss(Decomposed):
     names = ("SoftmaxCrossEntropyLoss",)
     attributes = NegativeLogLikelihoodLoss.attributes
     arity = (2, 3)
+    most_outputs = 2
 
     def decompose(self, out: Decomposition, scores: str, *others: str) -> list[str]:
         logarithms = out.add("LogSoftmax", scores, axis=1)

@@ -75,6 +75,7 @@ class LayerNormalization(Normalize):
     stable_since = 17
     attributes = {"axis": -1, "epsilon": 1e-5, "stash_type": 1}
     arity = (2, 3)
+    most_outputs = 3
 
     def axes(self, ndim: int) -> Shape:
         return tuple(range(axis_index(self.attrs["axis"], ndim), ndim))
@@ -82,6 +83,7 @@ class LayerNormalization(Normalize):
 
 class RMSNormalization(LayerNormalization):
     names: ClassVar[tuple[str, ...]] = ("RMSNormalization",)
+    most_outputs: ClassVar[int | None] = 1
     since = stable_since = 23
     arity = (2, 2)
 
@@ -96,6 +98,7 @@ class SimplifiedLayerNormalization(RMSNormalization):
     """This is ONNX Runtime's own name for an RMS norm, though its domain is ONNX's."""
 
     names = ("SimplifiedLayerNormalization",)
+    most_outputs = 2
     since = 1
     stable_since = 13
 
@@ -174,6 +177,7 @@ class BatchNormalization(Operator):
     since = 7
     attributes = {"epsilon": 1e-5, "momentum": 0.9, "training_mode": 0}
     arity = (5, 5)
+    most_outputs = 5
     takes_deferred = True
 
     def __init__(self, node: Node) -> None:

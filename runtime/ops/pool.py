@@ -45,6 +45,7 @@ class MaxPool(Pool):
     stable_since = 13
     added_in = {("ceil_mode", 1): 22}
     attributes = {**Pool.attributes, "storage_order": 0}
+    most_outputs = 2
     kinds = "fiu"
     optional_outputs = True
     output_types = (0, INT64)

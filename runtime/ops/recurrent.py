@@ -46,6 +46,7 @@ class Recurrent(Operator):
     """A subclass gives its default activations, and `step`. Its states are the hidden one, then an LSTM's cell."""
 
     since = 7
+    most_outputs = 2
     weight_inputs: tuple[int, ...] = (1, 2)
     defaults: ClassVar[tuple[str, ...]]
     gates: ClassVar[int]
@@ -180,6 +181,7 @@ class LSTM(Recurrent):
     added_in = {"layout": 14}
     attributes = {**_SHARED, "input_forget": 0}
     arity = (3, 8)
+    most_outputs = 3
     defaults = ("Sigmoid", "Tanh", "Tanh")
     gates, states = 4, 2
 

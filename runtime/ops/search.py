@@ -54,6 +54,7 @@ class TopK(Operator):
     stable_since = 13
     attributes = {"axis": -1, "largest": 1, "sorted": 1}
     arity = (2, 2)
+    most_outputs = 2
     shape_inputs = (1,)
     output_types = (0, INT64)
 

@@ -50,6 +50,7 @@ class Compress(Operator):
 class Unique(Operator):
     names = ("Unique",)
     attributes = {"axis": None, "sorted": 1}
+    most_outputs = 4
     dynamic = True
     output_types = (0, INT64)
 

@@ -164,6 +164,7 @@ class Dropout(Operator):
     since = 7
     attributes = {"seed": 0}
     arity = (1, 3)
+    most_outputs = 2
     shape_inputs = (1, 2)
     optional_outputs = True
     output_types = (0, BOOL)

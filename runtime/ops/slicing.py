@@ -98,6 +98,7 @@ class Split(Operator):
     since = 2
     attributes = {"axis": 0, "num_outputs": None}
     arity = (1, 2)
+    most_outputs = None
     shape_inputs = (1,)
     views = takes_sizes = takes_strings = True
 

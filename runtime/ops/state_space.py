@@ -28,6 +28,7 @@ class CausalConvWithState(Operator):
     names: ClassVar[tuple[str, ...]] = ("CausalConvWithState",)
     attributes: ClassVar[dict[str, Any]] = {"activation": "none", "dilation": 1}
     arity = (2, 4)
+    most_outputs = 2
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -87,6 +88,7 @@ class ContribCausalConvWithState(CausalConvWithState):
     _on_cpu = {"ndim": 1, "state_window": 0, "state_length": 0, "state_channels_last": -1}
     _on_cpu |= {"state_update_capacity": 0, "input_channels": 0, "input_channel_offset": 0}
     attributes = {**CausalConvWithState.attributes, **_on_cpu, "channels_last": 0}
+    most_outputs = 3
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -126,6 +128,7 @@ class LinearAttention(Operator):
     }
     input_names = ("query", "key", "value", "past_state", "decay", "beta")
     arity = (3, len(input_names))
+    most_outputs = 3
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -214,6 +217,7 @@ class ContribLinearAttention(LinearAttention):
 
     names = ("com.microsoft.LinearAttention",)
     attributes = {**LinearAttention.attributes, "state_window": 0}
+    most_outputs = 2
     del attributes["v_num_heads"]
 
     def _check(self, given: set[str]) -> None:
@@ -237,6 +241,7 @@ class LinearAttentionGate(Contrib):
 
     names = ("com.microsoft.LinearAttentionGate",)
     arity = (3, 4)
+    most_outputs = 2
 
     def decompose(self, out: Decomposition, a: str, dt_bias: str, decay_scale: str, b: str) -> list[str]:
         decay = out.add(

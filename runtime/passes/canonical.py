@@ -175,6 +175,8 @@ def _upgrade(node: Node, flat: Flattener, target: int, used: set[str], problems:
         return [node]
     if kind.optional_outputs:
         _omit_unused_outputs(node, used)
+    if op not in ops.CUSTOM and kind.most_outputs and any(node.outputs[kind.most_outputs :]):
+        raise ModelError(f"{node}: it has {len(node.outputs)} outputs, but gives at most {kind.most_outputs}")
     try:
         if node.attrs and op not in ops.CUSTOM:
             _drop_inert_attributes(node, kind)

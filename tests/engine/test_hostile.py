@@ -181,8 +181,20 @@ def test_attributes_of_the_wrong_type(op, attrs, message):
 
 
 def test_more_outputs_than_an_operator_gives():
-    with pytest.raises(weebill.ModelError, match=r"Exp.*it has 2 outputs, but gives 1"):
+    with pytest.raises(weebill.ModelError, match=r"Exp.*it has 2 outputs, but gives at most 1"):
         run(*one_node("Exp", ONE, outputs=2))
+
+
+def test_an_extra_output_of_a_node_that_would_be_fused_away():
+    nodes = [node("Identity", "x", "same extra"), node("Add", "same extra", "y")]
+    with pytest.raises(weebill.ModelError, match=r"Identity.*it has 2 outputs, but gives at most 1"):
+        weebill.load(build(nodes, {"x": ONE}, "y"))
+
+
+def test_a_shape_of_thousands_of_axes_gets_a_short_message():
+    with pytest.raises(InputError, match=r"cannot expand 2 to 3 x 3 .* x \.\.\.") as caught:
+        run(*one_node("Expand", np.ones(2, np.float32), np.full(9000, 3)))
+    assert len(str(caught.value)) < 400
 
 
 @pytest.mark.native

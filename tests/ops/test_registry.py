@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import weebill
-from tests.support import run_op
+from tests.support import need, run_op
 from weebill import ops
 
 
@@ -27,3 +27,13 @@ def test_a_missing_attribute_or_input_is_damage():
         run_op("Cast", np.float32(1))
     with pytest.raises(weebill.ModelError, match='Gather "y0": a required input is missing'):
         run_op("Gather", np.float32([1]))
+
+
+def test_operators_allow_as_many_outputs_as_their_schemas():
+    most = {}
+    for schema in need("onnx").defs.get_all_schemas_with_history():
+        name = f"{schema.domain}.{schema.name}".lstrip(".")
+        most[name] = max(most.get(name, 0), schema.max_output)
+    allowed = {name: kind.most_outputs or 2**31 - 1 for name, kind in ops.registry().items() if name in most}
+    assert len(allowed) > 190
+    assert allowed == {name: most[name] for name in allowed}

@@ -8,6 +8,7 @@ class EmbedLayerNormalization(Contrib):
     names = ("com.microsoft.EmbedLayerNormalization",)
     attributes = {"epsilon": 1e-12, "mask_index_type": 0}
     arity = (7, 9)
+    most_outputs = 3
 
     def decompose(self, out: Decomposition, *inputs: str) -> list[str]:
         tokens, segments, word_table, position_table, segment_table, scale, bias, mask, positions = inputs

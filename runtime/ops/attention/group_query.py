@@ -58,6 +58,7 @@ class GroupQueryAttention(Operator):
         *("cos_cache", "sin_cache", "position_ids", "attention_bias", *_UNSUPPORTED_INPUTS, "query_seqlens"),
     )
     arity = (1, len(input_names))
+    most_outputs = 4
     shape_inputs = (input_names.index("total_sequence_length"),)
     optional_outputs = True
 

@@ -34,6 +34,7 @@ class MultiHeadAttention(Operator):
         *("past_key", "past_value", "past_sequence_length", "cache_indirection"),
     )
     arity = (1, len(input_names))
+    most_outputs = 4
     shape_inputs = (input_names.index("past_sequence_length"),)
     takes_deferred = optional_outputs = True
 
@@ -158,6 +159,7 @@ class ProjectingAttention(Contrib):
     names: ClassVar[tuple[str, ...]] = ("com.microsoft.Attention",)
     attributes: ClassVar[dict[str, Any]] = {**_SHARED, **_NOT_ON_CPU, "qkv_hidden_sizes": (0,)}
     arity = (2, 7)
+    most_outputs = 2
 
     def decompose(self, out: Decomposition, *inputs: str) -> list[str]:
         x, weights, bias, mask, past, attention_bias, _ = inputs

@@ -37,6 +37,7 @@ class Attention(Operator):
     }
     input_names = ("Q", "K", "V", "attn_mask", "past_key", "past_value", "nonpad_kv_seqlen")
     arity = (3, len(input_names))
+    most_outputs = 4
     takes_deferred = optional_outputs = True
 
     def __init__(self, node: Node) -> None:

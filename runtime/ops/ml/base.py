@@ -50,6 +50,7 @@ class Classifier(Tabular):
     """A classifier's labels are integers. Where a file has strings, a second node turns each number into its name."""
 
     output_types = (INT64, FLOAT)
+    most_outputs = 2
     labels_name: ClassVar[str] = "classlabels_ints"
 
     def __init__(self, node: Node) -> None:

@@ -169,6 +169,7 @@ class DynamicParameters(Operator):
 
 class DynamicQuantizeLinear(DynamicParameters):
     names = ("DynamicQuantizeLinear",)
+    most_outputs = 3
     stable_since = 13
     since = 11
     output_types = (UINT8, FLOAT, UINT8)

@@ -159,6 +159,7 @@ class QEmbedLayerNormalization(QLinear):
     names = ("com.microsoft.QEmbedLayerNormalization",)
     attributes = {"epsilon": 1e-12}
     arity = (1, 18)
+    most_outputs = 2
 
     def decompose(self, s: Decomposition, tokens: str, segments: str, *inputs: str) -> list[str]:
         constants, mask, scales, zero_points = inputs[:5], inputs[5], inputs[6:11], inputs[11:]
