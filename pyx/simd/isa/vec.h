@@ -16,6 +16,8 @@
 /* Loops over registers have constant bounds and must unroll, or their arrays end up in memory. */
 #if defined(__clang__)
 #define UNROLL _Pragma("clang loop unroll(full)")
+#elif defined(__SANITIZE_ADDRESS__) && !defined(__AVX2__)
+#define UNROLL /* With a check on every lane, the unrolled generic loops take minutes to compile. */
 #else
 #define UNROLL _Pragma("GCC unroll 32")
 #endif
