@@ -10,17 +10,20 @@ import argparse
 import json
 import os
 import random
+import subprocess
 import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import mean, median
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 import weebill
 from weebill.cli import inputs
+from weebill.files.samples import write_arrays
 
 from ..models import catalog
 from . import machine, workloads
@@ -40,6 +43,18 @@ def difference(found: Any, expected: Any) -> float:
     return float(gaps.max(initial=0) / (np.abs(expected[np.isfinite(expected)]).max(initial=0) or 1))
 
 
+def differs_by_ties(work: Work) -> bool:
+    """Return whether `weebill check` shows that only ties set the outputs apart from ONNX Runtime's.
+
+    In a deep model that rounds its activations to 8 bits, one value that rounds the other way changes all that follows.
+    """
+    with TemporaryDirectory() as folder:
+        write_arrays(feed := Path(folder, "feed.npz"), work.feed)
+        command = [sys.executable, "-m", "weebill", "check", str(work.path), "--input", str(feed)]
+        done = subprocess.run(command, capture_output=True, text=True)
+    return done.returncode == 0 and "apart from" in done.stdout
+
+
 def check_outputs(work: Work, processes: dict[str, Runtime]) -> dict[str, float]:
     """Return each runtime's distance from the first peer. A wrong answer from Weebill is not worth timing."""
     judge = list(processes)[1]
@@ -52,7 +67,7 @@ def check_outputs(work: Work, processes: dict[str, Runtime]) -> dict[str, float]
     if judge == "onnxruntime" and distance("weebill") > work.tolerance:
         outputs[judge] = processes[judge].ask("exact_outputs")
     errors = {name: distance(name) for name in processes if name != judge}
-    if not errors["weebill"] <= work.tolerance:
+    if not (errors["weebill"] <= work.tolerance or (judge == "onnxruntime" and differs_by_ties(work))):
         raise RuntimeError(f"Weebill's output differs from {judge}'s by {errors['weebill']:.2g} of its largest value")
     return errors
 
