@@ -13,12 +13,17 @@ from weebill.engine.history import History
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the tests that are marked slow")
     parser.addoption("--full", action="store_true", help="also run the tests that are marked full")
+    parser.addoption("--kernels", choices=["own", "all"], default="all", help="own: those that this CPU would choose")
     parser.addoption("--recorded", action="store_true", help="record every plan, as if all sizes had been seen to vary")
 
 
 def pytest_collection_modifyitems(config, items):
     unwanted = {marker for marker, option in (("full", "--full"), ("slow", "--all")) if not config.getoption(option)}
     wanted = {item: unwanted.isdisjoint(marker.name for marker in item.iter_markers()) for item in items}
+    if config.option.kernels == "own":
+        wanted |= {
+            item: False for item in items if "isa" in item.fixturenames and item.callspec.params["isa"] != ISAS[-1]
+        }
     config.hook.pytest_deselected(items=[item for item in items if not wanted[item]])
     items[:] = [item for item in items if wanted[item]]
 

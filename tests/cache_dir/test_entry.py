@@ -36,6 +36,7 @@ def outcome(model, feed):
 
 
 @pytest.mark.parametrize("first", range(0, 60, 10))
+@pytest.mark.slow
 def test_random_graphs_give_the_same_bits(first, cached):
     for seed in range(first, first + 10):
         file, feed, _ = random_model(seed)

@@ -69,6 +69,7 @@ def test_every_step_is_a_kernel(name):
         *[(name, []) for name in catalog.DECONVOLUTIONS],
     ],
 )
+@pytest.mark.slow
 def test_benchmark_feeds_and_other_shapes(name, shapes):
     path = model_path(name)
     model, peer = weebill.load(path, threads=2), load_onnxruntime(path, 1)

@@ -233,7 +233,7 @@ def test_cache_bytes_counts_real_memory():
     ("name", "options"),
     [
         ("detector", "--runs 2000 --loads 60 --side 128"),
-        ("det4", "--runs 500 --loads 0 --side 320 --cache-bytes 1000000"),
+        pytest.param("det4", "--runs 500 --loads 0 --side 320 --cache-bytes 1000000", marks=pytest.mark.full),
     ],
 )
 @pytest.mark.slow

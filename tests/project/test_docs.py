@@ -82,6 +82,7 @@ def furnish(folder, program):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if program_of(page)], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_examples_run(page, tmp_path):
     program = program_of(page)
     furnish(tmp_path, program)

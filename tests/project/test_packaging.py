@@ -98,6 +98,7 @@ def test_what_the_wheel_holds(wheel):
     assert required == ["Requires-Dist: numpy>=1.24"]
 
 
+@pytest.mark.full
 def test_a_git_url(repository, tmp_path):
     # With ccache, the usual flags are the quickest.
     settings = [BUILD] if shutil.which("ccache") else ["setup-args=-Doptimization=0"]

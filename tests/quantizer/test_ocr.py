@@ -15,7 +15,7 @@ from tests.support.fetching import model_path
 
 onnx, pages, Image = need("onnx"), need("tools.models.pages"), need("PIL.Image")
 need("skimage")
-pytestmark = pytest.mark.native
+pytestmark = [pytest.mark.native, pytest.mark.slow]
 
 READ = """
 import json, sys
@@ -52,7 +52,7 @@ def quantized(tmp_path_factory):
     return make
 
 
-@pytest.mark.parametrize("name", ["detector", "det4", "det6"])
+@pytest.mark.parametrize("name", ["detector", "det4", pytest.param("det6", marks=pytest.mark.full)])
 def test_a_detector_keeps_its_mask(name, quantized):
     original, path = weebill.load(model_path(name), threads=1), quantized(name)
     ours, scan = weebill.load(path, threads=1), pages.scans()["page"]

@@ -73,6 +73,7 @@ def test_the_callers_floating_point_flags_are_kept_and_do_not_count(rng, threads
 
 
 @pytest.mark.parametrize("order", ["weebill, torch, sklearn.cluster", "sklearn.cluster, torch, weebill"])
+@pytest.mark.slow
 def test_beside_pytorch_and_scikit_learn(order):
     for module in "torch", "sklearn":
         importlib.util.find_spec(module) or need(module)

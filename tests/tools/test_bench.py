@@ -14,7 +14,7 @@ from tools.arm_speed.boards import BOARDS
 from tools.models.catalog import ROOT
 from tools.speed.array_cases import CASES
 
-pytestmark = pytest.mark.native
+pytestmark = [pytest.mark.native, pytest.mark.slow]
 
 WITHOUT_PEERS = """
 import sys, pytest

@@ -13,6 +13,7 @@ from tools.speed import chart, compare, figures
 from tools.speed.contestant import Contestant
 
 
+@pytest.mark.slow
 def test_figures_and_their_chart():
     need("onnxruntime")
     sys.modules.setdefault("openvino.tools.ovc", None)
@@ -96,6 +97,7 @@ def test_the_peers_saturated_accumulators_do_not_count_against_ours():
 
 
 @pytest.mark.native
+@pytest.mark.slow
 def test_starts_with_a_cache_folder():
     need("onnxruntime")
     command = [sys.executable, "-m", "tools.speed.starts", DETECTOR, "--shape", "1x3x64x64", "--rounds", "1"]

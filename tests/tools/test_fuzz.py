@@ -7,7 +7,7 @@ from tests.support.processes import python
 from tools.fuzz.error_bound import check_values
 from tools.fuzz.unoptimised import run_unoptimised
 
-pytestmark = pytest.mark.native
+pytestmark = [pytest.mark.native, pytest.mark.slow]
 
 
 def test_the_fuzzer_finds_nothing_in_a_short_search():

@@ -15,7 +15,7 @@ from tools.wide.contestant import opened  # noqa: E402
 from tools.wide.folder import paths  # noqa: E402
 from tools.wide.usage import caller, read  # noqa: E402
 
-pytestmark = pytest.mark.native
+pytestmark = [pytest.mark.native, pytest.mark.slow]
 
 
 @pytest.mark.parametrize("interface", ["run", "binding"])

@@ -70,7 +70,7 @@ MACHINES = {
         BUILDS["aarch64"], "max,sve=off,pauth=off", "generic,neon,neondot,i8mm", INT8_KERNELS, BEST_KERNELS
     ),
     "a9": Machine(BUILDS["armv7"], "cortex-a9", "generic,neon", None, MARKED),
-    "a9-no-neon": Machine(BUILDS["armv7"], "cortex-a9,neon=off", "generic", MARKED, MARKED),
+    "a9-no-neon": Machine(BUILDS["armv7"], "cortex-a9,neon=off", "generic", None, MARKED),
     "ivybridge": Machine(BUILDS["x86_64"], "IvyBridge", "generic", MARKED, MARKED),
     "old-numpy": Machine(BUILDS[HOST.name], None, None, None, EVERY_TEST_ONCE),
     "simde": Machine(SIMDE, None, "generic,avx2,avxvnni,avx512,avx512vnni", None, EMULATED_ISAS),

@@ -1,6 +1,6 @@
 """Builds Weebill with AddressSanitizer, UBSan and Cython's bounds checks, and runs Python on that build.
 
-Without arguments it runs the kernel tests. It needs GCC's sanitizer libraries.
+Without arguments it runs a few cases of each kernel test, and with --full all of them. It needs GCC's sanitizer libraries.
 """
 
 import os
@@ -32,6 +32,7 @@ TESTS = [
     "tests/engine/test_warm_calls.py",
     "tests/conformance/test_random_graphs.py",
 ]
+SAMPLE = ["-p", "tools.cross.selection", "--cases=5", "--whole=tests/engine/test_hostile.py"]
 
 
 def build() -> None:
@@ -66,10 +67,11 @@ def environment() -> dict[str, str]:
 
 def main(arguments: list[str]) -> None:
     build()
-    if not arguments:
+    if arguments in ([], ["--full"]):
         os.chdir(ROOT)
+        sample = [] if arguments else SAMPLE
         # A sanitizer's report goes straight to the file descriptor, and ends the process before pytest could show it.
-        arguments = ["-m", "pytest", "-q", "--capture=sys", *TESTS]
+        arguments = ["-m", "pytest", "-q", "--capture=sys", *sample, *TESTS]
     os.execve(sys.executable, [sys.executable, *arguments], environment())
 
 
