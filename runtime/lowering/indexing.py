@@ -19,6 +19,7 @@ from ..graph import Array, DType, Shape
 from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor, derive, known, varies
+from ..system.memory import require_table
 from .elementwise import is_broadcast, new_like
 
 _REDUCTIONS = {"none": SCATTER, "add": SCATTER_ADD, "mul": SCATTER_MUL, "max": SCATTER_MAX, "min": SCATTER_MIN}
@@ -130,8 +131,13 @@ def zeros(builder: Builder, dtype: DType, shape: Shape) -> Tensor:
 
 def positions(count: int, dtype: DType, later_axes: int = 0, first: int = 0) -> Tensor:
     """Return `count` integers from `first` on, along an axis that has `later_axes` of size 1 after it."""
-    values = known(derive(np.arange, first, first + count, 1, dtype), False, (count,))
+    values = known(derive(_integers, first, count, dtype), False, (count,))
     return values.view((count,) + (1,) * later_axes, (1,) + (0,) * later_axes)
+
+
+def _integers(first: int, count: int, dtype: DType) -> Array:
+    require_table(count)
+    return np.arange(first, first + count, dtype=dtype)
 
 
 def _strides(x: Tensor, axes: tuple[int | None, ...]) -> Shape:

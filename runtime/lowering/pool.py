@@ -11,6 +11,7 @@ from .._kernels.window import WINDOW_MAX, WINDOW_SUM, Depthwise
 from ..graph import Array, DType, Shape
 from ..steps.builder import Builder
 from ..steps.tensor import Tensor, derive, known
+from ..system.memory import require_table
 from .chain import DeferredChain, StageSpec
 from .chain_policy import chain_to_extend
 from .conv import DepthwiseSpec
@@ -51,6 +52,7 @@ def average_pool(builder: Builder, x: Tensor, window: Window, shape: Shape, coun
 
 
 def _for_each_channel(counts: Array, factor: int, channels: int, dtype: DType) -> Array:
+    require_table(counts.size * channels)
     return np.repeat((counts[..., None] * factor).astype(dtype), channels, -1)
 
 

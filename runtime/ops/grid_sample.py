@@ -11,6 +11,7 @@ from ..lowering import typed
 from ..lowering.resample import LONGEST_GRID_AXIS, sample_grid
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, Tensor, derive, known
+from ..system.memory import require_table
 from .base import Editor, Operator, Type
 from .checks import check_floats, checked_shape, choice, integers
 
@@ -138,4 +139,5 @@ class AffineGrid(Operator):
 
 def _coordinates(length: int, aligned: bool, dtype: DType) -> Array:
     """Return where the pixels of an axis lie, from -1 to 1."""
+    require_table(length)
     return np.asarray(np.linspace(-1, 1, length) * (1 if aligned else 1 - 1 / length), dtype)

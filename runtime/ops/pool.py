@@ -14,6 +14,7 @@ from ..lowering.reduce import REDUCE_MAX, REDUCE_SUM, reduced
 from ..lowering.window import Window
 from ..steps.builder import Builder
 from ..steps.tensor import FLOAT, HALF, INT64, Tensor, channels_last, derive, known
+from ..system.memory import require_table
 from . import create
 from .base import REQUIRED, Operator, Type
 from .window import Windowed
@@ -86,6 +87,7 @@ def _taps_inside(
     outputs: int, taps: int, stride: int, dilation: int, pad: int, low: int, high: int, later: int
 ) -> Array:
     """Count the taps of each output that lie from `low` to `high`, along an axis with `later` axes after it."""
+    require_table(outputs)
     starts = np.arange(outputs, dtype=INT64) * stride - pad
     first, stop = (np.clip(-((starts - edge) // dilation), 0, taps) for edge in (low, high))
     counts: Array = np.maximum(stop - first, 1).reshape(-1, *[1] * later)

@@ -15,6 +15,7 @@ from ..lowering.resample import FEW_CHANNELS, Taps, inner_size, resample_columns
 from ..records import NamedTuple
 from ..steps.builder import Builder
 from ..steps.tensor import BOOL, FLOAT, INT64, Tensor, channels_last, derive, known
+from ..system.memory import require_table
 from .base import Editor, Operator, Type
 from .checks import checked_shape, choice, distinct_axes, elements, integers
 
@@ -154,6 +155,7 @@ class Resize(Operator):
 
     def _taps(self, axis: Axis) -> tuple[Array, Array, Array]:
         """Return for each output the indices of its inputs, their weights, and a number to add."""
+        require_table(max(axis.size, axis.length if self.attrs["antialias"] else 0))
         sources = self._sources(axis)[:, None]
         outside = (sources < 0) | (sources > axis.length - 1)
         sources = sources.clip(-2.0 * axis.length - 4, 3.0 * axis.length + 4)

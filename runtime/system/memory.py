@@ -34,6 +34,11 @@ def require(nbytes: int, what: str, taken: int) -> None:
     _credit -= taken
 
 
+def require_table(entries: int) -> None:
+    """Raise unless there is room to compute a table in NumPy, which takes a few 8-byte values for each entry."""
+    require(32 * entries, f"a table of {entries} entries", 0)
+
+
 def available_bytes(root: str = "") -> int:
     """Return the least of the machine's available memory and each cgroup's room, by /sys and /proc under `root`."""
     machine = _table(f"{root}/proc/meminfo")

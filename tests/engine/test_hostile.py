@@ -46,6 +46,31 @@ def test_impossible_sizes(op, shape):
         run(on_ones(op, shape), {})
 
 
+def long_axis_cases(length):
+    """Operators that make a table along an axis as they are planned: the shapes of ones, and the constant inputs."""
+    return {
+        "AveragePool": ([(1, 1, length)], [], {"kernel_shape": [3], "pads": [1, 1]}),
+        "Hardmax": ([(1, length)], [], {}),
+        "Trilu": ([(1, length)], [], {}),
+        "DeformConv": ([(1, 1, 1, length), (1, 1, 1, 1), (1, 2, 1, length)], [], {}),
+        "AffineGrid": ([(1, 2, 3)], [np.int64([1, 1, 1, length])], {}),
+        "OneHot": ([(1,)], [np.int64(length), np.float32([0, 1])], {}),
+        "Resize": ([(1, 1, 4)], [np.float32([]), np.float32([]), np.int64([1, 1, length])], {"mode": "linear"}),
+    }
+
+
+@pytest.mark.parametrize("length", [1 << 40, 1 << 60])
+@pytest.mark.parametrize("op", long_axis_cases(1))
+def test_tables_along_an_impossible_axis(op, length):
+    shapes, others, attrs = long_axis_cases(length)[op]
+    nodes = [node("Expand", f"x shape{index}", f"x{index}") for index in range(len(shapes))]
+    constants = {f"shape{index}": np.int64(shape) for index, shape in enumerate(shapes)}
+    constants |= {f"x{index}": value for index, value in enumerate(others, len(shapes))}
+    nodes.append(node(op, [f"x{index}" for index in range(len(shapes) + len(others))], "y", **attrs))
+    with pytest.raises(WeebillError, match=r"needs \d+ bytes|impossible|address|would take"):
+        run(build(nodes, {"x": ONE}, "y", constants), {"x": ONE})
+
+
 @pytest.mark.parametrize("shape", [(0, 1 << 62), (1,) * 32])
 def test_results_that_numpy_cannot_hold(shape):
     nodes = [node("Reshape", "x shape", "a", allowzero=1), node("Unsqueeze", "a zero", "y")]
