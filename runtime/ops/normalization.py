@@ -83,7 +83,7 @@ class LayerNormalization(Normalize):
 
 class RMSNormalization(LayerNormalization):
     names: ClassVar[tuple[str, ...]] = ("RMSNormalization",)
-    most_outputs: ClassVar[int | None] = 1
+    most_outputs = 1
     since = stable_since = 23
     arity = (2, 2)
 

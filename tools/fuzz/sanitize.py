@@ -1,6 +1,6 @@
 """Builds Weebill with AddressSanitizer, UBSan and Cython's bounds checks, and runs Python on that build.
 
-Without arguments it runs a few cases of each kernel test, and with --full all of them. It needs GCC's sanitizer libraries.
+Without arguments it runs a few cases of each kernel test, and with --full all. It needs GCC's sanitizer libraries.
 """
 
 import os
