@@ -73,7 +73,7 @@ class GridSample(Operator):
         """Return along one axis the index of each pixel that is read, and its weight."""
         aligned = self.attrs["align_corners"]
         at = (coordinates + 1) / 2 * (size - 1) if aligned else ((coordinates + 1) * size - 1) / 2
-        at = np.clip(np.nan_to_num(at, nan=-(2.0**30)), -(2.0**30), 2.0**30)
+        at = np.nan_to_num(at, nan=-(2.0**30))
         if self.mode != "cubic":
             at = self._inside(at, size)
         first = np.rint(at) if self.mode == "nearest" else np.floor(at)

@@ -172,6 +172,12 @@ def _unbounded(graph: Graph, values: dict[str, Any], largest: float) -> set[str]
     for inner in graph.walk():
         values = inner.constants | values
     names = {name for name, x in values.items() if _is_beyond(x, largest)}
+    for node in graph.nodes:
+        # From 2**22 on, neighbouring float32 coordinates lie a quarter of the image apart, so rounding picks the pixel.
+        if node.attrs.get("padding_mode") == "reflection" and any(
+            _is_beyond(values.get(x), 2**22) for x in node.inputs[1:]
+        ):
+            names.update(node.outputs)
     for _ in range(2):  # The nodes of a damaged model may be out of order.
         for node in graph.nodes:
             if names.intersection(node.reads()) or any(_is_beyond(x, largest) for x in node.attrs.values()):
