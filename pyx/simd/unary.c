@@ -43,6 +43,16 @@ INLINE vec sine(vec x, vec quarter) {
     return i_as_float(i_add(v_bits(x), i_shift_left(v_bits(whole), 31)));
 }
 
+/* Takes whole turns off any angle, by Payne and Hanek's method. Some C libraries' own sine is wrong for huge angles. */
+NOINLINE float without_turns(float angle) {
+    /* 1 / (2 pi) in parts of 28 bits, whose products with a float are exact. */
+    static const double parts[] = {0x28be60dp-28,  0xb939105p-56,  0x4a7f09dp-84,
+                                   0x5f47d4dp-112, 0x377036dp-140, 0x8a5664fp-168};
+    double turns = 0;
+    ROLLED for (int i = 0; i < 6; i++) turns += angle * parts[i] - floor(angle * parts[i]);
+    return (turns - floor(turns + 0.5)) * 6.283185307179586;
+}
+
 /* Takes whole turns off large angles, in double precision. Beyond 1e8, that too would lose digits. */
 NOINLINE vec sine_of_any(vec x, int cosine) {
     float angles[VL], reduced[VL];
@@ -51,14 +61,12 @@ NOINLINE vec sine_of_any(vec x, int cosine) {
         const double turns = angles[lane] * 0.15915494309189535 + 0x1.8p52 - 0x1.8p52;
         reduced[lane] = angles[lane] - turns * 0x1.921fb5p2 - turns * 0x1.110b4611a6263p-24; /* 2 pi, in two parts */
     }
-    const vec huge = v_if_less(v_abs(x), v_splat(1e8f), v_zero(), v_splat(1.0f));
+    if (v_total(v_if_less(v_abs(x), v_splat(1e8f), v_zero(), v_splat(1.0f))) != 0) {
+        ROLLED for (int lane = 0; lane < VL; lane++)
+            if (!(fabsf(angles[lane]) < 1e8f)) reduced[lane] = without_turns(angles[lane]);
+    }
     x = v_if_less(v_abs(x), v_splat(LARGEST_ANGLE), x, v_load(reduced));
-    x = sine(x, v_splat(cosine ? 0.5f : 0.0f));
-    if (v_total(huge) == 0) return x;
-    v_store(reduced, x);
-    ROLLED for (int lane = 0; lane < VL; lane++)
-        if (!(fabsf(angles[lane]) < 1e8f)) reduced[lane] = cosine ? cosf(angles[lane]) : sinf(angles[lane]);
-    return v_load(reduced);
+    return sine(x, v_splat(cosine ? 0.5f : 0.0f));
 }
 
 static void sines(float *y, const float *from, ptrdiff_t count, int cosine) {

@@ -63,6 +63,7 @@ def test_whole_range(isa, op, attrs, reference):
 @pytest.mark.parametrize(("op", "reference"), [("Sin", np.sin), ("Cos", np.cos)])
 def test_angles_of_many_turns(isa, rng, op, reference):
     x = rng.uniform(-20000, 20000, 5001).astype(np.float32)
+    x[:999] = rng.choice([-1, 1], 999) * 10 ** rng.uniform(4, 38, 999)
     np.testing.assert_allclose(run_op(op, x), reference(x.astype(np.float64)), rtol=0, atol=3e-7)
 
 
