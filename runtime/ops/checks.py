@@ -127,7 +127,7 @@ def check_input_shape(name: str, x: Tensor | None, *shapes: Shape) -> None:
 # An attribute has the type of its default. Where that does not tell, ONNX gives a name the same type everywhere.
 _EXAMPLES: dict[str, Any] = {
     **dict.fromkeys(["axis", "block_size", "blocksize", "dtype", "end", "hidden_size", "k", "K", "N"], 0),
-    **dict.fromkeys(["ignore_index", "num_groups", "n_targets", "num_outputs", "size", "to"], 0),
+    **dict.fromkeys(["ignore_index", "num_groups", "n_targets", "num_outputs", "opset", "size", "to"], 0),
     **dict.fromkeys(["clip", "seed"], 0.0),
     **dict.fromkeys(["axes", "dilations", "ends", "kernel_shape", "output_padding", "output_shape", "pads"], (0,)),
     **dict.fromkeys(["perm", "shape", "split", "starts", "strides"], (0,)),

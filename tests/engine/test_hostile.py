@@ -14,6 +14,8 @@ from weebill import InputError, MemoryLimitError, WeebillError, limits
 from weebill._kernels.protobuf import BYTES, INT
 from weebill.cli import main
 from weebill.onnx.protobuf import Schema, encode
+from weebill.onnx.reader import read_model
+from weebill.onnx.writer import model_bytes
 from weebill.steps.budget import Budget
 from weebill.system import memory
 
@@ -203,6 +205,14 @@ def test_weights_that_do_not_match_their_operator(rng, op, shapes):
 def test_attributes_of_the_wrong_type(op, attrs, message):
     with pytest.raises(weebill.ModelError, match=f'{op} "y0": attribute "{next(iter(attrs))}" must be {message}'):
         weebill.load(one_node(op, ONE, opset=12, **attrs)[0])
+
+
+def test_an_opset_attribute_of_the_wrong_type():
+    source, _ = one_node("com.microsoft.QLinearSoftmax", np.uint8([1]), ONE, np.uint8(0), ONE, np.uint8(0), opset=13)
+    file = read_model(source)
+    file.graph.nodes[0].attrs["opset"] = (13,)
+    with pytest.raises(weebill.ModelError, match='attribute "opset" must be one integer'):
+        weebill.load(model_bytes(file))
 
 
 def test_more_outputs_than_an_operator_gives():
