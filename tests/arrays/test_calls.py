@@ -207,11 +207,13 @@ sys.exit(os.wait()[1] != 0 or run() != want)
 
 
 @pytest.mark.native
+@pytest.mark.posix
 def test_they_are_imported_on_first_use_and_work_after_a_fork():
     subprocess.run([sys.executable, "-c", FORK], check=True, timeout=300, env=os.environ | {"PYTHONWARNINGS": "ignore"})
 
 
 @pytest.mark.native
+@pytest.mark.posix
 @pytest.mark.skipif(sys.maxsize < 2**32, reason="it needs a 64-bit address space")
 def test_rows_that_lie_past_32_bits(rng, tmp_path):
     """The file is sparse, so only the pages of three rows exist."""

@@ -40,10 +40,10 @@ def until_running(engine):
 def test_a_timeout(work, threads):
     model = weebill.load(endless(work), threads=threads)
     for timeout in 0, 0.002, 0.1:  # the second strikes while the plan is made
-        start, work_before = time.monotonic(), time.thread_time()
+        start, work_before = time.perf_counter(), time.thread_time()
         with pytest.raises(CancelledError, match=f"timeout of {timeout} s"):
             model.run(LARGE, timeout=timeout)
-        assert time.monotonic() - start >= timeout
+        assert time.perf_counter() - start >= timeout
         assert time.thread_time() - work_before < timeout + 0.1
     (y,) = model.run(SMALL, timeout=np.inf).values()
     assert y.tolist() == [[1, 0], [0, 1]]
