@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import weebill
-from weebill.graph import Array, Graph
+from weebill.graph import Array, Graph, Node
 from weebill.onnx.reader import read_model
 from weebill.ops.base import Operator
 
@@ -65,6 +65,8 @@ class _Noise:
         self._rng = np.random.default_rng(trial // 2)
         self._sign = -1 if trial % 2 else 1
         self._precision = precision
+        # Noise for underflow can swamp a tiny divisor, and so hide what the division makes of rounding.
+        self._underflow = precision.absolute if trial % 4 < 2 else 0
         self._quantized_inputs = quantized_inputs
 
     def wrap(self, op: Operator) -> Callable[..., Any]:
@@ -86,7 +88,7 @@ class _Noise:
         if not _is_float(x) or position in op.shape_inputs:
             return x
         size = np.abs(x, dtype=np.float64)
-        error = self._precision.relative * size + self._precision.absolute
+        error = self._precision.relative * size + self._underflow
         if op.node.op in _FLUSHING:
             error = np.where(size < _LEAST_NORMAL, size, error)
         if op.node.op == "MatMul" and op.node.inputs[0] in self._quantized_inputs and x.ndim:
@@ -131,7 +133,7 @@ def check_values(
     quantized_inputs = {node.inputs[0] for node in nodes if node.attrs.get("accuracy_level") == 4 and node.inputs}
     errors = {name: _distance(got, wanted[name]) for name, got in results.items() if name not in unbounded}
     # A result may be rounded to a narrower type on its way out.
-    bounds = {name: _last_place(wanted[name]) for name in errors}
+    bounds = {name: _last_place(wanted[name], np.float16 if precision.absolute else None) for name in errors}
     judged = len(errors)
     for trial in range(MOST_TRIALS + 1):
         errors = {name: error for name, error in errors.items() if not (error <= bounds[name]).all()}
@@ -162,9 +164,9 @@ def _distance(a: Array, b: Array) -> Array:
     return np.where((a == b) | ((a != a) & (b != b)), 0, np.where(np.isnan(gap), np.inf, gap))
 
 
-def _last_place(x: Array) -> Array:
+def _last_place(x: Array, dtype: Any = None) -> Array:
     with np.errstate(all="ignore"):
-        return np.asarray(np.spacing(np.abs(x)) if _is_float(x) else np.zeros(x.shape), np.float64)
+        return np.asarray(np.spacing(np.abs(np.asarray(x, dtype))) if _is_float(x) else np.zeros(x.shape), np.float64)
 
 
 def _unbounded(graph: Graph, values: dict[str, Any], largest: float) -> set[str]:
@@ -172,17 +174,26 @@ def _unbounded(graph: Graph, values: dict[str, Any], largest: float) -> set[str]
     for inner in graph.walk():
         values = inner.constants | values
     names = {name for name, x in values.items() if _is_beyond(x, largest)}
-    for node in graph.nodes:
-        # From 2**22 on, neighbouring float32 coordinates lie a quarter of the image apart, so rounding picks the pixel.
-        if node.attrs.get("padding_mode") == "reflection" and any(
-            _is_beyond(values.get(x), 2**22) for x in node.inputs[1:]
-        ):
-            names.update(node.outputs)
+    names.update(name for node in graph.nodes if _is_arbitrary(node, values) for name in node.outputs)
     for _ in range(2):  # The nodes of a damaged model may be out of order.
         for node in graph.nodes:
             if names.intersection(node.reads()) or any(_is_beyond(x, largest) for x in node.attrs.values()):
                 names.update(node.outputs)
     return names
+
+
+def _is_arbitrary(node: Node, values: dict[str, Any]) -> bool:
+    """Return whether the node's result is undefined on these values, or is chosen by rounding alone."""
+    if node.attrs.get("padding_mode") == "reflection":
+        # From 2**22 on, neighbouring float32 coordinates lie a quarter of the image apart.
+        return any(_is_beyond(values.get(name), 2**22) for name in node.inputs[1:])
+    if node.op not in ("Cast", "CastLike") or not (node.inputs and node.outputs):
+        return False
+    x, y = values.get(node.inputs[0]), values.get(node.outputs[0])
+    if not (_is_float(x) and isinstance(y, np.ndarray) and y.dtype.kind in "iu"):
+        return False
+    # ONNX does not define the cast of a float that the integer type cannot hold.
+    return bool(((x <= np.iinfo(y.dtype).min - 1.0) | (x >= np.iinfo(y.dtype).max + 1.0)).any())
 
 
 def _is_beyond(value: Any, largest: float) -> bool:
