@@ -72,12 +72,19 @@ class Pad(Operator):
             raise InputError(f"constant_value must be one number, got shape {show_shape(value.shape)}")
         return x.dtype, checked_shape(extent.size for extent in self._extents(x.shape, pads, axes))
 
+    def _sources(self, extent: Extent) -> Array:
+        """Return for each place along an axis of the result the kept element that it copies."""
+        places, last = np.arange(-extent.before, extent.kept + extent.after), extent.kept - 1
+        if self.mode == "reflect" and last:
+            places = np.abs((places + last) % (2 * last) - last)
+        return places % extent.kept if self.mode == "wrap" else places.clip(0, last)
+
     def evaluate(self, x: Array, pads: Array, value: "Array | None" = None, axes: "Array | None" = None) -> Array:
         extents = self._extents(x.shape, pads, axes)
         x = np.asarray(x[tuple([slice(start, start + kept) for start, kept, _, _ in extents])])
         if self.mode != "constant" and x.size and x.ndim:
-            padded: Array = np.pad(x, [(each.before, each.after) for each in extents], self.mode)  # type: ignore[call-overload]
-            return padded
+            # Older NumPys' own pad is wrong where a border is wider than the data.
+            return x[np.ix_(*map(self._sources, extents))]
         fill = 0 if value is None or not value.size else value.reshape(())
         result = np.full([extent.size for extent in extents], fill, x.dtype)
         result[tuple([slice(before, before + kept) for _, kept, before, _ in extents])] = x

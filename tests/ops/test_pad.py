@@ -11,12 +11,18 @@ from weebill.engine.planner import Planner
 MODES = ["constant", "reflect", "edge", "wrap"]
 
 
+def padded(x, widths, mode):
+    """Older NumPys pad wrongly by unequal borders that are wider than the data, so this pads widely and cuts."""
+    wide = np.pad(x, [(12 * size,) * 2 for size in x.shape], mode)
+    return wide[tuple(slice(12 * size - a, 13 * size + b) for size, (a, b) in zip(x.shape, widths, strict=True))]
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_random_pads(rng, mode):
     for _ in range(25):
         x, pads = sample(rng, 3, 4, 6), rng.integers(-1, rng.choice([2, 3, 8]), (2, 3))
         cropped = x[tuple(slice(max(-a, 0), size + min(b, 0)) for size, a, b in zip(x.shape, *pads, strict=True))]
-        check(np.pad(cropped, pads.T.clip(0), mode), "Pad", x, pads.ravel(), mode=mode)
+        check(padded(cropped, pads.T.clip(0), mode), "Pad", x, pads.ravel(), mode=mode)
 
 
 @pytest.mark.parametrize("mode", MODES)
