@@ -48,7 +48,7 @@ def test_results_and_replays(form, rng, monkeypatch):
         paths = sorted((exports.export(exports.FAMILIES) / form).glob("*.onnx"))
     assert paths
     plannings, plan, tolerance = [], Planner.plan, TOLERANCES.get(form.partition(".")[2], 1e-4)
-    monkeypatch.setattr(Planner, "plan", lambda self, tape: plannings.append(1) or plan(self, tape))
+    monkeypatch.setattr(Planner, "plan", lambda *arguments: plannings.append(1) or plan(*arguments))
     for path in map(str, paths):
         model, fresh, peer = weebill.load(path), weebill.load(path, cache_bytes=0), load_onnxruntime(path, 1)
         plannings.clear()

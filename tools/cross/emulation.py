@@ -56,7 +56,7 @@ BUILDS = {name: Build(name, architecture) for name, architecture in builds.ARCHI
 BUILDS["armv7"] = BUILDS["armv7"]._replace(options=("-Dopenmp=disabled",))
 SIMDE = Build("simde", X86_64, options=("-Dsimde=true",)).quick
 # Debian has no OpenMP library for musl, so this build runs on plain threads.
-MUSL = Build("musl", HOST, options=("-Dopenmp=disabled", "-Doptimization=0"), musl=True)
+MUSL = Build("musl", HOST, options=("-Dopenmp=disabled",), musl=True).quick
 NO_OPENMP = Build("no-openmp", HOST, options=("-Dopenmp=disabled",)).quick
 # Clang comes with an OpenMP library for this machine alone.
 CLANG_AARCH64 = Build("clang-aarch64", AARCH64, clang=True, options=("-Dopenmp=disabled",)).quick
@@ -75,7 +75,8 @@ MACHINES = {
     "old-numpy": Machine(BUILDS[HOST.name], None, None, None, EVERY_TEST_ONCE),
     "simde": Machine(SIMDE, None, "generic,avx2,avxvnni,avx512,avx512vnni", None, EMULATED_ISAS),
     "musl": Machine(MUSL, None, None, None, (*SAMPLE, f"--whole={THREADS}")),
-    "no-openmp": Machine(NO_OPENMP, None, None, None, (*SAMPLE, "--whole=tests/system/")),
+    # A program that embeds this machine's Python would not find the libraries of the root's NumPy.
+    "no-openmp": Machine(NO_OPENMP, None, None, None, (*SAMPLE, "--whole=tests/system/", "-k", "not embedded")),
     "clang": Machine(Build("clang", HOST, clang=True).quick, None, None, None, BEST_KERNELS),
     "clang-a76": Machine(CLANG_AARCH64, "cortex-a76", "generic,neon,neondot", None, SAMPLE),
 }
