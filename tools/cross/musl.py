@@ -11,9 +11,9 @@ from .builds import WORK, Architecture, run
 
 FOLDER = WORK / "roots" / "musl"
 SOURCE = FOLDER / "cpython"
-MODULES = """_asyncio _bisect _blake2 _contextvars _csv _ctypes _datetime _heapq _json _md5 _opcode _pickle
-_posixsubprocess _queue _random _sha1 _sha2 _sha256 _sha3 _sha512 _socket _struct array binascii cmath fcntl math mmap
-resource select termios unicodedata zlib"""
+MODULES = """_asyncio _bisect _blake2 _contextvars _csv _ctypes _datetime _heapq _json _md5 _multiprocessing
+_opcode _pickle _posixshmem _posixsubprocess _queue _random _sha1 _sha2 _sha256 _sha3 _sha512 _socket _struct array
+binascii cmath fcntl math mmap resource select termios unicodedata zlib"""
 """The optional modules that NumPy, pytest and the tests import. They are linked into the interpreter."""
 
 
@@ -50,7 +50,9 @@ def _compile(architecture: Architecture, version: str) -> None:
     for name in ("libz.a", "libffi.a"):
         shutil.copy(f"/usr/lib/{architecture.triple}/{name}", lent)
 
-    settings = [f"CC={builds.require('musl-gcc', 'musl-tools')}", "OPT=-O0", f"CPPFLAGS=-I{lent}", f"LDFLAGS=-L{lent}"]
+    # As on Alpine, Python's own threads get a larger stack, which its imports need. Weebill's workers keep musl's.
+    settings = [f"CC={builds.require('musl-gcc', 'musl-tools')}", "OPT=-O0", f"LDFLAGS=-L{lent}"]
+    settings.append(f"CPPFLAGS=-I{lent} -DTHREAD_STACK_SIZE=0x100000")
     # Debian's musl-gcc gives glibc's triple as its own, and `configure` insists on that. NumPy's files have musl's.
     run(
         ["./configure", f"--prefix={FOLDER}", f"--build={architecture.triple}", "PKG_CONFIG=false", *settings],
