@@ -15,7 +15,7 @@ ARM_RUNTIMES = {"xnnpack": ("XNNPACK", "#0f766e"), "ncnn": ("ncnn", "#7c6bb0")}
 SHOWN = {
     "Vision": ("det4", "yolo11n", "mobilenetv2"),
     "Speech": ("silero", "piper_sentences", "whisper_int8"),
-    "Text": ("minilm_short", "smol_int8", "smol_q4"),
+    "Text": ("minilm_short", "smol_genai_int4", "minilm"),
 }
 MARGIN, PANEL, LONGEST, BAR, COLUMNS = 14, 250, 150, 11, 3
 
