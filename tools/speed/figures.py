@@ -59,7 +59,7 @@ TABLES = {
         "smol_int8": Row("SmolLM2-135M in int8, a token", f"smol_int8 {_AS_USED} {_TIME}"),
         "smol_q4": Row("SmolLM2-135M in 4 bits, a token", f"smol_q4 {_AS_USED}"),
         "smol_q4_prompt": Row("SmolLM2-135M in 4 bits, a prompt of 64 tokens", f"smol_q4 {_PROMPT}"),
-        "smol_genai_int4": Row("The genai builder's 4-bit file, a token", f"smol_genai_int4 {_AS_USED} {_TIME}"),
+        "smol_genai_int4": Row("The genai builder's 4-bit SmolLM2, a token", f"smol_genai_int4 {_AS_USED} {_TIME}"),
         "smol_genai_int4_prompt": Row("Its prompt of 64 tokens", f"smol_genai_int4 {_PROMPT}"),
         "smol_genai_late": Row(
             "The builder's float file, a token after 2,000", f"smol_genai --past 2000 {_AS_USED} {_TIME}"
