@@ -95,6 +95,7 @@ def printable(text: str, limit: int = 200) -> str:
 def show_shape(shape: Iterable[int | str | None]) -> str:
     """Format a shape as messages give it: 1x3x640x640, or with names, batch x 3. It is cut off after 64 axes."""
     sizes = list(shape)
-    sizes[64:] = ["..."] * (len(sizes) > 64)
+    if len(sizes) > 64:
+        sizes[64:] = ["..."]
     between = " x " if any(isinstance(size, str) for size in sizes) else "x"
     return between.join("?" if size is None else printable(str(size)) for size in sizes) or "scalar"

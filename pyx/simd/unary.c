@@ -60,10 +60,7 @@ NOINLINE vec sine_of_any(vec x, int cosine) {
     ROLLED for (int lane = 0; lane < VL; lane++) {
         const double turns = angles[lane] * 0.15915494309189535 + 0x1.8p52 - 0x1.8p52;
         reduced[lane] = angles[lane] - turns * 0x1.921fb5p2 - turns * 0x1.110b4611a6263p-24; /* 2 pi, in two parts */
-    }
-    if (v_total(v_if_less(v_abs(x), v_splat(1e8f), v_zero(), v_splat(1.0f))) != 0) {
-        ROLLED for (int lane = 0; lane < VL; lane++)
-            if (!(fabsf(angles[lane]) < 1e8f)) reduced[lane] = without_turns(angles[lane]);
+        if (!(fabsf(angles[lane]) < 1e8f)) reduced[lane] = without_turns(angles[lane]);
     }
     x = v_if_less(v_abs(x), v_splat(LARGEST_ANGLE), x, v_load(reduced));
     return sine(x, v_splat(cosine ? 0.5f : 0.0f));
